@@ -7,7 +7,6 @@
 #include "bindings/lending.h"
 
 #include <atomic>
-#include <cfenv>
 
 #include "bindings/module.h"
 
@@ -25,30 +24,16 @@ class OpenMpTeam final : public Executor {
   int concurrency() const override { return threads_; }
 
   void run(int count, const std::function<void(int)>& task) override {
-    Job job{task, count};
-    std::fegetenv(&job.float_mode);
-    if (start_ == nullptr) return work(&job);
+    std::atomic<int> next{0};
+    auto drain = [&] {
+      for (int index = next++; index < count; index = next++) task(index);
+    };
+    if (start_ == nullptr) return drain();
     // Always the whole team: libgomp ends the threads that a smaller one leaves out.
-    start_(work, &job, threads_, 0);
+    start_([](void* body) { (*static_cast<decltype(drain)*>(body))(); }, &drain, threads_, 0);
   }
 
  private:
-  struct Job {
-    const std::function<void(int)>& task;
-    int count;
-    std::fenv_t float_mode{};  // A thread that rounded or flushed differently would change bits.
-    std::atomic<int> next{0};
-  };
-
-  static void work(void* data) {
-    Job& job = *static_cast<Job*>(data);
-    std::fenv_t own_mode;
-    std::fegetenv(&own_mode);
-    std::fesetenv(&job.float_mode);
-    for (int index = job.next++; index < job.count; index = job.next++) job.task(index);
-    std::fesetenv(&own_mode);
-  }
-
   int threads_ = 0;
   StartTeam start_ = nullptr;
 };

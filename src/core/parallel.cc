@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cfenv>
 #include <exception>
+#include <vector>
 
 #include "core/thread_pool.h"
 
@@ -12,6 +14,28 @@ namespace {
 Executor& executor_of(const Context& context) {
   return context.executor != nullptr ? *context.executor : thread_pool();
 }
+
+/// Neighbouring tasks that one worker starts on, in a cache line of their own.
+struct alignas(Allocator::kAlignment) Share {
+  std::atomic<int64_t> next;
+  int64_t end;
+};
+
+/// Gives this thread a float mode for a while. One that rounded or flushed differently from the
+/// caller would change the bits.
+class BorrowedFloatMode {
+ public:
+  explicit BorrowedFloatMode(const std::fenv_t& mode) {
+    std::fegetenv(&own_);
+    std::fesetenv(&mode);
+  }
+  BorrowedFloatMode(const BorrowedFloatMode&) = delete;
+  BorrowedFloatMode& operator=(const BorrowedFloatMode&) = delete;
+  ~BorrowedFloatMode() { std::fesetenv(&own_); }
+
+ private:
+  std::fenv_t own_;
+};
 
 }  // namespace
 
@@ -23,12 +47,27 @@ int workers_for(const Context& context, int64_t tasks, int64_t bytes) {
 
 void run_in_parallel(const Context& context, int workers, int64_t tasks,
                      const std::function<void(int64_t, int)>& body) {
-  std::atomic<int64_t> next{0};
+  // Neighbouring tasks touch neighbouring memory. A run of them keeps the prefetchers going, and
+  // finds its data in the cache where the same worker's last call left it.
+  std::vector<Share> shares(workers);
+  for (int64_t i = 0, first = 0; i < workers; ++i) {
+    shares[i].next = first;
+    shares[i].end = first += (tasks + workers - 1 - i) / workers;
+  }
+  std::fenv_t float_mode;
+  std::fegetenv(&float_mode);
   std::atomic<bool> failed{false};
   std::exception_ptr failure;
   const auto work = [&](int worker) {
+    const BorrowedFloatMode mode(float_mode);
     try {
-      for (int64_t task = next++; task < tasks && !failed; task = next++) body(task, worker);
+      for (int i = 0; i < workers; ++i) {
+        Share& share = shares[(worker + i) % workers];
+        for (int64_t task = 0; share.next < share.end && (task = share.next++) < share.end;) {
+          if (failed) return;
+          body(task, worker);
+        }
+      }
     } catch (...) {
       if (!failed.exchange(true)) failure = std::current_exception();
     }

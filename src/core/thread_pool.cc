@@ -1,10 +1,10 @@
 #include "core/thread_pool.h"
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <atomic>
-#include <cfenv>
 #include <chrono>
 #include <condition_variable>
 #include <csignal>
@@ -36,14 +36,53 @@ bool spin_until(const Condition& condition) {
   return true;
 }
 
+// Waking a helper costs the caller up to 20 us in a virtual machine, and the help comes later
+// still.
+constexpr int64_t kGrainBytesToWake = int64_t{2} << 20;
+
+#ifdef __linux__
+int current_cpu() { return sched_getcpu(); }
+
+/// Keeps a helper off its caller's CPU. A scheduler that packs threads to let cores sleep can leave
+/// the two taking turns there for seconds, beside an idle core.
+class Placement {
+ public:
+  void leave(int cpu) {
+    cpu_set_t allowed;
+    if (cpu < 0 || current_cpu() != cpu || sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+      return;
+    // The CPU that was left before comes back, unless the program has set a mask since.
+    if (left_ >= 0 && CPU_EQUAL(&allowed, &chosen_)) CPU_SET(left_, &allowed);
+    CPU_CLR(cpu, &allowed);
+    if (CPU_COUNT(&allowed) == 0 || sched_setaffinity(0, sizeof allowed, &allowed) != 0) return;
+    chosen_ = allowed;
+    left_ = cpu;
+  }
+
+ private:
+  cpu_set_t chosen_{};
+  int left_ = -1;
+};
+#else
+int current_cpu() { return -1; }
+
+struct Placement {
+  void leave(int /*cpu*/) {}
+};
+#endif
+
 struct Job {
   const std::function<void(int)>& task;
   int count;
-  std::fenv_t float_mode{};  // A thread that rounded or flushed differently would change the bits.
-  std::atomic<int> next{0};
+  std::atomic<int> next{1};  // The first task is the caller's, whose cache has its data.
 
-  void drain() {
+  void help() {
     for (int index = next++; index < count; index = next++) task(index);
+  }
+
+  void lead() {
+    if (count > 0) task(0);
+    help();
   }
 };
 
@@ -51,25 +90,26 @@ struct Job {
 /// have joined, so one that is slow to wake costs nothing.
 class Crew {
  public:
+  bool is_awake() const { return sleeping_ < hired_; }
+
   void run(Job& job) {
-    if (busy_.exchange(true)) return job.drain();
+    if (busy_.exchange(true)) return job.lead();
+    callers_cpu_ = current_cpu();
     hire(job.count - 1);
-    std::fegetenv(&job.float_mode);
-    {
-      const std::lock_guard lock(mutex_);
-      job_ = &job;
-      ++generation_;
+    job_ = &job;
+    ++generation_;
+    if (const int missing = job.count - 1 - (hired_ - sleeping_); missing > 0) {
+      wait_for_sleepers_to_settle();
+      for (int i = 0; i < missing; ++i) posted_.notify_one();
     }
-    for (int i = 1; i < job.count; ++i) posted_.notify_one();
-    job.drain();
-    {
-      const std::lock_guard lock(mutex_);
-      job_ = nullptr;
-    }
+    job.lead();
+    job_ = nullptr;
     const auto all_left = [&] { return helping_ == 0; };
     if (!spin_until(all_left)) {
       std::unique_lock lock(mutex_);
+      is_caller_asleep_ = true;
       finished_.wait(lock, all_left);
+      is_caller_asleep_ = false;
     }
     busy_ = false;
   }
@@ -90,31 +130,41 @@ class Crew {
     pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   }
 
+  /// A thread that has just found nothing to wake for would otherwise miss the notification.
+  void wait_for_sleepers_to_settle() { const std::lock_guard lock(mutex_); }
+
   [[noreturn]] void help() {
+    Placement placement;
     for (uint64_t seen = 0;;) {
       const auto is_news = [&] { return generation_ != seen; };
-      spin_until(is_news);
-      std::unique_lock lock(mutex_);
-      posted_.wait(lock, is_news);
+      if (!spin_until(is_news)) {
+        std::unique_lock lock(mutex_);
+        ++sleeping_;
+        posted_.wait(lock, is_news);
+        --sleeping_;
+      }
       seen = generation_;
-      Job* job = job_;
-      if (job == nullptr) continue;
-      ++helping_;
-      lock.unlock();
-      std::fesetenv(&job->float_mode);
-      job->drain();
-      lock.lock();
-      if (--helping_ == 0) finished_.notify_one();
+      placement.leave(callers_cpu_);
+      ++helping_;  // Before the job is read, so that a caller who withdraws it sees this helper.
+      if (Job* job = job_) job->help();
+      if (--helping_ == 0 && is_caller_asleep_) {
+        wait_for_sleepers_to_settle();
+        finished_.notify_one();
+      }
     }
   }
 
-  std::atomic<bool> busy_{false};
-  int hired_ = 0;  // Belongs to whoever set busy_.
+  // The mutex is only for going to sleep: a call that finds the helpers awake takes no lock.
   std::mutex mutex_;
   std::condition_variable posted_;
   std::condition_variable finished_;
-  Job* job_ = nullptr;
+  std::atomic<bool> busy_{false};
+  std::atomic<bool> is_caller_asleep_{false};
+  std::atomic<int> callers_cpu_{-1};
+  std::atomic<Job*> job_{nullptr};
   std::atomic<uint64_t> generation_{0};
+  std::atomic<int> hired_{0};
+  std::atomic<int> sleeping_{0};
   std::atomic<int> helping_{0};
 };
 
@@ -143,6 +193,12 @@ int default_thread_count() {
 class ThreadPool final : public Executor {
  public:
   int concurrency() const override { return get_num_threads(); }
+
+  int64_t grain_bytes() const override {
+    const Crew* existing = the_crew;
+    return existing != nullptr && existing->is_awake() ? Executor::grain_bytes()
+                                                       : kGrainBytesToWake;
+  }
 
   void run(int count, const std::function<void(int)>& task) override {
     Job job{task, count};

@@ -86,6 +86,31 @@ TEST(Threads, FollowTheCallersRounding) {
   std::fesetround(FE_TONEAREST);
 }
 
+/// Runs the tasks one after the other on a thread of its own, which rounds downward.
+class DownwardExecutor final : public Executor {
+ public:
+  int concurrency() const override { return 2; }
+
+  void run(int count, const std::function<void(int)>& task) override {
+    std::thread([&] {
+      std::fesetround(FE_DOWNWARD);
+      for (int index = count - 1; index >= 0; --index) task(index);
+      EXPECT_EQ(std::fegetround(), FE_DOWNWARD);
+    }).join();
+  }
+};
+
+TEST(Threads, OfACallersExecutorFollowTheCallersRoundingAndGetTheirOwnBack) {
+  DownwardExecutor executor;
+  std::vector<int64_t> order;
+  parallel_for({.executor = &executor}, 2, 5, [&](int64_t task, int /*worker*/) {
+    EXPECT_EQ(std::fegetround(), FE_TONEAREST);
+    order.push_back(task);
+  });
+  // The second worker came first: it did its own run of tasks, and then the other's.
+  EXPECT_EQ(order, (std::vector<int64_t>{3, 4, 0, 1, 2}));
+}
+
 TEST(Threads, WorkAfterAForkInTheMiddleOfACall) {
 #ifdef __SANITIZE_THREAD__
   GTEST_SKIP() << "ThreadSanitizer does not support threads after a fork";
