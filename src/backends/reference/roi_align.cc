@@ -61,8 +61,9 @@ void add_samples(const RoiSelection& selection, const ConstView& x, const Dims& 
 }
 
 void write_gradient(const Context& context, const RoiSelection& selection, const ConstView& grad,
-                    const View& result) {
+                    const View& result, const WhenReady& when_ready) {
   Sums out(context, result);
+  when_ready();
   for_each_term(selection, result.shape, grad.shape, grad.dtype, [&](const Term& term) {
     for (int64_t c = 0; c < grad.shape[1]; ++c) {
       out(term.image, c, term.y, term.x) +=
@@ -79,7 +80,7 @@ void roi_align(const Context& context, const backend::RoiAlign& call) {
 }
 
 void roi_align_backward(const Context& context, const backend::RoiAlignBackward& call) {
-  write_gradient(context, RoiSelection(call.rois), call.grad, call.out);
+  write_gradient(context, RoiSelection(call.rois), call.grad, call.out, [] {});
 }
 
 void multi_scale_roi_align(const Context& context, const backend::MultiScaleRoiAlign& call) {
@@ -96,10 +97,10 @@ void multi_scale_roi_align_backward(const Context& context,
                                     const backend::MultiScaleRoiAlignBackward& call) {
   Scratch scratch(context);
   const auto selections = split_by_level(call.rois, call.levels, scratch);
-  for (size_t level = 0; level < selections.size(); ++level) {
-    if (call.out[level].size() == 0) continue;
-    write_gradient(context, selections[level], call.grad, call.out[level]);
-  }
+  for_each_level(selections.size(), [&](size_t level, const WhenReady& when_ready) {
+    if (call.out[level].size() == 0) return when_ready();
+    write_gradient(context, selections[level], call.grad, call.out[level], when_ready);
+  });
 }
 
 }  // namespace

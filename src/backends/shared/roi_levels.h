@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 
 #include "core/buffer.h"
@@ -25,5 +26,17 @@ struct RoiSelection {
 std::span<const RoiSelection> split_by_level(const backend::RoiSampling& rois,
                                              std::span<const backend::RoiLevel> levels,
                                              Scratch& scratch);
+
+/// What a level calls once, when it has taken all its scratch and before it writes.
+using WhenReady = std::function<void()>;
+
+/// Calls work(level, when_ready) for each level. The later levels run inside `when_ready`, so every
+/// level has its scratch before any writes, and running out of memory changes nothing.
+template <class Work>
+void for_each_level(size_t count, const Work& work, size_t level = 0) {
+  if (level == count) return;
+  const auto rest = [&] { for_each_level(count, work, level + 1); };
+  work(level, WhenReady(std::cref(rest)));
+}
 
 }  // namespace foveal

@@ -122,7 +122,7 @@ class Backward {
         bins_(grad.shape[2], grad.shape[3]),
         streaming_(should_stream(out.size() * sizeof(T))) {}
 
-  void run() {
+  void run(const WhenReady& when_ready) {
     const int64_t blocks = ceil_div(shape_[1], kDepth);
     const int workers = workers_for(
         context_, shape_[0] * blocks * shape_[2],
@@ -144,6 +144,7 @@ class Backward {
     W* memory = scratch.take<W>(saturating_product(workers, room));
     bool* is_clean = scratch.take<bool>(workers);
     std::fill_n(is_clean, workers, false);
+    when_ready();
 
     parallel_for(context_, workers, shape_[0] * blocks * bands,
                  [&](int64_t task, int worker) HWY_ATTR {
@@ -292,25 +293,27 @@ void spread_levels(const Context& context, std::span<const RoiSelection> selecti
   Scratch scratch(context);
   const Layout grad_layout = layout_like(pooled_grad);
   const ConstView grad = dense_input(context, pooled_grad, scratch, grad_layout);
-  for (size_t level = 0; level < results.size(); ++level) {
+  for_each_level(results.size(), [&](size_t level, const WhenReady& when_ready) HWY_ATTR {
     const RoiSelection& selection = selections[level];
-    if (results[level].size() == 0) continue;
+    if (results[level].size() == 0) return when_ready();
     if (selection.count == 0) {
-      fill_with_zeros(context, results[level]);
-      continue;
+      when_ready();
+      return fill_with_zeros(context, results[level]);
     }
     const Layout out_layout = layout_like(results[level]);
     const DenseOutput out(results[level], scratch, out_layout);
     visit_float(grad.dtype, [&]<class T>(T) HWY_ATTR {
       // Channels-last memory is best read and written in longer runs than one cache line.
       if (out_layout == Layout::ChannelsLast && grad.shape[1] >= 64) {
-        Backward<T, 64>(context, selection, grad, grad_layout, out.view(), out_layout).run();
+        Backward<T, 64>(context, selection, grad, grad_layout, out.view(), out_layout)
+            .run(when_ready);
       } else {
-        Backward<T, 16>(context, selection, grad, grad_layout, out.view(), out_layout).run();
+        Backward<T, 16>(context, selection, grad, grad_layout, out.view(), out_layout)
+            .run(when_ready);
       }
     });
     out.commit(context);
-  }
+  });
 }
 
 }  // namespace

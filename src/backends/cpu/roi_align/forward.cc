@@ -69,7 +69,7 @@ void pool_in_place(const BoxPlan<Wide<T>>& plan, const T* map, Size2d map_stride
 /// `out` is dense. If it is not channels-last, channels are pooled one at a time.
 template <class T>
 void pool_boxes_in_place(const Context& context, RoiPlanner<Wide<T>>& planner, const ConstView& x,
-                         const View& out, Layout layout) {
+                         const View& out, Layout layout, const WhenReady& when_ready) {
   using W = Wide<T>;
   const int64_t channels = layout == Layout::ChannelsLast ? x.shape[1] : 1;
   const Size2d bins{out.shape[2], out.shape[3]};
@@ -83,6 +83,7 @@ void pool_boxes_in_place(const Context& context, RoiPlanner<Wide<T>>& planner, c
   const int64_t room =
       std::max<int64_t>(kPassBytes / sizeof(W), planner.most_column_slots() * kDepth);
   W* between = scratch.take<W>(workers * room);
+  when_ready();
 
   parallel_for(context, workers, tasks, [&](int64_t task, int worker) HWY_ATTR {
     const int64_t end = std::min(std::ssize(boxes), (task + 1) * kBoxesPerTask);
@@ -184,7 +185,8 @@ class Coverage {
 /// `x` has adjacent columns, and `out` is contiguous.
 template <class T>
 void pool_boxes_through_ring(const Context& context, RoiPlanner<Wide<T>>& planner,
-                             const ConstView& x, const View& out, int64_t most_workers) {
+                             const ConstView& x, const View& out, int64_t most_workers,
+                             const WhenReady& when_ready) {
   using W = Wide<T>;
   const Size2d bins{out.shape[2], out.shape[3]};
   const int64_t area = bins.height * bins.width;
@@ -206,6 +208,7 @@ void pool_boxes_through_ring(const Context& context, RoiPlanner<Wide<T>>& planne
       std::max<int64_t>(kPassBytes / sizeof(W), planner.most_column_slots() * kDepth);
   const int64_t room = ring_size + between_size + 2 * area * kDepth;
   W* memory = scratch.take<W>(saturating_product(workers, room));
+  when_ready();
 
   parallel_for(
       context, workers, x.shape[0] * blocks * parts, [&](int64_t task, int worker) HWY_ATTR {
@@ -264,7 +267,7 @@ void pool_boxes_through_ring(const Context& context, RoiPlanner<Wide<T>>& planne
 /// Writes the selection's rows of `out`, which is dense in that layout.
 template <class T>
 void pool(const Context& context, const RoiSelection& selection, const ConstView& map,
-          const View& out, Layout layout) {
+          const View& out, Layout layout, const WhenReady& when_ready) {
   Scratch scratch(context);
   const int inner_axis = layout == Layout::ChannelsLast ? 1 : 3;
   const bool is_usable = map.strides[inner_axis] == 1 && is_aligned(map);
@@ -279,9 +282,9 @@ void pool(const Context& context, const RoiSelection& selection, const ConstView
                                  ? kHuge
                                  : (x.size() + out.size()) * int64_t{sizeof(T)} / (ring_bytes / 4);
   if (layout == Layout::Contiguous && x.shape[1] > 1 && affordable > 0) {
-    pool_boxes_through_ring<T>(context, planner, x, out, affordable);
+    pool_boxes_through_ring<T>(context, planner, x, out, affordable, when_ready);
   } else {
-    pool_boxes_in_place<T>(context, planner, x, out, layout);
+    pool_boxes_in_place<T>(context, planner, x, out, layout, when_ready);
   }
 }
 
@@ -292,13 +295,20 @@ void pool_levels(const Context& context, std::span<const RoiSelection> selection
   Scratch scratch(context);
   const Layout layout = layout_like(maps.front());
   const DenseOutput out(result, scratch, layout);
-  if (std::any_of(maps.begin(), maps.end(), is_empty)) fill_with_zeros(context, out.view());
-  for (size_t level = 0; level < maps.size(); ++level) {
-    if (is_empty(maps[level]) || selections[level].count == 0) continue;
+  for_each_level(maps.size(), [&](size_t level, const WhenReady& when_ready) HWY_ATTR {
+    // The last level is the first to write.
+    const auto clear_when_ready = [&]() HWY_ATTR {
+      when_ready();
+      if (level + 1 == maps.size() && std::any_of(maps.begin(), maps.end(), is_empty)) {
+        fill_with_zeros(context, out.view());
+      }
+    };
+    if (is_empty(maps[level]) || selections[level].count == 0) return clear_when_ready();
     visit_float(result.dtype, [&](auto tag) HWY_ATTR {
-      pool<decltype(tag)>(context, selections[level], maps[level], out.view(), layout);
+      pool<decltype(tag)>(context, selections[level], maps[level], out.view(), layout,
+                          std::cref(clear_when_ready));
     });
-  }
+  });
   out.commit(context);
 }
 
