@@ -15,7 +15,7 @@ enum class ErrorKind {
   Device,        ///< A driver call failed.
 };
 
-/// What every failure throws. A refused call has written nothing.
+/// What a failure throws, unless it is a bare std::bad_alloc. A refused call has written nothing.
 class FOVEAL_API Error : public std::runtime_error {
  public:
   Error(ErrorKind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}

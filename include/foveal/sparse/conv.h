@@ -8,13 +8,12 @@
 
 namespace foveal::sparse {
 
+struct PackedWeightState;  // Internal.
+
 /// A copy of a convolution's weight, also laid out as its backend's kernel reads it. It gives the
 /// same bits as the plain weight. It never changes, and copies share it.
 class FOVEAL_API PackedWeight {
  public:
-  struct State;
-
-  explicit PackedWeight(std::shared_ptr<const State> state) : state_(std::move(state)) {}
   // Without moves, no packed weight is ever empty.
   PackedWeight(const PackedWeight&) = default;
   PackedWeight& operator=(const PackedWeight&) = default;
@@ -22,10 +21,13 @@ class FOVEAL_API PackedWeight {
   /// The weight as it was given.
   const Tensor& weight() const;
 
-  const State& state() const { return *state_; }
-
  private:
-  std::shared_ptr<const State> state_;
+  friend struct PackedWeightState;
+
+  explicit PackedWeight(std::shared_ptr<const PackedWeightState> state)
+      : state_(std::move(state)) {}
+
+  std::shared_ptr<const PackedWeightState> state_;
 };
 
 FOVEAL_API PackedWeight pack_weight(const Context& context, const ConstView& weight);

@@ -18,13 +18,12 @@ struct RulebookOptions {
   bool submanifold = false;
 };
 
+struct RulebookState;  // Internal.
+
 /// Which input row feeds which output row through which tap of a kernel. One rulebook serves any
 /// number of poolings and convolutions on the same sites. It never changes, and copies share it.
 class FOVEAL_API Rulebook {
  public:
-  struct State;
-
-  explicit Rulebook(std::shared_ptr<const State> state) : state_(std::move(state)) {}
   // Without moves, no rulebook is ever empty.
   Rulebook(const Rulebook&) = default;
   Rulebook& operator=(const Rulebook&) = default;
@@ -42,10 +41,12 @@ class FOVEAL_API Rulebook {
   /// inverse convolution: it restores the input's sites, their order and its shape.
   Rulebook inverse() const;
 
-  const State& state() const { return *state_; }
-
  private:
-  std::shared_ptr<const State> state_;
+  friend struct RulebookState;
+
+  explicit Rulebook(std::shared_ptr<const RulebookState> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<const RulebookState> state_;
 };
 
 /// A rulebook in Paddle's layout.

@@ -8,7 +8,13 @@
 
 namespace foveal::sparse {
 
-struct Rulebook::State {
+struct RulebookState {
+  static const backend::RulebookTensors& tensors_of(const Rulebook& rulebook) {
+    return rulebook.state_->tensors;
+  }
+
+  Rulebook share() && { return Rulebook(std::make_shared<const RulebookState>(std::move(*this))); }
+
   Dims kernel_size;
   Dims input_shape;
   Dims output_shape;

@@ -6,7 +6,15 @@
 
 namespace foveal::sparse {
 
-struct PackedWeight::State {
+struct PackedWeightState {
+  static const backend::WeightPacking* packing_of(const PackedWeight& packed) {
+    return &packed.state_->packing;
+  }
+
+  PackedWeight share() && {
+    return PackedWeight(std::make_shared<const PackedWeightState>(std::move(*this)));
+  }
+
   Tensor weight;
   backend::WeightPacking packing;
 };
@@ -41,7 +49,7 @@ Tensor convolve(const Context& context, const SparseView& x, const Rulebook& rul
       call, "out", out, shape, weight.dtype,
       {{kX.values, x.values}, {"weight", weight}, {"bias", options.bias.value_or(weight)}});
   if (y.view.size() > 0) {
-    call.run(backend::SparseConv{x.values, rulebook.state().tensors.forward,
+    call.run(backend::SparseConv{x.values, RulebookState::tensors_of(rulebook).forward,
                                  with_five_axes(weight, 0), packing, options.bias, y.view});
   }
   return y.result;
@@ -84,7 +92,7 @@ ConvGradients<Tensor> gradients(const Context& context, const ConstView& grad, c
 
   if (views.weight) views.weight = with_five_axes(*views.weight, 0);
   if (views.input || views.weight || views.bias) {
-    const backend::RulebookTensors& pairs = rulebook.state().tensors;
+    const backend::RulebookTensors& pairs = RulebookState::tensors_of(rulebook);
     call.run(backend::SparseConvBackward{grad, x.values, pairs.forward, pairs.backward,
                                          with_five_axes(weight, 0), views});
   }
@@ -102,12 +110,12 @@ PackedWeight pack_weight(const Context& context, const ConstView& weight) {
     call.refuse("weight must have shape [Kd, Kh, Kw, Cin, Cout] or [Kh, Kw, Cin, Cout], got ",
                 weight.shape);
   }
-  PackedWeight::State state{call.allocate(weight.shape, weight.dtype), {}};
+  PackedWeightState state{call.allocate(weight.shape, weight.dtype), {}};
   if (weight.size() > 0) {
     state.packing = call.run(
         backend::PackWeight{with_five_axes(weight, 0), with_five_axes(state.weight.view(), 0)});
   }
-  return PackedWeight(std::make_shared<const PackedWeight::State>(std::move(state)));
+  return std::move(state).share();
 }
 
 SparseTensor conv(const Context& context, const SparseView& x, const Rulebook& rulebook,
@@ -123,13 +131,15 @@ void conv(const Context& context, const SparseView& x, const Rulebook& rulebook,
 
 SparseTensor conv(const Context& context, const SparseView& x, const Rulebook& rulebook,
                   const PackedWeight& weight, const ConvOptions& options) {
-  return on_output_sites(rulebook, convolve(context, x, rulebook, weight.weight(),
-                                            &weight.state().packing, options, nullptr));
+  return on_output_sites(rulebook,
+                         convolve(context, x, rulebook, weight.weight(),
+                                  PackedWeightState::packing_of(weight), options, nullptr));
 }
 
 void conv(const Context& context, const SparseView& x, const Rulebook& rulebook,
           const PackedWeight& weight, const ConvOptions& options, const View& out) {
-  convolve(context, x, rulebook, weight.weight(), &weight.state().packing, options, &out);
+  convolve(context, x, rulebook, weight.weight(), PackedWeightState::packing_of(weight), options,
+           &out);
 }
 
 ConvGradients<Tensor> conv_backward(const Context& context, const ConstView& grad,

@@ -13,7 +13,8 @@ Tensor pool(const Context& context, const SparseView& x, const Rulebook& ruleboo
   check_rulebook_input(call, x, rulebook);
   const Destination y = destination(call, "out", out, {output_rows(rulebook), x.values.shape[1]},
                                     x.values.dtype, {{kX.values, x.values}});
-  if (y.view.size() > 0) call.run(Pool{x.values, rulebook.state().tensors.forward, y.view});
+  if (y.view.size() > 0)
+    call.run(Pool{x.values, RulebookState::tensors_of(rulebook).forward, y.view});
   return y.result;
 }
 
@@ -33,7 +34,7 @@ Tensor max_gradient(const Context& context, const ConstView& grad, const SparseV
   const Destination dx =
       destination(call, "out", out, x.values.shape, grad.dtype,
                   {{"grad", grad}, {kX.values, x.values}, {kY.values, y.values}});
-  const backend::RulebookTensors& pairs = rulebook.state().tensors;
+  const backend::RulebookTensors& pairs = RulebookState::tensors_of(rulebook);
   if (dx.view.size() > 0) {
     call.run(backend::SparseMaxPoolBackward{grad, x.values, y.values, pairs.forward, pairs.backward,
                                             ties, dx.view});
@@ -53,7 +54,7 @@ Tensor avg_gradient(const Context& context, const ConstView& grad, const Ruleboo
   call.check_range("the number of channels", grad.shape[1], 0, kMaxExtent);
   const Dims shape{rulebook.input_coords().shape()[0], grad.shape[1]};
   const Destination dx = destination(call, "out", out, shape, grad.dtype, {{"grad", grad}});
-  const backend::RulebookTensors& pairs = rulebook.state().tensors;
+  const backend::RulebookTensors& pairs = RulebookState::tensors_of(rulebook);
   if (dx.view.size() > 0) {
     call.run(backend::SparseAvgPoolBackward{grad, pairs.forward, pairs.backward, dx.view});
   }

@@ -103,10 +103,6 @@ Tensor checked_tap_offsets(Call& call, const ConstView& counts, int64_t taps, in
               " twice in tap ", fault.tap);
 }
 
-Rulebook make_rulebook(Rulebook::State state) {
-  return Rulebook(std::make_shared<const Rulebook::State>(std::move(state)));
-}
-
 }  // namespace
 
 const Dims& Rulebook::kernel_size() const { return state_->kernel_size; }
@@ -117,11 +113,11 @@ const Tensor& Rulebook::output_coords() const { return state_->tensors.output_co
 int64_t Rulebook::num_pairs() const { return state_->tensors.forward.targets.size(); }
 
 Rulebook Rulebook::inverse() const {
-  State swapped = *state_;
+  RulebookState swapped = *state_;
   std::swap(swapped.input_shape, swapped.output_shape);
   std::swap(swapped.tensors.input_coords, swapped.tensors.output_coords);
   std::swap(swapped.tensors.forward, swapped.tensors.backward);
-  return make_rulebook(std::move(swapped));
+  return std::move(swapped).share();
 }
 
 Rulebook rulebook(const Context& context, const SparseSites& x, const RulebookOptions& options) {
@@ -131,7 +127,7 @@ Rulebook rulebook(const Context& context, const SparseSites& x, const RulebookOp
   const Dims output_shape = plan_window(call, x.shape, kernel_size, options, plan);
   backend::BuildRulebook::Result built = call.run(plan);
   report(call, kX, x, built.fault);
-  return make_rulebook({kernel_size, x.shape, output_shape, std::move(built.rulebook)});
+  return RulebookState{kernel_size, x.shape, output_shape, std::move(built.rulebook)}.share();
 }
 
 Rulebook rulebook_from_pairs(const Context& context, const SparseSites& x, const SparseSites& y,
@@ -154,13 +150,13 @@ Rulebook rulebook_from_pairs(const Context& context, const SparseSites& x, const
   backend::ImportPairs::Result imported =
       call.run(backend::ImportPairs{x.coords, y.coords, pairs, tap_offsets});
   if (imported.fault) refuse_pairs(call, *imported.fault, x.coords.shape[0], y.coords.shape[0]);
-  return make_rulebook({sizes, x.shape, y.shape, std::move(imported.rulebook)});
+  return RulebookState{sizes, x.shape, y.shape, std::move(imported.rulebook)}.share();
 }
 
 RulebookPairs export_pairs(const Context& context, const Rulebook& rulebook) {
   Call call(context, "sparse.export_pairs");
   call.check_input("rulebook", rulebook.input_coords(), kIndexTypes);
-  const backend::PairList& backward = rulebook.state().tensors.backward;
+  const backend::PairList& backward = RulebookState::tensors_of(rulebook).backward;
   RulebookPairs result{call.allocate({3, rulebook.num_pairs()}, DType::Int32),
                        call.allocate({backward.taps()}, DType::Int32)};
   call.run(backend::ExportPairs{rulebook.input_coords(), backward, result.pairs, result.counts});
