@@ -1,0 +1,103 @@
+"""The sparse operators against NumPy on whole grids, with random arguments."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import foveal as fv
+from properties import sparse
+from properties.calls import assert_close, assert_equal
+from properties.draw import TINY, Draw, cast
+
+pytestmark = pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")
+
+
+def on_grid(x, values, empty):
+    """float64 [N, ..., C]"""
+    grid = np.full((*x.shape, values.shape[1]), empty, np.float64)
+    grid[tuple(x.coords.T)] = cast(values, np.float64)
+    return grid
+
+
+def windows(x, values, empty, options):
+    """What each cell of the dense output sees: [N, ..., C, Kd, Kh, Kw]."""
+    padding = [(0, 0), *((side, side) for side in options["padding"]), (0, 0)]
+    padded = np.pad(on_grid(x, values, empty), padding, constant_values=empty)
+    span = (options["kernel_size"] - 1) * options["dilation"] + 1
+    every = np.lib.stride_tricks.sliding_window_view(padded, span, range(1, len(x.shape)))
+    return every[
+        tuple(slice(None, None, s) for s in (1, *options["stride"], 1, *options["dilation"]))
+    ]
+
+
+class Layer:
+    def __init__(self, draw):
+        self.options = sparse.window(draw)
+        self.x = sparse.tensor(draw, self.options)
+        self.rulebook = fv.sparse.rulebook(self.x, **self.options)
+        occupied = windows(self.x, np.ones((self.x.nnz, 1)), 0, self.options)
+        counts = occupied.sum(tuple(range(len(self.x.shape), occupied.ndim)))
+        self.coords = self.x.coords if self.options["submanifold"] else np.argwhere(counts)
+        self.shape, self.counts = counts.shape, counts[tuple(self.coords.T)][:, None]
+
+    def seen(self, empty):
+        """[outputs, C, taps]"""
+        seen = windows(self.x, self.x.values, empty, self.options)[tuple(self.coords.T)]
+        return seen.reshape(*seen.shape[:2], self.options["kernel_size"].prod())
+
+    def values_of(self, y):
+        assert y.shape == self.shape
+        np.testing.assert_array_equal(y.coords, self.coords)
+        return y.values
+
+
+def sizes_of(values):
+    return np.where(np.isfinite(values), abs(values), 0)
+
+
+@given(st.data())
+def test_poolings(data):
+    draw = Draw(data)
+    layer = Layer(draw)
+    largest = layer.values_of(fv.sparse.max_pool(layer.x, layer.rulebook))
+    assert_equal(largest, cast(layer.seen(-np.inf).max(2), draw.dtype))
+    mean, seen = layer.values_of(fv.sparse.avg_pool(layer.x, layer.rulebook)), layer.seen(0)
+    assert_close(mean, cast(seen.sum(2) / layer.counts, draw.dtype), sizes_of(seen).sum(2))
+
+
+@given(st.data())
+def test_convolution(data):
+    draw = Draw(data)
+    layer = Layer(draw)
+    seen, bias = layer.seen(0), draw.features(draw.channels())
+    # A dense convolution would spread a weight that is not finite through the empty cells.
+    weight = draw.features(*layer.options["kernel_size"], seen.shape[1], len(bias), odd=TINY)
+    got = layer.values_of(fv.sparse.conv(layer.x, layer.rulebook, weight, bias))
+    taps = cast(weight, np.float64).reshape(seen.shape[2], *weight.shape[-2:])
+    expected = np.einsum("oit,tic->oc", seen, taps) + cast(bias, np.float64)
+    magnitude = np.einsum("oit,tic->oc", sizes_of(seen), abs(taps))
+    assert_close(got, cast(expected, draw.dtype), magnitude)
+
+
+@given(st.data())
+def test_conversions(data):
+    draw = Draw(data)
+    x = sparse.tensor(draw)
+    grid, dense = on_grid(x, x.values, 0), fv.sparse.to_dense(x, channels_last=draw.flag())
+    assert_equal(dense, cast(np.moveaxis(grid, -1, 1), draw.dtype))
+    back, occupied = fv.sparse.from_dense(draw.placed(dense)), (grid != 0).any(-1)
+    np.testing.assert_array_equal(back.coords, np.argwhere(occupied))
+    assert_equal(back.values, cast(grid[occupied], draw.dtype))
+
+
+@given(st.data())
+def test_coalesce(data):
+    draw = Draw(data)
+    x = sparse.with_duplicates(draw)
+    sums, counts = np.zeros((*x.shape, x.values.shape[1])), np.zeros(x.shape)
+    np.add.at(sums, tuple(x.coords.T), cast(x.values, np.float64))
+    np.add.at(counts, tuple(x.coords.T), 1)
+    merged = fv.sparse.coalesce(x)
+    np.testing.assert_array_equal(merged.coords, np.argwhere(counts))
+    assert_close(merged.values, cast(sums[counts > 0], draw.dtype))
