@@ -4,6 +4,7 @@
 
 #include "core/buffer_cache.h"
 #include "core/registry.h"
+#include "core/sanitizers.h"
 #include "core/strides.h"
 #include "core/text.h"
 
@@ -34,12 +35,13 @@ View Scratch::take_array(const Dims& shape, DType dtype, Device device, Layout l
 }
 
 void* Scratch::take_bytes(int64_t bytes, Device device) {
-#if !defined(__SANITIZE_ADDRESS__)
   if (device.is_host() && bytes <= kInlineBytes - inline_used_) {
     const int64_t end = inline_used_ + round_up(bytes, Allocator::kAlignment);
-    return inline_ + std::exchange(inline_used_, end);
+    std::byte* const place = inline_ + std::exchange(inline_used_, end);
+    if constexpr (!kAddressSanitizer) return place;
+    // An allocation of its own shows an overrun.
+    return buffers_.emplace_back(host_allocator(), bytes, device, nullptr).handle();
   }
-#endif
   Allocator& allocator = context_.scratch != nullptr ? *context_.scratch : allocator_for(device);
   return buffers_.emplace_back(allocator, bytes, device, context_.stream).handle();
 }

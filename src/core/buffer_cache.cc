@@ -10,6 +10,7 @@
 
 #include "core/arithmetic.h"
 #include "core/machine.h"
+#include "core/sanitizers.h"
 #include "core/text.h"
 #include "foveal/runtime.h"
 
@@ -19,11 +20,8 @@ namespace {
 constexpr int64_t kDefaultLimit = int64_t{512} << 20;
 constexpr int64_t kHugePage = int64_t{2} << 20;
 
-#if defined(__SANITIZE_ADDRESS__)
-constexpr int64_t kSmallestCached = kHuge;  // Reuse and rounding would hide overruns.
-#else
-constexpr int64_t kSmallestCached = int64_t{64} << 10;  // Below this, malloc keeps memory itself.
-#endif
+// Below this, malloc keeps memory itself. Reuse and rounding would hide overruns from a sanitizer.
+constexpr int64_t kSmallestCached = kAddressSanitizer ? kHuge : int64_t{64} << 10;
 
 /// Four sizes an octave, so that buffers serve calls whose shapes vary.
 int64_t size_class(int64_t bytes) {

@@ -1,6 +1,7 @@
 #include "core/strides.h"
 #include "foveal/foveal.h"
 #include "support/checks.h"
+#include "support/platform.h"
 
 namespace foveal::testing {
 namespace {
@@ -10,9 +11,7 @@ constexpr int64_t kMebibyte = 1 << 20;
 bool has_cpu_backend() { return std::ranges::count(backends(), "cpu") == 1; }
 
 TEST(BufferCache, ReusesFreedMemoryUpToItsCap) {
-#ifdef __SANITIZE_ADDRESS__
-  GTEST_SKIP() << "the cache is off under AddressSanitizer";
-#endif
+  if (kAddressSanitizer) GTEST_SKIP() << "the cache is off under AddressSanitizer";
   const int64_t original = get_cache_limit();
   set_cache_limit(0);
   set_cache_limit(10 * kMebibyte);

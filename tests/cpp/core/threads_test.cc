@@ -12,6 +12,7 @@
 #include "core/parallel.h"
 #include "foveal/runtime.h"
 #include "support/checks.h"
+#include "support/platform.h"
 
 namespace foveal::testing {
 namespace {
@@ -112,9 +113,7 @@ TEST(Threads, OfACallersExecutorFollowTheCallersRoundingAndGetTheirOwnBack) {
 }
 
 TEST(Threads, WorkAfterAForkInTheMiddleOfACall) {
-#ifdef __SANITIZE_THREAD__
-  GTEST_SKIP() << "ThreadSanitizer does not support threads after a fork";
-#endif
+  if (kThreadSanitizer || is_emulated()) GTEST_SKIP() << "no threads can start after a fork here";
   const std::jthread busy([](const std::stop_token& stop) {
     while (!stop.stop_requested()) {
       runs_each_task_once(3, 50);
