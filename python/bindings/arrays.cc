@@ -12,14 +12,13 @@
 #include <string>
 
 #include "bindings/device_array.h"
+#include "bindings/exchange_table.h"
 
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #include <numpy/arrayobject.h>
 
 namespace foveal::python {
 namespace {
-
-void* const kDefaultCudaStream = reinterpret_cast<void*>(1);
 
 nb::object interop(const char* name) { return nb::module_::import_("foveal._interop").attr(name); }
 
@@ -62,6 +61,11 @@ const TypeCodes& codes_of(DType dtype) {
   }};
   return *std::find_if(kCodes.begin(), kCodes.end(),
                        [&](const TypeCodes& codes) { return codes.dtype == dtype; });
+}
+
+nb::dlpack::dtype dlpack_type(DType dtype) {
+  return {static_cast<uint8_t>(codes_of(dtype).dlpack), static_cast<uint8_t>(size_of(dtype) * 8),
+          1};
 }
 
 DType dtype_of_array(PyArrayObject* array) {
@@ -146,12 +150,10 @@ nb::object export_dlpack(Tensor tensor) {
   const View view = tensor.view();
   std::array<size_t, kMaxRank> shape{};
   std::copy(view.shape.begin(), view.shape.end(), shape.begin());
-  const nb::dlpack::dtype type{static_cast<uint8_t>(codes_of(view.dtype).dlpack),
-                               static_cast<uint8_t>(size_of(view.dtype) * 8), 1};
   return nb::ndarray<nb::array_api>(static_cast<char*>(view.buffer) + view.byte_offset, view.rank(),
                                     shape.data(), capsule_of(std::move(tensor)),
-                                    view.strides.begin(), type, static_cast<int>(view.device.type),
-                                    view.device.index)
+                                    view.strides.begin(), dlpack_type(view.dtype),
+                                    static_cast<int>(view.device.type), view.device.index)
       .cast();
 }
 
@@ -162,6 +164,9 @@ void import_numpy() {
 Borrowed borrow(nb::handle object, bool writable, void*& stream) {
   if (PyArray_Check(object.ptr())) return borrow_numpy(nb::borrow(object), writable);
   try {
+    if (const ExchangeTable* table = exchange_table_of(object)) {
+      if (auto borrowed = borrow_through(*table, object, writable, stream)) return *borrowed;
+    }
     if (const nb::object held = nb::getattr(object, "_device_buffer", nb::none());
         nb::isinstance<DeviceBuffer>(held)) {
       auto& buffer = nb::cast<DeviceBuffer&>(held);
@@ -195,6 +200,10 @@ Borrowed borrow(nb::handle object, bool writable, void*& stream) {
 
 nb::object wrap(Tensor tensor, nb::handle like, void* stream) {
   const bool is_plain = !like.is_valid() || PyArray_Check(like.ptr());
+  if (const ExchangeTable* table = is_plain ? nullptr : exchange_table_of(like)) {
+    const nb::dlpack::dtype type = dlpack_type(tensor.dtype());
+    return wrap_through(*table, std::move(tensor), type);
+  }
   const nb::object importer = is_plain ? nb::none() : interop("importer_for")(like);
   if (!importer.is_none()) return importer(export_dlpack(std::move(tensor)));
   if (tensor.device().is_host()) return wrap_numpy(std::move(tensor));

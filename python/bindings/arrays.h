@@ -8,6 +8,9 @@ namespace foveal::python {
 
 namespace nb = nanobind;
 
+/// What DLPack calls CUDA's default stream.
+inline void* const kDefaultCudaStream = reinterpret_cast<void*>(1);
+
 /// A Python array as a view, and what keeps its memory alive.
 struct Borrowed {
   View view;
