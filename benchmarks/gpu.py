@@ -1,77 +1,104 @@
-"""Times foveal beside torchvision on a GPU, and prints a Markdown table."""
+"""Times foveal beside torchvision and torch on a CUDA GPU, and prints a Markdown table."""
 
 import argparse
 import statistics
+import sys
 import time
-from collections.abc import Callable, Iterator
+from collections import Counter
 from functools import partial
-from typing import Any
 
 import torch
 import torchvision
+from torch.autograd import DeviceType
 
 import foveal as fv
-from inputs import noise
-from workloads.nms import clustered
-from workloads.roi_align import CASES
+from gpu_rows import FAMILIES, Call, Row
 
-Call = Callable[[], Any]
+REPEATS = 20
 
 
-def rows(device: str) -> Iterator[tuple[str, float, Call, Call]]:
-    """Name, least accepted ratio, foveal's call and torchvision's."""
-    case = CASES["A"]
-    x = torch.from_numpy(noise(*case.shape)).to(device)
-    grad = torch.from_numpy(noise(*case.pooled)).to(device)
-    boxes = torch.from_numpy(case.boxes()).to(device)
-    forward = partial(torchvision.ops.roi_align, x, boxes, case.bins, **case.options())
-    backward = partial(
-        torch.ops.torchvision._roi_align_backward,
-        *(grad, boxes, case.scale, case.bins, case.bins, *case.shape, case.ratio, True),
-    )
-    for layout, order in (("NCHW", torch.contiguous_format), ("NHWC", torch.channels_last)):
-        features, gradient = (array.contiguous(memory_format=order) for array in (x, grad))
-        ours = partial(fv.roi_align, features, boxes, case.bins, **case.options())
-        yield f"roi_align A, {layout}", 1.5, ours, forward
-        ours = partial(fv.roi_align_backward, gradient, boxes, case.shape, **case.options())
-        yield f"roi_align_backward A, {layout}", 1, ours, backward
-    scene = [*(torch.from_numpy(array).to(device) for array in clustered(30000)), 0.5]
-    yield "nms, 30,000 boxes", 2, partial(fv.nms, *scene), partial(torchvision.ops.nms, *scene)
-
-
-def seconds(call: Call, repeats: int, wait: Call) -> float:
-    wait()
+def seconds(call: Call) -> float:
+    torch.cuda.synchronize()
     start = time.perf_counter()
-    for _ in range(repeats):
+    for _ in range(REPEATS):
         call()
-    wait()
-    return (time.perf_counter() - start) / repeats
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) / REPEATS
+
+
+def medians(calls: list[Call], rounds: int) -> list[float]:
+    times = [[seconds(call) for call in calls] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def kernel_seconds(call: Call) -> Counter[str]:
+    """The time that a call's kernels and copies take on the device, by name."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        seconds(call)
+    found: Counter[str] = Counter()
+    for event in profile.events():
+        if event.device_type == DeviceType.CUDA:
+            found[event.name.partition("(")[0].rpartition("::")[2]] += (
+                event.device_time / 1e6 / REPEATS
+            )
+    return found
+
+
+def ceilings() -> tuple[float, float]:
+    """The bytes that a copy reads and writes in a second, and the FLOPs of a float32 product."""
+    source, target = torch.randn(2, 8192, 8192, device="cuda")
+    copy, product = medians([partial(target.copy_, source), partial(torch.mm, source, source)], 3)
+    return 2 * source.nbytes / copy, 2 * 8192**3 / product
+
+
+def agrees(row: Row) -> bool:
+    ours, theirs = (r if isinstance(r, tuple) else (r,) for r in (row.ours(), row.theirs()))
+    return all(
+        a.shape == b.shape and (a - b).abs().max() <= row.tolerance * b.abs().max()
+        for a, b in zip(ours, theirs, strict=True)
+    )
+
+
+def shown(time: float) -> str:
+    return f"{time * 1e6:,.0f} us" if time >= 5e-7 else ""
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cuda", help="torch's name for it")
+    parser.add_argument("families", nargs="*", help=f"of {', '.join(FAMILIES)}; by default all")
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--repeats", type=int, default=20, help="calls a round")
+    parser.add_argument("--kernels", action="store_true", help="add a column of each kernel's time")
     options = parser.parse_args()
-    on_gpu = torch.device(options.device).type == "cuda"
-    wait = partial(torch.cuda.synchronize, options.device) if on_gpu else lambda: None
-    print(torch.cuda.get_device_name(options.device) if on_gpu else options.device, end="\n\n")
-    print("| Workload | foveal | torchvision | Ratio | Need |\n|---|--:|--:|--:|--:|")
-    # torchvision checks no values either.
+    bandwidth, flops = ceilings()
+    print(
+        f"{torch.cuda.get_device_name()}, torch {torch.__version__}, torchvision "
+        f"{torchvision.__version__}. A copy moves {bandwidth / 1e12:.2f} TB/s, and a float32 "
+        f"product does {flops / 1e12:.0f} TFLOP/s.\n"
+    )
+    print("| Workload | Call | Kernels | Floor | Peer's call | Peer's kernels | Ratio |")
+    print("|---|--:|--:|--:|---|--:|--:|")
+    wrong = []
+    # The peers check no values either.
     with fv.context(check_values=False):
-        for name, need, *calls in rows(options.device):
-            torch.testing.assert_close(*(call() for call in calls), rtol=1e-4, atol=1e-4)
-            rounds = [
-                [seconds(call, options.repeats, wait) for call in calls]
-                for _ in range(options.rounds)
+        for row in (row for name in options.families or FAMILIES for row in FAMILIES[name]()):
+            if not agrees(row):
+                wrong.append(row.name)
+            ours, theirs = medians([row.ours, row.theirs], options.rounds)
+            kernels = kernel_seconds(row.ours)
+            cells = [
+                row.name,
+                shown(ours),
+                shown(kernels.total()),
+                shown(max(row.moved_bytes / bandwidth, row.flops / flops)),
+                f"{row.peer}, {shown(theirs)}",
+                shown(kernel_seconds(row.theirs).total()),
+                f"{theirs / ours:.3g}x",
             ]
-            ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-            print(
-                f"| {name} | {ours * 1e3:.3g} ms | {theirs * 1e3:.3g} ms | {theirs / ours:.3g}x "
-                f"| {need:g}x{' (missed)' if theirs / ours < need else ''} |",
-                flush=True,
-            )
+            if options.kernels:
+                cells.append(", ".join(f"{k} {t * 1e6:.0f}" for k, t in kernels.most_common(9)))
+            print(f"| {' | '.join(cells)} |", flush=True)
+    if wrong:
+        sys.exit(f"Results differ from the peer's: {'; '.join(wrong)}")
 
 
 if __name__ == "__main__":

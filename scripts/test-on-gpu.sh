@@ -1,22 +1,17 @@
 #!/usr/bin/env bash
-# On a machine with an NVIDIA GPU: builds foveal, then runs the parity tests, compute-sanitizer and
-# the GPU benchmarks. It downloads nothing. It needs nvcc, CMake, ninja and a Python (PYTHON) with
-# NumPy, nanobind, scikit-build-core, pytest, torch, torchvision and CuPy.
-# Logs go to OUT, or else to the build folder.
+# On a machine with an NVIDIA GPU: builds foveal, then runs the steps that are named, or else all:
+#   test-on-gpu.sh [tests] [memcheck] [racecheck] [synccheck] [initcheck] [benchmarks]
+# It downloads nothing. It needs nvcc, CMake, ninja and a Python (PYTHON) with NumPy, nanobind,
+# scikit-build-core, pytest, torch, torchvision and CuPy. Logs go to LOGS, or else to the build
+# folder. ARGS goes to benchmarks/gpu.py.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 python=$(command -v "${PYTHON:-python3}")
 build=$(realpath -m "${BUILD:-build/gpu}")
-logs=${OUT:-$build}
+logs=${LOGS:-$build}
 mkdir -p "$logs"
 export PYTHONPATH=$build/site
-
-failed=()
-# step NAME SECONDS COMMAND...: a failure does not stop the later steps.
-step() {
-  echo "== $1 (at $SECONDS s)"
-  timeout "$2" "${@:3}" 2>&1 | tee "$logs/$1.log" || failed+=("$1")
-}
+(($# > 0)) || set -- tests memcheck racecheck synccheck initcheck benchmarks
 
 # The tests compare with the reference backend, so Highway is not needed.
 CMAKE_GENERATOR=Ninja SKBUILD_BUILD_DIR=$build/objects \
@@ -25,15 +20,37 @@ CMAKE_GENERATOR=Ninja SKBUILD_BUILD_DIR=$build/objects \
   "$python" -m pip install -q --no-index --no-build-isolation --no-deps --upgrade --target "$build/site" .
 "$python" -m foveal info
 "$python" -c 'import sys, foveal; sys.exit(0 if "cuda" in foveal.backends() else "There is no GPU.")'
+echo "== Built after $SECONDS s"
 
 pytest=("$python" -m pytest -q -rs -p no:cacheprovider -W "ignore:foveal was built without Highway")
 parity=tests/python/test_devices.py
-step tests 120 "${pytest[@]}" $parity tests/python/test_cuda_arrays.py
-for tool in memcheck racecheck synccheck; do
-  step $tool 60 compute-sanitizer --tool $tool --error-exitcode 1 \
-    "${pytest[@]}" $parity -k "matches_the_reference and cuda and float32"
-done
-step benchmarks 60 "$python" benchmarks/gpu.py
 
-echo "== Done after $SECONDS s. Failed: ${failed[*]:-nothing}"
+step() {
+  case $1 in
+    tests) timeout 120 "${pytest[@]}" $parity tests/python/test_cuda_*.py ;;
+    benchmarks) timeout 120 "$python" benchmarks/gpu.py ${ARGS:-} ;;
+    *) timeout 60 compute-sanitizer --tool "$1" --error-exitcode 1 \
+      "${pytest[@]}" $parity -k "matches_the_reference and cuda and float32" ;;
+  esac >"$logs/$1.log" 2>&1
+}
+
+failed=()
+declare -A running=()
+finish_running() {
+  for job in "${!running[@]}"; do
+    wait "${running[$job]}" || failed+=("$job")
+    echo "== $job, after $SECONDS s"
+    cat "$logs/$job.log"
+  done
+  running=()
+}
+
+# The checks run side by side, and the benchmarks have the GPU to themselves.
+for name; do
+  [[ $name != benchmarks ]] || finish_running
+  step "$name" &
+  running[$name]=$!
+done
+finish_running
+echo "== Failed: ${failed[*]:-nothing}"
 ((${#failed[@]} == 0))
