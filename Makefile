@@ -30,7 +30,7 @@ test-peers: build peers-env
 	$(PEERS)/bin/python -m pytest -q tests/peers --ignore tests/peers/with_paddle
 	$(PEERS)/bin/python -m pytest -q tests/peers/with_paddle
 
-# For example: make bench ARGS="nms --threads 1"
+# Rewrites docs/benchmarks.*. For a few rows alone: make bench ARGS="nms --threads 1"
 bench: $(BUILD)/build.ninja peers-env
 	cmake --build $(BUILD) --target _core peaks
 	$(PEERS)/bin/python benchmarks/run.py $(ARGS)

@@ -1,6 +1,8 @@
 add_executable(peaks EXCLUDE_FROM_ALL peaks.cc)
 target_compile_features(peaks PRIVATE cxx_std_20)
 target_compile_options(peaks PRIVATE -march=native)
+target_compile_definitions(peaks PRIVATE
+  FOVEAL_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 target_link_libraries(peaks PRIVATE Threads::Threads)
 if(FOVEAL_HIGHWAY STREQUAL installed)
   target_link_libraries(peaks PRIVATE hwy::hwy)

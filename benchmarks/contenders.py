@@ -7,14 +7,14 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from multiprocessing.connection import Connection
-from typing import Any
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import cache, lru_cache, partial
+from typing import Any, Protocol
 
 import foveal as fv
 import workloads
 from workload import Peer
-
-SHORTEST_SAMPLE = 0.02  # seconds
 
 
 def configure(threads: int) -> None:
@@ -31,8 +31,13 @@ def configure(threads: int) -> None:
         libc.mallopt(m_mmap_max, 0)
 
 
+def fresh_process(threads: int) -> ProcessPoolExecutor:
+    """Peers read their thread count once, at import."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), configure, (threads,))
+
+
 def wait_for_idle_threads() -> None:
-    """OpenMP's threads spin for up to 200 ms after a call, on the next contender's cores."""
+    """OpenMP's threads spin for a while after a call, on the next contender's cores."""
     for _ in range(100 if fv.get_num_threads() > 1 else 0):
         used = time.process_time()
         time.sleep(0.01)
@@ -40,63 +45,83 @@ def wait_for_idle_threads() -> None:
             return
 
 
-class Local:
-    def __init__(self, call: Callable[[], Any], convert: Callable[[Any], Any]) -> None:
-        self._call = call
-        self._convert = convert
+def seconds_a_call(call: Callable[[], Any], least_seconds: float) -> float:
+    """The mean over enough calls to be measurable."""
+    calls, elapsed = 0, 0.0
+    while elapsed < least_seconds:
+        batch = max(calls // 2, 1)
+        start = time.perf_counter()
+        for _ in range(batch):
+            call()
+        elapsed += time.perf_counter() - start
+        calls += batch
+    return elapsed / calls
+
+
+class Contender(Protocol):
+    def sample(self, least_seconds: float) -> float: ...
+
+
+@dataclass
+class Foveal:
+    call: Callable[[], Any]
+    threads: int
+
+    def sample(self, least_seconds: float) -> float:
+        usual = fv.get_num_threads()
+        fv.set_num_threads(self.threads)
+        try:
+            return seconds_a_call(self.call, least_seconds)
+        finally:
+            fv.set_num_threads(usual)
+
+
+class LocalPeer:
+    def __init__(self, peer: Peer) -> None:
+        self._call = peer.setup()
+        self._convert = peer.result
 
     def result(self) -> Any:
         result = self._convert(self._call())
         wait_for_idle_threads()
         return result
 
-    def sample(self) -> float:
-        """Seconds a call, over enough calls to be measurable."""
-        calls, elapsed = 0, 0.0
-        while elapsed < SHORTEST_SAMPLE:
-            batch = max(calls, 1)
-            start = time.perf_counter()
-            for _ in range(batch):
-                self._call()
-            elapsed += time.perf_counter() - start
-            calls += batch
+    def sample(self, least_seconds: float) -> float:
+        seconds = seconds_a_call(self._call, least_seconds)
         wait_for_idle_threads()
-        return elapsed / calls
-
-    def close(self) -> None:
-        del self._call
+        return seconds
 
 
-def _serve(connection: Connection, row_name: str, peer_name: str, threads: int) -> None:
-    os.dup2(2, 1)  # What a peer prints must stay out of the table.
-    configure(threads)
+@cache
+def _helper() -> ProcessPoolExecutor:
+    return fresh_process(fv.get_num_threads())
+
+
+@lru_cache(maxsize=1)
+def _peer_named(row_name: str, peer_name: str) -> LocalPeer:
     (row,) = (row for row in workloads.rows() if row.name == row_name)
     (peer,) = (peer for peer in row.peers if peer.name == peer_name)
-    local = Local(peer.setup(), peer.result)
-    while method := connection.recv():
-        connection.send(getattr(local, method)())
+    return LocalPeer(peer)
 
 
-class Remote:
-    """A peer in its own process, which sleeps while the others are timed."""
+def _serve(row_name: str, peer_name: str, method: str, *arguments: Any) -> Any:
+    os.dup2(2, 1)  # What a peer prints must stay out of the results.
+    return getattr(_peer_named(row_name, peer_name), method)(*arguments)
 
-    def __init__(self, row_name: str, peer: Peer, threads: int) -> None:
-        spawn = multiprocessing.get_context("spawn")
-        self._connection, theirs = spawn.Pipe()
-        self._process = spawn.Process(
-            target=_serve, args=(theirs, row_name, peer.name, threads), daemon=True
-        )
-        self._process.start()
-        theirs.close()
+
+class RemotePeer:
+    """A peer in the helper process, which sleeps while the others are timed."""
+
+    def __init__(self, row_name: str, peer: Peer) -> None:
+        self._serve = partial(_serve, row_name, peer.name)
 
     def result(self) -> Any:
-        self._connection.send("result")
-        return self._connection.recv()
+        return _helper().submit(self._serve, "result").result()
 
-    def sample(self) -> float:
-        self._connection.send("sample")
-        return float(self._connection.recv())
+    def sample(self, least_seconds: float) -> float:
+        return float(_helper().submit(self._serve, "sample", least_seconds).result())
 
-    def close(self) -> None:
-        self._connection.send(None)
-        self._process.join()
+
+def dismiss_helper() -> None:
+    _helper().shutdown()
+    _helper.cache_clear()

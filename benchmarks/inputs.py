@@ -3,13 +3,14 @@
 import os
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from onnx_operator import operator_session
 from workload import Peer
 
 Floats = NDArray[np.float32]
@@ -28,8 +29,13 @@ def threads() -> int:
     return int(os.environ["BENCH_THREADS"])
 
 
-def noise(*shape: int, seed: int = 0) -> Floats:
+@lru_cache(maxsize=3)
+def _drawn(shape: tuple[int, ...], seed: int) -> Floats:
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def noise(*shape: int, seed: int = 0) -> Floats:
+    return _drawn(shape, seed).copy()
 
 
 def channels_last(array: Floats) -> Floats:
@@ -52,20 +58,5 @@ def copy_of(floats: int) -> Peer:
 
 def onnx_call(operator: str, inputs: dict[str, Any], **attributes: Any) -> Callable[[], Any]:
     """A call of one ONNX operator in onnxruntime."""
-    import onnxruntime
-    from onnx import helper
-
-    declared = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
-        for name, a in inputs.items()
-    ]
-    node = helper.make_node(operator, list(inputs), ["out"], **attributes)
-    graph = helper.make_graph(
-        [node], operator, declared, [helper.make_empty_tensor_value_info("out")]
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 16)], ir_version=8)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads()
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    session = operator_session(operator, inputs, threads(), **attributes)
     return lambda: session.run(None, inputs)[0]

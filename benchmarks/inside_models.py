@@ -14,7 +14,7 @@ from unittest import mock
 
 import foveal as fv
 from contenders import configure
-from run import duration
+from page import duration
 from workloads import models
 
 TORCH_FALLS_ASLEEP = 0.5  # seconds

@@ -1,12 +1,26 @@
-"""The floor: how fast this machine streams memory and multiplies."""
+"""What this machine is, and its floor: how fast it streams memory and multiplies."""
 
 import os
 import platform
 import subprocess
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
+from typing import Any
+
+import foveal as fv
 
 PROBE = Path(os.environ.get("BUILD") or Path(__file__).parents[1] / "build", "benchmarks/peaks")
+
+PEER_PACKAGES = {
+    "NumPy": "numpy",
+    "torch": "torch",
+    "torchvision": "torchvision",
+    "Paddle": "paddlepaddle",
+    "onnxruntime": "onnxruntime",
+    "spconv": "spconv",
+    "OpenCV": "opencv-python-headless",
+}
 
 
 @dataclass(frozen=True)
@@ -29,5 +43,20 @@ class Peaks:
 def processor() -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
-    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    return names[0] if names else platform.processor()
+    fields = {key.strip(): value.strip() for key, _, value in (s.partition(":") for s in lines)}
+    name = fields.get("model name") or platform.processor() or platform.machine()
+    if "cpu family" in fields:
+        name += f" (family {fields['cpu family']}, model {fields['model']})"
+    return f"{name}, virtual" if "hypervisor" in fields.get("flags", "").split() else name
+
+
+def describe_machine() -> dict[str, Any]:
+    """What must be the same for two runs to share a table."""
+    peers = {name: metadata.version(package) for name, package in PEER_PACKAGES.items()}
+    return {
+        "processor": processor(),
+        "cores": fv.get_num_threads(),
+        "simd": next(backend.detail for backend in fv.describe_backends() if backend.name == "cpu"),
+        "build": subprocess.check_output([PROBE, "--version"], text=True).strip(),
+        "versions": {"foveal": fv.__version__, "Python": platform.python_version(), **peers},
+    }

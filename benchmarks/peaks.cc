@@ -1,4 +1,5 @@
 // Prints this machine's peaks on N threads: bytes read, bytes written and FLOPs, a second.
+// With --version, prints what it, and so foveal, was built with.
 
 #include <hwy/cache_control.h>
 #include <hwy/highway.h>
@@ -7,6 +8,7 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <string_view>
 #include <thread>
 #include <vector>
 
@@ -69,6 +71,10 @@ double time_of(void (*work)(float*), const std::vector<float*>& buffers) {
 }  // namespace
 
 int main(int argc, char** argv) {
+  if (argc > 1 && std::string_view(argv[1]) == "--version") {
+    std::printf("%s, Highway %d.%d.%d\n", FOVEAL_COMPILER, HWY_MAJOR, HWY_MINOR, HWY_PATCH);
+    return 0;
+  }
   constexpr size_t kHugePage = size_t{2} << 20;
   std::vector<float*> buffers(argc > 1 ? std::max(std::atoi(argv[1]), 1) : 1);
   for (float*& buffer : buffers) {

@@ -1,100 +1,80 @@
-"""Times foveal beside its peers, and prints a Markdown table."""
+"""Times foveal beside its peers. A run of every row rewrites the table and the chart in docs/."""
 
 import argparse
-import statistics
-import subprocess
 import sys
+from pathlib import Path
 
-import foveal as fv
+import page
 import workloads
-from contenders import Local, Remote, configure
-from machine import Peaks, processor
-from workload import Row
+from chart import draw_chart
+from contenders import fresh_process
+from machine import describe_machine
+from measure import measure
+from results import Record, Results
+from workload import SWEEP, Row
 
-HOPELESS = 2.0  # A peer this many times slower than the best one leaves after one round.
-
-
-def measure(row: Row, threads: int, rounds: int, alone: bool) -> dict[str, float]:
-    """The median seconds a call of foveal and of each peer, over interleaved rounds."""
-    contenders: dict[str, Local | Remote] = {"foveal": Local(row.foveal(), lambda result: result)}
-    ours = contenders["foveal"].result()
-    for peer in [] if alone else row.peers:
-        contender = contenders[peer.name] = (
-            Remote(row.name, peer, threads)
-            if peer.uses_paddle
-            else Local(peer.setup(), peer.result)
-        )
-        theirs = contender.result()
-        if row.check is not None and not peer.is_yardstick:
-            row.check(ours, theirs)
-    del ours
-
-    samples: dict[str, list[float]] = {name: [] for name in contenders}
-    for number in range(rounds):
-        peers = [min(times) for name, times in samples.items() if times and name != "foveal"]
-        for name, contender in contenders.items():
-            if number == 0 or name == "foveal" or min(samples[name]) < HOPELESS * min(peers):
-                samples[name].append(contender.sample())
-    for contender in contenders.values():
-        contender.close()
-    return {name: statistics.median(times) for name, times in samples.items()}
+DOCS = Path(__file__).resolve().parents[1] / "docs"
+RESULTS, PAGE, CHART = (DOCS / f"benchmarks.{kind}" for kind in ("json", "md", "svg"))
 
 
-def duration(seconds: float) -> str:
-    if seconds == 0:
-        return ""
-    return f"{seconds * 1e6:.3g} us" if seconds < 0.9995e-3 else f"{seconds * 1e3:.4g} ms"
+def is_chosen(row: Row, parts: list[str]) -> bool:
+    """A part finds rows of the sweep only if it starts as their names do."""
+    is_of_sweep = row.name.startswith(SWEEP)
+    words = [(part.removeprefix("sweep").lstrip(": "), part.startswith("sweep")) for part in parts]
+    return not parts or any(word in row.name and sweeps == is_of_sweep for word, sweeps in words)
 
 
-def cells_of(row: Row, times: dict[str, float], peaks: Peaks) -> list[str]:
-    ours = times.pop("foveal")
-    floor = peaks.floor(row.read_bytes(), row.written_bytes(), row.flops())
-    peer, ratio, need = "", "", f"{row.need:.2g}x"
-    is_near_peak = False
-    if row.need_of_peak is not None:
-        share = row.flops() / peaks.flops / ours
-        is_near_peak = share >= row.need_of_peak
-        ratio, need = f", {share:.0%} of peak", f"{need} or {row.need_of_peak:.0%}"
-    if times:
-        fastest = min(times, key=lambda name: times[name])
-        peer = f"{fastest}, {duration(times[fastest])}"
-        ratio = f"{times[fastest] / ours:.3g}x{ratio}"
-        need += "" if is_near_peak or times[fastest] / ours >= row.need else " (missed)"
-    return [row.name, duration(ours), duration(floor), peer, ratio.removeprefix(", "), need]
+def run(rows: list[Row], thread_counts: list[int], rounds: int | None, alone: bool) -> Results:
+    records = [Record(r.name, r.need, r.goal, r.need_of_peak, r.goal_of_peak) for r in rows]
+    results = Results(describe_machine(), records=records)
+    for threads in thread_counts:
+        print(f"\nOn {page.threads_in_words(threads)}:", flush=True)
+        with fresh_process(threads) as process:
+            job = process.submit(measure, [row.name for row in rows], rounds, alone)
+            results.peaks[threads], timings = job.result()
+        for record in records:
+            record.timings[threads] = timings[record.name]
+    return results
 
 
-def report(rows: list[Row], threads: int, rounds: int, alone: bool) -> None:
-    configure(threads)
-    peaks = Peaks.measure(threads)
-    backend = fv.describe_backends()[0]
-    print(
-        f"\n{processor()}, {backend.detail}, {threads} thread(s): reads {peaks.read / 1e9:.0f} "
-        f"GB/s, writes {peaks.write / 1e9:.0f} GB/s, {peaks.flops / 1e9:.0f} GFLOP/s\n"
-    )
-    print("| Workload | foveal | Floor | Fastest peer | Ratio | Need |\n|---|--:|--:|---|--:|--:|")
-    for row in rows:
-        times = measure(row, threads, rounds, alone)
-        print("| " + " | ".join(cells_of(row, times, peaks)) + " |", flush=True)
+def publish(results: Results) -> None:
+    results.save(RESULTS)
+    stored = Results.load(RESULTS)  # Rounded, so that a redraw changes nothing.
+    draw_chart(stored, CHART)
+    page.write_results(stored, PAGE)
+    print(f"\nWrote {PAGE}, {CHART.name} and {RESULTS.name}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="*", help="parts of the names of rows (default: all)")
-    parser.add_argument("--threads", type=int, help="default: 1, then all cores")
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--alone", action="store_true", help="leave the peers out, for tuning")
+    add = parser.add_argument
+    add("only", nargs="*", help="parts of the names of rows, such as nms, sweep or sweep:nms")
+    add("--threads", type=int, help="default: 1, then all cores")
+    add("--rounds", type=int, help="default: from 3 to 15, by the time that they take")
+    mode = parser.add_mutually_exclusive_group().add_argument
+    mode("--alone", action="store_true", help="leave the peers out, for tuning")
+    mode("--save", action="store_true", help="put a partial run's rows among the stored results")
+    mode("--redraw", action="store_true", help="time nothing, and draw the stored results")
     options = parser.parse_args()
-    if options.threads is None:
-        # Peers read their thread count once, at import.
-        for threads in sorted({1, fv.get_num_threads()}):
-            subprocess.run([sys.executable, *sys.argv, f"--threads={threads}"], check=True)
-        return
-    rows = [
-        row for row in workloads.rows() if any(part in row.name for part in options.only or [""])
-    ]
+    if options.redraw:
+        return publish(Results.load(RESULTS))
+
+    rows = [row for row in workloads.rows() if is_chosen(row, options.only)]
     if not rows:
         parser.error(f"no row is named like {options.only}")
-    report(rows, options.threads, options.rounds, options.alone)
+    machine = describe_machine()
+    stored = Results.load(RESULTS) if options.save and RESULTS.exists() else Results(machine)
+    if stored.machine != machine:
+        parser.error(f"--save: the stored results are from {stored.machine}, not from {machine}")
+
+    counts = [options.threads] if options.threads else sorted({1, machine["cores"]})
+    results = run(rows, counts, options.rounds, options.alone)
+    if options.save or not (options.only or options.threads or options.alone):
+        names = [row.name for row in workloads.rows()]
+        stored.update(results, names)
+        publish(stored)
+    if failed := [record.name for record in results.records if None in record.timings.values()]:
+        sys.exit(f"These rows failed: {failed}")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 #: Makes its inputs, in the layout that suits it best, and returns the call to time.
-Setup = Callable[[], Callable[[], Any]]
+Setup = Callable[[], Callable[..., Any]]
+
+#: Starts the name of each row of the sweep for cliffs.
+SWEEP = "sweep: "
+
+
+def to_numpy(result: Any) -> Any:
+    is_bfloat16_tensor = str(getattr(result, "dtype", "")) == "torch.bfloat16"
+    return np.asarray(result.float() if is_bfloat16_tensor else result)
 
 
 def assert_close(ours: Any, theirs: Any) -> None:
@@ -19,7 +27,7 @@ class Peer:
     name: str
     setup: Setup
     #: Turns the call's result into what `Row.check` takes. Not timed.
-    result: Callable[[Any], Any] = np.asarray
+    result: Callable[[Any], Any] = to_numpy
     #: torch and Paddle do not share a process, so Paddle's calls run in a helper.
     uses_paddle: bool = False
     #: Not the same work, so its result is not checked.
@@ -30,16 +38,23 @@ class Peer:
 class Row:
     """Building a row must be cheap: inputs are made in the setups."""
 
+    #: The operator, a comma, and the case.
     name: str
     foveal: Setup
+    #: Neighbouring rows with the very same list are timed together, and share the peers' times.
     peers: list[Peer]
     #: The least ratio, fastest peer over foveal, that the project accepts.
-    need: float
-    #: Where arithmetic is the limit, this share of the FMA peak will do instead.
+    need: float = 1
+    #: The ratio that it aims for.
+    goal: float | None = None
+    #: Where arithmetic is the limit, these shares of the FMA peak will do instead.
     need_of_peak: float | None = None
+    goal_of_peak: float | None = None
     #: The unavoidable work, for the floor; asked after the setups have run.
     read_bytes: Callable[[], float] = lambda: 0
     written_bytes: Callable[[], float] = lambda: 0
     flops: Callable[[], float] = lambda: 0
     #: Raises unless foveal's result agrees with a peer's. None: no check.
     check: Callable[[Any, Any], None] | None = field(default=assert_close)
+    #: Whether to time foveal's call with an earlier result as `out=`, too.
+    takes_out: bool = False

@@ -1,11 +1,23 @@
-"""One module an operator family, each with a `rows()`. Peers are imported inside setups."""
+"""One module an operator family. Peers are imported inside setups.
+
+A module's `rows()` are the workloads that have targets, and its `cliffs()` the cases away from
+them, in which foveal only has to be the fastest. It may have either or both.
+"""
 
 import importlib
 import pkgutil
+from dataclasses import replace
+from functools import cache
 
-from workload import Row
+from workload import SWEEP, Row
 
 
+def _gathered(function: str) -> list[Row]:
+    names = [f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__)]
+    modules = map(importlib.import_module, names)
+    return [row for module in modules for row in getattr(module, function, list)()]
+
+
+@cache
 def rows() -> list[Row]:
-    modules = [f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__)]
-    return [row for name in modules for row in importlib.import_module(name).rows()]
+    return _gathered("rows") + [replace(row, name=SWEEP + row.name) for row in _gathered("cliffs")]

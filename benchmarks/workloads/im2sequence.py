@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 from typing import Any
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import foveal as fv
+from forms import CHANNELS, CHANNELS_LAST, FORMS, PLAIN, Form, as_tensor, count_of
 from inputs import copy_of, noise
 from workload import Peer, Row
 
@@ -17,6 +18,7 @@ class Case:
     kernel: tuple[int, int]
     stride: int = 1
     padding: int = 0
+    form: Form = PLAIN
 
     @property
     def sequences(self) -> tuple[int, int]:
@@ -27,70 +29,81 @@ class Case:
     def options(self) -> dict[str, Any]:
         return {"kernel_size": self.kernel, "stride": self.stride, "padding": self.padding}
 
+    def x(self) -> Any:
+        return self.form(noise(*self.shape))
 
-def with_foveal(case: Case, backward: bool, reuse_output: bool = False) -> Callable[[], Any]:
+    def grad(self) -> Any:
+        return (PLAIN if self.form is CHANNELS_LAST else self.form)(noise(*self.sequences))
+
+
+def with_foveal(case: Case, backward: bool) -> Callable[..., Any]:
     if backward:
-        return partial(
-            fv.im2sequence_backward, noise(*case.sequences), case.shape, **case.options()
-        )
-    out = np.empty(case.sequences, np.float32) if reuse_output else None
-    cut = partial(fv.im2sequence, noise(*case.shape), out=out, **case.options())
-    return lambda: cut().values
+        options = {**case.options(), "channels_last": case.form is CHANNELS_LAST}
+        return partial(fv.im2sequence_backward, case.grad(), case.shape, **options)
+    cut = partial(fv.im2sequence, case.x(), **case.options())
+    return lambda out=None: cut(out=out).values
+
+
+def into_existing(case: Case) -> Callable[[], Any]:
+    return partial(with_foveal(case, False), out=np.empty(case.sequences, np.float32))
 
 
 def with_im2col(case: Case, backward: bool) -> Callable[[], Any]:
-    import torch
     from torch.nn.functional import fold, unfold
 
     if backward:
-        grad = torch.from_numpy(noise(*case.sequences)).view(case.shape[0], -1, case.sequences[1])
+        grad = as_tensor(case.grad()).view(case.shape[0], -1, case.sequences[1])
         return partial(fold, grad.transpose(1, 2), case.shape[2:], **case.options())
-    x = torch.from_numpy(noise(*case.shape))
+    x = as_tensor(case.x())
     return lambda: unfold(x, **case.options()).transpose(1, 2).contiguous()
 
 
 def with_views(case: Case, backward: bool) -> Callable[[], Any]:
     import torch
 
-    x = torch.from_numpy(noise(*case.shape)).requires_grad_(backward)
+    x = as_tensor(case.x()).requires_grad_(backward)
 
     def forward() -> Any:
         view = torch.nn.functional.pad(x, [case.padding] * 4) if case.padding else x
         view = view.unfold(2, case.kernel[0], case.stride).unfold(3, case.kernel[1], case.stride)
-        return view.permute(0, 2, 3, 1, 4, 5).reshape(case.sequences)
+        return view.permute(0, 2, 3, 1, 4, 5).contiguous().view(case.sequences)
 
     if not backward:
         return forward
-    out, grad = forward(), torch.from_numpy(noise(*case.sequences))
+    out, grad = forward(), as_tensor(case.grad())
     return lambda: torch.autograd.grad(out, x, grad, retain_graph=True)[0]
 
 
 def with_paddle(case: Case, backward: bool) -> Callable[[], Any]:
     import paddle
 
-    x = paddle.to_tensor(noise(*case.shape), stop_gradient=not backward)
+    x = paddle.to_tensor(case.x(), stop_gradient=not backward)
     options = (list(case.kernel), [case.stride] * 2, [case.padding] * 4, [1, 1])
     forward = partial(paddle._C_ops.im2sequence, x, None, *options)
     if not backward:
         return forward
-    out, grad = forward(), paddle.to_tensor(noise(*case.sequences))
+    out, grad = forward(), paddle.to_tensor(case.grad())
     return lambda: paddle.grad(out, x, grad, retain_graph=True)[0]
 
 
-def row(name: str, case: Case, backward: bool, need: float, yardstick: Peer | None = None) -> Row:
+def row(name: str, case: Case, backward: bool, need: float = 1, goal: float | None = None) -> Row:
     peers = [
         Peer("torch fold" if backward else "torch unfold", partial(with_im2col, case, backward)),
         Peer("Tensor.unfold", partial(with_views, case, backward)),
-        Peer("Paddle", partial(with_paddle, case, backward), uses_paddle=True),
     ]
+    if case.form is PLAIN:
+        peers.append(Peer("Paddle", partial(with_paddle, case, backward), uses_paddle=True))
     read, written = (case.sequences, case.shape) if backward else (case.shape, case.sequences)
+    size = np.dtype(case.form.dtype).itemsize
     return Row(
         f"im2sequence{'_backward' if backward else ''}, {name}",
-        partial(with_foveal, case, backward, yardstick is not None),
-        [yardstick] if yardstick else peers,
+        partial(with_foveal, case, backward),
+        peers,
         need,
-        read_bytes=lambda: 4 * prod(read),
-        written_bytes=lambda: 4 * prod(written),
+        goal,
+        read_bytes=lambda: size * prod(read),
+        written_bytes=lambda: size * prod(written),
+        check=case.form.check,
     )
 
 
@@ -99,10 +112,34 @@ def rows() -> list[Row]:
     text = Case((16, 512, 8, 128), (8, 1))
     patches = Case((8, 3, 224, 224), (16, 16), stride=16)
     return [
-        row("3x3", dense, False, 8),
-        row("3x3", dense, True, 5),
-        row("OCR", text, False, 2),
-        row("OCR", text, True, 3.5),
-        row("patches", patches, False, 1),
-        row("patches, against a copy", patches, False, 1 / 1.3, copy_of(prod(patches.shape))),
+        row("3x3", dense, False, 8, 12),
+        row("3x3", dense, True, 5, 10),
+        row("OCR", text, False, 2, 4),
+        row("OCR", text, True, 3.5, 6),
+        row("patches", patches, False),
+        replace(
+            row("patches, against a copy", patches, False, 1 / 1.3, 1 / 1.1),
+            foveal=partial(into_existing, patches),
+            peers=[copy_of(prod(patches.shape))],
+        ),
+    ]
+
+
+def cliffs() -> list[Row]:
+    def square(channels: int, form: Form = PLAIN) -> Case:
+        side = round((100_000 / channels) ** 0.5)
+        return Case((2, channels, side, side), (3, 3), padding=1, form=form)
+
+    cases = {
+        **{count_of(channels, "channel"): square(channels) for channels in CHANNELS},
+        **{form.name: square(64, form) for form in (*FORMS, CHANNELS_LAST)},
+        "a single window": Case((1, 64, 3, 3), (3, 3)),
+        "3x3 at stride 2": Case((2, 64, 80, 80), (3, 3), stride=2, padding=1),
+        "2x2 patches": Case((2, 64, 112, 112), (2, 2), stride=2),
+        "a tall kernel": Case((1, 1, 400, 400), (385, 1)),
+    }
+    return [
+        replace(row(name, case, backward), takes_out=True)
+        for name, case in cases.items()
+        for backward in (False, True)
     ]

@@ -99,6 +99,7 @@ def rows() -> list[Row]:
             partial(pyramid_pooling, True, direction == "backward"),
             [Peer("torchvision", partial(pyramid_pooling, False, direction == "backward"))],
             need,
+            2 * need,
             check=check_array,
         )
         for direction, need in (("forward", 10), ("backward", 30))

@@ -1,10 +1,12 @@
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 import foveal as fv
+from forms import FLOAT64, FORMS, PLAIN, Form
 from inputs import DATA, Floats, has_data, onnx_call
 from workload import Peer, Row
 
@@ -35,59 +37,106 @@ def real(setting: str) -> tuple[Floats, Floats]:
     return boxes, (1 - ranks / len(ranks)).astype(np.float32)
 
 
-def with_foveal(scene: Scene) -> Callable[[], Any]:
-    boxes, scores = scene()
-    return lambda: fv.nms(boxes, scores, 0.5)
+def tiny_and_huge(count: int) -> tuple[Floats, Floats]:
+    """Unrelated boxes, with sides from 2 to 2,000."""
+    rng = np.random.default_rng(0)
+    centre = rng.uniform(0, [1333, 800], (count, 2))
+    size = np.exp(
+        rng.uniform(np.log(2), np.log(2000), (count, 1)) + rng.normal(0, 0.25, (count, 2))
+    )
+    return np.hstack([centre - size / 2, centre + size / 2]).astype(np.float32), clustered(count)[1]
 
 
-def with_torchvision(scene: Scene) -> Callable[[], Any]:
-    import torch
+def under_a_giant(count: int) -> tuple[Floats, Floats]:
+    """The best box is a thousand times the scene."""
+    boxes, scores = clustered(count)
+    boxes[scores.argmax()] = (-5e5, -5e5, 5e5, 5e5)
+    return boxes, scores
+
+
+def a_single_box() -> tuple[Floats, Floats]:
+    boxes, scores = clustered(20)
+    return boxes[:1], scores[:1]
+
+
+@dataclass(frozen=True)
+class Case:
+    scene: Scene
+    iou: float = 0.5
+    form: Form = PLAIN
+
+    def arrays(self) -> list[Any]:
+        return [self.form(array) for array in self.scene()]
+
+
+def with_foveal(case: Case) -> Callable[[], Any]:
+    return partial(fv.nms, *case.arrays(), case.iou)
+
+
+def with_torchvision(case: Case) -> Callable[[], Any]:
     import torchvision
 
-    boxes, scores = map(torch.from_numpy, scene())
-    return lambda: torchvision.ops.nms(boxes, scores, 0.5)
+    boxes, scores = map(case.form.tensor, case.scene())
+    if case.form.is_narrow:
+        return lambda: torchvision.ops.nms(boxes.float(), scores.float(), case.iou)
+    return partial(torchvision.ops.nms, boxes, scores, case.iou)
 
 
-def with_onnxruntime(scene: Scene) -> Callable[[], Any]:
-    boxes, scores = scene()
+def with_onnxruntime(case: Case) -> Callable[[], Any]:
+    """It has float32 alone, and is spared the conversion."""
+    boxes, scores = (array.astype(np.float32, copy=False) for array in case.arrays())
     inputs = {
         "boxes": boxes[None],
         "scores": scores[None, None],
         "most": np.array([len(boxes)]),
-        "iou": np.array([0.5], np.float32),
+        "iou": np.array([case.iou], np.float32),
     }
     return onnx_call("NonMaxSuppression", inputs)
 
 
-def with_opencv(scene: Scene) -> Callable[[], Any]:
+def with_opencv(case: Case) -> Callable[[], Any]:
     import cv2
 
-    corners, scores = scene()
+    corners, scores = case.scene()
     boxes = corners.astype(np.float64)
     boxes[:, 2:] -= boxes[:, :2]
-    return lambda: cv2.dnn.NMSBoxes(boxes, scores, 0.0, 0.5)
+    return partial(cv2.dnn.NMSBoxes, boxes, scores, 0.0, case.iou)
 
 
-def row(name: str, scene: Scene, need: float) -> Row:
+def row(name: str, case: Case, need: float = 1, goal: float | None = None) -> Row:
     peers = [
-        Peer("torchvision", partial(with_torchvision, scene)),
-        Peer("onnxruntime", partial(with_onnxruntime, scene), lambda rows: rows[:, 2]),
-        Peer("OpenCV", partial(with_opencv, scene)),
+        Peer("torchvision", partial(with_torchvision, case)),
+        Peer("onnxruntime", partial(with_onnxruntime, case), lambda rows: rows[:, 2]),
     ]
+    if case.form in (PLAIN, FLOAT64):
+        peers.append(Peer("OpenCV", partial(with_opencv, case)))
     return Row(
         f"nms, {name}",
-        partial(with_foveal, scene),
+        partial(with_foveal, case),
         peers,
         need,
-        read_bytes=lambda: sum(array.nbytes for array in scene()),
+        goal,
+        read_bytes=lambda: sum(array.nbytes for array in case.arrays()),
         check=np.testing.assert_array_equal,
     )
 
 
 def rows() -> list[Row]:
-    needs = {1000: 5, 5000: 12, 30000: 40}
-    found = [row(f"{n:,} boxes", partial(clustered, n), need) for n, need in needs.items()]
+    targets = {1000: (5, 8), 5000: (12, 20), 30000: (40, 60)}
+    found = [row(f"{n:,} boxes", Case(partial(clustered, n)), *targets[n]) for n in targets]
     if has_data(REAL):
-        found.append(row("149 real candidates", partial(real, "deploy"), 1))
-        found.append(row("4,746 real candidates", partial(real, "eval"), 1))
+        found.append(row("149 real candidates", Case(partial(real, "deploy"))))
+        found.append(row("4,746 real candidates", Case(partial(real, "eval"))))
     return found
+
+
+def cliffs() -> list[Row]:
+    crowd = partial(clustered, 5000)
+    cases = {
+        "a single box": Case(a_single_box),
+        "tiny and huge boxes": Case(partial(tiny_and_huge, 2000)),
+        "one giant box": Case(partial(under_a_giant, 5000)),
+        **{f"IoU {iou}": Case(crowd, iou) for iou in (0.1, 0.3)},
+        **{form.name: Case(crowd, form=form) for form in FORMS},
+    }
+    return [row(name, case) for name, case in cases.items()]

@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 from typing import Any
@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 import foveal as fv
-from inputs import Floats, channels_last, noise, onnx_call
-from workload import Peer, Row
+from forms import CHANNELS, CHANNELS_LAST, FORMS, PLAIN, Form, count_of
+from inputs import Floats, noise, onnx_call
+from workload import Peer, Row, to_numpy
 
 
 @dataclass(frozen=True)
@@ -50,34 +51,28 @@ CASES = {
     "C": Case((1, 1024, 50, 68), 300, (32, 512), 1 / 16, 14, 0),
 }
 
-Arrange = Callable[[Floats], Floats]
 
-
-def foveal_forward(case: Case, arrange: Arrange) -> Callable[[], Any]:
-    x, boxes = arrange(noise(*case.shape)), case.boxes()
+def foveal_forward(case: Case, form: Form) -> Callable[[], Any]:
+    x, boxes = form(noise(*case.shape)), case.boxes()
     return partial(fv.roi_align, x, boxes, case.bins, **case.options())
 
 
-def foveal_backward(case: Case, arrange: Arrange) -> Callable[[], Any]:
-    grad, boxes = arrange(noise(*case.pooled)), case.boxes()
+def foveal_backward(case: Case, form: Form) -> Callable[[], Any]:
+    grad, boxes = form(noise(*case.pooled)), case.boxes()
     return partial(fv.roi_align_backward, grad, boxes, case.shape, **case.options())
 
 
-def torchvision_forward(case: Case) -> Callable[[], Any]:
+def with_torchvision(case: Case, form: Form, backward: bool) -> Callable[[], Any]:
     import torch
     import torchvision
 
-    x, boxes = torch.from_numpy(noise(*case.shape)), torch.from_numpy(case.boxes())
-    return partial(torchvision.ops.roi_align, x, boxes, case.bins, **case.options())
-
-
-def torchvision_backward(case: Case) -> Callable[[], Any]:
-    import torch
-    import torchvision  # noqa: F401  (it registers the operator)
-
-    grad, boxes = torch.from_numpy(noise(*case.pooled)), torch.from_numpy(case.boxes())
-    options = (case.scale, case.bins, case.bins, *case.shape, case.ratio, True)
-    return partial(torch.ops.torchvision._roi_align_backward, grad, boxes, *options)
+    boxes = torch.from_numpy(case.boxes().astype(form.wide))
+    if not backward:
+        pool = partial(torchvision.ops.roi_align, boxes=boxes, output_size=case.bins)
+        return form.widening(partial(pool, **case.options()), noise(*case.shape))
+    options = (boxes, case.scale, case.bins, case.bins, *case.shape, case.ratio, True)
+    spread = torch.ops.torchvision._roi_align_backward
+    return form.widening(lambda grad: spread(grad, *options), noise(*case.pooled))
 
 
 def onnxruntime_forward(case: Case) -> Callable[[], Any]:
@@ -106,47 +101,79 @@ def with_paddle(case: Case, backward: bool) -> Callable[[], Any]:
     return lambda: paddle.grad(out, x, grad, retain_graph=True)[0]
 
 
-def check(ours: Floats, theirs: Floats) -> None:
-    # A sample's float32 position may differ in its last place.
-    np.testing.assert_allclose(ours[:, ::16], theirs[:, ::16], atol=5e-4)
+def some_channels(result: Any) -> Any:
+    return to_numpy(result)[:, ::16]
 
 
-def rows_of(name: str, case: Case, layout: str, arrange: Arrange, need: float) -> list[Row]:
+def check(form: Form, ours: Any, theirs: Any) -> None:
+    if form.is_narrow:
+        form.check(some_channels(ours), theirs)
+    else:
+        # A sample's float32 position may differ in its last place.
+        np.testing.assert_allclose(some_channels(ours), theirs, atol=5e-4)
+
+
+def peers_of(case: Case, form: Form, backward: bool) -> list[Peer]:
+    peers = [Peer("torchvision", partial(with_torchvision, case, form, backward), some_channels)]
+    if form is PLAIN:
+        paddle = partial(with_paddle, case, backward)
+        # Its backward widens boxes that are smaller than a pixel.
+        differs = backward and case.sides[0] * case.scale < 1
+        peers.append(Peer("Paddle", paddle, some_channels, uses_paddle=True, is_yardstick=differs))
+    if form is PLAIN and not backward:
+        peers.append(Peer("onnxruntime", partial(onnxruntime_forward, case), some_channels))
+    return peers
+
+
+def row(name: str, case: Case, form: Form, backward: bool, peers: list[Peer]) -> Row:
+    return Row(
+        f"roi_align{'_backward' if backward else ''}, {name}",
+        partial(foveal_backward if backward else foveal_forward, case, form),
+        peers,
+        check=partial(check, form),
+    )
+
+
+def target_rows(name: str, case: Case, backward: bool) -> list[Row]:
     """The peers get NCHW, their best, for both of foveal's layouts."""
-    forward_peers = [
-        Peer("torchvision", partial(torchvision_forward, case)),
-        Peer("onnxruntime", partial(onnxruntime_forward, case)),
-        Peer("Paddle", partial(with_paddle, case, False), uses_paddle=True),
-    ]
-    backward_peers = [
-        Peer("torchvision", partial(torchvision_backward, case)),
-        Peer("Paddle", partial(with_paddle, case, True), uses_paddle=True),
-    ]
+    peers = peers_of(case, PLAIN, backward)
     return [
-        Row(
-            f"roi_align {name}, {layout}",
-            partial(foveal_forward, case, arrange),
-            forward_peers,
-            need,
-            read_bytes=case.touched_bytes,
-            written_bytes=lambda: 4 * prod(case.pooled),
-            check=check,
-        ),
-        Row(
-            f"roi_align_backward {name}, {layout}",
-            partial(foveal_backward, case, arrange),
-            backward_peers,
-            30,
-            read_bytes=lambda: 4 * prod(case.pooled),
-            written_bytes=lambda: 4 * prod(case.shape),
-            check=check,
-        ),
+        replace(
+            row(f"{name}, {layout}", case, form, backward, peers),
+            need=30 if backward else need,
+            goal=60 if backward else 2 * need,
+            read_bytes=(lambda: 4 * prod(case.pooled)) if backward else case.touched_bytes,
+            written_bytes=lambda: 4 * prod(case.shape if backward else case.pooled),
+        )
+        for layout, form, need in (("NCHW", PLAIN, 10), ("channels-last", CHANNELS_LAST, 20))
     ]
 
 
 def rows() -> list[Row]:
+    return [
+        each
+        for backward in (False, True)
+        for name, case in CASES.items()
+        for each in target_rows(name, case, backward)
+    ]
+
+
+def cliffs_of(backward: bool) -> list[Row]:
+    def small(channels: int, count: int) -> Case:
+        return Case((1, channels, 100, 136), count, (32, 112), 1 / 4, 7, 2)
+
     found = []
-    for name, case in CASES.items():
-        found += rows_of(name, case, "NCHW", np.ascontiguousarray, 10)
-        found += rows_of(name, case, "channels-last", channels_last, 20)
-    return sorted(found, key=lambda row: "backward" in row.name)
+    cases = {count_of(n, "channel"): small(n, min(8000 // n, 1000)) for n in CHANNELS}
+    cases["a single box"] = small(256, 1)
+    cases["tiny and huge boxes"] = Case((1, 32, 100, 136), 100, (1, 400), 1 / 4, 7, 0)
+    for name, case in cases.items():
+        peers = peers_of(case, PLAIN, backward)
+        found.append(row(name, case, PLAIN, backward, peers))
+        if case.shape[1] > 1:
+            found.append(row(f"{name}, channels-last", case, CHANNELS_LAST, backward, peers))
+    case = small(64, 100)
+    return found + [row(f.name, case, f, backward, peers_of(case, f, backward)) for f in FORMS]
+
+
+def cliffs() -> list[Row]:
+    return [replace(each, takes_out=True) for each in cliffs_of(False) + cliffs_of(True)]

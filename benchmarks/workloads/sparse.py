@@ -201,6 +201,7 @@ def voxelize_row() -> Row:
         foveal_voxelize,
         [Peer("spconv", spconv_voxelize, lambda found: found[0].numpy()[sorted_order(found[1])])],
         need=2,
+        goal=4,
         read_bytes=lambda: sweep().nbytes,
         written_bytes=lambda: tensor(1).nnz * (16 * MAX_POINTS + 36) + 4 * len(sweep()),
         check=lambda ours, theirs: np.testing.assert_array_equal(ours.points, theirs),
@@ -214,6 +215,7 @@ def rulebook_row(submanifold: bool) -> Row:
         lambda: partial(build_rulebook, submanifold),
         [Peer("spconv", spconv, lambda found: found[0].numpy()[sorted_order(found[0])])],
         need=5,
+        goal=15,
         read_bytes=lambda: tensor(1).coords.nbytes,
         written_bytes=lambda: 8 * rulebook(submanifold).num_pairs,
         check=lambda ours, theirs: np.testing.assert_array_equal(ours.output_coords, theirs),
@@ -234,6 +236,7 @@ def pool_row(backward: bool) -> Row:
         partial(foveal_pool, backward),
         [spconv, from_paddle(paddle_pool_backward)] if backward else [spconv],
         need=5,
+        goal=10,
         read_bytes=lambda: feature_bytes(1, 2 if backward else 0),
         written_bytes=lambda: feature_bytes(1, 0) if backward else feature_bytes(0, 1),
     )
@@ -249,7 +252,9 @@ def conv_row(channels: int, backward: bool) -> Row:
             from_paddle(partial(paddle_conv, channels, backward)),
         ],
         need=3,
+        goal=5,
         need_of_peak=0.6,
+        goal_of_peak=0.8,
         flops=lambda: (4 if backward else 2) * channels**2 * rulebook(True).num_pairs,
         check=assert_all_close,
     )

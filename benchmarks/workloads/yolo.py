@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 import foveal as fv
+from forms import CHANNELS, FORMS, count_of
 from inputs import DATA, Floats, has_data
 from workload import Peer, Row
 
@@ -40,8 +41,10 @@ def v8_export() -> Floats:
     return np.hstack(levels)[None].astype(np.float32)
 
 
-def with_foveal(name: str, outputs: Callable[[], Any]) -> Callable[[], Any]:
-    preset, arrays = fv.yolo.preset(name, iou_threshold=IOU), outputs()
+def with_foveal(name: str, outputs: Callable[[], Any], iou: float = IOU) -> Callable[[], Any]:
+    arrays = outputs()
+    classes = arrays.shape[1] - 4 if name == "yolov8" else 80
+    preset = fv.yolo.preset(name, num_classes=classes, iou_threshold=iou)
     return lambda: fv.yolo.postprocess(arrays, preset)
 
 
@@ -72,9 +75,11 @@ def v5_with_torch() -> Callable[[], Any]:
     return run
 
 
-def suppress_with_opencv(cv2: Any, centres: Any, sizes: Any, scores: Any, classes: Any) -> Any:
+def suppress_with_opencv(
+    cv2: Any, centres: Any, sizes: Any, scores: Any, classes: Any, iou: float = IOU
+) -> Any:
     boxes = np.hstack([centres - sizes / 2, sizes])
-    kept = boxes[cv2.dnn.NMSBoxesBatched(boxes, scores, classes, SCORE, IOU)]
+    kept = boxes[cv2.dnn.NMSBoxesBatched(boxes, scores, classes, SCORE, iou)]
     kept[:, 2:] += kept[:, :2]
     return kept
 
@@ -108,17 +113,19 @@ def v5_with_numpy() -> Callable[[], Any]:
     return run
 
 
-def v8_with_numpy() -> Callable[[], Any]:
+def v8_with_numpy(outputs: Callable[[], Any] = v8_export, iou: float = IOU) -> Callable[[], Any]:
     import cv2
 
-    export = v8_export()[0]
+    export = outputs()[0]
 
     def run() -> Any:
-        best = export[4:].max(0)
+        # NumPy's maximum of narrow floats is slower than widening them.
+        wide = export.astype(np.float32) if export.itemsize == 2 else export
+        best = wide[4:].max(0)
         good = np.flatnonzero(best > SCORE)
-        rows = export[:, good].T
+        rows = wide[:, good].T
         return suppress_with_opencv(
-            cv2, rows[:, :2], rows[:, 2:4], best[good], rows[:, 4:].argmax(1)
+            cv2, rows[:, :2], rows[:, 2:4], best[good], rows[:, 4:].argmax(1), iou
         )
 
     return run
@@ -131,25 +138,58 @@ def same_boxes(ours: Any, theirs: Any) -> None:
 def rows() -> list[Row]:
     if not (has_data(V5_HEADS) and has_data(V8_HEADS)):
         return []
-    v5_peers = [(Peer("torch", v5_with_torch), 50), (Peer("NumPy + OpenCV", v5_with_numpy), 5)]
+    v5_peers = [
+        (Peer("torch", v5_with_torch), 50, 200),
+        (Peer("NumPy + OpenCV", v5_with_numpy), 5, 15),
+    ]
     found = [
         Row(
             f"yolo.postprocess, YOLOv5 raw heads, against {peer.name}",
             partial(with_foveal, "yolov5", v5_heads),
             [peer],
             need,
+            goal,
             # The objectness planes alone.
             read_bytes=lambda: sum(head.nbytes for head in v5_heads()) / 85,
             check=same_boxes,
         )
-        for peer, need in v5_peers
+        for peer, need, goal in v5_peers
     ]
     v8 = Row(
         "yolo.postprocess, YOLOv8 export",
         partial(with_foveal, "yolov8", v8_export),
         [Peer("NumPy + OpenCV", v8_with_numpy)],
         3,
+        5,
         read_bytes=lambda: v8_export()[:, 4:].nbytes,
         check=same_boxes,
     )
     return [*found, v8]
+
+
+def v8_with_classes(count: int) -> Floats:
+    """The recorded export, with its classes folded into fewer or followed by unlikely ones."""
+    export = v8_export()
+    scores = np.full((1, count, export.shape[2]), 1e-4, np.float32)
+    for label in range(80):
+        np.maximum(scores[:, label % count], export[:, 4 + label], out=scores[:, label % count])
+    return np.concatenate([export[:, :4], scores], axis=1)
+
+
+def cliffs() -> list[Row]:
+    if not has_data(V8_HEADS):
+        return []
+    cases: dict[str, tuple[Callable[[], Any], float]] = {
+        **{count_of(n, "class"): (partial(v8_with_classes, n), IOU) for n in CHANNELS},
+        **{f"IoU {iou}": (v8_export, iou) for iou in (0.1, 0.3)},
+        **{form.name: (partial(lambda form: form(v8_export()), form), IOU) for form in FORMS},
+    }
+    return [
+        Row(
+            f"yolo.postprocess, {name}",
+            partial(with_foveal, "yolov8", *case),
+            [Peer("NumPy + OpenCV", partial(v8_with_numpy, *case))],
+            check=same_boxes,
+        )
+        for name, case in cases.items()
+    ]

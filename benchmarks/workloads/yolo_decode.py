@@ -1,35 +1,34 @@
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import foveal as fv
+from forms import CHANNELS, FORMS, PLAIN, Form, count_of
 from inputs import Floats, noise
 from workload import Peer, Row
 
 ROWS, FIELDS = 25200, 85
 
 
-def head() -> tuple[Floats, Floats, Floats, Floats]:
+def head(rows: int = ROWS, fields: int = FIELDS) -> tuple[Floats, Floats, Floats, Floats]:
     """YOLOv5's three levels as one table of logits, with each row's cell, stride and anchor."""
     levels = []
     for stride in (8, 16, 32):
         anchor, y, x = np.indices((3, 640 // stride, 640 // stride)).reshape(3, -1)
         size = stride * (1.5 + anchor)
         levels.append(np.column_stack([x, y, np.full_like(x, stride), size, 1.3 * size]))
-    table = np.concatenate(levels).astype(np.float32)
-    return 3 * noise(ROWS, FIELDS), table[:, :2].copy(), table[:, 2:3].copy(), table[:, 3:].copy()
+    table = np.concatenate(levels)[:rows].astype(np.float32)
+    return 3 * noise(rows, fields), table[:, :2].copy(), table[:, 2:3].copy(), table[:, 3:].copy()
 
 
-def with_foveal() -> Callable[[], Any]:
-    arrays = head()
-    return lambda: fv.yolo_decode(*arrays, offset=0.5, logits=True)
+def with_foveal(rows: int, fields: int, form: Form) -> Callable[[], Any]:
+    return partial(fv.yolo_decode, *map(form, head(rows, fields)), offset=0.5, logits=True)
 
 
-def with_torch() -> Callable[[], Any]:
-    import torch
-
-    x, grid, stride, anchors = map(torch.from_numpy, head())
+def with_torch(rows: int, fields: int, form: Form) -> Callable[[], Any]:
+    x, grid, stride, anchors = map(form.tensor, head(rows, fields))
     grid, anchors = grid - 0.5, 4 * anchors
 
     def decode() -> Any:
@@ -45,10 +44,29 @@ def rows() -> list[Row]:
     return [
         Row(
             "yolo_decode, 25200 x 85 logits",
-            with_foveal,
-            [Peer("torch", with_torch)],
+            partial(with_foveal, ROWS, FIELDS, PLAIN),
+            [Peer("torch", partial(with_torch, ROWS, FIELDS, PLAIN))],
             3,
+            6,
             read_bytes=lambda: 4 * ROWS * (FIELDS + 5),
             written_bytes=lambda: 4 * ROWS * FIELDS,
         )
+    ]
+
+
+def cliffs() -> list[Row]:
+    cases = {
+        **{count_of(n, "class"): (min(ROWS, 2_000_000 // n), 5 + n, PLAIN) for n in CHANNELS},
+        "a single box": (1, FIELDS, PLAIN),
+        **{form.name: (ROWS // 2, FIELDS, form) for form in FORMS},
+    }
+    return [
+        Row(
+            f"yolo_decode, {name}",
+            partial(with_foveal, *case),
+            [Peer("torch", partial(with_torch, *case))],
+            check=case[2].check,
+            takes_out=True,
+        )
+        for name, case in cases.items()
     ]

@@ -1,9 +1,9 @@
 import numpy as np
 import onnxruntime
 import pytest
-from onnx import helper
 
 import foveal as fv
+from onnx_operator import operator_session
 from random_boxes import crowded_boxes, random_rois
 from real_data import real_data
 
@@ -15,14 +15,7 @@ ANCHORS = {
 
 
 def run_operator(operator, inputs, **attributes):
-    declared = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
-        for name, a in inputs.items()
-    ]
-    node = helper.make_node(operator, list(inputs), ["y"], **attributes)
-    graph = helper.make_graph([node], "g", declared, [helper.make_empty_tensor_value_info("y")])
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 16)], ir_version=8)
-    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)[0]
+    return operator_session(operator, inputs, **attributes).run(None, inputs)[0]
 
 
 @pytest.mark.parametrize("ratio", [0, 2])

@@ -1,0 +1,143 @@
+"""Times rows at this process's thread count."""
+
+import os
+import statistics
+import time
+import traceback
+from functools import partial
+from itertools import groupby
+from typing import NamedTuple
+
+import foveal as fv
+import workloads
+from contenders import Contender, Foveal, LocalPeer, RemotePeer, dismiss_helper
+from machine import Peaks
+from page import duration
+from results import Timing
+from workload import SWEEP, Row
+
+HOPELESS = 2.0  # A peer this many times slower than the best one leaves after one round.
+QUICK_SECONDS = 0.005
+
+
+class Effort(NamedTuple):
+    """Rounds go on from the least to the most number while they have taken less than `seconds`."""
+
+    least_rounds: int
+    most_rounds: int
+    seconds: float
+    sample_seconds: float
+
+
+FOR_TARGETS = Effort(3, 15, 2, 0.02)
+FOR_SWEEP = Effort(5, 15, 0.25, 0.002)
+FOR_CLIFFS = Effort(9, 45, 1, 0.005)
+
+#: A row's name and a field of Timing, or PEER and a peer's name.
+Key = tuple[str, str]
+PEER = ""
+
+
+def enter(rows: list[Row], alone: bool) -> dict[Key, Contender]:
+    """Sets up the contenders of rows that share their peers, and compares their results."""
+    threads = fv.get_num_threads()
+    contenders: dict[Key, Contender] = {}
+    results = []
+    for row in rows:
+        call = row.foveal()
+        results.append(call())
+        contenders[row.name, "foveal"] = Foveal(call, threads)
+        if row.takes_out:
+            contenders[row.name, "with_out"] = Foveal(partial(call, out=call()), threads)
+        if row.name.startswith(SWEEP) and threads > 1:
+            contenders[row.name, "on_one_thread"] = Foveal(call, 1)
+    for peer in [] if alone else rows[0].peers:
+        contender = RemotePeer(rows[0].name, peer) if peer.uses_paddle else LocalPeer(peer)
+        contenders[PEER, peer.name] = contender
+        theirs = contender.result()
+        for row, ours in zip(rows, results, strict=True):
+            if row.check is not None and not peer.is_yardstick:
+                row.check(ours, theirs)
+    return contenders
+
+
+def race(contenders: dict[Key, Contender], effort: Effort) -> dict[Key, float]:
+    """The median seconds a call of each, over interleaved rounds."""
+    samples: dict[Key, list[float]] = {key: [] for key in contenders}
+    ours = [key for key in contenders if key[0] != PEER]
+    peers = [key for key in contenders if key[0] == PEER]
+    deadline = time.perf_counter() + effort.seconds
+    for number in range(effort.most_rounds):
+        if number >= effort.least_rounds and time.perf_counter() > deadline:
+            break
+        for key in ours + peers:
+            # The others have emptied the caches, which only a quick call notices.
+            if number > 0 and samples[key][0] < QUICK_SECONDS:
+                contenders[key].sample(effort.sample_seconds)
+            samples[key].append(contenders[key].sample(effort.sample_seconds))
+        ours.append(ours.pop(0))  # Each takes its turn to follow the peers.
+        best = min((min(samples[key]) for key in peers), default=0)
+        peers = [key for key in peers if min(samples[key]) < HOPELESS * best]
+    return {key: statistics.median(times) for key, times in samples.items()}
+
+
+def timing_of(row: Row, medians: dict[Key, float], peaks: Peaks) -> Timing:
+    def of(owner: str) -> dict[str, float]:
+        return {what: seconds for (whose, what), seconds in medians.items() if whose == owner}
+
+    ours = of(row.name)
+    return Timing(
+        foveal=ours["foveal"],
+        floor=peaks.floor(row.read_bytes(), row.written_bytes(), row.flops()),
+        peers=of(PEER),
+        with_out=ours.get("with_out", 0),
+        on_one_thread=ours.get("on_one_thread", 0),
+        share_of_peak=row.flops() / peaks.flops / ours["foveal"],
+    )
+
+
+def progress_line(name: str, timing: Timing) -> str:
+    line = f"{name:<64}{duration(timing.foveal):>10}"
+    if timing.peers:
+        line += f"{timing.ratio:8.3g}x {timing.fastest_peer}"
+    if timing.on_one_thread:
+        line += f"; {timing.on_one_thread / timing.foveal:.2f}x one thread"
+    if name.startswith(SWEEP) and timing.cliffs():
+        line += f"  CLIFF: {', '.join(timing.cliffs())}"
+    return line
+
+
+def time_together(rows: list[Row], peaks: Peaks, rounds: int | None, alone: bool) -> list[Timing]:
+    contenders = enter(rows, alone)
+
+    def timings(effort: Effort) -> list[Timing]:
+        medians = race(contenders, effort)
+        return [timing_of(row, medians, peaks) for row in rows]
+
+    is_of_sweep = rows[0].name.startswith(SWEEP)
+    effort = FOR_SWEEP if is_of_sweep else FOR_TARGETS
+    if rounds is not None:
+        return timings(effort._replace(least_rounds=rounds, most_rounds=rounds))
+    found = timings(effort)
+    return timings(FOR_CLIFFS) if is_of_sweep and any(t.cliffs() for t in found) else found
+
+
+def measure(
+    names: list[str], rounds: int | None, alone: bool
+) -> tuple[Peaks, dict[str, Timing | None]]:
+    """A row that fails is reported and gets None, so that the others' times are not lost."""
+    # LLVM's OpenMP would spin for 200 ms after each sample. This still bridges a peer's calls.
+    os.environ["KMP_BLOCKTIME"] = "5"
+    peaks = Peaks.measure(fv.get_num_threads())
+    timings: dict[str, Timing | None] = dict.fromkeys(names)
+    chosen = [row for row in workloads.rows() if row.name in timings]
+    for _, group in groupby(chosen, key=lambda row: id(row.peers)):
+        rows = list(group)
+        try:
+            for row, timing in zip(rows, time_together(rows, peaks, rounds, alone), strict=True):
+                timings[row.name] = timing
+                print(progress_line(row.name, timing), flush=True)
+        except Exception:
+            print(f"{rows[0].name} FAILED\n{traceback.format_exc()}", flush=True)
+    dismiss_helper()
+    return peaks, timings

@@ -1,0 +1,155 @@
+"""Writes results into the generated part of docs/benchmarks.md."""
+
+import textwrap
+from collections.abc import Callable, Iterable
+from itertools import groupby
+from pathlib import Path
+
+from results import MOST_ALLOCATING_COST, NOISE, Record, Results, Timing
+from workload import SWEEP
+
+START = "<!-- `make bench` writes from here -->"
+END = "<!-- to here -->"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("s", 1), ("ms", 1e-3), ("us", 1e-6)):
+        if seconds >= 0.9995 * size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds * 1e9:.3g} ns" if seconds else ""
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.{0 if ratio >= 100 else 1 if ratio >= 10 else 2}f}x"
+
+
+def threads_in_words(threads: int) -> str:
+    return "1 thread" if threads == 1 else f"{threads} threads"
+
+
+def paragraph(text: str) -> str:
+    return textwrap.fill(text, 100, break_on_hyphens=False)
+
+
+def table(header: list[str], alignment: str, rows: Iterable[list[str]]) -> str:
+    """`alignment` has an l or an r for each column."""
+    rule = "|" + "".join("---|" if side == "l" else "--:|" for side in alignment)
+    lines = [f"| {' | '.join(cells)} |" for cells in (header, *rows)]
+    return "\n".join([lines[0], rule, *lines[1:]])
+
+
+def hardware(results: Results) -> str:
+    machine = results.machine
+    versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
+    peaks = (
+        f"On {threads_in_words(threads)} it reads {peak.read / 1e9:.0f} GB/s, writes "
+        f"{peak.write / 1e9:.0f} GB/s and does {peak.flops / 1e9:.0f} GFLOP/s."
+        for threads, peak in sorted(results.peaks.items())
+    )
+    return paragraph(
+        f"{machine['processor']}, with {machine['cores']} cores and {machine['simd']}. "
+        f"{' '.join(peaks)} Built with {machine['build']}; {versions}."
+    )
+
+
+def target(ratio: float | None, share_of_peak: float | None) -> str:
+    return (
+        f"{round(ratio, 2):g}x" + (f" or {share_of_peak:.0%}" if share_of_peak else "")
+        if ratio
+        else ""
+    )
+
+
+def timing_cells(record: Record, threads: int) -> list[str]:
+    timing = record.timings.get(threads)
+    if timing is None:
+        return ["failed" if threads in record.timings else "", "", "", ""]
+    ratio = times(timing.ratio) + (f", {timing.share_of_peak:.0%}" if record.need_of_peak else "")
+    if not timing.reaches(record.need, record.need_of_peak):
+        ratio += " (missed)"
+    elif record.goal and timing.reaches(record.goal, record.goal_of_peak):
+        ratio = f"**{ratio}**"
+    return [duration(timing.foveal), duration(timing.floor), timing.fastest_peer, ratio]
+
+
+def target_table(records: list[Record], counts: list[int]) -> str:
+    header = ["Workload", "Need", "Goal"]
+    for threads in counts:
+        header += [threads_in_words(threads), "Floor", "Fastest peer", "Ratio"]
+    rows = (
+        [r.name, target(r.need, r.need_of_peak), target(r.goal, r.goal_of_peak)]
+        + [cell for threads in counts for cell in timing_cells(r, threads)]
+        for r in records
+    )
+    return table(header, "lrr" + "rrlr" * len(counts), rows)
+
+
+def operator_and_case(record: Record) -> tuple[str, str]:
+    operator, _, case = record.name.removeprefix(SWEEP).partition(", ")
+    return operator, case
+
+
+def extreme(
+    records: list[Record], counts: list[int], figure: Callable[[Timing], float], least: bool = True
+) -> str:
+    """The least or greatest figure that was taken, and its case."""
+    timings = ((r, r.timings.get(threads)) for r in records for threads in counts)
+    found = [(figure(t), operator_and_case(r)[1]) for r, t in timings if t and figure(t)]
+    if not found:
+        return ""
+    value, case = min(found) if least else max(found)
+    return f"{times(value)}, {case}"
+
+
+def sweep_table(records: list[Record], counts: list[int]) -> str:
+    def operator_of(record: Record) -> str:
+        return operator_and_case(record)[0]
+
+    rows = []
+    for operator, group in groupby(sorted(records, key=operator_of), key=operator_of):
+        cases = list(group)
+        rows.append(
+            [
+                operator,
+                str(len(cases)),
+                *(extreme(cases, [threads], lambda t: t.ratio) for threads in counts),
+                extreme(cases, counts, lambda t: t.on_one_thread / t.foveal),
+                extreme(cases, counts, lambda t: t.with_out and t.foveal / t.with_out, least=False),
+            ]
+        )
+    ratios = [f"Least ratio, {threads_in_words(threads)}" for threads in counts]
+    header = ["Operator", "Cases", *ratios, "Least gain from threads", "Most cost of allocating"]
+    return table(header, "lr" + "l" * (len(counts) + 2), rows)
+
+
+def cliff_list(records: list[Record]) -> str:
+    found = [
+        f"- {record.name.removeprefix(SWEEP)}, on {threads_in_words(threads)}: {', '.join(cliffs)}"
+        for record in records
+        for threads, timing in sorted(record.timings.items())
+        if (cliffs := timing.cliffs() if timing else ["failed"])
+    ]
+    rule = paragraph(
+        f"A cliff is a case in which foveal is slower than a peer, or takes over {NOISE}x its time "
+        f"on one thread, or over {MOST_ALLOCATING_COST}x its time with `out=`. The {len(records)} "
+        f"cases have {'these:' if found else 'none.'}"
+    )
+    return "\n".join([rule, "", *found]).strip()
+
+
+def results_text(results: Results) -> str:
+    counts = sorted(results.peaks)
+    parts = [hardware(results)]
+    if targets := [record for record in results.records if not record.is_of_sweep]:
+        parts += ["![Each workload's ratio](benchmarks.svg)", target_table(targets, counts)]
+    if sweep := [record for record in results.records if record.is_of_sweep]:
+        parts += ["### The sweep", sweep_table(sweep, counts), cliff_list(sweep)]
+    return "\n\n".join(parts)
+
+
+def write_results(results: Results, path: Path) -> None:
+    before, start, rest = path.read_text().partition(START)
+    _, end, after = rest.partition(END)
+    if not (start and end):
+        raise ValueError(f"{path} must have the lines {START} and {END}")
+    path.write_text(f"{before}{START}\n\n{results_text(results)}\n\n{END}{after}")

@@ -1,0 +1,105 @@
+"""Measurements, and the JSON file that keeps them."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from machine import Peaks
+from workload import SWEEP
+
+FORMAT = 1
+
+MOST_ALLOCATING_COST = 1.3
+#: Medians of the very same call differ by up to this factor.
+NOISE = 1.1
+
+
+@dataclass
+class Timing:
+    """One row at one thread count. Times are seconds a call, and 0 where they were not taken."""
+
+    foveal: float
+    floor: float = 0
+    peers: dict[str, float] = field(default_factory=dict)
+    with_out: float = 0
+    on_one_thread: float = 0
+    share_of_peak: float = 0
+
+    @property
+    def fastest_peer(self) -> str:
+        return min(self.peers, key=lambda name: self.peers[name])
+
+    @property
+    def ratio(self) -> float:
+        return self.peers[self.fastest_peer] / self.foveal
+
+    def reaches(self, ratio: float, share_of_peak: float | None) -> bool:
+        is_near_peak = share_of_peak is not None and self.share_of_peak >= share_of_peak
+        return is_near_peak or self.ratio >= ratio
+
+    def cliffs(self) -> list[str]:
+        found = []
+        if self.peers and self.ratio < 1:
+            found.append(f"{self.ratio:.2f}x {self.fastest_peer}")
+        if self.on_one_thread and self.foveal > NOISE * self.on_one_thread:
+            found.append(f"{self.foveal / self.on_one_thread:.2f}x the time on one thread")
+        if self.with_out and self.foveal > MOST_ALLOCATING_COST * self.with_out:
+            found.append(f"{self.foveal / self.with_out:.2f}x the time with `out=`")
+        return found
+
+
+@dataclass
+class Record:
+    name: str
+    need: float
+    goal: float | None
+    need_of_peak: float | None
+    goal_of_peak: float | None
+    #: By thread count. None: the row failed.
+    timings: dict[int, Timing | None] = field(default_factory=dict)
+
+    @property
+    def is_of_sweep(self) -> bool:
+        return self.name.startswith(SWEEP)
+
+
+@dataclass
+class Results:
+    machine: dict[str, Any]
+    peaks: dict[int, Peaks] = field(default_factory=dict)
+    records: list[Record] = field(default_factory=list)
+
+    def update(self, newer: "Results", names: list[str]) -> None:
+        """Takes over `newer`'s timings, and keeps the rows that have these names, in this order."""
+        by_name = {record.name: record for record in self.records}
+        for record in newer.records:
+            record.timings = by_name.get(record.name, record).timings | record.timings
+            by_name[record.name] = record
+        self.peaks = newer.peaks | self.peaks
+        self.records = [by_name[name] for name in names if name in by_name]
+
+    def save(self, path: Path) -> None:
+        """With a line a row, and four digits a time."""
+        fields = json.loads(
+            json.dumps(asdict(self)), parse_float=lambda s: float(f"{float(s):.4g}")
+        )
+        records = ",\n".join(map(json.dumps, fields.pop("records")))
+        head = json.dumps({"format": FORMAT, **fields}).removesuffix("}")
+        path.write_text(f'{head}, "records": [\n{records}\n]}}\n')
+
+    @staticmethod
+    def load(path: Path) -> "Results":
+        fields = json.loads(path.read_text())
+        if fields.get("format") != FORMAT:
+            raise ValueError(f"{path}: format must be {FORMAT}, got {fields.get('format')}")
+        for record in fields["records"]:
+            record["timings"] = {
+                int(threads): timing and Timing(**timing)
+                for threads, timing in record["timings"].items()
+            }
+        return Results(
+            fields["machine"],
+            {int(threads): Peaks(**peaks) for threads, peaks in fields["peaks"].items()},
+            [Record(**record) for record in fields["records"]],
+        )
