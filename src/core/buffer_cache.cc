@@ -78,14 +78,12 @@ class BufferCache final : public Allocator {
 
   /// Never destroyed: results may outlive static destructors.
   static BufferCache& instance() {
-    static BufferCache* const cache = [] {
-      auto* created = new BufferCache;
-      const auto unlock = [] { instance().mutex_.unlock(); };
-      pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
-      return created;
-    }();
+    static auto* const cache = new BufferCache;
     return *cache;
   }
+
+  static void lock() { instance().mutex_.lock(); }
+  static void unlock() { instance().mutex_.unlock(); }
 
  private:
   /// Lives in the free buffer itself, so that freeing never allocates.
@@ -136,6 +134,10 @@ class BufferCache final : public Allocator {
   int64_t held_ = 0;
   int64_t limit_ = std::min(kDefaultLimit, memory_bytes_ / 8);
 };
+
+// A fork waits for a thread that is using the cache, or creating it.
+[[maybe_unused]] const int fork_handler =
+    pthread_atfork(BufferCache::lock, BufferCache::unlock, BufferCache::unlock);
 
 }  // namespace
 

@@ -1,5 +1,7 @@
 #include "core/registry.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 
 #include "core/text.h"
@@ -8,6 +10,13 @@
 namespace foveal {
 namespace backend {
 namespace {
+
+/// The name of an empty table, which stands for any operator without kernels.
+constexpr std::string_view kNoOperator;
+
+// A fork waits for a thread that is building the first registry, or the child would wait forever.
+[[maybe_unused]] const int fork_handler =
+    pthread_atfork([] { Registry::instance(); }, nullptr, nullptr);
 
 [[noreturn]] void refuse_device(const std::vector<std::shared_ptr<const Backend>>& backends,
                                 Device device) {
@@ -24,6 +33,7 @@ namespace {
 std::atomic<const Registry*>& Registry::current() {
   static std::atomic<const Registry*> registry = [] {
     auto initial = std::make_unique<Registry>();
+    initial->tables_[kNoOperator] = {};
     for (BuiltInBackend& entry : built_in_backends()) {
       initial->insert(std::move(entry.backend), entry.kernels);
     }
@@ -67,9 +77,8 @@ void Registry::insert(const std::shared_ptr<const Backend>& backend, const Kerne
 }
 
 const std::vector<Registry::Row>& Registry::table(std::string_view operator_name) const {
-  static const std::vector<Row> none;
   const auto found = tables_.find(operator_name);
-  return found == tables_.end() ? none : found->second;
+  return (found == tables_.end() ? tables_.find(kNoOperator) : found)->second;
 }
 
 bool Registry::may_run(const Backend& backend, const Context& context, Device device) {

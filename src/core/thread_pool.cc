@@ -173,8 +173,9 @@ std::atomic<Crew*> the_crew{nullptr};
 std::atomic<int> thread_count{0};  // 0 until it is first set or needed.
 
 // A child has none of the threads, and may find their mutex held, so it abandons the crew.
+// Before that, a fork waits for a thread that is creating the pool.
 [[maybe_unused]] const int fork_handler =
-    pthread_atfork(nullptr, nullptr, [] { the_crew = nullptr; });
+    pthread_atfork([] { thread_pool(); }, nullptr, [] { the_crew = nullptr; });
 
 Crew& crew() {
   Crew* existing = the_crew;
