@@ -43,7 +43,7 @@ bool may_overlap(const ConstView& a, const ConstView& b) {
   if (!distance || a.size() == 0 || b.size() == 0) return false;
   const ByteRange first = *byte_range_of(a);
   const ByteRange second = *byte_range_of(b);
-  return *distance<second.end - first.begin&& * distance> second.begin - first.end;
+  return second.begin - first.end < *distance && *distance < second.end - first.begin;
 }
 
 bool is_same_array(const ConstView& a, const ConstView& b) {

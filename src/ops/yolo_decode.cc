@@ -1,28 +1,24 @@
 #include "foveal/yolo_decode.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "foveal/backend/yolo_decode.h"
+#include "ops/broadcast.h"
 #include "ops/call.h"
 
 namespace foveal {
 namespace {
 
-/// `operand` with the shape `pairs`, by NumPy's rule.
-ConstView broadcast(const Call& call, std::string_view name, const ConstView& operand,
-                    const Dims& pairs) {
+ConstView checked_operand(const Call& call, std::string_view name, const ConstView& operand,
+                          const Dims& pairs) {
   call.check_small_input(name, operand, kAllTypes);
-  ConstView result = operand;
-  result.shape = result.strides = pairs;
-  const int missing = pairs.size() - operand.rank();
-  for (int axis = 0; axis < pairs.size(); ++axis) {
-    const int64_t size = axis < missing ? 1 : operand.shape[axis - missing];
-    if (missing < 0 || (size != 1 && size != pairs[axis])) {
-      call.refuse(name, " must broadcast to ", pairs, ", got shape ", operand.shape);
-    }
-    result.strides[axis] = size == 1 ? 0 : operand.strides[axis - missing];
+  const auto fits = [](int64_t size, int64_t wanted) { return size == 1 || size == wanted; };
+  if (operand.rank() > pairs.size() ||
+      !std::equal(operand.shape.begin(), operand.shape.end(), pairs.end() - operand.rank(), fits)) {
+    call.refuse(name, " must broadcast to ", pairs, ", got shape ", operand.shape);
   }
-  return result;
+  return broadcast(operand, pairs);
 }
 
 backend::YoloDecode prepare(Call& call, const ConstView& x, const ConstView& grid,
@@ -36,9 +32,9 @@ backend::YoloDecode prepare(Call& call, const ConstView& x, const ConstView& gri
   Dims pairs = x.shape;
   pairs[x.rank() - 1] = 2;
   backend::YoloDecode arguments{x,
-                                broadcast(call, "grid", grid, pairs),
-                                broadcast(call, "stride", stride, pairs),
-                                broadcast(call, "anchor_grid", anchor_grid, pairs),
+                                checked_operand(call, "grid", grid, pairs),
+                                checked_operand(call, "stride", stride, pairs),
+                                checked_operand(call, "anchor_grid", anchor_grid, pairs),
                                 options.offset,
                                 options.logits,
                                 {},
@@ -46,7 +42,8 @@ backend::YoloDecode prepare(Call& call, const ConstView& x, const ConstView& gri
   if (options.max_abs) {
     const View& max_abs = *options.max_abs;
     call.check_output("max_abs", max_abs, max_abs.size() == 1 ? max_abs.shape : Dims{},
-                      x.dtype == DType::Float64 ? DType::Float64 : DType::Float32, {{"x", x}});
+                      x.dtype == DType::Float64 ? DType::Float64 : DType::Float32,
+                      {{"x", x}, {"grid", grid}, {"stride", stride}, {"anchor_grid", anchor_grid}});
   }
   return arguments;
 }

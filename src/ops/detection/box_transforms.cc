@@ -7,6 +7,7 @@
 #include "foveal/backend/boxes.h"
 #include "foveal/boxes.h"
 #include "ops/box_options.h"
+#include "ops/broadcast.h"
 #include "ops/call.h"
 
 namespace foveal {
@@ -30,16 +31,6 @@ Dims joined(const Call& call, const Dims& shape, const Argument& next) {
       call.refuse(next.name, " must broadcast against ", shape, ", got ", other);
     }
     result[result.size() - back] = ours == 1 ? theirs : ours;
-  }
-  return result;
-}
-
-ConstView broadcast(const ConstView& view, const Dims& shape) {
-  ConstView result = view;
-  result.shape = result.strides = shape;
-  for (int axis = 0; axis < shape.size(); ++axis) {
-    const int own = axis - (shape.size() - view.rank());
-    result.strides[axis] = own >= 0 && view.shape[own] != 1 ? view.strides[own] : 0;
   }
   return result;
 }
@@ -87,8 +78,7 @@ backend::BoxConvert prepare_convert(Call& call, const ConstView& boxes, BoxForma
 template <class Operator>
 Tensor run(Call& call, Operator arguments) {
   Tensor result = call.allocate(arguments.subject().shape, arguments.subject().dtype);
-  arguments.out = result;
-  if (result.size() > 0) call.run(arguments);
+  call.fill(arguments, result);
   return result;
 }
 
@@ -103,8 +93,7 @@ void run_into(Call& call, Operator arguments, std::string_view first, const View
                       {{"priors", arguments.priors},
                        {"variances", arguments.prior_variances.value_or(arguments.priors)}});
   }
-  arguments.out = out;
-  if (out.size() > 0) call.run(arguments);
+  call.fill(arguments, out);
 }
 
 }  // namespace

@@ -97,7 +97,7 @@ Prepared prepare(Call& call, std::span<const ConstView> outputs, const Preset& p
   check_preset(call, preset);
   Grids read = grids_of(call, outputs, preset, checked_input_size(call, preset, letterboxes));
   const Dims& shape = read.grids.front().classes.shape;
-  call.check_range("the number of images in outputs", shape[0], 0, kMaxExtent);
+  call.check_range("the number of images in outputs", shape[0], 0, kMaxImages);
   if (!letterboxes.empty() && std::ssize(letterboxes) != shape[0]) {
     call.refuse("letterbox must have an entry for each of the ", shape[0],
                 " images in outputs, got ", letterboxes.size());
@@ -149,32 +149,43 @@ void check_padded(Call& call, const Prepared& prepared, std::span<const ConstVie
   check("out.counts", out.counts, {images}, DType::Int64);
 }
 
-void detect_padded(const Call& call, Prepared& prepared, const PaddedDetections<View>& out) {
+/// Copies `count` values to the front of a row of `size`, and pads the rest.
+template <class T>
+void copy_padded(const View& from, const View& to, int64_t row, int64_t size, int64_t count,
+                 T padding) {
+  T* const target = address_of<T>(to) + row * size;
+  std::fill(std::copy_n(address_of<T>(from) + row * size, count, target), target + size, padding);
+}
+
+void detect_padded(Call& call, Prepared& prepared, const PaddedDetections<View>& out) {
+  const int64_t images = prepared.images();
   const int64_t capacity = prepared.max_detections;
-  call.check_range("max_detections", capacity, 1, kMaxExtent);
-  if (prepared.images() == 0) return;
-  const auto flattened = [&](View view) {
-    const int64_t places = prepared.images() * capacity;
-    view.shape = view.rank() == 3 ? Dims{places, 4} : Dims{places};
-    view.strides = strides_of(view.shape);
+  if (images == 0) return;
+  // A host kernel takes scratch image by image and does not pad, so it writes to a draft.
+  const auto place = [&](View view, const Dims& shape) {
+    if (call.device().is_host()) {
+      return call.named([&] { return call.scratch().take_array(shape, view.dtype); });
+    }
+    view.shape = shape;
+    view.strides = strides_of(shape);
     return view;
   };
-  YoloPostprocess& arguments = prepared.arguments;
-  arguments.capacity = capacity;
-  arguments.boxes = flattened(out.boxes);
-  arguments.scores = flattened(out.scores);
-  arguments.classes = flattened(out.classes);
-  arguments.rows = flattened(out.rows);
-  arguments.counts = out.counts;
-  call.run(arguments);
+  YoloPostprocess& found = prepared.arguments;
+  found.capacity = capacity;
+  found.boxes = place(out.boxes, {images * capacity, 4});
+  found.scores = place(out.scores, {images * capacity});
+  found.classes = place(out.classes, {images * capacity});
+  found.rows = place(out.rows, {images * capacity});
+  found.counts = place(out.counts, {images});
+  call.run(found);
   if (!call.device().is_host()) return;
-  for (int64_t image = 0; image < prepared.images(); ++image) {
-    const int64_t first = image * capacity + load<int64_t>(out.counts, image);
-    const int64_t unused = (image + 1) * capacity - first;
-    std::fill_n(address_of<float>(out.boxes) + 4 * first, 4 * unused, 0);
-    std::fill_n(address_of<float>(out.scores) + first, unused, 0);
-    std::fill_n(address_of<int64_t>(out.classes) + first, unused, -1);
-    std::fill_n(address_of<int64_t>(out.rows) + first, unused, -1);
+  for (int64_t image = 0; image < images; ++image) {
+    const auto count = load<int64_t>(found.counts, image);
+    address_of<int64_t>(out.counts)[image] = count;
+    copy_padded<float>(found.boxes, out.boxes, image, 4 * capacity, 4 * count, 0);
+    copy_padded<float>(found.scores, out.scores, image, capacity, count, 0);
+    copy_padded<int64_t>(found.classes, out.classes, image, capacity, count, -1);
+    copy_padded<int64_t>(found.rows, out.rows, image, capacity, count, -1);
   }
 }
 
@@ -201,6 +212,7 @@ PaddedDetections<Tensor> postprocess_padded(const Context& context,
                                             const PostprocessOptions& options) {
   Call call(context, "yolo.postprocess_padded");
   Prepared prepared = prepare(call, outputs, preset, letterboxes, options);
+  call.check_range("max_detections", prepared.max_detections, 1, kMaxExtent);
   const Dims shape{prepared.images(), prepared.max_detections};
   PaddedDetections<Tensor> all{
       call.allocate({shape[0], shape[1], 4}, DType::Float32), call.allocate(shape, DType::Float32),
@@ -215,6 +227,7 @@ void postprocess_padded(const Context& context, std::span<const ConstView> outpu
                         const PostprocessOptions& options, const PaddedDetections<View>& out) {
   Call call(context, "yolo.postprocess_padded");
   Prepared prepared = prepare(call, outputs, preset, letterboxes, options);
+  call.check_range("max_detections", prepared.max_detections, 1, kMaxExtent);
   check_padded(call, prepared, outputs, out);
   detect_padded(call, prepared, out);
 }

@@ -69,6 +69,7 @@ class Plan {
     if (!kFloatTypes.contains(dtype_)) {
       call_.fail(ErrorKind::InvalidType, text("dtype must be ", kFloatTypes, ", got ", dtype_));
     }
+    call_.check_range("the number of images", std::ssize(images), 0, kMaxImages);
     const bool reversed = options.channel_order != preset.channel_order;
     for (size_t i = 0; i < images.size(); ++i) {
       const ConstView pixels = pixels_of(call_, name_of_image(i), images[i], reversed);
@@ -118,6 +119,7 @@ class Plan {
 std::span<const ConstView> unstacked(Call& call, const ConstView& images) {
   if (images.rank() != 4) return {&images, 1};
   call.check_input("images", images, {DType::UInt8});
+  call.check_range("the number of images", images.shape[0], 0, kMaxImages);
   const std::span<ConstView> each = call.take<ConstView>(images.shape[0]);
   for (int64_t i = 0; i < images.shape[0]; ++i) {
     each[i] = images.sliced(0, i, i + 1);

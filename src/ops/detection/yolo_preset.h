@@ -16,6 +16,9 @@ inline constexpr std::array<std::string_view, 5> kFamilies{"yolov5", "yolov8", "
 inline constexpr int64_t kMaxInputSide = int64_t{1} << 20;
 inline constexpr int64_t kMaxClasses = int64_t{1} << 24;
 
+/// A batch. Each image has a result of its own, even where its arrays take no memory.
+inline constexpr int64_t kMaxImages = int64_t{1} << 20;
+
 void check_preset(const Call& call, const Preset& preset);
 
 /// Refuses an enumerator that was cast from a number beyond `last`.

@@ -1,5 +1,7 @@
 #include "foveal/sparse/rulebook.h"
 
+#include <numeric>
+
 #include "core/elements.h"
 #include "ops/sparse/checks.h"
 
@@ -7,6 +9,7 @@ namespace foveal::sparse {
 namespace {
 
 constexpr int64_t kMaxTaps = int64_t{1} << 16;
+constexpr int64_t kMaxVisits = int64_t{1} << 32;
 
 /// One number for each spatial axis.
 Dims per_axis(const Call& call, std::string_view name, const Dims& given, int axes, int64_t least) {
@@ -68,6 +71,20 @@ Dims plan_window(const Call& call, const Dims& shape, const Dims& kernel_size,
   return output_shape;
 }
 
+/// A kernel tries each site with each tap that the stride lets it meet, which bounds its time.
+void check_visits(const Call& call, const backend::BuildRulebook& plan) {
+  int64_t taps = 1;
+  for (const backend::WindowAxis& axis : plan.window) {
+    taps *= ceil_div(axis.size, axis.stride / std::gcd(axis.stride, axis.dilation));
+  }
+  const int64_t sites = plan.input.coords.shape[0];
+  if (sites * taps > kMaxVisits) {
+    call.refuse(
+        "kernel_size must keep the sites times the taps that each meets to at most 2^32, got ",
+        sites, " times ", taps);
+  }
+}
+
 Tensor checked_tap_offsets(Call& call, const ConstView& counts, int64_t taps, int64_t pairs) {
   call.check_small_input("counts", counts, kIndexTypes);
   call.check_shape("counts", counts, {taps}, "[taps]");
@@ -125,6 +142,7 @@ Rulebook rulebook(const Context& context, const SparseSites& x, const RulebookOp
   backend::BuildRulebook plan{checked_sites(call, kX, x), {}, {}, options.submanifold};
   const Dims kernel_size = checked_kernel_size(call, options.kernel_size, x.shape.size() - 1);
   const Dims output_shape = plan_window(call, x.shape, kernel_size, options, plan);
+  check_visits(call, plan);
   backend::BuildRulebook::Result built = call.run(plan);
   report(call, kX, x, built.fault);
   return RulebookState{kernel_size, x.shape, output_shape, std::move(built.rulebook)}.share();
