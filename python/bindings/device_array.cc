@@ -10,12 +10,6 @@ void* canonical(void* stream) {
   return reinterpret_cast<uintptr_t>(stream) == 1 ? nullptr : stream;
 }
 
-nb::object shape_of(const DeviceBuffer& buffer) {
-  nb::list shape;
-  for (const int64_t extent : buffer.tensor.shape()) shape.append(extent);
-  return nb::tuple(shape);
-}
-
 /// A copy of an array on the device with these DLPack numbers.
 nb::object copy_to(nb::handle array, nb::handle type, nb::handle index) {
   Invocation call("to", nb::none());
@@ -46,7 +40,7 @@ void DeviceBuffer::order_before(void* stream) const {
 
 void bind_device_array(nb::module_& module) {
   nb::class_<DeviceBuffer>(module, "DeviceBuffer")
-      .def("shape", shape_of)
+      .def("shape", [](const DeviceBuffer& self) { return tuple_of(self.tensor.shape()); })
       .def("dtype",
            [](const DeviceBuffer& self) {
              const std::string_view name = name_of(self.tensor.dtype());

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bindings/lending.h"
+#include "bindings/text.h"
 
 namespace foveal::python {
 
@@ -11,14 +12,16 @@ nb::handle settings_variable() {
   return variable;
 }
 
+nb::object tuple_of(const Dims& dims) {
+  nb::list numbers;
+  for (const int64_t number : dims) numbers.append(number);
+  return nb::tuple(numbers);
+}
+
 Invocation::Invocation(const char* operator_name, nb::handle backend)
     : operator_name_(operator_name) {
   context_.executor = lent_executor();
-  if (!backend.is_none()) {
-    if (!nb::isinstance<nb::str>(backend))
-      expected(ErrorKind::InvalidType, "backend", "a name", backend);
-    context_.backend = nb::borrow<nb::str>(backend).c_str();
-  }
+  if (!backend.is_none()) context_.backend = string("backend", backend);
   PyObject* value = nullptr;
   if (PyContextVar_Get(settings_variable().ptr(), nullptr, &value) != 0) throw nb::python_error();
   const nb::object settings = nb::steal(value);
@@ -35,8 +38,8 @@ void Invocation::fail(ErrorKind kind, const char* name, const std::string& probl
 void Invocation::expected(ErrorKind kind, const char* name, const std::string& what,
                           nb::handle got) const {
   PyErr_Clear();
-  const nb::str shown(nb::module_::import_("reprlib").attr("repr")(got));
-  fail(kind, name, " must be " + what + ", got " + shown.c_str());
+  fail(kind, name,
+       " must be " + what + ", got " + text_of(nb::module_::import_("reprlib").attr("repr")(got)));
 }
 
 View Invocation::keep(const char* name, nb::handle array, bool writable) {
@@ -129,6 +132,23 @@ Dims Invocation::integers(const char* name, nb::handle value,
 Size2d Invocation::pair(const char* name, nb::handle value) const {
   const Dims numbers = integers(name, value, {1, 2});
   return {numbers[0], numbers.back()};
+}
+
+nb::tuple Invocation::items(const char* name, nb::handle sequence, int length) const {
+  PyObject* const held =
+      PySequence_Check(sequence.ptr()) != 0 ? PySequence_Tuple(sequence.ptr()) : nullptr;
+  if (held == nullptr) expected(ErrorKind::InvalidType, name, "a sequence", sequence);
+  auto result = nb::steal<nb::tuple>(held);
+  if (length >= 0 && result.size() != static_cast<size_t>(length)) {
+    fail(ErrorKind::InvalidValue, name,
+         " must have " + std::to_string(length) + " items, got " + std::to_string(result.size()));
+  }
+  return result;
+}
+
+std::string Invocation::string(const char* name, nb::handle value) const {
+  if (!nb::isinstance<nb::str>(value)) expected(ErrorKind::InvalidType, name, "a string", value);
+  return text_of(value);
 }
 
 size_t Invocation::choice(const char* name, nb::handle value,

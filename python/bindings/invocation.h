@@ -16,6 +16,8 @@ namespace foveal::python {
 /// The variable that `foveal.context` sets, to None or to (stream, check_values).
 nb::handle settings_variable();
 
+nb::object tuple_of(const Dims& dims);
+
 /// One call from Python. It converts arguments, naming the one that is wrong, and keeps their
 /// memory alive. Values are the front ends' to check.
 class Invocation {
@@ -38,6 +40,10 @@ class Invocation {
   /// A sequence of integers, of one of these lengths. Where 1 is among them, a bare one will do.
   Dims integers(const char* name, nb::handle value, std::initializer_list<int> lengths) const;
   Size2d pair(const char* name, nb::handle value) const;
+  /// A sequence's items, which stay alive and in place whatever then happens to a list. With a
+  /// `length`, there must be that many.
+  nb::tuple items(const char* name, nb::handle sequence, int length = -1) const;
+  std::string string(const char* name, nb::handle value) const;
   /// The position of a string among `words`.
   size_t choice(const char* name, nb::handle value,
                 std::initializer_list<std::string_view> words) const;

@@ -29,6 +29,8 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 }  // namespace
 
 NB_MODULE(_core, module) {
+  // Frameworks keep tensors, and with them rulebooks, past the end. That is no leak of foveal's.
+  nb::set_leak_warnings(false);
   import_numpy();
   nb::register_exception_translator(translate);
   bind_box_clip(module);

@@ -1,6 +1,5 @@
 #include "foveal/boxes.h"
 
-#include "bindings/detection/arguments.h"
 #include "bindings/detection/module.h"
 
 namespace foveal::python {
@@ -32,7 +31,7 @@ nb::object convert(nb::handle boxes, nb::handle in_fmt, nb::handle out_fmt, nb::
 BoxCodingOptions coding_options(Invocation& call, nb::handle variances, nb::handle inclusive) {
   BoxCodingOptions options{.inclusive = call.flag("inclusive", inclusive)};
   if (nb::isinstance<nb::tuple>(variances)) {
-    const nb::tuple numbers = items_of(call, "variances", variances, 4);
+    const nb::tuple numbers = call.items("variances", variances, 4);
     for (size_t i = 0; i < 4; ++i) options.variances[i] = call.real("variances", numbers[i]);
   } else {
     options.prior_variances = call.input("variances", variances);

@@ -13,7 +13,7 @@ std::vector<ConstView> views_of(Invocation& call, const char* name, const nb::tu
 
 nb::object named_preset(nb::handle name) {
   const Invocation call("yolo.preset", nb::none());
-  return fields_of(yolo::preset(string_of(call, "name", name)));
+  return fields_of(yolo::preset(call.string("name", name)));
 }
 
 /// The same fields, checked and in their canonical types.
@@ -62,7 +62,7 @@ struct Postprocessing {
 
   /// `given` is (outputs, the preset's fields, placements, and the five options).
   Postprocessing(Invocation& call, nb::handle given)
-      : arrays(items_of(call, "outputs", given[0])),
+      : arrays(call.items("outputs", given[0])),
         outputs(views_of(call, "outputs", arrays)),
         preset(preset_of(call, given[1])),
         options{.score_threshold = call.optional_real("score_threshold", given[3]),
@@ -70,7 +70,7 @@ struct Postprocessing {
                 .max_detections = call.optional_integer("max_detections", given[5]),
                 .multi_label = call.flag("multi_label", given[6]),
                 .class_agnostic = call.flag("class_agnostic", given[7])} {
-    for (const nb::handle placement : items_of(call, "letterbox", given[2])) {
+    for (const nb::handle placement : call.items("letterbox", given[2])) {
       letterboxes.push_back(letterbox_of(call, placement));
     }
   }

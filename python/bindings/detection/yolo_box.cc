@@ -1,6 +1,5 @@
 #include "foveal/yolo_box.h"
 
-#include "bindings/detection/arguments.h"
 #include "bindings/detection/module.h"
 
 namespace foveal::python {
@@ -9,11 +8,11 @@ namespace {
 /// Flat, or in pairs.
 std::vector<double> anchors_of(const Invocation& call, nb::handle anchors) {
   std::vector<double> sides;
-  for (const nb::handle item : items_of(call, "anchors", anchors)) {
+  for (const nb::handle item : call.items("anchors", anchors)) {
     const bool is_pair = PySequence_Size(item.ptr()) >= 0;
     PyErr_Clear();
     for (const nb::handle side :
-         is_pair ? items_of(call, "each of anchors", item, 2) : nb::tuple(nb::make_tuple(item))) {
+         is_pair ? call.items("each of anchors", item, 2) : nb::tuple(nb::make_tuple(item))) {
       sides.push_back(call.real("anchors", side));
     }
   }
@@ -41,7 +40,7 @@ nb::object decode(nb::handle x, nb::handle img_size, nb::handle anchors, nb::han
         call.run([&](const Context& context) { return yolo_box(context, head, sizes, options); });
     return nb::make_tuple(call.result(result.boxes), call.result(result.scores));
   }
-  nb::tuple targets = items_of(call, "out", out, 2);
+  nb::tuple targets = call.items("out", out, 2);
   const View boxes = call.output("out boxes", targets[0]);
   const View scores = call.output("out scores", targets[1]);
   call.run([&](const Context& context) { yolo_box(context, head, sizes, options, boxes, scores); });

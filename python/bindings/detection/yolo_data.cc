@@ -30,18 +30,18 @@ nb::object tuple_of(const Items& items, const Convert& convert) {
 std::array<float, 3> channel_values_of(const Invocation& call, const char* name, nb::handle value) {
   const auto number = [&](nb::handle item) { return static_cast<float>(call.real(name, item)); };
   if (PySequence_Check(value.ptr()) == 0) return {number(value), number(value), number(value)};
-  const nb::tuple items = items_of(call, name, value, 3);
+  const nb::tuple items = call.items(name, value, 3);
   return {number(items[0]), number(items[1]), number(items[2])};
 }
 
 std::vector<std::vector<yolo::Anchor>> anchors_of(const Invocation& call, nb::handle value) {
   constexpr const char* kName = "preset.anchors";
   std::vector<std::vector<yolo::Anchor>> anchors;
-  for (const nb::handle level : items_of(call, kName, value)) {
-    const nb::tuple pairs = items_of(call, kName, level);
+  for (const nb::handle level : call.items(kName, value)) {
+    const nb::tuple pairs = call.items(kName, level);
     anchors.emplace_back().reserve(pairs.size());
     for (const nb::handle pair : pairs) {
-      const nb::tuple sides = items_of(call, "each of preset.anchors", pair, 2);
+      const nb::tuple sides = call.items("each of preset.anchors", pair, 2);
       anchors.back().push_back({static_cast<float>(call.real(kName, sides[0])),
                                 static_cast<float>(call.real(kName, sides[1]))});
     }
@@ -51,7 +51,7 @@ std::vector<std::vector<yolo::Anchor>> anchors_of(const Invocation& call, nb::ha
 
 std::vector<int64_t> strides_of(const Invocation& call, nb::handle value) {
   std::vector<int64_t> strides;
-  for (const nb::handle stride : items_of(call, "preset.strides", value)) {
+  for (const nb::handle stride : call.items("preset.strides", value)) {
     strides.push_back(call.integer("preset.strides", stride));
   }
   return strides;
@@ -64,11 +64,11 @@ yolo::ChannelOrder channel_order_of(const Invocation& call, const char* name, nb
 }
 
 yolo::Preset preset_of(const Invocation& call, nb::handle fields) {
-  const nb::tuple items = items_of(call, "preset", fields, 20);
+  const nb::tuple items = call.items("preset", fields, 20);
   size_t position = 0;
   const auto next = [&]() -> nb::handle { return items[position++]; };
   return {
-      .name = string_of(call, "preset.name", next()),
+      .name = call.string("preset.name", next()),
       .head = static_cast<yolo::Head>(call.choice("preset.head", next(), kHeads)),
       .size = call.pair("preset.size", next()),
       .num_classes = call.integer("preset.num_classes", next()),
@@ -107,7 +107,7 @@ nb::object fields_of(const yolo::Preset& preset) {
 }
 
 yolo::Letterbox letterbox_of(const Invocation& call, nb::handle fields) {
-  const nb::tuple items = items_of(call, "letterbox", fields, 7);
+  const nb::tuple items = call.items("letterbox", fields, 7);
   return {
       call.pair("letterbox.image_size", items[0]), call.pair("letterbox.resized_size", items[1]),
       call.pair("letterbox.input_size", items[2]), call.real("letterbox.scale_x", items[3]),

@@ -2,7 +2,7 @@
 
 // Presets and letterboxes cross as tuples of their fields, in the order of the Python classes.
 
-#include "bindings/detection/arguments.h"
+#include "bindings/invocation.h"
 #include "foveal/yolo.h"
 
 namespace foveal::python {

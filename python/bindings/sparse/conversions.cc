@@ -12,14 +12,10 @@ nb::object parts_of(const Invocation& call, const SparseTensor& tensor) {
                         tuple_of(tensor.shape));
 }
 
-sparse::ToDenseOptions dense_options(const Invocation& call, nb::handle channels_last) {
-  return {call.flag("channels_last", channels_last) ? Layout::ChannelsLast : Layout::Contiguous};
-}
-
 nb::object to_dense(nb::handle x, nb::handle channels_last, nb::handle out, nb::handle backend) {
   Invocation call("sparse.to_dense", backend);
   const SparseView input = tensor_argument(call, "x", x);
-  const sparse::ToDenseOptions options = dense_options(call, channels_last);
+  const sparse::ToDenseOptions options{call.layout(channels_last)};
   return call.run_into(out, [&](const Context& context, const auto&... view) {
     return sparse::to_dense(context, input, options, view...);
   });
@@ -46,7 +42,7 @@ nb::object from_dense_backward(nb::handle grad, nb::handle y, nb::handle channel
   Invocation call("sparse.from_dense_backward", backend);
   const ConstView upstream = call.input("grad", grad);
   const SparseSites sites = sites_argument(call, "y", y);
-  const sparse::ToDenseOptions options = dense_options(call, channels_last);
+  const sparse::ToDenseOptions options{call.layout(channels_last)};
   return call.run_into(out, [&](const Context& context, const auto&... view) {
     return sparse::from_dense_backward(context, upstream, sites, options, view...);
   });

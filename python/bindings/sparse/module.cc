@@ -36,12 +36,6 @@ sparse::Rulebook rulebook_argument(const Invocation& call, nb::handle rulebook) 
       slot_of(call, "rulebook", rulebook, "_native_rulebook", "Rulebook"));
 }
 
-nb::object tuple_of(const Dims& dims) {
-  nb::list numbers;
-  for (const int64_t number : dims) numbers.append(number);
-  return nb::tuple(numbers);
-}
-
 void bind_sparse(nb::module_& module) {
   nb::module_ sparse = module.def_submodule("sparse");
   bind_sparse_rulebook(sparse);

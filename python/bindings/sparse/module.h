@@ -12,8 +12,6 @@ SparseView tensor_argument(Invocation& call, const char* name, nb::handle tensor
 /// What a `foveal.sparse.Rulebook` wraps.
 sparse::Rulebook rulebook_argument(const Invocation& call, nb::handle rulebook);
 
-nb::object tuple_of(const Dims& dims);
-
 inline nb::object optional_result(const Invocation& call, const std::optional<Tensor>& tensor) {
   return tensor ? call.result(*tensor) : nb::none();
 }
