@@ -4,7 +4,7 @@ Arrays are NumPy's or anything that speaks DLPack, taken without a copy, and res
 that went in. Bad values raise ValueError, bad types TypeError, and too large a result MemoryError.
 """
 
-from foveal import _core, _runtime, io, sparse, yolo
+from foveal import _core, _publish, _runtime, io, sparse, yolo
 from foveal._box_clip import box_clip
 from foveal._boxes import box_convert, box_decode, box_encode, box_iou
 from foveal._device_array import DeviceArray
@@ -69,4 +69,5 @@ __all__ = [
     "yolo_decode",
 ]
 
+_publish.publish(globals())
 _runtime.warn_if_slow()

@@ -18,7 +18,6 @@ class DeviceArray:
 
     # The extension reads this.
     __slots__ = ("_device_buffer",)
-    __module__ = "foveal"
 
     _device_buffer: Any
 

@@ -38,7 +38,6 @@ class Ragged(Generic[ArrayT]):
     """
 
     __slots__ = ("_offsets", "_values")
-    __module__ = "foveal"
 
     def __init__(self, values: ArrayT, offsets: Array) -> None:
         self._values: Array = _interop.as_array(values)

@@ -13,8 +13,6 @@ from foveal import _core
 class BackendInfo:
     """What `describe_backends` says of one backend."""
 
-    __module__ = "foveal"
-
     name: str
     available: bool
     #: The instruction set or device in use, or why the backend is not available.

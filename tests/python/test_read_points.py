@@ -173,6 +173,15 @@ def test_the_command_reports_and_draws(tmp_path, capsys):
     assert (cells != cells[0, 0]).any(axis=2).tolist() == [[0, 0, 0, 1], [1, 0, 0, 0]]
 
 
+@pytest.mark.parametrize("name", ["a.pcd", "b.txt", "absent/b.png"])
+def test_the_command_refuses_a_bad_output_and_leaves_no_file(tmp_path, capsys, name):
+    sweep = tmp_path / "a.pcd"
+    sweep.write_bytes(FILES["binary.pcd"])
+    assert main(["voxelize", str(sweep), "-o", str(tmp_path / name)]) == 1
+    assert name in capsys.readouterr().err
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [FILES["binary.pcd"]]
+
+
 def test_the_command_has_presets_and_names_a_bad_file(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "cut.bin").write_bytes(bytes(18))

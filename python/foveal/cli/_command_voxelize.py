@@ -8,6 +8,7 @@ import numpy as np
 
 import foveal as fv
 from foveal._extras import require
+from foveal._files import write_whole
 from foveal.cli._birds_eye import birds_eye_view
 
 Result = TypeVar("Result")
@@ -53,7 +54,7 @@ def add_command(commands: Any) -> None:
     parser.set_defaults(run=run)
 
 
-def timed(work: Callable[[], Result]) -> tuple[Result, str]:
+def _timed(work: Callable[[], Result]) -> tuple[Result, str]:
     start = time.perf_counter()
     result = work()
     return result, f"{(time.perf_counter() - start) * 1e3:.2f} ms"
@@ -61,14 +62,18 @@ def timed(work: Callable[[], Result]) -> tuple[Result, str]:
 
 def run(options: argparse.Namespace) -> int:
     images = require("PIL.Image", "Drawing the voxels")
+    picture = options.output or Path(f"{options.sweep.name}.png")
+    picture_format = images.registered_extensions().get(picture.suffix.lower())
+    if picture_format not in images.SAVE:
+        raise ValueError(f"--output must name a picture, such as a .png file, got {picture}")
     preset_size, preset_range = PRESETS[options.preset]
     size = list(options.voxel_size or preset_size)
     size *= 3 if len(size) == 1 else 1
     bounds = options.range or preset_range
     caps = {"max_points": options.max_points, "max_voxels": options.max_voxels}
 
-    points, read_time = timed(lambda: fv.io.read_points(options.sweep, columns=options.columns))
-    voxels, voxelize_time = timed(lambda: fv.sparse.voxelize(points, size, bounds, **caps))
+    points, read_time = _timed(lambda: fv.io.read_points(options.sweep, columns=options.columns))
+    voxels, voxelize_time = _timed(lambda: fv.sparse.voxelize(points, size, bounds, **caps))
     kept = int(voxels.counts.sum())
     is_capped = any(cap is not None for cap in caps.values())
     inside = int(fv.sparse.voxelize(points, size, bounds).counts.sum()) if is_capped else kept
@@ -80,8 +85,8 @@ def run(options: argparse.Namespace) -> int:
     }
     dropped = ", ".join(f"{count:,} {cause}" for cause, count in causes.items() if count)
 
-    picture = options.output or Path(f"{options.sweep.name}.png")
-    images.fromarray(birds_eye_view(voxels.tensor)).save(picture)
+    drawn = images.fromarray(birds_eye_view(voxels.tensor))
+    write_whole(picture, lambda file: drawn.save(file, picture_format))
 
     cells = " x ".join(map(str, voxels.tensor.shape[:0:-1]))
     backend = next(info for info in fv.describe_backends() if info.available)

@@ -5,9 +5,9 @@ import json
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from rich import box
@@ -15,6 +15,7 @@ from rich.console import Console
 from rich.progress import track
 from rich.table import Table
 
+from foveal._files import read_small, write_whole
 from foveal.cli import _coco
 from foveal.cli._hub import locate_model
 from foveal.cli._network import Network
@@ -27,23 +28,11 @@ RESULTS_NAME = "detections.json"
 Results = list[dict[str, Any]]
 
 
-def _write_whole(path: Path, write: Callable[[BinaryIO], object]) -> None:
-    """Leaves the old file or the new one, never a part, and never writes through a link."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".foveal-{os.urandom(8).hex()}")
-    try:
-        with partial.open("xb") as file:
-            write(file)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 def _read_names(path: Path) -> list[str]:
     try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} must be UTF-8 text: {error}") from error
+        lines = read_small(path).decode("utf-8-sig").splitlines()
+    except ValueError as error:
+        raise ValueError(f"{path} must be class names in UTF-8: {error}") from error
     if names := [line.strip() for line in lines if line.strip()]:
         return names
     raise ValueError(f"{path} must have a class name on each line, and is empty")
@@ -157,7 +146,8 @@ class DetectionRun:
         if self._options.pictures:
             draw(image, found, names)
             try:
-                _write_whole(photo.drawn, lambda file: image.save(file, "JPEG", quality=90))
+                photo.drawn.parent.mkdir(parents=True, exist_ok=True)
+                write_whole(photo.drawn, lambda file: image.save(file, "JPEG", quality=90))
             except (OSError, ValueError) as error:
                 self._fail("write", photo.drawn, error)
 
@@ -168,7 +158,7 @@ class DetectionRun:
 
     def _write_results(self) -> None:
         lines = ",\n".join(json.dumps(result) for _, results in self._done for result in results)
-        _write_whole(self._results_path, lambda file: file.write(f"[\n{lines}\n]\n".encode()))
+        write_whole(self._results_path, lambda file: file.write(f"[\n{lines}\n]\n".encode()))
 
     def _report(self, is_single: bool) -> None:
         total = sum(len(results) for _, results in self._done)

@@ -43,10 +43,13 @@ class Network:
         self.dtype = _FLOAT_TYPES[image.type]
 
         usual = self.metadata("imgsz")
-        wanted = size or (usual if isinstance(usual, list) and len(usual) == 2 else (640, 640))
+        is_size = isinstance(usual, list) and [type(side) for side in usual] == [int, int]
+        wanted = size or (usual if is_size and min(usual) > 0 else (640, 640))
         self.size = (shape[2] or wanted[0], shape[3] or wanted[1])
         if size is not None and self.size != size:
-            raise ValueError(f"{path} takes only the size {self.size}, not {size}")
+            raise ValueError(
+                f"{path} takes only the size {self.size[1]}x{self.size[0]}, not {size[1]}x{size[0]}"
+            )
 
     def metadata(self, key: str) -> Any:
         """An exporter's note, parsed if it is a Python literal, or None."""

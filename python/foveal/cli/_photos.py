@@ -2,17 +2,19 @@
 
 import colorsys
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageFont, ImageOps, UnidentifiedImageError
 
 from foveal.cli._coco import name_of
 from foveal.yolo import Detections
 
 DRAWN_SUFFIX = ".detected.jpg"
+_MOST_PIXELS = 1 << 28  # Pillow's own limit would refuse the 200 million of some phones.
 
 # Pillow cannot read all of these, and a photo that it cannot read should be named, not passed over.
 _LISTED = "avif bmp gif heic heif jfif jp2 jpe jpeg jpg jxl pbm pgm png pnm ppm tif tiff webp"
@@ -72,21 +74,36 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
     return Image.fromarray(np.rint(np.clip(levels / white, 0, 1) * 255).astype(np.uint8))
 
 
+def _upright(path: Path) -> Image.Image:
+    Image.MAX_IMAGE_PIXELS = _MOST_PIXELS // 2  # Pillow warns above this, and refuses above twice.
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+            with path.open("rb") as file:
+                image = Image.open(file)
+                image.load()
+                ImageOps.exif_transpose(image, in_place=True)
+    except Image.DecompressionBombError:
+        raise ValueError(f"a photo must have at most {_MOST_PIXELS:,} pixels") from None
+    except UnidentifiedImageError:
+        raise ValueError("it is in no format that Pillow reads") from None
+    return image
+
+
 def read_photo(path: Path) -> Image.Image:
     """The photo as a viewer shows it: upright, in RGB, and on white where it is transparent."""
-    with Image.open(path) as stored:
-        image = ImageOps.exif_transpose(stored)
+    image = _upright(path)
     if image.mode.startswith(("I", "F")):
         image = _to_eight_bits(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def draw(image: Image.Image, found: Detections, names: Sequence[str]) -> None:
     """Draws the boxes and their labels, the best on top."""
     pen = ImageDraw.Draw(image)
-    thickness = max(2, round(max(image.size) / 400))
+    thickness = max(2, round(min(max(image.size), 4 * min(image.size)) / 400))
     font = ImageFont.load_default(6 * thickness)
     for i in reversed(range(len(found))):
         label = int(found.classes[i])

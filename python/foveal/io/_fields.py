@@ -1,13 +1,36 @@
 """What the formats with named fields share."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Points = NDArray[np.float32]
+
+_MOST_HEADER_BYTES = 1 << 20
+_MOST_TEXT_BYTES = 1 << 30  # Parsing takes several times a text's size in memory.
+
+
+def read_header(path: Path, last_line: re.Pattern[bytes]) -> bytes | None:
+    """The file's start, up to the end of that line, or None if it has none."""
+    with path.open("rb") as file:
+        start = file.read(_MOST_HEADER_BYTES)
+    found = last_line.search(start)
+    return start[: found.end()] if found else None
+
+
+def read_text_rows(path: Path, header: bytes) -> list[bytes]:
+    """The lines after the header that are not blank."""
+    if (size := path.stat().st_size) > _MOST_TEXT_BYTES:
+        raise ValueError(
+            f"a text file must have at most {_MOST_TEXT_BYTES >> 30} GiB, got {size:,} bytes: "
+            "store it as binary"
+        )
+    return [row for row in path.read_bytes()[len(header) :].splitlines() if row.strip()]
 
 
 def points_of_fields(fields: Mapping[str, NDArray[Any]], count: int) -> Points:
@@ -31,14 +54,15 @@ def checked_text_rows(rows: list[bytes], count: int, columns: int) -> list[bytes
         raise ValueError(f"it is truncated: its header says {count} points, and {len(rows)} follow")
     if len(rows) > count:
         raise ValueError(f"its header says {count} points, and {len(rows)} follow")
-    cells = [row.split() for row in rows]
-    for number, row in enumerate(cells, 1):
+    tidied = []
+    for number, row in enumerate(map(bytes.split, rows), 1):
         if len(row) != columns:
             cause = "it is truncated: " if number == count and len(row) < columns else ""
             raise ValueError(
                 f"{cause}its header says {columns} columns, and point {number} has {len(row)}"
             )
-    return [b" ".join(row) for row in cells]
+        tidied.append(b" ".join(row))
+    return tidied
 
 
 @contextmanager

@@ -10,7 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foveal._extras import require
-from foveal.io._fields import Points, blaming_the_file, checked_text_rows, points_of_fields
+from foveal.io._fields import (
+    Points,
+    blaming_the_file,
+    checked_text_rows,
+    points_of_fields,
+    read_header,
+    read_text_rows,
+)
 
 _LAST_HEADER_LINE = re.compile(rb"^DATA\b.*\n", re.MULTILINE)
 _MOST_COLUMNS = 1 << 16
@@ -18,20 +25,20 @@ _MOST_COLUMNS = 1 << 16
 
 def read_pcd(path: Path) -> Points:
     pypcd4 = require("pypcd4", "Reading a PCD file")
-    data = path.read_bytes()
-    if not (last_line := _LAST_HEADER_LINE.search(data)):
+    if (head := read_header(path, _LAST_HEADER_LINE)) is None:
         raise ValueError("it has no DATA line: it is truncated, or no PCD file")
-    head, body = data[: last_line.end()], data[last_line.end() :]
     with blaming_the_file("its header is not that of PCD 0.7"):
         header = pypcd4.MetaData.parse_header([row.strip() for row in head.decode().splitlines()])
     _check_header(header)
     if header.data == "ascii":
-        rows = [row for row in body.splitlines() if row.strip()]
-        body = b"\n".join(checked_text_rows(rows, header.points, sum(header.count)))
-    elif header.points > 0:
-        _check_binary_body(header, body)
+        shape = (header.points, sum(header.count))
+        data = head + b"\n".join(checked_text_rows(read_text_rows(path, head), *shape))
+    else:
+        data = path.read_bytes()
+        if header.points > 0:
+            _check_binary_body(header, memoryview(data)[len(head) :])
     with blaming_the_file("its data is damaged"):
-        cloud = pypcd4.PointCloud.from_fileobj(io.BytesIO(head + body))
+        cloud = pypcd4.PointCloud.from_fileobj(io.BytesIO(data))
     return points_of_fields(_fields_of(cloud.metadata, np.atleast_1d(cloud.pc_data)), header.points)
 
 
@@ -46,7 +53,7 @@ def _check_header(header: Any) -> None:
         )
 
 
-def _check_binary_body(header: Any, body: bytes) -> None:
+def _check_binary_body(header: Any, body: memoryview) -> None:
     point_bytes = sum(size * count for size, count in zip(header.size, header.count, strict=True))
     needed = header.points * point_bytes
     stored = needed
@@ -57,7 +64,7 @@ def _check_binary_body(header: Any, body: bytes) -> None:
         stored = 8 + compressed
     if len(body) < stored:
         raise ValueError(f"it is truncated: it needs {stored} bytes of data, and has {len(body)}")
-    if body[stored:].strip(b"\0\r\n") and header.data == "binary":  # PCL pads with zeros.
+    if bytes(body[stored:]).strip(b"\0\r\n") and header.data == "binary":  # PCL pads with zeros.
         raise ValueError(f"its header says {stored} bytes of data, and {len(body)} follow")
 
 

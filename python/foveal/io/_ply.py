@@ -7,7 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from foveal._extras import require
-from foveal.io._fields import Points, blaming_the_file, checked_text_rows, points_of_fields
+from foveal.io._fields import (
+    Points,
+    blaming_the_file,
+    checked_text_rows,
+    points_of_fields,
+    read_header,
+    read_text_rows,
+)
 
 _LAST_HEADER_LINE = re.compile(rb"^end_header[ \t\r]*\n", re.MULTILINE)
 _ELEMENT = re.compile(rb"^element\s+(\S+)\s+(\d+)", re.MULTILINE)
@@ -15,16 +22,16 @@ _ELEMENT = re.compile(rb"^element\s+(\S+)\s+(\d+)", re.MULTILINE)
 
 def read_ply(path: Path) -> Points:
     ply = require("trimesh.exchange.ply", "Reading a PLY file")
-    data = path.read_bytes()
-    if not (last_line := _LAST_HEADER_LINE.search(data)):
+    if (head := read_header(path, _LAST_HEADER_LINE)) is None:
         raise ValueError("it has no end_header line: it is truncated, or no PLY file")
-    head, body = data[: last_line.end()], data[last_line.end() :]
-    problem = "it is truncated, or its data is not what its header says"
     if re.search(rb"^format\s+ascii", head, re.MULTILINE):
-        body = _checked_text(head, body)
+        data = head + _checked_text(head, read_text_rows(path, head))
         problem = "it is damaged"
+    else:
+        data = path.read_bytes()
+        problem = "it is truncated, or its data is not what its header says"
     with blaming_the_file(problem):
-        mesh = ply.load_ply(io.BytesIO(head + body), fix_texture=False, skip_materials=True)
+        mesh = ply.load_ply(io.BytesIO(data), fix_texture=False, skip_materials=True)
     vertex = mesh["metadata"]["_ply_raw"].get("vertex")
     if vertex is None:
         raise ValueError("it has no vertex element")
@@ -33,9 +40,8 @@ def read_ply(path: Path) -> Points:
     return points_of_fields(fields, count)
 
 
-def _checked_text(head: bytes, body: bytes) -> bytes:
+def _checked_text(head: bytes, rows: list[bytes]) -> bytes:
     """Each element is a row, and each of a vertex's properties a column."""
-    rows = [row for row in body.splitlines() if row.strip()]
     _, *elements = _ELEMENT.split(head)
     first = 0
     for name, count, lines in zip(elements[::3], elements[1::3], elements[2::3], strict=True):

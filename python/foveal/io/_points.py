@@ -1,5 +1,6 @@
 import operator
 import os
+import stat
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,8 @@ from foveal.io._bin import read_bin
 from foveal.io._fields import Points, points_of_fields
 from foveal.io._pcd import read_pcd
 from foveal.io._ply import read_ply
+
+_MOST_BYTES = 4 << 30
 
 
 def read_points(path: str | os.PathLike[str], *, columns: int | None = None) -> Points:
@@ -21,7 +24,8 @@ def read_points(path: str | os.PathLike[str], *, columns: int | None = None) -> 
             it is refused if its numbers disagree.
 
     Raises:
-        ValueError: The file is truncated or damaged, or its columns are in doubt.
+        ValueError: The file is truncated or damaged, or its columns are in doubt. Or it has more
+            than 4 GiB, or as text 1 GiB.
     """
     if columns is not None:
         if not hasattr(columns, "__index__"):
@@ -29,13 +33,19 @@ def read_points(path: str | os.PathLike[str], *, columns: int | None = None) -> 
         if not 3 <= (columns := operator.index(columns)) < 2**30:
             raise ValueError(f"read_points: columns must be from 3 to 2^30 - 1, got {columns}")
     try:
-        points = _read(Path(path), columns)
+        return _read(Path(path), columns)
     except ValueError as error:
         raise ValueError(f"read_points: {path}: {error}") from error
-    return points
 
 
 def _read(path: Path, columns: int | None) -> Points:
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise ValueError("it must be a file, not a folder, a pipe or a device")
+    if status.st_size > _MOST_BYTES:
+        raise ValueError(
+            f"it must have at most {_MOST_BYTES >> 30} GiB, got {status.st_size:,} bytes"
+        )
     match path.suffix.lower():
         case ".bin":
             return read_bin(path, columns)

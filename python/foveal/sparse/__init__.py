@@ -4,6 +4,7 @@ A `Rulebook` says which site feeds which. Build one for a set of sites, and give
 poolings and convolutions. Gradients are arrays that hold a row for each site.
 """
 
+from foveal import _publish
 from foveal.sparse._conv import PackedWeight, conv, conv_backward, pack_weight
 from foveal.sparse._dense import from_dense, from_dense_backward, to_dense, to_dense_backward
 from foveal.sparse._pool import avg_pool, avg_pool_backward, max_pool, max_pool_backward
@@ -32,3 +33,5 @@ __all__ = [
     "to_dense_backward",
     "voxelize",
 ]
+
+_publish.publish(globals())

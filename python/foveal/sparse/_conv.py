@@ -14,7 +14,6 @@ class PackedWeight:
 
     # The extension reads `_native_weight`.
     __slots__ = ("_native_weight", "_weight")
-    __module__ = "foveal.sparse"
 
     _native_weight: Any
     _weight: Array
@@ -45,10 +44,6 @@ def pack_weight(weight: Array, *, backend: str | None = None) -> PackedWeight:
     packed = object.__new__(PackedWeight)
     packed._native_weight, packed._weight = _core.sparse.pack_weight(weight, backend)
     return packed
-
-
-# Pickles name this function, so they must find it under its public name.
-pack_weight.__module__ = "foveal.sparse"
 
 
 def conv(

@@ -15,7 +15,6 @@ class Rulebook:
 
     # The extension reads `_native_rulebook`.
     __slots__ = ("_input_coords", "_native_rulebook", "_output_coords", "_output_shape")
-    __module__ = "foveal.sparse"
 
     _native_rulebook: Any
     _input_coords: Array
@@ -151,7 +150,3 @@ def rulebook_from_pairs(
         backend: Forces a backend.
     """
     return _wrap(*_core.sparse.rulebook_from_pairs(x, y, pairs, counts, kernel_size, backend))
-
-
-# Pickles name this function, so they must find it under its public name.
-rulebook_from_pairs.__module__ = "foveal.sparse"

@@ -24,7 +24,6 @@ class Tensor(Generic[ArrayT]):
 
     # The extension reads these.
     __slots__ = ("_coords", "_features", "_shape")
-    __module__ = "foveal.sparse"
 
     def __init__(self, coords: Array, values: ArrayT, shape: Sequence[int]) -> None:
         try:

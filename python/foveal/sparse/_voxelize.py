@@ -12,8 +12,6 @@ from foveal.sparse._tensor import Tensor, trusted_tensor
 class Voxels(Generic[ArrayT]):
     """What `voxelize` gives: V voxels of P points with F columns."""
 
-    __module__ = "foveal.sparse"
-
     #: Sorted int32 sites, and the mean of each voxel's kept points, [V, F].
     tensor: Tensor[ArrayT]
     #: int32 [V], the points kept in each voxel.

@@ -3,7 +3,7 @@
 This is pure Python over `torch.library`, so one build of foveal serves every version of torch.
 """
 
-from foveal import _extras
+from foveal import _extras, _publish
 
 _extras.require("torch", "foveal.torch", extra="torch")
 
@@ -54,7 +54,4 @@ __all__ = [
     "roi_align",
 ]
 
-# Pickles then hold the public names, and survive any move of the private modules.
-for _name in __all__:
-    if isinstance(globals()[_name], type):
-        globals()[_name].__module__ = __name__
+_publish.publish(globals())

@@ -22,7 +22,7 @@ class _WindowLayer(SparseModule):
     """What convolutions and poolings share: a window, and the sites that it leads to."""
 
     ndim: int
-    kind = REGULAR
+    _kind = REGULAR
 
     def __init__(
         self,
@@ -77,21 +77,21 @@ class _WindowLayer(SparseModule):
         shape = (x.batch_size, *x.spatial_shape)
         # As in spconv, a submanifold layer ignores its stride and padding.
         steps = [*self.stride, *self.padding]
-        if self.kind == SUBMANIFOLD:
+        if self._kind == SUBMANIFOLD:
             steps = [1] * self.ndim + [0] * self.ndim
         window = (*self.kernel_size, *steps, *self.dilation)
         key = self.indice_key
         if key is None or key not in x.indice_dict:
-            if self.kind == INVERSE:
+            if self._kind == INVERSE:
                 raise self._refusal(f"indice_key must be in {list(x.indice_dict)}, got {key!r}")
-            outputs = _sparse_ops.output_sites(x.indices, shape, window, self.kind)
-            return x.indices, outputs, shape, window, self.kind
+            outputs = _sparse_ops.output_sites(x.indices, shape, window, self._kind)
+            return x.indices, outputs, shape, window, self._kind
 
         stored = x.indice_dict[key]
         _, _, its_shape, its_window, its_kind = stored
-        if self.kind == REGULAR:
+        if self._kind == REGULAR:
             raise self._refusal(f"indice_key must be new, but an earlier layer used {key!r}")
-        if self.kind == INVERSE:
+        if self._kind == INVERSE:
             wanted, got = (REGULAR, window[: self.ndim]), (its_kind, its_window[: self.ndim])
             if got != wanted:
                 raise self._refusal(f"indice_key {key!r} must be of a {wanted} kernel, got {got}")
@@ -109,8 +109,8 @@ class _WindowLayer(SparseModule):
         if self.indice_key is not None:
             known[self.indice_key] = pairing
         grid: Sequence[int] = shape[1:]
-        indices = inputs if self.kind == INVERSE else x.indices
-        if self.kind == REGULAR:
+        indices = inputs if self._kind == INVERSE else x.indices
+        if self._kind == REGULAR:
             indices = outputs
             axes = zip(
                 grid, self.kernel_size, self.stride, self.padding, self.dilation, strict=True
@@ -167,12 +167,12 @@ class SparseConvolution(_WindowLayer):
         (self.out_channels,) = integers(layer, "out_channels", out_channels, 1, least=1)
         if groups != 1:
             raise self._refusal(f"groups must be 1, got {groups}")
-        if self.kind == SUBMANIFOLD and any(size % 2 == 0 for size in self.kernel_size):
+        if self._kind == SUBMANIFOLD and any(size % 2 == 0 for size in self.kernel_size):
             raise self._refusal(f"kernel_size must be odd, got {self.kernel_size}")
-        steps = [] if self.kind == SUBMANIFOLD else self.stride
+        steps = [] if self._kind == SUBMANIFOLD else self.stride
         #: Whether the layer is a matrix product. spconv then reads `weight` as [in, out].
         self.conv1x1 = math.prod([*self.kernel_size, *steps]) == 1
-        if self.conv1x1 and self.kind == REGULAR and any(self.padding):
+        if self.conv1x1 and self._kind == REGULAR and any(self.padding):
             raise self._refusal(f"padding must be 0 at kernel_size and stride 1, got {padding}")
         self.weight = nn.Parameter(torch.empty(out_channels, *self.kernel_size, in_channels))
         self.bias = nn.Parameter(torch.empty(out_channels)) if bias else None
@@ -195,11 +195,11 @@ class SparseConvolution(_WindowLayer):
         )
         if self.conv1x1:
             weight = weight.reshape(self.in_channels, self.out_channels).T
-            if self.kind != INVERSE or self.indice_key not in input.indice_dict:
+            if self._kind != INVERSE or self.indice_key not in input.indice_dict:
                 return input.replace_feature(nn.functional.linear(features, weight, bias))
             weight = weight.reshape(self.weight.shape)
         pairing = self._pairing(input)
-        result = _sparse_ops.conv(features, weight, bias, input.indices, *pairing[:4], self.kind)
+        result = _sparse_ops.conv(features, weight, bias, input.indices, *pairing[:4], self._kind)
         return self._output(input, result, pairing)
 
     def extra_repr(self) -> str:
@@ -222,7 +222,7 @@ class SparseConvolution(_WindowLayer):
 
 
 class _SubmanifoldConvolution(SparseConvolution):
-    kind = SUBMANIFOLD
+    _kind = SUBMANIFOLD
 
     def __init__(
         self,
@@ -245,7 +245,7 @@ class _SubmanifoldConvolution(SparseConvolution):
 
 
 class _InverseConvolution(SparseConvolution):
-    kind = INVERSE
+    _kind = INVERSE
 
     def __init__(
         self,

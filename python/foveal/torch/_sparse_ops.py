@@ -5,7 +5,6 @@ and is a pure function of that. The rulebook itself is only cached, on the stora
 sites: it lives as long as they do, and is built again for a copy of them, as after unpickling.
 """
 
-import atexit
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -23,8 +22,6 @@ _Geometry = tuple[tuple[int, ...], tuple[int, ...], bool]
 _rulebooks: weakref.WeakKeyDictionary[Any, tuple[_Geometry, fv.sparse.Rulebook]] = (
     weakref.WeakKeyDictionary()
 )
-# torch may hold tensors past the end, and nanobind would report their rulebooks as leaks.
-atexit.register(_rulebooks.clear)
 
 
 def _sparse(indices: Tensor, features: Tensor, shape: Sequence[int]) -> fv.sparse.Tensor[Array]:

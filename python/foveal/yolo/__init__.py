@@ -5,6 +5,7 @@ batch, letterbox = fv.yolo.preprocess(photo, preset)
 (found,) = fv.yolo.postprocess(network(batch), preset, letterbox)
 """
 
+from foveal import _publish
 from foveal.yolo._postprocess import Detections, PaddedDetections, postprocess, postprocess_padded
 from foveal.yolo._preprocess import Letterbox, preprocess
 from foveal.yolo._preset import Preset, preset
@@ -19,3 +20,5 @@ __all__ = [
     "preprocess",
     "preset",
 ]
+
+_publish.publish(globals())

@@ -22,8 +22,6 @@ class Detections:
         rows: int64 [K]: where each came from, numbered like the rows of an export.
     """
 
-    __module__ = "foveal.yolo"
-
     boxes: Array
     scores: Array
     classes: Array
@@ -50,9 +48,6 @@ class PaddedDetections(NamedTuple):
     classes: Array
     rows: Array
     counts: Array
-
-
-PaddedDetections.__module__ = "foveal.yolo"
 
 
 def _inputs_of(name: str, outputs: Any, preset: Preset, letterbox: Any) -> tuple[Any, Any, Any]:

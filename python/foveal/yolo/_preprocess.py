@@ -15,8 +15,6 @@ class Letterbox:
     Sizes are (height, width). `left` and `top` are the whole pixels of padding that were applied.
     """
 
-    __module__ = "foveal.yolo"
-
     image_size: tuple[int, int]
     resized_size: tuple[int, int]
     input_size: tuple[int, int]

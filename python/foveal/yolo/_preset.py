@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from foveal import _core
+from foveal._files import read_small, write_whole
 from foveal._types import Sizes
 
 #: Of `Preset.to_dict`, and so of preset files and pickles. New fields leave it as it is.
@@ -41,8 +42,6 @@ class Preset:
         iou_threshold: Likewise. 1 turns NMS off.
         max_detections: Likewise.
     """
-
-    __module__ = "foveal.yolo"
 
     name: str = "custom"
     head: Literal["yolov5", "yolov8", "yolox", "ppyoloe", "end_to_end"] = "yolov8"
@@ -92,13 +91,14 @@ class Preset:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes `to_dict()` as JSON."""
         lines = [f'  "{name}": {json.dumps(value)}' for name, value in self.to_dict().items()]
-        Path(path).write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+        text = "{\n" + ",\n".join(lines) + "\n}\n"
+        write_whole(Path(path), lambda file: file.write(text.encode()))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Preset":
         """Reads a JSON file of what `from_dict` takes."""
         try:
-            fields = json.loads(Path(path).read_bytes())
+            fields = json.loads(read_small(Path(path)))
             if not isinstance(fields, dict):
                 raise ValueError(f"expected a JSON object, got {type(fields).__name__}")
             return cls.from_dict(fields)

@@ -1,0 +1,28 @@
+import argparse
+import sys
+from collections.abc import Sequence
+
+import foveal
+from foveal.cli import _command_detect, _command_info, _command_voxelize
+
+
+def make_parser() -> argparse.ArgumentParser:
+    """Each command adds a parser, whose `run(options)` gives the exit status."""
+    parser = argparse.ArgumentParser(prog="foveal", description="Detection and LiDAR tools.")
+    parser.add_argument("--version", action="version", version=f"foveal {foveal.__version__}")
+    commands = parser.add_subparsers(title="commands", dest="command", required=True)
+    for command in (_command_detect, _command_info, _command_voxelize):
+        command.add_command(commands)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs the command line, and returns its exit status."""
+    options = make_parser().parse_args(arguments)
+    try:
+        return int(options.run(options))
+    except (ImportError, MemoryError, OSError, ValueError) as error:
+        print(f"foveal {options.command}: {str(error) or 'out of memory'}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,180 @@
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle import Tensor
+
+import foveal as fv
+from foveal._types import Sizes
+from foveal.paddle._bridge import WithGradient, detached, running_like, small_data
+
+
+def _ragged(caller: str, boxes: Tensor, boxes_num: Any) -> fv.Ragged[Tensor]:
+    try:
+        return fv.Ragged.from_lengths(boxes, small_data(boxes_num))
+    except (TypeError, ValueError) as error:
+        reason = str(error).removeprefix("Ragged: ")
+        raise type(error)(f"{caller}: boxes_num: {reason}") from None
+
+
+def roi_align(
+    x: Tensor,
+    boxes: Tensor,
+    boxes_num: Tensor,
+    output_size: Sizes,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = True,
+    name: str | None = None,
+) -> Tensor:
+    """`paddle.vision.ops.roi_align`: averages bilinear samples over a grid of bins in each box.
+
+    Args:
+        x: Floats [N, C, H, W].
+        boxes: Finite [R, 4] of (x1, y1, x2, y2), image after image. They get no gradient.
+        boxes_num: [N], how many boxes each image has.
+        output_size: Bins a box, as one number or (height, width).
+        spatial_scale: From box coordinates to pixels of `x`.
+        sampling_ratio: Samples a bin and axis. Zero or less: ceil(bin size).
+        aligned: Puts pixel centres at half-integers.
+        name: Has no effect.
+    """
+    maps, shape = detached("roi_align", "x", x), list(x.shape)
+    # A copy, so that changing the boxes before the backward pass cannot change the gradient.
+    rois = _ragged("roi_align", detached("roi_align", "boxes", boxes).clone(), boxes_num)
+    options: dict[str, Any] = {
+        "spatial_scale": spatial_scale,
+        "sampling_ratio": sampling_ratio,
+        "aligned": aligned,
+    }
+    return WithGradient.apply(
+        x,
+        lambda: fv.roi_align(maps, rois, output_size, **options),
+        lambda grad: fv.roi_align_backward(grad, rois, shape, channels_last=False, **options),
+    )
+
+
+def yolo_box(
+    x: Tensor,
+    img_size: Tensor,
+    anchors: Sequence[int],
+    class_num: int,
+    conf_thresh: float,
+    downsample_ratio: int,
+    clip_bbox: bool = True,
+    name: str | None = None,
+    scale_x_y: float = 1.0,
+    iou_aware: bool = False,
+    iou_aware_factor: float = 0.5,
+) -> tuple[Tensor, Tensor]:
+    """`paddle.vision.ops.yolo_box`: the boxes and scores of one head. See `foveal.yolo_box`.
+
+    As in Paddle, they have no gradient.
+    """
+    logits = detached("yolo_box", "x", x)
+    with running_like(logits):
+        return fv.yolo_box(
+            logits,
+            small_data(img_size),
+            anchors,
+            class_num,
+            conf_thresh,
+            downsample_ratio,
+            clip_bbox=clip_bbox,
+            scale_x_y=scale_x_y,
+            iou_aware=iou_aware,
+            iou_aware_factor=iou_aware_factor,
+        )
+
+
+def nms(
+    boxes: Tensor,
+    iou_threshold: float = 0.3,
+    scores: Tensor | None = None,
+    category_idxs: Tensor | None = None,
+    categories: Sequence[int] | None = None,
+    top_k: int | None = None,
+) -> Tensor:
+    """`paddle.vision.ops.nms`: the int64 indices of the boxes kept, by falling score.
+
+    Args:
+        boxes: Floats [R, 4] of (x1, y1, x2, y2).
+        iou_threshold: A box is dropped when its IoU with a better kept box is above this.
+        scores: Floats [R]. None: an earlier box is better.
+        category_idxs: Integers [R]. Categories do not suppress each other.
+        categories: Only boxes of these categories take part. None: all.
+        top_k: Keeps at most this many.
+    """
+    corners = detached("nms", "boxes", boxes)
+    if scores is None:  # On a tie the lower index wins.
+        merits = paddle.zeros(corners.shape[:1], "float32").to(corners.place)
+    else:
+        merits = detached("nms", "scores", scores)
+    classes = None if category_idxs is None else detached("nms", "category_idxs", category_idxs)
+    if classes is not None and categories is not None and classes.shape == merits.shape:
+        is_listed = np.isin(classes.numpy(), small_data(categories))
+        if not is_listed.all():  # A NaN score is dropped, and suppresses nothing.
+            is_left_out = paddle.to_tensor(~is_listed, place=merits.place)
+            merits = merits.masked_fill(is_left_out, float("nan"))
+    with running_like(corners):
+        return fv.nms(corners, merits, iou_threshold, classes=classes, max_detections=top_k)
+
+
+def box_clip(input: Tensor, im_info: Tensor, boxes_num: Tensor | None = None) -> Tensor:
+    """Paddle's `box_clip`: keeps x in [0, width - 1] and y in [0, height - 1].
+
+    A coordinate that was not moved passes its gradient on.
+
+    Args:
+        input: Floats [R, 4], [R, K, 4] or [R, 4K], image after image.
+        im_info: [N, 3], rows of (height, width, scale). An image measures round(height / scale) by
+            round(width / scale).
+        boxes_num: [N], how many rows each image has, in place of Paddle's LoD. None: one image.
+    """
+    boxes = detached("box_clip", "input", input)
+    batch = _ragged("box_clip", boxes, boxes.shape[:1] if boxes_num is None else boxes_num)
+    with running_like(boxes):
+        clipped = fv.box_clip(batch, np.atleast_2d(small_data(im_info))).values
+    if input.stop_gradient:
+        return clipped
+    unmoved = clipped == boxes
+    return paddle.where(unmoved, input, clipped)
+
+
+def im2sequence(
+    x: Tensor,
+    kernel_size: Sizes,
+    *,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    sizes: Tensor | Sequence[Sequence[int]] | None = None,
+    out_stride: Sizes = 1,
+) -> tuple[Tensor, Tensor]:
+    """`foveal.im2sequence`, whose arguments it has, with a gradient.
+
+    Returns:
+        The windows, [rows, C * kernel height * kernel width], and int64 offsets [N + 1] on the CPU,
+        which are Paddle's LoD.
+    """
+    images, shape = detached("im2sequence", "x", x), list(x.shape)
+    window: dict[str, Any] = {
+        "kernel_size": kernel_size,
+        "stride": stride,
+        "padding": padding,
+        "dilation": dilation,
+        "sizes": small_data(sizes),
+        "out_stride": out_stride,
+    }
+    offsets = []
+
+    def windows() -> Tensor:
+        batch = fv.im2sequence(images, **window)
+        offsets.append(batch.offsets)
+        return batch.values
+
+    rows = WithGradient.apply(
+        x, windows, lambda grad: fv.im2sequence_backward(grad, shape, **window)
+    )
+    return rows, paddle.to_tensor(offsets[0], place=paddle.CPUPlace())
