@@ -13,6 +13,7 @@
 
 #include "bindings/device_array.h"
 #include "bindings/exchange_table.h"
+#include "bindings/text.h"
 
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #include <numpy/arrayobject.h>
@@ -26,8 +27,6 @@ nb::object checked(PyObject* result) {
   if (result == nullptr) throw nb::python_error();
   return nb::steal(result);
 }
-
-std::string text_of(nb::handle object) { return nb::str(object).c_str(); }
 
 template <class T>
 nb::capsule capsule_of(T value) {
