@@ -115,6 +115,35 @@ def step(model, inputs):
     return with_gradients(model(*inputs), model.parameters())
 
 
+def test_torch_func_gives_autograds_gradients():
+    model, (image, boxes, *sparse) = Detector().eval(), sample()
+
+    def loss_at(parameters, corners):
+        outputs = torch.func.functional_call(model, parameters, (image, corners, *sparse))
+        clipped = ft.clip_boxes_to_image(corners, (16, 16))
+        return sum(y.square().sum() for y in (*outputs, ft.box_iou(clipped, corners)))
+
+    parameters = dict(model.named_parameters())
+    found, for_boxes = torch.func.grad(loss_at, argnums=(0, 1))(parameters, boxes)
+    wanted = [*parameters.values(), boxes.requires_grad_()]
+    assert_close(
+        [*found.values(), for_boxes], torch.autograd.grad(loss_at(parameters, boxes), wanted)
+    )
+
+
+def test_torch_func_takes_second_derivatives_where_there_are_any():
+    x, boxes = noise(1, 2, 6, 6), [random_boxes(3, 3)]
+
+    def curvature(pool):
+        slope = torch.func.grad(lambda x: pool(x).square().sum() / 2)
+        return slope(x), torch.func.grad(lambda other: (slope(other) * x).sum())(x + 1)
+
+    # Both are the same symmetric matrix times x.
+    assert_close(*curvature(lambda x: ft.roi_align(x, boxes, 2)))
+    with pytest.raises(RuntimeError, match="multi_scale_roi_align_backward has no derivative"):
+        curvature(lambda x: ft.MultiScaleRoIAlign(["0"], 2, 2)({"0": x}, boxes, [(6, 6)]))
+
+
 @pytest.mark.parametrize("training", [True, False])
 def test_the_whole_graph_compiles(training):
     torch.compiler.reset()

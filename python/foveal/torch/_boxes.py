@@ -16,11 +16,12 @@ from foveal.torch._bridge import (
     real,
     running_like,
 )
+from foveal.torch._operator import operator
 
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 
 
-@torch.library.custom_op("foveal::nms", mutates_args=())
+@operator("nms")
 def _nms(boxes: Tensor, scores: Tensor, classes: Tensor | None, iou_threshold: float) -> Tensor:
     with running_like(boxes):
         kept = fv.nms(as_array(boxes), as_array(scores), iou_threshold, classes=as_array(classes))
@@ -66,12 +67,12 @@ def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: floa
     return _nms(boxes.detach(), scores.detach(), idxs.long(), threshold)
 
 
-@torch.library.custom_op("foveal::clip_boxes", mutates_args=())
+@operator("clip_boxes")
 def _clip(boxes: Tensor, height: int, width: int) -> Tensor:
     out = new_result(boxes, boxes.shape)
     with running_like(boxes):
-        rows, target = as_array(boxes.reshape(-1, 4)), as_array(out.view(-1, 4))
-        fv.box_clip(rows, (height, width), inclusive=False, out=target)
+        rows, target = (boxes, out) if boxes.dim() > 1 else (boxes[None], out[None])
+        fv.box_clip(as_array(rows), (height, width), inclusive=False, out=as_array(target))
     return out
 
 
@@ -107,7 +108,7 @@ def clip_boxes_to_image(boxes: Tensor, size: Sequence[int]) -> Tensor:
     return torch.stack(pairs, dim=-1).flatten(-2)
 
 
-@torch.library.custom_op("foveal::box_iou", mutates_args=())
+@operator("box_iou")
 def _box_iou(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     """[B, M, 4] and [B, K, 4], as corners, to [B, M, K]."""
     out = new_result(boxes1, (*boxes1.shape[:2], boxes2.shape[1]))

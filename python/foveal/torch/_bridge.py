@@ -5,7 +5,7 @@ import math
 import operator
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any
 
@@ -39,24 +39,33 @@ def _openmp_entry() -> int:
 
 
 @contextmanager
-def running_like(tensor: Tensor) -> Iterator[None]:
-    """Runs foveal's calls where torch would run its own: on its threads, or its current stream."""
-    if tensor.is_cuda:
-        stream = torch.cuda.current_stream(tensor.device).cuda_stream
-        with torch.cuda.device(tensor.device), fv.context(stream=stream):
-            yield
-        return
-    threads = torch.get_num_threads()
-    # A forked child has none of the team's threads, and libgomp would wait for them forever.
-    entry = _openmp_entry() if os.getpid() == _FIRST_PROCESS else 0
-    if entry or threads == 1:
-        _core.lend_threads(threads, entry)
-    else:
-        fv.set_num_threads(threads)
-    try:
+def _on_current_stream(device: torch.device) -> Iterator[None]:
+    with (
+        torch.cuda.device(device),
+        fv.context(stream=torch.cuda.current_stream(device).cuda_stream),
+    ):
         yield
-    finally:
+
+
+class _OnTorchsThreads:
+    """A class, since a generator would take as long as a small kernel."""
+
+    def __enter__(self) -> None:
+        threads = torch.get_num_threads()
+        # A forked child has none of the team's threads, and libgomp would wait for them forever.
+        entry = _openmp_entry() if os.getpid() == _FIRST_PROCESS else 0
+        if entry or threads == 1:
+            _core.lend_threads(threads, entry)
+        else:
+            fv.set_num_threads(threads)
+
+    def __exit__(self, *_exception: object) -> None:
         _core.lend_threads(0, 0)
+
+
+def running_like(tensor: Tensor) -> AbstractContextManager[None]:
+    """Runs foveal's calls where torch would run its own: on its threads, or its current stream."""
+    return _on_current_stream(tensor.device) if tensor.is_cuda else _OnTorchsThreads()
 
 
 def as_array(tensor: Tensor | None) -> Array:
@@ -81,8 +90,11 @@ def is_channels_last(tensor: Tensor) -> bool:
 
 def empty(like: Tensor, shape: Sequence[int], channels_last: bool = False) -> Tensor:
     """An uninitialised tensor of the type and device of `like`, which may be fake."""
-    layout = torch.channels_last if channels_last else torch.contiguous_format
-    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=layout)
+    if not channels_last:
+        return like.new_empty(shape)
+    return torch.empty(
+        shape, dtype=like.dtype, device=like.device, memory_format=torch.channels_last
+    )
 
 
 def new_result(like: Tensor, shape: Sequence[int], channels_last: bool = False) -> Tensor:
@@ -134,6 +146,8 @@ def integer(caller: str, name: str, value: Any) -> int:
 
 def integers(caller: str, name: str, value: Any, count: int, least: int) -> list[int]:
     """One number for each of `count` axes, from that many or from one."""
+    if type(value) is int and value >= least:
+        return [value] * count
     is_several = isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) > 0
     numbers = [integer(caller, name, item) for item in (value if is_several else [value] * count)]
     if len(numbers) != count:

@@ -16,6 +16,7 @@ from foveal.torch._bridge import (
     new_result,
     running_like,
 )
+from foveal.torch._operator import operator
 
 
 def _keywords(window: Sequence[int], sizes: Tensor | None) -> dict[str, Any]:
@@ -30,7 +31,7 @@ def _keywords(window: Sequence[int], sizes: Tensor | None) -> dict[str, Any]:
     }
 
 
-@torch.library.custom_op("foveal::im2sequence", mutates_args=())
+@operator("im2sequence")
 def _im2sequence(x: Tensor, sizes: Tensor | None, window: Sequence[int]) -> tuple[Tensor, Tensor]:
     with running_like(x):
         batch = fv.im2sequence(as_array(x), **_keywords(window, sizes))
@@ -54,7 +55,7 @@ def _fake_im2sequence(
     return empty(x, (rows, x.shape[1] * window[0] * window[1])), offsets
 
 
-@torch.library.custom_op("foveal::im2sequence_backward", mutates_args=())
+@operator("im2sequence_backward")
 def _im2sequence_backward(
     grad: Tensor,
     sizes: Tensor | None,

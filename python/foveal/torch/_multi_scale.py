@@ -18,6 +18,7 @@ from foveal.torch._bridge import (
     real,
     running_like,
 )
+from foveal.torch._operator import operator
 from foveal.torch._roi_align import as_rois, roi_align
 
 try:
@@ -44,7 +45,7 @@ def _shapes_in(flat: Sequence[int]) -> list[Sequence[int]]:
     return [flat[first : first + 4] for first in range(0, len(flat), 4)]
 
 
-@torch.library.custom_op("foveal::multi_scale_roi_align", mutates_args=())
+@operator("multi_scale_roi_align")
 def _pool(
     maps: Sequence[Tensor],
     rois: Tensor,
@@ -68,7 +69,7 @@ def _fake_pool(maps: Sequence[Tensor], rois: Tensor, bins: Sequence[int], *_opti
     return empty(maps[0], (rois.shape[0], maps[0].shape[1], *bins), is_channels_last(maps[0]))
 
 
-@torch.library.custom_op("foveal::multi_scale_roi_align_backward", mutates_args=())
+@operator("multi_scale_roi_align_backward")
 def _pool_backward(
     grad: Tensor,
     rois: Tensor,

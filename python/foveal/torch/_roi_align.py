@@ -18,9 +18,10 @@ from foveal.torch._bridge import (
     real,
     running_like,
 )
+from foveal.torch._operator import operator
 
 
-@torch.library.custom_op("foveal::roi_align", mutates_args=())
+@operator("roi_align")
 def _roi_align(
     x: Tensor, rois: Tensor, bins: Sequence[int], scale: float, ratio: int, aligned: bool
 ) -> Tensor:
@@ -43,7 +44,7 @@ def _fake_roi_align(x: Tensor, rois: Tensor, bins: Sequence[int], *_sampling: An
     return empty(x, (rois.shape[0], x.shape[1], *bins), is_channels_last(x))
 
 
-@torch.library.custom_op("foveal::roi_align_backward", mutates_args=())
+@operator("roi_align_backward")
 def _roi_align_backward(
     grad: Tensor,
     rois: Tensor,
@@ -108,8 +109,10 @@ def as_rois(caller: str, boxes: Tensor | Sequence[Tensor], like: Tensor) -> Tens
         if corners.shape[1] != 4:
             raise ValueError(f"{caller}: boxes[{image}] must be [k, 4], got {list(corners.shape)}")
         # A narrow float would round the index of a late image.
-        wide = corners.detach().to(torch.promote_types(corners.dtype, torch.float32))
-        rows.append(torch.cat([wide.new_full((wide.shape[0], 1), image), wide], dim=1))
+        wide = corners if corners.dtype == torch.float64 else corners.float()
+        rows.append(torch.constant_pad_nd(wide.detach(), (1, 0), image))
+    if len(rows) == 1:
+        return rows[0]
     return torch.cat(rows) if rows else like.new_zeros((0, 5), dtype=torch.float32)
 
 

@@ -15,6 +15,7 @@ from torch import Tensor
 import foveal as fv
 from foveal._types import Array
 from foveal.torch._bridge import as_array, as_tensor, empty, new_result, running_like
+from foveal.torch._operator import operator
 
 REGULAR, SUBMANIFOLD, INVERSE = "regular", "submanifold", "inverse"
 
@@ -58,7 +59,7 @@ def _rulebook(
     return entry[1].inverse() if kind == INVERSE else entry[1]
 
 
-@torch.library.custom_op("foveal::sparse_sites", mutates_args=())
+@operator("sparse_sites")
 def output_sites(inputs: Tensor, shape: Sequence[int], window: Sequence[int], kind: str) -> Tensor:
     """`shape` is (N, *grid), and `window` the kernel, stride, padding and dilation, end to end."""
     geometry = (tuple(shape), tuple(window), kind == SUBMANIFOLD)
@@ -80,7 +81,7 @@ def _channels_in_last(weight: Tensor) -> Array:
     return as_array(weight.movedim(0, -1))
 
 
-@torch.library.custom_op("foveal::sparse_conv", mutates_args=())
+@operator("sparse_conv")
 def conv(
     features: Tensor,
     weight: Tensor,
@@ -123,7 +124,7 @@ def _gradient_shapes(features: Tensor, weight: Tensor, wanted: Sequence[bool]) -
     return [shape if is_wanted else (0,) for shape, is_wanted in zip(shapes, wanted, strict=True)]
 
 
-@torch.library.custom_op("foveal::sparse_conv_backward", mutates_args=())
+@operator("sparse_conv_backward")
 def _conv_backward(
     grad: Tensor,
     wanted: Sequence[bool],
@@ -167,7 +168,7 @@ def _conv_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 conv.register_autograd(_conv_gradients, setup_context=_save_conv)
 
 
-@torch.library.custom_op("foveal::sparse_max_pool", mutates_args=())
+@operator("sparse_max_pool")
 def max_pool(
     features: Tensor, inputs: Tensor, outputs: Tensor, shape: Sequence[int], window: Sequence[int]
 ) -> Tensor:
@@ -183,7 +184,7 @@ def _fake_max_pool(features: Tensor, inputs: Tensor, outputs: Tensor, *_geometry
     return empty(features, (outputs.shape[0], features.shape[1]))
 
 
-@torch.library.custom_op("foveal::sparse_max_pool_backward", mutates_args=())
+@operator("sparse_max_pool_backward")
 def _max_pool_backward(
     grad: Tensor,
     features: Tensor,
@@ -223,7 +224,7 @@ def _dense_shape(features: Tensor, shape: Sequence[int], channels_first: bool) -
     return (shape[0], channels, *shape[1:]) if channels_first else (*shape, channels)
 
 
-@torch.library.custom_op("foveal::sparse_to_dense", mutates_args=())
+@operator("sparse_to_dense")
 def to_dense(
     features: Tensor, indices: Tensor, shape: Sequence[int], channels_first: bool
 ) -> Tensor:
