@@ -4,7 +4,7 @@ import operator
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from foveal import _core
 from foveal._files import read_small, write_whole
@@ -12,6 +12,8 @@ from foveal._types import Sizes
 
 #: Of `Preset.to_dict`, and so of preset files and pickles. New fields leave it as it is.
 _FORMAT = 1
+
+_Head = Literal["yolov5", "yolov8", "yolox", "ppyoloe", "end_to_end"]
 
 
 @dataclasses.dataclass(slots=True)
@@ -44,7 +46,7 @@ class Preset:
     """
 
     name: str = "custom"
-    head: Literal["yolov5", "yolov8", "yolox", "ppyoloe", "end_to_end"] = "yolov8"
+    head: _Head = "yolov8"
     size: Sizes = (640, 640)
     num_classes: int = 80
     channel_order: Literal["rgb", "bgr"] = "rgb"
@@ -84,9 +86,12 @@ class Preset:
         changes = dict(fields)
         if (version := changes.pop("format", _FORMAT)) != _FORMAT:
             raise ValueError(f"yolo.preset: format must be {_FORMAT}, got {version!r}")
-        if "head" not in changes:
-            raise ValueError('yolo.preset: a stored preset must have a "head", such as "yolov8"')
-        return preset(changes["head"]).replace(**changes)
+        if (head := changes.get("head")) not in get_args(_Head):
+            raise ValueError(
+                f'yolo.preset: a stored preset must have a "head" among {get_args(_Head)}, '
+                f"got {head!r}"
+            )
+        return preset(str(head)).replace(**changes)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes `to_dict()` as JSON."""
