@@ -1,0 +1,85 @@
+"""Lists the public names as lines of text, to compare with those in tests/released."""
+
+import argparse
+import dataclasses
+import inspect
+from pathlib import Path
+
+RELEASED = Path(__file__).parent / "released"
+
+# Packages that appear in `foveal` once they are imported.
+_OPTIONAL = {"cli", "paddle", "torch"}
+_SPECIAL = {
+    f"__{name}__"
+    for name in [
+        "add",
+        "radd",
+        "enter",
+        "exit",
+        "getitem",
+        "iter",
+        "len",
+        "dlpack",
+        "dlpack_device",
+    ]
+}
+
+
+def _signature(function):
+    """Without annotations, whose spelling changes with Python's version."""
+    parameters = inspect.signature(function).parameters.values()
+    return inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+
+
+def _members(name, kind):
+    if issubclass(kind, tuple):
+        return [f"{name} is a named tuple of {', '.join(kind._fields)}"]
+    public_bases = [
+        base.__name__ for base in kind.__mro__[1:] if base.__module__ == kind.__module__
+    ]
+    lines = [f"{name}{_signature(kind)}", *(f"{name} is a {base}" for base in public_bases)]
+    if dataclasses.is_dataclass(kind):
+        lines.append(f"{name} has {', '.join(field.name for field in dataclasses.fields(kind))}")
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("foveal")]
+    for member in sorted({member for base in ours for member in vars(base)}):
+        is_field = member in getattr(kind, "__dataclass_fields__", ())
+        if (member in _SPECIAL or not member.startswith("_")) and not is_field:
+            value = getattr(kind, member)
+            lines.append(f"{name}.{member}{_signature(value) if callable(value) else ''}")
+    return lines
+
+
+def names_in(package):
+    visible = {name for name in vars(package) if not name.startswith("_")} - _OPTIONAL
+    assert visible == set(package.__all__), "a package must show just what is in its __all__"
+    lines = []
+    for short in package.__all__:
+        name, item = f"{package.__name__}.{short}", getattr(package, short)
+        if inspect.ismodule(item):
+            lines += names_in(item)
+            continue
+        assert item.__module__ == package.__name__, f"{name} would pickle under a private name"
+        assert item.__doc__, f"{name} has no docstring"
+        lines += _members(name, item) if inspect.isclass(item) else [f"{name}{_signature(item)}"]
+    return lines
+
+
+def options_of(parser):
+    lines = []
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            lines += [line for command in action.choices.values() for line in options_of(command)]
+            continue
+        spelling = " ".join(action.option_strings) or action.dest.upper()
+        line = f"{parser.prog} {spelling}, values: {1 if action.nargs is None else action.nargs}"
+        if action.nargs != 0 and action.default is not None:
+            line += f", default: {action.default}"
+        lines.append(line + (f", choices: {' '.join(action.choices)}" if action.choices else ""))
+    return lines
+
+
+def check_released(file_name, lines):
+    released = (RELEASED / file_name).read_text().splitlines()
+    gone = "\n".join(line for line in released if line not in lines)
+    new = "\n".join(line for line in lines if line not in released)
+    assert not gone + new, f"These must keep working:\n{gone}\nThese are not in {file_name}:\n{new}"

@@ -1,0 +1,91 @@
+"""What has been released keeps working: names, flags, and the files in tests/released."""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+
+import foveal as fv
+from foveal.cli import _coco
+from foveal.cli._main import make_parser
+from public_names import RELEASED, check_released, names_in, options_of
+
+PRESET = fv.yolo.preset("yolov5", size=(384, 640), num_classes=3, mean=(1, 2, 3.5), pad_multiple=32)
+
+
+def test_names_and_signatures():
+    check_released("foveal.txt", names_in(fv))
+
+
+def test_the_command_line():
+    check_released("command.txt", options_of(make_parser()))
+
+
+def test_the_named_presets():
+    stored = json.loads((RELEASED / "named_presets.json").read_text())
+    assert len(stored) == 6
+    for fields in stored:
+        assert fv.yolo.preset(fields["name"]) == fv.yolo.Preset.from_dict(fields)
+
+
+def test_a_preset_file_opens_and_is_written_the_same(tmp_path):
+    assert fv.yolo.Preset.load(RELEASED / "preset.json") == PRESET
+    PRESET.save(tmp_path / "preset.json")
+    assert (tmp_path / "preset.json").read_text() == (RELEASED / "preset.json").read_text()
+
+
+def picklable_objects():
+    """What objects.pickle was made from."""
+    points = np.float32([[0.5, 0.5, 0], [1.5, 0.5, 0], [1.5, 0.5, 0.5]])
+    voxels = fv.sparse.voxelize(points, (1, 1), (0, 0, 0, 3, 1, 1), max_points=2)
+    rows = np.float32([[[1, 2, 3, 4, 0.5, 7]]])
+    end_to_end = fv.yolo.preset("end_to_end", max_detections=2)
+    return {
+        "ragged": fv.Ragged.from_lengths(np.arange(3), [2, 0, 1]),
+        "voxels": voxels,
+        "rulebook": fv.sparse.rulebook(voxels.tensor, (1, 2)),
+        "weight": fv.sparse.pack_weight(np.ones((1, 2, 3, 1), np.float32)),
+        "preset": PRESET,
+        "letterbox": fv.yolo.preprocess(np.zeros((96, 320, 3), np.uint8), PRESET)[1][0],
+        "detections": fv.yolo.postprocess(rows, end_to_end)[0],
+        "padded": fv.yolo.postprocess_padded(rows, end_to_end),
+        "backend": fv.BackendInfo("cpu", True, "AVX2"),
+        "function": fv.nms,
+    }
+
+
+def check_objects(saved):
+    assert b"foveal._" not in saved
+    assert not any(f"foveal.{name}._".encode() in saved for name in ("sparse", "yolo"))
+    loaded = pickle.loads(saved)
+    assert [item.tolist() for item in loaded["ragged"]] == [[0, 1], [], [2]]
+    voxels = loaded["voxels"]
+    assert (voxels.counts.tolist(), voxels.point_voxel.tolist()) == ([1, 2], [0, 1, 1])
+    assert (voxels.tensor.shape, voxels.points.shape) == ((1, 1, 3), (2, 2, 3))
+    summed = fv.sparse.conv(voxels.tensor, loaded["rulebook"], loaded["weight"])
+    assert summed.values.tolist() == [[3.25], [2.25]]
+    assert loaded["preset"] == PRESET
+    assert loaded["letterbox"] == fv.yolo.Letterbox((96, 320), (192, 640), (192, 640), 2, 2, 0, 0)
+    found = loaded["detections"]
+    fields = np.hstack([*found.boxes, found.scores, found.classes, found.rows])
+    assert fields.tolist() == [1, 2, 3, 4, 0.5, 7, 0]
+    assert (loaded["padded"].classes.tolist(), loaded["padded"].counts.tolist()) == ([[7, -1]], [1])
+    assert loaded["backend"] == fv.BackendInfo("cpu", True, "AVX2")
+    assert loaded["function"] is fv.nms
+
+
+def test_pickles_open():
+    check_objects((RELEASED / "objects.pickle").read_bytes())
+
+
+def test_new_pickles_hold_only_public_names():
+    check_objects(pickle.dumps(picklable_objects()))
+
+
+def test_the_results_of_foveal_detect():
+    found = fv.yolo.Detections(
+        np.float32([[10, 20, 40.5, 80]]), np.float32([0.75]), np.int64([41]), np.int64([0])
+    )
+    results = _coco.results_of(found, 1, Path("coffee.png"), _coco.NAMES)
+    assert results == json.loads((RELEASED / "detections.json").read_text())
