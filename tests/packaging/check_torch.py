@@ -28,6 +28,8 @@ with ft.patch_torchvision():
 
 compiled = torch.compile(ft.roi_align, fullgraph=True, backend="aot_eager")
 assert_close(compiled(x, [boxes], 7), ft.roi_align(x, [boxes], 7), rtol=0, atol=0)
+slope = torch.func.grad(lambda maps: ft.roi_align(maps, [boxes], 7).sum())(x.detach())
+assert_close(slope, torch.autograd.grad(ft.roi_align(x, [boxes], 7).sum(), x)[0])
 assert_close(ft.im2sequence(x, 2)[0], torch.nn.functional.unfold(x, 2)[0].T)
 
 dense = torch.randn(1, 6, 6, 6, 3) * (torch.rand(1, 6, 6, 6, 1) < 0.2)

@@ -131,6 +131,17 @@ def test_torch_func_gives_autograds_gradients():
     )
 
 
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+def test_torch_func_maps_over_a_batch():
+    x, boxes = noise(3, 1, 2, 6, 6), [random_boxes(3, 3)]
+
+    def pool(image):
+        return ft.roi_align(image, boxes, 2)
+
+    assert_close(torch.vmap(pool)(x), torch.stack([pool(image) for image in x]))
+    assert_close(torch.func.jacrev(pool)(x[0]), torch.autograd.functional.jacobian(pool, x[0]))
+
+
 def test_torch_func_takes_second_derivatives_where_there_are_any():
     x, boxes = noise(1, 2, 6, 6), [random_boxes(3, 3)]
 

@@ -52,6 +52,8 @@ class _Transformable(torch.autograd.Function):
     The arguments are the operator, the length of its list or None, and then its own.
     """
 
+    generate_vmap_rule = True  # torch then loops over the batch.
+
     @staticmethod
     def forward(owner: Operator, *arguments: Any) -> Any:
         result = owner.registered(*_gathered(*arguments))
