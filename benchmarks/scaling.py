@@ -61,7 +61,7 @@ def detector_rows(count: int) -> Any:
 def sweep(scale: int) -> Any:
     """Rough ground, whose area grows with the points."""
     side = 32 * scale**0.5
-    return floats(100_000 * scale, 4) * np.float32([side, side, 0.4, 1])
+    return floats(100_000 * scale, 4) * np.array([side, side, 0.4, 1], np.float32)
 
 
 def voxelizing(scale: int) -> Call:

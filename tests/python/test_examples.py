@@ -1,18 +1,94 @@
+"""The examples of the README and the docs, apart from those in tests/peers, and the demo."""
+
+import json
 import re
+import shlex
 import subprocess
 import sys
-from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
-ROOT = Path(__file__).resolve().parents[2]
+import foveal as fv
+from device_calls import absence_of
+from doc_examples import EXAMPLES, ROOT, for_each, for_each_that_needs, is_runnable
+from public_names import RELEASED
 
 
-def test_the_readmes_python_example_prints_what_it_says(capsys):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    exec(code, {})
-    assert capsys.readouterr().out.splitlines() == re.findall(r"# prints: (.*)", code)
+def in_language(language):
+    return [each for each in EXAMPLES if each.language == language and not is_runnable(each)]
+
+
+@for_each_that_needs("nothing")
+def test_an_example_does_what_it_says(example, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    example.run()
+
+
+@for_each_that_needs("opencl")
+def test_an_opencl_example_does_what_it_says(example):
+    if reason := absence_of("opencl"):
+        pytest.skip(reason)
+    example.run()
+
+
+@for_each(in_language("sh"))
+def test_a_command_that_builds_names_what_exists(example):
+    """These take minutes. `.ci/run` has the make targets, and check-packaging.sh the installs."""
+    command = re.sub(r"^(\w+=\S* )*", "", example.code)
+    program, *arguments = shlex.split(command, comments=True)
+    if program == "make":
+        targets = re.findall(r"^([\w -]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
+        assert {word for word in arguments if "=" not in word} <= set(" ".join(targets).split())
+    elif program == "pip":
+        for extra in re.findall(r"\w+", ",".join(re.findall(r"\[(.*?)\]", command))):
+            assert f"\n{extra} = [" in (ROOT / "pyproject.toml").read_text()
+    elif program == "cmake":
+        scripts = [ROOT / "CMakeLists.txt", *(ROOT / "cmake").glob("*.cmake")]
+        for option in re.findall(r"-D(FOVEAL_\w+)", command):
+            assert any(option in script.read_text() for script in scripts)
+    else:
+        assert (ROOT / (arguments[0] if program == "python" else program)).is_file()
+
+
+@for_each(in_language("cmake"))
+def test_a_cmake_example_is_part_of_the_project_that_the_packaging_check_builds(example):
+    project = (ROOT / "tests/packaging/consumer/CMakeLists.txt").read_text()
+    for line in example.code.splitlines():
+        assert line.partition("#")[0].strip().replace("(app ", "(consumer ") in project
+
+
+@for_each(in_language("json"))
+def test_a_json_example_has_the_keys_of_foveal_detect(example):
+    (result,) = json.loads((RELEASED / "detections.json").read_text())
+    assert list(json.loads(example.code)) == list(result)
+
+
+def test_the_quoted_refusal_is_the_real_one():
+    (example,) = (each for each in in_language("text") if each.place.startswith("detection.md"))
+    with pytest.raises(ValueError, match=f"^{re.escape(' '.join(example.code.split()))}$"):
+        fv.yolo.postprocess(np.zeros((1, 3549, 85)), fv.yolo.preset("yolov5", size=416))
+
+
+def test_no_example_is_of_a_kind_that_no_test_takes():
+    assert {each.language for each in EXAMPLES} <= {"python", "sh", "cpp", "cmake", "json", "text"}
+    # examples/CMakeLists.txt builds and runs this one.
+    assert [each.place.partition(":")[0] for each in in_language("cpp")] == ["README.md"]
+
+
+def test_every_link_between_pages_leads_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+        for name, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", prose):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name} links to {name}"
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+                anchors = [
+                    re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles
+                ]
+                assert anchor in anchors, f"{page.name} links to {name}#{anchor}"
 
 
 def test_the_demo_finds_the_motorcycle(tmp_path):

@@ -28,9 +28,9 @@ bool holds_in_a_child(const std::function<bool()>& body) {
 
 /// A call that needs the registry, the SIMD dispatch, the thread pool and the buffer cache.
 bool clips_boxes() {
-  std::vector<float> boxes(1 << 18, 9);
+  const float box[] = {9, 9, 9, 9};
   const float size[] = {5, 5};
-  const Tensor clipped = box_clip({}, view(boxes.data(), {1 << 16, 4}), view(size, {2}));
+  const Tensor clipped = box_clip({}, view(box, {1 << 18, 4}, {0, 1}), view(size, {2}));
   return clipped.elements<float>().back() == 4;
 }
 
@@ -42,7 +42,6 @@ TEST(Fork, DuringAnotherThreadsFirstCall) {
       std::atomic<bool> has_started = false;
       const std::jthread first([&] {
         has_started = true;
-        backends();
         clips_boxes();
       });
       while (!has_started) std::this_thread::yield();

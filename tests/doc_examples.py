@@ -1,0 +1,85 @@
+"""The fenced examples of the README and the docs, and how to run them."""
+
+import contextlib
+import io
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from foveal.cli import main
+from real_data import real_data
+
+ROOT = Path(__file__).resolve().parents[1]
+
+#: What stands for each file that an example names.
+FILES = {
+    "photo.jpg": "images/traffic.jpg",
+    "holiday/": "images",
+    "yolox_nano.onnx": "models/yolox_nano.onnx",
+    "yolov8n.onnx": "models/yolov8n_int8.onnx",
+    "sweep.bin": "lidar/kitti_000008_front.bin",
+    "scan.pcd": "pointclouds/lamppost.pcd",
+}
+
+# The first that matches decides which tests run an example.
+_NEEDS = {
+    "cuda": r"cuda|cupy",
+    "opencl": r"opencl",
+    "paddle": r"paddle",
+    "peers": r"torch|cv2|onnx",
+    "nothing": r"",
+}
+
+
+@dataclass
+class Example:
+    place: str
+    language: str
+    code: str
+
+    @property
+    def needs(self):
+        bare = re.sub(r"#.*", "", self.code)
+        return next(name for name, pattern in _NEEDS.items() if re.search(pattern, bare))
+
+    def run(self):
+        """Runs in the current folder. It must print what its `# prints:` comments say, if any."""
+        for name in FILES.keys() & set(re.findall(r"[\w.]+/?", self.code)):
+            Path(name).symlink_to(real_data(FILES[name]))
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            if self.language == "python":
+                exec(compile(self.code, self.place, "exec"), {})
+            else:
+                assert main(shlex.split(self.code, comments=True)[1:]) == 0
+        if promised := re.findall(r"# prints: (.*)", self.code):
+            assert printed.getvalue().splitlines() == promised
+
+
+def _blocks():
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
+        text = page.read_text(encoding="utf-8")
+        for block in re.finditer(r"^```(\w*)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+            first = text.count("\n", 0, block.start(2)) + 1
+            # Each line of shell is an example of its own.
+            parts = block[2].splitlines() if block[1] == "sh" else [block[2]]
+            for line, code in enumerate(parts, first):
+                if code.strip() and not (block[1] == "sh" and code.startswith("#")):
+                    yield Example(f"{page.name}:{line}", block[1], code)
+
+
+EXAMPLES = list(_blocks())
+
+
+def is_runnable(example):
+    return example.language == "python" or example.code.startswith("foveal ")
+
+
+def for_each(examples):
+    return pytest.mark.parametrize("example", examples, ids=lambda example: example.place)
+
+
+def for_each_that_needs(needs):
+    return for_each([each for each in EXAMPLES if is_runnable(each) and each.needs == needs])
