@@ -20,7 +20,7 @@ void expect_fields(const auto& whole, const std::type_identity_t<Types>*... fiel
     offset = (offset + alignof(T) - 1) / alignof(T) * alignof(T);
     EXPECT_EQ(static_cast<const void*>(field), reinterpret_cast<const char*>(&whole) + offset)
         << typeid(whole).name() << " at byte " << offset;
-    offset += sizeof(T);
+    offset += sizeof(T);  // NOLINT(bugprone-sizeof-expression): a field may be a pointer.
   };
   (expect_next(fields), ...);
 }

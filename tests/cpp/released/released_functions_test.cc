@@ -205,6 +205,8 @@ static_assert(requires(C c, In in, Ins ins, Batch batch, SparseView x, sparse::R
   sparse::to_dense(c, x), sparse::from_dense_backward(c, in, x), sparse::coalesce(c, x);
 });
 
+}  // namespace
+
 // What others derive from. A new pure virtual function would leave these abstract.
 
 struct TheirExecutor : Executor {
@@ -237,5 +239,4 @@ TEST(ReleasedFunctions, Backends) {
   pin<void(std::unique_ptr<Backend>, const KernelSet&)>(register_backend);
 }
 
-}  // namespace
 }  // namespace foveal
