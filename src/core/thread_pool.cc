@@ -10,6 +10,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <mutex>
+#include <new>
 #include <system_error>
 #include <thread>
 
@@ -177,11 +178,12 @@ std::atomic<int> thread_count{0};  // 0 until it is first set or needed.
 [[maybe_unused]] const int fork_handler =
     pthread_atfork([] { thread_pool(); }, nullptr, [] { the_crew = nullptr; });
 
-Crew& crew() {
+/// Null without the memory for it. A kernel may have begun to write, so it is too late to fail.
+Crew* crew() {
   Crew* existing = the_crew;
-  if (existing != nullptr) return *existing;
-  auto created = std::make_unique<Crew>();
-  return the_crew.compare_exchange_strong(existing, created.get()) ? *created.release() : *existing;
+  if (existing != nullptr) return existing;
+  std::unique_ptr<Crew> created(new (std::nothrow) Crew);
+  return the_crew.compare_exchange_strong(existing, created.get()) ? created.release() : existing;
 }
 
 int default_thread_count() {
@@ -203,7 +205,8 @@ class ThreadPool final : public Executor {
 
   void run(int count, const std::function<void(int)>& task) override {
     Job job{task, count};
-    crew().run(job);
+    Crew* const helpers = crew();
+    return helpers != nullptr ? helpers->run(job) : job.drain();
   }
 };
 
