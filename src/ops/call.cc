@@ -20,6 +20,18 @@ bool is_possible(const Dims& shape) {
   return bytes != kHuge;
 }
 
+/// Kernels do arithmetic even on a stride that leads to no element, so that too is bounded.
+bool has_possible_strides(const ConstView& view) {
+  if (view.strides.size() != view.rank()) return false;
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    const int64_t bytes =
+        view.size() == 0 ? kHuge / std::max<int64_t>(view.shape[axis], 1) : int64_t{1} << 48;
+    const int64_t most = bytes / size_of(view.dtype);
+    if (view.strides[axis] < -most || view.strides[axis] > most) return false;
+  }
+  return byte_range_of(view).has_value();
+}
+
 }  // namespace
 
 void Call::fail(ErrorKind kind, const std::string& message) const {
@@ -31,7 +43,7 @@ void Call::check_view(std::string_view name, const ConstView& view, DTypeSet dty
     fail(ErrorKind::InvalidType, text(name, " must be ", dtypes, ", got ", view.dtype));
   }
   if (!is_possible(view.shape)) refuse(name, " has the impossible shape ", view.shape);
-  if (view.strides.size() != view.rank() || !byte_range_of(view)) {
+  if (!has_possible_strides(view)) {
     refuse(name, " has shape ", view.shape, " and the impossible strides ", view.strides);
   }
   if (view.buffer == nullptr && view.size() != 0) {

@@ -47,6 +47,13 @@ TEST(View, IsRefusedWhenMalformed) {
   EXPECT_TRUE(refuses([](ConstView& v) { v.shape[0] = int64_t{1} << 62; }, "impossible shape"));
   EXPECT_TRUE(refuses([](ConstView& v) { v.strides[0] = int64_t{1} << 62; }, "impossible strides"));
   EXPECT_TRUE(refuses([](ConstView& v) { v.strides = {1}; }, "impossible strides"));
+  for (const int64_t rows : {0, 1}) {
+    const auto unreached = [&](ConstView& v) {
+      v.shape[0] = rows;
+      v.strides[0] = INT64_MIN;
+    };
+    EXPECT_TRUE(refuses(unreached, "impossible strides"));
+  }
   const Array target({3, 4}, DType::Float32);
   View repeating = target;
   repeating.strides[0] = 2;
