@@ -38,6 +38,7 @@ float gate_of(const YoloPostprocess& call, float objectness = 1) {
 class ScoreArray {
  public:
   ScoreArray(const Context& context, const ConstView& given, Scratch& scratch) {
+    if (given.size() == 0) return;  // Its buffer may be null, and its strides anything.
     const bool has_even_cells =
         given.shape[2] == 1 || given.strides[2] == given.shape[3] * given.strides[3];
     const bool has_runs = given.strides[3] == 1 || given.strides[1] == 1 || given.shape[1] == 1;
@@ -68,9 +69,9 @@ class ScoreArray {
     return copy;
   }
 
-  const std::byte* data_;
-  int64_t image_step_;
-  scan::Scores<float> shape_;
+  const std::byte* data_ = nullptr;
+  int64_t image_step_ = 0;
+  scan::Scores<float> shape_{};
 };
 
 struct StagedGrid {
