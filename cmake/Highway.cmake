@@ -45,6 +45,13 @@ function(foveal_use_highway target)
   # 1.0.3 has no names for), and those whose vectors have no size at compile time.
   set(disabled "0xFF|HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV")
   target_compile_definitions(${target} PRIVATE FOVEAL_HAS_HIGHWAY "HWY_DISABLED_TARGETS=(${disabled})")
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+    # Every such core has NEON, and the kernels use none of its extensions. Under Highway's target
+    # attributes, gcc could not compile the implicit constructor of a struct of vectors. The last
+    # definition is what turns them off in 1.0.3.
+    target_compile_definitions(${target} PRIVATE
+      HWY_COMPILE_ONLY_STATIC HWY_DISABLE_ATTR TOOLCHAIN_MISS_SYS_AUXV_H)
+  endif()
   if(FOVEAL_HIGHWAY STREQUAL installed)
     target_link_libraries(${target} PRIVATE hwy::hwy)
   else()
