@@ -206,7 +206,7 @@ class ThreadPool final : public Executor {
   void run(int count, const std::function<void(int)>& task) override {
     Job job{task, count};
     Crew* const helpers = crew();
-    return helpers != nullptr ? helpers->run(job) : job.drain();
+    return helpers != nullptr ? helpers->run(job) : job.lead();
   }
 };
 
