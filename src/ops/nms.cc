@@ -65,6 +65,7 @@ RaggedTensor run(const Call& call, backend::Nms arguments) {
   Tensor keep_offsets = call.allocate({std::ssize(arguments.offsets)}, DType::Int64);
   arguments.keep = keep;
   arguments.keep_offsets = keep_offsets;
+  arguments.may_wait = true;
   call.run(arguments);
   if (!call.device().is_host()) {
     keep_offsets = call.named([&] { return to(call.context(), keep_offsets, Device{}); });

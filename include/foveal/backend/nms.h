@@ -27,6 +27,8 @@ struct Nms {
   /// the kept indices at its front.
   View keep;
   View keep_offsets;  ///< Contiguous int64 [N + 1], into `keep`.
+  /// Whether the caller waits for the device anyway, so that the kernel may too.
+  bool may_wait = false;
 
   const ConstView& subject() const { return boxes; }
 };

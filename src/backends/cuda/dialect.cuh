@@ -33,7 +33,7 @@ FUNCTION i32 lane_index() { return static_cast<i32>(threadIdx.x); }
 #define ATOMIC_OR atomicOr
 #define ATOMIC_ADD atomicAdd
 
-FUNCTION i32 count_bits(u32 word) { return __popc(word); }
+FUNCTION i32 count_bits(u64 word) { return __popcll(word); }
 FUNCTION u32 bits_of_f32(f32 value) { return __float_as_uint(value); }
 FUNCTION f32 f32_of_bits(u32 bits) { return __uint_as_float(bits); }
 FUNCTION u64 bits_of_f64(f64 value) { return static_cast<u64>(__double_as_longlong(value)); }

@@ -14,9 +14,12 @@ void box_clip(const Context& context, const backend::BoxClip& call) {
   for (const auto& [x, y] : call.limits) limits.insert(limits.end(), {number_of(x), number_of(y)});
 
   Job job(context, call.boxes.device);
-  job.launch({"clip_boxes", call.boxes.dtype}, count, job.walk(job.input(call.boxes)),
-             job.walk(job.output(call.out)), job.table(offsets), job.table(limits),
-             call.limits.size(), count);
+  const ConstView boxes = job.input(call.boxes);
+  const View out = job.output(call.out);
+  const int last = boxes.rank() - 1;
+  job.launch({"clip_boxes", boxes.dtype}, count, job.walk(boxes), job.walk(out), job.table(offsets),
+             job.table(limits), call.limits.size(), count,
+             has_quads(boxes, last) && has_quads(out, last));
   job.finish();
 }
 

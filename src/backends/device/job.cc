@@ -23,10 +23,10 @@ ConstView folded(ConstView view) {
   return view;
 }
 
-bool is_aligned(const ConstView& view) {
+bool is_aligned(const ConstView& view, int64_t elements = 1) {
   const auto base =
       view.device.type == DeviceType::Cuda ? reinterpret_cast<uintptr_t>(view.buffer) : 0;
-  return view.size() == 0 || (base + view.byte_offset) % size_of(view.dtype) == 0;
+  return view.size() == 0 || (base + view.byte_offset) % (elements * size_of(view.dtype)) == 0;
 }
 
 /// Merges the axes that follow each other in memory. Offsets are in units of `unit` bytes.
@@ -50,6 +50,13 @@ Walked walk_in_units(const ConstView& given, int64_t unit) {
 }  // namespace
 
 Number number_of(double value) { return {std::bit_cast<u64>(value), static_cast<float>(value), 0}; }
+
+bool has_quads(const ConstView& view, int axis) {
+  for (int other = 0; other < view.rank(); ++other) {
+    if (other != axis && view.shape[other] > 1 && view.strides[other] % 4 != 0) return false;
+  }
+  return view.strides[axis] == 1 && view.shape[axis] % 4 == 0 && is_aligned(view, 4);
+}
 
 Job::Job(const Context& context, Device device)
     : context_(context),

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <concepts>
 #include <cstring>
 #include <utility>
@@ -45,6 +47,14 @@ inline const ConstView kAbsent{.shape = {0}, .strides = {1}};
 
 Number number_of(double value);
 
+/// The least power of two that is at least `count`, as its exponent.
+inline int bits_for(int64_t count) {
+  return static_cast<int>(std::bit_width(static_cast<u64>(std::max<int64_t>(count, 1) - 1)));
+}
+
+/// Whether a kernel may take the elements along an axis as aligned groups of four.
+bool has_quads(const ConstView& view, int axis);
+
 /// One operator's work on one stream: its scratch, its small tables and its launches.
 ///
 /// Nothing here waits for the device, except `read`. Kernels take all their scratch before the
@@ -72,9 +82,12 @@ class Job {
   template <class T>
   Array<T> take_filled(int64_t count, uint32_t word) {
     const Array<T> array = take<T>(count);
-    const int64_t words = count * static_cast<int64_t>(sizeof(T) / 4);
-    launch("fill_words", words, array, words, word);
+    fill(array.buffer, count * static_cast<int64_t>(sizeof(T) / 4), word);
     return array;
+  }
+
+  void fill(void* buffer, int64_t words, uint32_t word) {
+    launch("fill_words", ceil_div(words, 4), Array<u32>{buffer, words}, words, word);
   }
 
   /// A copy of host data, made in a way that neither waits nor refers to the host afterwards.

@@ -1,43 +1,77 @@
 #include "backends/device/nms.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "backends/device/backend.h"
-#include "backends/device/kernels/nms.h"
 #include "backends/device/primitives.h"
 #include "foveal/backend/pad_indices.h"
 
 namespace foveal::device {
 namespace {
 
+#include "backends/device/kernels/nms.h"
+
 using Box = std::array<float, 4>;
 
-/// How the work on a ragged batch is cut up, so that every group gets a like share.
-struct Shares {
-  std::vector<int64_t> slot_offsets{0};
-  std::vector<int64_t> patch_offsets{0};
-  int64_t longest = 0;
+/// The rounds that pass before the host first asks whether more are needed.
+constexpr int64_t kRoundsBeforeAsking = 4;
 
-  explicit Shares(std::span<const int64_t> offsets) {
-    for (size_t image = 0; image + 1 < offsets.size(); ++image) {
+/// In an image of more boxes, it pays to test winners only against the chunks that lie near them.
+constexpr int64_t kMostBoxesWithoutCurve = 1 << 16;
+
+/// How the work on a ragged batch is cut up, so that every group gets a like share.
+class Shares {
+ public:
+  explicit Shares(std::span<const int64_t> offsets)
+      : stride_(std::ssize(offsets)), parts_(4 * offsets.size()) {
+    for (int64_t image = 0; image + 1 < stride_; ++image) {
       const int64_t length = offsets[image + 1] - offsets[image];
-      slot_offsets.push_back(slot_offsets.back() + std::min<int64_t>(length, NMS_ROUND));
-      patch_offsets.push_back(patch_offsets.back() +
-                              (length > NMS_ROUND ? ceil_div(length, GROUP_SIZE) : 0));
-      longest = std::max(longest, length);
+      const int64_t slots = std::min<int64_t>(length, NMS_ROUND);
+      const auto add = [&](int part, int64_t size) {
+        parts_[part * stride_ + image + 1] = parts_[part * stride_ + image] + size;
+      };
+      add(ROW_OFFSETS, length);
+      add(CHUNK_OFFSETS, ceil_div(length, NMS_CHUNK));
+      add(SLOT_OFFSETS, slots);
+      add(TILE_OFFSETS, ceil_div(slots, GROUP_SIZE) * ceil_div(slots, 32));
+      longest_ = std::max(longest_, length);
     }
   }
+
+  const std::vector<int64_t>& parts() const { return parts_; }
+  int64_t total(int part) const { return parts_[(part + 1) * stride_ - 1]; }
+  int64_t longest() const { return longest_; }
+
+ private:
+  int64_t stride_;
+  std::vector<int64_t> parts_;
+  int64_t longest_ = 0;
 };
 
 /// The rows by image, then by falling score, then by index.
-Array<i32> ranked_rows(Job& job, const ConstView& scores, Array<i64> offsets, Array<u64> keys) {
-  const int64_t images = offsets.size - 1;
+Array<i32> ranked_rows(Job& job, const ConstView& scores, Array<i64> offsets, int64_t images) {
+  const auto keys = job.take<u64>(scores.shape[0]);
   job.launch("key_by_score", keys.size, scores, offsets, images, keys);
   const Array<i32> rows = sort(job, keys).origins;
   if (scores.dtype != DType::Float64 || images == 1) return rows;
   job.launch("key_by_image", keys.size, rows, keys.size, offsets, images, keys);
   return sort(job, keys).origins;
+}
+
+/// The places along a Z curve, and the hull of each chunk of that.
+struct Curve {
+  Array<i32> places{};
+  Array<Box> hulls{};
+};
+
+Curve curve_of(Job& job, Array<Box> boxes, Array<u8> alive, Array<i64> shares, int64_t images) {
+  const auto keys = job.take<u64>(boxes.size);
+  job.launch("key_by_centre", keys.size, boxes, alive, shares, images, (64 - bits_for(images)) / 2,
+             keys);
+  const Curve curve{sort(job, keys).origins, job.take<Box>(boxes.size / NMS_CHUNK)};
+  job.launch("bound_chunks", curve.hulls.size, boxes, alive, curve.places, curve.hulls.size,
+             curve.hulls);
+  return curve;
 }
 
 void nms(const Context& context, const backend::Nms& call) {
@@ -60,50 +94,51 @@ void suppress(Job& job, const backend::Nms& call) {
   const int64_t most = call.max_detections;
   const Shares shares(call.offsets);
   const ConstView scores = job.input(call.scores);
-  const auto offsets = job.table(call.offsets);
-  const auto keys = job.take<u64>(count);
-  const Array<i32> rows = ranked_rows(job, scores, offsets, keys);
+  const auto table = job.table(shares.parts());
+  const Array<i32> rows = ranked_rows(job, scores, table, images);
 
-  const auto boxes = job.take<Box>(count);
-  const auto labels = job.take<i64>(count);
-  const auto alive = job.take<u8>(count);
-  const int64_t patches = shares.patch_offsets.back();
-  const int64_t key_bits = patches == 0 ? 0 : (64 - std::bit_width(static_cast<u64>(images))) / 2;
-  job.launch("place_boxes", count, job.input(call.boxes), call.box_format, scores,
-             call.score_threshold.has_value(), call.score_threshold.value_or(0),
-             job.input(call.classes.value_or(kAbsent)), call.classes.has_value(), rows, offsets,
-             images, key_bits, boxes, labels, alive, keys);
-
-  Array<i32> curve{};
-  Array<i64> patch_offsets{};
-  const auto hulls = job.take<Box>(patches);
-  if (patches > 0) {
-    curve = sort(job, keys).origins;
-    patch_offsets = job.table(shares.patch_offsets);
-    job.launch_groups("bound_patches", patches, boxes, alive, curve, offsets, patch_offsets, images,
-                      hulls);
-  }
-
-  const auto slot_offsets = job.table(shares.slot_offsets);
-  const auto rivals = job.take<u32>(shares.slot_offsets.back() *
-                                    ceil_div(std::min<int64_t>(shares.longest, NMS_ROUND), 32));
+  const int64_t places = shares.total(CHUNK_OFFSETS) * NMS_CHUNK;
+  check_countable(places, "boxes");
+  const int64_t slots = shares.total(SLOT_OFFSETS);
+  const auto boxes = job.take<Box>(places);
+  const auto labels = job.take<i64>(places);
+  const auto alive = job.take<u8>(places);
+  const auto slot_places = job.take<i32>(slots);
+  const auto rival_words = job.take<u32>(slots);
+  const auto rivals =
+      job.take<u32>(slots * ceil_div(std::min<int64_t>(shares.longest(), NMS_ROUND), 32));
+  const auto progress = job.take<Progress>(images);
   const auto kept = job.take<i32>(count);
-  const auto earlier_counts = job.take<i32>(images);
-  const auto counts = job.take_filled<i32>(images + 1, 0);
-  for (int64_t settled = 0; settled < shares.longest; settled += NMS_ROUND) {
-    if (settled > 0) {
-      job.launch_groups("strike_out", patches, boxes, labels, alive, curve, hulls, offsets,
-                        patch_offsets, images, call.iou_threshold, kept, earlier_counts, counts,
-                        most);
+  const auto counts = job.take<i32>(images + 1);
+  job.launch("place_boxes", std::max(places, images + 1), job.input(call.boxes), call.box_format,
+             scores, call.score_threshold.has_value(), call.score_threshold.value_or(0),
+             job.input(call.classes.value_or(kAbsent)), call.classes.has_value(), rows, table,
+             images, boxes, labels, alive, rival_words, progress, counts);
+  const bool has_curve = shares.longest() > kMostBoxesWithoutCurve;
+  const Curve curve = has_curve ? curve_of(job, boxes, alive, table, images) : Curve{};
+
+  // Most boxes are struck out early, so far fewer rounds than these usually do.
+  const int64_t most_rounds = ceil_div(shares.longest(), NMS_ROUND);
+  int64_t next_question = kRoundsBeforeAsking;
+  for (int64_t round = 0; round < most_rounds; ++round) {
+    if (call.may_wait && round == next_question && round + 1 < most_rounds) {
+      if (job.read(counts, images) < round) break;
+      next_question += round / 2;
     }
-    job.launch("find_rivals", rivals.size, boxes, labels, alive, offsets, slot_offsets, images,
-               settled, call.iou_threshold, counts, most, rivals, rivals.size);
-    job.launch_groups("settle_round", images, alive, rivals, offsets, slot_offsets, images, settled,
-                      most, kept, earlier_counts, counts);
+    if (round > 0) {
+      job.launch_groups("strike_out", shares.total(CHUNK_OFFSETS), boxes, labels, alive, has_curve,
+                        curve.places, curve.hulls, table, images, call.iou_threshold, kept,
+                        progress, counts);
+    }
+    job.launch_groups("find_rivals", shares.total(TILE_OFFSETS), boxes, labels, alive, table,
+                      images, call.iou_threshold, counts, most, progress, slot_places, rival_words,
+                      rivals);
+    job.launch_groups("settle_round", images, slot_places, rival_words, rivals, table, images,
+                      round, most, progress, kept, counts);
   }
   scan(job, counts);
-  job.launch("pack_kept", std::max(count, images + 1), kept, rows, counts, offsets, images,
-             call.keep, call.keep_offsets);
+  job.launch("pack_kept", std::max(count, images + 1), kept, rows, counts, table, images, call.keep,
+             call.keep_offsets);
 }
 
 void add_nms(backend::KernelSet& kernels) {

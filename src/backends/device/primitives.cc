@@ -55,9 +55,9 @@ Sorted sort(Job& job, Array<u64> keys) {
   job.launch_groups("sort_tiles", tiles, sorted.keys, sorted.origins, count);
   if (tiles <= 1) return sorted;
   Sorted merged{job.take<u64>(count), job.take<i32>(count)};
-  for (int64_t width = SORT_TILE; width < count; width *= 2) {
-    job.launch_groups("merge_runs", tiles, sorted.keys, sorted.origins, count, width, merged.keys,
-                      merged.origins);
+  for (int64_t width = SORT_TILE; width < count; width *= MERGE_WAYS) {
+    job.launch("merge_runs", count, sorted.keys, sorted.origins, count, width, merged.keys,
+               merged.origins);
     std::swap(sorted, merged);
   }
   return sorted;

@@ -14,6 +14,10 @@ namespace {
 
 using backend::RoiSampling;
 
+/// The most lanes that share a position. More read longer runs, and fewer keep a slab in cache.
+constexpr int64_t kPoolLanes = 8;
+constexpr int64_t kUnpoolLanes = 16;
+
 DType geometry_type(const RoiSampling& rois, DType features) {
   const bool is_wide = features == DType::Float64 || rois.corners.dtype == DType::Float64;
   return is_wide ? DType::Float64 : DType::Float32;
@@ -44,20 +48,23 @@ std::optional<backend::RoiFault> check_rois(const Context& context,
   return fault;
 }
 
+struct Matrices {
+  Array<Span> rows{};
+  Array<u8> taps{};
+};
+
 struct Plans {
   RoiPlan layout;
-  Array<i32> reaches;
-  Array<i32> starts;
-  Array<i32> columns;
-  Array<u8> weights;
+  Array<Span> reaches;
+  Matrices by_bin;
+  Matrices by_pixel;
 };
 
 Plans make_plans(Job& job, const RoiSampling& rois, const Dims& map, const Dims& pooled,
-                 DType features, bool by_pixel) {
-  RoiPlan layout{pooled[0], map[0], {pooled[2], pooled[3]}, {map[2], map[3]}, {}, {}};
+                 DType features, bool for_gradient) {
+  RoiPlan layout{pooled[0], map[0], {pooled[2], pooled[3]}, {map[2], map[3]}, {}};
   for (int axis = 0; axis < 2; ++axis) {
     const int64_t bins = layout.bins[axis];
-    layout.starts[axis] = (by_pixel ? layout.pixels[axis] : bins) + 1;
     // Bins share only the pixels at their ends. Twice that leaves room for rounding.
     int64_t taps = 2 * (layout.pixels[axis] + 2 * bins) + 16;
     if (rois.sampling_ratio > 0) taps = std::min(taps, 2 * bins * rois.sampling_ratio);
@@ -65,30 +72,47 @@ Plans make_plans(Job& job, const RoiSampling& rois, const Dims& map, const Dims&
     layout.taps[axis] = taps;
   }
   const bool has_wide_weights = features == DType::Float64;
-  const int64_t taps = layout.boxes * (layout.taps[0] + layout.taps[1]);
-  const Plans plans{layout, job.take<i32>(6 * layout.boxes),
-                    job.take<i32>(layout.boxes * (layout.starts[0] + layout.starts[1])),
-                    job.take<i32>(taps),
-                    job.take<u8>(saturating_product(taps, has_wide_weights ? 8 : 4))};
-  job.launch({"plan_rois", geometry_type(rois, features)}, 2 * layout.boxes,
+  const auto take_matrices = [&](const i64(&rows)[2]) {
+    const int64_t bytes = (layout.taps[0] + layout.taps[1]) * (has_wide_weights ? 16 : 8);
+    return Matrices{job.take<Span>(layout.boxes * (rows[0] + rows[1])),
+                    job.take<u8>(saturating_product(layout.boxes, bytes))};
+  };
+  const Plans plans{layout, job.take<Span>(3 * layout.boxes), take_matrices(layout.bins),
+                    for_gradient ? take_matrices(layout.pixels) : Matrices{}};
+  job.launch({"plan_rois", geometry_type(rois, features)}, 2 * layout.boxes * PLAN_TEAM,
              job.input(rois.corners), job.input(rois.images.value_or(kAbsent)),
              rois.images.has_value(), job.table(rois.offsets), rois.spatial_scale,
-             rois.sampling_ratio, rois.aligned, layout, by_pixel, has_wide_weights, plans.reaches,
-             plans.starts, plans.columns, plans.weights);
+             rois.sampling_ratio, rois.aligned, layout, has_wide_weights, plans.reaches,
+             plans.by_bin.rows, plans.by_bin.taps, for_gradient, plans.by_pixel.rows,
+             plans.by_pixel.taps);
   return plans;
 }
 
-int64_t items_for(const Dims& out) {
-  return out[0] * ceil_div(out[1], ROI_CHANNELS) * out[2] * out[3];
-}
+/// How items share the channels. Where those lie side by side, so do a few lanes.
+struct Slabs {
+  Slabs(const ConstView& source, const ConstView& out, const ConstView& map, int64_t most_lanes)
+      : are_packed(has_quads(source, 1) && has_quads(out, 1)) {
+    const int64_t items = ceil_div(out.shape[1], ROI_CHANNELS);
+    if (layout_like(map) == Layout::ChannelsLast) lane_bits = bits_for(std::min(items, most_lanes));
+    groups_of_each = ceil_div(out.shape[0] * out.shape[2] * out.shape[3], GROUP_SIZE >> lane_bits);
+    groups = groups_of_each * ceil_div(items, 1 << lane_bits);
+  }
+
+  bool are_packed;
+  int lane_bits = 0;
+  int64_t groups_of_each;
+  int64_t groups;
+};
 
 void roi_align(const Context& context, const backend::RoiAlign& call) {
   Job job(context, call.x.device);
   const ConstView x = job.input(call.x);
-  const Plans plans = make_plans(job, call.rois, x.shape, call.out.shape, x.dtype, false);
-  job.launch({"pool_rois", x.dtype}, items_for(call.out.shape), x, job.output(call.out),
-             layout_like(x) == Layout::ChannelsLast, plans.layout, plans.reaches, plans.starts,
-             plans.columns, plans.weights);
+  const View out = job.output(call.out);
+  const Plans plans = make_plans(job, call.rois, x.shape, out.shape, x.dtype, false);
+  const Slabs slabs(x, out, x, kPoolLanes);
+  job.launch_groups({slabs.are_packed ? "pool_packed_rois" : "pool_rois", x.dtype}, slabs.groups, x,
+                    out, slabs.lane_bits, slabs.groups_of_each, plans.layout, plans.reaches,
+                    plans.by_bin.rows, plans.by_bin.taps);
   job.finish();
 }
 
@@ -97,13 +121,14 @@ void roi_align_backward(const Context& context, const backend::RoiAlignBackward&
   const ConstView grad = job.input(call.grad);
   const View out = job.output(call.out);
   const Plans plans = make_plans(job, call.rois, out.shape, grad.shape, grad.dtype, true);
-  const int64_t words = ceil_div(grad.shape[0], 32);
-  const auto masks = job.take<u32>(words * (out.shape[0] + out.shape[2] + out.shape[3]));
+  const int64_t words = ceil_div(grad.shape[0], 64);
+  const auto masks = job.take<u64>(words * (out.shape[0] + out.shape[2] + out.shape[3]));
   const auto word_ranges = job.take_filled<i32>(2 * out.shape[0], 0);
   job.launch("mask_rois", masks.size, plans.layout, plans.reaches, words, masks, word_ranges);
-  job.launch({"unpool_rois", grad.dtype}, items_for(out.shape), grad, out,
-             layout_like(out) == Layout::ChannelsLast, plans.layout, words, masks, word_ranges,
-             plans.starts, plans.columns, plans.weights);
+  const Slabs slabs(grad, out, out, kUnpoolLanes);
+  job.launch_groups({slabs.are_packed ? "unpool_packed_rois" : "unpool_rois", grad.dtype},
+                    slabs.groups, grad, out, slabs.lane_bits, slabs.groups_of_each, plans.layout,
+                    words, masks, word_ranges, plans.by_pixel.rows, plans.by_pixel.taps);
   job.finish();
 }
 

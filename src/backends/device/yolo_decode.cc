@@ -34,12 +34,15 @@ void yolo_decode(const Context& context, const backend::YoloDecode& call) {
     if (!view.device.is_host()) return job.walk(job.input(view));
     return job.walk(is_wide ? sent<double>(job, view, x.device) : sent<float>(job, view, x.device));
   };
+  const ConstView input = job.input(x);
+  const View out = job.output(call.out);
   const int64_t tiles = ceil_div(x.size(), DECODE_TILE);
   const auto maxima = job.take<u8>(tiles * (is_wide ? 8 : 4));
   const View max_abs = call.max_abs ? job.output(*call.max_abs) : View{};
-  job.launch_groups({"decode_heads", x.dtype}, tiles, job.walk(job.input(x)), operand(call.grid),
-                    operand(call.stride), operand(call.anchor_grid), job.walk(job.output(call.out)),
-                    x.size(), x.shape.back(), call.offset, call.logits, maxima);
+  job.launch_groups({"decode_heads", x.dtype}, tiles, job.walk(input), operand(call.grid),
+                    operand(call.stride), operand(call.anchor_grid), job.walk(out),
+                    input.is_dense() && out.is_dense(), x.size(), x.shape.back(), call.offset,
+                    call.logits, call.max_abs.has_value(), maxima);
   if (call.max_abs) job.launch_groups({"merge_maxima", max_abs.dtype}, 1, maxima, tiles, max_abs);
   job.finish();
 }

@@ -28,7 +28,7 @@ typedef float f32;
 #define ATOMIC_OR atomic_or
 #define ATOMIC_ADD atomic_add
 
-FUNCTION i32 count_bits(u32 word) { return (i32)popcount(word); }
+FUNCTION i32 count_bits(u64 word) { return (i32)popcount(word); }
 FUNCTION u32 bits_of_f32(f32 value) { return as_uint(value); }
 FUNCTION f32 f32_of_bits(u32 bits) { return as_float(bits); }
 

@@ -96,7 +96,7 @@ void postprocess(const Context& context, const YoloPostprocess& call) {
   suppress(job, {view_of(found.boxes, {count, 4}), view_of(found.scores, {count}),
                  call.class_agnostic ? std::nullopt : std::optional(view_of(found.labels, {count})),
                  offsets, BoxFormat::Xyxy, call.iou_threshold, std::nullopt,
-                 std::min(found.room, call.capacity), keep, keep_offsets});
+                 std::min(found.room, call.capacity), keep, keep_offsets, context.check_values});
 
   job.launch("gather_detections", images * call.capacity, found.boxes, found.scores, found.labels,
              found.rows, found.room, Array<i64>{keep.buffer, keep.size()},

@@ -34,6 +34,7 @@ typedef struct {
 } Parcel;
 
 #define SORT_TILE 1024
+#define MERGE_WAYS 8
 #define SCAN_TILE 2048
 
 // NOLINTEND(modernize-use-using)

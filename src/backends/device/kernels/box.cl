@@ -21,7 +21,7 @@ FUNCTION Box box_from(i64 format, f32 a, f32 b, f32 c, f32 d) {
 }
 
 FUNCTION bool boxes_meet(Box a, Box b) {
-  return a.x1 < b.x2 && b.x1 < a.x2 && a.y1 < b.y2 && b.y1 < a.y2;
+  return (a.x1 < b.x2) & (b.x1 < a.x2) & (a.y1 < b.y2) & (b.y1 < a.y2);
 }
 
 FUNCTION bool iou_exceeds(Box a, Box b, f32 threshold) {

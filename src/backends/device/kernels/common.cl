@@ -23,7 +23,7 @@
 #define NO_KEY (~(u64)0)
 
 FUNCTION i64 item_index() { return group_index() * GROUP_SIZE + lane_index(); }
-FUNCTION i32 lowest_bit(u32 word) { return count_bits(~word & (word - 1)); }
+FUNCTION i32 lowest_bit(u64 word) { return count_bits(~word & (word - 1)); }
 
 FUNCTION f32 f32_of_bf16(u16 bits) { return f32_of_bits((u32)bits << 16); }
 
@@ -63,6 +63,63 @@ typedef u64 element;
 typedef real element;
 FUNCTION real widen(element stored) { return stored; }
 FUNCTION element narrow(real value) { return value; }
+#endif
+
+/// Four neighbours that move in one access. The host's `has_quads` says where they may.
+#if VARIANT == FLOAT16 || VARIANT == BFLOAT16 || VARIANT == UINT16
+typedef u64 Quad;  // As an array, it would take twice the registers.
+FUNCTION element part_of(Quad quad, i32 i) { return (element)(quad >> 16 * i); }
+FUNCTION Quad quad_of(const element* parts) {
+  return parts[0] | (u64)parts[1] << 16 | (u64)parts[2] << 32 | (u64)parts[3] << 48;
+}
+#else
+typedef struct __attribute__((aligned(4 * sizeof(element)))) {
+  element at[4];
+} Quad;
+FUNCTION element part_of(Quad quad, i32 i) { return quad.at[i]; }
+FUNCTION Quad quad_of(const element* parts) {
+  const Quad quad = {{parts[0], parts[1], parts[2], parts[3]}};
+  return quad;
+}
+#endif
+
+/// The first `count` of four elements that lie `stride` apart, and zeros after them.
+FUNCTION Quad load_quad(GLOBAL const element* from, i64 stride, i64 count, bool is_packed) {
+  element parts[4];
+  UNROLL for (i32 i = 0; i < 4; ++i) parts[i] = !is_packed && i < count ? from[i * stride] : 0;
+  Quad quad = quad_of(parts);
+  if (is_packed && count > 0) quad = *(GLOBAL const Quad*)from;
+  return quad;
+}
+
+FUNCTION void store_quad(Quad quad, GLOBAL element* to, i64 stride, i64 count, bool is_packed) {
+  if (is_packed && count > 0) *(GLOBAL Quad*)to = quad;
+  UNROLL for (i32 i = 0; i < 4; ++i) {
+    if (!is_packed && i < count) to[i * stride] = part_of(quad, i);
+  }
+}
+
+#if VARIANT <= BFLOAT16
+typedef struct __attribute__((aligned(16))) {
+  real at[4];
+} RealQuad;
+
+FUNCTION RealQuad widen_quad(Quad quad) {
+  RealQuad values;
+  UNROLL for (i32 i = 0; i < 4; ++i) values.at[i] = widen(part_of(quad, i));
+  return values;
+}
+
+FUNCTION RealQuad read_quad(GLOBAL const element* from, i64 stride, i64 count, bool is_packed) {
+  return widen_quad(load_quad(from, stride, count, is_packed));
+}
+
+FUNCTION void write_quad(RealQuad values, GLOBAL element* to, i64 stride, i64 count,
+                         bool is_packed) {
+  element parts[4];
+  UNROLL for (i32 i = 0; i < 4; ++i) parts[i] = narrow(values.at[i]);
+  store_quad(quad_of(parts), to, stride, count, is_packed);
+}
 #endif
 
 // A view is two parameters: its buffer and `name_axes`. ANY's type is known only at run time.

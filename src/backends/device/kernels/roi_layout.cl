@@ -1,13 +1,12 @@
 #include "roi_align.h"
 
-// Where one box's matrix for one axis lies in the arrays of a plan.
-FUNCTION i64 first_start(RoiPlan plan, i64 box, i32 axis) {
-  return box * (plan.starts[0] + plan.starts[1]) + axis * plan.starts[0];
-}
+typedef struct __attribute__((aligned(2 * sizeof(real)))) {
+  i32 index;
+  real weight;
+} Tap;
 
-FUNCTION i64 first_tap(RoiPlan plan, i64 box, i32 axis) {
-  return box * (plan.taps[0] + plan.taps[1]) + axis * plan.taps[0];
-}
+/// Where one axis of one box starts in an array that gives each box sizes[0] + sizes[1] places.
+#define FIRST_OF(sizes, box, axis) ((box) * ((sizes)[0] + (sizes)[1]) + (axis) * (sizes)[0])
 
 /// The lines of a map are its rows, then its columns, then its images.
 FUNCTION i64 line_count(RoiPlan plan) { return plan.pixels[0] + plan.pixels[1] + plan.images; }

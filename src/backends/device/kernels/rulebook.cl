@@ -100,9 +100,10 @@ KERNEL list_pairs(GLOBAL const u64* row_keys, i64 rows, i64 taps, Stencil stenci
 
 /// Spreads a PairList over `links` [taps][rows].
 KERNEL link_rows(GLOBAL const i64* tap_offsets, i64 taps, GLOBAL const i32* targets,
-                 GLOBAL const i32* sources, i64 rows, GLOBAL i32* links) {
+                 GLOBAL const i32* sources, i64 rows, i64 names_pairs, GLOBAL i32* links) {
   const i64 i = item_index();
-  if (i < tap_offsets[taps]) links[item_of(tap_offsets, taps, i) * rows + targets[i]] = sources[i];
+  if (i >= tap_offsets[taps]) return;
+  links[item_of(tap_offsets, taps, i) * rows + targets[i]] = names_pairs ? (i32)i : sources[i];
 }
 
 KERNEL export_pairs(GLOBAL const i64* tap_offsets, i64 taps, GLOBAL const i32* inputs,

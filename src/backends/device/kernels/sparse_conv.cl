@@ -1,153 +1,137 @@
 // Variants: FLOAT32 FLOAT64 FLOAT16 BFLOAT16
+// A site has few of its possible neighbours, so a tile of sites would mostly multiply zeros.
+// Instead each tap's pairs are one dense product, and then each site adds up its own.
 
+#include "pair_runs.cl"
 #include "sparse_conv.h"
 
-// The input channels in shared memory at once.
-#define DEPTH (64 / (i32)sizeof(real))
+// The input channels of one step: as many as the registers have room to load ahead.
+#define DEPTH_QUADS (sizeof(element) == 4 ? 2 : 1)
+#define DEPTH (4 * (i32)DEPTH_QUADS)
 
-/// out = bias + the sum over taps of x[links[tap]] * weight[tap], as a matrix product that gathers
-/// its left side. A group owns a tile of `out`, 2^column_bits wide, through all taps.
-KERNEL convolve_rows(INPUT(element, x), GLOBAL const i32* links, INPUT(element, weight),
-                     INPUT(element, bias), i64 column_bits, OUTPUT(element, out)) {
-  SHARED real left[DEPTH][GROUP_SIZE + CONV_PATCH];
-  SHARED real right[DEPTH][CONV_WIDEST];
-  SHARED i32 sources[GROUP_SIZE];
-  SHARED i32 last_used_tap;
+typedef struct {
+  RealQuad rows[2][DEPTH][CONV_PAIRS / 4];
+  RealQuad weights[2][DEPTH * 16];
+  // Where the products go. Registers are too scarce to hold that meanwhile.
+  i64 first_product;
+  i32 size;
+  i32 quads;
+} Stages;
+
+#define MULTIPLY_PARAMETERS                                                                    \
+  INPUT(element, x), INPUT(element, weight), GLOBAL const i64 *tap_offsets,   \
+      GLOBAL const i32 *sources, i64 first_pair, i64 end_pair, GLOBAL RealQuad *products
+#define MULTIPLY_ARGUMENTS \
+  PASS(x), PASS(weight), tap_offsets, sources, first_pair, end_pair, products
+
+/// products[pair - first_pair] = x[sources[pair]] * weight[tap]. A group takes a run of pairs and a
+/// tile of columns. It loads the next step while it multiplies this one. Rows are whole quads.
+FUNCTION void multiply(MULTIPLY_PARAMETERS, SHARED_POINTER Stages* shared, i32 lanes_across,
+                       i32 quads_across) {
   const i32 lane = lane_index();
-  const i32 bits = (i32)column_bits;
-  const i32 columns = 1 << bits;
-  const i32 rows = CONV_TILE >> bits;
-  const i64 tiles_across = (SHAPE(out, 1) + columns - 1) >> bits;
-  const i64 first_row = group_index() / tiles_across * rows;
-  const i64 first_column = group_index() % tiles_across * columns;
-  const i32 own_row = (lane * CONV_PATCH >> bits) * CONV_PATCH;
-  const i32 own_column = lane * CONV_PATCH & (columns - 1);
-
-  real sums[CONV_PATCH][CONV_PATCH] = {{0}};
-  if (lane == 0) last_used_tap = -1;
-  for (i32 tap = 0; tap < SHAPE(weight, 0); ++tap) {
-    SYNC_GROUP();
-    const bool has_row = lane < rows && first_row + lane < SHAPE(out, 0);
-    const i32 linked = has_row ? links[tap * SHAPE(out, 0) + first_row + lane] : -1;
-    sources[lane] = linked;
-    if (linked >= 0) ATOMIC_MAX(&last_used_tap, tap);
-    SYNC_GROUP();
-    const i64 depth = last_used_tap == tap ? SHAPE(x, 1) : 0;
-    for (i64 first = 0; first < depth; first += DEPTH) {
-      for (i32 i = lane; i < rows * DEPTH; i += GROUP_SIZE) {
-        const i32 source = sources[i / DEPTH];
-        const i64 k = first + i % DEPTH;
-        left[i % DEPTH][i / DEPTH] = source >= 0 && k < depth ? widen(AT2(x, source, k)) : 0;
-      }
-      for (i32 i = lane; i < columns * DEPTH; i += GROUP_SIZE) {
-        const i64 k = first + (i >> bits);
-        const i64 column = first_column + (i & (columns - 1));
-        const bool exists = k < depth && column < SHAPE(out, 1);
-        right[i >> bits][i & (columns - 1)] =
-            exists ? widen(weight[OFFSET3(weight, tap, k, column)]) : 0;
-      }
-      SYNC_GROUP();
-      // Multiplying an absent row's zeros instead would spread a weight that is not finite.
-      i32 present = 0;
-      UNROLL for (i32 i = 0; i < CONV_PATCH; ++i) present |= (sources[own_row + i] >= 0) << i;
-      for (i32 k = 0; present && k < DEPTH; ++k) {
-        real weights[CONV_PATCH];
-        UNROLL for (i32 j = 0; j < CONV_PATCH; ++j) weights[j] = right[k][own_column + j];
-        UNROLL for (i32 i = 0; i < CONV_PATCH; ++i) {
-          const real value = left[k][own_row + i];
-          UNROLL for (i32 j = 0; j < CONV_PATCH; ++j) {
-            if (present >> i & 1) sums[i][j] = fma(value, weights[j], sums[i][j]);
-          }
-        }
-      }
-      SYNC_GROUP();
-    }
+  const i32 tile_quads = lanes_across * quads_across;
+  const i32 lanes_down = GROUP_SIZE / lanes_across;
+  const i32 quads_down = CONV_PAIRS / 4 / lanes_down;
+  const i32 row_quads = (i32)((SHAPE(weight, 2) + 3) / 4);
+  const u32 tiles = (row_quads + tile_quads - 1) / tile_quads;
+  const i32 first_quad = (u32)group_index() % tiles * tile_quads;
+  const PairRun run = run_at(tap_offsets, SHAPE(weight, 0), CONV_PAIR_BITS,
+                             (u32)group_index() / tiles + first_pair / CONV_PAIRS);
+  const i32 size = run.begin < first_pair ? 0 : (i32)MAX(MIN(run.end, end_pair) - run.begin, 0);
+  if (lane == 0) {
+    shared->size = size;
+    shared->quads = row_quads - first_quad;
+    shared->first_product = (run.begin - first_pair) * row_quads + first_quad;
   }
-  UNROLL for (i32 i = 0; i < CONV_PATCH; ++i) {
-    UNROLL for (i32 j = 0; j < CONV_PATCH; ++j) {
-      const i64 row = first_row + own_row + i;
-      const i64 column = first_column + own_column + j;
-      if (row >= SHAPE(out, 0) || column >= SHAPE(out, 1)) continue;
-      AT2(out, row, column) = narrow(sums[i][j] + (SHAPE(bias, 0) ? widen(AT1(bias, column)) : 0));
+
+  // A lane loads a pair's channels, and a quad of the weights. Those past the tile load its last.
+  GLOBAL const element* row = x + OFFSET1(x, size > 0 ? sources[run.begin + MIN(lane, size - 1)] : 0);
+  const i32 weight_row = lane / tile_quads;
+  GLOBAL const element* weights = weight + OFFSET2(weight, run.tap, weight_row) +
+                                  4 * MIN(first_quad + lane % tile_quads, row_quads - 1);
+  RealQuad sums[8][2] = {{{{0}}}};
+  const i32 depth = size > 0 ? (i32)SHAPE(x, 1) : 0;
+  for (i32 left = depth, stage = 0; left > -DEPTH; left -= DEPTH, stage ^= 1) {
+    Quad next[DEPTH_QUADS];
+    UNROLL for (i32 q = 0; q < DEPTH_QUADS; ++q) next[q] = load_quad(row + 4 * q, 1, left - 4 * q, true);
+    const Quad next_weights = load_quad(weights, 1, weight_row < MIN(left, DEPTH), true);
+    row += DEPTH;
+    weights += DEPTH * STRIDE(weight, 1);
+    if (left < depth) {
+      UNROLL for (i32 i = 0; i < DEPTH; ++i) {
+        add_outer_product(sums, &shared->rows[stage ^ 1][i][lane / lanes_across], lanes_down,
+                          quads_down,
+                          &shared->weights[stage ^ 1][i * tile_quads + lane % lanes_across],
+                          lanes_across, quads_across);
+      }
+    }
+    UNROLL for (i32 i = 0; i < DEPTH; ++i) {
+      ((SHARED_POINTER real*)shared->rows[stage][i])[lane] = widen(part_of(next[i / 4], i % 4));
+    }
+    if (weight_row < DEPTH) shared->weights[stage][lane] = widen_quad(next_weights);
+    SYNC_GROUP();
+  }
+  UNROLL for (i32 i = 0; i < 4 * quads_down; ++i) {
+    const i32 pair = 4 * (i / 4 * lanes_down + lane / lanes_across) + i % 4;
+    UNROLL for (i32 q = 0; q < quads_across; ++q) {
+      const i32 quad = q * lanes_across + lane % lanes_across;
+      if (pair < shared->size && quad < shared->quads) {
+        products[shared->first_product + (i64)pair * row_quads + quad] = sums[i][q];
+      }
     }
   }
 }
 
-#define PAIR_TILE (16 * CONV_WIDEST)
-
-/// Parts of x' * grad for each tap, as [taps][parts][Cin][Cout]. A group takes a square tile with a
-/// side of 2^side_bits and one of `splits` runs of a tap's pairs. The items that a small tile does
-/// not need share out those pairs, and so make further parts.
-KERNEL multiply_pairs(INPUT(element, x), INPUT(element, grad), GLOBAL const i64* tap_offsets,
-                      GLOBAL const i32* inputs, GLOBAL const i32* outputs, i64 side_bits,
-                      i64 splits, GLOBAL real* parts) {
-  SHARED real left[PAIR_TILE];
-  SHARED real right[PAIR_TILE];
-  const i32 lane = lane_index();
-  const i32 bits = (i32)side_bits;
-  const i32 side = 1 << bits;
-  const i32 batch = PAIR_TILE >> bits;
-  const i32 shares = CONV_TILE >> 2 * bits;
-  const i32 share = lane / (GROUP_SIZE / shares);
-  const i32 own_row = (lane * CONV_PATCH >> bits) * CONV_PATCH & (side - 1);
-  const i32 own_column = lane * CONV_PATCH & (side - 1);
-  const i64 tiles_down = (SHAPE(x, 1) + side - 1) >> bits;
-  const i64 tiles_across = (SHAPE(grad, 1) + side - 1) >> bits;
-  const i64 first_column = group_index() % tiles_across * side;
-  const i64 first_row = group_index() / tiles_across % tiles_down * side;
-  const i64 run = group_index() / tiles_across / tiles_down;
-  const i64 tap_begin = tap_offsets[run / splits];
-  const i64 tap_size = tap_offsets[run / splits + 1] - tap_begin;
-  const i64 end = tap_begin + tap_size * (run % splits + 1) / splits;
-
-  real sums[CONV_PATCH][CONV_PATCH] = {{0}};
-  for (i64 first = tap_begin + tap_size * (run % splits) / splits; first < end; first += batch) {
-    for (i32 i = lane; i < PAIR_TILE; i += GROUP_SIZE) {
-      const i64 pair = first + (i >> bits);
-      const i64 row = first_row + (i & (side - 1));
-      const i64 column = first_column + (i & (side - 1));
-      left[i] = pair < end && row < SHAPE(x, 1) ? widen(AT2(x, inputs[pair], row)) : 0;
-      right[i] =
-          pair < end && column < SHAPE(grad, 1) ? widen(AT2(grad, outputs[pair], column)) : 0;
-    }
-    SYNC_GROUP();
-    for (i32 at = share * side; at < PAIR_TILE; at += shares * side) {
-      UNROLL for (i32 i = 0; i < CONV_PATCH; ++i) {
-        UNROLL for (i32 j = 0; j < CONV_PATCH; ++j) {
-          sums[i][j] = fma(left[at + own_row + i], right[at + own_column + j], sums[i][j]);
-        }
-      }
-    }
-    SYNC_GROUP();
-  }
-  UNROLL for (i32 i = 0; i < CONV_PATCH; ++i) {
-    UNROLL for (i32 j = 0; j < CONV_PATCH; ++j) {
-      const i64 row = first_row + own_row + i;
-      const i64 column = first_column + own_column + j;
-      if (row >= SHAPE(x, 1) || column >= SHAPE(grad, 1)) continue;
-      parts[((run * shares + share) * SHAPE(x, 1) + row) * SHAPE(grad, 1) + column] = sums[i][j];
-    }
-  }
+KERNEL multiply_16_columns(MULTIPLY_PARAMETERS) {
+  SHARED Stages shared;
+  multiply(MULTIPLY_ARGUMENTS, &shared, 4, 1);
 }
 
-/// Parts of the sum of the rows, as [parts][Cout].
-KERNEL sum_rows(INPUT(element, grad), GLOBAL real* parts) {
-  const i64 first = item_index() / SHAPE(grad, 1) * BIAS_ROWS;
-  const i64 column = item_index() % SHAPE(grad, 1);
-  if (first >= SHAPE(grad, 0)) return;
-  real sum = 0;
-  for (i64 row = first; row < MIN(first + BIAS_ROWS, SHAPE(grad, 0)); ++row) {
-    sum += widen(AT2(grad, row, column));
-  }
-  parts[item_index()] = sum;
+/// The wider tiles are not for float64, which would run out of registers.
+KERNEL multiply_32_columns(MULTIPLY_PARAMETERS) {
+  SHARED Stages shared;
+  multiply(MULTIPLY_ARGUMENTS, &shared, 4 * WIDEST_PATCH, 1);
 }
 
-/// Adds up [outer][count][inner] along its middle axis, in order.
-KERNEL add_parts(GLOBAL const real* parts, i64 outer, i64 count, i64 inner, GLOBAL element* out,
-                 Walk out_walk) {
-  if (item_index() >= outer * inner) return;
-  const i64 first = item_index() / inner * count * inner + item_index() % inner;
-  real sum = 0;
-  for (i64 part = 0; part < count; ++part) sum += parts[first + part * inner];
-  out[offset_in(out_walk, item_index())] = narrow(sum);
+KERNEL multiply_64_columns(MULTIPLY_PARAMETERS) {
+  SHARED Stages shared;
+  multiply(MULTIPLY_ARGUMENTS, &shared, 4 * WIDEST_PATCH, WIDEST_PATCH);
+}
+
+#define TAPS_AT_ONCE 9
+
+/// One item a quad of `out`. `pairs` is [taps][rows]: a row's pair, or -1. If the products come in
+/// several batches, `carried` holds the sums in between.
+KERNEL add_products(GLOBAL const RealQuad* products, i64 first_pair, i64 end_pair, i64 is_last,
+                    GLOBAL const i32* pairs, i64 taps, GLOBAL RealQuad* carried,
+                    INPUT(element, bias), OUTPUT(element, out), i64 out_is_packed) {
+  const i64 row_quads = (SHAPE(out, 1) + 3) / 4;
+  const i64 row = item_index() / row_quads;
+  const i64 quad = item_index() - row * row_quads;
+  if (row >= SHAPE(out, 0)) return;
+  const RealQuad zeros = {{0, 0, 0, 0}};
+  RealQuad sum = zeros;
+  if (first_pair > 0) sum = carried[item_index()];
+  for (i32 first = 0; first < taps; first += TAPS_AT_ONCE) {
+    u32 places[TAPS_AT_ONCE];
+    UNROLL for (i32 i = 0; i < TAPS_AT_ONCE; ++i) {
+      places[i] = (u32)(first + i < taps ? pairs[(first + i) * SHAPE(out, 0) + row] : -1) -
+                  (u32)first_pair;
+    }
+    RealQuad terms[TAPS_AT_ONCE];
+    UNROLL for (i32 i = 0; i < TAPS_AT_ONCE; ++i) {
+      terms[i] = zeros;
+      if (places[i] < (u32)(end_pair - first_pair)) terms[i] = products[places[i] * row_quads + quad];
+    }
+    UNROLL for (i32 i = 0; i < 4 * TAPS_AT_ONCE; ++i) sum.at[i % 4] += terms[i / 4].at[i % 4];
+  }
+  if (!is_last) {
+    carried[item_index()] = sum;
+    return;
+  }
+  const RealQuad shift = read_quad(bias + OFFSET1(bias, 4 * quad), STRIDE(bias, 0),
+                                   SHAPE(bias, 0) - 4 * quad, false);
+  UNROLL for (i32 i = 0; i < 4; ++i) sum.at[i] += shift.at[i];
+  write_quad(sum, out + OFFSET2(out, row, 4 * quad), STRIDE(out, 1), SHAPE(out, 1) - 4 * quad,
+             out_is_packed);
 }

@@ -1,7 +1,13 @@
 // Filling and summing arrays of 32-bit words.
 
+#include "group.cl"
+
+/// One item four words.
 KERNEL fill_words(GLOBAL u32* words, i64 count, i64 value) {
-  if (item_index() < count) words[item_index()] = (u32)value;
+  UNROLL for (i32 k = 0; k < 4; ++k) {
+    const i64 i = (4 * group_index() + k) * GROUP_SIZE + lane_index();
+    if (i < count) words[i] = (u32)value;
+  }
 }
 
 KERNEL number_words(GLOBAL i32* words, i64 count) {
@@ -19,45 +25,28 @@ KERNEL unpack_parcel(GLOBAL u32* words, i64 first, i64 count, Parcel parcel) {
 /// Replaces each value by the sum of those before it in its tile.
 KERNEL scan_tiles(GLOBAL i32* values, i64 count, GLOBAL i32* tile_totals) {
   SHARED i32 tile[SKEWED(SCAN_TILE)];
-  SHARED i32 runs[SKEWED(GROUP_SIZE)];
-  SHARED i32 blocks[16];
+  SHARED i32 scan_words[SCAN_WORDS];
   const i32 lane = lane_index();
   const i64 first = group_index() * SCAN_TILE;
-  for (i32 i = lane; i < SCAN_TILE; i += GROUP_SIZE) {
+  UNROLL for (i32 k = 0; k < SCAN_RUN; ++k) {
+    const i32 i = k * GROUP_SIZE + lane;
     tile[SKEWED(i)] = first + i < count ? values[first + i] : 0;
   }
   SYNC_GROUP();
-  i32 sum = 0;
-  for (i32 i = lane * SCAN_RUN; i < (lane + 1) * SCAN_RUN; ++i) {
-    const i32 value = tile[SKEWED(i)];
-    tile[SKEWED(i)] = sum;
+  i32 own = 0;
+  UNROLL for (i32 k = 0; k < SCAN_RUN; ++k) own += tile[SKEWED(lane * SCAN_RUN + k)];
+  i32 total;
+  i32 sum = sum_before(scan_words, own, &total);
+  if (lane == 0) tile_totals[group_index()] = total;
+  UNROLL for (i32 k = 0; k < SCAN_RUN; ++k) {
+    const i32 value = tile[SKEWED(lane * SCAN_RUN + k)];
+    tile[SKEWED(lane * SCAN_RUN + k)] = sum;
     sum += value;
   }
-  runs[SKEWED(lane)] = sum;
   SYNC_GROUP();
-  if (lane < 16) {
-    sum = 0;
-    for (i32 i = lane * 16; i < (lane + 1) * 16; ++i) {
-      const i32 value = runs[SKEWED(i)];
-      runs[SKEWED(i)] = sum;
-      sum += value;
-    }
-    blocks[lane] = sum;
-  }
-  SYNC_GROUP();
-  if (lane == 0) {
-    sum = 0;
-    for (i32 i = 0; i < 16; ++i) {
-      const i32 value = blocks[i];
-      blocks[i] = sum;
-      sum += value;
-    }
-    tile_totals[group_index()] = sum;
-  }
-  SYNC_GROUP();
-  for (i32 i = lane; i < SCAN_TILE && first + i < count; i += GROUP_SIZE) {
-    const i32 run = i / SCAN_RUN;
-    values[first + i] = tile[SKEWED(i)] + runs[SKEWED(run)] + blocks[run / 16];
+  UNROLL for (i32 k = 0; k < SCAN_RUN; ++k) {
+    const i32 i = k * GROUP_SIZE + lane;
+    if (first + i < count) values[first + i] = tile[SKEWED(i)];
   }
 }
 

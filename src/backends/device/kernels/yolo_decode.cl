@@ -42,32 +42,64 @@ FUNCTION real group_maximum(SHARED_POINTER real* values, real value) {
   return value;
 }
 
-/// One group a tile of elements, whose largest magnitude it leaves in `maxima`.
+FUNCTION real activated(element stored, i64 logits) {
+  return logits ? divide(1, 1 + exp(-widen(stored))) : widen(stored);
+}
+
+/// One group a tile of elements, whose largest magnitude it leaves in `maxima`. The box fields are
+/// few and costly, so they are shared out apart from the rest, through shared memory.
 KERNEL decode_heads(GLOBAL const element* x, Walk x_walk, GLOBAL const u8* grid, Walk grid_walk,
                     GLOBAL const u8* stride, Walk stride_walk, GLOBAL const u8* anchors,
-                    Walk anchors_walk, GLOBAL element* out, Walk out_walk, i64 count, i64 fields,
-                    Number offset, i64 logits, GLOBAL real* maxima) {
+                    Walk anchors_walk, GLOBAL element* out, Walk out_walk, i64 are_dense, i64 count,
+                    i64 fields, Number offset, i64 logits, i64 has_maxima, GLOBAL real* maxima) {
+  SHARED real tile[DECODE_TILE];
   SHARED real magnitudes[GROUP_SIZE];
-  const i64 end = MIN((group_index() + 1) * DECODE_TILE, count);
-  real largest = 0;
-  for (i64 i = group_index() * DECODE_TILE + lane_index(); i < end; i += GROUP_SIZE) {
-    real value = widen(x[offset_in(x_walk, i)]);
-    if (logits) value = divide(1, 1 + exp(-value));
-    const i64 row = i / fields;
-    const i64 field = i - row * fields;
-    const i64 pair = 2 * row + (field & 1);
-    if (field < 2) {
-      value = (2 * value - real_of(offset) + read_number(grid, grid_walk, pair)) *
-              read_number(stride, stride_walk, pair);
-    } else if (field < 4) {
-      value = (2 * value) * (2 * value) * read_number(anchors, anchors_walk, pair);
+  const i32 lane = lane_index();
+  const i64 first = group_index() * DECODE_TILE;
+  const i32 size = (i32)MIN(count - first, DECODE_TILE);
+  if (are_dense) {
+    GLOBAL const element* from = x + x_walk.first + first;
+    element stored[DECODE_TILE / GROUP_SIZE];
+    UNROLL for (i32 k = 0; k < DECODE_TILE / GROUP_SIZE; ++k) {
+      stored[k] = from[MIN(k * GROUP_SIZE + lane, size - 1)];
     }
-    const element stored = narrow(value);
-    out[offset_in(out_walk, i)] = stored;
-    largest = larger_or_nan(largest, fabs(widen(stored)));
+    UNROLL for (i32 k = 0; k < DECODE_TILE / GROUP_SIZE; ++k) {
+      tile[k * GROUP_SIZE + lane] = activated(stored[k], logits);
+    }
+  } else {
+    for (i32 i = lane; i < size; i += GROUP_SIZE) {
+      tile[i] = activated(x[offset_in(x_walk, first + i)], logits);
+    }
   }
+  SYNC_GROUP();
+  const i32 field = lane % 4;
+  for (i64 row = first / fields + lane / 4; row * fields + field < first + size;
+       row += GROUP_SIZE / 4) {
+    const i64 at = row * fields + field - first;
+    if (at < 0) continue;
+    const i64 pair = 2 * row + (field & 1);
+    const real twice = 2 * tile[at];
+    tile[at] = field < 2 ? (twice - real_of(offset) + read_number(grid, grid_walk, pair)) *
+                               read_number(stride, stride_walk, pair)
+                         : twice * twice * read_number(anchors, anchors_walk, pair);
+  }
+  SYNC_GROUP();
+  real largest = 0;
+  if (are_dense && !has_maxima) {
+    UNROLL for (i32 k = 0; k < DECODE_TILE / GROUP_SIZE; ++k) {
+      const i32 i = k * GROUP_SIZE + lane;
+      if (i < size) out[out_walk.first + first + i] = narrow(tile[i]);
+    }
+  } else {
+    for (i32 i = lane; i < size; i += GROUP_SIZE) {
+      const element stored = narrow(tile[i]);
+      out[are_dense ? out_walk.first + first + i : offset_in(out_walk, first + i)] = stored;
+      largest = larger_or_nan(largest, fabs(widen(stored)));
+    }
+  }
+  if (!has_maxima) return;
   largest = group_maximum(magnitudes, largest);
-  if (lane_index() == 0) maxima[group_index()] = largest;
+  if (lane == 0) maxima[group_index()] = largest;
 }
 
 KERNEL merge_maxima(GLOBAL const real* maxima, i64 count, OUTPUT(real, out)) {

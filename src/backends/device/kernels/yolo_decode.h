@@ -1,1 +1,1 @@
-#define DECODE_TILE 1024
+#define DECODE_TILE 2048

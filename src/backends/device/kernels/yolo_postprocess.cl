@@ -72,6 +72,27 @@ FUNCTION Box decode_cell(Head head, ANY(boxes), i64 image, i64 y, i64 x) {
   }
 }
 
+#define CLASSES_AT_ONCE 20
+
+/// The next classes of a cell, with the last repeated past the end. Their loads go out together.
+FUNCTION void read_classes(f32* values, ANY(classes), i64 cell, i32 first) {
+  const i32 last = (i32)SHAPE(classes, 1) - 1;
+  if (classes_axes.dtype == FLOAT32) {
+    UNROLL for (i32 i = 0; i < CLASSES_AT_ONCE; ++i) {
+      values[i] = read_real(classes, FLOAT32, cell + MIN(first + i, last) * STRIDE(classes, 1));
+    }
+  } else if (classes_axes.dtype == FLOAT16) {
+    UNROLL for (i32 i = 0; i < CLASSES_AT_ONCE; ++i) {
+      values[i] = read_real(classes, FLOAT16, cell + MIN(first + i, last) * STRIDE(classes, 1));
+    }
+  } else {
+    UNROLL for (i32 i = 0; i < CLASSES_AT_ONCE; ++i) {
+      values[i] =
+          read_real(classes, classes_axes.dtype, cell + MIN(first + i, last) * STRIDE(classes, 1));
+    }
+  }
+}
+
 /// One item a cell. While `room` is 0, this counts each row's candidates into `places` [N][rows].
 /// After a scan of those it writes the candidates, image i's from place i * room on.
 KERNEL list_candidates(Head head, ANY(boxes), ANY(classes), ANY(objectness), ANY(labels),
@@ -106,10 +127,13 @@ KERNEL list_candidates(Head head, ANY(boxes), ANY(classes), ANY(objectness), ANY
   if (!head.multi_label) {
     f32 largest = -INFINITY;
     i32 best = -1;
-    for (i32 channel = 0; channel < end; ++channel) {
-      const f32 value = REAL4(classes, image, channel, y, x);
-      best = value > largest ? channel : best;
-      largest = value > largest ? value : largest;
+    for (i32 first = 0; first < end; first += CLASSES_AT_ONCE) {
+      f32 values[CLASSES_AT_ONCE];
+      read_classes(values, PASS(classes), OFFSET4(classes, image, 0, y, x), first);
+      UNROLL for (i32 i = 0; i < CLASSES_AT_ONCE; ++i) {
+        best = values[i] > largest ? first + i : best;
+        largest = values[i] > largest ? values[i] : largest;
+      }
     }
     begin = MAX(best, 0);
     end = best + 1;

@@ -8,20 +8,26 @@ namespace {
 
 void max_pool(const Context& context, const backend::SparseMaxPool& call) {
   Job job(context, call.x.device);
-  job.launch({"pool_maxima", call.x.dtype}, call.out.size(), job.input(call.x),
-             links_of(job, call.forward, call.out.shape[0]), call.forward.taps(),
-             job.output(call.out));
+  const ConstView x = job.input(call.x);
+  const View out = job.output(call.out);
+  job.launch({"pool_maxima", x.dtype}, out.shape[0] * ceil_div(out.shape[1], 4), x,
+             sources_of_rows(job, call.forward, call.out.shape[0]), call.forward.taps(), out,
+             has_quads(x, 1) && has_quads(out, 1));
   job.finish();
 }
 
 void max_pool_backward(const Context& context, const backend::SparseMaxPoolBackward& call) {
   Job job(context, call.x.device);
   const bool first_takes_all = call.ties == sparse::Ties::First;
-  job.launch({"unpool_maxima", call.x.dtype}, call.out.size(), job.input(call.grad),
-             job.input(call.x), job.input(call.y), links_of(job, call.backward, call.x.shape[0]),
-             call.backward.taps(), first_takes_all,
-             first_takes_all ? links_of(job, call.forward, call.y.shape[0]) : Array<i32>{},
-             job.output(call.out));
+  const ConstView grad = job.input(call.grad);
+  const ConstView x = job.input(call.x);
+  const ConstView y = job.input(call.y);
+  const View out = job.output(call.out);
+  job.launch({"unpool_maxima", x.dtype}, out.shape[0] * ceil_div(out.shape[1], 4), grad, x, y,
+             sources_of_rows(job, call.backward, call.x.shape[0]), call.backward.taps(),
+             first_takes_all,
+             first_takes_all ? sources_of_rows(job, call.forward, call.y.shape[0]) : Array<i32>{},
+             out, has_quads(grad, 1) && has_quads(x, 1) && has_quads(y, 1) && has_quads(out, 1));
   job.finish();
 }
 
