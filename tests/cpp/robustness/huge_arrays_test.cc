@@ -67,7 +67,11 @@ class Batch {
 
   View output(const Dims& item, DType dtype = kHalf) {
     View all = blank(item, dtype);
-    if (all.size() > kElements) all.buffer = huge_output();
+    if (all.size() > kElements) {
+      all.buffer = huge_output();
+    } else {
+      EXPECT_LT(bytes_of(all.shape, dtype), 1 << 29) << "this output takes real memory";
+    }
     for (const View& end : ends_of(all)) {
       std::memset(address_of(end), 0xFF, bytes_of(item, dtype));
       results_.push_back(end);
@@ -204,6 +208,7 @@ TEST_F(HugeArrays, YoloBox) {
     sizes.strides[0] = 0;
     yolo_box(cpu_, b.input({1, 85, 20, 20}), sizes, {.anchors = {9, 9}, .conf_thresh = 0.6},
              b.output({1, 400, 4}), b.output({1, 400, 80}));
+    b.largest = b.count * 400 * 80;  // So that the scores pass 2^31 too.
   });
 }
 
