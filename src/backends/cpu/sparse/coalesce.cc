@@ -13,7 +13,9 @@ backend::Coalesce::Result coalesce(const Context& context, const backend::Coales
   Scratch scratch(context);
   const SortedSites sites = sort_sites(context, call.sites, grid, scratch);
   const std::span<Group> groups = scratch.take_span<Group>(std::ssize(sites.keys));
-  const int64_t count = find_groups(sites.keys, 0, groups.data());
+  const int64_t count = find_groups(
+      std::ssize(sites.keys), [&](int64_t i) { return sites.keys[i]; }, 0, sites.keys.data(),
+      groups.data());
   return {coords_of(context, sites.keys.first(count), grid, coords.shape[1], coords.dtype),
           reduce_groups(context, dense_input(context, call.values, scratch), sites.rows,
                         groups.first(count), call.reduce),

@@ -29,12 +29,26 @@ Dims packed_shape(const ConstView& weight, const TapMatrix& matrix) {
 template <class T>
 void pack_tap(const T* from, const TapMatrix matrix, Wide<T>* __restrict to) {
   constexpr int64_t kWidth = panel_width(dtype_of<T>());
-  for (int64_t first = 0; first < matrix.columns; first += kWidth) {
-    const int64_t count = std::min(kWidth, matrix.columns - first);
-    for (int64_t k = 0; k < matrix.depth; ++k, to += kWidth) {
-      const T* row = from + k * matrix.depth_stride + first * matrix.column_stride;
-      if (count < kWidth) std::fill_n(to, kWidth, 0);
-      for (int64_t i = 0; i < count; ++i) to[i] = convert<Wide<T>>(row[i * matrix.column_stride]);
+  const auto pack_row = [&](int64_t k, int64_t left, int64_t stride) {
+    const T* const row = from + k * matrix.depth_stride + left * stride;
+    Wide<T>* const line = to + left * matrix.depth + k * kWidth;
+    if (left + kWidth <= matrix.columns) {
+      for (int64_t i = 0; i < kWidth; ++i) line[i] = convert<Wide<T>>(row[i * stride]);
+      return;
+    }
+    std::fill_n(line, kWidth, 0);
+    for (int64_t i = 0; left + i < matrix.columns; ++i) line[i] = convert<Wide<T>>(row[i * stride]);
+  };
+  // Either way, the weight is read a few of its rows at a time.
+  if (matrix.column_stride != 1) {
+    for (int64_t left = 0; left < matrix.columns; left += kWidth) {
+      for (int64_t k = 0; k < matrix.depth; ++k) pack_row(k, left, matrix.column_stride);
+    }
+    return;
+  }
+  for (int64_t top = 0; top < matrix.depth; top += kWidth) {
+    for (int64_t left = 0; left < matrix.columns; left += kWidth) {
+      for (int64_t k = top; k < std::min(top + kWidth, matrix.depth); ++k) pack_row(k, left, 1);
     }
   }
 }

@@ -162,8 +162,10 @@ void convolve(const Context& context, const ConstView& x, const backend::PairLis
   const int64_t row_bytes = width * sizeof(Real);
   const bool streaming = should_stream(out.size() * size_of(out.dtype));
   Scratch scratch(context);
-  Tiling tiling(context, list, out.shape[0],
-                std::clamp<int64_t>(kTileBytes / row_bytes, 1, kMostTileRows),
+  // A tile reads all the weights, so where those are large it is worth outgrowing the cache.
+  const int64_t tile_rows =
+      std::clamp<int64_t>(std::max(kTileBytes / row_bytes, 2 * depth), 1, kMostTileRows);
+  Tiling tiling(context, list, out.shape[0], tile_rows,
                 work_of_products(list.targets.size() + out.shape[0], depth, width), scratch);
   const int64_t tile_size = tiling.tile_rows() * width;
   auto* const tiles = scratch.take<Real>(tiling.workers() * tile_size);
@@ -187,7 +189,7 @@ void convolve(const Context& context, const ConstView& x, const backend::PairLis
       multiply_tap<Real>({address_of<Real>(x), x.strides[0], depth, weights, tile, width, first},
                          run);
     }
-    write_rows(tile, first, rows, out, streaming);
+    write_rows(tile, width, first, rows, out, streaming);
   });
 }
 

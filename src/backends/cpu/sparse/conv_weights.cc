@@ -103,8 +103,10 @@ SegmentSums sum_as(const Context& context, const ConstView& grad, const std::opt
   const int64_t width = padded_width<Real>(grad.shape[1]);
   const int64_t depth = x ? x->shape[1] : 0;
   const int64_t taps = forward.taps();
+  // A tile adds to all the sums, so where those are large it is worth outgrowing the cache.
+  const int64_t cached_rows = kTileBytes / ((depth + width) * static_cast<int64_t>(sizeof(Real)));
   const int64_t tile_rows =
-      std::clamp<int64_t>(kTileBytes / ((depth + width) * sizeof(Real)), 16, kMostTileRows);
+      std::clamp<int64_t>(std::max(cached_rows, 2 * std::min(depth, width)), 16, kMostTileRows);
   // The sums take at most a sixteenth of the features' memory, or else that of one weight.
   const int64_t tiles = ceil_div(outputs, tile_rows);
   const int64_t affordable = outputs * (depth + width) / (16 * (taps * depth + 1) * width);
@@ -161,7 +163,7 @@ void add_segments_as(const Context& context, const View& segments, const View& o
     const int64_t count = std::min(task_rows, rows - first);
     Real* const total = address_of<Real>(segments) + first * width;
     add_rows(total + rows * width, segments.shape[0] - 1, rows * width, count * width, total);
-    write_rows(total, first, count, out, false);
+    write_rows(total, width, first, count, out, false);
   });
 }
 

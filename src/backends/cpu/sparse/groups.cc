@@ -1,8 +1,5 @@
 #include "backends/cpu/sparse/groups.h"
 
-#include <utility>
-
-#include "backends/cpu/sparse/select.h"
 #include "core/arithmetic.h"
 #include "core/parallel.h"
 
@@ -53,20 +50,31 @@ HWY_FLATTEN void reduce_part(const T* values, int64_t channels, const int32_t* r
     if constexpr (kReduce != Reduce::Max) return Add(result, value);
     return IfThenElse(Or(Gt(value, result), IsNaN(value)), value, result);
   };
-  const auto reduce = [&](Group group, int64_t c, int64_t count) HWY_ATTR {
-    const auto member = [&](int32_t i) HWY_ATTR {
-      return load_doubles(values + rows[group.start + i] * channels + c, count);
+  HWY_ALIGN double results[kGroupsAtOnce][kLanes<Doubles>];
+  const auto reduce = [&](std::span<const Group> part, int64_t c, int64_t count) HWY_ATTR {
+    const auto member = [&](int32_t place) HWY_ATTR {
+      return load_doubles(values + rows[place] * channels + c, count);
     };
-    auto result = member(0);
-    for (int32_t i = 1; i < group.size; ++i) result = combine(result, member(i));
-    store_doubles(kReduce == Reduce::Mean ? Div(result, Set(d, group.size)) : result, out + c,
-                  count);
+    for_each_member(
+        part,
+        [&](int32_t group, int32_t place) HWY_ATTR { Store(member(place), d, results[group]); },
+        [&](int32_t group, int32_t place, int32_t /*slot*/) HWY_ATTR {
+          Store(combine(Load(d, results[group]), member(place)), d, results[group]);
+        });
+    for (int64_t group = 0; group < std::ssize(part); ++group) {
+      const auto result = Load(d, results[group]);
+      store_doubles(kReduce == Reduce::Mean ? Div(result, Set(d, part[group].size)) : result,
+                    out + group * channels + c, count);
+    }
   };
-  for (const Group group : groups) {
+  // Wide rows come a few groups at a time, so that each pass finds them in cache.
+  const int64_t at_once = std::clamp<int64_t>(2048 / channels, 4, kGroupsAtOnce);
+  for (int64_t first = 0; first < std::ssize(groups); first += at_once) {
+    const auto part = groups.subspan(first, std::min(at_once, std::ssize(groups) - first));
     int64_t c = 0;
-    for (; c + kLanes<Doubles> <= channels; c += kLanes<Doubles>) reduce(group, c, kLanes<Doubles>);
-    if (c < channels) reduce(group, c, channels - c);
-    out += channels;
+    for (; c + kLanes<Doubles> <= channels; c += kLanes<Doubles>) reduce(part, c, kLanes<Doubles>);
+    if (c < channels) reduce(part, c, channels - c);
+    out += std::ssize(part) * channels;
   }
 }
 
@@ -91,17 +99,9 @@ namespace foveal::cpu {
 
 HWY_EXPORT(reduce_rows);
 
-int64_t find_groups(std::span<int64_t> keys, int64_t first_place, Group* groups) {
-  int64_t count = 0;
-  for_each_where(
-      std::ssize(keys), [&](int64_t i) { return i == 0 || keys[i] != keys[i - 1]; },
-      [&](int64_t i) { groups[count++].start = static_cast<int32_t>(first_place + i); });
-  for (int64_t i = 0; i < count; ++i) keys[i] = keys[groups[i].start - first_place];
-  auto end = static_cast<int32_t>(first_place + std::ssize(keys));
-  for (int64_t i = count - 1; i >= 0; --i) {
-    groups[i].size = std::exchange(end, groups[i].start) - groups[i].start;
-  }
-  return count;
+void reduce_groups(const ConstView& values, const int32_t* rows, std::span<const Group> groups,
+                   sparse::Reduce reduce, const View& out) {
+  HWY_DYNAMIC_DISPATCH(reduce_rows)(values, rows, groups, reduce, out);
 }
 
 Tensor reduce_groups(const Context& context, const ConstView& values, const int32_t* rows,
@@ -116,7 +116,7 @@ Tensor reduce_groups(const Context& context, const ConstView& values, const int3
     const int64_t first = task * task_rows;
     const int64_t size = std::min(task_rows, count - first);
     const View out = result.view().sliced(0, first, first + size);
-    HWY_DYNAMIC_DISPATCH(reduce_rows)(values, rows, groups.subspan(first, size), reduce, out);
+    reduce_groups(values, rows, groups.subspan(first, size), reduce, out);
   });
   return result;
 }

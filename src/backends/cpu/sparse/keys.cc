@@ -21,40 +21,6 @@ void sort_as(const Context& context, std::span<int64_t> keys, int32_t* rows) {
   }
 }
 
-/// The radix sort for the usual grid, of 2^22 to 2^32 cells. Neighbouring points share digits, so
-/// each count waits for the one before: here all three digits are counted side by side. The first
-/// and last passes also do the packing.
-void sort_by_three_digits(const Context& context, std::span<int64_t> keys, int32_t* rows,
-                          int key_bits) {
-  using Item = Keyed<uint32_t>;
-  const int bits = static_cast<int>(ceil_div(key_bits, 3));
-  const uint32_t mask = (1U << bits) - 1;
-  Scratch scratch(context);
-  const std::span<Item> by_low = scratch.take_span<Item>(std::ssize(keys));
-  const std::span<Item> by_middle = scratch.take_span<Item>(std::ssize(keys));
-  std::array<std::array<uint32_t, 1 << 11>, 3> places{};
-  auto& [low, middle, high] = places;
-  for (const int64_t key : keys) {
-    ++low[key & mask];
-    ++middle[(key >> bits) & mask];
-    ++high[key >> (2 * bits)];
-  }
-  for (auto& digit : places) {
-    uint32_t total = 0;
-    for (uint32_t i = 0; i <= mask; ++i) digit[i] = std::exchange(total, total + digit[i]);
-  }
-  for (size_t i = 0; i < keys.size(); ++i) {
-    const Item item{static_cast<uint32_t>(keys[i]), static_cast<uint32_t>(rows[i])};
-    by_low[low[item.key & mask]++] = item;
-  }
-  for (const Item item : by_low) by_middle[middle[(item.key >> bits) & mask]++] = item;
-  for (const Item item : by_middle) {
-    const uint32_t place = high[item.key >> (2 * bits)]++;
-    keys[place] = item.key;
-    rows[place] = static_cast<int32_t>(item.index);
-  }
-}
-
 template <class Index, int kColumns>
 void collect_keys(const Index* coords, int64_t count, const Site grid, const Site key_grid,
                   SortedSites& sites) {
@@ -105,10 +71,8 @@ void write_coords(std::span<const int64_t> keys, const Site grid, Index* coords)
 
 void sort_keys(const Context& context, std::span<int64_t> keys, int32_t* rows, int64_t limit) {
   if (std::is_sorted(keys.begin(), keys.end())) return;
-  const auto bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(limit - 1)));
-  if (bits > 32) return sort_as<uint64_t>(context, keys, rows);
-  if (bits <= 22 || keys.size() < 2048) return sort_as<uint32_t>(context, keys, rows);
-  sort_by_three_digits(context, keys, rows, bits);
+  if (limit > kMostShortKeys) return sort_as<uint64_t>(context, keys, rows);
+  sort_as<uint32_t>(context, keys, rows);
 }
 
 SortedSites sort_sites(const Context& context, const backend::SiteList& sites, const Site& key_grid,

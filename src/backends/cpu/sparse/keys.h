@@ -18,6 +18,9 @@ constexpr int64_t key_of(const Site& site, const Site& grid) {
 
 constexpr int64_t cells_in(const Site& grid) { return grid[0] * grid[1] * grid[2] * grid[3]; }
 
+/// Keys of a grid of up to so many cells are sorted as 32 bits.
+inline constexpr int64_t kMostShortKeys = int64_t{1} << 32;
+
 /// A stable sort of keys below `limit`, which takes their rows along.
 void sort_keys(const Context& context, std::span<int64_t> keys, int32_t* rows, int64_t limit);
 

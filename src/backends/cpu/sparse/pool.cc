@@ -28,7 +28,9 @@ struct Offsets {
 };
 
 /// A vector's worth of the channels of one pair.
+template <class D>
 struct Lanes {
+  D d;
   int64_t tap;
   int64_t source_row;
   Offsets target;
@@ -38,27 +40,25 @@ struct Lanes {
 
 enum class Finish { AsIs, ZeroIfUnfed, Mean };
 
-template <class Real>
-void finish_rows(Finish finish, Real* tile, int64_t rows, int64_t width, const int32_t* counts) {
-  const Tag<Real> d;
+template <class D, class Real>
+void finish_rows(D d, Finish finish, Real* tile, int64_t rows, int64_t width,
+                 const int32_t* counts) {
   for (int64_t row = 0; row < rows; ++row, tile += width) {
     if (finish == Finish::ZeroIfUnfed && counts[row] == 0) std::fill_n(tile, width, Real{0});
     if (finish != Finish::Mean) continue;
     const auto divisor = Set(d, static_cast<Real>(std::max(counts[row], 1)));
-    for (int64_t c = 0; c < width; c += kLanes<Tag<Real>>) {
+    for (int64_t c = 0; c < width; c += kLanes<D>) {
       Store(Div(Load(d, tile + c), divisor), d, tile + c);
     }
   }
 }
 
-/// Each element of the dense `out` starts as `initial`, and becomes fold(itself, lanes) for each of
-/// its row's pairs.
-template <class T, class Fold>
-void fold_pairs(const Context& context, const backend::PairList& list, const View& out,
-                Wide<T> initial, Finish finish, const Fold& fold) {
+template <class T, class D, class Fold>
+void fold_in_vectors(const Context& context, const backend::PairList& list, const View& out,
+                     Wide<T> initial, Finish finish, const Fold& fold) {
   using Real = Wide<T>;
-  constexpr int64_t kStep = kLanes<Tag<Real>>;
-  const int64_t width = padded_width<Real>(out.shape[1]);
+  constexpr int64_t kStep = kLanes<D>;
+  const int64_t width = round_up(out.shape[1], kStep);
   const int64_t row_bytes = width * sizeof(Real);
   const bool streaming = should_stream(out.size() * sizeof(T));
   Scratch scratch(context);
@@ -74,7 +74,7 @@ void fold_pairs(const Context& context, const backend::PairList& list, const Vie
     const Fold step = fold;
     const int64_t channels = out.shape[1];
     const int64_t stride = width;
-    const Tag<Real> d;
+    const D d;
     Real* const tile = tiles + worker * tile_size;
     int32_t* const counts = all_counts + worker * counts_size;
     std::fill_n(counts, rows, 0);
@@ -92,11 +92,12 @@ void fold_pairs(const Context& context, const backend::PairList& list, const Vie
         ++counts[target - first];
         Real* const row = tile + (target - first) * stride;
         const auto update = [&](int64_t c, int64_t count) HWY_ATTR {
-          const Lanes lanes{tap,
-                            source,
-                            {target * channels + c, later_target * channels + c},
-                            {source * channels + c, later_source * channels + c},
-                            count};
+          const Lanes<D> lanes{d,
+                               tap,
+                               source,
+                               {target * channels + c, later_target * channels + c},
+                               {source * channels + c, later_source * channels + c},
+                               count};
           Store(step(Load(d, row + c), lanes), d, row + c);
         };
         int64_t c = 0;
@@ -104,15 +105,28 @@ void fold_pairs(const Context& context, const backend::PairList& list, const Vie
         if (c < channels) update(c, channels - c);
       }
     }
-    if (finish != Finish::AsIs) finish_rows(finish, tile, rows, stride, counts);
-    write_rows(tile, first, rows, out, streaming);
+    if (finish != Finish::AsIs) finish_rows(d, finish, tile, rows, stride, counts);
+    write_rows(tile, width, first, rows, out, streaming);
   });
 }
 
-template <class T>
-HWY_INLINE auto read(const T* matrix, Offsets offsets, int64_t count) {
+/// Each element of the dense `out` starts as `initial`, and becomes fold(itself, lanes) for each of
+/// its row's pairs.
+template <class T, class Fold>
+void fold_pairs(const Context& context, const backend::PairList& list, const View& out,
+                Wide<T> initial, Finish finish, const Fold& fold) {
+  // A whole vector would reach from a short row into the next cache line.
+  using Short = hn::CappedTag<Wide<T>, 4>;
+  if (out.shape[1] <= kLanes<Short>) {
+    return fold_in_vectors<T, Short>(context, list, out, initial, finish, fold);
+  }
+  fold_in_vectors<T, Tag<Wide<T>>>(context, list, out, initial, finish, fold);
+}
+
+template <class T, class D>
+HWY_INLINE auto read(const T* matrix, Offsets offsets, const Lanes<D>& at) {
   hwy::Prefetch(matrix + offsets.later);
-  return load_up_to(Tag<Wide<T>>(), matrix + offsets.now, count);
+  return load_up_to(at.d, matrix + offsets.now, at.count);
 }
 
 template <class V>
@@ -124,9 +138,9 @@ template <class T>
 void take_maxima(const Context& context, const backend::PairList& forward, const T* x,
                  const View& out) {
   fold_pairs<T>(context, forward, out, -std::numeric_limits<Wide<T>>::infinity(),
-                Finish::ZeroIfUnfed, [x](auto most, const Lanes& lanes) HWY_ATTR {
+                Finish::ZeroIfUnfed, [x](auto most, const auto& at) HWY_ATTR {
                   // Max treats NaN and signed zeros differently on each instruction set.
-                  const auto value = read(x, lanes.source, lanes.count);
+                  const auto value = read(x, at.source, at);
                   return IfThenElse(Or(Gt(value, most), IsNaN(value)), value, most);
                 });
 }
@@ -134,9 +148,9 @@ void take_maxima(const Context& context, const backend::PairList& forward, const
 template <class T>
 void route_to_all_maxima(const Context& context, const backend::PairList& backward, const T* grad,
                          const T* x, const T* y, const View& out) {
-  fold_pairs<T>(context, backward, out, 0, Finish::AsIs, [=](auto sum, const Lanes& at) HWY_ATTR {
-    const auto wins = is_same_value(read(x, at.target, at.count), read(y, at.source, at.count));
-    return Add(sum, IfThenElseZero(wins, read(grad, at.source, at.count)));
+  fold_pairs<T>(context, backward, out, 0, Finish::AsIs, [=](auto sum, const auto& at) HWY_ATTR {
+    const auto wins = is_same_value(read(x, at.target, at), read(y, at.source, at));
+    return Add(sum, IfThenElseZero(wins, read(grad, at.source, at)));
   });
 }
 
@@ -149,27 +163,27 @@ void route_to_first_maximum(const Context& context, const backend::SparseMaxPool
   const View winning_taps = scratch.take_array(call.y.shape, dtype_of<Real>());
   if (winning_taps.size() > 0) {
     fold_pairs<Real>(context, call.forward, winning_taps, std::numeric_limits<Real>::max(),
-                     Finish::AsIs, [=](auto first, const Lanes& at) HWY_ATTR {
-                       const auto tap = Set(Tag<Real>(), static_cast<Real>(at.tap));
-                       const auto wins = is_same_value(read(x, at.source, at.count),
-                                                       read(y, at.target, at.count));
+                     Finish::AsIs, [=](auto first, const auto& at) HWY_ATTR {
+                       const auto tap = Set(at.d, static_cast<Real>(at.tap));
+                       const auto wins =
+                           is_same_value(read(x, at.source, at), read(y, at.target, at));
                        return IfThenElse(wins, Min(first, tap), first);
                      });
   }
   const Real* const winners = address_of<Real>(winning_taps);
   fold_pairs<T>(context, call.backward, out, 0, Finish::AsIs,
-                [=](auto sum, const Lanes& at) HWY_ATTR {
-                  const auto tap = Set(Tag<Real>(), static_cast<Real>(at.tap));
-                  const auto wins = Eq(read(winners, at.source, at.count), tap);
-                  return Add(sum, IfThenElseZero(wins, read(grad, at.source, at.count)));
+                [=](auto sum, const auto& at) HWY_ATTR {
+                  const auto tap = Set(at.d, static_cast<Real>(at.tap));
+                  const auto wins = Eq(read(winners, at.source, at), tap);
+                  return Add(sum, IfThenElseZero(wins, read(grad, at.source, at)));
                 });
 }
 
 template <class T>
 void take_means(const Context& context, const backend::PairList& forward, const T* x,
                 const View& out) {
-  fold_pairs<T>(context, forward, out, 0, Finish::Mean, [x](auto sum, const Lanes& at) HWY_ATTR {
-    return Add(sum, read(x, at.source, at.count));
+  fold_pairs<T>(context, forward, out, 0, Finish::Mean, [x](auto sum, const auto& at) HWY_ATTR {
+    return Add(sum, read(x, at.source, at));
   });
 }
 
@@ -183,9 +197,9 @@ void share_evenly(const Context& context, const backend::SparseAvgPoolBackward& 
   for (const int32_t output : call.forward.targets.elements<int32_t>()) ++shares[output];
   for (Real& share : shares) share = 1 / std::max(share, Real{1});
   fold_pairs<T>(context, call.backward, out, 0, Finish::AsIs,
-                [=](auto sum, const Lanes& at) HWY_ATTR {
-                  const auto share = Set(Tag<Real>(), shares[at.source_row]);
-                  return MulAdd(read(grad, at.source, at.count), share, sum);
+                [=](auto sum, const auto& at) HWY_ATTR {
+                  const auto share = Set(at.d, shares[at.source_row]);
+                  return MulAdd(read(grad, at.source, at), share, sum);
                 });
 }
 

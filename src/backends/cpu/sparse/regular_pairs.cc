@@ -13,6 +13,8 @@ namespace foveal::cpu {
 namespace {
 
 using backend::BuildRulebook;
+constexpr int64_t kTaskSites = 4096;
+
 using Cell = std::array<uint32_t, 3>;
 
 /// Division that is a shift for the usual strides.
@@ -63,7 +65,7 @@ PhaseGroups group_by_phase(const Context& context, const BuildRulebook& call,
   const int64_t columns = coords.shape[1];
   const Index* const all_rows = address_of<Index>(coords);
   const int32_t* const rows = sites.rows;
-  const auto split = [&](int64_t place, Site& cell, Site& phase) {
+  const auto split = [=](int64_t place, Site& cell, Site& phase) {
     const Index* row = all_rows + rows[place] * columns;
     const Site site{row[0], columns == 4 ? row[1] : 0, row[columns - 2], row[columns - 1]};
     cell[0] = site[0];
@@ -73,19 +75,29 @@ PhaseGroups group_by_phase(const Context& context, const BuildRulebook& call,
       phase[axis + 1] = padded - cell[axis + 1] * window[axis].stride;
     }
   };
-  Site cell{};
-  Site phase{};
-  for (int32_t place = 0; place < count; ++place) {
+  const auto for_each_site = [&](const auto& visit) {
+    const int64_t tasks = ceil_div(count, kTaskSites);
+    parallel_for(context, workers_for(context, tasks, 64 * count), tasks, [&](int64_t task, int) {
+      const auto own_visit = visit;  // A copy, which the compiler need not read after each store.
+      const int64_t end = std::min((task + 1) * kTaskSites, count);
+      for (int64_t i = task * kTaskSites; i < end; ++i) own_visit(i);
+    });
+  };
+  for_each_site([=](int64_t place) {
+    Site cell{};
+    Site phase{};
     split(place, cell, phase);
     groups.phases[place] = key_of(phase, phase_grid);
-    groups.places[place] = place;
-  }
+    groups.places[place] = static_cast<int32_t>(place);
+  });
   sort_keys(context, groups.phases, groups.places, cells_in(phase_grid));
-  for (int64_t i = 0; i < count; ++i) {
+  for_each_site([=](int64_t i) {
+    Site cell{};
+    Site phase{};
     split(groups.places[i], cell, phase);
     for (int axis = 0; axis < 3; ++axis) groups.cells[axis][i] = cell[axis + 1];
     groups.cell_keys[i] = key_of(cell, output_grid);
-  }
+  });
   return groups;
 }
 
@@ -114,7 +126,12 @@ class TapReader {
     return total;
   }
 
-  void write(int32_t* __restrict places, int64_t* __restrict output_keys) const {
+  void write(int64_t count, int32_t* __restrict places, int64_t* __restrict output_keys) const {
+    if (count == end_ - begin_) {
+      std::copy_n(groups_.places + begin_, count, places);
+      for (int64_t i = 0; i < count; ++i) output_keys[i] = groups_.cell_keys[begin_ + i] - shift_;
+      return;
+    }
     for (int64_t i = begin_; i < end_; ++i) {
       if (!feeds_an_output(i)) continue;
       *places++ = groups_.places[i];
@@ -168,7 +185,9 @@ RegularPairs regular_pairs(const Context& context, const BuildRulebook& call,
   int32_t* const sources = list.sources.elements<int32_t>().data();
   parallel_for(context, workers_for(context, taps, 24 * visits), taps, [&](int64_t tap, int) {
     if (offsets[tap] == offsets[tap + 1]) return;
-    TapReader(call, groups, tap).write(sources + offsets[tap], output_keys.data() + offsets[tap]);
+    TapReader(call, groups, tap)
+        .write(offsets[tap + 1] - offsets[tap], sources + offsets[tap],
+               output_keys.data() + offsets[tap]);
   });
   const auto outputs = rank_keys(context, output_keys, cells_in(call.output_grid),
                                  list.targets.elements<int32_t>().data());

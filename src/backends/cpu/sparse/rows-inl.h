@@ -56,16 +56,21 @@ HWY_INLINE void prefetch_rows(const T* matrix, int64_t stride, int64_t length,
 
 /// Rounds padded rows to the type of the dense `out`, and writes them from its row `first` on.
 template <class Real>
-HWY_NOINLINE void write_rows(const Real* padded, int64_t first, int64_t rows, const View& out,
-                             bool streaming) {
+HWY_NOINLINE void write_rows(const Real* padded, int64_t width, int64_t first, int64_t rows,
+                             const View& out, bool streaming) {
   const int64_t channels = out.shape.back();
-  const int64_t width = padded_width<Real>(channels);
   visit_float(out.dtype, [&](auto tag) HWY_ATTR {
     using T = decltype(tag);
     if constexpr (std::is_same_v<Wide<T>, Real>) {
       T* const to = address_of<T>(out) + first * channels;
       if (width == channels) return copy_run(padded, to, rows * channels, streaming);
-      for (int64_t row = 0; row < rows; ++row) {
+      // While there is room, a short row is written as a whole vector, which later rows cover.
+      const hn::CappedTag<Real, 4> d;
+      int64_t row = 0;
+      for (; width == kLanes<decltype(d)> && (rows - row) * channels >= width; ++row) {
+        store_lanes(LoadU(d, padded + row * width), d, to + row * channels);
+      }
+      for (; row < rows; ++row) {
         copy_run(padded + row * width, to + row * channels, channels);
       }
     }

@@ -1,5 +1,6 @@
 #include "backends/cpu/sparse/rulebook.h"
 
+#include "backends/cpu/radix_sort.h"
 #include "backends/cpu/sparse/kernels.h"
 #include "backends/cpu/sparse/select.h"
 #include "backends/cpu/staging.h"
@@ -18,9 +19,10 @@ void replace_places_by_rows(Tensor& places, const SortedSites& sites) {
 }
 
 /// A tap has each of the `rows` targets at most once, so its sources can be put in a slot for each,
-/// and read back in order.
+/// and read back in order. A tap with few of them is sorted instead.
 PairList sorted_by_target(const Context& context, const PairList& list, int64_t rows) {
-  constexpr int kMostWorkers = 4;  // Each takes memory for all rows.
+  constexpr int kMostWorkers = 4;             // Each takes memory for all rows.
+  constexpr int64_t kSlotsOfSortedPair = 32;  // As many take as long.
   const int64_t count = list.targets.size();
   PairList sorted{list.tap_offsets, Tensor(context, {count}, DType::Int32),
                   Tensor(context, {count}, DType::Int32)};
@@ -38,6 +40,18 @@ PairList sorted_by_target(const Context& context, const PairList& list, int64_t 
     const int64_t end = offsets[tap + 1];
     if (begin == end) return;
     int32_t* const slots = buffers + 3 * room * worker;
+    if (end - begin < rows / kSlotsOfSortedPair) {
+      const std::span items(reinterpret_cast<Keyed<uint32_t>*>(slots), end - begin);
+      for (int64_t i = begin; i < end; ++i) {
+        items[i - begin] = {static_cast<uint32_t>(targets[i]), static_cast<uint32_t>(sources[i])};
+      }
+      int64_t place = begin;
+      for (const auto [target, source] : radix_sort(items, items.data() + items.size())) {
+        new_targets[place] = static_cast<int32_t>(target);
+        new_sources[place++] = static_cast<int32_t>(source);
+      }
+      return;
+    }
     std::fill_n(slots, room, -1);
     for (int64_t i = begin; i < end; ++i) slots[targets[i]] = sources[i];
     select_rows(slots, rows, 0, slots + room, slots + 2 * room);

@@ -7,6 +7,9 @@
 
 namespace foveal::cpu {
 
+/// The neighbouring keys that one search settles.
+inline constexpr int kRunKeys = 3;
+
 /// The input's grid with margins so wide that no tap reaches from one line into the next.
 Site grid_with_margins(const backend::BuildRulebook& call);
 

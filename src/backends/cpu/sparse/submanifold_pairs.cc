@@ -18,9 +18,37 @@
 HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 
-/// For each of the keys [first, first + count), finds the first key that is at least `shift` more.
+/// Bit i of a site's word says whether there is a site i keys after it, for i below kRunKeys.
+void find_runs(std::span<const int64_t> all_keys, uint8_t* HWY_RESTRICT runs) {
+  const int64_t* HWY_RESTRICT const keys = all_keys.data();
+  const int64_t count = std::ssize(all_keys);
+  for (int64_t site = 0; site < count; ++site) {
+    uint64_t run = 1;
+    for (int ahead = 1; ahead < kRunKeys; ++ahead) {
+      run |= uint64_t{1} << std::min<int64_t>(keys[site + ahead] - keys[site], kRunKeys);
+    }
+    runs[site] = static_cast<uint8_t>(run);
+  }
+  runs[count] = 0;
+}
+
+/// Gives each site its bound as a candidate if bit 0 of `present` is set, or else -1, and moves
+/// both on by one key.
+void step_bounds(int64_t count, int32_t* HWY_RESTRICT bounds, int32_t* HWY_RESTRICT present,
+                 int32_t* HWY_RESTRICT candidates) {
+  for (int64_t i = 0; i < count; ++i) {
+    const int32_t matches = present[i] & 1;
+    candidates[i] = bounds[i] | (matches - 1);
+    bounds[i] += matches;
+    present[i] >>= 1;
+  }
+}
+
+/// For each of the keys [first, first + count), finds the first key that is at least `shift` more,
+/// and which of the kRunKeys keys from `shift` more on are present.
 void find_lower_bounds(std::span<const int64_t> all_keys, int64_t first, int64_t count,
-                       int64_t shift, int32_t* HWY_RESTRICT bounds) {
+                       int64_t shift, const uint8_t* runs, int32_t* HWY_RESTRICT bounds,
+                       int32_t* HWY_RESTRICT present) {
   using D = hn::CappedTag<int64_t, 8>;
   constexpr int64_t kWindow = std::min(2 * kLanes<D>, SortedSites::kSentinels);
   // A step waits for the one before it, so several parts of the list advance side by side.
@@ -39,6 +67,8 @@ void find_lower_bounds(std::span<const int64_t> all_keys, int64_t first, int64_t
       bound += passed;
     } while (HWY_UNLIKELY(passed == kWindow));
     bounds[i] = static_cast<int32_t>(bound);
+    const uint64_t gap = static_cast<uint64_t>(keys[bound]) - static_cast<uint64_t>(own[i] + shift);
+    present[i] = runs[bound] << std::min<uint64_t>(gap, kRunKeys);
   };
 
   const int64_t part = count / kStreams;
@@ -60,7 +90,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace foveal::cpu {
 
+HWY_EXPORT(find_runs);
 HWY_EXPORT(find_lower_bounds);
+HWY_EXPORT(step_bounds);
 
 namespace {
 
@@ -78,11 +110,13 @@ struct Matches {
 /// One worker's searches. It holds their pairs, in blocks that never move, until all are counted.
 class Matcher {
  public:
-  Matcher(const Context& context, std::span<const int64_t> keys)
+  Matcher(const Context& context, std::span<const int64_t> keys, const uint8_t* runs)
       : scratch_(context),
         keys_(keys),
+        runs_(runs),
         most_(std::min(std::ssize(keys), kChunkSites) + kSelectSlack),
         bounds_(scratch_.take<int32_t>(most_)),
+        present_(scratch_.take<int32_t>(most_)),
         candidates_(scratch_.take<int32_t>(most_)) {}
 
   void start_chunk(int64_t first) {
@@ -92,10 +126,15 @@ class Matcher {
   }
 
   Matches match(int64_t shift) {
-    if (shift != shift_of_bounds_) {
-      HWY_DYNAMIC_DISPATCH(find_lower_bounds)(keys_, first_, count_, shift, bounds_);
+    // One search usually serves a whole row of taps.
+    if (shift != shift_of_bounds_ || steps_left_ == 0) {
+      HWY_DYNAMIC_DISPATCH(find_lower_bounds)
+      (keys_, first_, count_, shift, runs_, bounds_, present_);
+      steps_left_ = kRunKeys;
     }
-    test_bounds(shift);
+    HWY_DYNAMIC_DISPATCH(step_bounds)(count_, bounds_, present_, candidates_);
+    shift_of_bounds_ = shift + 1;
+    --steps_left_;
     if (room_ < most_) {
       room_ = 16 * most_;
       targets_ = scratch_.take<int32_t>(room_);
@@ -109,29 +148,17 @@ class Matcher {
   }
 
  private:
-  /// Marks the bounds that are exact, and leaves those for `shift + 1`: usually the next tap's.
-  void test_bounds(int64_t shift) {
-    const int64_t* const keys = keys_.data();
-    const int64_t* const own = keys + first_;
-    int32_t* const bounds = bounds_;
-    int32_t* const candidates = candidates_;
-    for (int64_t i = 0, count = count_; i < count; ++i) {
-      const int32_t bound = bounds[i];
-      const int32_t matches = keys[bound] == own[i] + shift;
-      candidates[i] = bound | (matches - 1);
-      bounds[i] = bound + matches;
-    }
-    shift_of_bounds_ = shift + 1;
-  }
-
   Scratch scratch_;
   std::span<const int64_t> keys_;
+  const uint8_t* runs_;
   int64_t most_;
   int32_t* bounds_;
+  int32_t* present_;
   int32_t* candidates_;
   int64_t first_ = 0;
   int64_t count_ = 0;
   int64_t shift_of_bounds_ = kHuge;
+  int steps_left_ = 0;
   int32_t* targets_ = nullptr;
   int32_t* sources_ = nullptr;
   int64_t room_ = 0;
@@ -148,9 +175,9 @@ std::optional<int64_t> shift_of(const BuildRulebook& call, const Site& key_grid,
   return key_of(step, key_grid);
 }
 
-/// `runs` has the pairs of each chunk, for each tap before the centre.
+/// `found` has the pairs of each chunk, for each tap before the centre.
 backend::PairList join_and_mirror(const Context& context, int64_t taps, int64_t sites,
-                                  const Matches* runs) {
+                                  const Matches* found) {
   const int64_t centre = taps / 2;
   const int64_t chunks = ceil_div(sites, kChunkSites);
   Tensor tap_offsets(context, {taps + 1}, DType::Int64);
@@ -159,7 +186,7 @@ backend::PairList join_and_mirror(const Context& context, int64_t taps, int64_t 
   offsets[centre + 1] = sites;
   for (int64_t tap = 0; tap < centre; ++tap) {
     int64_t count = 0;
-    for (int64_t chunk = 0; chunk < chunks; ++chunk) count += runs[tap * chunks + chunk].count;
+    for (int64_t chunk = 0; chunk < chunks; ++chunk) count += found[tap * chunks + chunk].count;
     offsets[tap + 1] = offsets[taps - tap] = count;
   }
   std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
@@ -178,7 +205,7 @@ backend::PairList join_and_mirror(const Context& context, int64_t taps, int64_t 
       return;
     }
     for (int64_t chunk = 0; chunk < chunks; ++chunk) {
-      const Matches& run = runs[tap * chunks + chunk];
+      const Matches& run = found[tap * chunks + chunk];
       std::copy_n(run.targets, run.count, targets + at);
       std::copy_n(run.sources, run.count, sources + at);
       at += run.count;
@@ -206,19 +233,21 @@ backend::PairList submanifold_pairs(const Context& context, const BuildRulebook&
   const int64_t searched = call.taps() / 2;
   const Site key_grid = grid_with_margins(call);
   Scratch scratch(context);
-  auto* const runs = scratch.take<Matches>(searched * chunks);
+  auto* const found = scratch.take<Matches>(searched * chunks);
+  auto* const runs = scratch.take<uint8_t>(count + 1);
+  HWY_DYNAMIC_DISPATCH(find_runs)(sites.keys, runs);
   const int workers = workers_for(context, chunks, 24 * searched * count);
   std::deque<Matcher> matchers;
-  for (int i = 0; i < workers; ++i) matchers.emplace_back(context, sites.keys);
+  for (int i = 0; i < workers; ++i) matchers.emplace_back(context, sites.keys, runs);
 
   parallel_for(context, workers, chunks, [&](int64_t chunk, int worker) {
     matchers[worker].start_chunk(chunk * kChunkSites);
     for (int64_t tap = 0; tap < searched; ++tap) {
       const auto shift = shift_of(call, key_grid, tap);
-      runs[tap * chunks + chunk] = shift ? matchers[worker].match(*shift) : Matches{};
+      found[tap * chunks + chunk] = shift ? matchers[worker].match(*shift) : Matches{};
     }
   });
-  return join_and_mirror(context, call.taps(), count, runs);
+  return join_and_mirror(context, call.taps(), count, found);
 }
 
 }  // namespace foveal::cpu

@@ -3,8 +3,9 @@
 
 #include "foveal/backend/sparse/voxelize.h"
 
-#include <numeric>
+#include <variant>
 
+#include "backends/cpu/radix_sort.h"
 #include "backends/cpu/sparse/groups.h"
 #include "backends/cpu/sparse/kernels.h"
 #include "backends/cpu/sparse/keys.h"
@@ -23,41 +24,72 @@ namespace {
 
 constexpr int64_t kBlockPoints = 256;
 
-/// Replaces positions along one axis by their cells, or by -1 outside the grid.
+/// Sets the cells of positions along one axis, or -1 outside the grid.
 template <class Real>
-void find_cells(const backend::Voxelize& call, int axis, Real* positions, int64_t count) {
+void find_cells(const backend::Voxelize& call, int axis, const Real* positions, int64_t count,
+                int32_t* cells) {
   const Tag<Real> d;
+  const hn::Rebind<int32_t, Tag<Real>> d32;
   const auto origin = Set(d, static_cast<Real>(call.origin[axis]));
   const auto size = Set(d, static_cast<Real>(call.voxel_size[axis]));
   const auto extent = Set(d, static_cast<Real>(call.grid[3 - axis]));
   for (int64_t i = 0; i < count; i += kLanes<Tag<Real>>) {
-    const auto cell = Div(Sub(Load(d, positions + i), origin), size);
-    const auto inside = And(Ge(cell, Zero(d)), Lt(cell, extent));
-    Store(IfThenElse(inside, cell, Set(d, -1)), d, positions + i);
+    const auto place = Div(Sub(Load(d, positions + i), origin), size);
+    const auto cell = IfThenElse(And(Ge(place, Zero(d)), Lt(place, extent)), place, Set(d, -1));
+    if constexpr (std::is_same_v<Real, float>) {
+      Store(ConvertTo(d32, cell), d32, cells + i);
+    } else {
+      Store(DemoteTo(d32, cell), d32, cells + i);
+    }
   }
 }
 
+/// Copies the first three columns apart. A constant `columns` lets the compiler shuffle vectors.
 template <class T>
+HWY_INLINE void split_axes(const T* HWY_RESTRICT points, int64_t columns, int64_t count,
+                           Wide<T> (*HWY_RESTRICT positions)[kBlockPoints]) {
+  for (int64_t i = 0; i < count; ++i) {
+    for (int axis = 0; axis < 3; ++axis) {
+      positions[axis][i] = convert<Wide<T>>(points[i * columns + axis]);
+    }
+  }
+}
+
+template <class T, class Key>
 int64_t locate(const backend::Voxelize& call, const T* points, int64_t begin, int64_t end,
-               int64_t* HWY_RESTRICT keys, int32_t* HWY_RESTRICT rows) {
+               Keyed<Key>* HWY_RESTRICT items) {
   const int64_t columns = call.points.shape[1];
-  const Site grid = call.grid;
-  HWY_ALIGN Wide<T> cells[3][kBlockPoints] = {};
+  const auto height = static_cast<Key>(call.grid[2]);
+  const auto width = static_cast<Key>(call.grid[3]);
+  HWY_ALIGN Wide<T> positions[3][kBlockPoints] = {};
+  HWY_ALIGN int32_t cells[3][kBlockPoints];
   int64_t kept = 0;
   for (int64_t first = begin; first < end; first += kBlockPoints) {
     const int64_t count = std::min(kBlockPoints, end - first);
-    for (int64_t i = 0; i < count; ++i) {
-      const T* const point = points + (first + i) * columns;
-      for (int axis = 0; axis < 3; ++axis) cells[axis][i] = convert<Wide<T>>(point[axis]);
+    if (columns == 4) {
+      split_axes(points + first * 4, 4, count, positions);
+    } else {
+      split_axes(points + first * columns, columns, count, positions);
     }
-    for (int axis = 0; axis < 3; ++axis) find_cells(call, axis, cells[axis], count);
+    for (int axis = 0; axis < 3; ++axis)
+      find_cells(call, axis, positions[axis], count, cells[axis]);
+    const auto outside = [&](int64_t i)
+                             HWY_ATTR { return (cells[0][i] | cells[1][i] | cells[2][i]) >> 31; };
+    int32_t any_outside = 0;
+    Keyed<Key>* const block = items + kept;
     for (int64_t i = 0; i < count; ++i) {
-      const Site site{0, static_cast<int64_t>(cells[2][i]), static_cast<int64_t>(cells[1][i]),
-                      static_cast<int64_t>(cells[0][i])};
-      // A sweep leaves the grid in long runs, so this branch is foreseen.
-      if ((site[1] | site[2] | site[3]) < 0) continue;
-      keys[kept] = key_of(site, grid);
-      rows[kept++] = static_cast<int32_t>(first + i);
+      const Key line = static_cast<Key>(cells[2][i]) * height + static_cast<Key>(cells[1][i]);
+      block[i].key = line * width + static_cast<Key>(cells[0][i]);
+      block[i].index = static_cast<uint32_t>(first + i);
+      any_outside |= outside(i);
+    }
+    if (any_outside == 0) {
+      kept += count;
+      continue;
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      items[kept] = block[i];
+      kept += outside(i) + 1;
     }
   }
   return kept;
@@ -67,9 +99,11 @@ int64_t locate(const backend::Voxelize& call, const T* points, int64_t begin, in
 
 /// Writes the key, within its sweep, and the row of each point inside the grid. Returns how many.
 int64_t locate_points(const backend::Voxelize& call, const ConstView& points, int64_t begin,
-                      int64_t end, int64_t* keys, int32_t* rows) {
+                      int64_t end, std::variant<Keyed<uint32_t>*, Keyed<uint64_t>*> items) {
   return visit_float(points.dtype, [&](auto tag) HWY_ATTR {
-    return locate(call, address_of<decltype(tag)>(points), begin, end, keys, rows);
+    const auto* values = address_of<decltype(tag)>(points);
+    return items.index() == 0 ? locate(call, values, begin, end, std::get<0>(items))
+                              : locate(call, values, begin, end, std::get<1>(items));
   });
 }
 
@@ -108,16 +142,23 @@ void keep_earliest(const Context& context, std::span<Group> voxels, int64_t* key
 }
 
 /// Returns the number of a sweep's voxels, which it leaves at the front of its places.
+template <class Key>
 int64_t group_sweep(const Context& context, const backend::Voxelize& call, const ConstView& points,
                     int64_t sweep, const Workspace& work) {
   const int64_t begin = call.offsets[sweep];
-  const int64_t inside = HWY_DYNAMIC_DISPATCH(locate_points)(
-      call, points, begin, call.offsets[sweep + 1], work.keys + begin, work.rows + begin);
-  const std::span keys(work.keys + begin, inside);
-  sort_keys(context, keys, work.rows + begin, cells_in(call.grid) / call.grid[0]);
-  const std::span voxels(work.voxels + begin, find_groups(keys, begin, work.voxels + begin));
+  const int64_t end = call.offsets[sweep + 1];
+  Scratch scratch(context);
+  auto* const items = scratch.take<Keyed<Key>>(end - begin);
+  const int64_t inside = HWY_DYNAMIC_DISPATCH(locate_points)(call, points, begin, end, items);
+  const auto sorted = radix_sort(std::span(items, inside), scratch.take<Keyed<Key>>(inside));
+  std::transform(sorted.begin(), sorted.end(), work.rows + begin,
+                 [](const Keyed<Key>& item) { return static_cast<int32_t>(item.index); });
+  int64_t* const keys = work.keys + begin;
+  const auto key_at = [sorted](int64_t i) { return sorted[i].key; };
+  const std::span voxels(work.voxels + begin,
+                         find_groups(inside, key_at, begin, keys, work.voxels + begin));
   if (std::ssize(voxels) <= call.max_voxels) return std::ssize(voxels);
-  keep_earliest(context, voxels, keys.data(), work.rows, call.max_voxels);
+  keep_earliest(context, voxels, keys, work.rows, call.max_voxels);
   return call.max_voxels;
 }
 
@@ -127,9 +168,11 @@ int64_t group_batch(const Context& context, const backend::Voxelize& call, const
   const int64_t sweeps = call.grid[0];
   Scratch scratch(context);
   auto* const counts = scratch.take<int64_t>(sweeps);
+  const bool has_short_keys = sweeps > 0 && cells_in(call.grid) / sweeps <= kMostShortKeys;
+  const auto group = has_short_keys ? group_sweep<uint32_t> : group_sweep<uint64_t>;
   const int workers = workers_for(context, sweeps, 200 * points.shape[0]);
   parallel_for(context, workers, sweeps, [&](int64_t sweep, int /*worker*/) {
-    counts[sweep] = group_sweep(context, call, points, sweep, work);
+    counts[sweep] = group(context, call, points, sweep, work);
   });
   const auto most = static_cast<int32_t>(call.max_points.value_or(backend::kMaxSites));
   int64_t total = 0;
@@ -154,28 +197,30 @@ void copy_point(const std::byte* from, std::byte* to, int64_t bytes) {
   }
 }
 
-/// Fills in all that is not the tensor, for the voxels [first, end).
-void describe_voxels(const ConstView& points, const Workspace work, int64_t first, int64_t end,
-                     sparse::Voxels& result) {
-  int32_t* const counts = result.counts.elements<int32_t>().data();
+/// Fills in all but the coordinates, for the voxels from `first` on.
+void describe_voxels(const ConstView& points, const int32_t* rows, std::span<const Group> voxels,
+                     int64_t first, sparse::Voxels& result) {
+  const int64_t count = std::ssize(voxels);
+  reduce_groups(points, rows, voxels, sparse::Reduce::Mean,
+                result.tensor.values.view().sliced(0, first, first + count));
+  std::transform(voxels.begin(), voxels.end(), &result.counts.elements<int32_t>()[first],
+                 [](const Group& voxel) { return voxel.size; });
+
   int32_t* const point_voxel = result.point_voxel.elements<int32_t>().data();
   const auto for_each_point = [&](const auto& visit) {
-    for (auto voxel = static_cast<int32_t>(first); voxel < end; ++voxel) {
-      const Group group = work.voxels[voxel];
-      counts[voxel] = group.size;
-      for (int32_t slot = 0; slot < group.size; ++slot) {
-        const int32_t point = work.rows[group.start + slot];
-        point_voxel[point] = voxel;
-        visit(voxel, slot, point);
-      }
-    }
+    const auto member = [=](int32_t voxel, int32_t place, int32_t slot = 0) {
+      const int32_t point = rows[place];
+      point_voxel[point] = static_cast<int32_t>(first + voxel);
+      visit(voxel, slot, point);
+    };
+    for_each_member(voxels, member, member);
   };
   if (!result.points) return for_each_point([](int32_t, int32_t, int32_t) {});
   const int64_t point_bytes = points.shape[1] * size_of(points.dtype);
   const int64_t voxel_bytes = result.points->shape()[1] * point_bytes;
   const std::byte* const source = address_of(points);
-  std::byte* const slots = address_of(result.points->view());
-  std::memset(slots + first * voxel_bytes, 0, (end - first) * voxel_bytes);
+  std::byte* const slots = address_of(result.points->view()) + first * voxel_bytes;
+  std::memset(slots, 0, count * voxel_bytes);
   for_each_point([=](int32_t voxel, int32_t slot, int32_t point) {
     copy_point(source + point * point_bytes, slots + voxel * voxel_bytes + slot * point_bytes,
                point_bytes);
@@ -193,21 +238,20 @@ sparse::Voxels voxelize(const Context& context, const backend::Voxelize& call) {
   sparse::Voxels result;
   result.tensor.coords =
       coords_of(context, std::span(work.keys, count), call.grid, call.columns, DType::Int32);
-  result.tensor.values = reduce_groups(context, points, work.rows, std::span(work.voxels, count),
-                                       sparse::Reduce::Mean);
+  result.tensor.values = Tensor(context, {count, points.shape[1]}, points.dtype);
   result.counts = Tensor(context, {count}, DType::Int32);
   result.point_voxel = Tensor(context, {point_count}, DType::Int32);
   std::fill_n(result.point_voxel.elements<int32_t>().data(), point_count, -1);
-  int64_t work_bytes = 32 * point_count;
+  int64_t work_bytes = 64 * point_count;
   if (call.max_points) {
     result.points = Tensor(context, {count, *call.max_points, points.shape[1]}, points.dtype);
     work_bytes += result.points->size() * size_of(points.dtype);
   }
-  constexpr int64_t kTaskVoxels = 512;
-  const int64_t tasks = ceil_div(count, kTaskVoxels);
+  const int64_t tasks = ceil_div(count, kGroupsAtOnce);
   parallel_for(context, workers_for(context, tasks, work_bytes), tasks, [&](int64_t task, int) {
-    const int64_t first = task * kTaskVoxels;
-    describe_voxels(points, work, first, std::min(first + kTaskVoxels, count), result);
+    const int64_t first = task * kGroupsAtOnce;
+    const std::span voxels(work.voxels + first, std::min(kGroupsAtOnce, count - first));
+    describe_voxels(points, work.rows, voxels, first, result);
   });
   return result;
 }
