@@ -12,7 +12,9 @@ export PYTHONPATH := $(CURDIR)/python
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 
-.PHONY: build demo test test-peers bench lint format clean dev-env peers-env
+VARIANT_TESTS := test-address test-threads test-clang test-highway test-arm
+
+.PHONY: build demo test test-peers $(VARIANT_TESTS) fuzz bench lint format clean dev-env peers-env
 
 build: $(BUILD)/build.ninja
 	cmake --build $(BUILD)
@@ -29,6 +31,19 @@ test: build
 test-peers: build peers-env
 	$(PEERS)/bin/python -m pytest -q tests/peers --ignore tests/peers/with_paddle
 	$(PEERS)/bin/python -m pytest -q tests/peers/with_paddle
+
+# The C++ tests under a sanitizer or another toolchain: see docs/install.md.
+$(VARIANT_TESTS): test-%:
+	scripts/build-variant.sh $* $(BUILD)/$* $(CACHE)
+	ctest --test-dir $(BUILD)/$* --output-on-failure --no-tests=error --parallel 2
+
+# Ten minutes, from the inputs that earlier runs kept. A finding is written to $(BUILD)/address.
+# The entropic schedule would take two thirds of the time. For example: make fuzz ARGS=-max_total_time=60
+fuzz:
+	scripts/build-variant.sh address $(BUILD)/address $(CACHE) fuzz
+	mkdir -p $(CACHE)/corpus
+	$(BUILD)/address/tests/fuzz/fuzz -max_total_time=600 -timeout=30 -max_len=256 -len_control=0 \
+	  -entropic=0 -print_funcs=0 -artifact_prefix=$(BUILD)/address/ $(ARGS) $(CACHE)/corpus
 
 # Rewrites docs/benchmarks.*. For a few rows alone: make bench ARGS="nms --threads 1"
 bench: $(BUILD)/build.ninja peers-env

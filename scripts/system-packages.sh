@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the system packages of a group that are missing: system-packages.sh build|lint
+# Installs what is missing of requirements/apt-GROUP.txt: system-packages.sh GROUP
 set -euo pipefail
 
 list="$(dirname "$0")/requirements/apt-$1.txt"
