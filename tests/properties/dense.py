@@ -17,7 +17,7 @@ def map_shape(draw):
 
 
 def rois(draw, images, extent):
-    count, dtype = draw.size([1, 2, 9, 0], [40, 150]), draw.one_of(*FLOATS)
+    count, dtype = draw.size([1, 2, 9, 0], [150, 400]), draw.one_of(*FLOATS)
     corners = draw.sprinkled(draw.boxes(count, extent), [*TINY, 17e6, -3e9, 1e30, -1e30, 3e38])
     largest = 6e4 if dtype == np.float16 else np.inf
     corners = corners.clip(-largest, largest)
@@ -46,7 +46,8 @@ def multi_scale_roi_align(draw):
     images, channels, height, width = map_shape(draw)
     levels = range(draw.integer(2, 4))
     shapes = [(images, channels, -(-height >> level), -(-width >> level)) for level in levels]
-    extent, bins = 4 * max(height, width), draw.several(2, 1, 3, 7)
+    extent = 4 * max(height, width)
+    bins = tuple(draw.size([1, 3, 7], [7, 14]) for _ in range(2))
     options = {
         "boxes": rois(draw, images, extent),
         "spatial_scales": [0.25 / 2**level for level in levels],

@@ -24,7 +24,7 @@ def box_iou(draw):
 
 
 def box_rows(draw):
-    return draw.integer(1, 3), draw.size([1, 3, 4, 17, 70, 0], [60001])
+    return draw.integer(1, 3), draw.size([1, 3, 4, 17, 70, 0], [100001])
 
 
 def box_convert(draw):
@@ -55,7 +55,7 @@ def box_decode(draw):
 
 def yolo_box(draw):
     images, anchors, classes = draw.integer(1, 3), draw.integer(1, 3), draw.size([1, 3, 17], [80])
-    sides, iou_aware = (draw.size([1, 4, 13, 17], [26, 38]) for _ in range(2)), draw.flag()
+    sides, iou_aware = (draw.size([1, 4, 13, 17], [38, 52]) for _ in range(2)), draw.flag()
     function = partial(
         fv.yolo_box,
         draw.features(images, anchors * (5 + classes + iou_aware), *sides),

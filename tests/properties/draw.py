@@ -21,16 +21,19 @@ class Draw:
 
     def __init__(self, data, *, large=False, finite=False, dtypes=FLOATS):
         self._data, self.large, self._finite = data, large, finite
-        self.rng = np.random.default_rng(self.integer(0, 2**32))
+        self.rng = np.random.default_rng(data.draw(st.integers(0, 2**32)))
         self.dtype = self.one_of(*dtypes)
 
     def one_of(self, *choices):
-        return self._data.draw(st.sampled_from(choices))
+        return choices[self.integer(0, len(choices) - 1)]
 
     def flag(self):
         return self.one_of(False, True)
 
     def integer(self, least, most):
+        # There are few large calls, and Hypothesis would spend them on the simplest arguments.
+        if self.large:
+            return int(self.rng.integers(least, most + 1))
         return self._data.draw(st.integers(least, most))
 
     def several(self, count, *choices):
@@ -41,7 +44,7 @@ class Draw:
 
     def channels(self):
         """Around the widths of vectors and of blocks of them."""
-        return self.size([1, 2, 3, 4, 7, 8, 15, 16, 17, 32, 33, 64, 70, 0], [3, 16, 17, 64, 70])
+        return self.size([1, 2, 3, 4, 7, 8, 15, 16, 17, 32, 33, 64, 70, 0], [3, 17, 32, 64, 70])
 
     def offsets(self, items, rows):
         inner = np.sort(self.rng.integers(0, rows + 1, items - 1))

@@ -23,15 +23,15 @@ def window(draw):
     }
 
 
-def tensor(draw, options=None, channels=None):
+def tensor(draw, options=None, channels=None, most=12000):
     """Sites in or out of order, on a grid that the window of `options` fits."""
     options = options or window(draw)
     least = (options["kernel_size"] - 1) * options["dilation"] + 1 - 2 * options["padding"]
-    large = [20, 27] if len(least) == 3 else [90, 131]
+    large = [24, 35] if len(least) == 3 else [110, 201]
     grid = [max(int(side), draw.size([5, 1, 2, 9, 20], large)) for side in least]
     shape = (draw.integer(1, 3), *grid)
     coords = np.argwhere(draw.rng.random(shape) < draw.size([0.3, 0.05, 1, 0], [0.3, 0.6]))
-    coords = draw.rng.permutation(coords)[: 12000 if draw.large else 150]
+    coords = draw.rng.permutation(coords)[: most if draw.large else 150]
     if draw.flag():
         coords = np.unique(coords, axis=0)
     values = draw.features(len(coords), draw.channels() if channels is None else channels)
@@ -57,7 +57,7 @@ def on_values(function, x, *arguments, **options):
 
 def rulebook(draw):
     options = window(draw)
-    x = tensor(draw, options, channels=1)
+    x = tensor(draw, options, channels=1, most=40000)
     # Far from the origin, keys need more digits.
     shift = np.array([0, *draw.several(len(x.shape) - 1, 0, 0, 1000, 200000)])
     x = fv.sparse.Tensor(draw.indices(x.coords + shift), x.values, tuple(x.shape + shift))
