@@ -25,12 +25,14 @@ SparseSites sites(Arguments& make, bool repeats) {
   const bool vast = make.between(0, 7) == 0;
   for (int64_t axes = make.between(2, 3); axes > 0; --axes) {
     shape.push_back(vast && make.flag() ? make.wild_integer()
-                                        : make.extent(make.one_of({4, 9, 70})));
+                                        : make.extent(make.one_of({4, 9, 70, 255})));
   }
   const double spread = make.one_of({5.0, 70.0, 1e18});
   std::vector<std::array<double, 4>> rows;
   std::set<std::array<double, 4>> seen;
-  for (int64_t tries = std::min<int64_t>(make.extent(60), 5000); tries > 0; --tries) {
+  // Some kernels change their method at a few thousand sites.
+  const int64_t count = make.between(0, 63) == 0 ? 16 * make.between(1, 255) : make.extent(60);
+  for (int64_t tries = std::min<int64_t>(count, 4096); tries > 0; --tries) {
     std::array<double, 4> row{};
     for (int axis = 0; axis < shape.size(); ++axis) {
       const auto length = static_cast<double>(shape[axis]);
@@ -231,8 +233,9 @@ void fuzz_coalesce(Arguments& make) {
 
 void fuzz_voxelize(Arguments& make) {
   const double reach = make.one_of({5.0, 0.5});
+  const int64_t count = make.between(0, 15) == 0 ? 16 * make.between(1, 255) : make.extent(255);
   const View points =
-      make.array({make.extent(255), make.integer({4, 3, 5, 19})}, make.float_type(), -reach, reach);
+      make.array({count, make.integer({4, 3, 5, 19})}, make.float_type(), -reach, reach);
   sparse::VoxelizeOptions options{.max_points = make.maybe(make.integer(1, 5)),
                                   .max_voxels = make.maybe(make.integer(1, 99))};
   options.voxel_size.resize(make.rarely() ? make.between(0, 4) : make.between(2, 3));
