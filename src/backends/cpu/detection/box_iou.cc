@@ -1,6 +1,5 @@
 #include "backends/cpu/detection/kernels.h"
 #include "backends/cpu/staging.h"
-#include "backends/shared/detection/box_formats.h"
 #include "core/parallel.h"
 #include "foveal/backend/boxes.h"
 
@@ -8,77 +7,113 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/detection/box_iou.cc"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/simd-inl.h"
+#include "backends/cpu/detection/box_blocks-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kTileColumns = 1024;  // Their five planes stay in the nearest cache.
+constexpr int64_t kTileSide = 1024;  // Five planes of so many boxes stay in the nearest cache.
 constexpr int64_t kTileElements = int64_t{1} << 16;
+constexpr int64_t kBytesLikeOneBox = 48;  // What could be streamed while a box is measured.
 
-/// Boxes as one array a field, which a vector's load may overrun.
+/// A side of a tile's boxes, as one array a field, which a vector's load may overrun.
 template <class Float>
 struct BoxPlanes {
-  Float* x1;
-  Float* y1;
-  Float* x2;
-  Float* y2;
-  Float* area;
+  static constexpr int64_t kRoom = kTileSide + 16;
+
+  /// The steps of measure_box().
+  void measure(const ConstView& boxes, BoxFormat format, int64_t first, int64_t count) {
+    using D = Tag<Float>;
+    const D d;
+    Blocks<Float> blocks(boxes);
+    for (int64_t start = 0; start < count; start += kBlockBoxes) {
+      const int64_t size = std::min(kBlockBoxes, count - start);
+      const Float* const block = blocks.read(first + start, size);
+      for (int64_t i = 0; i < size; i += kLanes<D>) {
+        const auto axes = load_axes(d, block + 4 * i);
+        const Axis<D> x = converted(d, format, BoxFormat::Xyxy, axes[0]);
+        const Axis<D> y = converted(d, format, BoxFormat::Xyxy, axes[1]);
+        const auto is_finite = And(And(IsFinite(x.first), IsFinite(x.second)),
+                                   And(IsFinite(y.first), IsFinite(y.second)));
+        const auto product = Mul(Sub(x.second, x.first), Sub(y.second, y.first));
+        Store(x.first, d, x1 + start + i);
+        Store(y.first, d, y1 + start + i);
+        Store(x.second, d, x2 + start + i);
+        Store(y.second, d, y2 + start + i);
+        Store(IfThenElse(is_finite, product, Set(d, std::numeric_limits<Float>::quiet_NaN())), d,
+              area + start + i);
+      }
+    }
+    for (Float* plane : {x1, y1, x2, y2, area}) StoreU(Zero(d), d, plane + count);
+  }
+
+  alignas(kCacheLine) Float x1[kRoom];
+  Float y1[kRoom];
+  Float x2[kRoom];
+  Float y2[kRoom];
+  Float area[kRoom];
 };
 
-template <class Float>
-BoxPlanes<Float> planes_of(const ConstView& boxes, BoxFormat format, Scratch& scratch) {
-  const int64_t count = boxes.shape[0];
-  const int64_t room = round_up(count + kLanes<Tag<Float>>, kCacheLine / sizeof(Float));
-  auto* const all = scratch.take<Float>(saturating_product(5, room));
-  const BoxPlanes<Float> planes{all, all + room, all + 2 * room, all + 3 * room, all + 4 * room};
-  for (int64_t i = 0; i < room; ++i) {
-    const auto box = i < count ? measure_box<Float>(boxes, i, format) : MeasuredBox<Float>{};
-    planes.x1[i] = box.x1;
-    planes.y1[i] = box.y1;
-    planes.x2[i] = box.x2;
-    planes.y2[i] = box.y2;
-    planes.area[i] = box.area;
-  }
-  return planes;
-}
-
-/// Writes one box's IoU with the others from `first` on.
+/// Writes the IoU of box `index` of `one` with the first `count` of `others`.
 template <class T>
-HWY_INLINE void write_row(const MeasuredBox<Wide<T>> box, const BoxPlanes<Wide<T>> others,
-                          int64_t first, int64_t count, T* to, bool streaming) {
+HWY_INLINE void write_line(const BoxPlanes<Wide<T>>& one, int64_t index,
+                           const BoxPlanes<Wide<T>>& others, int64_t count, T* to, bool streaming) {
   const Tag<Wide<T>> d;
+  const auto x1 = Set(d, one.x1[index]);
+  const auto y1 = Set(d, one.y1[index]);
+  const auto x2 = Set(d, one.x2[index]);
+  const auto y2 = Set(d, one.y2[index]);
+  const auto area = Set(d, one.area[index]);
   write_run(d, to, count, streaming, [&](int64_t i, int64_t /*n*/) HWY_ATTR {
-    const auto field = [&](const Wide<T>* plane) HWY_ATTR { return LoadU(d, plane + first + i); };
-    const auto width =
-        Sub(Min(field(others.x2), Set(d, box.x2)), Max(field(others.x1), Set(d, box.x1)));
-    const auto height =
-        Sub(Min(field(others.y2), Set(d, box.y2)), Max(field(others.y1), Set(d, box.y1)));
+    const auto width = Sub(Min(LoadU(d, others.x2 + i), x2), Max(LoadU(d, others.x1 + i), x1));
+    const auto height = Sub(Min(LoadU(d, others.y2 + i), y2), Max(LoadU(d, others.y1 + i), y1));
     const auto intersection = Mul(Max(width, Zero(d)), Max(height, Zero(d)));
-    const auto both = Add(Set(d, box.area), field(others.area));
+    const auto both = Add(area, LoadU(d, others.area + i));
     const auto ratio = Div(intersection, Sub(both, intersection));
     return IfThenElse(Eq(both, both), IfThenElseZero(Gt(intersection, Zero(d)), ratio), both);
   });
 }
 
 template <class T>
+struct Tile {
+  BoxPlanes<Wide<T>> rows;
+  BoxPlanes<Wide<T>> columns;
+  T column[kTileSide];
+};
+
+template <class T>
 void fill_table(const Context& context, const backend::BoxIou& call, T* out, Scratch& scratch) {
   const int64_t rows = call.out.shape[0];
   const int64_t columns = call.out.shape[1];
-  const auto others = planes_of<Wide<T>>(call.boxes2, call.box_format, scratch);
-  const int64_t tile_rows = kTileElements / std::min(columns, kTileColumns);
-  const int64_t across = ceil_div(columns, kTileColumns);
+  const int64_t tile_rows =
+      kTileElements / std::clamp(columns, kTileElements / kTileSide, kTileSide);
+  const int64_t across = ceil_div(columns, kTileSide);
   const int64_t tasks = ceil_div(rows, tile_rows) * across;
   const int64_t bytes = rows * columns * sizeof(T);
-  const bool streaming = should_stream(bytes) && columns >= kTileColumns;
-  const int workers = workers_for(context, tasks, bytes);
-  parallel_for(context, workers, tasks, [&](int64_t task, int /*worker*/) HWY_ATTR {
+  const bool streaming = should_stream(bytes) && columns >= kTileSide;
+  // A division a lane takes as long as streaming two floats.
+  const int workers = workers_for(
+      context, tasks, 2 * rows * columns * sizeof(Wide<T>) + (rows + columns) * kBytesLikeOneBox);
+  auto* const tiles = scratch.take<Tile<T>>(workers);
+  parallel_for(context, workers, tasks, [&](int64_t task, int worker) HWY_ATTR {
+    Tile<T>& tile = tiles[worker];
     const int64_t top = task / across * tile_rows;
-    const int64_t left = task % across * kTileColumns;
-    for (int64_t row = top; row < std::min(top + tile_rows, rows); ++row) {
-      write_row(measure_box<Wide<T>>(call.boxes1, row, call.box_format), others, left,
-                std::min(kTileColumns, columns - left), out + row * columns + left, streaming);
+    const int64_t left = task % across * kTileSide;
+    const int64_t height = std::min(tile_rows, rows - top);
+    const int64_t width = std::min(kTileSide, columns - left);
+    tile.rows.measure(call.boxes1, call.box_format, top, height);
+    tile.columns.measure(call.boxes2, call.box_format, left, width);
+    T* const corner = out + top * columns + left;
+    if (2 * columns < kLanes<Tag<Wide<T>>>) {
+      // A row would leave most lanes idle, and IoU is symmetric.
+      for (int64_t x = 0; x < width; ++x) {
+        write_line(tile.columns, x, tile.rows, height, tile.column, false);
+        for (int64_t y = 0; y < height; ++y) corner[y * columns + x] = tile.column[y];
+      }
+    } else {
+      for (int64_t y = 0; y < height; ++y)
+        write_line(tile.rows, y, tile.columns, width, corner + y * columns, streaming);
     }
     finish_streaming(streaming);
   });

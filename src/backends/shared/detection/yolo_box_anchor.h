@@ -43,23 +43,29 @@ class YoloBoxAnchor {
   bool is_dropped(Float confidence) const { return confidence < call_.conf_thresh; }
 
   std::array<Float, 4> box(int64_t y, int64_t x) const {
+    return box_of({portable_sigmoid(logit(0, y, x)), portable_sigmoid(logit(1, y, x)),
+                   portable_exp(logit(2, y, x)), portable_exp(logit(3, y, x))},
+                  y, x);
+  }
+
+  /// From the sigmoids of the position's logits, and the exponentials of the size's.
+  std::array<Float, 4> box_of(const std::array<Float, 4>& fields, int64_t y, int64_t x) const {
     const backend::YoloBox::Extent image = call_.images[image_];
     const backend::YoloBox::Extent anchor = call_.anchors[anchor_];
     const auto [x1, x2] =
-        sides(logit(0, y, x), logit(2, y, x), x, call_.x.shape[3], anchor.width, image.width);
+        sides(fields[0], fields[2], x, call_.x.shape[3], anchor.width, image.width);
     const auto [y1, y2] =
-        sides(logit(1, y, x), logit(3, y, x), y, call_.x.shape[2], anchor.height, image.height);
+        sides(fields[1], fields[3], y, call_.x.shape[2], anchor.height, image.height);
     return {x1, y1, x2, y2};
   }
 
  private:
-  std::array<Float, 2> sides(Float position, Float log_size, int64_t cell, int64_t cells,
+  std::array<Float, 2> sides(Float position, Float growth, int64_t cell, int64_t cells,
                              Float anchor, Float image) const {
     const auto scale = static_cast<Float>(call_.scale_x_y);
-    const Float shift = scale * portable_sigmoid(position) - (scale - 1) / 2;
+    const Float shift = scale * position - (scale - 1) / 2;
     const Float center = (static_cast<Float>(cell) + shift) * image / static_cast<Float>(cells);
-    const Float size = portable_exp(log_size) * anchor * image /
-                       static_cast<Float>(call_.downsample_ratio * cells);
+    const Float size = growth * anchor * image / static_cast<Float>(call_.downsample_ratio * cells);
     const Float low = center - size / 2;
     const Float high = center + size / 2;
     if (!call_.clip_bbox) return {low, high};
