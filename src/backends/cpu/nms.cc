@@ -1,6 +1,7 @@
 #include "backends/cpu/nms.h"
 
 #include "backends/cpu/backend.h"
+#include "backends/cpu/nms/peel.h"
 #include "backends/cpu/nms/suppress.h"
 #include "backends/cpu/radix_sort.h"
 #include "core/buffer.h"
@@ -12,36 +13,30 @@ namespace {
 
 constexpr int64_t kBytesLikeOneBox = 512;  // What could be streamed in a box's time.
 
-/// One image's rows of the inputs.
-struct Image {
-  const backend::Nms& call;
-  int64_t begin;
-  int64_t count;
-};
-
-/// The rows whose scores pass, best first.
+/// Keeps those of `rows` whose scores pass, best first.
 template <class T>
-std::span<uint32_t> rank_by_score(const Context& context, const Image& image, uint32_t* rows) {
+std::span<uint32_t> rank_by_score(const Context& context, const NmsImage& image,
+                                  std::span<uint32_t> rows) {
   using Item = Keyed<decltype(falling_key(Wide<T>{}))>;
   Scratch scratch(context);
-  Item* items = scratch.take<Item>(2 * image.count);
+  Item* items = scratch.take<Item>(2 * std::ssize(rows));
   const ConstView scores = image.call.scores;
   const bool all_pass = !image.call.score_threshold;
   const auto threshold = static_cast<Wide<T>>(image.call.score_threshold.value_or(0));
   size_t passed = 0;
-  for (uint32_t row = 0; row < image.count; ++row) {
+  for (const uint32_t row : rows) {
     const auto score = convert<Wide<T>>(load<T>(scores, offset_of(scores, image.begin + row)));
     items[passed] = {falling_key(score), row};
     passed += (all_pass ? !std::isnan(score) : score > threshold) ? 1 : 0;
   }
-  const std::span<Item> sorted = radix_sort(std::span(items, passed), items + image.count);
+  const std::span<Item> sorted = radix_sort(std::span(items, passed), items + rows.size());
   for (size_t i = 0; i < passed; ++i) rows[i] = sorted[i].index;
-  return {rows, passed};
+  return rows.first(passed);
 }
 
 /// Reads the boxes of `rows`, and packs the finite ones and their rows. Returns their number.
 template <class T>
-int64_t gather_boxes(const Image& image, std::span<const uint32_t> rows, Box* boxes,
+int64_t gather_boxes(const NmsImage& image, std::span<const uint32_t> rows, Box* boxes,
                      uint32_t* finite_rows) {
   const ConstView source = image.call.boxes;
   const BoxFormat format = image.call.box_format;
@@ -74,7 +69,7 @@ int64_t gather_boxes(const Image& image, std::span<const uint32_t> rows, Box* bo
 
 /// suppress(), within each class.
 template <class Label>
-int64_t suppress_by_class(const Context& context, const Image& image, std::span<const Box> boxes,
+int64_t suppress_by_class(const Context& context, const NmsImage& image, std::span<const Box> boxes,
                           const uint32_t* rows, const ConstView& classes, uint32_t* kept) {
   using Item = Keyed<std::make_unsigned_t<Label>>;
   const int64_t count = std::ssize(boxes);
@@ -92,11 +87,11 @@ int64_t suppress_by_class(const Context& context, const Image& image, std::span<
       grouped[end - first] = boxes[sorted[end].index];
     }
     const int64_t survivors = suppress(context, std::span(grouped, end - first),
-                                       image.call.iou_threshold, image.call.max_detections, kept);
+                                       image.call.iou_threshold, image.most, kept);
     for (int64_t i = 0; i < survivors; ++i) survives[sorted[first + kept[i]].index] = true;
   }
   int64_t total = 0;
-  for (uint32_t i = 0; i < count && total < image.call.max_detections; ++i) {
+  for (uint32_t i = 0; i < count && total < image.most; ++i) {
     kept[total] = i;
     total += survives[i] ? 1 : 0;
   }
@@ -104,7 +99,7 @@ int64_t suppress_by_class(const Context& context, const Image& image, std::span<
 }
 
 /// Writes the survivors among the ranked `candidates`, and returns their number.
-int64_t select(const Context& context, const Image& image, std::span<const uint32_t> candidates,
+int64_t select(const Context& context, const NmsImage& image, std::span<const uint32_t> candidates,
                int64_t* keep) {
   const backend::Nms& call = image.call;
   Scratch scratch(context);
@@ -122,24 +117,32 @@ int64_t select(const Context& context, const Image& image, std::span<const uint3
       return suppress_by_class<decltype(label)>(context, image, boxes, rows, classes, kept);
     });
   } else {
-    count = suppress(context, boxes, call.iou_threshold, call.max_detections, kept);
+    count = suppress(context, boxes, call.iou_threshold, image.most, kept);
   }
   for (int64_t i = 0; i < count; ++i) keep[i] = rows[kept[i]];
   return count;
 }
 
-int64_t nms_of_image(const Context& context, const Image& image, int64_t* keep) {
-  Scratch scratch(context);
-  auto* rows = scratch.take<uint32_t>(image.count);
+int64_t sort_and_select(const Context& context, const NmsImage& image, std::span<uint32_t> rows,
+                        int64_t* keep) {
   const std::span<const uint32_t> ranked = visit_float(image.call.scores.dtype, [&](auto tag) {
     return rank_by_score<decltype(tag)>(context, image, rows);
   });
   // Worse boxes cannot change the fate of better ones, so a capped call tries growing prefixes.
-  const int64_t most = image.call.max_detections;
+  const int64_t most = image.most;
   for (int64_t prefix = 4 * most;; prefix *= 4) {
     if (2 * prefix >= std::ssize(ranked)) return select(context, image, ranked, keep);
     if (select(context, image, ranked.first(prefix), keep) == most) return most;
   }
+}
+
+int64_t nms_of_image(const Context& context, NmsImage image, int64_t* keep) {
+  Scratch scratch(context);
+  auto* rows = scratch.take<uint32_t>(image.count);
+  const auto [kept, undecided] = peel(context, image, keep, rows);
+  image.most -= kept;
+  if (undecided == 0 || image.most == 0) return kept;
+  return kept + sort_and_select(context, image, std::span(rows, undecided), keep + kept);
 }
 
 }  // namespace
@@ -160,7 +163,7 @@ void nms(const Context& context, const backend::Nms& call) {
   const int workers = workers_for(context, images, call.boxes.shape[0] * kBytesLikeOneBox);
   parallel_for(context, workers, images, [&](int64_t i, int /*worker*/) {
     const bool has_room = keep_offsets[i + 1] > keep_offsets[i];
-    const Image image{call, call.offsets[i], size_of_image(i)};
+    const NmsImage image{call, call.offsets[i], size_of_image(i), call.max_detections};
     counts[i] = has_room ? nms_of_image(context, image, keep + keep_offsets[i]) : 0;
   });
 

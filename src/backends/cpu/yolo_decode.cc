@@ -23,8 +23,10 @@ HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kBlockElements = 4096;  // The passes over a block stay in the first-level cache.
-constexpr int64_t kBlocksPerTask = 8;
+// A block stays in the first-level cache, and its streamed stores drain during the next one.
+constexpr int64_t kBlockElements = 2048;
+constexpr int64_t kBlocksPerTask = 16;
+constexpr int64_t kBytesLikeOneRow = 64;  // What could be streamed while its box is decoded.
 constexpr int64_t kPrefetchBytes = 2048;
 
 /// A broadcast operand as aligned values of type W, converting only those that it really holds.
@@ -37,9 +39,19 @@ ConstView widened(const ConstView& operand, Scratch& scratch) {
   }
   View result = scratch.take_array(held.shape, dtype_of<W>());
   visit_any(held.dtype, [&]<class From>(From) HWY_ATTR {
-    Odometer<1> at(held.shape, {held.strides});
-    for (int64_t i = 0, size = held.size(); i < size; ++i, at.advance()) {
-      address_of<W>(result)[i] = convert<W>(load<From>(held, at.offset(0)));
+    // A line at a time along the longest axis: the last is only a pair.
+    const int axis = static_cast<int>(std::max_element(held.shape.begin(), held.shape.end()) -
+                                      held.shape.begin());
+    Dims lines = held.shape;
+    const int64_t length = std::exchange(lines[axis], 1);
+    const int64_t from_step = held.strides[axis];
+    const int64_t to_step = result.strides[axis];
+    Odometer<2> at(lines, {held.strides, result.strides});
+    for (int64_t done = 0, size = held.size(); done < size; done += length, at.advance()) {
+      W* const to = address_of<W>(result) + at.offset(1);
+      const int64_t from = at.offset(0);
+      for (int64_t i = 0; i < length; ++i)
+        to[i * to_step] = convert<W>(load<From>(held, from + i * from_step));
     }
   });
   for (int axis = 0; axis < held.rank(); ++axis) {
@@ -80,13 +92,23 @@ class Geometry {
       const Operand stride = operands_[1].moved(run.offset(1));
       const Operand anchor = operands_[2].moved(run.offset(2));
       const int64_t end = std::min(run_, i + count);
-      for (count -= end - i; i < end; ++i, rows += fields) {
-        for (int k = 0; k < 2; k += kLanes<Pair>) {
-          const auto centre = Mul(two, LoadU(d, rows + k));
-          const auto size = Mul(two, LoadU(d, rows + 2 + k));
-          StoreU(Mul(Add(Sub(centre, offset), grid.at(i, k)), stride.at(i, k)), d, rows + k);
-          StoreU(Mul(Mul(size, size), anchor.at(i, k)), d, rows + 2 + k);
+      const auto decode_run = [&](auto is_usual) HWY_ATTR {
+        for (count -= end - i; i < end; ++i, rows += fields) {
+          for (int k = 0; k < 2; k += kLanes<Pair>) {
+            const auto centre = Mul(two, LoadU(d, rows + k));
+            const auto size = Mul(two, LoadU(d, rows + 2 + k));
+            const auto cell = is_usual ? grid.adjacent(i, k) : grid.at(i, k);
+            const auto step = is_usual ? stride.repeated(i) : stride.at(i, k);
+            const auto scale = is_usual ? anchor.adjacent(i, k) : anchor.at(i, k);
+            StoreU(Mul(Add(Sub(centre, offset), cell), step), d, rows + k);
+            StoreU(Mul(Mul(size, size), scale), d, rows + 2 + k);
+          }
         }
+      };
+      if (grid.pair_stride == 1 && stride.pair_stride == 0 && anchor.pair_stride == 1) {
+        decode_run(std::true_type());
+      } else {
+        decode_run(std::false_type());
       }
     }
   }
@@ -99,9 +121,16 @@ class Geometry {
 
     Operand moved(int64_t offset) const { return {data + offset, row_stride, pair_stride}; }
 
+    HWY_INLINE hn::Vec<Pair> adjacent(int64_t row, int k) const {
+      return LoadU(Pair(), data + row * row_stride + k);
+    }
+
+    HWY_INLINE hn::Vec<Pair> repeated(int64_t row) const {
+      return Set(Pair(), data[row * row_stride]);
+    }
+
     HWY_INLINE hn::Vec<Pair> at(int64_t row, int k) const {
       const W* first = data + row * row_stride + k * pair_stride;
-      if (pair_stride == 1) return LoadU(Pair(), first);
       if constexpr (kLanes<Pair> == 1) {
         return Set(Pair(), *first);
       } else {
@@ -160,15 +189,18 @@ void decode(const Context& context, const backend::YoloDecode& call, const T* x,
   using Bits = hwy::MakeSigned<W>;
   const int64_t fields = call.x.shape.back();
   const int64_t rows = call.x.size() / fields;
-  const int64_t block_rows = std::max<int64_t>(kBlockElements / fields / 16 * 16, 1);
+  const int64_t block_rows = round_up(ceil_div(kBlockElements, fields), fields <= 256 ? 16 : 1);
   const int64_t task_rows = block_rows * kBlocksPerTask;
   const int64_t tasks = ceil_div(rows, task_rows);
-  const int workers = workers_for(context, tasks, 2 * call.x.size() * sizeof(T));
+  const int workers =
+      workers_for(context, tasks, 2 * call.x.size() * sizeof(W) + rows * kBytesLikeOneRow);
 
   Scratch scratch(context);
   const Geometry<W> geometry(call, scratch);
   // Narrow types are rounded once, after all steps.
-  const int64_t room = kIsNarrowFloat<T> ? round_up(block_rows * fields, 16) : 0;
+  const bool streaming = x != out && should_stream(call.x.size() * sizeof(T));
+  const bool is_staged = kIsNarrowFloat<T> || streaming;
+  const int64_t room = is_staged ? round_up(block_rows * fields, 16) : 0;
   W* blocks = scratch.take<W>(workers * room);
   const std::span<Bits> largest = scratch.take_span<Bits>(tasks);
 
@@ -179,7 +211,7 @@ void decode(const Context& context, const backend::YoloDecode& call, const T* x,
       const int64_t count = std::min(block_rows, end - row) * fields;
       const T* from = x + row * fields;
       W* block = blocks + worker * room;
-      if constexpr (!kIsNarrowFloat<T>) block = out + row * fields;
+      if constexpr (!kIsNarrowFloat<T>) block = is_staged ? block : out + row * fields;
       if (call.logits) {
         sigmoid_run(from, block, count);
       } else {
@@ -187,9 +219,10 @@ void decode(const Context& context, const backend::YoloDecode& call, const T* x,
       }
       geometry.decode(block, fields, row, count / fields);
       if (call.max_abs) task_largest = std::max(task_largest, largest_magnitude(block, count));
-      if constexpr (kIsNarrowFloat<T>) copy_run(block, out + row * fields, count);
+      if (is_staged) copy_run(block, out + row * fields, count, streaming);
     }
     largest[task] = task_largest;
+    finish_streaming(streaming);
   });
   if (call.max_abs) {
     const auto exact = std::bit_cast<W>(*std::max_element(largest.begin(), largest.end()));

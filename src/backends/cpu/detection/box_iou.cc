@@ -7,7 +7,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/detection/box_iou.cc"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/detection/box_blocks-inl.h"
+#include "backends/cpu/box_blocks-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
@@ -34,15 +34,14 @@ struct BoxPlanes {
         const auto axes = load_axes(d, block + 4 * i);
         const Axis<D> x = converted(d, format, BoxFormat::Xyxy, axes[0]);
         const Axis<D> y = converted(d, format, BoxFormat::Xyxy, axes[1]);
-        const auto is_finite = And(And(IsFinite(x.first), IsFinite(x.second)),
-                                   And(IsFinite(y.first), IsFinite(y.second)));
         const auto product = Mul(Sub(x.second, x.first), Sub(y.second, y.first));
         Store(x.first, d, x1 + start + i);
         Store(y.first, d, y1 + start + i);
         Store(x.second, d, x2 + start + i);
         Store(y.second, d, y2 + start + i);
-        Store(IfThenElse(is_finite, product, Set(d, std::numeric_limits<Float>::quiet_NaN())), d,
-              area + start + i);
+        Store(
+            IfThenElse(are_finite(x, y), product, Set(d, std::numeric_limits<Float>::quiet_NaN())),
+            d, area + start + i);
       }
     }
     for (Float* plane : {x1, y1, x2, y2, area}) StoreU(Zero(d), d, plane + count);

@@ -7,7 +7,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/detection/box_transforms.cc"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/detection/box_blocks-inl.h"
+#include "backends/cpu/box_blocks-inl.h"
 #include "backends/cpu/detection/exponential-inl.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -98,6 +98,12 @@ HWY_INLINE std::array<Axis<D>, 2> load_axes(D d, const hn::TFromD<D>* boxes) {
   return axes;
 }
 
+template <class D>
+HWY_INLINE hn::Mask<D> are_finite(Axis<D> x, Axis<D> y) {
+  return And(And(IsFinite(x.first), IsFinite(x.second)),
+             And(IsFinite(y.first), IsFinite(y.second)));
+}
+
 /// The steps of convert_axis().
 template <class D>
 HWY_INLINE Axis<D> converted(D d, BoxFormat from, BoxFormat to, Axis<D> box) {

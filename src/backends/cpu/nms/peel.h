@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+
+#include "foveal/backend/nms.h"
+#include "foveal/context.h"
+
+namespace foveal::cpu {
+
+/// One image's rows of the inputs, and how many more boxes it may keep.
+struct NmsImage {
+  const backend::Nms& call;
+  int64_t begin;
+  int64_t count;
+  int64_t most;
+};
+
+struct Peeled {
+  int64_t kept;
+  int64_t undecided;
+};
+
+/// Finds the first survivors without sorting, for as long as that is the cheaper way. Writes their
+/// rows to `keep`, best first, and to `undecided`, rising, those that may still follow them.
+Peeled peel(const Context& context, const NmsImage& image, int64_t* keep, uint32_t* undecided);
+
+}  // namespace foveal::cpu
