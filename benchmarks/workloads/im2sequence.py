@@ -137,6 +137,8 @@ def cliffs() -> list[Row]:
         "3x3 at stride 2": Case((2, 64, 80, 80), (3, 3), stride=2, padding=1),
         "2x2 patches": Case((2, 64, 112, 112), (2, 2), stride=2),
         "a tall kernel": Case((1, 1, 400, 400), (385, 1)),
+        "a wide image": Case((1, 32, 16, 3200), (3, 3), padding=1),
+        "7x7 on a photo": Case((1, 3, 400, 400), (7, 7), stride=2, padding=3),
     }
     return [
         replace(row(name, case, backward), takes_out=True)

@@ -38,13 +38,30 @@ void* allocate_fresh(int64_t bytes) {
   return buffer;
 }
 
+/// Aligned by hand: posix_memalign goes past malloc's thread cache, and costs a tiny call a fifth
+/// of its time. The byte before the buffer says how far back the allocation starts.
+void* allocate_small(int64_t bytes) {
+  if constexpr (kAddressSanitizer) return allocate_fresh(bytes);
+  auto* start = static_cast<uint8_t*>(std::malloc(bytes + Allocator::kAlignment));
+  if (start == nullptr) return nullptr;
+  const size_t gap =
+      Allocator::kAlignment - reinterpret_cast<uintptr_t>(start) % Allocator::kAlignment;
+  start[gap - 1] = static_cast<uint8_t>(gap);
+  return start + gap;
+}
+
+void free_small(void* buffer) {
+  auto* bytes = static_cast<uint8_t*>(buffer);
+  std::free(kAddressSanitizer ? bytes : bytes - bytes[-1]);
+}
+
 class BufferCache final : public Allocator {
  public:
   void* allocate(size_t size, Device /*device*/, void* /*stream*/) override {
     // With overcommit, a larger request could succeed and get the process killed on first use.
     if (size > static_cast<size_t>(memory_bytes_)) return nullptr;
     if (static_cast<int64_t>(size) < kSmallestCached)
-      return allocate_fresh(static_cast<int64_t>(size));
+      return allocate_small(static_cast<int64_t>(size));
     const int64_t bytes = size_class(static_cast<int64_t>(size));
     if (void* buffer = take(bytes)) return buffer;
     if (void* buffer = allocate_fresh(bytes)) return buffer;
@@ -57,7 +74,8 @@ class BufferCache final : public Allocator {
 
   void deallocate(void* buffer, size_t size, Device /*device*/,
                   void* /*stream*/) noexcept override {
-    if (static_cast<int64_t>(size) < kSmallestCached || !keep(buffer, size)) std::free(buffer);
+    if (static_cast<int64_t>(size) < kSmallestCached) return free_small(buffer);
+    if (!keep(buffer, size)) std::free(buffer);
   }
 
   void set_limit(int64_t bytes) {

@@ -42,11 +42,16 @@ const std::vector<Case> kCases{
     {"vast padding",
      {1, 2, 3, 3},
      {.kernel_size = 2, .stride = 1000001, .padding = 1000000, .dilation = 2}},
+    {"tall", {1, 2, 45, 21}, {.kernel_size = {40, 1}, .padding = {3, 0}}},
+    {"two windows across", {2, 3, 6, 4}, {.kernel_size = 3}},
+    {"stride 2", {1, 3, 5, 67}, {.kernel_size = 3, .stride = 2, .padding = 1}},
     {"one pixel", {1, 1, 1, 1}, {.kernel_size = 1}},
     {"no images", {0, 2, 3, 3}, {.kernel_size = 2}},
     {"no channels", {2, 0, 3, 3}, {.kernel_size = 2}},
     {"only padding", {1, 2, 0, 3}, {.kernel_size = 2, .padding = 1}},
     {"several tiles", {1, 37, 4, 150}, {.kernel_size = 3, .padding = 1}, true},
+    {"cut rows", {1, 30, 24, 150}, {.kernel_size = 3, .padding = {1, 2}}, true},
+    {"cut rows, wide", {1, 16, 16, 500}, {.kernel_size = {2, 8}, .stride = {1, 7}}, true},
     {"several bands", {1, 1, 60, 2000}, {.kernel_size = {3, 1}, .stride = {2, 9}}, true},
 };
 

@@ -39,9 +39,11 @@ class Prefetcher {
       end_ = next_run_ + run_bytes_;
       next_run_ += stride_bytes_;
     }
-    for (int64_t i = 0; i < kStepBytes; i += kLine) {
-      // Past the run's end, the last line is asked for again: that is cheaper than a branch.
-      __builtin_prefetch(reinterpret_cast<const void*>(at_ + i < end_ ? at_ + i : end_ - 1), 0, 2);
+    if (at_ + kStepBytes - kLine < end_) {
+#pragma GCC unroll 4
+      for (uintptr_t i = 0; i < kStepBytes; i += kLine) ask_for(at_ + i);
+    } else {
+      for (uintptr_t line = at_; line < end_; line += kLine) ask_for(line);
     }
     at_ += kStepBytes;
   }
@@ -53,6 +55,10 @@ class Prefetcher {
  private:
   static constexpr uintptr_t kLine = 64;
 
+  [[gnu::always_inline]] static void ask_for(uintptr_t address) {
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+  }
+
   // Addresses as integers, since they may pass the array's end.
   uintptr_t at_ = 0;
   uintptr_t end_ = 0;
@@ -60,6 +66,24 @@ class Prefetcher {
   uintptr_t run_bytes_ = 0;
   uintptr_t stride_bytes_ = 0;
   int64_t runs_left_ = 0;
+};
+
+/// Spreads a prefetcher's steps evenly over a number of calls.
+class PacedPrefetcher {
+ public:
+  PacedPrefetcher(const Prefetcher& ahead, int64_t calls)
+      : ahead_(ahead), steps_a_call_(ahead.steps_for(1) * kWhole / (calls + 1) + 1) {}
+
+  [[gnu::always_inline]] void operator()() {
+    for (due_ += steps_a_call_; due_ >= kWhole; due_ -= kWhole) ahead_.step();
+  }
+
+ private:
+  static constexpr int64_t kWhole = 256;  // Steps are counted in parts of this.
+
+  Prefetcher ahead_;
+  int64_t steps_a_call_;
+  int64_t due_ = 0;
 };
 
 }  // namespace foveal::cpu

@@ -68,8 +68,8 @@ void copy_block(const T* from, T* to, Axis inner, Axis outer) {
   for (int64_t row = 0; row < outer.size; ++row) {
     const T* source = from + row * outer.from;
     T* target = to + row * outer.to;
-    if (inner.to == 1 && inner.from == 1) {
-      copy_run(source, target, inner.size);
+    if (inner.to == 1) {
+      copy_spaced(source, inner.from, target, inner.size);
     } else {
       for (int64_t i = 0; i < inner.size; ++i) target[i * inner.to] = source[i * inner.from];
     }

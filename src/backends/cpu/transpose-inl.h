@@ -1,4 +1,4 @@
-// Transposes through square tiles held in registers.
+// Transposes through tiles held in registers.
 
 #if defined(FOVEAL_TRANSPOSE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef FOVEAL_TRANSPOSE_INL_H
@@ -12,46 +12,59 @@
 HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 
-/// More than 16 rows would not fit in registers.
+/// A column of a tile. More than 16 rows would not fit in registers.
 template <class T>
 using TileTag = hn::CappedTag<std::conditional_t<kIsNarrowFloat<T>, float, T>, 16>;
 
+/// Shuffles are cheap only within 16-byte blocks. So where a vector has several, a tile is half as
+/// wide as it is high, and loading two rows into one vector does a round of the work.
 template <class D>
-HWY_INLINE void transpose_tile([[maybe_unused]] D d, [[maybe_unused]] hn::Vec<D>* rows) {
-#if HWY_TARGET != HWY_SCALAR
-  constexpr int kSide = kLanes<D>;
-  constexpr int kHalf = kSide / 2;
-  hn::Vec<D> next[kSide];
-  if constexpr (HWY_TARGET == HWY_AVX2 && kSide * sizeof(hn::TFromD<D>) == 32) {
-    // AVX2 is slow across its two blocks: transpose within them, then exchange them once.
+using TileRowTag = std::conditional_t<(kLanes<D> * sizeof(hn::TFromD<D>) > 16), hn::Half<D>, D>;
+
+template <class D>
+inline constexpr int kTileWidth = kLanes<TileRowTag<D>>;
+
+/// Fills `columns` with those of the tile whose row i is row(i).
+template <class D, class Row>
+HWY_INLINE void load_columns([[maybe_unused]] D d, const Row& row, hn::Vec<D>* columns) {
+#if HWY_TARGET == HWY_SCALAR
+  columns[0] = row(0);
+#else
+  constexpr int kWidth = kTileWidth<D>;
+  constexpr int kBlock = 16 / sizeof(hn::TFromD<D>);
+  constexpr int kGroups = kWidth / kBlock;
+  static_assert(kGroups == 1 || kGroups == 2);
+  hn::Vec<D> groups[kGroups][kBlock];
+#pragma GCC unroll 16
+  for (int i = 0; i < kBlock; ++i) {
+    if constexpr (kWidth == kLanes<D>) {
+      groups[0][i] = row(i);
+    } else if constexpr (kGroups == 1) {
+      groups[0][i] = Combine(d, row(kBlock + i), row(i));
+    } else {
+      const auto upper = Combine(d, row(kBlock + i), row(i));
+      const auto lower = Combine(d, row(3 * kBlock + i), row(2 * kBlock + i));
+      groups[0][i] = ConcatEven(d, lower, upper);
+      groups[1][i] = ConcatOdd(d, lower, upper);
+    }
+  }
+#pragma GCC unroll 2
+  for (int group = 0; group < kGroups; ++group) {
+    hn::Vec<D>* const square = groups[group];
+    // Each round rotates the bits of (vector, lane of a block) by one.
 #pragma GCC unroll 4
-    for (int round = 1; round < kHalf; round *= 2) {
+    for (int round = 1; round < kBlock; round *= 2) {
+      hn::Vec<D> next[kBlock];
 #pragma GCC unroll 8
-      for (int i = 0; i < kHalf; ++i) {
-        const int first = i / (kHalf / 2) * kHalf + i % (kHalf / 2);
-        next[2 * i] = InterleaveLower(d, rows[first], rows[first + kHalf / 2]);
-        next[2 * i + 1] = InterleaveUpper(d, rows[first], rows[first + kHalf / 2]);
+      for (int i = 0; i < kBlock / 2; ++i) {
+        next[2 * i] = InterleaveLower(d, square[i], square[i + kBlock / 2]);
+        next[2 * i + 1] = InterleaveUpper(d, square[i], square[i + kBlock / 2]);
       }
 #pragma GCC unroll 16
-      for (int i = 0; i < kSide; ++i) rows[i] = next[i];
+      for (int i = 0; i < kBlock; ++i) square[i] = next[i];
     }
-#pragma GCC unroll 8
-    for (int i = 0; i < kHalf; ++i) {
-      rows[i] = ConcatLowerLower(d, next[i + kHalf], next[i]);
-      rows[i + kHalf] = ConcatUpperUpper(d, next[i + kHalf], next[i]);
-    }
-  } else {
-    // Each round rotates the bits of (row, column) by one.
-#pragma GCC unroll 4
-    for (int round = 1; round < kSide; round *= 2) {
-#pragma GCC unroll 8
-      for (int i = 0; i < kHalf; ++i) {
-        next[i] = ConcatEven(d, rows[2 * i + 1], rows[2 * i]);
-        next[i + kHalf] = ConcatOdd(d, rows[2 * i + 1], rows[2 * i]);
-      }
 #pragma GCC unroll 16
-      for (int i = 0; i < kSide; ++i) rows[i] = next[i];
-    }
+    for (int i = 0; i < kBlock; ++i) columns[i * kGroups + group] = square[i];
   }
 #endif
 }
@@ -63,6 +76,13 @@ struct EvenRows {
   int64_t stride;
 
   HWY_INLINE const T* operator[](int64_t row) const { return first + row * stride; }
+
+  /// Hides the stride from the compiler, which would keep a loop's 16 multiples of it in spills.
+  HWY_INLINE EvenRows corner_at(int64_t row, int64_t column) const {
+    int64_t hidden = stride;
+    asm volatile("" : "+r"(hidden));
+    return {first + row * stride + column, hidden};
+  }
 };
 
 /// Rows that lie at listed distances from a base.
@@ -72,49 +92,93 @@ struct ListedRows {
   const int64_t* offsets;
 
   HWY_INLINE const T* operator[](int64_t row) const { return base + offsets[row]; }
+
+  HWY_INLINE ListedRows corner_at(int64_t row, int64_t column) const {
+    const int64_t* hidden = offsets + row;
+    asm volatile("" : "+r"(hidden));
+    return {base + column, hidden};
+  }
 };
 
-/// to[c * to_stride + r] = from[r][c], converting between narrow floats and float if the types
-/// differ. It finishes a tile's worth of source rows before it starts the next.
-template <class Rows, class To>
-HWY_NOINLINE void transpose(const Rows from, int64_t rows, int64_t columns, To* HWY_RESTRICT to,
-                            int64_t to_stride) {
+struct Idle {
+  void operator()() const {}
+};
+
+/// transpose() of at most a tile's height. A tile at the right edge steps back over its neighbour.
+template <bool kIsHigh, bool kIsWide, class Rows, class To, class Ahead>
+HWY_INLINE void transpose_band(const Rows from, int64_t top, int64_t height, int64_t columns,
+                               To* HWY_RESTRICT to, int64_t to_stride, Ahead& ahead) {
   using D = TileTag<To>;
-  constexpr int64_t kSide = kLanes<D>;
-  constexpr int64_t kFewElements = std::min(2 * kSide, kSide * kSide - 1);  // Not worth a tile.
+  constexpr int kWidth = kTileWidth<D>;
   const D d;
-  for (int64_t row = 0; row < rows; row += kSide) {
-    for (int64_t column = 0; column < columns; column += kSide) {
-      const int64_t height = std::min(kSide, rows - row);
-      const int64_t width = std::min(kSide, columns - column);
-      hn::Vec<D> tile[kSide];
-      if (height * width <= kFewElements) {
-        for (int64_t r = row; r < row + height; ++r) {
-          for (int64_t c = column; c < column + width; ++c)
-            to[c * to_stride + r] = convert<To>(from[r][c]);
-        }
-      } else if (rows >= kSide && columns >= kSide) {
-        // A tile at an edge steps back over its neighbour.
-        const int64_t r = std::min(row, rows - kSide);
-        const int64_t c = std::min(column, columns - kSide);
+  const TileRowTag<D> d_row;
+  for (int64_t column = 0; column < columns; column += kWidth) {
+    const int64_t left = kIsWide ? std::min(column, columns - kWidth) : 0;
+    ahead();
+    hn::Vec<D> tile[kWidth];
+    const Rows rows = from.corner_at(top, left);
+    const auto row = [&](int i) HWY_ATTR {
+      // Rows that are not there repeat the last.
+      const auto* source = rows[kIsHigh ? i : std::min<int64_t>(i, height - 1)];
+      return kIsWide ? load_lanes(d_row, source) : load_first(d_row, source, columns);
+    };
+    load_columns(d, row, tile);
+    To* target = to + left * to_stride + top;
 #pragma GCC unroll 16
-        for (int i = 0; i < kSide; ++i) tile[i] = load_lanes(d, from[r + i] + c);
-        transpose_tile(d, tile);
-        To* target = to + c * to_stride + r;
-#pragma GCC unroll 16
-        for (int i = 0; i < kSide; ++i, target += to_stride) store_lanes(tile[i], d, target);
-      } else {
-        hn::Vec<D> part[kSide];
-        for (int i = 0; i < kSide; ++i) {
-          part[i] = i < height ? load_first(d, from[row + i] + column, width) : Zero(d);
-        }
-        transpose_tile(d, part);
-        for (int i = 0; i < width; ++i) {
-          store_first(part[i], d, to + (column + i) * to_stride + row, height);
-        }
-      }
+    for (int i = 0; i < kWidth; ++i, target += to_stride) {
+      if (!kIsWide && i >= columns) break;
+      kIsHigh ? store_lanes(tile[i], d, target) : store_first(tile[i], d, target, height);
     }
   }
+}
+
+/// to[c * to_stride + r] = from[r][c], converting between narrow floats and float if the types
+/// differ. It finishes a tile's worth of source rows before it starts the next, and calls
+/// ahead() for each tile.
+template <class Rows, class To, class Ahead = Idle>
+HWY_NOINLINE void transpose(const Rows from, int64_t rows, int64_t columns, To* HWY_RESTRICT to,
+                            int64_t to_stride, Ahead&& ahead = {}) {
+  constexpr int64_t kHeight = kLanes<TileTag<To>>;
+  constexpr int64_t kWidth = kTileWidth<TileTag<To>>;
+  int64_t top = 0;
+  if (rows >= kHeight) {
+    // A band at the bottom steps back too, unless it has so few rows that they go one by one.
+    for (; 8 * (rows - top) > kHeight; top += kHeight) {
+      const int64_t first = std::min(top, rows - kHeight);
+      columns >= kWidth
+          ? transpose_band<true, true>(from, first, kHeight, columns, to, to_stride, ahead)
+          : transpose_band<true, false>(from, first, kHeight, columns, to, to_stride, ahead);
+    }
+  } else if (8 * rows > kHeight && columns >= kWidth) {
+    return transpose_band<false, true>(from, 0, rows, columns, to, to_stride, ahead);
+  }
+  for (; top < rows; ++top) {
+    const auto* source = from[top];
+    for (int64_t c = 0; c < columns; ++c) to[c * to_stride + top] = convert<To>(source[c]);
+  }
+}
+
+/// to[i] = from[i * step]
+template <class T>
+HWY_INLINE void copy_spaced(const T* from, int64_t step, T* to, int64_t count) {
+  if (step == 1) return copy_run(from, to, count);
+#if HWY_TARGET != HWY_SCALAR
+  if (step == 2) {
+    using D = TileTag<T>;
+    const D d;
+    // The last vector has no odd element after it, which may be past the array's end.
+    int64_t i = 0;
+    for (; i + kLanes<D> < count; i += kLanes<D>)
+      StoreU(ConcatEven(d, LoadU(d, from + 2 * i + kLanes<D>), LoadU(d, from + 2 * i)), d, to + i);
+    const int64_t span = 2 * (count - i) - 1;
+    if (span < 0) return;
+    const auto first = load_first(d, from + 2 * i, std::min(span, kLanes<D>));
+    const auto second =
+        span > kLanes<D> ? load_first(d, from + 2 * i + kLanes<D>, span - kLanes<D>) : first;
+    return store_first(ConcatEven(d, second, first), d, to + i, count - i);
+  }
+#endif
+  for (int64_t i = 0; i < count; ++i) to[i] = from[i * step];
 }
 
 }  // namespace foveal::cpu::HWY_NAMESPACE

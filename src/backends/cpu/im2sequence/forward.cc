@@ -41,25 +41,27 @@ template <class T>
 HWY_NOINLINE void stream_transposed(const ListedRows<T> lines, int64_t length, int64_t count, T* to,
                                     int64_t window_size, Prefetcher ahead) {
   using D = TileTag<T>;
-  constexpr int64_t kSide = kLanes<D>;
-  constexpr int64_t kTiles = kCacheLine / sizeof(T) / kSide;  // Those that complete a cache line.
+  constexpr int64_t kHeight = kLanes<D>;
+  constexpr int kWidth = kTileWidth<D>;
+  constexpr int64_t kTiles = kCacheLine / sizeof(T) / kHeight;  // Those that complete a cache line.
   const D d;
-  const int64_t steps = ahead.steps_for(ceil_div(count, kSide) * (length / (kTiles * kSide)));
-  for (int64_t window = 0; window < count; window += kSide) {
-    for (int64_t k = 0; k < length; k += kTiles * kSide) {
+  const int64_t steps = ahead.steps_for(ceil_div(count, kWidth) * (length / (kTiles * kHeight)));
+  for (int64_t window = 0; window < count; window += kWidth) {
+    for (int64_t k = 0; k < length; k += kTiles * kHeight) {
       ahead.step(steps);
-      hn::Vec<D> tiles[kTiles][kSide];
+      hn::Vec<D> tiles[kTiles][kWidth];
 #pragma GCC unroll 4
       for (int64_t t = 0; t < kTiles; ++t) {
-#pragma GCC unroll 16
-        for (int i = 0; i < kSide; ++i) tiles[t][i] = LoadU(d, lines[k + t * kSide + i] + window);
-        transpose_tile(d, tiles[t]);
+        const auto row = [&](int i) HWY_ATTR {
+          return LoadU(TileRowTag<D>(), lines[k + t * kHeight + i] + window);
+        };
+        load_columns(d, row, tiles[t]);
       }
       T* target = to + window * window_size + k;
 #pragma GCC unroll 16
-      for (int i = 0; i < kSide; ++i, target += window_size) {
+      for (int i = 0; i < kWidth; ++i, target += window_size) {
         if (window + i >= count) break;
-        for (int64_t t = 0; t < kTiles; ++t) Stream(tiles[t][i], d, target + t * kSide);
+        for (int64_t t = 0; t < kTiles; ++t) Stream(tiles[t][i], d, target + t * kHeight);
       }
     }
   }
@@ -100,7 +102,7 @@ class LineCutter {
         T* to = strip.to + column * strip.window_size + channel * area_;
         const auto bytes =
             reinterpret_cast<uintptr_t>(to) | length * sizeof(T) | strip.window_size * sizeof(T);
-        if (strip.streaming && bytes % kCacheLine == 0 && kLanes < TileTag < T >>> 1) {
+        if (strip.streaming && bytes % kCacheLine == 0 && kTileWidth<TileTag<T>> != 1) {
           stream_transposed<T>({lines, offsets_}, length, count, to, strip.window_size,
                                next_tile(strip, channel + depth));
         } else {
@@ -146,11 +148,7 @@ class LineCutter {
       const T* plane = strip.from + c * strip.channel_stride;
       for (const auto [offset, inside] : sources) {
         T* to = std::exchange(line, line + pitch) + inside.first;
-        if (step == 1) {
-          copy_run(plane + offset, to, inside.size());
-        } else {
-          for (int64_t i = 0; i < inside.size(); ++i) to[i] = plane[offset + i * step];
-        }
+        copy_spaced(plane + offset, step, to, inside.size());
       }
     }
   }
@@ -183,40 +181,59 @@ class LineCutter {
   Source* sources_;
 };
 
-/// Copies `count` runs of one length, each of which `Chunk` fits into at least once.
+/// One level of a nest of copies.
+struct Repeat {
+  int64_t count;
+  int64_t from_step;
+  int64_t to_step;
+};
+
+template <class T, class Copy>
+HWY_INLINE void repeat(const Repeat outer, const Repeat inner, const T* from, T* to,
+                       const Copy& copy) {
+  for (int64_t i = 0; i < outer.count; ++i) {
+    const T* source = from + i * outer.from_step;
+    T* target = to + i * outer.to_step;
+    for (int64_t n = 0; n < inner.count; ++n)
+      copy(source + n * inner.from_step, target + n * inner.to_step);
+  }
+}
+
+/// Copies runs of one length, each of which `Chunk` fits into at least once.
 template <class Chunk, class T>
-HWY_INLINE void copy_runs_by(const T* from, int64_t from_step, T* to, int64_t to_step,
-                             int64_t count, int64_t length) {
+HWY_INLINE void copy_runs_by(const Repeat outer, const Repeat inner, const T* from, T* to,
+                             int64_t length) {
   const Chunk d;
   const int64_t last = length - kLanes<Chunk>;
   if (last == 0) {
-    for (int64_t n = 0; n < count; ++n, from += from_step, to += to_step) {
-      StoreU(LoadU(d, from), d, to);
-    }
-    return;
+    return repeat(outer, inner, from, to, [&](const T* source, T* target) HWY_ATTR {
+      StoreU(LoadU(d, source), d, target);
+    });
   }
-  for (int64_t n = 0; n < count; ++n, from += from_step, to += to_step) {
-    for (int64_t i = 0; i < last; i += kLanes<Chunk>) StoreU(LoadU(d, from + i), d, to + i);
-    StoreU(LoadU(d, from + last), d, to + last);
-  }
+  repeat(outer, inner, from, to, [&](const T* source, T* target) HWY_ATTR {
+    for (int64_t i = 0; i < last; i += kLanes<Chunk>) StoreU(LoadU(d, source + i), d, target + i);
+    StoreU(LoadU(d, source + last), d, target + last);
+  });
 }
 
 /// The same for any runs, whose source elements are `spacing` apart.
 template <class T>
-HWY_NOINLINE void copy_runs(const T* from, int64_t spacing, int64_t from_step, T* to,
-                            int64_t to_step, int64_t count, int64_t length) {
-  if (spacing != 1 || length < 4) {
-    for (int64_t n = 0; n < count; ++n) {
-      for (int64_t i = 0; i < length; ++i) to[n * to_step + i] = from[n * from_step + i * spacing];
-    }
+HWY_NOINLINE void copy_runs(const Repeat outer, const Repeat inner, const T* from, int64_t spacing,
+                            T* to, int64_t length) {
+  if (spacing != 1 || length < 2) {
+    repeat(outer, inner, from, to, [&](const T* source, T* target) HWY_ATTR {
+      for (int64_t i = 0; i < length; ++i) target[i] = source[i * spacing];
+    });
   } else if (length >= kLanes<Tag<T>>) {
-    copy_runs_by<Tag<T>>(from, from_step, to, to_step, count, length);
+    copy_runs_by<Tag<T>>(outer, inner, from, to, length);
   } else if (length >= 16) {
-    copy_runs_by<hn::CappedTag<T, 16>>(from, from_step, to, to_step, count, length);
+    copy_runs_by<hn::CappedTag<T, 16>>(outer, inner, from, to, length);
   } else if (length >= 8) {
-    copy_runs_by<hn::CappedTag<T, 8>>(from, from_step, to, to_step, count, length);
+    copy_runs_by<hn::CappedTag<T, 8>>(outer, inner, from, to, length);
+  } else if (length >= 4) {
+    copy_runs_by<hn::CappedTag<T, 4>>(outer, inner, from, to, length);
   } else {
-    copy_runs_by<hn::CappedTag<T, 4>>(from, from_step, to, to_step, count, length);
+    copy_runs_by<hn::CappedTag<T, 2>>(outer, inner, from, to, length);
   }
 }
 
@@ -240,14 +257,15 @@ void cut_by_rows(const Strip<T>& strip) {
       zero_run(windows + n * strip.window_size, strip.channels * height * width);
     }
     const Range columns = hits(x_of(grid, column, 0), step, {0, size.width}, {0, width});
-    if (columns.size() == 0) continue;
+    if (columns.size() == 0 || rows.size() == 0) continue;
+    const T* from = strip.from + y_of(grid, strip.row, rows.first) * strip.row_stride +
+                    x_of(grid, column, columns.first);
+    const Repeat down{rows.size(), grid.dilation.height * strip.row_stride, width};
+    const Repeat across{group, grid.stride.width, strip.window_size};
     for (int64_t c = 0; c < strip.channels; ++c) {
-      const T* plane = strip.from + c * strip.channel_stride + x_of(grid, column, columns.first);
-      for (int64_t i = rows.first; i < rows.end; ++i) {
-        copy_runs(plane + y_of(grid, strip.row, i) * strip.row_stride, step, grid.stride.width,
-                  windows + (c * height + i) * width + columns.first, strip.window_size, group,
-                  columns.size());
-      }
+      copy_runs(group > 1 ? down : across, group > 1 ? across : down,
+                from + c * strip.channel_stride, step,
+                windows + (c * height + rows.first) * width + columns.first, columns.size());
     }
   }
 }
@@ -258,7 +276,7 @@ void cut(const Context& context, const WindowGrid& grid, const ConstView& x, con
   const int64_t area = grid.kernel.height * grid.kernel.width;
   const int64_t bytes = out.size() * sizeof(T);
   const bool by_rows = goes_by_rows(grid, sizeof(T));
-  const LineTile tile(grid, x.shape[1], sizeof(T), kTileWindows, kTileBytes);
+  const LineTile tile(grid, x.shape[1], sizeof(T), kTileWindows, kTileBytes, kCacheLine);
 
   Scratch scratch(context);
   const std::span<int64_t> row_starts = scratch.take_span<int64_t>(x.shape[0] + 1);

@@ -40,6 +40,10 @@ inline int64_t x_of(const backend::WindowGrid& grid, int64_t column, int64_t j) 
 inline bool goes_by_rows(const backend::WindowGrid& grid, int64_t element_bytes) {
   constexpr int64_t kMostLines = 4096;  // Bounds the scratch.
   if (grid.kernel.height * grid.kernel.width > kMostLines) return true;
+  const auto is_narrow = [](const backend::WindowGrid::Image& image) {
+    return image.windows.width <= 2;
+  };
+  if (std::all_of(grid.images.begin(), grid.images.end(), is_narrow)) return true;
   const bool fills_vectors = grid.kernel.width * element_bytes >= 32;
   const bool lines_are_strided = grid.stride.width > 1 && grid.kernel.width >= 4;
   return grid.dilation.width == 1 && (fills_vectors || lines_are_strided);
@@ -48,16 +52,16 @@ inline bool goes_by_rows(const backend::WindowGrid& grid, int64_t element_bytes)
 /// How many windows and channels a tile of lines holds. It does not depend on the thread count.
 struct LineTile {
   LineTile(const backend::WindowGrid& grid, int64_t all_channels, int64_t element_bytes,
-           int64_t most_windows, int64_t bytes, int64_t margin = 0) {
+           int64_t most_windows, int64_t bytes, int64_t run_bytes, int64_t margin = 0) {
     const int64_t area = grid.kernel.height * grid.kernel.width;
     int64_t widest = 1;
     for (const auto& image : grid.images) widest = std::max(widest, image.windows.width);
     windows =
         std::min({widest, most_windows, std::max<int64_t>(8 * bytes / element_bytes / area, 1)});
     pitch = windows + margin < 16 ? windows + margin : round_up(windows + margin, 16);
-    // Where it can, a tile takes whole cache lines of each window.
-    const int64_t line = 64 / element_bytes;
-    const int64_t unit = line / std::gcd(line, area);
+    // Where it can, a tile takes whole runs of each window.
+    const int64_t run = run_bytes / element_bytes;
+    const int64_t unit = run / std::gcd(run, area);
     const int64_t fitting = std::max<int64_t>(bytes / element_bytes / pitch / area, 1);
     channels = std::min(
         all_channels, 4 * fitting >= unit ? std::max(fitting / unit, int64_t{1}) * unit : fitting);
