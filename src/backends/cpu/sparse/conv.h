@@ -2,18 +2,11 @@
 
 // The parts of a convolution. They compute in float32, or in float64 for float64 arrays.
 
+#include "backends/cpu/sparse/conv_packing.h"
 #include "core/buffer.h"
 #include "foveal/backend/sparse/conv.h"
 
 namespace foveal::cpu {
-
-constexpr DType compute_type(DType dtype) {
-  return dtype == DType::Float64 ? DType::Float64 : DType::Float32;
-}
-
-/// A packed weight is [taps, panels, depth, panel width]. A panel is as wide as a cache line, which
-/// suits every instruction set, and the last one is padded with zeros.
-constexpr int64_t panel_width(DType dtype) { return 64 / size_of(compute_type(dtype)); }
 
 enum class RowEnd {
   Exact,
@@ -24,10 +17,11 @@ enum class RowEnd {
 ConstView compute_matrix(const Context& context, const ConstView& matrix, RowEnd row_end,
                          Scratch& scratch);
 
-/// out[target] = bias + the sum over its pairs of x[source] * packed[tap].
+/// out[target] = bias + the sum over its pairs of x[source] * matrices[tap].
 /// `x` is a compute matrix, and `out` is dense, aligned and not empty.
 void convolve_rows(const Context& context, const ConstView& x, const backend::PairList& list,
-                   const ConstView& packed, const std::optional<ConstView>& bias, const View& out);
+                   const TapMatrices& matrices, const std::optional<ConstView>& bias,
+                   const View& out);
 
 /// Sums over segments of the outputs, in the compute type and with rows of whole vectors.
 /// The segments depend only on shapes, so adding them in order gives the same bits every time.

@@ -19,6 +19,8 @@ namespace {
 /// Longer tiles make longer runs of pairs, and so use each tap's weights more often.
 constexpr int64_t kTileBytes = 256 << 10;
 constexpr int64_t kMostTileRows = 1024;
+/// Weights beyond this would not stay in cache between their packing and their use.
+constexpr int64_t kMostCachedWeightBytes = 4 << 20;
 
 /// A range of the columns of one tap's product.
 template <class Real>
@@ -155,7 +157,7 @@ void multiply_tap(const Product<Real>& whole, const PairRun& run) {
 
 template <class Real>
 void convolve(const Context& context, const ConstView& x, const backend::PairList& list,
-              const ConstView& packed, const std::optional<ConstView>& bias, const View& out) {
+              const TapMatrices& matrices, const std::optional<ConstView>& bias, const View& out) {
   const Tag<Real> d;
   const int64_t depth = x.shape[1];
   const int64_t width = padded_width<Real>(out.shape[1]);
@@ -165,8 +167,23 @@ void convolve(const Context& context, const ConstView& x, const backend::PairLis
   // A tile reads all the weights, so where those are large it is worth outgrowing the cache.
   const int64_t tile_rows =
       std::clamp<int64_t>(std::max(kTileBytes / row_bytes, 2 * depth), 1, kMostTileRows);
+  // With few tiles, each packs a tap as it comes to it, and so finds that in cache.
+  Dims shape = matrices.packed_shape();
+  const int64_t tap_size = shape[1] * shape[2] * shape[3];
+  const bool is_large = shape[0] * tap_size * int64_t{sizeof(Real)} > kMostCachedWeightBytes;
+  const bool packs_late =
+      matrices.packed == nullptr && out.shape[0] <= (is_large ? 4 : 1) * tile_rows;
   Tiling tiling(context, list, out.shape[0], tile_rows,
-                work_of_products(list.targets.size() + out.shape[0], depth, width), scratch);
+                work_of_products(list.targets.size() + out.shape[0], depth, width), scratch,
+                packs_late ? 1 : Tiling::kTasksPerWorker);
+  const auto* packed = static_cast<const Real*>(matrices.packed);
+  Real* packing = nullptr;
+  if (packed == nullptr) {
+    if (packs_late) shape[0] = tiling.workers();
+    const View room = scratch.take_array(shape, dtype_of<Real>());
+    if (!packs_late) matrices.pack_all(context, room);
+    packed = packing = address_of<Real>(room);
+  }
   const int64_t tile_size = tiling.tile_rows() * width;
   auto* const tiles = scratch.take<Real>(tiling.workers() * tile_size);
   auto* const start = scratch.take<Real>(width);
@@ -185,7 +202,9 @@ void convolve(const Context& context, const ConstView& x, const backend::PairLis
     for (int64_t tap = 0; tap < cursors.taps() && depth > 0; ++tap) {
       const PairRun run = cursors.take(tap, first + rows);
       if (run.size == 0) continue;
-      const Real* const weights = address_of<Real>(packed) + offset_of(packed, tap);
+      Real* const own = packs_late ? packing + worker * tap_size : nullptr;
+      if (packs_late) matrices.pack_tap(tap, own);
+      const Real* const weights = packs_late ? own : packed + tap * tap_size;
       multiply_tap<Real>({address_of<Real>(x), x.strides[0], depth, weights, tile, width, first},
                          run);
     }
@@ -233,9 +252,10 @@ ConstView to_compute_matrix(const Context& context, const ConstView& matrix, Row
 }
 
 void convolve_any(const Context& context, const ConstView& x, const backend::PairList& list,
-                  const ConstView& packed, const std::optional<ConstView>& bias, const View& out) {
-  if (x.dtype == DType::Float64) return convolve<double>(context, x, list, packed, bias, out);
-  convolve<float>(context, x, list, packed, bias, out);
+                  const TapMatrices& matrices, const std::optional<ConstView>& bias,
+                  const View& out) {
+  if (x.dtype == DType::Float64) return convolve<double>(context, x, list, matrices, bias, out);
+  convolve<float>(context, x, list, matrices, bias, out);
 }
 
 }  // namespace foveal::cpu::HWY_NAMESPACE
@@ -253,8 +273,9 @@ ConstView compute_matrix(const Context& context, const ConstView& matrix, RowEnd
 }
 
 void convolve_rows(const Context& context, const ConstView& x, const backend::PairList& list,
-                   const ConstView& packed, const std::optional<ConstView>& bias, const View& out) {
-  HWY_DYNAMIC_DISPATCH(convolve_any)(context, x, list, packed, bias, out);
+                   const TapMatrices& matrices, const std::optional<ConstView>& bias,
+                   const View& out) {
+  HWY_DYNAMIC_DISPATCH(convolve_any)(context, x, list, matrices, bias, out);
 }
 
 }  // namespace foveal::cpu

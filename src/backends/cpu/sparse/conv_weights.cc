@@ -130,16 +130,15 @@ SegmentSums sum_as(const Context& context, const ConstView& grad, const std::opt
     Real* const weight = address_of<Real>(sums.weight) + segment * taps * depth * width;
     Real* const bias = address_of<Real>(sums.bias) + segment * width;
     if (group == 0) zero_run(bias, width);
-    for (int64_t tap = group; tap < taps; tap += groups) {
-      zero_run(weight + tap * depth * width, depth * width);
-    }
     TapCursors& cursors = all_cursors[worker];
     cursors.seek(begin);
     const Real* const grads = address_of<Real>(grad);
-    for (int64_t first = begin; first < end; first += tile_rows) {
+    // An empty segment still has sums to clear.
+    for (int64_t first = begin; first < end || first == begin; first += tile_rows) {
       const int64_t rows = std::min(tile_rows, end - first);
       if (group == 0) add_rows(grads + first * width, rows, width, width, bias);
       for (int64_t tap = group; tap < taps && x; tap += groups) {
+        if (first == begin) zero_run(weight + tap * depth * width, depth * width);
         const PairRun run = cursors.take(tap, first + rows);
         if (run.size == 0) continue;
         add_run<Real>(

@@ -21,6 +21,13 @@ constexpr int64_t kTileBytes = 64 << 10;
 /// How many pairs ahead rows are fetched. The hardware cannot foresee which come next.
 constexpr int64_t kLookAhead = 8;
 
+/// For short rows, from which a whole vector would reach into the next cache line.
+template <class Real>
+using Short = hn::CappedTag<Real, 4>;
+
+template <class D>
+constexpr bool kIsShort = kLanes<D> < kLanes<Tag<hn::TFromD<D>>>;
+
 /// Offsets into a matrix of features: for this pair, and for a later one.
 struct Offsets {
   int64_t now;
@@ -74,6 +81,7 @@ void fold_in_vectors(const Context& context, const backend::PairList& list, cons
     const Fold step = fold;
     const int64_t channels = out.shape[1];
     const int64_t stride = width;
+    const bool is_counted = finish != Finish::AsIs;
     const D d;
     Real* const tile = tiles + worker * tile_size;
     int32_t* const counts = all_counts + worker * counts_size;
@@ -89,7 +97,7 @@ void fold_in_vectors(const Context& context, const backend::PairList& list, cons
         const int64_t later = std::min(i + kLookAhead, run.tap_size - 1);
         const int64_t later_target = run.targets[later];
         const int64_t later_source = run.sources[later];
-        ++counts[target - first];
+        if (is_counted) ++counts[target - first];
         Real* const row = tile + (target - first) * stride;
         const auto update = [&](int64_t c, int64_t count) HWY_ATTR {
           const Lanes<D> lanes{d,
@@ -100,12 +108,16 @@ void fold_in_vectors(const Context& context, const backend::PairList& list, cons
                                count};
           Store(step(Load(d, row + c), lanes), d, row + c);
         };
+        if constexpr (kIsShort<D>) {
+          update(0, channels);
+          continue;
+        }
         int64_t c = 0;
         for (; c + kStep <= channels; c += kStep) update(c, kStep);
         if (c < channels) update(c, channels - c);
       }
     }
-    if (finish != Finish::AsIs) finish_rows(d, finish, tile, rows, stride, counts);
+    if (is_counted) finish_rows(d, finish, tile, rows, stride, counts);
     write_rows(tile, width, first, rows, out, streaming);
   });
 }
@@ -115,17 +127,15 @@ void fold_in_vectors(const Context& context, const backend::PairList& list, cons
 template <class T, class Fold>
 void fold_pairs(const Context& context, const backend::PairList& list, const View& out,
                 Wide<T> initial, Finish finish, const Fold& fold) {
-  // A whole vector would reach from a short row into the next cache line.
-  using Short = hn::CappedTag<Wide<T>, 4>;
-  if (out.shape[1] <= kLanes<Short>) {
-    return fold_in_vectors<T, Short>(context, list, out, initial, finish, fold);
+  if (out.shape[1] <= kLanes<Short<Wide<T>>>) {
+    return fold_in_vectors<T, Short<Wide<T>>>(context, list, out, initial, finish, fold);
   }
   fold_in_vectors<T, Tag<Wide<T>>>(context, list, out, initial, finish, fold);
 }
 
 template <class T, class D>
 HWY_INLINE auto read(const T* matrix, Offsets offsets, const Lanes<D>& at) {
-  hwy::Prefetch(matrix + offsets.later);
+  if constexpr (!kIsShort<D>) hwy::Prefetch(matrix + offsets.later);
   return load_up_to(at.d, matrix + offsets.now, at.count);
 }
 

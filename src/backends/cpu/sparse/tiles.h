@@ -67,13 +67,15 @@ class TapCursors {
 /// Shares the tiles of `rows` targets among workers.
 class Tiling {
  public:
+  static constexpr int64_t kTasksPerWorker = 16;
+
   /// Tiles have at most `most_rows`. `work_bytes` is the whole work, as for workers_for.
   Tiling(const Context& context, const backend::PairList& list, int64_t rows, int64_t most_rows,
-         int64_t work_bytes, Scratch& scratch)
+         int64_t work_bytes, Scratch& scratch, int64_t tasks_per_worker = kTasksPerWorker)
       : context_(context),
         rows_(rows),
         workers_(workers_for(context, ceil_div(rows, kLeastSharedRows), work_bytes)) {
-    const int64_t share = ceil_div(rows, workers_ == 1 ? 1 : kTasksPerWorker * workers_);
+    const int64_t share = ceil_div(rows, workers_ == 1 ? 1 : tasks_per_worker * workers_);
     tile_rows_ = std::min(most_rows, std::max(share, std::min(rows, kLeastSharedRows)));
     task_rows_ = round_up(share, tile_rows_);
     for (int worker = 0; worker < workers_; ++worker) cursors_.emplace_back(list, scratch);
@@ -96,7 +98,6 @@ class Tiling {
 
  private:
   static constexpr int64_t kLeastSharedRows = 64;
-  static constexpr int64_t kTasksPerWorker = 16;
 
   const Context& context_;
   int64_t rows_;
