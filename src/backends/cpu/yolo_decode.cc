@@ -92,8 +92,9 @@ class Geometry {
       const Operand stride = operands_[1].moved(run.offset(1));
       const Operand anchor = operands_[2].moved(run.offset(2));
       const int64_t end = std::min(run_, i + count);
+      count -= end - i;
       const auto decode_run = [&](auto is_usual) HWY_ATTR {
-        for (count -= end - i; i < end; ++i, rows += fields) {
+        for (; i < end; ++i, rows += fields) {
           for (int k = 0; k < 2; k += kLanes<Pair>) {
             const auto centre = Mul(two, LoadU(d, rows + k));
             const auto size = Mul(two, LoadU(d, rows + 2 + k));
