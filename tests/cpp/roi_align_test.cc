@@ -52,10 +52,13 @@ const std::vector<Case> kCases{
     {"no boxes", {2, 3, 4, 4}, 0, 1, {2}},
     {"no channels", {2, 0, 4, 4}, 3, 4, {2}},
     {"no pixels", {2, 3, 0, 4}, 3, 4, {2}},
-    {"several bands and strips", {1, 2, 30, 1100}, 10, 500, {{7, 5}}, true},
+    {"several bands and strips", {1, 5, 30, 1100}, 10, 500, {{7, 5}}, true},
+    {"a ring that wraps", {2, 17, 150, 70}, 120, 7, {{3, 3}, 1, 2}, true},
+    {"a ring with gaps", {1, 66, 200, 40}, 12, 9, {{2, 2}}, true},
+    {"a shallow ring", {1, 3, 150, 130}, 150, 6, {{3, 3}, 1, 2}, true},
     {"several passes of channels", {1, 150, 5, 70}, 3, 80, {{2, 3}}, true},
     {"more plans than are kept", {1, 2, 12, 12}, 5000, 12, {{1, 2}, 1, 1}, true},
-    {"too large for a ring", {1, 2, 300, 300}, 6, 900, {{2, 2}, 1, 2}, true},
+    {"too large for a ring", {1, 5, 300, 300}, 6, 900, {{2, 2}, 1, 2}, true},
 };
 
 void for_each_variant(const std::function<void(const Case&, DType, Placement)>& check) {

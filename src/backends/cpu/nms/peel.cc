@@ -236,7 +236,8 @@ HWY_EXPORT(peel_field);
 Peeled peel(const Context& context, const NmsImage& image, int64_t* keep, uint32_t* undecided) {
   constexpr int64_t kMostBoxes = 8192;  // Past this, a survivor seldom strikes enough.
   const backend::Nms& call = image.call;
-  if (image.count <= kMostBoxes && call.scores.dtype != DType::Float64 && call.iou_threshold < 1) {
+  if (image.count > 1 && image.count <= kMostBoxes && call.scores.dtype != DType::Float64 &&
+      call.iou_threshold < 1) {
     if (const auto peeled = HWY_DYNAMIC_DISPATCH(peel_field)(context, image, keep, undecided))
       return *peeled;
   }

@@ -1,5 +1,6 @@
 // A task owns a tile of the gradient: a band of rows and a block of channels of one image. It adds
-// up the boxes that cross the tile in cache, in one fixed order, and writes each element once.
+// up the boxes that cross the tile, from the top down, in a ring of rows that stays in cache, and
+// writes each element once.
 
 #include "backends/cpu/backend.h"
 #include "backends/cpu/prefetcher.h"
@@ -18,8 +19,9 @@ HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kTileBytes = int64_t{768} << 10;
+constexpr int64_t kRingBytes = int64_t{768} << 10;
 constexpr int64_t kFlushPixels = 256;
+constexpr int64_t kDeep = 64;
 
 /// The part of a box that falls in a band.
 struct Crossing {
@@ -34,7 +36,10 @@ Crossing crossing_of(const AxisPlan<W>& rows, int64_t top, int64_t bottom) {
   const auto slot_of = [&](int64_t y) HWY_ATTR {
     return std::lower_bound(rows.pixels.begin(), rows.pixels.end(), y) - rows.pixels.begin();
   };
-  Crossing crossing{slot_of(top), slot_of(bottom), 0, 0};
+  const bool is_within =
+      rows.pixels.empty() || (rows.pixels.front() >= top && rows.pixels.back() < bottom);
+  Crossing crossing = is_within ? Crossing{0, std::ssize(rows.pixels), 0, 0}
+                                : Crossing{slot_of(top), slot_of(bottom), 0, 0};
   if (crossing.first_slot == crossing.end_slot) return crossing;
   // Bins rise with the slots, or fall in a mirrored box.
   const auto first = rows[crossing.first_slot];
@@ -44,14 +49,14 @@ Crossing crossing_of(const AxisPlan<W>& rows, int64_t top, int64_t bottom) {
   return crossing;
 }
 
-/// Adds a box's share to `tile`, [rows from top][width][kDepth], from `bins`, which holds the
+/// Adds a box's share to `ring`, whose rows are [width][kDepth], from `bins`, which holds the
 /// crossing's rows of its gradient as [rows][bins_across][kDepth].
 template <int64_t kDepth, class W>
 HWY_NOINLINE void spread(const BoxPlan<W>& plan, const Crossing& crossing, const W* bins,
-                         int64_t bins_across, W* HWY_RESTRICT between, W* HWY_RESTRICT tile,
-                         int64_t top, int64_t width, Prefetcher ahead) {
-  constexpr int64_t kStep = kLanes<BlendTag<W>>;
-  const BlendTag<W> d;
+                         int64_t bins_across, W* HWY_RESTRICT between, W* HWY_RESTRICT ring,
+                         const int64_t* row_offsets, Prefetcher ahead) {
+  constexpr int64_t kStep = kLanes<BlendTag<W, kDepth>>;
+  const BlendTag<W, kDepth> d;
   const int64_t bin_rows = crossing.end_bin - crossing.first_bin;
   const int64_t batch = std::max<int64_t>(kPassBytes / sizeof(W) / (bin_rows * kDepth), 1);
   const int64_t steps =
@@ -64,7 +69,7 @@ HWY_NOINLINE void spread(const BoxPlan<W>& plan, const Crossing& crossing, const
     const int64_t pitch = std::ssize(columns) * kDepth;
     for (int64_t i = 0; i < std::ssize(columns); ++i) {
       ahead.step(steps);
-      with_taps<W>(plan.columns[first + i], bin_column, [&](const auto blend) HWY_ATTR {
+      with_taps<W>(d, plan.columns[first + i], bin_column, [&](const auto blend) HWY_ATTR {
         W* to = between + i * kDepth;
         for (int64_t row = 0; row < bin_rows; ++row, to += pitch) {
           for (int64_t c = 0; c < kDepth; c += kStep)
@@ -75,9 +80,9 @@ HWY_NOINLINE void spread(const BoxPlan<W>& plan, const Crossing& crossing, const
     const auto bin_row = [&](int32_t bin)
                              HWY_ATTR { return between + (bin - crossing.first_bin) * pitch; };
     for (int64_t slot = crossing.first_slot; slot < crossing.end_slot; ++slot) {
-      W* row = tile + (plan.rows.pixels[slot] - top) * width * kDepth;
+      W* row = ring + row_offsets[plan.rows.pixels[slot]];
       ahead.step(steps);
-      with_taps<W>(plan.rows[slot], bin_row, [&](const auto blend) HWY_ATTR {
+      with_taps<W>(d, plan.rows[slot], bin_row, [&](const auto blend) HWY_ATTR {
         int64_t from = 0;
         for (const int64_t x : columns) {
           W* to = row + x * kDepth;
@@ -101,6 +106,12 @@ struct Pixels {
            (layout == Layout::Contiguous ? channel * area + pixel : pixel * channels + channel);
   }
 
+  /// Whether a block's runs are mostly whole cache lines. Streaming part of a line is slow.
+  bool has_whole_lines() const {
+    return layout == Layout::Contiguous ||
+           (reinterpret_cast<uintptr_t>(data) | channels * sizeof(T)) % kCacheLine == 0;
+  }
+
   T* data;
   int64_t channels;
   int64_t area;
@@ -120,7 +131,7 @@ class Backward {
         out_(address_of<T>(out), out.shape, out_layout),
         shape_(out.shape),
         bins_(grad.shape[2], grad.shape[3]),
-        streaming_(should_stream(out.size() * sizeof(T))) {}
+        streaming_(should_stream(out.size() * sizeof(T)) && out_.has_whole_lines()) {}
 
   void run(const WhenReady& when_ready) {
     const int64_t blocks = ceil_div(shape_[1], kDepth);
@@ -128,19 +139,25 @@ class Backward {
         context_, shape_[0] * blocks * shape_[2],
         saturating_sum(planner_.work(), shape_[0] * out_.channels * out_.area * sizeof(T)));
     const int64_t fitting_rows =
-        std::max<int64_t>(kTileBytes / (shape_[3] * kDepth * sizeof(W)), 1);
+        std::max<int64_t>(kRingBytes / (shape_[3] * kDepth * sizeof(W)), 1);
+    // Boxes that are higher than a ring can be are cut by bands.
+    const int64_t fitting_bands =
+        planner_.most_rows() <= fitting_rows ? 1 : ceil_div(shape_[2], fitting_rows);
     const int64_t wanted_bands = workers == 1 ? 1 : ceil_div(2 * workers, shape_[0] * blocks);
-    const int64_t band_rows =
-        ceil_div(shape_[2], std::max(ceil_div(shape_[2], fitting_rows), wanted_bands));
+    const int64_t band_rows = ceil_div(shape_[2], std::max(fitting_bands, wanted_bands));
     const int64_t bands = ceil_div(shape_[2], band_rows);
+    ring_rows_ = std::min(
+        {band_rows, fitting_rows, planner_.most_rows() + ceil_div(kFlushPixels, shape_[3])});
     planner_.prepare(Purpose::Backward, workers);
 
     Scratch scratch(context_);
-    const int64_t tile_size = band_rows * shape_[3] * kDepth;
+    row_offsets_ = scratch.take<int64_t>(shape_[2]);
+    for (int64_t y = 0; y < shape_[2]; ++y) row_offsets_[y] = y % ring_rows_ * shape_[3] * kDepth;
+    const int64_t ring_size = ring_rows_ * shape_[3] * kDepth;
     const int64_t bins_size = grad_.area * kDepth;
     const int64_t between_size =
         std::max<int64_t>({kPassBytes / sizeof(W), bins_.height * kDepth, kFlushPixels * kDepth});
-    const int64_t room = tile_size + bins_size + between_size;
+    const int64_t room = ring_size + bins_size + between_size;
     W* memory = scratch.take<W>(saturating_product(workers, room));
     bool* is_clean = scratch.take<bool>(workers);
     std::fill_n(is_clean, workers, false);
@@ -160,16 +177,12 @@ class Backward {
                                    top,
                                    std::min(top + band_rows, shape_[2]),
                                    sums,
-                                   sums + tile_size,
-                                   sums + tile_size + bins_size};
+                                   sums + ring_size,
+                                   sums + ring_size + bins_size};
                    const auto boxes = candidates_for(tile);
-                   if (boxes.empty()) {
-                     write_zeros(tile);
-                   } else {
-                     if (!std::exchange(is_clean[worker], true)) zero_run(sums, tile_size);
-                     add_boxes(tile, boxes, worker);
-                     flush(tile);
-                   }
+                   if (!boxes.empty() && !std::exchange(is_clean[worker], true))
+                     zero_run(sums, ring_size);
+                   add_boxes(tile, boxes, worker);
                    finish_streaming(streaming_);
                  });
   }
@@ -181,7 +194,7 @@ class Backward {
     int64_t depth;
     int64_t top;
     int64_t bottom;
-    W* sums;  // All zero between tasks.
+    W* sums;  // The ring: all zero between tasks.
     W* bins;
     W* between;
   };
@@ -201,13 +214,28 @@ class Backward {
   }
 
   void add_boxes(const Tile& tile, std::span<const Keyed<uint64_t>> boxes, int worker) const {
+    // The rows from `written` to `touched` are in the ring.
+    int64_t written = tile.top;
+    int64_t touched = tile.top;
+    const auto write_up_to = [&](int64_t end) HWY_ATTR {
+      while (written < std::min(end, touched)) {
+        const int64_t stop = std::min({end, touched, round_up(written + 1, ring_rows_)});
+        flush(tile, std::exchange(written, stop), stop);
+      }
+      if (written < end) write_zeros(tile, std::exchange(written, end), end);
+    };
     for (auto box = boxes.begin(); box != boxes.end();) {
       const int64_t current = box->index;
+      const Footprint& area = planner_.footprint(current);
+      const int64_t bottom = std::min<int64_t>(area.bottom, tile.bottom);
+      if (area.top >= touched || bottom > written + ring_rows_) write_up_to(area.top);
+      touched = std::max(touched, bottom);
       while (++box != boxes.end() && planner_.footprint(box->index).bottom <= tile.top) {
       }
       add_box(tile, current, worker,
               box != boxes.end() ? prefetcher_of(tile, box->index) : Prefetcher());
     }
+    write_up_to(tile.bottom);
   }
 
   Prefetcher prefetcher_of(const Tile& tile, int64_t box) const {
@@ -236,22 +264,40 @@ class Backward {
       transpose(EvenRows<T>{from, grad_.area}, tile.depth, count, tile.bins, kDepth);
     } else {
       for (int64_t i = 0; i < count; ++i)
-        copy_run(from + i * grad_.channels, tile.bins + i * kDepth, tile.depth);
+        copy_pixel(from + i * grad_.channels, tile.bins + i * kDepth, tile.depth, false);
     }
-    spread<kDepth>(plan, crossing, tile.bins, bins_.width, tile.between, tile.sums, tile.top,
-                   shape_[3], ahead);
+    spread<kDepth>(plan, crossing, tile.bins, bins_.width, tile.between, tile.sums, row_offsets_,
+                   ahead);
   }
 
-  void flush(const Tile& tile) const {
-    const int64_t first = tile.top * shape_[3];
-    const int64_t pixels = tile.bottom * shape_[3] - first;
+  /// copy_run() of a block's channels. With `streaming`, `to` starts a cache line.
+  template <class From, class To>
+  static HWY_INLINE void copy_pixel(const From* from, To* to, int64_t depth, bool streaming) {
+    using D = BlendTag<W, kDepth>;
+    if (depth < kDepth) return copy_run(from, to, depth, streaming);
+    for (int64_t c = 0; c < kDepth; c += kLanes<D>) {
+      const auto values = load_lanes(D(), from + c);
+      if constexpr (std::is_same_v<To, W> && kDepth * sizeof(W) >= kCacheLine) {
+        if (streaming) {
+          Stream(values, D(), to + c);
+          continue;
+        }
+      }
+      store_lanes(values, D(), to + c);
+    }
+  }
+
+  /// Writes and clears rows that are neighbours in the ring.
+  void flush(const Tile& tile, int64_t top, int64_t bottom) const {
+    const int64_t first = top * shape_[3];
+    const int64_t pixels = bottom * shape_[3] - first;
     // The first piece ends on a cache line, so that the others are whole lines.
     const auto skew =
         reinterpret_cast<uintptr_t>(out_.at(tile.image, tile.channel, first)) % kCacheLine;
     int64_t count = kFlushPixels - static_cast<int64_t>(skew / sizeof(T));
     for (int64_t at = 0; at < pixels; at += count, count = kFlushPixels) {
       count = std::min(count, pixels - at);
-      W* sums = tile.sums + at * kDepth;
+      W* sums = tile.sums + row_offsets_[top] + at * kDepth;
       T* to = out_.at(tile.image, tile.channel, first + at);
       if (out_.layout == Layout::Contiguous) {
         transpose(EvenRows<W>{sums, kDepth}, count, kDepth, tile.between, kFlushPixels);
@@ -259,21 +305,20 @@ class Backward {
           copy_run(tile.between + c * kFlushPixels, to + c * out_.area, count, streaming_);
         }
       } else {
-        for (int64_t i = 0; i < count; ++i) {
-          copy_run(sums + i * kDepth, to + i * out_.channels, tile.depth, streaming_);
-        }
+        for (int64_t i = 0; i < count; ++i)
+          copy_pixel(sums + i * kDepth, to + i * out_.channels, tile.depth, streaming_);
       }
       zero_run(sums, count * kDepth);
     }
   }
 
-  void write_zeros(const Tile& tile) const {
-    const int64_t pixels = (tile.bottom - tile.top) * shape_[3];
-    T* to = out_.at(tile.image, tile.channel, tile.top * shape_[3]);
+  void write_zeros(const Tile& tile, int64_t top, int64_t bottom) const {
+    const int64_t pixels = (bottom - top) * shape_[3];
+    T* to = out_.at(tile.image, tile.channel, top * shape_[3]);
     if (out_.layout == Layout::Contiguous) {
       for (int64_t c = 0; c < tile.depth; ++c) zero_run(to + c * out_.area, pixels, streaming_);
     } else if (tile.channel == 0) {
-      // The band's other blocks have no boxes either.
+      // The other blocks have no boxes in these rows either.
       zero_run(to, pixels * out_.channels, streaming_);
     }
   }
@@ -285,6 +330,8 @@ class Backward {
   Dims shape_;
   Size2d bins_;
   bool streaming_;
+  int64_t ring_rows_ = 0;
+  int64_t* row_offsets_ = nullptr;  // Of each row of the map, in the ring.
 };
 
 /// Writes each result from its selection's rows of `pooled_grad`.
@@ -303,14 +350,15 @@ void spread_levels(const Context& context, std::span<const RoiSelection> selecti
     const Layout out_layout = layout_like(results[level]);
     const DenseOutput out(results[level], scratch, out_layout);
     visit_float(grad.dtype, [&]<class T>(T) HWY_ATTR {
+      const auto run = [&]<int64_t kDepth>() HWY_ATTR {
+        Backward<T, kDepth>(context, selection, grad, grad_layout, out.view(), out_layout)
+            .run(when_ready);
+      };
       // Channels-last memory is best read and written in longer runs than one cache line.
-      if (out_layout == Layout::ChannelsLast && grad.shape[1] >= 64) {
-        Backward<T, 64>(context, selection, grad, grad_layout, out.view(), out_layout)
-            .run(when_ready);
-      } else {
-        Backward<T, 16>(context, selection, grad, grad_layout, out.view(), out_layout)
-            .run(when_ready);
-      }
+      if (out_layout == Layout::ChannelsLast && grad.shape[1] >= kDeep)
+        return run.template operator()<kDeep>();
+      if (grad.shape[1] <= kShallow) return run.template operator()<kShallow>();
+      run.template operator()<kUsualDepth>();
     });
     out.commit(context);
   });

@@ -1,5 +1,5 @@
 // Vectors run along the channels. A channels-last map is read where it lies; a planar one goes
-// through a ring of rows, transposed to 16 channels a pixel, that follows the boxes down the map.
+// through a ring of rows, transposed to a block of channels, that follows the boxes down the map.
 
 #include <bit>
 
@@ -21,18 +21,31 @@ HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kDepth = 16;  // Channels in a pixel of the ring.
 constexpr int64_t kFreeRingBytes = int64_t{4} << 20;
 constexpr int64_t kBoxesPerTask = 8;
 constexpr int64_t kMostPrefetchedRows = 4;
 
-/// Pools one box from a map whose pixels each hold `channels` adjacent values.
+/// For the pixels that a row of bins is first to read, if they are mostly neighbours.
 template <class T>
+Prefetcher rows_new_to(const BoxPlan<Wide<T>>& plan, int64_t bin_y, const T* map, Size2d strides) {
+  const std::span<const int32_t> columns = plan.columns.pixels;
+  if (columns.empty() || plan.rows[bin_y - 1].empty() || plan.rows[bin_y].empty()) return {};
+  const int32_t first = plan.rows[bin_y - 1].back().index + 1;
+  const int32_t count = plan.rows[bin_y].back().index + 1 - first;
+  const int64_t width = columns.back() - columns.front() + 1;
+  if (count <= 0 || 2 * width > 3 * std::ssize(columns)) return {};
+  return {map + plan.rows.pixels[first] * strides.height + columns.front() * strides.width,
+          width * strides.width, strides.height, count};
+}
+
+/// Pools one box from a map whose pixels each hold `channels` adjacent values.
+template <int64_t kDepth, class T>
 void pool_in_place(const BoxPlan<Wide<T>>& plan, const T* map, Size2d map_strides, int64_t channels,
-                   T* out, Size2d bins, Wide<T>* HWY_RESTRICT between, bool streaming) {
+                   T* out, Size2d bins, Wide<T>* HWY_RESTRICT between, bool streaming,
+                   bool prefetches) {
   using W = Wide<T>;
-  constexpr int64_t kStep = kLanes<BlendTag<W>>;
-  const BlendTag<W> d;
+  constexpr int64_t kStep = kLanes<BlendTag<W, kDepth>>;
+  const BlendTag<W, kDepth> d;
   const std::span<const int32_t> columns = plan.columns.pixels;
   const int64_t fitting = kPassBytes / sizeof(W) / std::max<int64_t>(std::ssize(columns), 1);
   const int64_t parts = ceil_div(channels, std::max(fitting / kDepth * kDepth, kDepth));
@@ -45,7 +58,11 @@ void pool_in_place(const BoxPlan<Wide<T>>& plan, const T* map, Size2d map_stride
     };
     const auto column = [&](int32_t slot) HWY_ATTR { return between + slot * pitch; };
     for (int64_t bin_y = 0; bin_y < bins.height; ++bin_y) {
-      with_taps<T>(plan.rows[bin_y], map_row, [&](const auto blend) HWY_ATTR {
+      Prefetcher ahead;
+      if (prefetches && parts == 1 && bin_y + 1 < bins.height)
+        ahead = rows_new_to(plan, bin_y + 1, map, map_strides);
+      const int64_t steps = ahead.steps_for(bins.width);
+      with_taps<T>(d, plan.rows[bin_y], map_row, [&](const auto blend) HWY_ATTR {
         W* to = between;
         for (const int32_t x : columns) {
           const int64_t from = x * map_strides.width;
@@ -56,8 +73,9 @@ void pool_in_place(const BoxPlan<Wide<T>>& plan, const T* map, Size2d map_stride
         }
       });
       for (int64_t bin_x = 0; bin_x < bins.width; ++bin_x) {
+        ahead.step(steps);
         T* to = out + (bin_y * bins.width + bin_x) * channels + first;
-        with_taps<W>(plan.columns[bin_x], column, [&](const auto blend) HWY_ATTR {
+        with_taps<W>(d, plan.columns[bin_x], column, [&](const auto blend) HWY_ATTR {
           write_run(d, to, depth, streaming,
                     [&](int64_t c, int64_t n) HWY_ATTR { return blend(c, n); });
         });
@@ -67,7 +85,7 @@ void pool_in_place(const BoxPlan<Wide<T>>& plan, const T* map, Size2d map_stride
 }
 
 /// `out` is dense. If it is not channels-last, channels are pooled one at a time.
-template <class T>
+template <class T, int64_t kDepth>
 void pool_boxes_in_place(const Context& context, RoiPlanner<Wide<T>>& planner, const ConstView& x,
                          const View& out, Layout layout, const WhenReady& when_ready) {
   using W = Wide<T>;
@@ -75,6 +93,8 @@ void pool_boxes_in_place(const Context& context, RoiPlanner<Wide<T>>& planner, c
   const Size2d bins{out.shape[2], out.shape[3]};
   const bool streaming =
       should_stream(out.size() * sizeof(T)) && channels * sizeof(T) % kCacheLine == 0;
+  const bool prefetches =
+      x.strides[3] == channels && channels >= kUsualDepth && should_stream(x.size() * sizeof(T));
   const int64_t tasks = ceil_div(planner.box_count(), kBoxesPerTask);
   const int workers = workers_for(context, tasks, planner.work());
   planner.prepare(Purpose::ForwardInPlace, workers);
@@ -91,11 +111,11 @@ void pool_boxes_in_place(const Context& context, RoiPlanner<Wide<T>>& planner, c
       const int64_t box = boxes[i].index;
       const BoxPlan<W> plan = planner.plan(box, worker);
       for (int64_t c = 0; c < x.shape[1]; c += channels) {
-        pool_in_place(
+        pool_in_place<kDepth>(
             plan, address_of<T>(x) + offset_of(x, planner.footprint(box).image, c),
             {x.strides[2], x.strides[3]}, channels,
             address_of<T>(out) + (planner.row_of(box) * x.shape[1] + c) * bins.height * bins.width,
-            bins, between + worker * room, streaming);
+            bins, between + worker * room, streaming, prefetches);
       }
     }
     finish_streaming(streaming);
@@ -103,12 +123,12 @@ void pool_boxes_in_place(const Context& context, RoiPlanner<Wide<T>>& planner, c
 }
 
 /// Pools one box from the ring into `pooled`, [bins][kDepth].
-template <class W>
+template <int64_t kDepth, class W>
 HWY_NOINLINE void pool_from_ring(const BoxPlan<W>& plan, const W* ring, const int64_t* row_offsets,
                                  Size2d bins, W* HWY_RESTRICT between, W* HWY_RESTRICT pooled,
                                  Prefetcher& ahead, int64_t steps) {
-  constexpr int64_t kStep = kLanes<BlendTag<W>>;
-  const BlendTag<W> d;
+  constexpr int64_t kStep = kLanes<BlendTag<W, kDepth>>;
+  const BlendTag<W, kDepth> d;
   const std::span<const int32_t> columns = plan.columns.pixels;
   const int64_t pitch = std::ssize(columns) * kDepth;
   const int64_t batch = std::max<int64_t>(kPassBytes / sizeof(W) / std::max<int64_t>(pitch, 1), 1);
@@ -120,7 +140,7 @@ HWY_NOINLINE void pool_from_ring(const BoxPlan<W>& plan, const W* ring, const in
     const int64_t count = std::min(batch, bins.height - first);
     for (int64_t i = 0; i < count; ++i) {
       ahead.step(steps);
-      with_taps<W>(plan.rows[first + i], ring_row, [&](const auto blend) HWY_ATTR {
+      with_taps<W>(d, plan.rows[first + i], ring_row, [&](const auto blend) HWY_ATTR {
         W* to = between + i * pitch;
         for (const int64_t x : columns) {
           for (int64_t c = 0; c < kDepth; c += kStep) Store(blend(x * kDepth + c), d, to + c);
@@ -130,7 +150,7 @@ HWY_NOINLINE void pool_from_ring(const BoxPlan<W>& plan, const W* ring, const in
     }
     for (int64_t bin_x = 0; bin_x < bins.width; ++bin_x) {
       ahead.step(steps);
-      with_taps<W>(plan.columns[bin_x], column, [&](const auto blend) HWY_ATTR {
+      with_taps<W>(d, plan.columns[bin_x], column, [&](const auto blend) HWY_ATTR {
         W* to = pooled + (first * bins.width + bin_x) * kDepth;
         for (int64_t i = 0; i < count; ++i, to += bins.width * kDepth) {
           for (int64_t c = 0; c < kDepth; c += kStep) Store(blend(i * pitch + c), d, to + c);
@@ -183,7 +203,7 @@ class Coverage {
 };
 
 /// `x` has adjacent columns, and `out` is contiguous.
-template <class T>
+template <class T, int64_t kDepth>
 void pool_boxes_through_ring(const Context& context, RoiPlanner<Wide<T>>& planner,
                              const ConstView& x, const View& out, int64_t most_workers,
                              const WhenReady& when_ready) {
@@ -251,8 +271,8 @@ void pool_boxes_through_ring(const Context& context, RoiPlanner<Wide<T>>& planne
           }
           const int64_t steps = ahead.steps_for((end - box) * (bins.height + bins.width));
           for (; box != end; ++box) {
-            pool_from_ring(planner.plan(box->index, worker), ring, row_offsets, bins, between,
-                           pooled, ahead, steps);
+            pool_from_ring<kDepth>(planner.plan(box->index, worker), ring, row_offsets, bins,
+                                   between, pooled, ahead, steps);
             transpose(EvenRows<W>{pooled, kDepth}, area, kDepth, planar, area);
             copy_run(
                 planar,
@@ -265,7 +285,7 @@ void pool_boxes_through_ring(const Context& context, RoiPlanner<Wide<T>>& planne
 }
 
 /// Writes the selection's rows of `out`, which is dense in that layout.
-template <class T>
+template <class T, int64_t kDepth>
 void pool(const Context& context, const RoiSelection& selection, const ConstView& map,
           const View& out, Layout layout, const WhenReady& when_ready) {
   Scratch scratch(context);
@@ -281,10 +301,10 @@ void pool(const Context& context, const RoiSelection& selection, const ConstView
   const int64_t affordable = ring_bytes <= kFreeRingBytes
                                  ? kHuge
                                  : (x.size() + out.size()) * int64_t{sizeof(T)} / (ring_bytes / 4);
-  if (layout == Layout::Contiguous && x.shape[1] > 1 && affordable > 0) {
-    pool_boxes_through_ring<T>(context, planner, x, out, affordable, when_ready);
+  if (layout == Layout::Contiguous && affordable > 0) {
+    pool_boxes_through_ring<T, kDepth>(context, planner, x, out, affordable, when_ready);
   } else {
-    pool_boxes_in_place<T>(context, planner, x, out, layout, when_ready);
+    pool_boxes_in_place<T, kDepth>(context, planner, x, out, layout, when_ready);
   }
 }
 
@@ -304,9 +324,10 @@ void pool_levels(const Context& context, std::span<const RoiSelection> selection
       }
     };
     if (is_empty(maps[level]) || selections[level].count == 0) return clear_when_ready();
-    visit_float(result.dtype, [&](auto tag) HWY_ATTR {
-      pool<decltype(tag)>(context, selections[level], maps[level], out.view(), layout,
-                          std::cref(clear_when_ready));
+    visit_float(result.dtype, [&]<class T>(T) HWY_ATTR {
+      const auto kernel = result.shape[1] <= kShallow ? pool<T, kShallow> : pool<T, kUsualDepth>;
+      kernel(context, selections[level], maps[level], out.view(), layout,
+             std::cref(clear_when_ready));
     });
   });
   out.commit(context);

@@ -11,6 +11,8 @@ namespace {
 
 constexpr int64_t kFreePlanBytes = int64_t{1} << 20;
 constexpr int64_t kBoxesPerTask = 64;
+constexpr int64_t kBytesLikeOnePlan = 16 << 10;  // What could be streamed in its time.
+constexpr double kZeroOrOne[] = {0, 1};
 
 template <class T>
 T* carve(std::byte*& memory, int64_t count) {
@@ -20,16 +22,17 @@ T* carve(std::byte*& memory, int64_t count) {
 /// Room for one axis's plan, in either direction.
 template <class Weight>
 struct AxisMemory {
-  // A bin shares at most two slots with the bins before it.
-  static int64_t taps_at_most(int64_t slots, int64_t bins) { return slots + 2 * bins; }
+  // A bin shares at most two slots with the bins before it. One more place is a spare.
+  static int64_t taps_at_most(int64_t slots, int64_t bins) { return slots + 2 * bins + 1; }
 
   static int64_t bytes(int64_t slots, int64_t bins) {
-    return round_up(slots * sizeof(int32_t), 8) + (std::max(slots, bins) + 2) * sizeof(int64_t) +
+    return round_up((slots + 1) * sizeof(int32_t), 8) +
+           (std::max(slots, bins) + 2) * sizeof(int64_t) +
            taps_at_most(slots, bins) * sizeof(Tap<Weight>);
   }
 
   AxisMemory(std::byte*& memory, int64_t slots, int64_t bins)
-      : pixels(carve<int32_t>(memory, slots)),
+      : pixels(carve<int32_t>(memory, slots + 1)),
         starts(carve<int64_t>(memory, std::max(slots, bins) + 2)),
         taps(carve<Tap<Weight>>(memory, taps_at_most(slots, bins))) {}
 
@@ -45,33 +48,42 @@ AxisPlan<Weight> merge_samples(const Axis& axis, int64_t bins, int32_t first, in
                                const AxisMemory<Weight>& to) {
   const double share = 1.0 / axis.grid();
   int32_t slots = 0;
+  int32_t last_pixel = -1;
   int64_t taps = 0;
   double position = first;
   to.starts[0] = 0;
   for (int64_t step = 0; step < bins; ++step) {
-    const int64_t bin_start = taps;
     // The bin's taps are consecutive slots. Sums are in double, since a pixel may have thousands.
+    int64_t tap_of_slot_0 = 0;
+    int32_t previous = -2;
     double sums[2] = {};
-    const auto add = [&](int32_t pixel, double weight) {
-      if (slots == 0 || pixel > to.pixels[slots - 1]) to.pixels[slots++] = pixel;
-      const int32_t slot = slots - 1 - (to.pixels[slots - 1] - pixel);
-      if (taps == bin_start || slot > to.taps[taps - 1].index) {
-        to.taps[taps++].index = slot;
-        sums[slot & 1] = 0;
-      }
-      sums[slot & 1] += weight;
-      to.taps[taps - 1 - (to.taps[taps - 1].index - slot)].weight =
-          static_cast<Weight>(sums[slot & 1] * share);
+    // A sample's place between pixels is random, so nothing here branches on it. What is written
+    // too early, one place past the end at most, is overwritten or never read.
+    const auto add = [&](double t) {
+      position = std::min<double>(std::max(t, position), end - 1);
+      const auto low = static_cast<int32_t>(position);
+      const double fraction = position - low;
+      to.pixels[slots] = low;
+      slots += low > last_pixel;
+      last_pixel = std::max(last_pixel, low);
+      const int32_t slot = slots - 1 - (last_pixel - low);
+      if (previous < 0) tap_of_slot_0 = taps - slot;
+
+      const bool has_next = fraction > 0;  // A zero weight would turn Inf into NaN.
+      const bool next_is_new = has_next & (last_pixel == low);
+      to.pixels[slots] = low + 1;
+      slots += next_is_new;
+      last_pixel += next_is_new;
+
+      const double stays = kZeroOrOne[slot == previous];
+      sums[0] = stays * sums[0] + kZeroOrOne[slot == previous + 1] * sums[1] + (1 - fraction);
+      sums[1] = stays * sums[1] + fraction;
+      previous = slot;
+      to.taps[tap_of_slot_0 + slot] = {slot, static_cast<Weight>(sums[0] * share)};
+      to.taps[tap_of_slot_0 + slot + 1] = {slot + 1, static_cast<Weight>(sums[1] * share)};
+      taps = tap_of_slot_0 + slot + 1 + has_next;
     };
-    if (first < end) {
-      axis.for_each_sample(axis.is_mirrored() ? bins - 1 - step : step, [&](double t) {
-        position = std::clamp<double>(t, position, end - 1);
-        const auto low = static_cast<int32_t>(position);
-        const double fraction = position - low;
-        add(low, 1 - fraction);
-        if (fraction > 0) add(low + 1, fraction);  // A zero weight would turn Inf into NaN.
-      });
-    }
+    if (first < end) axis.for_each_sample(axis.is_mirrored() ? bins - 1 - step : step, add);
     to.starts[step + 1] = taps;
   }
   if (axis.is_mirrored()) {
@@ -133,7 +145,8 @@ RoiPlanner<Weight>::RoiPlanner(const Context& context, const RoiSelection& selec
     largest_plan_ = std::max(largest_plan_, bytes_for(area));
     work_ = saturating_sum(work_, row_slots * column_slots + bins_.height * bins_.width);
   }
-  work_ = saturating_product(work_, std::max<int64_t>(map.shape[1], 16));
+  work_ = saturating_sum(saturating_product(work_, round_up(map.shape[1], 4) * sizeof(Weight)),
+                         selection.count * kBytesLikeOnePlan);
   std::partial_sum(image_starts_, image_starts_ + map.shape[0] + 1, image_starts_);
 }
 

@@ -75,7 +75,7 @@ class RoiPlanner {
   int64_t box_count() const { return std::ssize(footprints_); }
   int64_t most_rows() const { return most_rows_; }
   int64_t most_column_slots() const { return most_column_slots_; }
-  /// About how many (pixel, channel) values the boxes read in all.
+  /// About how many bytes could be streamed in the boxes' time.
   int64_t work() const { return work_; }
 
   /// Readies the order, and plan() for this many workers. Where a kernel needs a plan many times,
