@@ -319,3 +319,11 @@ def test_two_ranks_give_the_single_process_gradients(tmp_path, monkeypatch):
     expected = [list(torch.autograd.grad(loss, model.parameters())) for loss in losses]
     for rank in (0, 1):
         assert_close(torch.load(tmp_path / f"{rank}.pt"), expected, rtol=1e-5, atol=1e-5)
+
+
+def test_a_tangent_is_refused_rather_than_dropped():
+    x, boxes = noise(1, 2, 8, 8), [random_boxes(3, side=4)]
+    with torch.autograd.forward_ad.dual_level():
+        assert ft.roi_align(x, boxes, 2).shape == (3, 2, 2, 2)
+        with pytest.raises(NotImplementedError, match="roi_align has no forward-mode derivative"):
+            ft.roi_align(torch.autograd.forward_ad.make_dual(x, x), boxes, 2)

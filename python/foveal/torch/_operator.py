@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 # torch has no public name for this. Without it, only `torch.func` stops working.
 _is_inside_torch_func = getattr(torch._C, "_are_functorch_transforms_active", lambda: False)
@@ -29,7 +30,12 @@ class Operator:
         self.backward, self.setup_context = backward, setup_context
 
     def __call__(self, *arguments: Any) -> Any:
-        if torch.compiler.is_compiling() or not _is_inside_torch_func():
+        if torch.compiler.is_compiling():
+            return self.registered(*arguments)
+        if not _is_inside_torch_func():
+            # torch would drop a tangent without a word.
+            if getattr(forward_ad, "_current_level", -1) >= 0 and any(map(_has_tangent, arguments)):
+                raise NotImplementedError(f"{self.name} has no forward-mode derivative")
             return self.registered(*arguments)
         first, *rest = arguments
         if isinstance(first, torch.Tensor):
@@ -40,6 +46,14 @@ class Operator:
 def operator(name: str) -> Callable[[Callable[..., Any]], Operator]:
     """Makes a kernel the operator foveal::NAME."""
     return partial(Operator, name)
+
+
+def _has_tangent(argument: Any) -> bool:
+    if isinstance(argument, list):
+        return any(map(_has_tangent, argument))
+    return (
+        isinstance(argument, torch.Tensor) and forward_ad.unpack_dual(argument).tangent is not None
+    )
 
 
 def _gathered(listed: int | None, *flat: Any) -> tuple[Any, ...]:
