@@ -143,7 +143,7 @@ def yolo_rows() -> Iterator[Row]:
         yield from map(postprocess_row, (1, 16))
 
 
-def pairs_by_tap(book: fv.sparse.Rulebook) -> list[tuple[Any, Any]]:
+def pairs_by_tap(book: Any) -> list[tuple[Any, Any]]:
     counts = book.counts.tolist()
     return list(zip(*(rows.long().split(counts) for rows in book.pairs[1:]), strict=True))
 
@@ -180,8 +180,8 @@ def sparse_rows() -> Iterator[Row]:
         return
     points = put(sparse.sweep())
     sites = fv.sparse.voxelize(points, *sparse.GRID).tensor
-    size, origin = (put(np.float32(numbers[:3])) for numbers in sparse.GRID)
-    extents = put(np.int64(sites.shape[:0:-1]))
+    size, origin = (put(np.array(numbers[:3], np.float32)) for numbers in sparse.GRID)
+    extents = put(np.array(sites.shape[:0:-1]))
     pitches = put(np.cumprod([1, *sites.shape[:1:-1]]))
 
     def voxelize() -> Any:

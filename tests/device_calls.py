@@ -72,6 +72,7 @@ WINDOWS = {"padding": 1, "sizes": [[7, 40], [3, 9]]}
 
 CALLS = {
     "box_clip": lambda a: fv.box_clip(a.ragged(300, 0, 7), [[20, 25], [5, 5], [9, 14]]),
+    "box_iou": lambda a: fv.box_iou(a.boxes(30), a.boxes(41)),
     "yolo_decode": lambda a: fv.yolo_decode(
         a.floats(2, 90, 7), a.floats(90, 2, low=1, high=9), 8, [9, 13], logits=True, return_max=True
     ),
@@ -98,11 +99,12 @@ CALLS = {
     ),
     "sparse.conv": lambda a: sparse.conv(*_layer(a), a.floats(3, 3, 3, 20, 24), a.floats(24)),
     "sparse.conv_backward": _conv_backward,
+    "sparse.to_dense": lambda a: sparse.to_dense(a.sites()),
+    "sparse.from_dense": lambda a: sparse.from_dense(sparse.to_dense(a.sites(3))),
 }
 
 #: Operators that have no GPU kernels.
 HOST_CALLS = {
-    "box_iou": lambda a: fv.box_iou(a.boxes(3), a.boxes(4)),
     "box_convert": lambda a: fv.box_convert(a.boxes(3), "xyxy", "xywh"),
     "box_encode": lambda a: fv.box_encode(a.boxes(3), a.boxes(3)),
     "box_decode": lambda a: fv.box_decode(a.floats(3, 4), a.boxes(3)),
@@ -113,8 +115,6 @@ HOST_CALLS = {
     "sparse.rulebook_from_pairs": _from_pairs,
     "sparse.avg_pool": lambda a: sparse.avg_pool(*_layer(a)),
     "sparse.coalesce": lambda a: sparse.coalesce(a.sites()),
-    "sparse.to_dense": lambda a: sparse.to_dense(a.sites()),
-    "sparse.from_dense": lambda a: sparse.from_dense(a.floats(1, 2, 3, 3)),
 }
 
 

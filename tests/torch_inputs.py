@@ -27,7 +27,7 @@ def random_sparse(count, channels, shape=(2, 7, 8, 9), seed=0, kind=ft, dtype=to
 def with_gradients(outputs, inputs):
     """The outputs, and the gradients for the inputs of a fixed mixture of them."""
     outputs = [outputs] if isinstance(outputs, torch.Tensor) else outputs
-    loss = sum((y * noise(*y.shape, seed=9).to(y.dtype)).sum() for y in outputs)
+    loss = sum((y * noise(*y.shape, seed=9).to(y)).sum() for y in outputs)
     return [y.detach() for y in outputs], torch.autograd.grad(loss, list(inputs))
 
 

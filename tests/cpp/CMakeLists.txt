@@ -26,7 +26,7 @@ target_compile_definitions(opencl_queue_test PRIVATE FOVEAL_HAS_OPENCL=${FOVEAL_
 
 # These run once more for each GPU backend, with the same cases: see support/devices.h.
 set(device_tests box_clip yolo_decode roi_align im2sequence nms sparse_rulebook sparse_pool
-    yolo_preprocess yolo_postprocess sparse_grouping sparse_conv every_kernel)
+    yolo_preprocess yolo_postprocess sparse_grouping sparse_conv sparse_dense boxes every_kernel)
 foreach(device cuda opencl)
   string(TOUPPER ${device} upper)
   if(NOT FOVEAL_HAS_${upper})

@@ -48,7 +48,8 @@ TEST_F(EveryKernel, ElementwiseOperators) {
       [&](const Context& context) {
         Tensor largest(context, {}, DType::Float32);
         const Tensor decoded = yolo_decode(context, x, pair, pair, pair, {0.5, true, largest});
-        return std::vector{box_clip(context, boxes, Array::of({2}, {9, 12})), decoded, largest};
+        return std::vector{box_clip(context, boxes, Array::of({2}, {9, 12})), decoded, largest,
+                           box_iou(context, boxes, boxes)};
       },
       tolerance_of(DType::Float16));
 }
@@ -57,14 +58,15 @@ TEST_F(EveryKernel, RoiAlign) {
   const Array boxes =
       Array::of({4, 5}, {1, 1, 1, 5, 4, 0, -30, -9, 40, 50, 0, 4, 4, 1, 1, 7, 0, 0, kNan, 2});
   for (const int64_t ratio : {0, 2}) {
-    const Array x = floats({2, 9, 5, 6}, 1, -1, 1, kPlacements[ratio / 2]);
+    const int64_t channels = ratio == 0 ? 9 : 12;
+    const Array x = floats({2, channels, 5, 6}, 1, -1, 1, kPlacements[ratio / 2]);
     compare(
         [&](Context context) {
           EXPECT_TRUE(is_refused([&] { roi_align(context, x, boxes, {1}); }, {"in box 3"}));
           context.check_values = false;
           const Tensor y = roi_align(context, x, boxes, {{2, 3}, 1, ratio});
           return std::vector{y,
-                             roi_align_backward(context, y, boxes, {2, 9, 5, 6}, {{}, 1, ratio})};
+                             roi_align_backward(context, y, boxes, x.view().shape, {{}, 1, ratio})};
         },
         1e-5);
   }
@@ -85,18 +87,16 @@ TEST_F(EveryKernel, Im2Sequence) {
 }
 
 TEST_F(EveryKernel, NmsOverTwoRounds) {
-  // Most boxes are not finite, which keeps the pairs few and still spreads the rest over rounds.
   const int64_t count = 1110;
   Values fields = random_values(4 * count, 1, 4, 20);
-  for (int64_t box = 0; box < count; ++box) {
-    if (box % 8 != 0) fields[4 * box] = kNan;
-  }
+  for (int64_t box = 0; box < count; ++box) fields[4 * box] *= 40;
+  fields[0] = kNan;
   const Array boxes = Array::of({count, 4}, fields);
   const Array scores = Array::random({count}, DType::Float64, Placement::Dense, 2);
   const Array offsets = Array::of({3}, {0, 10, count}, DType::Int32);
   compare([&](const Context& context) {
     const auto [indices, counts] = nms_padded(
-        context, {boxes, offsets}, scores, {.max_detections = 99, .box_format = BoxFormat::Xywh});
+        context, {boxes, offsets}, scores, {.max_detections = 1100, .box_format = BoxFormat::Xywh});
     return std::vector{indices, counts};
   });
 }
@@ -139,11 +139,29 @@ TEST_F(EveryKernel, SparseOperators) {
                            sparse::max_pool_backward(context, pooled.values, x, pooled, book,
                                                      {sparse::Ties::First}),
                            y.values,
+                           sparse::from_dense(context, sparse::to_dense(context, y)).values,
                            gradients.input.value_or(Tensor()),
                            gradients.weight.value_or(Tensor()),
                            gradients.bias.value_or(Tensor())};
       },
       1e-4);
+}
+
+TEST_F(EveryKernel, WideConvolutions) {
+  const Array coords = Array::of({3, 3}, {0, 0, 0, 0, 0, 1, 0, 0, 3}, DType::Int32);
+  for (const int64_t channels : {20, 36}) {
+    const Array values = floats({3, channels}, 1);
+    const Array weight = floats({1, 1, channels, channels}, 2);
+    compare(
+        [&](const Context& context) {
+          const SparseView x{coords, values, {1, 1, 4}};
+          const sparse::Rulebook book = sparse::rulebook(context, x, {.kernel_size = {1}});
+          const auto gradients = sparse::conv_backward(context, values, x, book, weight);
+          return std::vector{gradients.input.value_or(Tensor()),
+                             gradients.weight.value_or(Tensor())};
+        },
+        1e-5);
+  }
 }
 
 }  // namespace

@@ -5,6 +5,7 @@ import pytest
 
 import foveal as fv
 from device_calls import CALLS, V5, Inputs, absence_of, arrays_in, fetched
+from doc_examples import for_each_that_needs
 
 if reason := absence_of("cuda"):
     pytest.skip(reason, allow_module_level=True)
@@ -108,3 +109,8 @@ def test_a_graph_replays_calls_on_new_values():
             fv.release_device_memory()
             graph.replay()
             assert_same(captured, step())
+
+
+@for_each_that_needs("cuda")
+def test_an_example_does_what_it_says(example):
+    example.run()

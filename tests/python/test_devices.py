@@ -13,7 +13,7 @@ from device_calls import CALLS, HOST_CALLS, V5, Inputs, absence_of, arrays_in, f
 
 #: Relative to the largest magnitude in the array: sums differ in their order.
 TOLERANCES = {"float32": 1e-5, "float64": 1e-12, "float16": 2**-10, "bfloat16": 2**-7}
-EXACT = ("box_clip", "im2sequence", "nms", "nms_padded", "sparse.max_pool", "sparse.voxelize")
+EXACT = ("box_", "nms", "yolo.", "sparse.voxelize", "sparse.to_dense", "sparse.from_dense")
 
 
 @pytest.fixture(params=["cuda", "opencl"])
@@ -53,7 +53,11 @@ def test_matches_the_reference(device, name, dtype):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
         assert ours.tobytes() == repeat.tobytes()
         wide = theirs.astype(np.float64)
-        is_exact = name in EXACT or name.startswith("yolo.") or theirs.dtype.kind == "i"
+        is_exact = (
+            name.startswith(EXACT)
+            or name in ("im2sequence", "sparse.max_pool")
+            or theirs.dtype.kind == "i"
+        )
         allowed = 0 if is_exact else TOLERANCES[dtype] * np.abs(wide).max()
         np.testing.assert_allclose(ours.astype(np.float64), wide, rtol=0, atol=allowed)
 
@@ -195,3 +199,17 @@ def test_the_process_can_end_with_work_still_queued(device):
         print(fv.nms_padded(boxes, scores, 0.5, max_detections=5000)[0].shape)
     """
     assert run_python(code) == "(1, 5000)\n"
+
+
+def test_a_convolution_whose_products_come_in_batches(device):
+    """A full 40 x 40 grid has 13,924 pairs, and 5,000 channels make 278 MB of their products."""
+    a = inputs_on("cpu")
+    coords = np.argwhere(np.ones((1, 40, 40))).astype(np.int32)
+    x = fv.sparse.Tensor(coords, a.floats(1600, 1), (1, 40, 40))
+    operands = (x, a.floats(3, 3, 1, 5000), a.floats(5000))
+
+    def convolved(x, weight, bias):
+        return fv.sparse.conv(x, fv.sparse.rulebook(x, 3, submanifold=True), weight, bias).values
+
+    got = convolved(*(fv.to(operand, device) for operand in operands))
+    np.testing.assert_allclose(fv.to(got, "cpu"), convolved(*operands), atol=1e-5)

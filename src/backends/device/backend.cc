@@ -54,10 +54,12 @@ backend::BuiltInBackend make_backend(std::string_view name, DeviceType type,
                                      std::unique_ptr<Driver> driver) {
   backend::KernelSet kernels;
   add_box_clip(kernels);
+  add_box_iou(kernels);
   add_im2sequence(kernels);
   add_nms(kernels);
   add_roi_align(kernels);
   add_sparse_conv(kernels);
+  add_sparse_dense(kernels);
   add_sparse_pool(kernels);
   add_sparse_rulebook(kernels);
   add_sparse_voxelize(kernels);

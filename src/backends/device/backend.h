@@ -15,10 +15,12 @@ Driver& driver_of(DeviceType type);
 void release_cached_memory();
 
 void add_box_clip(backend::KernelSet& kernels);
+void add_box_iou(backend::KernelSet& kernels);
 void add_im2sequence(backend::KernelSet& kernels);
 void add_nms(backend::KernelSet& kernels);
 void add_roi_align(backend::KernelSet& kernels);
 void add_sparse_conv(backend::KernelSet& kernels);
+void add_sparse_dense(backend::KernelSet& kernels);
 void add_sparse_pool(backend::KernelSet& kernels);
 void add_sparse_rulebook(backend::KernelSet& kernels);
 void add_sparse_voxelize(backend::KernelSet& kernels);

@@ -86,6 +86,13 @@ TEST(SparseConv, MatchesTheReferenceOverManyTilesAndSegments) {
   }
 }
 
+TEST(SparseConv, WideLayersMatchTheReferenceWithFewSitesAndWithMany) {
+  for (const int64_t sites : {150, 1100}) {
+    const Layer layer({"", {1, 1, 30, 50}, sites, {.kernel_size = {1, 1, 3}, .submanifold = true}});
+    expect_parity_of(layer, {33, 70}, DType::Float32, Placement::Dense);
+  }
+}
+
 TEST(SparseConv, AddsTheBiasOnce) {
   const Array coords = Array::of({2, 4}, {0, 1, 1, 1, 0, 2, 1, 1}, DType::Int32);
   const Array values = Array::of({2, 1}, {1, 2});

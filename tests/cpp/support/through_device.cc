@@ -2,11 +2,13 @@
 
 #include "backends/reference/backend.h"
 #include "foveal/backend/box_clip.h"
+#include "foveal/backend/boxes.h"
 #include "foveal/backend/im2sequence.h"
 #include "foveal/backend/nms.h"
 #include "foveal/backend/pad_indices.h"
 #include "foveal/backend/roi_align.h"
 #include "foveal/backend/sparse/conv.h"
+#include "foveal/backend/sparse/dense.h"
 #include "foveal/backend/sparse/pool.h"
 #include "foveal/backend/sparse/voxelize.h"
 #include "foveal/backend/yolo_decode.h"
@@ -39,6 +41,7 @@ PairList moved_to(Device device, const PairList& list) {
 class Visit : public Mirror {
  public:
   void move_call(BoxClip& call) { move_all(call.boxes, call.out); }
+  void move_call(BoxIou& call) { move_all(call.boxes1, call.boxes2, call.out); }
   void move_call(Im2Sequence& call) { move_all(call.x, call.out); }
   void move_call(Im2SequenceBackward& call) { move_all(call.grad, call.out); }
   void move_call(CheckRois& call) { move_all(call.rois.corners, call.rois.images); }
@@ -78,6 +81,9 @@ class Visit : public Mirror {
   void move_call(BuildRulebook& call) { move(call.input.coords); }
   void move_call(CheckSites& call) { move(call.sites.coords); }
   void move_call(CompareSites& call) { move_all(call.coords, call.expected); }
+  void move_call(ScatterSites& call) { move_all(call.sites.coords, call.values, call.dense); }
+  void move_call(GatherSites& call) { move_all(call.dense, call.sites.coords, call.values); }
+  void move_call(FindSites& call) { move(call.dense); }
   void move_call(Voxelize& call) { move(call.points); }
   void move_call(PackWeight& call) { move_all(call.weight, call.copy); }
 
@@ -138,6 +144,8 @@ sparse::Voxels on_host(const sparse::Voxels& voxels) {
           voxels.points ? std::optional(moved_to({}, *voxels.points)) : std::nullopt};
 }
 
+Tensor on_host(const Tensor& tensor) { return moved_to({}, tensor); }
+
 template <class Result>
 Result on_host(const Result& result) {
   return result;
@@ -171,10 +179,10 @@ void add(KernelSet& kernels) {
 Context through_device() {
   [[maybe_unused]] static const bool registered = [] {
     KernelSet kernels;
-    add<BoxClip, YoloDecode, CheckRois, RoiAlign, RoiAlignBackward, Im2Sequence,
-        Im2SequenceBackward, Nms, PadIndices, YoloPreprocess, YoloPostprocess, BuildRulebook,
-        CheckSites, CompareSites, ExportPairs, SparseMaxPool, SparseMaxPoolBackward, Voxelize,
-        PackWeight, SparseConv, SparseConvBackward>(kernels);
+    add<BoxClip, BoxIou, ScatterSites, GatherSites, FindSites, YoloDecode, CheckRois, RoiAlign,
+        RoiAlignBackward, Im2Sequence, Im2SequenceBackward, Nms, PadIndices, YoloPreprocess,
+        YoloPostprocess, BuildRulebook, CheckSites, CompareSites, ExportPairs, SparseMaxPool,
+        SparseMaxPoolBackward, Voxelize, PackWeight, SparseConv, SparseConvBackward>(kernels);
     // Of two kernels for an operator, the first is taken.
     reference::add_detection(kernels);
     reference::add_sparse(kernels);

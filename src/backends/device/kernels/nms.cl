@@ -48,7 +48,7 @@ FUNCTION bool takes_part(ANY(scores), i64 row, i64 has_threshold, Number thresho
   return has_threshold ? score > threshold.narrow : score == score;
 }
 
-/// Puts the boxes in their places, with a byte each in `alive`, and clears what the rounds count in.
+/// Puts the boxes in their places, with a byte each in `alive`, and clears the rounds' counters.
 KERNEL place_boxes(ANY(given), i64 format, ANY(scores), i64 has_threshold, Number threshold,
                    ANY(classes), i64 has_classes, GLOBAL const i32* ranked_rows,
                    GLOBAL const i64* shares, i64 images, GLOBAL Box* boxes, GLOBAL i64* labels,
@@ -130,7 +130,7 @@ FUNCTION i32 fill_slots(SHARED_POINTER i32* slots, SHARED_POINTER i32* scan_word
 
 /// Finds the better boxes of the round that would suppress each box. A group is a tile of
 /// GROUP_SIZE slots by one word of `rivals` [NMS_WORDS][all slots]. Only words with a bit set are
-/// written, and noted in `rival_words`. Every tile fills the slots for itself, which saves a launch.
+/// written, and noted in `rival_words`. Each tile fills the slots itself, to save a launch.
 KERNEL find_rivals(GLOBAL const Box* boxes, GLOBAL const i64* labels, GLOBAL const u8* alive,
                    GLOBAL const i64* shares, i64 images, f32 threshold, GLOBAL const i32* counts,
                    i64 most, GLOBAL Progress* progress, GLOBAL i32* slot_places,
@@ -148,7 +148,8 @@ KERNEL find_rivals(GLOBAL const Box* boxes, GLOBAL const i64* labels, GLOBAL con
   const i32 slot = tile % blocks * GROUP_SIZE + lane;
   const i64 first_place = OFFSETS(CHUNK_OFFSETS)[image] * NMS_CHUNK;
   const bool has_work = counts[image] < most && 32 * word < (tile % blocks + 1) * GROUP_SIZE;
-  const i64 words = has_work ? (OFFSETS(CHUNK_OFFSETS)[image + 1] * NMS_CHUNK - first_place) / 32 : 0;
+  const i64 words =
+      has_work ? (OFFSETS(CHUNK_OFFSETS)[image + 1] * NMS_CHUNK - first_place) / 32 : 0;
   const i32 filled =
       fill_slots(slots, scan_words, alive + first_place, words, progress[image].next_place);
   if (tile == 0) {
@@ -168,7 +169,9 @@ KERNEL find_rivals(GLOBAL const Box* boxes, GLOBAL const i64* labels, GLOBAL con
   }
   SYNC_GROUP();
   u32 met = 0;
-  UNROLL for (i32 i = 0; i < 32; ++i) met |= (u32)(i < better && boxes_meet(better_boxes[i], box)) << i;
+  UNROLL for (i32 i = 0; i < 32; ++i) {
+    met |= (u32)(i < better && boxes_meet(better_boxes[i], box)) << i;
+  }
   u32 found = 0;
   for (; met != 0; met &= met - 1) {
     const i32 i = lowest_bit(met);
@@ -312,7 +315,9 @@ KERNEL pack_kept(GLOBAL const i32* kept, GLOBAL const i32* ranked_rows, GLOBAL c
   if (i >= offsets[images]) return;
   const i64 image = item_of(offsets, images, i);
   const i64 to = starts[image] + i - offsets[image];
-  if (to < starts[image + 1]) AT1(keep, to) = ranked_rows[offsets[image] + kept[i]] - offsets[image];
+  if (to < starts[image + 1]) {
+    AT1(keep, to) = ranked_rows[offsets[image] + kept[i]] - offsets[image];
+  }
 }
 
 KERNEL pad_indices(INPUT(i64, values), INPUT(i64, offsets), OUTPUT(i64, out), OUTPUT(i64, counts)) {

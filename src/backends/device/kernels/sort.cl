@@ -1,6 +1,6 @@
 // A stable merge sort of 64-bit keys, in which each key finds its own place by counting the keys of
 // the other runs that go before it. Half a million keys take four launches, where a radix sort
-// without warp instructions would take dozens. Searches go side by side, so that their waits overlap.
+// without warp instructions would take dozens. Searches go side by side to share their waits.
 
 #define KEYS_OF_LANE (SORT_TILE / GROUP_SIZE)
 

@@ -10,8 +10,8 @@
 #define DEPTH (4 * (i32)DEPTH_QUADS)
 
 typedef struct {
-  RealQuad rows[2][DEPTH][CONV_PAIRS / 4];
   RealQuad weights[2][DEPTH * 16];
+  real rows[2][DEPTH][CONV_PAIRS];  ///< Read as quads.
   // Where the products go. Registers are too scarce to hold that meanwhile.
   i64 first_product;
   i32 size;
@@ -45,7 +45,8 @@ FUNCTION void multiply(MULTIPLY_PARAMETERS, SHARED_POINTER Stages* shared, i32 l
   }
 
   // A lane loads a pair's channels, and a quad of the weights. Those past the tile load its last.
-  GLOBAL const element* row = x + OFFSET1(x, size > 0 ? sources[run.begin + MIN(lane, size - 1)] : 0);
+  GLOBAL const element* row =
+      x + OFFSET1(x, size > 0 ? sources[run.begin + MIN(lane, size - 1)] : 0);
   const i32 weight_row = lane / tile_quads;
   GLOBAL const element* weights = weight + OFFSET2(weight, run.tap, weight_row) +
                                   4 * MIN(first_quad + lane % tile_quads, row_quads - 1);
@@ -53,20 +54,22 @@ FUNCTION void multiply(MULTIPLY_PARAMETERS, SHARED_POINTER Stages* shared, i32 l
   const i32 depth = size > 0 ? (i32)SHAPE(x, 1) : 0;
   for (i32 left = depth, stage = 0; left > -DEPTH; left -= DEPTH, stage ^= 1) {
     Quad next[DEPTH_QUADS];
-    UNROLL for (i32 q = 0; q < DEPTH_QUADS; ++q) next[q] = load_quad(row + 4 * q, 1, left - 4 * q, true);
+    UNROLL for (i32 q = 0; q < DEPTH_QUADS; ++q) {
+      next[q] = load_quad(row + 4 * q, 1, left - 4 * q, true);
+    }
     const Quad next_weights = load_quad(weights, 1, weight_row < MIN(left, DEPTH), true);
     row += DEPTH;
     weights += DEPTH * STRIDE(weight, 1);
     if (left < depth) {
       UNROLL for (i32 i = 0; i < DEPTH; ++i) {
-        add_outer_product(sums, &shared->rows[stage ^ 1][i][lane / lanes_across], lanes_down,
-                          quads_down,
+        SHARED_POINTER const real* rows = &shared->rows[stage ^ 1][i][lane / lanes_across * 4];
+        add_outer_product(sums, (SHARED_POINTER const RealQuad*)rows, lanes_down, quads_down,
                           &shared->weights[stage ^ 1][i * tile_quads + lane % lanes_across],
                           lanes_across, quads_across);
       }
     }
     UNROLL for (i32 i = 0; i < DEPTH; ++i) {
-      ((SHARED_POINTER real*)shared->rows[stage][i])[lane] = widen(part_of(next[i / 4], i % 4));
+      shared->rows[stage][i][lane] = widen(part_of(next[i / 4], i % 4));
     }
     if (weight_row < DEPTH) shared->weights[stage][lane] = widen_quad(next_weights);
     SYNC_GROUP();
@@ -121,7 +124,9 @@ KERNEL add_products(GLOBAL const RealQuad* products, i64 first_pair, i64 end_pai
     RealQuad terms[TAPS_AT_ONCE];
     UNROLL for (i32 i = 0; i < TAPS_AT_ONCE; ++i) {
       terms[i] = zeros;
-      if (places[i] < (u32)(end_pair - first_pair)) terms[i] = products[places[i] * row_quads + quad];
+      if (places[i] < (u32)(end_pair - first_pair)) {
+        terms[i] = products[places[i] * row_quads + quad];
+      }
     }
     UNROLL for (i32 i = 0; i < 4 * TAPS_AT_ONCE; ++i) sum.at[i % 4] += terms[i / 4].at[i % 4];
   }

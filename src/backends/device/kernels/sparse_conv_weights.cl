@@ -38,14 +38,16 @@ FUNCTION void correlate(CORRELATE_PARAMETERS, SHARED_POINTER RealQuad* stages, i
   GLOBAL const element* x_channels =
       x + OFFSET1(x, 0) + MIN(first_row + 4 * (lane % side_quads), (SHAPE(x, 1) - 1) & ~3);
   GLOBAL const element* grad_channels =
-      grad + OFFSET1(grad, 0) + MIN(first_column + 4 * (lane % side_quads), (SHAPE(grad, 1) - 1) & ~3);
+      grad + OFFSET1(grad, 0) +
+      MIN(first_column + 4 * (lane % side_quads), (SHAPE(grad, 1) - 1) & ~3);
   RealQuad sums[8][2] = {{{{0}}}};
   // A pair's rows are looked up two steps before they are multiplied, and loaded one step before.
   i32 input = -1;
   i32 output = -1;
   for (i32 first = 0, stage = 0; first < size + 2 * step_pairs; first += step_pairs) {
     const Quad next_left = load_quad(x_channels + input * STRIDE(x, 0), 1, input >= 0, true);
-    const Quad next_right = load_quad(grad_channels + output * STRIDE(grad, 0), 1, input >= 0, true);
+    const Quad next_right =
+        load_quad(grad_channels + output * STRIDE(grad, 0), 1, input >= 0, true);
     const i32 pair = first + lane / side_quads;
     input = pair < size ? inputs[run.begin + pair] : -1;
     output = pair < size ? outputs[run.begin + pair] : -1;
@@ -128,7 +130,9 @@ KERNEL add_parts(GLOBAL const real* parts, i64 count, i64 inner, GLOBAL const i6
   real sum = 0;
   for (i64 part = tap > 0 ? first_run(tap_offsets, tap, (i32)length_bits) : 0; part < end;
        part += TERMS_AT_ONCE) {
-    UNROLL for (i32 i = 0; i < TERMS_AT_ONCE; ++i) sum += part + i < end ? own[(part + i) * inner] : 0;
+    UNROLL for (i32 i = 0; i < TERMS_AT_ONCE; ++i) {
+      sum += part + i < end ? own[(part + i) * inner] : 0;
+    }
   }
   out[offset_in(out_walk, item_index())] = narrow(sum);
 }
