@@ -30,7 +30,7 @@ class Effort(NamedTuple):
 
 
 FOR_TARGETS = Effort(3, 15, 2, 0.02)
-FOR_SWEEP = Effort(5, 15, 0.25, 0.002)
+FOR_SWEEP = Effort(5, 15, 0.15, 0.002)
 FOR_CLIFFS = Effort(9, 45, 1, 0.005)
 
 #: A row's name and a field of Timing, or PEER and a peer's name.

@@ -40,7 +40,7 @@ void clip(const Context& context, const backend::BoxClip& call, const T* from, T
   const int64_t row_size = total / call.boxes.shape[0];
   const bool streaming = from != to && should_stream(total * sizeof(T));
   const int64_t tasks = ceil_div(total, kTaskElements);
-  const int workers = workers_for(context, tasks, 2 * total * sizeof(T));
+  const int workers = workers_for(context, tasks, 2 * total * sizeof(Wide<T>));
   parallel_for(context, workers, tasks, [&](int64_t task, int /*worker*/) HWY_ATTR {
     int64_t at = task * kTaskElements;
     const int64_t end = std::min(at + kTaskElements, total);

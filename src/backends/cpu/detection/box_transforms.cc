@@ -103,7 +103,9 @@ void transform_all(const Context& context, const Operator& call) {
   const DenseOutput out(call.out, scratch);
   const int64_t boxes = call.out.size() / 4;
   const int64_t tasks = ceil_div(boxes, kTaskBoxes);
-  const int workers = workers_for(context, tasks, 2 * call.out.size() * size_of(call.out.dtype));
+  // Arithmetic, not memory, sets the pace, and coding has a logarithm or an exponential a side.
+  constexpr int64_t kBytesLikeOneBox = std::is_same_v<Operator, backend::BoxConvert> ? 48 : 128;
+  const int workers = workers_for(context, tasks, saturating_product(boxes, kBytesLikeOneBox));
   parallel_for(context, workers, tasks, [&](int64_t task, int /*worker*/) HWY_ATTR {
     visit_float(call.out.dtype, [&](auto tag) HWY_ATTR {
       transform_boxes<Wide<decltype(tag)>>(call, out.view(), task * kTaskBoxes,

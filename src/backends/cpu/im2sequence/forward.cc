@@ -19,6 +19,7 @@ using backend::WindowGrid;
 constexpr int64_t kGroupWindows = 16;
 constexpr int64_t kTileWindows = 128;
 constexpr int64_t kTileBytes = 24 << 10;
+constexpr int64_t kMostPrefetchedBytes = 256 << 10;
 
 /// Some channels of one row of windows.
 template <class T>
@@ -34,6 +35,16 @@ struct Strip {
   int64_t window_size;
   bool streaming;
 };
+
+/// For where `count` windows from `column` on will be written, which may be in the next strip.
+/// Unless they are small, the hardware does not foresee the order of their stores.
+template <class T>
+Prefetcher output_of(const Strip<T>& strip, int64_t column, int64_t count) {
+  const int64_t length = strip.channels * strip.grid.kernel.height * strip.grid.kernel.width;
+  const int64_t bytes = length * sizeof(T);
+  if (bytes <= 2 * kCacheLine || bytes * count > kMostPrefetchedBytes) return {};
+  return {strip.to + column * strip.window_size, length, strip.window_size, count};
+}
 
 /// transpose(), straight from registers to whole cache lines, so that the stores drain during the
 /// shuffles. It reads whole vectors of each line.
@@ -95,6 +106,9 @@ class LineCutter {
     for (int64_t column = 0; column < strip.image.windows.width; column += tile_.windows) {
       const int64_t count = std::min(tile_.windows, strip.image.windows.width - column);
       locate(strip, column, count + overhang_, sources, lines);
+      PacedPrefetcher ahead(
+          output_of(strip, column + count, count),
+          count * strip.channels * area_ / (kLanes<TileTag<T>> * kTileWidth<TileTag<T>>));
       for (int64_t channel = 0; channel < strip.channels; channel += tile_.channels) {
         const int64_t depth = std::min(tile_.channels, strip.channels - channel);
         gather(strip, channel, depth, sources, lines);
@@ -106,7 +120,7 @@ class LineCutter {
           stream_transposed<T>({lines, offsets_}, length, count, to, strip.window_size,
                                next_tile(strip, channel + depth));
         } else {
-          transpose(ListedRows<T>{lines, offsets_}, length, count, to, strip.window_size);
+          transpose(ListedRows<T>{lines, offsets_}, length, count, to, strip.window_size, ahead);
         }
       }
     }
@@ -262,7 +276,11 @@ void cut_by_rows(const Strip<T>& strip) {
                     x_of(grid, column, columns.first);
     const Repeat down{rows.size(), grid.dilation.height * strip.row_stride, width};
     const Repeat across{group, grid.stride.width, strip.window_size};
+    const bool has_short_rows = width * int64_t{sizeof(T)} < kCacheLine;
+    Prefetcher ahead = has_short_rows ? output_of(strip, column + group, group) : Prefetcher();
+    const int64_t steps = ahead.steps_for(strip.channels);
     for (int64_t c = 0; c < strip.channels; ++c) {
+      ahead.step(steps);
       copy_runs(group > 1 ? down : across, group > 1 ? across : down,
                 from + c * strip.channel_stride, step,
                 windows + (c * height + rows.first) * width + columns.first, columns.size());
