@@ -71,13 +71,14 @@ class Results:
     records: list[Record] = field(default_factory=list)
 
     def update(self, newer: "Results", names: list[str]) -> None:
-        """Takes over `newer`'s timings, and keeps the rows that have these names, in this order."""
+        """Takes over `newer`'s timings, and puts the rows that have these names first, in order."""
         by_name = {record.name: record for record in self.records}
         for record in newer.records:
             record.timings = by_name.get(record.name, record).timings | record.timings
             by_name[record.name] = record
         self.peaks = newer.peaks | self.peaks
-        self.records = [by_name[name] for name in names if name in by_name]
+        named = [by_name.pop(name) for name in names if name in by_name]
+        self.records = [*named, *by_name.values()]
 
     def save(self, path: Path) -> None:
         """With a line a row, and four digits a time."""

@@ -1,0 +1,55 @@
+from pathlib import Path
+
+import pytest
+
+import page
+from machine import Peaks
+from results import Record, Results, Timing
+
+DOCS = Path(__file__).parents[2] / "docs"
+PEAKS = Peaks(3e10, 2e10, 1e11)
+
+
+def results_of(*records):
+    return Results(Results.load(DOCS / "benchmarks.json").machine, {1: PEAKS}, list(records))
+
+
+def record(name, timing, threads=1):
+    return Record(name, 5, 8, None, None, {threads: timing})
+
+
+def test_the_page_shows_the_stored_results():
+    text = page.results_text(Results.load(DOCS / "benchmarks.json"))
+    assert text in (DOCS / "benchmarks.md").read_text()
+
+
+def test_weak_and_failed_rows_are_shown():
+    text = page.results_text(
+        results_of(
+            record("weak", Timing(0.002, peers={"slow": 0.1, "quick": 0.009})),
+            record("strong", Timing(0.002, peers={"quick": 0.016})),
+            record("broken", None),
+            record("sweep: nms, odd", Timing(0.002, peers={"quick": 0.001}, with_out=0.001)),
+        )
+    )
+    assert "| weak | 5x | 8x | 2 ms |  | quick | 4.50x (missed) |" in text
+    assert "| strong | 5x | 8x | 2 ms |  | quick | **8.00x** |" in text
+    assert "| broken | 5x | 8x | failed |" in text
+    assert "- nms, odd, on 1 thread: 0.50x quick, 2.00x the time with `out=`" in text
+
+
+def test_a_partial_run_replaces_only_its_own_timings(tmp_path):
+    stored = results_of(record("a", Timing(1)), record("b", Timing(2)), record("c", Timing(3)))
+    stored.update(results_of(record("a", Timing(4)), record("b", Timing(5), 2)), ["b", "a"])
+    stored.save(tmp_path / "results.json")
+    assert [(r.name, r.timings) for r in Results.load(tmp_path / "results.json").records] == [
+        ("b", {1: Timing(2), 2: Timing(5)}),
+        ("a", {1: Timing(4)}),
+        ("c", {1: Timing(3)}),
+    ]
+
+
+def test_results_of_another_format_are_refused(tmp_path):
+    (tmp_path / "results.json").write_text('{"format": 2}')
+    with pytest.raises(ValueError, match="format must be 1, got 2"):
+        Results.load(tmp_path / "results.json")
