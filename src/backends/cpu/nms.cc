@@ -34,21 +34,33 @@ std::span<uint32_t> rank_by_score(const Context& context, const NmsImage& image,
   return rows.first(passed);
 }
 
+/// As one run of floats, which the compiler vectorises.
+bool are_all_finite(const Box* boxes, int64_t count) {
+  const auto* fields = reinterpret_cast<const float*>(boxes);
+  int all = 1;
+  for (int64_t i = 0; i < 4 * count; ++i) all &= 0 * fields[i] == 0 ? 1 : 0;
+  return all != 0;
+}
+
 /// Reads the boxes of `rows`, and packs the finite ones and their rows. Returns their number.
 template <class T>
 int64_t gather_boxes(const NmsImage& image, std::span<const uint32_t> rows, Box* boxes,
                      uint32_t* finite_rows) {
   const ConstView source = image.call.boxes;
   const BoxFormat format = image.call.box_format;
+  const int64_t row_step = source.strides[0];
   const bool holds_boxes =
       std::is_same_v<T, float> && format == BoxFormat::Xyxy && source.strides[1] == 1;
   const auto gather = [&](const auto& box_at) {
+    // Packing makes each box wait for the one before, so it is done only where it must be.
+    for (size_t i = 0; i < rows.size(); ++i) boxes[i] = box_at((image.begin + rows[i]) * row_step);
+    std::copy(rows.begin(), rows.end(), finite_rows);
+    if (are_all_finite(boxes, std::ssize(rows))) return std::ssize(rows);
     int64_t count = 0;
-    for (const uint32_t row : rows) {
-      const Box box = box_at(offset_of(source, image.begin + row));
-      boxes[count] = box;
-      finite_rows[count] = row;
-      count += box.is_finite() ? 1 : 0;
+    for (size_t i = 0; i < rows.size(); ++i) {
+      if (!boxes[i].is_finite()) continue;
+      boxes[count] = boxes[i];
+      finite_rows[count++] = rows[i];
     }
     return count;
   };
