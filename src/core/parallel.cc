@@ -1,10 +1,10 @@
 #include "core/parallel.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cfenv>
 #include <exception>
-#include <vector>
 
 #include "core/thread_pool.h"
 
@@ -14,6 +14,9 @@ namespace {
 Executor& executor_of(const Context& context) {
   return context.executor != nullptr ? *context.executor : thread_pool();
 }
+
+// They are on the stack, since a kernel may have begun to write. More workers than this pair up.
+constexpr int kMostShares = 64;
 
 /// Neighbouring tasks that one worker starts on, in a cache line of their own.
 struct alignas(Allocator::kAlignment) Share {
@@ -49,10 +52,11 @@ void run_in_parallel(const Context& context, int workers, int64_t tasks,
                      const std::function<void(int64_t, int)>& body) {
   // Neighbouring tasks touch neighbouring memory. A run of them keeps the prefetchers going, and
   // finds its data in the cache where the same worker's last call left it.
-  std::vector<Share> shares(workers);
-  for (int64_t i = 0, first = 0; i < workers; ++i) {
+  std::array<Share, kMostShares> shares;
+  const int count = std::min(workers, kMostShares);
+  for (int64_t i = 0, first = 0; i < count; ++i) {
     shares[i].next = first;
-    shares[i].end = first += (tasks + workers - 1 - i) / workers;
+    shares[i].end = first += (tasks + count - 1 - i) / count;
   }
   std::fenv_t float_mode;
   std::fegetenv(&float_mode);
@@ -61,8 +65,8 @@ void run_in_parallel(const Context& context, int workers, int64_t tasks,
   const auto work = [&](int worker) {
     const BorrowedFloatMode mode(float_mode);
     try {
-      for (int i = 0; i < workers; ++i) {
-        Share& share = shares[(worker + i) % workers];
+      for (int i = 0; i < count; ++i) {
+        Share& share = shares[(worker + i) % count];
         for (int64_t task = 0; share.next < share.end && (task = share.next++) < share.end;) {
           if (failed) return;
           body(task, worker);

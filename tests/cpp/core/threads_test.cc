@@ -33,7 +33,7 @@ void on_distinct_threads(int count, const std::function<void()>& body) {
 }
 
 TEST(Threads, RunEachTaskOnce) {
-  for (const int workers : {1, 2, 7}) {
+  for (const int workers : {1, 2, 7, 70}) {
     for (const int64_t tasks : {0, 1, 1000}) EXPECT_TRUE(runs_each_task_once(workers, tasks));
   }
 }
