@@ -38,8 +38,8 @@ TEST_F(OnDevice, ArraysSurviveTheRoundTrip) {
 TEST_F(OnDevice, RefusesWhatItCannotDo) {
   const Array host = Array::of({1, 4}, {0, 0, 1, 1});
   const Tensor boxes = sent(host);
-  EXPECT_TRUE(is_refused([&] { box_iou({}, boxes, boxes); }, {"box_iou", tested_device_name()},
-                         ErrorKind::Unsupported));
+  EXPECT_TRUE(is_refused([&] { box_convert({}, boxes, BoxFormat::Xyxy, BoxFormat::Xywh); },
+                         {"box_convert", tested_device_name()}, ErrorKind::Unsupported));
   EXPECT_TRUE(is_refused([&] { nms({}, boxes, Array::of({1}, {1}), {}); }, {"scores must be on"}));
   EXPECT_TRUE(is_refused([&] { to({}, host, {tested_device().type, 99}); }, {"no device", ":99"}));
 }
