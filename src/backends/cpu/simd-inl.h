@@ -107,7 +107,36 @@ HWY_INLINE void store_lanes(hn::Vec<D> value, D d, T* to) {
   }
 }
 
-/// Loads `count` lanes, at most a vector, and zeroes the rest. Reads nothing beyond them.
+// Without masks that never fault, part of a vector moves as a half, a quarter and so on. A detour
+// through the stack would stall, since a load cannot take its bytes from several recent stores.
+
+template <class D, class T>
+HWY_INLINE hn::Vec<D> load_in_halves(D d, const T* from, int64_t count) {
+  if constexpr (kLanes<D> == 1) {
+    return Zero(d);
+  } else {
+    const hn::Half<D> half;
+    const int64_t taken = count & kLanes<D> / 2;
+    const auto rest = load_in_halves(half, from + taken, count);
+    return taken != 0 ? Combine(d, rest, LoadU(half, from)) : ZeroExtendVector(d, rest);
+  }
+}
+
+template <class D, class T>
+HWY_INLINE void store_in_halves(hn::Vec<D> value, D /*d*/, T* to, int64_t count) {
+  if constexpr (kLanes < D >> 1) {
+    const hn::Half<D> half;
+    auto rest = LowerHalf(half, value);
+    if ((count & kLanes<D> / 2) != 0) {
+      StoreU(rest, half, to);
+      rest = UpperHalf(half, value);
+      to += kLanes<D> / 2;
+    }
+    store_in_halves(rest, half, to, count);
+  }
+}
+
+/// Loads `count` lanes, from none to a vector, and zeroes the rest. Reads nothing beyond them.
 template <class D, class T>
 HWY_INLINE hn::Vec<D> load_first(D d, const T* from, int64_t count) {
   if constexpr (kIsNarrowFloat<T>) {
@@ -116,16 +145,11 @@ HWY_INLINE hn::Vec<D> load_first(D d, const T* from, int64_t count) {
   } else if constexpr (!HWY_MEM_OPS_MIGHT_FAULT) {
     return MaskedLoad(FirstN(d, count), d, from);
   } else {
-    if (count == kLanes<D>) return LoadU(d, from);
-    T lanes[kLanes<D>] = {};
-    for (int64_t i = 0; i < kLanes<D>; ++i) {
-      if (i < count) lanes[i] = from[i];
-    }
-    return LoadU(d, lanes);
+    return count == kLanes<D> ? LoadU(d, from) : load_in_halves(d, from, count);
   }
 }
 
-/// Stores the first `count` lanes, at most a vector, and touches nothing beyond them.
+/// Stores the first `count` lanes, from none to a vector, and touches nothing beyond them.
 template <class D, class T>
 HWY_INLINE void store_first(hn::Vec<D> value, D d, T* to, int64_t count) {
   if constexpr (kIsNarrowFloat<T>) {
@@ -134,12 +158,7 @@ HWY_INLINE void store_first(hn::Vec<D> value, D d, T* to, int64_t count) {
   } else if constexpr (!HWY_MEM_OPS_MIGHT_FAULT) {
     BlendedStore(value, FirstN(d, count), d, to);
   } else {
-    if (count == kLanes<D>) return StoreU(value, d, to);
-    T lanes[kLanes<D>];
-    StoreU(value, d, lanes);
-    for (int64_t i = 0; i < kLanes<D>; ++i) {
-      if (i < count) to[i] = lanes[i];
-    }
+    count == kLanes<D> ? StoreU(value, d, to) : store_in_halves(value, d, to, count);
   }
 }
 
