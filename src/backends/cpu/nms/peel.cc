@@ -13,6 +13,7 @@
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/box_blocks-inl.h"
+#include "backends/cpu/compress-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
@@ -80,7 +81,7 @@ class Field {
     for (int64_t from = 0, to = 0; from < size_; from += kStep) {
       const auto stays = is_in(from);
       for (int i = 0; i < planes_; ++i)
-        StoreU(Compress(Load(du, plane(i) + from), stays), du, plane(i) + to);
+        StoreU(compress(du, Load(du, plane(i) + from), stays), du, plane(i) + to);
       to += static_cast<int64_t>(CountTrue(du, stays));
     }
     size_ = round_up(left, kStep);

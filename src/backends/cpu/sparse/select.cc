@@ -4,7 +4,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/sparse/select.cc"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/simd-inl.h"
+#include "backends/cpu/compress-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
@@ -20,8 +20,8 @@ int64_t compress_rows(const int32_t* candidates, int64_t count, int32_t first, i
     const auto row = LoadU(d, candidates + i);
     const auto keep = And(Gt(row, Set(d, -1)), Lt(place, end));
     // CompressStore is many times slower on some processors.
-    StoreU(Compress(place, keep), d, places + kept);
-    StoreU(Compress(row, keep), d, rows + kept);
+    StoreU(compress(d, place, keep), d, places + kept);
+    StoreU(compress(d, row, keep), d, rows + kept);
     kept += CountTrue(d, keep);
     place = Add(place, Set(d, kLanes<D>));
   }
