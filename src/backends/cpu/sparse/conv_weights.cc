@@ -19,31 +19,53 @@ constexpr int64_t kTileBytes = 256 << 10;
 constexpr int64_t kMostTileRows = 1024;
 constexpr int64_t kMostSegments = 64;
 
-/// Each pointer is at the first column that a block works on.
+/// The rows of a matrix that a run of pairs names.
 template <class Real>
-struct OuterProduct {
-  const Real* x;
-  int64_t x_stride;
-  const Real* grad;
-  int64_t width;  ///< The stride of `grad` and of `sums`.
-  Real* sums;
+struct NamedRows {
+  const Real* first;
+  int64_t stride;
+  const int32_t* names;
+
+  HWY_INLINE const Real* operator[](int64_t pair) const { return first + names[pair] * stride; }
 };
 
-template <int kRows, int kVectors, class Real>
-HWY_NOINLINE void add_block(const OuterProduct<Real>& product, int64_t first_row,
-                            const PairRun& run) {
+/// Copies of such rows, one after the other.
+template <class Real>
+struct CopiedRows {
+  const Real* first;
+  int64_t stride;
+
+  HWY_INLINE const Real* operator[](int64_t pair) const { return first + pair * stride; }
+};
+
+/// Each pointer is at the first column that a block works on.
+template <class Real, class Rows>
+struct OuterProduct {
+  Rows x;
+  Rows grad;
+  int64_t pairs;
+  Real* sums;
+  int64_t depth;
+  int64_t width;
+};
+
+template <int kRows, int kVectors, class Real, class Rows>
+HWY_NOINLINE void add_block(const OuterProduct<Real, Rows>& product, int64_t first_row) {
   using D = Tag<Real>;
   const D d;
   const int64_t width = product.width;
-  const Real* const x = product.x + first_row;
+  Rows x = product.x;
+  x.first += first_row;
   hn::Vec<D> sums[kRows][kVectors];
+  Real* row = product.sums + first_row * width;
   FOVEAL_UNROLLED for (int r = 0; r < kRows; ++r) {
     FOVEAL_UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] = Zero(d);
+    if constexpr (std::is_same_v<Rows, CopiedRows<Real>>) hwy::Prefetch(row + r * width);
   }
   int64_t i = 0;
   do {
-    const Real* const inputs = x + run.sources[i] * product.x_stride;
-    const Real* const grad = product.grad + run.targets[i] * width;
+    const Real* const inputs = x[i];
+    const Real* const grad = product.grad[i];
     hn::Vec<D> grads[kVectors];
     FOVEAL_UNROLLED for (int v = 0; v < kVectors; ++v) grads[v] = LoadU(d, grad + v * kLanes<D>);
     FOVEAL_UNROLLED for (int r = 0; r < kRows; ++r) {
@@ -52,9 +74,10 @@ HWY_NOINLINE void add_block(const OuterProduct<Real>& product, int64_t first_row
         sums[r][v] = MulAdd(input, grads[v], sums[r][v]);
       }
     }
-    hwy::Prefetch(inputs + kCacheLine / sizeof(Real));  // For a later block, or the next site.
-  } while (++i < run.size);
-  Real* row = product.sums + first_row * width;
+    if constexpr (std::is_same_v<Rows, NamedRows<Real>>) {
+      hwy::Prefetch(inputs + kCacheLine / sizeof(Real));  // For a later block, or the next site.
+    }
+  } while (++i < product.pairs);
   FOVEAL_UNROLLED for (int r = 0; r < kRows; ++r, row += width) {
     FOVEAL_UNROLLED for (int v = 0; v < kVectors; ++v) {
       Store(Add(Load(d, row + v * kLanes<D>), sums[r][v]), d, row + v * kLanes<D>);
@@ -62,22 +85,63 @@ HWY_NOINLINE void add_block(const OuterProduct<Real>& product, int64_t first_row
   }
 }
 
-template <class Real>
-void add_run(const OuterProduct<Real>& whole, int64_t depth, const PairRun& run) {
+template <class Real, class Rows>
+void add_blocks(const OuterProduct<Real, Rows>& whole) {
+  const int64_t depth = whole.depth;
   for_column_blocks<Real>(whole.width, [&](int64_t column, auto vectors) HWY_ATTR {
     constexpr int kVectors = decltype(vectors)::value;
     constexpr int kRows = std::min(kAccumulators / kVectors, 16);
-    OuterProduct<Real> part = whole;
-    part.grad += column;
+    OuterProduct<Real, Rows> part = whole;
+    part.grad.first += column;
     part.sums += column;
     // Tall blocks go on only while fours can still cover what is left.
     int64_t tall = depth / kRows;
     if (tall > 0 && (depth - tall * kRows) % 4 != 0 && depth % 4 == 0) --tall;
     int64_t row = 0;
-    for (; row < tall * kRows; row += kRows) add_block<kRows, kVectors>(part, row, run);
-    for (; row + 4 <= depth; row += 4) add_block<4, kVectors>(part, row, run);
-    for (; row < depth; ++row) add_block<1, kVectors>(part, row, run);
+    for (; row < tall * kRows; row += kRows) add_block<kRows, kVectors>(part, row);
+    for (; row + 4 <= depth; row += 4) add_block<4, kVectors>(part, row);
+    for (; row < depth; ++row) add_block<1, kVectors>(part, row);
   });
+}
+
+constexpr int64_t kCopiedPairs = 96;
+
+/// Where rows are long, a column of them falls in a few sets of the cache, so each block fetches
+/// it again. With 32 registers, a block has enough work to hide that.
+constexpr bool is_worth_copying(int64_t depth, int64_t width) {
+  return !kHas32Registers && std::min(depth, width) >= 32;
+}
+
+/// An odd number of cache lines, so that a column of the copies spreads over all of the cache.
+template <class Real>
+constexpr int64_t pitch_of(int64_t length) {
+  constexpr int64_t kLine = kCacheLine / sizeof(Real);
+  return (ceil_div(length, kLine) | 1) * kLine;
+}
+
+template <class Real>
+CopiedRows<Real> copy_rows(const NamedRows<Real> rows, int64_t first, int64_t count, int64_t length,
+                           Real* room) {
+  constexpr int64_t kAhead = 8;
+  const int64_t pitch = pitch_of<Real>(length);
+  for (int64_t i = 0; i < count; ++i) {
+    if (i + kAhead < count)
+      prefetch_rows<1>(rows.first, rows.stride, length, rows.names + first + i + kAhead);
+    copy_run(rows[first + i], room + i * pitch, length);
+  }
+  return {room, pitch};
+}
+
+template <class Real>
+void add_blocks_of_copies(const OuterProduct<Real, NamedRows<Real>>& whole, Real* room) {
+  const int64_t step = ceil_div(whole.pairs, ceil_div(whole.pairs, kCopiedPairs));
+  Real* const grad_room = room + step * pitch_of<Real>(whole.depth);
+  for (int64_t first = 0; first < whole.pairs; first += step) {
+    const int64_t count = std::min(step, whole.pairs - first);
+    add_blocks<Real, CopiedRows<Real>>({copy_rows(whole.x, first, count, whole.depth, room),
+                                        copy_rows(whole.grad, first, count, whole.width, grad_room),
+                                        count, whole.sums, whole.depth, whole.width});
+  }
 }
 
 /// Adds `count` rows, `stride` apart, to the `width` sums.
@@ -105,8 +169,11 @@ SegmentSums sum_as(const Context& context, const ConstView& grad, const std::opt
   const int64_t taps = forward.taps();
   // A tile adds to all the sums, so where those are large it is worth outgrowing the cache.
   const int64_t cached_rows = kTileBytes / ((depth + width) * static_cast<int64_t>(sizeof(Real)));
+  const bool copies = is_worth_copying(depth, width);
   const int64_t tile_rows =
-      std::clamp<int64_t>(std::max(cached_rows, 2 * std::min(depth, width)), 16, kMostTileRows);
+      copies ? kMostTileRows
+             : std::clamp<int64_t>(std::max(cached_rows, 2 * std::min(depth, width)), 16,
+                                   kMostTileRows);
   // The sums take at most a sixteenth of the features' memory, or else that of one weight.
   const int64_t tiles = ceil_div(outputs, tile_rows);
   const int64_t affordable = outputs * (depth + width) / (16 * (taps * depth + 1) * width);
@@ -121,6 +188,9 @@ SegmentSums sum_as(const Context& context, const ConstView& grad, const std::opt
   std::vector<TapCursors> all_cursors;
   all_cursors.reserve(workers);
   for (int worker = 0; worker < workers; ++worker) all_cursors.emplace_back(forward, scratch);
+
+  const int64_t room = copies ? kCopiedPairs * (pitch_of<Real>(depth) + pitch_of<Real>(width)) : 0;
+  Real* const rooms = scratch.take<Real>(workers * room);
 
   parallel_for(context, workers, segments * groups, [&](int64_t task, int worker) HWY_ATTR {
     const int64_t segment = task / groups;
@@ -141,9 +211,14 @@ SegmentSums sum_as(const Context& context, const ConstView& grad, const std::opt
         if (first == begin) zero_run(weight + tap * depth * width, depth * width);
         const PairRun run = cursors.take(tap, first + rows);
         if (run.size == 0) continue;
-        add_run<Real>(
-            {address_of<Real>(*x), x->strides[0], grads, width, weight + tap * depth * width},
-            depth, run);
+        const OuterProduct<Real, NamedRows<Real>> product{
+            {address_of<Real>(*x), x->strides[0], run.sources},
+            {grads, width, run.targets},
+            run.size,
+            weight + tap * depth * width,
+            depth,
+            width};
+        copies ? add_blocks_of_copies(product, rooms + worker * room) : add_blocks(product);
       }
     }
   });
