@@ -50,17 +50,30 @@ std::span<Item> radix_sort(std::span<Item> items, Item* spare) {
   const int digit_bits = (bits + passes - 1) / passes;
   const uint32_t digits = 1U << digit_bits;
 
+  // Neighbours often share a digit, and then each count waits for the last. Counting the next
+  // digit while placing by this one lets two such waits overlap.
   std::array<uint32_t, 1 << kMaxDigitBits> starts;
-  for (int shift = low; shift < low + bits; shift += digit_bits) {
-    const auto digit_of = [&](const Item& item) { return (item.key >> shift) & (digits - 1); };
-    if (((varying >> shift) & (digits - 1)) == 0) continue;
-    std::fill_n(starts.begin(), digits, 0);
-    for (const Item& item : items) ++starts[digit_of(item)];
-    uint32_t total = 0;
-    for (uint32_t digit = 0; digit < digits; ++digit) {
-      starts[digit] = std::exchange(total, total + starts[digit]);
+  std::array<uint32_t, 1 << kMaxDigitBits> counts;
+  const auto digit_of = [&](const Item& item, int shift) {
+    return (item.key >> shift) & (digits - 1);
+  };
+  std::fill_n(counts.begin(), digits, 0);
+  for (const Item& item : items) ++counts[digit_of(item, low)];
+  for (int shift = low, next = 0; shift < low + bits; shift = next) {
+    for (uint32_t digit = 0, total = 0; digit < digits; ++digit) {
+      starts[digit] = total;
+      total += std::exchange(counts[digit], 0);
     }
-    for (const Item& item : items) spare[starts[digit_of(item)]++] = item;
+    next = shift + digit_bits;
+    if (next < low + bits) {
+      next += std::countr_zero(varying >> next);
+      for (const Item item : items) {
+        spare[starts[digit_of(item, shift)]++] = item;
+        ++counts[digit_of(item, next)];
+      }
+    } else {
+      for (const Item item : items) spare[starts[digit_of(item, shift)]++] = item;
+    }
     spare = std::exchange(items, std::span(spare, items.size())).data();
   }
   return items;
