@@ -83,7 +83,8 @@ HWY_NOINLINE void stream_transposed(const ListedRows<T> lines, int64_t length, i
 template <class T>
 class LineCutter {
  public:
-  LineCutter(const WindowGrid& grid, const LineTile& tile, int workers, Scratch& scratch)
+  LineCutter(const WindowGrid& grid, const ConstView& x, const LineTile& tile, int workers,
+             Scratch& scratch)
       : tile_(tile), area_(grid.kernel.height * grid.kernel.width) {
     const int64_t overhang = (grid.kernel.width - 1) * grid.dilation.width;
     const bool shares =
@@ -95,6 +96,7 @@ class LineCutter {
     for (int64_t k = 0; k < tile.channels * area_; ++k) {
       offsets_[k] = k / sharing_ * pitch_ + k % sharing_ * grid.dilation.width;
     }
+    image_offsets_ = offsets_in_image(grid, x, scratch);
     room_ = round_up(tile.channels * area_ / sharing_ * pitch_ + 16, 64);
     lines_ = scratch.take<T>(workers * room_);
     sources_ = scratch.take<Source>(workers * round_up(area_, 8));
@@ -106,21 +108,32 @@ class LineCutter {
     for (int64_t column = 0; column < strip.image.windows.width; column += tile_.windows) {
       const int64_t count = std::min(tile_.windows, strip.image.windows.width - column);
       locate(strip, column, count + overhang_, sources, lines);
+      // Lines without padding are read where they lie. Streaming goes through all of a tile's lines
+      // side by side, which in the image may share one set of the cache.
+      const auto is_whole = [&](const Source& source)
+                                HWY_ATTR { return source.inside.size() == count + overhang_; };
+      const bool in_place = image_offsets_ != nullptr && !strip.streaming &&
+                            std::all_of(sources.begin(), sources.end(), is_whole);
       PacedPrefetcher ahead(
           output_of(strip, column + count, count),
           count * strip.channels * area_ / (kLanes<TileTag<T>> * kTileWidth<TileTag<T>>));
       for (int64_t channel = 0; channel < strip.channels; channel += tile_.channels) {
         const int64_t depth = std::min(tile_.channels, strip.channels - channel);
-        gather(strip, channel, depth, sources, lines);
+        ListedRows<T> rows{lines, offsets_};
+        if (in_place) {
+          rows = {strip.from + channel * strip.channel_stride + sources[0].offset, image_offsets_};
+        } else {
+          gather(strip, channel, depth, sources, lines);
+        }
         const int64_t length = depth * area_;
         T* to = strip.to + column * strip.window_size + channel * area_;
         const auto bytes =
             reinterpret_cast<uintptr_t>(to) | length * sizeof(T) | strip.window_size * sizeof(T);
         if (strip.streaming && bytes % kCacheLine == 0 && kTileWidth<TileTag<T>> != 1) {
-          stream_transposed<T>({lines, offsets_}, length, count, to, strip.window_size,
+          stream_transposed<T>(rows, length, count, to, strip.window_size,
                                next_tile(strip, channel + depth));
         } else {
-          transpose(ListedRows<T>{lines, offsets_}, length, count, to, strip.window_size, ahead);
+          transpose(rows, length, count, to, strip.window_size, ahead);
         }
       }
     }
@@ -132,6 +145,22 @@ class LineCutter {
     int64_t offset;
     Range inside;
   };
+
+  /// Of each of a tile's kernel elements. Null if no line can be read in place.
+  int64_t* offsets_in_image(const WindowGrid& grid, const ConstView& x, Scratch& scratch) const {
+    const Size2d last{(grid.kernel.height - 1) * grid.dilation.height,
+                      (grid.kernel.width - 1) * grid.dilation.width};
+    if (grid.stride.width != 1 || last.height >= x.shape[2] || last.width >= x.shape[3])
+      return nullptr;
+    int64_t* const offsets = scratch.take<int64_t>(tile_.channels * area_);
+    for (int64_t c = 0, k = 0; c < tile_.channels; ++c) {
+      for (int64_t y = 0; y <= last.height; y += grid.dilation.height) {
+        for (int64_t column = 0; column <= last.width; column += grid.dilation.width)
+          offsets[k++] = offset_of(x, 0, c, y, column);
+      }
+    }
+    return offsets;
+  }
 
   /// Padding is the same in every channel, so it is written here, once.
   void locate(const Strip<T>& strip, int64_t column, int64_t length, std::span<Source> sources,
@@ -191,6 +220,7 @@ class LineCutter {
   int64_t pitch_;
   int64_t room_;
   int64_t* offsets_;  // Of each of a tile's kernel elements, in the lines.
+  int64_t* image_offsets_;
   T* lines_;
   Source* sources_;
 };
@@ -308,7 +338,7 @@ void cut(const Context& context, const WindowGrid& grid, const ConstView& x, con
   const int64_t part_channels = ceil_div(tiles, wanted_parts) * tile.channels;
   const int64_t parts = ceil_div(x.shape[1], part_channels);
   std::optional<LineCutter<T>> cutter;
-  if (!by_rows) cutter.emplace(grid, tile, workers, scratch);
+  if (!by_rows) cutter.emplace(grid, x, tile, workers, scratch);
   const bool streaming = !by_rows && should_stream(bytes);
 
   parallel_for(context, workers, row_starts.back() * parts, [&](int64_t task, int worker) HWY_ATTR {

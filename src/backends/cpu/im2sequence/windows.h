@@ -58,6 +58,7 @@ struct LineTile {
     for (const auto& image : grid.images) widest = std::max(widest, image.windows.width);
     windows =
         std::min({widest, most_windows, std::max<int64_t>(8 * bytes / element_bytes / area, 1)});
+    if (windows > 16 && windows < widest) windows -= windows % 16;  // Whole vectors.
     pitch = windows + margin < 16 ? windows + margin : round_up(windows + margin, 16);
     // Where it can, a tile takes whole runs of each window.
     const int64_t run = run_bytes / element_bytes;
