@@ -166,5 +166,19 @@ TEST(PortableExp, IsWithinTwoUnitsInTheLastPlace) {
   EXPECT_TRUE(std::isnan(portable_exp(std::nanf(""))));
 }
 
+TEST(PortableExp, IsWithinTwoUnitsInTheLastPlaceOfFloat64) {
+  for (int i = -745000; i <= 709780; i += 7) {
+    const double x = i / 1000.0;
+    const long double exact = std::exp(static_cast<long double>(x));
+    const int last_place = std::max(std::ilogb(exact), -1022) - 52;
+    ASSERT_LE(std::abs(portable_exp(x) - exact), std::ldexp(2.0L, last_place)) << x;
+  }
+  EXPECT_EQ(portable_exp(0.0), 1);
+  EXPECT_EQ(portable_exp(709.79), kInf);
+  EXPECT_EQ(portable_exp(1e300), kInf);
+  EXPECT_EQ(portable_exp(-1e300), 0);
+  EXPECT_TRUE(std::isnan(portable_exp(std::nan(""))));
+}
+
 }  // namespace
 }  // namespace foveal::testing

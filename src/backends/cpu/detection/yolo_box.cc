@@ -2,6 +2,7 @@
 // read at all, straight from the head's own layout.
 
 #include "backends/cpu/detection/kernels.h"
+#include "backends/cpu/prefetcher.h"
 #include "backends/cpu/staging.h"
 #include "backends/shared/detection/yolo_box_anchor.h"
 #include "core/parallel.h"
@@ -17,6 +18,7 @@ namespace foveal::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int64_t kTaskCells = 256;
+constexpr int64_t kPlanesAhead = 4;
 constexpr int64_t kBytesLikeOneCell = 256;  // What could be streamed in its time, besides classes.
 
 /// A task's cells, and then those of them that are kept. Each step is a loop over all, so that the
@@ -94,10 +96,15 @@ void write_scores(const ConstView x, const YoloBoxAnchor<T>& anchor, const Cells
                   int64_t classes, T* HWY_RESTRICT scores) {
   const Tag<Wide<T>> d;
   const int64_t first_plane = anchor.offset(anchor.kFirstClass, 0, 0);
+  // The hardware does not foresee the leap to a later plane.
+  const int64_t ahead = kPlanesAhead * x.strides[1] * int64_t{sizeof(T)};
   for (int64_t label = 0; label < classes && cells.size > 0; ++label) {
     const int64_t plane = first_plane + label * x.strides[1];
-    for (int64_t k = 0; k < cells.size; ++k)
-      scores[cells.rows[k] * classes + label] = load<T>(x, plane + cells.offsets[k]);
+    for (int64_t k = 0; k < cells.size; ++k) {
+      const int64_t offset = plane + cells.offsets[k];
+      prefetch_ahead(address_of(x) + offset * int64_t{sizeof(T)}, ahead);
+      scores[cells.rows[k] * classes + label] = load<T>(x, offset);
+    }
   }
   for (const int64_t row : std::span(cells.rows, cells.size)) {
     T* const logits = scores + row * classes;

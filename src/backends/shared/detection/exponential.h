@@ -1,11 +1,11 @@
 #pragma once
 
 // Which boxes are kept depends on the last bit of a score, and every math library rounds exp in its
-// own way. These use only float32 +, * and /, so that all backends and machines can agree.
+// own way. These use only +, * and /, so that all backends and machines can agree.
 
 #include <bit>
-#include <cmath>
 #include <cstdint>
+#include <numbers>
 
 namespace foveal {
 
@@ -32,8 +32,32 @@ namespace foveal {
          std::bit_cast<float>((exponents - half) << 23);
 }
 
-/// float64 has no such promise.
-inline double portable_exp(double x) { return std::exp(x); }
+/// The same steps and bound in float64.
+[[gnu::always_inline]] inline double portable_exp(double x) {
+  constexpr double kLn2High = 0x1.62e42feep-1;
+  constexpr double kLn2Low = 0x1.a39ef35793c76p-33;
+  constexpr double kRounder = 0x1.8p52;
+
+  x = x < -746.0 ? -746.0 : x;
+  x = x > 710.0 ? 710.0 : x;
+  const double shifted = x * std::numbers::log2e + kRounder;
+  const double n = shifted - kRounder;
+  const double r = (x - n * kLn2High) - n * kLn2Low;
+  const double r2 = r * r;
+  const double r4 = r2 * r2;
+  // The series' terms from r^k / k! on, four at a time.
+  const auto four_terms = [&](double k) {
+    return (1 + r * (1 / (k + 1))) +
+           r2 * (1 / ((k + 1) * (k + 2)) + r * (1 / ((k + 1) * (k + 2) * (k + 3))));
+  };
+  const double tail = four_terms(2) * (1.0 / 2) +
+                      r4 * (four_terms(6) * (1.0 / 720) + r4 * (four_terms(10) * (1.0 / 3628800)));
+  const uint64_t exponents =
+      std::bit_cast<uint64_t>(shifted) - std::bit_cast<uint64_t>(kRounder) + 2046;
+  const uint64_t half = exponents >> 1;
+  return (1.0 + (r + r2 * tail)) * std::bit_cast<double>(half << 52) *
+         std::bit_cast<double>((exponents - half) << 52);
+}
 
 template <class Float>
 [[gnu::always_inline]] inline Float portable_sigmoid(Float x) {
