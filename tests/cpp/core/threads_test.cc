@@ -113,7 +113,7 @@ TEST(Threads, OfACallersExecutorFollowTheCallersRoundingAndGetTheirOwnBack) {
 }
 
 TEST(Threads, WorkAfterAForkInTheMiddleOfACall) {
-  if (kThreadSanitizer || is_emulated()) GTEST_SKIP() << "no threads can start after a fork here";
+  if (!can_fork_among_threads()) GTEST_SKIP() << "a sanitizer or emulator cannot";
   const std::jthread busy([](const std::stop_token& stop) {
     while (!stop.stop_requested()) {
       runs_each_task_once(3, 50);

@@ -12,8 +12,6 @@
 namespace foveal::testing {
 namespace {
 
-bool can_fork_among_threads() { return !kAddressSanitizer && !kThreadSanitizer && !is_emulated(); }
-
 /// Whether `body` returns true in a child process, and does not hang.
 bool holds_in_a_child(const std::function<bool()>& body) {
   const pid_t child = fork();
