@@ -29,7 +29,7 @@ alignas(kCacheLine) inline constexpr auto kChosenLanes = [] {
 /// For 32-bit lanes. Those after the chosen ones hold anything.
 template <class D>
 HWY_INLINE hn::Vec<D> compress(D d, hn::Vec<D> value, hn::Mask<D> chosen) {
-  if constexpr (kLanes<D> == 1 || kLanes < D >> 8) {
+  if constexpr (kLanes<D> == 1 || kLanes<D> >= 16) {
     return Compress(value, chosen);
   } else {
     // Highway 1.0.3 has such a table too, but GCC copies that one to the stack on every use.

@@ -124,7 +124,7 @@ HWY_INLINE hn::Vec<D> load_in_halves(D d, const T* from, int64_t count) {
 
 template <class D, class T>
 HWY_INLINE void store_in_halves(hn::Vec<D> value, D /*d*/, T* to, int64_t count) {
-  if constexpr (kLanes < D >> 1) {
+  if constexpr (kLanes<D> != 1) {
     const hn::Half<D> half;
     auto rest = LowerHalf(half, value);
     if ((count & kLanes<D> / 2) != 0) {

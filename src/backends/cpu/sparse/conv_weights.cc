@@ -107,7 +107,7 @@ void add_blocks(const OuterProduct<Real, Rows>& whole) {
 constexpr int64_t kCopiedPairs = 96;
 
 /// Where rows are long, a column of them falls in a few sets of the cache, so each block fetches
-/// it again. With 32 registers, a block has enough work to hide that.
+/// it again. With 32 registers, a block does twice the work for each fetch.
 constexpr bool is_worth_copying(int64_t depth, int64_t width) {
   return !kHas32Registers && std::min(depth, width) >= 32;
 }
