@@ -14,7 +14,7 @@ struct Letterbox {
   Size2d image_size;
   Size2d resized_size;
   Size2d input_size;
-  double scale_x = 1;  ///< The two scales are equal unless the image was stretched.
+  double scale_x = 1;  ///< Resized over original size. Whole pixels make the two differ a little.
   double scale_y = 1;
   int64_t left = 0;  ///< The padding that was applied.
   int64_t top = 0;

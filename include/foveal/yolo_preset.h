@@ -17,6 +17,7 @@ enum class Head {
   YoloX,     ///< Offsets from the cell, and objectness.
   PpYoloE,   ///< As YoloV8, with PaddleDetection's exports.
   EndToEnd,  ///< Rows of (x1, y1, x2, y2, score, class).
+  RtDetr,    ///< Rows of (cx, cy, w, h), then score and class, or each class's probability.
 };
 
 enum class ChannelOrder { Rgb, Bgr };
@@ -70,9 +71,13 @@ struct Preset {
   double score_threshold = 0.25;
   double iou_threshold = 0.7;  ///< 1 turns NMS off.
   int64_t max_detections = 300;
+
+  /// Whether an export's boxes are in 0..1 of the input's width and height, rather than in pixels.
+  bool normalized = false;
 };
 
-/// The preset "yolov5", "yolov8", "yolo11", "yolox", "ppyoloe" or "end_to_end".
+/// The preset "yolov5", "yolov8", "yolo11", "yolox", "ppyoloe" (PP-YOLOE+), "end_to_end" or
+/// "rtdetr".
 FOVEAL_API Preset preset(std::string_view name, Size2d size = 640, int64_t num_classes = 80);
 
 /// Throws, naming the field, unless preprocess and postprocess can use the preset.

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import foveal as fv
 
 SIZE, CLASSES = (64, 96), 3
-NAMES = ["yolov5", "yolov8", "yolox", "ppyoloe", "end_to_end"]
+NAMES = ["yolov5", "yolov8", "yolox", "ppyoloe", "end_to_end", "rtdetr"]
 
 
 def sigmoid(x):
@@ -123,11 +123,49 @@ def test_the_preset_and_not_the_shape_decides_the_layout(backend):
 def test_boxes_go_back_by_the_real_padding_and_are_clipped(backend):
     preset = fv.yolo.preset("end_to_end")
     _, letterbox = fv.yolo.preprocess(np.zeros((402, 2000, 3), np.uint8), preset)
-    output = np.float32([[[-5, 287, 320, 500, 0.9, 7]]])
+    output = np.float32([[[-5, 298, 320, 500, 0.9, 7]]])
     for each in (letterbox, letterbox[0]):
         (found,) = fv.yolo.postprocess(output, preset, each, backend=backend)
-        assert found.boxes.tolist() == [[0, 100, 1000, 402]]
-    assert fv.yolo.postprocess(output, preset)[0].boxes.tolist() == [[-5, 287, 320, 500]]
+        # The top is at 43 of the 129 resized rows.
+        assert found.boxes[0].tolist() == pytest.approx([0, 134, 1000, 402])
+    assert fv.yolo.postprocess(output, preset)[0].boxes.tolist() == [[-5, 298, 320, 500]]
+
+
+@pytest.mark.parametrize("name", ["yolov8", "yolox"])
+@pytest.mark.parametrize("shape", [(2253, 4000), (4000, 2253), (3, 9001), (5999, 17), (333, 77)])
+def test_an_object_that_fills_the_photo_comes_back_as_the_photo(name, shape, backend):
+    preset = fv.yolo.preset(name).replace(head="end_to_end")
+    batch, (letterbox,) = fv.yolo.preprocess(np.broadcast_to(np.uint8(0), shape), preset)
+    y, x = np.nonzero(batch[0, 0] == 0)
+    output = np.float32([[[x.min(), y.min(), x.max() + 1, y.max() + 1, 0.9, 0]]])
+    one_scale = dataclasses.replace(letterbox, scale_x=letterbox.scale, scale_y=letterbox.scale)
+    assert letterbox.scale == 640 / max(shape)
+    for each in (letterbox, one_scale):
+        (found,) = fv.yolo.postprocess(output, preset, each, backend=backend)
+        assert found.boxes.tolist() == [[0, 0, shape[1], shape[0]]]
+
+
+@pytest.mark.parametrize(
+    ("classes", "scores", "label"),
+    [
+        (80, [0.9, 7], 7),
+        (1, [0.9, 0], 0),
+        (2, [0.9, 1], 1),
+        (1, [0.9], 0),
+        (2, [0.125, 0.9], 1),
+        (2, [0.9, 0.125], 0),
+        (3, [0.3, 0.1, 0.9], 2),
+    ],
+)
+def test_both_of_rtdetrs_exports_are_decoded_and_not_suppressed(classes, scores, label, backend):
+    preset = fv.yolo.preset("rtdetr", num_classes=classes)
+    _, letterbox = fv.yolo.preprocess(np.zeros((480, 640, 3), np.uint8), preset)
+    output = np.zeros((1, 300, 4 + len(scores)), np.float32)
+    output[0, [3, 200]] = [0.5, 0.5, 0.25, 0.5, *scores]
+    (found,) = fv.yolo.postprocess(output, preset, letterbox, backend=backend)
+    assert found.boxes.tolist() == [[240, 120, 400, 360]] * 2
+    assert found.scores.tolist() == pytest.approx([0.9] * 2)
+    assert (found.classes.tolist(), found.rows.tolist()) == ([label] * 2, [3, 200])
 
 
 def test_a_stretched_image_goes_back_by_both_scales(backend):

@@ -15,6 +15,7 @@ IOU_THRESHOLDS = {
     "yolox": 0.45,
     "ppyoloe": 0.7,
     "end_to_end": 1,
+    "rtdetr": 1,
 }
 
 
@@ -26,6 +27,13 @@ def test_defaults_and_round_trips(name, tmp_path):
     preset.save(tmp_path / "preset.json")
     assert Preset.load(tmp_path / "preset.json") == preset
     assert pickle.loads(pickle.dumps(preset)) == copy.copy(preset) == preset
+
+
+@pytest.mark.parametrize("normalized", [False, True])
+@pytest.mark.parametrize("name", ["yolov8", "rtdetr"])
+def test_normalized_is_stored_whatever_the_default_of_the_head(name, normalized):
+    stored = fv.yolo.preset(name, normalized=normalized).to_dict()
+    assert Preset.from_dict(stored).normalized is normalized
 
 
 def test_the_class_has_the_defaults_of_the_library():

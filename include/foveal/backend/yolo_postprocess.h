@@ -21,8 +21,8 @@ struct YoloPostprocess {
 
   /// What a cell's box fields are.
   enum class Coding {
-    Corners,        ///< x1, y1, x2, y2 in pixels.
-    CenterAndSize,  ///< cx, cy, w, h in pixels.
+    Corners,        ///< x1, y1, x2, y2 in units.
+    CenterAndSize,  ///< cx, cy, w, h in units.
     Anchored,       ///< YOLOv5's four, to which `logits` applies.
     Offsets,        ///< YOLOX's four.
     Distributions,  ///< The logits of each side's bins: left, top, right, bottom.
@@ -72,6 +72,10 @@ struct YoloPostprocess {
   View classes;      ///< int64 [N * K]
   View rows;         ///< int64 [N * K]
   View counts;       ///< int64 [N]
+
+  /// A coding's unit in pixels: the input's size where boxes are normalised.
+  float unit_width = 1;
+  float unit_height = 1;
 
   const ConstView& subject() const { return grids.front().classes; }
 };

@@ -5,7 +5,7 @@ namespace {
 
 // Each enumeration's words, in its order.
 using Words = std::initializer_list<std::string_view>;
-const Words kHeads{"yolov5", "yolov8", "yolox", "ppyoloe", "end_to_end"};
+const Words kHeads{"yolov5", "yolov8", "yolox", "ppyoloe", "end_to_end", "rtdetr"};
 const Words kChannelOrders{"rgb", "bgr"};
 const Words kResizes{"center", "top_left", "stretch"};
 const Words kRoundings{"nearest", "down"};
@@ -64,7 +64,7 @@ yolo::ChannelOrder channel_order_of(const Invocation& call, const char* name, nb
 }
 
 yolo::Preset preset_of(const Invocation& call, nb::handle fields) {
-  const nb::tuple items = call.items("preset", fields, 20);
+  const nb::tuple items = call.items("preset", fields, 21);
   size_t position = 0;
   const auto next = [&]() -> nb::handle { return items[position++]; };
   return {
@@ -89,6 +89,7 @@ yolo::Preset preset_of(const Invocation& call, nb::handle fields) {
       .score_threshold = call.real("preset.score_threshold", next()),
       .iou_threshold = call.real("preset.iou_threshold", next()),
       .max_detections = call.integer("preset.max_detections", next()),
+      .normalized = call.flag("preset.normalized", next()),
   };
 }
 
@@ -103,7 +104,7 @@ nb::object fields_of(const yolo::Preset& preset) {
       preset.pad_value, preset.pad_multiple, tuple_of(preset.strides, same),
       tuple_of(preset.anchors, [&](const auto& level) { return tuple_of(level, pair); }),
       preset.dfl_bins, preset.logits, preset.decoded_export, preset.score_threshold,
-      preset.iou_threshold, preset.max_detections);
+      preset.iou_threshold, preset.max_detections, preset.normalized);
 }
 
 yolo::Letterbox letterbox_of(const Invocation& call, nb::handle fields) {

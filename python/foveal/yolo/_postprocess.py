@@ -93,6 +93,7 @@ def postprocess(
         ppyoloe     [N, R, 4], [N, C, R];           as yolov8
                     or [K, 6] and counts [N]
         end_to_end  [N, R, 6]
+        rtdetr      [N, R, 6] or [N, R, 4+C]
 
     Args:
         outputs: A float array, or a list of them. Shapes that contradict the preset are refused.

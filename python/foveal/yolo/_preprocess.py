@@ -12,7 +12,8 @@ from foveal.yolo._preset import Preset, fields_of
 class Letterbox:
     """Where an image lies in the network's input: input x = image x * scale_x + left.
 
-    Sizes are (height, width). `left` and `top` are the whole pixels of padding that were applied.
+    Sizes are (height, width). A scale is the resized size over the original size, so rounding to
+    whole pixels makes the two differ a little. `left` and `top` are the padding that was applied.
     """
 
     image_size: tuple[int, int]
@@ -25,10 +26,15 @@ class Letterbox:
 
     @property
     def scale(self) -> float:
-        """The one scale of an image whose aspect ratio was kept."""
-        if self.scale_x != self.scale_y:
-            raise ValueError("the image was stretched, so it has a scale_x and a scale_y")
-        return self.scale_x
+        """The one scale of an image whose aspect ratio was kept, before its sides were rounded."""
+        if self.scale_x == self.scale_y:
+            return self.scale_x
+        image, resized = np.array(self.image_size), np.array(self.resized_size)
+        # It is the scale at which one side fills the input.
+        for scale in sorted(self.input_size / image, reverse=True):
+            if (abs(image * scale - resized) <= 1).all():
+                return float(scale)
+        raise ValueError("the image was stretched, so it has a scale_x and a scale_y")
 
 
 def _name_of(dtype: Any) -> str:

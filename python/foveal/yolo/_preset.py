@@ -13,7 +13,7 @@ from foveal._types import Sizes
 #: Of `Preset.to_dict`, and so of preset files and pickles. New fields leave it as it is.
 _FORMAT = 1
 
-_Head = Literal["yolov5", "yolov8", "yolox", "ppyoloe", "end_to_end"]
+_Head = Literal["yolov5", "yolov8", "yolox", "ppyoloe", "end_to_end", "rtdetr"]
 
 
 @dataclasses.dataclass(slots=True)
@@ -43,6 +43,8 @@ class Preset:
         score_threshold: The default of `postprocess`.
         iou_threshold: Likewise. 1 turns NMS off.
         max_detections: Likewise.
+        normalized: Whether an export's boxes are in 0..1 of the input's width and height, as
+            TFLite's and RT-DETR's are, rather than in pixels.
     """
 
     name: str = "custom"
@@ -65,6 +67,7 @@ class Preset:
     score_threshold: float = 0.25
     iou_threshold: float = 0.7
     max_detections: int = 300
+    normalized: bool = False
 
     def replace(self, **changes: Any) -> "Preset":
         """A checked copy with these fields changed. Its `size` is (height, width)."""
@@ -78,7 +81,11 @@ class Preset:
 
     def to_dict(self) -> dict[str, Any]:
         """The fields, and the version of the format, in types that JSON can hold."""
-        return {"format": _FORMAT, **dataclasses.asdict(self.replace())}
+        fields = {"format": _FORMAT, **dataclasses.asdict(self.replace())}
+        # A reader refuses a field that it lacks, so this one is written only where it matters.
+        if not (self.normalized or preset(self.head).normalized):
+            del fields["normalized"]
+        return fields
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> "Preset":
@@ -132,8 +139,10 @@ def preset(name: str, *, size: Sizes = 640, num_classes: int = 80, **changes: An
     """The conventions of a family of detectors.
 
     Args:
-        name: "yolov5", "yolov8", "yolo11", "yolox", "ppyoloe", or "end_to_end" for heads that give
-            rows of (x1, y1, x2, y2, score, class) and need no NMS.
+        name: "yolov5", "yolov8", "yolo11", "yolox", "ppyoloe", "rtdetr" for Ultralytics' RT-DETR,
+            or "end_to_end" for heads that give rows of (x1, y1, x2, y2, score, class) and need no
+            NMS. "ppyoloe" is PP-YOLOE+. The original PP-YOLOE also needs
+            mean=(123.675, 116.28, 103.53) and std=(58.395, 57.12, 57.375).
         size: The network's input: (height, width), or one number for both.
         num_classes: How many classes the network scores.
         **changes: Any other fields of `Preset`.

@@ -1,5 +1,7 @@
 #include "ops/detection/yolo_grids.h"
 
+#include "core/elements.h"
+#include "ops/detection/yolo_preset.h"
 #include "ops/detection/yolo_shapes.h"
 
 namespace foveal::yolo {
@@ -48,10 +50,32 @@ Grid& append(Grids& result, const Grid& cells, int64_t stride = 1) {
   return grid;
 }
 
-Grids read_export(Outputs outputs, const Preset& preset, Size2d input) {
+Grid box_score_label(const ConstView& cells) {
+  return {fields(cells, 0, 4), fields(cells, 4, 1), {}, fields(cells, 5, 1)};
+}
+
+/// Whether RT-DETR's rows end in a score and a class, rather than in each class's probability.
+/// With two classes both have six columns, and only a fraction in the last tells them apart.
+bool has_labels(Call& call, const ConstView& rows, int64_t classes) {
+  if (rows.shape[2] != 6) return false;
+  if (classes != 2 || rows.size() == 0) return true;
+  constexpr int64_t kEnough = 1024;
+  const ConstView last = call.on_host(rows.sliced(0, 0, std::min(rows.shape[0], kEnough))
+                                          .sliced(1, 0, std::min(rows.shape[1], kEnough))
+                                          .sliced(2, 5, 6));
+  for (int64_t image = 0; image < last.shape[0]; ++image) {
+    for (int64_t row = 0; row < last.shape[1]; ++row) {
+      const auto value = load_as<float>(last, offset_of(last, image, row, 0));
+      if (value > 0 && value < 1) return false;
+    }
+  }
+  return true;
+}
+
+Grids read_export(Call& call, Outputs outputs, const Preset& preset, Size2d input) {
   Grids result{.coding = Coding::CenterAndSize};
   const ConstView& rows = outputs[0];
-  if (preset.head == Head::YoloX && !preset.decoded_export) {
+  if (exports_offsets(preset)) {
     result.coding = Coding::Offsets;
     for (const int64_t stride : preset.strides) {
       append(result, box_objectness_classes(as_cells(rows, result.rows, grid_size(input, stride))),
@@ -64,8 +88,11 @@ Grids read_export(Outputs outputs, const Preset& preset, Size2d input) {
     append(result, {as_cells(rows), as_cells(outputs[1].permuted({0, 2, 1})), {}, {}});
   } else if (preset.head == Head::EndToEnd) {
     result.coding = Coding::Corners;
+    append(result, box_score_label(as_cells(rows)));
+  } else if (preset.head == Head::RtDetr) {
     const ConstView cells = as_cells(rows);
-    append(result, {fields(cells, 0, 4), fields(cells, 4, 1), {}, fields(cells, 5, 1)});
+    append(result, has_labels(call, rows, preset.num_classes) ? box_score_label(cells)
+                                                              : box_classes(cells, 4));
   } else {
     append(result, box_objectness_classes(as_cells(rows)));
   }
@@ -126,9 +153,10 @@ Grids grids_of(Call& call, Outputs outputs, const Preset& preset, Size2d input) 
     }
   }
   const Form form = checked_form(call, outputs, preset, input);
-  Grids result = form == Form::Export       ? read_export(outputs, preset, input)
+  Grids result = form == Form::Export       ? read_export(call, outputs, preset, input)
                  : form == Form::Suppressed ? read_suppressed(call, outputs[0], outputs[1])
                                             : read_heads(form, outputs, preset);
+  if (preset.normalized) result.unit = input;
   call.check_range("the number of rows in outputs", result.rows, 0, kMaxExtent);
   return result;
 }

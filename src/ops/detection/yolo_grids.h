@@ -13,6 +13,7 @@ namespace foveal::yolo {
 struct Grids {
   std::vector<backend::YoloPostprocess::Grid> grids{};
   backend::YoloPostprocess::Coding coding{};
+  Size2d unit = 1;  ///< Of an export's boxes, in pixels.
   bool logits = false;
   std::span<const int64_t> row_offsets{};
   int64_t rows = 0;  ///< In all grids together.

@@ -35,21 +35,30 @@ Size2d checked_input_size(const Call& call, const Preset& preset,
   return input;
 }
 
+/// An axis's real scale. One from before the side was rounded to `resized` pixels gives way to
+/// that.
+float real_scale(const Call& call, double given, int64_t side, int64_t resized) {
+  const auto rounded = static_cast<float>(given);
+  if (!std::isnormal(rounded) || rounded < 0) {
+    call.refuse("letterbox must have positive, finite scales, got ", given);
+  }
+  const auto from = static_cast<float>(side);
+  const auto to = static_cast<float>(resized);
+  if (resized < 1 || std::abs(from * rounded - to) > 1) return rounded;
+  // The far edge must not fall short, so that clipping puts it exactly on the image's.
+  const float scale = to / from;
+  return to / scale < from ? std::nextafter(scale, 0.0F) : scale;
+}
+
 YoloPostprocess::Mapping mapping_of(const Call& call, const Letterbox& letterbox) {
   call.check_range("letterbox.image_size", letterbox.image_size, 1, kMaxExtent);
-  const auto scale = [&](double given) {
-    const auto rounded = static_cast<float>(given);
-    if (!std::isnormal(rounded) || rounded < 0) {
-      call.refuse("letterbox must have positive, finite scales, got ", given);
-    }
-    return rounded;
-  };
+  const auto [height, width] = letterbox.image_size;
   return {static_cast<float>(letterbox.left),
           static_cast<float>(letterbox.top),
-          scale(letterbox.scale_x),
-          scale(letterbox.scale_y),
-          static_cast<float>(letterbox.image_size.width),
-          static_cast<float>(letterbox.image_size.height)};
+          real_scale(call, letterbox.scale_x, width, letterbox.resized_size.width),
+          real_scale(call, letterbox.scale_y, height, letterbox.resized_size.height),
+          static_cast<float>(width),
+          static_cast<float>(height)};
 }
 
 /// Runs the kernel with room for `capacity` detections an image.
@@ -114,6 +123,8 @@ Prepared prepare(Call& call, std::span<const ConstView> outputs, const Preset& p
   YoloPostprocess arguments{};
   arguments.grids = read.grids;
   arguments.coding = read.coding;
+  arguments.unit_width = static_cast<float>(read.unit.width);
+  arguments.unit_height = static_cast<float>(read.unit.height);
   arguments.logits = read.logits;
   arguments.row_offsets = read.row_offsets;
   arguments.mappings = mappings;

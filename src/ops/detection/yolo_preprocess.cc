@@ -30,21 +30,26 @@ ConstView pixels_of(Call& call, const std::string& name, const ConstView& image,
   return pixels;
 }
 
-/// The scales and the resized size, in the float64 steps that the detectors were trained with.
-Letterbox scaled(const Preset& preset, Size2d image) {
-  Letterbox result{image, preset.size, preset.size,
-                   static_cast<double>(preset.size.width) / static_cast<double>(image.width),
-                   static_cast<double>(preset.size.height) / static_cast<double>(image.height)};
-  if (preset.resize == Resize::Stretch) return result;
-  const double scale = result.scale_x = result.scale_y = std::min(result.scale_x, result.scale_y);
+double ratio(int64_t a, int64_t b) { return static_cast<double>(a) / static_cast<double>(b); }
+
+/// In the float64 steps that the detectors were trained with.
+Size2d resized_size(const Preset& preset, Size2d image) {
+  if (preset.resize == Resize::Stretch) return preset.size;
+  const double scale =
+      std::min(ratio(preset.size.width, image.width), ratio(preset.size.height, image.height));
   const auto side = [&](int64_t pixels, int64_t most) {
     const double exact = static_cast<double>(pixels) * scale;
     const double whole = preset.rounding == Rounding::Down ? exact : std::nearbyint(exact);
     return std::clamp<int64_t>(static_cast<int64_t>(whole), 1, most);
   };
-  result.resized_size = {side(image.height, preset.size.height),
-                         side(image.width, preset.size.width)};
-  return result;
+  return {side(image.height, preset.size.height), side(image.width, preset.size.width)};
+}
+
+/// A letterbox without its padding.
+Letterbox scaled(const Preset& preset, Size2d image) {
+  const Size2d resized = resized_size(preset, image);
+  return {image, resized, preset.size, ratio(resized.width, image.width),
+          ratio(resized.height, image.height)};
 }
 
 Size2d input_size_for(const Preset& preset, std::span<const Letterbox> letterboxes) {

@@ -59,12 +59,12 @@ void check_anchors(const Call& call, const Preset& preset) {
 
 void check_preset(const Call& call, const Preset& preset) {
   check_pixels(call, preset);
-  check_enum(call, "preset.head", preset.head, Head::EndToEnd);
+  check_enum(call, "preset.head", preset.head, Head::RtDetr);
   call.check_range("preset.num_classes", preset.num_classes, 1, kMaxClasses);
   call.check_range("preset.dfl_bins", preset.dfl_bins, 2, backend::YoloPostprocess::kMaxBins);
   check_strides(call, preset.strides);
   if (preset.head == Head::YoloV5 && !preset.strides.empty()) check_anchors(call, preset);
-  if (preset.head == Head::YoloX && preset.strides.empty() && !preset.decoded_export) {
+  if (exports_offsets(preset) && preset.strides.empty()) {
     call.refuse("preset.strides must not be empty for a YOLOX export that is not decoded");
   }
   checked_score_threshold(call, preset.score_threshold, DType::Float32);
@@ -101,10 +101,15 @@ Preset preset(std::string_view name, Size2d size, int64_t num_classes) {
   } else if (name == "end_to_end") {
     result.head = Head::EndToEnd;
     result.iou_threshold = 1;
+  } else if (name == "rtdetr") {
+    result.head = Head::RtDetr;
+    result.resize = Resize::Stretch;
+    result.iou_threshold = 1;
+    result.normalized = true;
   } else if (name != "yolov8" && name != "yolo11") {
     throw Error(ErrorKind::InvalidValue,
                 text("yolo.preset: name must be one of 'yolov5', 'yolov8', 'yolo11', 'yolox', "
-                     "'ppyoloe', 'end_to_end', got '",
+                     "'ppyoloe', 'end_to_end', 'rtdetr', got '",
                      name, "'"));
   }
   validate(result);

@@ -9,8 +9,8 @@
 namespace foveal::yolo {
 
 /// One preset's name for each Head, in its order.
-inline constexpr std::array<std::string_view, 5> kFamilies{"yolov5", "yolov8", "yolox", "ppyoloe",
-                                                           "end_to_end"};
+inline constexpr std::array<std::string_view, 6> kFamilies{"yolov5",  "yolov8",     "yolox",
+                                                           "ppyoloe", "end_to_end", "rtdetr"};
 
 /// These limits keep every sum of rows or channels far inside 64 bits.
 inline constexpr int64_t kMaxInputSide = int64_t{1} << 20;
@@ -18,6 +18,14 @@ inline constexpr int64_t kMaxClasses = int64_t{1} << 24;
 
 /// A batch. Each image has a result of its own, even where its arrays take no memory.
 inline constexpr int64_t kMaxImages = int64_t{1} << 20;
+
+/// Whether an export's boxes are offsets from their cells, which only YOLOX leaves undecoded.
+inline bool exports_offsets(const Preset& preset) {
+  return preset.head == Head::YoloX && !preset.decoded_export && !preset.normalized;
+}
+
+/// Whether a head picks its rows itself, so that no grid explains them and it has no raw form.
+inline bool is_end_to_end(Head head) { return head == Head::EndToEnd || head == Head::RtDetr; }
 
 void check_preset(const Call& call, const Preset& preset);
 

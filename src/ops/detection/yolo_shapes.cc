@@ -43,7 +43,7 @@ bool is_yolox_read_as_v5(Outputs outputs, const Preset& preset, Size2d input) {
 Form form_of(Outputs outputs, const Preset& preset) {
   const int rank = outputs[0].rank();
   if (rank == 2 && preset.head == Head::PpYoloE) return Form::Suppressed;
-  if (rank < 4 || preset.head == Head::EndToEnd || preset.strides.empty()) return Form::Export;
+  if (rank < 4 || is_end_to_end(preset.head) || preset.strides.empty()) return Form::Export;
   if (preset.head == Head::YoloV5) return rank == 4 ? Form::Heads : Form::HeadsByAnchor;
   const bool joined = preset.head == Head::YoloX || outputs.size() == preset.strides.size();
   return joined ? Form::Heads : Form::SeparateHeads;
@@ -85,10 +85,13 @@ std::vector<Dims> expected_shapes(Outputs outputs, const Preset& preset, Size2d 
       return {{images, 4 + classes, rows}};
     case Head::YoloX:
       return {
-          {images, preset.decoded_export ? rows : count_rows(preset, input, false), 5 + classes}};
+          {images, exports_offsets(preset) ? count_rows(preset, input, false) : rows, 5 + classes}};
     case Head::PpYoloE:
       if (rows == kAnySize && outputs[0].rank() == 3) rows = outputs[0].shape[1];
       return {{images, rows, 4}, {images, classes, rows}};
+    case Head::RtDetr:
+      return {{images, kAnySize,
+               outputs[0].rank() == 3 && outputs[0].shape[2] == 4 + classes ? 4 + classes : 6}};
     default:
       return {{images, kAnySize, 6}};
   }
@@ -157,7 +160,7 @@ std::string spelled(std::string_view name, Size2d size, int64_t classes) {
 std::string advice(Outputs outputs, const Preset& given, Size2d input) {
   if (outputs.size() == 1 && outputs[0].rank() == 3) {
     const ConstView transposed = outputs[0].permuted({0, 2, 1});
-    if (given.head != Head::EndToEnd &&
+    if (!is_end_to_end(given.head) &&
         fits({&transposed, 1}, given, input, whole_rows(given, input))) {
       return "They would fit with their last two axes swapped, which a view does without a copy";
     }
@@ -177,7 +180,7 @@ std::string advice(Outputs outputs, const Preset& given, Size2d input) {
         for (const std::string_view name : names) {
           const Preset other = preset(name, size, classes);
           // Rows of six are an end-to-end head's unless a grid explains their number.
-          if (whole && other.head == Head::EndToEnd) continue;
+          if (whole && is_end_to_end(other.head)) continue;
           // Without a grid, the longer axis is taken for the rows.
           if (!whole && classes > std::max(outputs[0].size() / (classes + 4), given.num_classes))
             continue;

@@ -55,7 +55,9 @@ Candidates find_candidates(const Context& context, Job& job, const YoloPostproce
                       call.score_threshold,
                       grid.stride,
                       grid.anchor_width,
-                      grid.anchor_height};
+                      grid.anchor_height,
+                      call.unit_width,
+                      call.unit_height};
       job.launch("list_candidates", images * cells_of(grid), head, grid.boxes, grid.classes,
                  grid.objectness.value_or(kAbsent), grid.labels.value_or(kAbsent), row_offsets,
                  found.room, places, found.boxes, found.scores, found.labels, found.rows);

@@ -51,6 +51,7 @@ FUNCTION Box decode_cell(Head head, ANY(boxes), i64 image, i64 y, i64 x) {
     t[i] = head.coding > OFFSETS ? mean_bin(PASS(boxes), image, i, y, x)
                                  : REAL4(boxes, image, i, y, x);
     if (head.coding == ANCHORED) t[i] = probability_of(head, t[i]);
+    if (head.coding <= CENTER_AND_SIZE) t[i] *= i % 2 == 0 ? head.unit_width : head.unit_height;
   }
   const f32 column = (f32)x;
   const f32 row = (f32)y;

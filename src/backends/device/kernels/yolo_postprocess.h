@@ -12,6 +12,8 @@ typedef struct {
   f32 stride;
   f32 anchor_width;
   f32 anchor_height;
+  f32 unit_width;
+  f32 unit_height;
 } Head;
 
 // NOLINTEND(modernize-use-using)

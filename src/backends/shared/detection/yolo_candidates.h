@@ -89,11 +89,14 @@ template <class T>
   const auto column = static_cast<float>(x);
   const auto row = static_cast<float>(y);
   const float stride = grid.stride;
+  const float unit_x = call.unit_width;
+  const float unit_y = call.unit_height;
   switch (call.coding) {
     case Coding::Corners:
-      return {t[0], t[1], t[2], t[3]};
+      return {t[0] * unit_x, t[1] * unit_y, t[2] * unit_x, t[3] * unit_y};
     case Coding::CenterAndSize:
-      return Box::from(BoxFormat::Cxcywh, t[0], t[1], t[2], t[3]);
+      return Box::from(BoxFormat::Cxcywh, t[0] * unit_x, t[1] * unit_y, t[2] * unit_x,
+                       t[3] * unit_y);
     case Coding::Anchored:
       return Box::from(BoxFormat::Cxcywh, (2 * t[0] - 0.5F + column) * stride,
                        (2 * t[1] - 0.5F + row) * stride, 4 * t[2] * t[2] * grid.anchor_width,
