@@ -47,6 +47,7 @@ fuzz:
 
 # Rewrites docs/benchmarks.*. For a few rows alone: make bench ARGS="nms --threads 1"
 bench: $(BUILD)/build.ninja peers-env
+	@scripts/python-env.sh bench $(PEERS) $(DEV)/bin/python
 	cmake --build $(BUILD) --target _core peaks
 	$(PEERS)/bin/python benchmarks/run.py $(ARGS)
 

@@ -1,4 +1,4 @@
-"""Draws each workload's ratio, beside its Need and Goal."""
+"""Draws each workload's ratio."""
 
 from pathlib import Path
 
@@ -35,23 +35,6 @@ def draw_chart(results: Results, path: Path) -> None:
             axes.barh(places, lengths, height, left=1, color=colour, label=label)
             for y, ratio in ratios.items():
                 labels[y].append(times(ratio))
-        # Where a share of the peak will do instead, the ratio is not the target.
-        marked = [(y, record) for y, record in enumerate(records) if not record.need_of_peak]
-        needs = {y: record.need for y, record in marked}
-        goals = {y: record.goal for y, record in marked if record.goal}
-        for label, points, marker, fill, edge in (
-            ("Need", needs, "o", "black", "white"),
-            ("Goal", goals, "D", "white", "black"),
-        ):
-            axes.scatter(
-                list(points.values()),
-                list(points),
-                28,
-                fill,
-                marker=marker,
-                edgecolors=edge,
-                label=label,
-            )
         axes.set_xscale("log")
         ticks = [0.5, 1, 2, 5, 10, 20, 50, 100, 200]
         axes.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
@@ -66,5 +49,5 @@ def draw_chart(results: Results, path: Path) -> None:
         for each in (axes, figures):
             each.tick_params(which="both", length=0)
             each.spines[:].set_visible(False)
-        figure.legend(loc="outside upper center", ncols=len(counts) + 2, frameon=False)
+        figure.legend(loc="outside upper center", ncols=len(counts), frameon=False)
         figure.savefig(path, transparent=True, metadata={"Date": None, "Creator": None})

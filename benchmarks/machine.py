@@ -18,6 +18,7 @@ PEER_PACKAGES = {
     "torchvision": "torchvision",
     "Paddle": "paddlepaddle",
     "onnxruntime": "onnxruntime",
+    "OpenVINO": "openvino",
     "spconv": "spconv",
     "OpenCV": "opencv-python-headless",
 }

@@ -29,7 +29,7 @@ class Effort(NamedTuple):
     sample_seconds: float
 
 
-FOR_TARGETS = Effort(3, 15, 2, 0.02)
+FOR_WORKLOADS = Effort(3, 15, 2, 0.02)
 FOR_SWEEP = Effort(5, 15, 0.15, 0.002)
 FOR_CLIFFS = Effort(9, 45, 1, 0.005)
 
@@ -115,7 +115,7 @@ def time_together(rows: list[Row], peaks: Peaks, rounds: int | None, alone: bool
         return [timing_of(row, medians, peaks) for row in rows]
 
     is_of_sweep = rows[0].name.startswith(SWEEP)
-    effort = FOR_SWEEP if is_of_sweep else FOR_TARGETS
+    effort = FOR_SWEEP if is_of_sweep else FOR_WORKLOADS
     if rounds is not None:
         return timings(effort._replace(least_rounds=rounds, most_rounds=rounds))
     found = timings(effort)

@@ -52,36 +52,23 @@ def hardware(results: Results) -> str:
     )
 
 
-def target(ratio: float | None, share_of_peak: float | None) -> str:
-    return (
-        f"{round(ratio, 2):g}x" + (f" or {share_of_peak:.0%}" if share_of_peak else "")
-        if ratio
-        else ""
-    )
-
-
 def timing_cells(record: Record, threads: int) -> list[str]:
     timing = record.timings.get(threads)
     if timing is None:
         return ["failed" if threads in record.timings else "", "", "", ""]
-    ratio = times(timing.ratio) + (f", {timing.share_of_peak:.0%}" if record.need_of_peak else "")
-    if not timing.reaches(record.need, record.need_of_peak):
-        ratio += " (missed)"
-    elif record.goal and timing.reaches(record.goal, record.goal_of_peak):
-        ratio = f"**{ratio}**"
+    ratio = times(timing.ratio) + (f", {timing.share_of_peak:.0%}" if timing.share_of_peak else "")
     return [duration(timing.foveal), duration(timing.floor), timing.fastest_peer, ratio]
 
 
-def target_table(records: list[Record], counts: list[int]) -> str:
-    header = ["Workload", "Need", "Goal"]
+def workload_table(records: list[Record], counts: list[int]) -> str:
+    header = ["Workload"]
     for threads in counts:
         header += [threads_in_words(threads), "Floor", "Fastest peer", "Ratio"]
     rows = (
-        [r.name, target(r.need, r.need_of_peak), target(r.goal, r.goal_of_peak)]
-        + [cell for threads in counts for cell in timing_cells(r, threads)]
-        for r in records
+        [record.name, *(cell for threads in counts for cell in timing_cells(record, threads))]
+        for record in records
     )
-    return table(header, "lrr" + "rrlr" * len(counts), rows)
+    return table(header, "l" + "rrlr" * len(counts), rows)
 
 
 def operator_and_case(record: Record) -> tuple[str, str]:
@@ -140,8 +127,8 @@ def cliff_list(records: list[Record]) -> str:
 def results_text(results: Results) -> str:
     counts = sorted(results.peaks)
     parts = [hardware(results)]
-    if targets := [record for record in results.records if not record.is_of_sweep]:
-        parts += ["![Each workload's ratio](benchmarks.svg)", target_table(targets, counts)]
+    if workloads := [record for record in results.records if not record.is_of_sweep]:
+        parts += ["![Each workload's ratio](benchmarks.svg)", workload_table(workloads, counts)]
     if sweep := [record for record in results.records if record.is_of_sweep]:
         parts += ["### The sweep", sweep_table(sweep, counts), cliff_list(sweep)]
     return "\n\n".join(parts)

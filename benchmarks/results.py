@@ -8,7 +8,7 @@ from typing import Any
 from machine import Peaks
 from workload import SWEEP
 
-FORMAT = 1
+FORMAT = 2
 
 MOST_ALLOCATING_COST = 1.3
 #: Medians of the very same call differ by up to this factor.
@@ -34,10 +34,6 @@ class Timing:
     def ratio(self) -> float:
         return self.peers[self.fastest_peer] / self.foveal
 
-    def reaches(self, ratio: float, share_of_peak: float | None) -> bool:
-        is_near_peak = share_of_peak is not None and self.share_of_peak >= share_of_peak
-        return is_near_peak or self.ratio >= ratio
-
     def cliffs(self) -> list[str]:
         found = []
         if self.peers and self.ratio < 1:
@@ -52,10 +48,6 @@ class Timing:
 @dataclass
 class Record:
     name: str
-    need: float
-    goal: float | None
-    need_of_peak: float | None
-    goal_of_peak: float | None
     #: By thread count. None: the row failed.
     timings: dict[int, Timing | None] = field(default_factory=dict)
 

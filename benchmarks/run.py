@@ -25,7 +25,7 @@ def is_chosen(row: Row, parts: list[str]) -> bool:
 
 
 def run(rows: list[Row], thread_counts: list[int], rounds: int | None, alone: bool) -> Results:
-    records = [Record(r.name, r.need, r.goal, r.need_of_peak, r.goal_of_peak) for r in rows]
+    records = [Record(row.name) for row in rows]
     results = Results(describe_machine(), records=records)
     for threads in thread_counts:
         print(f"\nOn {page.threads_in_words(threads)}:", flush=True)

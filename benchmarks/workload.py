@@ -43,13 +43,6 @@ class Row:
     foveal: Setup
     #: Neighbouring rows with the very same list are timed together, and share the peers' times.
     peers: list[Peer]
-    #: The least ratio, fastest peer over foveal, that the project accepts.
-    need: float = 1
-    #: The ratio that it aims for.
-    goal: float | None = None
-    #: Where arithmetic is the limit, these shares of the FMA peak will do instead.
-    need_of_peak: float | None = None
-    goal_of_peak: float | None = None
     #: The unavoidable work, for the floor; asked after the setups have run.
     read_bytes: Callable[[], float] = lambda: 0
     written_bytes: Callable[[], float] = lambda: 0

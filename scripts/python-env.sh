@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Makes or updates a Python environment: python-env.sh dev|peers FOLDER PYTHON
+# Makes or updates a Python environment: python-env.sh dev|peers|bench FOLDER PYTHON
+# `bench` adds to an environment of `peers`.
 set -euo pipefail
 
 group=$1 folder=$2 python=$3
@@ -20,5 +21,7 @@ if [[ ! -x $folder/bin/pip ]]; then
     "$python" -m venv "$folder"
   fi
 fi
-PIP_ROOT_USER_ACTION=ignore "$folder/bin/pip" install -q --disable-pip-version-check "${lists[@]/#/--requirement=}"
+options=(-q --disable-pip-version-check)
+[[ $group != bench ]] || options+=(--no-deps)
+PIP_ROOT_USER_ACTION=ignore "$folder/bin/pip" install "${options[@]}" "${lists[@]/#/--requirement=}"
 touch "$stamp"

@@ -1,7 +1,7 @@
 """One module an operator family. Peers are imported inside setups.
 
-A module's `rows()` are the workloads that have targets, and its `cliffs()` the cases away from
-them, in which foveal only has to be the fastest. It may have either or both.
+A module's `rows()` are the workloads of the table and the chart, and its `cliffs()` the cases of
+the sweep, away from those. It may have either or both.
 """
 
 import importlib

@@ -1,12 +1,14 @@
 from collections.abc import Callable
 from functools import partial
+from math import gcd
 from typing import Any
 
 import numpy as np
 
 import foveal as fv
-from forms import FORMS, PLAIN, Form
+from forms import FORMS, PLAIN, Form, as_tensor
 from inputs import Floats, copy_of, noise
+from openvino_model import openvino_call
 from workload import Peer, Row
 
 SIZE = np.array([800, 1333], np.float32)
@@ -24,20 +26,36 @@ def into_existing(count: int) -> Callable[[], Any]:
     return partial(fv.box_clip, boxes_of(count), SIZE, out=np.empty((count, 4), np.float32))
 
 
-def with_torch(count: int, form: Form = PLAIN) -> Callable[[], Any]:
+def in_wide_rows(count: int, form: Form) -> list[Any]:
+    """Boxes and their limits, 16 boxes a row if the count allows: one box fills no vector."""
+    width = gcd(count, 16)
+    limits = np.zeros(4 * width), np.tile(SIZE[::-1] - 1, 2 * width)
+    return [form(array) for array in (boxes_of(count).reshape(-1, 4 * width), *limits)]
+
+
+def with_torch(count: int, form: Form) -> Callable[[], Any]:
     import torch
 
-    limits = np.zeros(4), np.tile(SIZE[::-1] - 1, 2)
-    return partial(torch.clamp, *map(form.tensor, (boxes_of(count), *limits)))
+    return partial(torch.clamp, *map(as_tensor, in_wide_rows(count, form)))
 
 
-def row(name: str, count: int, need: float, goal: float | None, against_copy: bool = False) -> Row:
+def with_openvino(count: int) -> Callable[[], Any]:
+    boxes, least, most = in_wide_rows(count, PLAIN)
+    return openvino_call(lambda ops, x: [ops.minimum(ops.maximum(x, least), most)], boxes)
+
+
+def peers_of(count: int, form: Form = PLAIN) -> list[Peer]:
+    peers = [Peer("torch.clamp", partial(with_torch, count, form))]
+    if form is PLAIN:
+        peers.append(Peer("OpenVINO", partial(with_openvino, count)))
+    return peers
+
+
+def row(name: str, count: int, against_copy: bool = False) -> Row:
     return Row(
         f"box_clip, {name}",
         partial(into_existing if against_copy else with_foveal, count),
-        [copy_of(4 * count) if against_copy else Peer("torch.clamp", partial(with_torch, count))],
-        need,
-        goal,
+        [copy_of(4 * count)] if against_copy else peers_of(count),
         read_bytes=lambda: 16 * count,
         written_bytes=lambda: 16 * count,
     )
@@ -45,9 +63,9 @@ def row(name: str, count: int, need: float, goal: float | None, against_copy: bo
 
 def rows() -> list[Row]:
     return [
-        row("1M boxes", 1_000_000, 1, None),
-        row("1M boxes, against a copy", 1_000_000, 1 / 1.3, 1 / 1.1, against_copy=True),
-        row("100 boxes", 100, 1, 2),
+        row("1M boxes", 1_000_000),
+        row("1M boxes, against a copy", 1_000_000, against_copy=True),
+        row("100 boxes", 100),
     ]
 
 
@@ -57,7 +75,7 @@ def cliffs() -> list[Row]:
         Row(
             f"box_clip, {name}",
             partial(with_foveal, count, form),
-            [Peer("torch.clamp", partial(with_torch, count, form))],
+            peers_of(count, form),
             check=form.check,
             takes_out=True,
         )

@@ -1,4 +1,4 @@
-"""Arithmetic on boxes, and Paddle's yolo_box. They have no targets, so they are only swept."""
+"""Arithmetic on boxes, and Paddle's yolo_box. They are only swept."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

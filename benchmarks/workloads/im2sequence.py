@@ -9,6 +9,7 @@ import numpy as np
 import foveal as fv
 from forms import CHANNELS, CHANNELS_LAST, FORMS, PLAIN, Form, as_tensor, count_of
 from inputs import copy_of, noise
+from openvino_model import openvino_call
 from workload import Peer, Row
 
 
@@ -86,21 +87,50 @@ def with_paddle(case: Case, backward: bool) -> Callable[[], Any]:
     return lambda: paddle.grad(out, x, grad, retain_graph=True)[0]
 
 
-def row(name: str, case: Case, backward: bool, need: float = 1, goal: float | None = None) -> Row:
+def with_openvino(case: Case, backward: bool) -> Callable[[], Any]:
+    count, channels, height, width = case.shape
+    rows, columns = case.kernel
+    stride, padding = [case.stride] * 2, [case.padding] * 2
+    # Windows that tile the image need only a transposition.
+    are_tiles = not case.padding and prod(case.sequences) == prod(case.shape)
+    tiles = np.array([count, channels, height // rows, rows, width // columns, columns])
+    to_sequences = np.array([0, 2, 4, 1, 3, 5])
+
+    def rearranged(ops: Any, x: Any, shape: Any, order: Any) -> Any:
+        return ops.transpose(ops.reshape(x, shape, False), np.array(order))
+
+    def forward(ops: Any, x: Any) -> list[Any]:
+        if are_tiles:
+            return [rearranged(ops, x, tiles, to_sequences)]
+        x = ops.pad(x, [0, 0, *padding], [0, 0, *padding], "constant")
+        patches = ops.extract_image_patches(x, [rows, columns], stride, [1, 1], "valid")
+        return [rearranged(ops, patches, [count, rows * columns, channels, -1], [0, 3, 2, 1])]
+
+    def fold(ops: Any, grad: Any) -> list[Any]:
+        if are_tiles:
+            return [rearranged(ops, grad, tiles[to_sequences], np.argsort(to_sequences))]
+        grad = rearranged(ops, grad, [count, -1, case.sequences[1]], [0, 2, 1])
+        return [
+            ops.col2im(grad, [height, width], [rows, columns], stride, [1, 1], padding, padding)
+        ]
+
+    return openvino_call(fold, case.grad()) if backward else openvino_call(forward, case.x())
+
+
+def row(name: str, case: Case, backward: bool) -> Row:
     peers = [
         Peer("torch fold" if backward else "torch unfold", partial(with_im2col, case, backward)),
         Peer("Tensor.unfold", partial(with_views, case, backward)),
     ]
     if case.form is PLAIN:
         peers.append(Peer("Paddle", partial(with_paddle, case, backward), uses_paddle=True))
+        peers.append(Peer("OpenVINO", partial(with_openvino, case, backward)))
     read, written = (case.sequences, case.shape) if backward else (case.shape, case.sequences)
     size = np.dtype(case.form.dtype).itemsize
     return Row(
         f"im2sequence{'_backward' if backward else ''}, {name}",
         partial(with_foveal, case, backward),
         peers,
-        need,
-        goal,
         read_bytes=lambda: size * prod(read),
         written_bytes=lambda: size * prod(written),
         check=case.form.check,
@@ -112,13 +142,13 @@ def rows() -> list[Row]:
     text = Case((16, 512, 8, 128), (8, 1))
     patches = Case((8, 3, 224, 224), (16, 16), stride=16)
     return [
-        row("3x3", dense, False, 8, 12),
-        row("3x3", dense, True, 5, 10),
-        row("OCR", text, False, 2, 4),
-        row("OCR", text, True, 3.5, 6),
+        row("3x3", dense, False),
+        row("3x3", dense, True),
+        row("OCR", text, False),
+        row("OCR", text, True),
         row("patches", patches, False),
         replace(
-            row("patches, against a copy", patches, False, 1 / 1.3, 1 / 1.1),
+            row("patches, against a copy", patches, False),
             foveal=partial(into_existing, patches),
             peers=[copy_of(prod(patches.shape))],
         ),

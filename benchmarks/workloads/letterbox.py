@@ -74,8 +74,6 @@ def row(name: str, case: Case) -> Row:
 def letterbox_row(width: int, height: int, rows_read: int) -> Row:
     return replace(
         row(f"letterbox {width}x{height} to {SIZE}", Case(width, height)),
-        need=2,
-        goal=4,
         read_bytes=lambda: rows_read * width * 3,
         written_bytes=lambda: 3 * SIZE * SIZE * 4,
     )

@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from inputs import DATA, has_data, noise
+from inputs import DATA, Floats, has_data, noise
+from openvino_model import NHWC, as_from_a_convolution, openvino_call
 from workload import Peer, Row
 
 PHOTO = "images/traffic.jpg"
 SWEEP = "lidar/kitti_000000_360.bin"
+
+LEVELS = range(2, 6)
 
 Call = Callable[[], Any]
 
@@ -68,21 +71,53 @@ def check_array(ours: Any, theirs: Any) -> None:
     np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3)
 
 
+def proposals() -> Floats:
+    """1,000, in an 800 x 1088 image."""
+    rng = np.random.default_rng(1)
+    sides = np.exp(rng.uniform(np.log(32), np.log(700), (1000, 1)) + rng.normal(0, 0.1, (1000, 2)))
+    corners = rng.random((1000, 2)) * np.maximum((1088, 800) - sides, 0)
+    return np.hstack([corners, corners + sides]).astype(np.float32)
+
+
+def levels_of(boxes: Floats) -> Any:
+    sides = np.sqrt(np.prod(boxes[:, 2:] - boxes[:, :2], axis=1))
+    return np.floor(4 + np.log2(sides / 224)).clip(LEVELS[0], LEVELS[-1])
+
+
+def pyramid() -> list[Floats]:
+    return [noise(1, 256, 800 >> level, 1088 >> level, seed=level) for level in LEVELS]
+
+
+def pyramid_pooling_in_openvino() -> Call:
+    """A RoIAlign a level, from and to NCHW. It is spared sorting the boxes into levels and back."""
+    boxes, maps = proposals(), pyramid()
+    rois = [boxes[levels_of(boxes) == level] for level in LEVELS]
+
+    def pool(ops: Any, level: int, x: Floats, nodes: Any) -> Any:
+        images = np.zeros(nodes.shape[0], np.int32)
+        options = (7, 7, 2, 2.0**-level, "avg", "asymmetric")
+        return ops.roi_align(as_from_a_convolution(ops, x), nodes, images, *options)
+
+    def graph(ops: Any, *nodes: Any) -> list[Any]:
+        of_rois, of_maps = nodes[: len(rois)], nodes[len(rois) :]
+        pooled = list(map(partial(pool, ops), LEVELS, maps, of_rois))
+        return [ops.concat(pooled, 0), *(ops.transpose(x, NHWC) for x in of_maps)]
+
+    return openvino_call(graph, *rois, *maps)
+
+
+def in_order_of_boxes(by_level: Floats) -> Floats:
+    return by_level[np.argsort(np.argsort(levels_of(proposals()), kind="stable"))]
+
+
 def pyramid_pooling(with_foveal: bool, backward: bool) -> Call:
-    """1,000 proposals on the four levels of an 800 x 1088 image."""
     import torch
     import torchvision
 
     import foveal.torch as ft
 
-    rng = np.random.default_rng(1)
-    sides = np.exp(rng.uniform(np.log(32), np.log(700), (1000, 1)) + rng.normal(0, 0.1, (1000, 2)))
-    corners = rng.random((1000, 2)) * np.maximum((1088, 800) - sides, 0)
-    boxes = [torch.from_numpy(np.hstack([corners, corners + sides])).float()]
-    maps = {
-        str(level): torch.from_numpy(noise(1, 256, 800 >> level, 1088 >> level, seed=level))
-        for level in range(2, 6)
-    }
+    boxes = [torch.from_numpy(proposals())]
+    maps = {str(number): torch.from_numpy(x) for number, x in enumerate(pyramid())}
     pool = (ft if with_foveal else torchvision.ops).MultiScaleRoIAlign(list(maps), 7, 2)
     if not backward:
         return partial(pool, maps, boxes, [(800, 1088)])
@@ -92,26 +127,22 @@ def pyramid_pooling(with_foveal: bool, backward: bool) -> Call:
     return lambda: torch.autograd.grad(pooled, inputs, grad, retain_graph=True)[0]
 
 
+def pyramid_row(backward: bool) -> Row:
+    peers = [Peer("torchvision", partial(pyramid_pooling, False, backward))]
+    if not backward:
+        peers.append(Peer("OpenVINO", pyramid_pooling_in_openvino, in_order_of_boxes))
+    name = f"MultiScaleRoIAlign {'backward' if backward else 'forward'}, 1,000 boxes"
+    return Row(name, partial(pyramid_pooling, True, backward), peers, check=check_array)
+
+
 def rows() -> list[Row]:
-    found = [
-        Row(
-            f"MultiScaleRoIAlign {direction}, 1,000 boxes",
-            partial(pyramid_pooling, True, direction == "backward"),
-            [Peer("torchvision", partial(pyramid_pooling, False, direction == "backward"))],
-            need,
-            2 * need,
-            check=check_array,
-        )
-        for direction, need in (("forward", 10), ("backward", 30))
-    ]
+    found = [pyramid_row(backward) for backward in (False, True)]
     if has_data(PHOTO):
         for name, method in (("inference", "detect"), ("training step", "train_step")):
             unpatched = partial(lambda method: getattr(mask_rcnn(), method), method)
             peers = [Peer("torchvision", unpatched, lambda result: result)]
             setup = partial(patched, method)
-            found.append(
-                Row(f"Mask R-CNN {name}, 480 x 640", setup, peers, 1, check=check_mask_rcnn)
-            )
+            found.append(Row(f"Mask R-CNN {name}, 480 x 640", setup, peers, check=check_mask_rcnn))
     if has_data(SWEEP):
         for name, method, passes in (("inference", "infer", 1), ("training step", "train_step", 3)):
             found.append(
@@ -125,7 +156,6 @@ def rows() -> list[Row]:
                             partial(spconvs_true_result, method),
                         )
                     ],
-                    3,
                     flops=partial(second_flops, passes),
                     check=check_array,
                 )

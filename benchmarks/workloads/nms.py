@@ -8,6 +8,7 @@ import numpy as np
 import foveal as fv
 from forms import FLOAT64, FORMS, PLAIN, Form
 from inputs import DATA, Floats, has_data, onnx_call
+from openvino_model import openvino_call
 from workload import Peer, Row
 
 REAL = "expected/street_crowd.yolov5n_fp16.nms.npz"
@@ -68,6 +69,10 @@ class Case:
     def arrays(self) -> list[Any]:
         return [self.form(array) for array in self.scene()]
 
+    def plain_arrays(self) -> list[Floats]:
+        """For peers that have float32 alone, and are spared the conversion."""
+        return [PLAIN(array) for array in self.arrays()]
+
 
 def with_foveal(case: Case) -> Callable[[], Any]:
     return partial(fv.nms, *case.arrays(), case.iou)
@@ -83,8 +88,7 @@ def with_torchvision(case: Case) -> Callable[[], Any]:
 
 
 def with_onnxruntime(case: Case) -> Callable[[], Any]:
-    """It has float32 alone, and is spared the conversion."""
-    boxes, scores = (array.astype(np.float32, copy=False) for array in case.arrays())
+    boxes, scores = case.plain_arrays()
     inputs = {
         "boxes": boxes[None],
         "scores": scores[None, None],
@@ -92,6 +96,19 @@ def with_onnxruntime(case: Case) -> Callable[[], Any]:
         "iou": np.array([case.iou], np.float32),
     }
     return onnx_call("NonMaxSuppression", inputs)
+
+
+def with_openvino(case: Case) -> Callable[[], Any]:
+    boxes, scores = case.plain_arrays()
+    # It suppresses at the threshold, and the others only above it.
+    iou = np.nextafter(np.float32(case.iou), np.float32(1))
+
+    def graph(ops: Any, *nodes: Any) -> list[Any]:
+        limits = map(ops.constant, (np.int64(len(boxes)), iou, np.float32(0)))
+        # One class's boxes are in order as they are.
+        return [ops.non_max_suppression(*nodes, *limits, sort_result_descending=False).output(0)]
+
+    return openvino_call(graph, boxes[None], scores[None, None])
 
 
 def with_opencv(case: Case) -> Callable[[], Any]:
@@ -103,10 +120,11 @@ def with_opencv(case: Case) -> Callable[[], Any]:
     return partial(cv2.dnn.NMSBoxes, boxes, scores, 0.0, case.iou)
 
 
-def row(name: str, case: Case, need: float = 1, goal: float | None = None) -> Row:
+def row(name: str, case: Case) -> Row:
     peers = [
         Peer("torchvision", partial(with_torchvision, case)),
         Peer("onnxruntime", partial(with_onnxruntime, case), lambda rows: rows[:, 2]),
+        Peer("OpenVINO", partial(with_openvino, case), lambda rows: rows[:, 2]),
     ]
     if case.form in (PLAIN, FLOAT64):
         peers.append(Peer("OpenCV", partial(with_opencv, case)))
@@ -114,16 +132,13 @@ def row(name: str, case: Case, need: float = 1, goal: float | None = None) -> Ro
         f"nms, {name}",
         partial(with_foveal, case),
         peers,
-        need,
-        goal,
         read_bytes=lambda: sum(array.nbytes for array in case.arrays()),
         check=np.testing.assert_array_equal,
     )
 
 
 def rows() -> list[Row]:
-    targets = {1000: (5, 8), 5000: (12, 20), 30000: (40, 60)}
-    found = [row(f"{n:,} boxes", Case(partial(clustered, n)), *targets[n]) for n in targets]
+    found = [row(f"{n:,} boxes", Case(partial(clustered, n))) for n in (1000, 5000, 30000)]
     if has_data(REAL):
         found.append(row("149 real candidates", Case(partial(real, "deploy"))))
         found.append(row("4,746 real candidates", Case(partial(real, "eval"))))

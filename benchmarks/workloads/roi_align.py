@@ -9,6 +9,7 @@ import numpy as np
 import foveal as fv
 from forms import CHANNELS, CHANNELS_LAST, FORMS, PLAIN, Form, count_of
 from inputs import Floats, noise, onnx_call
+from openvino_model import NHWC, as_from_a_convolution, openvino_call
 from workload import Peer, Row, to_numpy
 
 
@@ -87,6 +88,23 @@ def onnxruntime_forward(case: Case) -> Callable[[], Any]:
     )
 
 
+def openvino_forward(case: Case, form: Form, pools_channels_last: bool) -> Callable[[], Any]:
+    """Takes and gives `form`'s layout, as foveal does, so NCHW costs it two transpositions."""
+    x, boxes = noise(*case.shape), case.boxes()
+
+    def graph(ops: Any, nchw: Any, *rois: Any) -> list[Any]:
+        options = (case.bins, case.bins, case.ratio, case.scale, "avg", "half_pixel_for_nn")
+        if not pools_channels_last:
+            return [ops.roi_align(nchw, *rois, *options)]
+        pooled = ops.roi_align(as_from_a_convolution(ops, x), *rois, *options)
+        if form is CHANNELS_LAST:
+            return [ops.transpose(pooled, NHWC)]
+        return [pooled, ops.transpose(nchw, NHWC)]
+
+    call = openvino_call(graph, x, boxes[:, 1:].copy(), boxes[:, 0].astype(np.int32))
+    return (lambda: call().transpose(0, 3, 1, 2)) if form is CHANNELS_LAST else call
+
+
 def with_paddle(case: Case, backward: bool) -> Callable[[], Any]:
     import paddle
 
@@ -114,15 +132,28 @@ def check(form: Form, ours: Any, theirs: Any) -> None:
 
 
 def peers_of(case: Case, form: Form, backward: bool) -> list[Peer]:
-    peers = [Peer("torchvision", partial(with_torchvision, case, form, backward), some_channels)]
-    if form is PLAIN:
+    """All but OpenVINO get NCHW, their best, for both of foveal's layouts."""
+    given = PLAIN if form is CHANNELS_LAST else form
+    peers = [Peer("torchvision", partial(with_torchvision, case, given, backward), some_channels)]
+    if given is PLAIN:
         paddle = partial(with_paddle, case, backward)
         # Its backward widens boxes that are smaller than a pixel.
         differs = backward and case.sides[0] * case.scale < 1
         peers.append(Peer("Paddle", paddle, some_channels, uses_paddle=True, is_yardstick=differs))
-    if form is PLAIN and not backward:
-        peers.append(Peer("onnxruntime", partial(onnxruntime_forward, case), some_channels))
+    if given is PLAIN and not backward:
+        peers += [
+            Peer("onnxruntime", partial(onnxruntime_forward, case), some_channels),
+            Peer("OpenVINO", partial(openvino_forward, case, form, True), some_channels),
+            Peer("OpenVINO in NCHW", partial(openvino_forward, case, PLAIN, False), some_channels),
+        ]
     return peers
+
+
+def layouts(case: Case, backward: bool) -> list[tuple[Form, list[Peer]]]:
+    """NCHW and channels-last. Where their peers are the same, those are timed once."""
+    peers = peers_of(case, PLAIN, backward)
+    others = peers if backward else peers_of(case, CHANNELS_LAST, backward)
+    return [(PLAIN, peers), (CHANNELS_LAST, others)]
 
 
 def row(name: str, case: Case, form: Form, backward: bool, peers: list[Peer]) -> Row:
@@ -134,18 +165,14 @@ def row(name: str, case: Case, form: Form, backward: bool, peers: list[Peer]) ->
     )
 
 
-def target_rows(name: str, case: Case, backward: bool) -> list[Row]:
-    """The peers get NCHW, their best, for both of foveal's layouts."""
-    peers = peers_of(case, PLAIN, backward)
+def both_layouts(name: str, case: Case, backward: bool) -> list[Row]:
     return [
         replace(
-            row(f"{name}, {layout}", case, form, backward, peers),
-            need=30 if backward else need,
-            goal=60 if backward else 2 * need,
+            row(f"{name}, {'NCHW' if form is PLAIN else form.name}", case, form, backward, peers),
             read_bytes=(lambda: 4 * prod(case.pooled)) if backward else case.touched_bytes,
             written_bytes=lambda: 4 * prod(case.shape if backward else case.pooled),
         )
-        for layout, form, need in (("NCHW", PLAIN, 10), ("channels-last", CHANNELS_LAST, 20))
+        for form, peers in layouts(case, backward)
     ]
 
 
@@ -154,7 +181,7 @@ def rows() -> list[Row]:
         each
         for backward in (False, True)
         for name, case in CASES.items()
-        for each in target_rows(name, case, backward)
+        for each in both_layouts(name, case, backward)
     ]
 
 
@@ -167,10 +194,9 @@ def cliffs_of(backward: bool) -> list[Row]:
     cases["a single box"] = small(256, 1)
     cases["tiny and huge boxes"] = Case((1, 32, 100, 136), 100, (1, 400), 1 / 4, 7, 0)
     for name, case in cases.items():
-        peers = peers_of(case, PLAIN, backward)
-        found.append(row(name, case, PLAIN, backward, peers))
-        if case.shape[1] > 1:
-            found.append(row(f"{name}, channels-last", case, CHANNELS_LAST, backward, peers))
+        for form, peers in layouts(case, backward)[: 1 if case.shape[1] == 1 else 2]:
+            title = name if form is PLAIN else f"{name}, {form.name}"
+            found.append(row(title, case, form, backward, peers))
     case = small(64, 100)
     return found + [row(f.name, case, f, backward, peers_of(case, f, backward)) for f in FORMS]
 

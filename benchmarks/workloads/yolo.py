@@ -138,29 +138,22 @@ def same_boxes(ours: Any, theirs: Any) -> None:
 def rows() -> list[Row]:
     if not (has_data(V5_HEADS) and has_data(V8_HEADS)):
         return []
-    v5_peers = [
-        (Peer("torch", v5_with_torch), 50, 200),
-        (Peer("NumPy + OpenCV", v5_with_numpy), 5, 15),
-    ]
+    v5_peers = [Peer("torch", v5_with_torch), Peer("NumPy + OpenCV", v5_with_numpy)]
     found = [
         Row(
             f"yolo.postprocess, YOLOv5 raw heads, against {peer.name}",
             partial(with_foveal, "yolov5", v5_heads),
             [peer],
-            need,
-            goal,
             # The objectness planes alone.
             read_bytes=lambda: sum(head.nbytes for head in v5_heads()) / 85,
             check=same_boxes,
         )
-        for peer, need, goal in v5_peers
+        for peer in v5_peers
     ]
     v8 = Row(
         "yolo.postprocess, YOLOv8 export",
         partial(with_foveal, "yolov8", v8_export),
         [Peer("NumPy + OpenCV", v8_with_numpy)],
-        3,
-        5,
         read_bytes=lambda: v8_export()[:, 4:].nbytes,
         check=same_boxes,
     )

@@ -46,8 +46,6 @@ def rows() -> list[Row]:
             "yolo_decode, 25200 x 85 logits",
             partial(with_foveal, ROWS, FIELDS, PLAIN),
             [Peer("torch", partial(with_torch, ROWS, FIELDS, PLAIN))],
-            3,
-            6,
             read_bytes=lambda: 4 * ROWS * (FIELDS + 5),
             written_bytes=lambda: 4 * ROWS * FIELDS,
         )

@@ -15,7 +15,7 @@ def results_of(*records):
 
 
 def record(name, timing, threads=1):
-    return Record(name, 5, 8, None, None, {threads: timing})
+    return Record(name, {threads: timing})
 
 
 def test_the_page_shows_the_stored_results():
@@ -27,14 +27,14 @@ def test_weak_and_failed_rows_are_shown():
     text = page.results_text(
         results_of(
             record("weak", Timing(0.002, peers={"slow": 0.1, "quick": 0.009})),
-            record("strong", Timing(0.002, peers={"quick": 0.016})),
+            record("strong", Timing(0.002, peers={"quick": 0.016}, share_of_peak=0.4)),
             record("broken", None),
             record("sweep: nms, odd", Timing(0.002, peers={"quick": 0.001}, with_out=0.001)),
         )
     )
-    assert "| weak | 5x | 8x | 2 ms |  | quick | 4.50x (missed) |" in text
-    assert "| strong | 5x | 8x | 2 ms |  | quick | **8.00x** |" in text
-    assert "| broken | 5x | 8x | failed |" in text
+    assert "| weak | 2 ms |  | quick | 4.50x |" in text
+    assert "| strong | 2 ms |  | quick | 8.00x, 40% |" in text
+    assert "| broken | failed |" in text
     assert "- nms, odd, on 1 thread: 0.50x quick, 2.00x the time with `out=`" in text
 
 
@@ -50,6 +50,6 @@ def test_a_partial_run_replaces_only_its_own_timings(tmp_path):
 
 
 def test_results_of_another_format_are_refused(tmp_path):
-    (tmp_path / "results.json").write_text('{"format": 2}')
-    with pytest.raises(ValueError, match="format must be 1, got 2"):
+    (tmp_path / "results.json").write_text('{"format": 1}')
+    with pytest.raises(ValueError, match="format must be 2, got 1"):
         Results.load(tmp_path / "results.json")
