@@ -87,6 +87,8 @@ function(foveal_bundle_highway module destination)
   set(name libfoveal_hwy.so)
   add_custom_command(TARGET ${module} POST_BUILD VERBATIM
     COMMAND ${FOVEAL_PATCHELF} --set-soname ${name} --output ${name} $<TARGET_FILE:hwy::hwy>
+    # Its search path is the build machine's, and could lead to another libstdc++ than Python's.
+    COMMAND ${FOVEAL_PATCHELF} --remove-rpath ${name}
     COMMAND ${FOVEAL_PATCHELF} --replace-needed $<TARGET_SONAME_FILE_NAME:hwy::hwy> ${name}
             $<TARGET_FILE:${module}>)
   set_target_properties(${module} PROPERTIES INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)

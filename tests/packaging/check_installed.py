@@ -34,6 +34,18 @@ def check_highway():
     assert not foreign, f"Highway was loaded from outside the wheel: {foreign}"
 
 
+def check_the_cpp_runtime_is_private():
+    def readelf(option):
+        return subprocess.check_output(["readelf", "--wide", option, fv._core.__file__], text=True)
+
+    dynamic = readelf("--dynamic")
+    assert "libstdc++" not in dynamic, dynamic
+    assert "RUNPATH" not in dynamic, dynamic
+    symbols = [line.split() for line in readelf("--dyn-syms").splitlines()[3:]]
+    exported = [fields[7] for fields in symbols if fields[4] != "LOCAL" and fields[6] != "UND"]
+    assert exported == ["PyInit__core"], exported
+
+
 def check_the_operators():
     x = np.arange(16, dtype=np.float32).reshape(1, 1, 4, 4)
     assert fv.roi_align(x, [np.float32([[1, 1, 3, 3]])], 1).item() == 7.5
@@ -67,6 +79,7 @@ def check_missing_extras():
 
 check_the_installation()
 check_highway()
+check_the_cpp_runtime_is_private()
 check_the_operators()
 check_the_command()
 check_missing_extras()
