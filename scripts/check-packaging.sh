@@ -5,8 +5,7 @@
 # Each build has the flags and the relative paths of `make build`, so ccache has its objects.
 set -euo pipefail
 
-checks=(wheel torch_versions git_url without_highway static shared subdirectory)
-oldest_torch=2.7
+checks=(wheel import_order torch_versions minimums git_url without_highway static shared subdirectory)
 
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 cache=${CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/foveal}
@@ -24,7 +23,10 @@ if command -v ccache >/dev/null; then export CMAKE_CXX_COMPILER_LAUNCHER=ccache;
 setting_of_make() { sed -n "s/^$1:[A-Z]*=//p" "$checkout/${BUILD:-build}/CMakeCache.txt"; }
 CXX=$(setting_of_make CMAKE_CXX_COMPILER)
 export CXX
-options=("-DFOVEAL_WERROR=$(setting_of_make FOVEAL_WERROR)")
+options=()
+for name in FOVEAL_WERROR FOVEAL_CUDA FOVEAL_OPENCL; do
+  options+=("-D$name=$(setting_of_make $name)")
+done
 # An isolated build gets these headers under a new path each time, which ccache would not know.
 export CMAKE_ARGS="${options[*]} -Dnanobind_DIR=$("$python" -m nanobind --cmake_dir) \
 -DPython_NumPy_INCLUDE_DIR=$("$python" -c 'import numpy; print(numpy.get_include())')"
@@ -73,29 +75,42 @@ check_wheel() {
   grep -q '^voxels: *1,' "$work/log"
 }
 
-make_oldest_torch() {
-  local environment=$1 conda version
-  [[ ! -e $environment/ready ]] || return 0
-  rm -rf "$environment"
-  conda=$(command -v micromamba mamba conda | head -n 1 || true)
-  if [[ -n $conda ]]; then
-    version=$("$python" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
-    quietly "$conda" create -y -q -p "$environment" -c conda-forge --override-channels \
-      "python=$version" "pytorch=$oldest_torch.*=cpu*" 'torchvision=*=cpu*'
-  else
-    "$python" -m venv "$environment"
-    quietly "$environment/bin/pip" install "torch==$oldest_torch.*" torchvision
-  fi
-  touch "$environment/ready"
+oldest_env() { "$checkout/scripts/oldest-env.sh" "$1" "$cache/oldest-$1" "$python"; }
+
+# For PYTHONPATH, which leaves the environments in the cache as they are.
+unpack_wheel() {
+  make_wheel
+  [[ -d $work/site ]] || quietly "$python" -m pip install --no-deps --target "$work/site" "$wheel"
+}
+
+check_import_order() {
+  unpack_wheel
+  for site in "$work/site" "$checkout/python"; do
+    PYTHONPATH=$site "$cache/peers/bin/python" "$source/tests/packaging/check_import_order.py" \
+      torch onnxruntime scipy.spatial cv2
+  done
 }
 
 check_torch_versions() {
-  make_wheel
-  make_oldest_torch "$cache/torch-$oldest_torch"
-  quietly "$python" -m pip install --no-deps --target "$work/site" "$wheel"
-  for environment in "$cache/torch-$oldest_torch" "$cache/peers"; do
+  unpack_wheel
+  oldest_env torch
+  for environment in "$cache/oldest-torch" "$cache/peers"; do
     PYTHONPATH=$work/site "$environment/bin/python" "$source/tests/packaging/check_torch.py"
   done
+}
+
+check_minimums() {
+  oldest_env build
+  oldest_env run
+  local build=$cache/oldest-build/bin run=$cache/oldest-run/bin
+  PATH=$build:$PATH CMAKE_ARGS="${options[*]}" SKBUILD_BUILD_DIR=build-oldest \
+    quietly "$build/pip" install --no-build-isolation --no-deps --target "$work/site-oldest" "$source"
+  (
+    cd "$checkout"
+    export PYTHONPATH=$work/site-oldest
+    "$run/python" -m pytest -q tests/python tests/peers/test_detect_*.py
+    "$run/python" -m pytest -q tests/peers/with_paddle
+  )
 }
 
 check_git_url() {
