@@ -1,33 +1,48 @@
 """Careful reading and writing of files."""
 
+import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-_MOST_SMALL_BYTES = 16 << 20
+_MAX_SMALL_BYTES = 16 << 20
+
+
+def open_input(path: Path) -> BinaryIO:
+    """Opens a file or a pipe. A FIFO that nothing writes to reads as empty, and does not hang."""
+    file = open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))  # noqa: SIM115
+    os.set_blocking(file.fileno(), True)
+    return file
 
 
 def read_small(path: Path) -> bytes:
     """A file of settings or names. A large one, given by mistake, is refused without being read."""
-    with path.open("rb") as file:
-        data = file.read(_MOST_SMALL_BYTES + 1)
-    if len(data) > _MOST_SMALL_BYTES:
-        raise ValueError(f"it must have at most {_MOST_SMALL_BYTES >> 20} MiB")
+    with open_input(path) as file:
+        data = file.read(_MAX_SMALL_BYTES + 1)
+    if len(data) > _MAX_SMALL_BYTES:
+        raise ValueError(f"it must have at most {_MAX_SMALL_BYTES >> 20} MiB")
     return data
+
+
+@contextlib.contextmanager
+def staged(path: Path, write: Callable[[BinaryIO], object]) -> Iterator[Path]:
+    """A finished temporary file beside `path`, which is removed unless the block renames it."""
+    temporary = path.with_name(f".foveal-{os.urandom(8).hex()}")
+    try:
+        with temporary.open("xb") as file:
+            write(file)
+        yield temporary
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        if os.path.lexists(temporary):
+            temporary.unlink()
 
 
 def write_whole(path: Path, write: Callable[[BinaryIO], object]) -> None:
     """Leaves the old file or the new one, never a part, and never writes through a link."""
-    partial = path.with_name(f".foveal-{os.urandom(8).hex()}")
-    try:
-        with partial.open("xb") as file:
-            write(file)
-        partial.replace(path)
-    except OSError as error:
-        if error.filename is None:
-            raise
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        if os.path.lexists(partial):
-            partial.unlink()
+    with staged(path, write) as temporary:
+        temporary.replace(path)
