@@ -1,56 +1,22 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from onnx import helper, numpy_helper
 from PIL import ExifTags, Image
 
 import foveal as fv
-from foveal.cli import main
+from detect_command import constant_model, detect, in_empty_folder, one_box_model, results  # noqa: F401
 from real_data import real_data
 
 
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("COLUMNS", "200")
-    Image.new("RGB", (128, 64)).save("photo.png")
-
-
-def detect(*arguments):
-    return main(["detect", *map(str, arguments)])
-
-
-def results(tmp_path):
-    return json.loads((tmp_path / "detections/detections.json").read_text())
-
-
-def constant_model(outputs, inputs=None, **metadata):
-    """Saves a model that gives these arrays, or zeros of these shapes, whatever it is shown."""
-    arrays = [np.zeros(o, np.float32) if isinstance(o, tuple) else o for o in outputs]
-    names = [f"out{i}" for i in range(len(arrays))]
-    nodes = [
-        helper.make_node("Constant", [], [name], value=numpy_helper.from_array(array))
-        for name, array in zip(names, arrays, strict=True)
-    ]
-    declared = [
-        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
-        for name, shape in (inputs or {"images": [1, 3, 64, 64]}).items()
-    ]
-    graph = helper.make_graph(
-        nodes, "net", declared, list(map(helper.make_empty_tensor_value_info, names))
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 16)], ir_version=8)
-    helper.set_model_props(model, metadata)
-    onnx.save(model, "model.onnx")
-    return "model.onnx"
-
-
 @pytest.mark.parametrize("model", ["yolov5n_fp16", "yolov8n_int8", "yolox_nano"])
-def test_a_real_model_needs_no_preset(model, tmp_path, capsys):
+def test_a_real_model_needs_no_preset(model, capsys):
     photo = real_data("images/coffee.png")
     assert detect(photo, "--model", real_data(f"models/{model}.onnx")) == 0
 
@@ -58,7 +24,7 @@ def test_a_real_model_needs_no_preset(model, tmp_path, capsys):
     expected = {
         each["name"]: each["box_xyxy"] for each in labels["images"][photo.name]["detections"]
     }
-    found = {each["category_id"]: each["bbox"] for each in results(tmp_path)}
+    found = {each["category_id"]: each["bbox"] for each in results()}
     assert sorted(found) == [47, 67]
     boxes = fv.box_convert(np.array([found[47], found[67]]), "xywh", "xyxy")
     assert (fv.box_iou(boxes, [expected["cup"], expected["dining table"]]).diagonal() > 0.9).all()
@@ -97,39 +63,6 @@ def test_a_folder_of_photos_as_people_have_them(tmp_path, capsys):
     assert fv.box_iou(cups, cups, box_format="xywh").min() > 0.9
 
 
-@pytest.mark.parametrize(
-    ("outputs", "metadata", "expected"),
-    [
-        ([(1, 252, 6)], {}, "yolov5, 64 x 64, 1 classes"),
-        ([(1, 7, 84)], {}, "yolov8, 64 x 64, 3 classes"),
-        ([(1, 84, 9)], {}, "yolox, 64 x 64, 4 classes"),
-        ([(1, 84, 4), (1, 2, 84)], {}, "ppyoloe, 64 x 64, 2 classes"),
-        ([(1, 6, 85)], {"names": "['a', 'b']"}, "yolov8, 64 x 64, 2 classes"),
-        ([(1, 300, 6)], {"names": "{0: 'a'}", "end2end": "True"}, "end_to_end, 64 x 64, 1 classes"),
-        ([(1, 255, 8, 8), (1, 255, 4, 4), (1, 255, 2, 2)], {}, "yolov5, 64 x 64, 80 classes"),
-    ],
-)
-def test_the_preset_is_worked_out(outputs, metadata, expected, capsys):
-    assert detect("photo.png", "--model", constant_model(outputs, **metadata)) == 0
-    assert f"preset {expected}" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
-    ("outputs", "metadata", "message"),
-    [
-        ([(1, 300, 6)], {}, "--preset end_to_end"),
-        ([(1, 84, 84)], {}, "--preset yolov8 or --preset yolox"),
-        ([np.full((1, 84, 85), 60, np.float32)], {}, "--preset yolox"),
-        ([(1, 56, 84)], {"task": "pose"}, "task 'pose'"),
-        ([(1, 1000)], {}, "no built-in preset fits"),
-    ],
-)
-def test_it_does_not_guess(outputs, metadata, message, tmp_path, capsys):
-    assert detect("photo.png", "--model", constant_model(outputs, **metadata)) == 1
-    assert message in capsys.readouterr().err
-    assert not (tmp_path / "detections").exists()
-
-
 def test_a_preset_file_names_and_an_open_size(tmp_path):
     rows = np.float32([[[8, 4, 24, 12, 0.9, 1], [0, 0, 4, 4, 0.2, 0]]])
     model = constant_model([rows], {"images": ["n", 3, "h", "w"]})
@@ -150,15 +83,15 @@ def test_a_preset_file_names_and_an_open_size(tmp_path):
 
     names = {"file_name": "000042.png", "category_name": "chèvre"}
     coco = {"image_id": 42, "category_id": 1, "bbox": [16, 8, 32, 16], "score": 0.9}
-    assert results(tmp_path) == [coco | names]
+    assert results() == [coco | names]
     assert [path.name for path in (tmp_path / "detections").iterdir()] == ["detections.json"]
 
 
-def test_a_paddle_export_with_nms_and_a_fixed_batch(tmp_path):
+def test_a_paddle_export_with_nms_and_a_fixed_batch():
     outputs = [np.float32([[2, 0.5, 8, 8, 16, 16]] * 2), np.int32([1, 1])]
     model = constant_model(outputs, {"image": [2, 3, 64, 64], "scale_factor": [2, 2]})
     assert detect("photo.png", "--model", model) == 0
-    assert [each["bbox"] for each in results(tmp_path)] == [[16, 8, 16, 8]]
+    assert [each["bbox"] for each in results()] == [[16, 8, 16, 8]]
 
 
 def test_results_are_never_written_over_an_input(capsys):
@@ -171,3 +104,93 @@ def test_results_are_never_written_over_an_input(capsys):
 def test_a_file_that_is_no_model_is_named(capsys):
     assert detect("photo.png", "--model", "photo.png") == 1
     assert "cannot load photo.png as an ONNX model" in capsys.readouterr().err
+
+
+def test_names_stay_text(capsys):
+    name = "\x1b[2J[red]:cat:\n\u202e"
+    model = Path(one_box_model(names=repr([name]))).rename("\x1b[1m.onnx")
+    Path("photos").mkdir()
+    Path("photo.png").rename("photos/\x1b]0;a\x07.png")
+    Path("photos/\x9b2J.jpg").write_text("no photo")
+
+    assert detect("photos", "--model", model, "-o", "\x1b[H") == 1
+    assert detect("photos/\x1b]0;a\x07.png", "--model", model) == 0
+
+    printed = "".join(capsys.readouterr())
+    assert printed.replace("\n", "").isprintable()
+    assert printed.count(r"\x1b[2J[red]:cat:\n\u202e") == 2
+    assert results()[0]["category_name"] == name
+
+
+def test_file_names_need_not_be_utf8(capsys):
+    name = os.fsdecode(b"caf\xe9")
+    Path(name).mkdir()
+    photo = Path("photo.png").rename(f"{name}/{name}.png")
+    model = Path(one_box_model()).rename(f"{name}/{name}.onnx")
+
+    assert detect(name, "--model", model, "-o", f"{name}/found") == 0
+
+    assert [each["file_name"] for each in results(f"{name}/found/detections.json")] == [str(photo)]
+    assert len(list(Path(name, "found").glob("*.detected.jpg"))) == 1
+    assert r"caf\xe9/caf\xe9.png" in capsys.readouterr().out
+    assert detect(photo, "--model", photo) == 1
+    assert "Protobuf parsing failed" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["."], 0, "Found 1 object in 1 photo"),
+        (["b.jpg"], 1, "b.jpg: it is empty"),
+        (["photo.png", "--names", "b.jpg"], 1, "is empty"),
+        (["photo.png", "--preset", "b.jpg"], 1, "b.jpg is not a preset file"),
+        (["photo.png", "--model", "b.jpg"], 1, "b.jpg is a pipe"),
+    ],
+)
+def test_a_fifo_does_not_hang(arguments, status, message):
+    os.mkfifo("b.jpg")
+    command = [sys.executable, "-m", "foveal", "detect", "--model", one_box_model(), *arguments]
+    environment = os.environ | {"PYTHONPATH": str(Path(fv.__file__).parents[1])}
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=300, env=environment)
+    assert ended.returncode == status
+    assert message in ended.stdout + ended.stderr
+
+
+def test_pipes_with_a_writer_are_read():
+    def pipe(data):
+        reader, writer = os.pipe()
+        os.write(writer, data)
+        os.close(writer)
+        return f"/dev/fd/{reader}"
+
+    photo = pipe(Path("photo.png").read_bytes())
+    assert detect(photo, "--model", one_box_model(), "--names", pipe(b"cat")) == 0
+    assert results()[0]["category_name"] == "cat"
+
+
+def test_a_model_with_external_data():
+    Path("models").mkdir()
+    external = {"save_as_external_data": True, "size_threshold": 0, "convert_attribute": True}
+    onnx.save(onnx.load(one_box_model()), "models/net.onnx", location="weights", **external)
+    assert Path("models/weights").exists()
+    assert detect("photo.png", "--model", "models/net.onnx") == 0
+    assert results()[0]["bbox"] == [16, 8, 32, 16]
+
+
+@pytest.mark.parametrize("label", [15, 85])
+def test_a_model_that_shows_no_class_count_gets_no_names(label):
+    assert detect("photo.png", "--model", one_box_model(label)) == 0
+    assert (results()[0]["category_id"], results()[0]["category_name"]) == (label, f"class {label}")
+
+
+def test_nor_does_it_from_a_preset_file():
+    Path("preset.json").write_text('{"head": "end_to_end", "size": 64}')
+    assert detect("photo.png", "--model", one_box_model(15), "--preset", "preset.json") == 0
+    assert (results()[0]["category_id"], results()[0]["category_name"]) == (15, "class 15")
+
+
+def test_heic_is_read_with_a_plugin():
+    pillow_heif = pytest.importorskip("pillow_heif")
+    pillow_heif.from_pillow(Image.open("photo.png")).save("phone.HEIC")
+    assert detect("phone.HEIC", "--model", one_box_model()) == 0
+    assert results()[0]["bbox"] == [16, 8, 32, 16]

@@ -1,46 +1,13 @@
-"""What `foveal detect` reads: photos, folders and the names of models."""
+"""What `foveal detect` reads: folders, class names and its arguments."""
 
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
-import numpy as np
 import pytest
-from PIL import ExifTags, Image
 
-from foveal.cli import main
-from foveal.cli._hub import locate_model
-from foveal.cli._photos import find_photos, read_photo
-
-GREY = np.uint8([[0, 60, 120], [180, 240, 255]])
-RGB = np.dstack([GREY, GREY[::-1], 255 - GREY])
-
-
-@pytest.mark.parametrize(
-    ("name", "image", "expected"),
-    [
-        ("grey.png", Image.fromarray(GREY), GREY[..., None]),
-        ("palette.gif", Image.fromarray(RGB).quantize(), RGB),
-        ("opaque.png", Image.fromarray(RGB).convert("RGBA"), RGB),
-        ("clear.png", Image.new("LA", (3, 2)), 255),
-        ("cmyk.tif", Image.fromarray(RGB).convert("CMYK"), RGB),
-        ("deep.png", Image.fromarray(GREY * np.uint16(257)), GREY[..., None]),
-        ("deep.pgm", Image.fromarray(GREY * np.uint16(257)), GREY[..., None]),
-        ("deep.tif", Image.fromarray((GREY * np.uint16(257)).astype(">u2")), GREY[..., None]),
-        ("float.tif", Image.fromarray(GREY / np.float32(255)), GREY[..., None]),
-        ("bilevel.png", Image.fromarray(GREY > 100), 255 * (GREY[..., None] > 100)),
-    ],
-)
-def test_every_mode_becomes_rgb(tmp_path, name, image, expected):
-    image.save(tmp_path / name)
-    np.testing.assert_array_equal(read_photo(tmp_path / name), np.broadcast_to(expected, (2, 3, 3)))
-
-
-def test_exif_rotation_is_applied(tmp_path):
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6
-    Image.fromarray(np.rot90(RGB)).save(tmp_path / "sideways.png", exif=exif)
-    np.testing.assert_array_equal(read_photo(tmp_path / "sideways.png"), RGB)
+from foveal.cli import _coco, main
+from foveal.cli._class_names import names_in_metadata, read_names
+from foveal.cli._folders import find_photos
 
 
 def test_folders_are_searched_and_no_picture_takes_a_used_name(tmp_path):
@@ -61,40 +28,78 @@ def test_folders_are_searched_and_no_picture_takes_a_used_name(tmp_path):
     ]
 
 
-@pytest.fixture
-def hub_files(monkeypatch):
-    """The files of the one repository, owner/yolo, on a stand-in for the hub."""
-    files = []
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"cat\nch\xc3\xa8vre noire",
+        b"\xef\xbb\xbfcat \r\n\r\n\tch\xc3\xa8vre noire\r\n\r\n",
+        b"cat\rch\xc3\xa8vre noire\r",
+        b"0: cat\n1: ch\xc3\xa8vre noire\n",
+        b"0 cat\n1\tch\xc3\xa8vre noire\n",
+    ],
+)
+def test_names_as_people_save_them(tmp_path, content):
+    (tmp_path / "names").write_bytes(content)
+    assert read_names(tmp_path / "names") == ["cat", "chèvre noire"]
 
-    def list_repo_files(repository):
-        if repository != "owner/yolo":
-            raise RuntimeError("404 Not Found\nand more")
-        return files
 
-    hub = SimpleNamespace(list_repo_files=list_repo_files, hf_hub_download=Path)
-    monkeypatch.setitem(sys.modules, "huggingface_hub", hub)
-    return files
-
-
-def test_a_repository_gives_its_original_model_or_the_named_one(hub_files):
-    hub_files += ["README.md", "net_int8.onnx", "net.onnx"]
-    assert locate_model("owner/yolo") == Path("owner/yolo/net.onnx")
-    assert locate_model("owner/yolo:net_int8.onnx") == Path("owner/yolo/net_int8.onnx")
+def test_numbers_that_are_not_indices_stay_in_names(tmp_path):
+    (tmp_path / "names").write_text("0 km/h\n30 km/h\n")
+    assert read_names(tmp_path / "names") == ["0 km/h", "30 km/h"]
 
 
 @pytest.mark.parametrize(
-    ("model", "files", "message"),
+    ("content", "message"),
     [
-        ("owner/yolo", ["s.onnx", "m.onnx"], "several models: m.onnx, s.onnx"),
-        ("owner/yolo", ["weights.pt"], "no .onnx file"),
-        ("owner/other", [], r"did not serve it \(404 Not Found\)"),
-        ("models/absent.onnx", [], "no model file models/absent.onnx"),
+        ("chèvre".encode("cp1252"), "saved as UTF-8"),
+        ("cat".encode("utf-16"), "saved as UTF-8"),
+        ("cat".encode("utf-16-le"), "saved as UTF-8"),
+        (b'["cat", "dog"]', "JSON or YAML"),
+        (b"nc: 1\nnames:\n  0: cat", "JSON or YAML"),
+        (b" \n", "is empty"),
     ],
 )
-def test_a_model_that_cannot_be_had_says_why(hub_files, model, files, message):
-    hub_files += files
-    with pytest.raises((OSError, ValueError), match=message):
-        locate_model(model)
+def test_other_files_of_names_are_refused(tmp_path, content, message):
+    (tmp_path / "names").write_bytes(content)
+    with pytest.raises(ValueError, match=message):
+        read_names(tmp_path / "names")
+
+
+def test_names_in_metadata_go_by_their_index():
+    assert names_in_metadata({"1": "b", 0: "a"}) == ["a", "b"]
+    with pytest.raises(ValueError, match="not numbered"):
+        names_in_metadata({1: "a", 2: "b"})
+
+
+def test_coco_is_known_in_any_spelling_and_order():
+    darknet = {
+        3: "motorbike",
+        4: "aeroplane",
+        57: "sofa",
+        58: "pottedplant",
+        60: "diningtable",
+        62: "tvmonitor",
+    }
+    names = [darknet.get(i, name) for i, name in enumerate(_coco.NAMES)]
+    ids = _coco.category_ids(names)
+    assert [ids[i] for i in (0, 3, 4, 57, 58, 60, 62, 79)] == [1, 4, 5, 63, 64, 67, 72, 90]
+    assert _coco.category_ids([name.replace(" ", "_").title() for name in names]) == ids
+    assert _coco.category_ids(names[::-1]) == ids[::-1]
+    assert _coco.category_ids(["forklift", *names[1:]]) == []
+    assert _coco.category_ids([*names, "person"]) == []
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["000042.jpg", "7.png"], [42, 7]),
+        (["COCO_val2014_000000000042.jpg", "COCO_val2014_000000000073.jpg"], [42, 73]),
+        (["a/7.jpg", "b/007.jpg"], [1, 2]),
+        (["2.jpg", "cover.jpg"], [1, 2]),
+    ],
+)
+def test_image_ids(names, expected):
+    assert _coco.image_ids(list(map(Path, names))) == expected
 
 
 def test_without_a_model_it_says_where_to_get_one(capsys):

@@ -6,13 +6,13 @@ from typing import Any
 from foveal._extras import require
 from foveal.cli._hub import WHERE_TO_GET_A_MODEL
 
-_PRESETS = ("yolov5", "yolov8", "yolo11", "yolox", "ppyoloe", "end_to_end")
+_PRESETS = ("yolov5", "yolov8", "yolo11", "yolox", "ppyoloe", "end_to_end", "rtdetr")
 
 
 def _preset(text: str) -> str | Path:
     if text.lower() in _PRESETS:
         return text.lower()
-    if Path(text).is_file():
+    if Path(text).exists():
         return Path(text)
     raise argparse.ArgumentTypeError(f"{text} is neither a file nor one of {', '.join(_PRESETS)}")
 
@@ -25,7 +25,7 @@ def _size(text: str) -> tuple[int, int]:
 
 
 def add_command(commands: Any) -> None:
-    summary = "find objects in photos with a YOLO model"
+    summary = "find objects in photos with a YOLO or RT-DETR model"
     parser = commands.add_parser("detect", help=summary, description=summary)
     parser.set_defaults(run=run)
     add = parser.add_argument

@@ -1,105 +1,76 @@
 """The work of `foveal detect`."""
 
 import argparse
-import json
+import contextlib
 import os
+import signal
 import sys
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rich import box
 from rich.console import Console
 from rich.progress import track
-from rich.table import Table
 
-from foveal._files import read_small, write_whole
 from foveal.cli import _coco
-from foveal.cli._hub import locate_model
-from foveal.cli._network import Network
-from foveal.cli._photos import Photo, draw, find_photos, read_photo
-from foveal.cli._recognition import check_fit, recognise
-from foveal.yolo import Preset
-
-RESULTS_NAME = "detections.json"
-
-Results = list[dict[str, Any]]
-
-
-def _read_names(path: Path) -> list[str]:
-    try:
-        lines = read_small(path).decode("utf-8-sig").splitlines()
-    except ValueError as error:
-        raise ValueError(f"{path} must be class names in UTF-8: {error}") from error
-    if names := [line.strip() for line in lines if line.strip()]:
-        return names
-    raise ValueError(f"{path} must have a class name on each line, and is empty")
-
-
-def _load_detector(options: argparse.Namespace) -> tuple[Network, Preset, list[str]]:
-    stored = Preset.load(options.preset) if isinstance(options.preset, Path) else None
-    names = _read_names(options.names) if options.names else None
-    size = options.size or (stored.size if stored else None)
-    network = Network(locate_model(options.model), size)  # type: ignore[arg-type]
-    names = names or network.class_names()
-    if stored:
-        preset = stored.replace(size=network.size)
-        check_fit(network.run(np.zeros((1, 3, *network.size), network.dtype)), preset)
-    else:
-        preset = recognise(network, options.preset, len(names) if names else None)
-    if names and len(names) != preset.num_classes:
-        raise ValueError(f"there are {len(names)} class names for {preset.num_classes} classes")
-    limits = {
-        "score_threshold": options.score,
-        "iou_threshold": options.iou,
-        "max_detections": options.max_detections,
-    }
-    preset = preset.replace(**{key: value for key, value in limits.items() if value is not None})
-    return network, preset, names or (_coco.NAMES if preset.num_classes == 80 else [])
-
-
-def _table_of_objects(results: Results) -> Table:
-    table = Table("class", box=box.SIMPLE_HEAD)
-    for heading in ("score", "x1", "y1", "x2", "y2"):
-        table.add_column(heading, justify="right")
-    for result in results:
-        x, y, width, height = result["bbox"]
-        corners = (f"{value:.0f}" for value in (x, y, x + width, y + height))
-        table.add_row(result["category_name"], f"{result['score']:.2f}", *corners)
-    return table
-
-
-def _table_of_photos(done: Sequence[tuple[Photo, Results]]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD)
-    table.add_column("photo", overflow="fold")
-    table.add_column("objects", justify="right")
-    table.add_column("classes", overflow="fold")
-    for photo, results in done:
-        counts = Counter(result["category_name"] for result in results).most_common()
-        summary = ", ".join(f"{count} {name}" for name, count in counts)
-        table.add_row(str(photo.path), str(len(results)), summary)
-    return table
+from foveal.cli._detector import Detector
+from foveal.cli._drawing import Painter
+from foveal.cli._folders import Photo, find_photos
+from foveal.cli._output import RESULTS_NAME, Result, write_picture, write_results
+from foveal.cli._photos import read_photo
+from foveal.cli._tables import table_of_objects, table_of_photos
+from foveal.cli._text import printable
 
 
 def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
+@contextlib.contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    previous = signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
 class DetectionRun:
     def __init__(self, options: argparse.Namespace) -> None:
         self._options = options
         self._results_path: Path = options.output / RESULTS_NAME
-        self._done: list[tuple[Photo, Results]] = []
+        self._results: dict[Path, list[Result]] = {}
+        self._kept_pictures: list[Path] = []
         self._failed = False
-        if hasattr(sys.stdout, "reconfigure"):
-            sys.stdout.reconfigure(errors="backslashreplace")  # A file's name may be any bytes.
         plain: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
         self._out = Console(**plain)
         self._err = Console(stderr=True, soft_wrap=True, **plain)
 
     def run(self) -> int:
+        options = self._options
+        photos = self._find_photos()
+        detector = Detector(options)
+        painter = Painter(detector.names) if options.pictures else None
+        self._say(detector.summary)
+        options.output.mkdir(parents=True, exist_ok=True)
+
+        is_single = len(options.photos) == 1 and not options.photos[0].is_dir()
+        work = list(zip(photos, _coco.image_ids([photo.path for photo in photos]), strict=True))
+        try:
+            with _unwinding_on_sigterm():
+                for photo, image_id in track(
+                    work, "Detecting", console=self._err, disable=is_single
+                ):
+                    self._detect(photo, image_id, detector, painter)
+        finally:  # An interrupted run keeps what it has found.
+            is_written = bool(self._results) and self._write_results()
+            self._say_what_became_of_pictures(painter)
+        if self._results:
+            self._report(is_single, is_written)
+        return 1 if self._failed else 0
+
+    def _find_photos(self) -> list[Photo]:
         options = self._options
         photos = find_photos(
             options.photos, options.output, lambda error: self._fail("list", error.filename, error)
@@ -109,65 +80,59 @@ class DetectionRun:
         inputs = [options.model, options.preset, options.names, *(photo.path for photo in photos)]
         if os.path.realpath(self._results_path) in (os.path.realpath(i) for i in inputs if i):
             raise ValueError(f"{self._results_path} is an input. Choose another --output")
-        network, preset, names = _load_detector(options)
-        self._err.print(
-            f"{network.path.name}: preset {preset.name}, {network.size[1]} x {network.size[0]}, "
-            f"{preset.num_classes} classes"
-        )
-        options.output.mkdir(parents=True, exist_ok=True)
-
-        is_single = len(options.photos) == 1 and not options.photos[0].is_dir()
-        work = list(zip(photos, _coco.image_ids([photo.path for photo in photos]), strict=True))
-        try:
-            for photo, image_id in track(work, "Detecting", console=self._err, disable=is_single):
-                self._detect(photo, image_id, network, preset, names)
-        finally:  # An interrupted run keeps what it has found.
-            if self._done:
-                self._write_results()
-        if self._done:
-            self._report(is_single)
-        return 1 if self._failed else 0
+        return photos
 
     def _detect(
-        self, photo: Photo, image_id: int, network: Network, preset: Preset, names: list[str]
+        self, photo: Photo, image_id: int, detector: Detector, painter: Painter | None
     ) -> None:
         try:
             image = read_photo(photo.path)
         except Exception as error:  # Pillow's decoders raise many kinds on a damaged file.
             self._fail("read", photo.path, error)
             return
-        found = network.detect(
-            np.asarray(image),
-            preset,
-            multi_label=self._options.multi_label,
-            class_agnostic=self._options.class_agnostic,
-        )
-        self._done.append((photo, _coco.results_of(found, image_id, photo.path, names)))
-        if self._options.pictures:
-            draw(image, found, names)
+        found = detector.detect(np.asarray(image))
+        self._results[photo.path] = _coco.results_of(found, image_id, photo.path, detector.names)
+        if painter is not None:
             try:
-                photo.drawn.parent.mkdir(parents=True, exist_ok=True)
-                write_whole(photo.drawn, lambda file: image.save(file, "JPEG", quality=90))
+                if kept := write_picture(photo.drawn, painter.picture(image, found)):
+                    self._kept_pictures.append(kept)
             except (OSError, ValueError) as error:
                 self._fail("write", photo.drawn, error)
+
+    def _write_results(self) -> bool:
+        results = [result for each in self._results.values() for result in each]
+        try:
+            if kept := write_results(self._results_path, results):
+                self._say(f"The earlier {RESULTS_NAME} is kept as {kept}")
+        except OSError as error:
+            self._fail("write", self._results_path, error)
+            return False
+        return True
+
+    def _say_what_became_of_pictures(self, painter: Painter | None) -> None:
+        if kept := self._kept_pictures:
+            others = f", and {len(kept) - 1} more likewise" if len(kept) > 1 else ""
+            self._say(f"An earlier picture is kept as {kept[0]}{others}")
+        if painter is not None and painter.undrawable:
+            self._say(
+                f"No installed font can write {painter.undrawable[0]}, so pictures give such a "
+                "class by its number. For Chinese, Japanese and Korean, install Noto Sans CJK"
+            )
+
+    def _say(self, message: str) -> None:
+        self._err.print(printable(message))
 
     def _fail(self, action: str, path: object, error: Exception) -> None:
         self._failed = True
         reason = getattr(error, "strerror", None) or error
-        self._err.print(f"foveal detect: cannot {action} {path}: {reason}")
+        self._say(f"foveal detect: cannot {action} {path}: {reason}")
 
-    def _write_results(self) -> None:
-        lines = ",\n".join(json.dumps(result) for _, results in self._done for result in results)
-        write_whole(self._results_path, lambda file: file.write(f"[\n{lines}\n]\n".encode()))
-
-    def _report(self, is_single: bool) -> None:
-        total = sum(len(results) for _, results in self._done)
+    def _report(self, is_single: bool, is_written: bool) -> None:
+        total = sum(map(len, self._results.values()))
         if not is_single:
-            self._out.print(_table_of_photos(self._done))
+            self._out.print(table_of_photos(self._results))
         elif total > 0:
-            self._out.print(_table_of_objects(self._done[0][1]))
-        self._out.print(
-            f"Found {_counted(total, 'object')} in {_counted(len(self._done), 'photo')}. "
-            f"Results are in {self._options.output}",
-            soft_wrap=True,
-        )
+            self._out.print(table_of_objects(*self._results.values()))
+        summary = f"Found {_counted(total, 'object')} in {_counted(len(self._results), 'photo')}."
+        where = f" Results are in {self._options.output}" if is_written else ""
+        self._out.print(printable(summary + where), soft_wrap=True)

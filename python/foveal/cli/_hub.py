@@ -1,7 +1,10 @@
 """Models that are files, or on the Hugging Face hub."""
 
+import os
+import posixpath
 import re
 from pathlib import Path
+from typing import Any
 
 from foveal._extras import require
 
@@ -12,6 +15,9 @@ WHERE_TO_GET_A_MODEL = (
 )
 
 _REPOSITORY = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(:(?P<file>.+))?")
+
+# How ONNX stores the name of a tensor's external file: the key "location", then the name's length.
+_LOCATION = re.compile(rb"\x0a\x08location\x12([\x00-\x7f]|[\x80-\xff][\x00-\x7f])")
 
 
 def _choose_file(repository: str, files: list[str]) -> str:
@@ -28,24 +34,58 @@ def _choose_file(repository: str, files: list[str]) -> str:
     )
 
 
+def _external_files(model: Path) -> set[str]:
+    """The files that hold a model's weights, relative to its folder."""
+    data = model.read_bytes()
+    names = set()
+    for match in _LOCATION.finditer(data):
+        length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(match[1]))
+        names.add(data[match.end() : match.end() + length].decode(errors="replace"))
+    return names
+
+
+def _list_files(hub: Any, repository: str) -> list[str]:
+    """The repository's files or, where the hub does not answer, those downloaded before."""
+    try:
+        return list(hub.list_repo_files(repository))
+    except Exception as error:
+        try:
+            cached = Path(
+                hub.snapshot_download(repository, local_files_only=True, allow_patterns=[])
+            )
+        except Exception:
+            raise error from None
+        if not any(cached.rglob("*.onnx")):
+            raise
+        return [path.relative_to(cached).as_posix() for path in cached.rglob("*")]
+
+
+def _download(repository: str, file: str | None) -> Path:
+    hub = require("huggingface_hub", "a model from Hugging Face")
+    file = file or _choose_file(repository, _list_files(hub, repository))
+    model = Path(hub.hf_hub_download(repository, file))
+    folder = posixpath.dirname(file)
+    if wanted := {posixpath.normpath(posixpath.join(folder, n)) for n in _external_files(model)}:
+        for name in sorted(wanted.intersection(_list_files(hub, repository))):
+            hub.hf_hub_download(repository, name)
+    return model
+
+
 def locate_model(given: str) -> Path:
     """The file `given`, or the download of OWNER/NAME or OWNER/NAME:FILE."""
-    path = Path(given).expanduser()
+    path = Path(os.path.expanduser(given))  # noqa: PTH111 (pathlib raises for an unknown user)
     if path.is_file():
         return path
+    if path.exists():
+        kind = "a folder" if path.is_dir() else "a pipe or a device"
+        raise ValueError(f"the model must be an .onnx file, and {given} is {kind}")
     match = _REPOSITORY.fullmatch(given)
-    if path.is_dir():
-        raise ValueError(f"the model must be an .onnx file, and {given} is a folder")
     if match is None or match["repository"].lower().endswith(".onnx"):
         raise FileNotFoundError(f"there is no model file {given}. {WHERE_TO_GET_A_MODEL}")
-
-    hub = require("huggingface_hub", "a model from Hugging Face")
-    repository = match["repository"]
     try:
-        file = match["file"] or _choose_file(repository, hub.list_repo_files(repository))
-        return Path(hub.hf_hub_download(repository, file))
+        return _download(match["repository"], match["file"])
     except Exception as error:  # Its HTTP library's errors have no base in common with the rest.
-        if type(error) is ValueError:
+        if type(error) in (ModuleNotFoundError, ValueError):
             raise
         reason = str(error).strip().partition("\n")[0]
         raise OSError(

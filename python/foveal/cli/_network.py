@@ -1,6 +1,7 @@
 """An ONNX detector in onnxruntime."""
 
 import ast
+import os
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,22 @@ from foveal._extras import require
 from foveal._types import Array
 
 _FLOAT_TYPES = {"tensor(float)": "float32", "tensor(float16)": "float16"}
+
+
+class _EncodedPath:
+    """onnxruntime takes bytes for a model itself, and a `str` only if it is valid Unicode."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def __fspath__(self) -> bytes:
+        return os.fsencode(self._path)
+
+
+def _one_line(error: Exception) -> str:
+    # A message that quotes a name that is not UTF-8 arrives as the failure to decode it.
+    text = os.fsdecode(error.object) if isinstance(error, UnicodeDecodeError) else str(error)
+    return " ".join(text.split())
 
 
 class Network:
@@ -24,10 +41,14 @@ class Network:
         self.path = path
         try:
             self._session = onnxruntime.InferenceSession(
-                str(path), options, providers=["CPUExecutionProvider"]
+                _EncodedPath(path),
+                options,
+                providers=["CPUExecutionProvider"],
+                enable_fallback=False,
             )
+            self._metadata = self._session.get_modelmeta().custom_metadata_map
         except Exception as error:  # onnxruntime's errors have no narrower base.
-            raise ValueError(f"cannot load {path} as an ONNX model: {error}") from error
+            raise ValueError(f"cannot load {path} as an ONNX model: {_one_line(error)}") from error
 
         inputs = {item.name: item for item in self._session.get_inputs()}
         # PaddleDetection's exports divide their boxes by this input.
@@ -39,7 +60,7 @@ class Network:
             got = ", ".join(f"{item.name} {item.type} {item.shape}" for item in inputs.values())
             raise ValueError(f"{path} must take one batch of floats [N, 3, H, W], and takes: {got}")
         self._input_name = image.name
-        self._batch = shape[0] or 1
+        self.batch_size = shape[0] or 1
         self.dtype = _FLOAT_TYPES[image.type]
 
         usual = self.metadata("imgsz")
@@ -53,28 +74,22 @@ class Network:
 
     def metadata(self, key: str) -> Any:
         """An exporter's note, parsed if it is a Python literal, or None."""
-        text = self._session.get_modelmeta().custom_metadata_map.get(key)
+        text = self._metadata.get(key)
         try:
             return ast.literal_eval(text)
         except (MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
             return text
 
-    def class_names(self) -> list[str] | None:
-        names = self.metadata("names")
-        if isinstance(names, dict):
-            names = [names.get(i, names.get(str(i), f"class {i}")) for i in range(len(names))]
-        return [str(name) for name in names] if isinstance(names, list) and names else None
-
     def run(self, batch: Array) -> list[Array]:
         """The outputs for a batch that starts with the one image of `batch`."""
-        feed = {self._input_name: batch.repeat(self._batch, 0) if self._batch > 1 else batch}
+        if self.batch_size > 1:
+            batch = batch.repeat(self.batch_size, 0)
+        feed = {self._input_name: batch}
         if self._has_scale_factor:
-            feed["scale_factor"] = np.ones((self._batch, 2), np.float32)
+            feed["scale_factor"] = np.ones((self.batch_size, 2), np.float32)
         try:
             return [np.asarray(output) for output in self._session.run(None, feed)]
         except Exception as error:
-            raise ValueError(f"{self.path} failed on {list(batch.shape)}: {error}") from error
-
-    def detect(self, pixels: Array, preset: fv.yolo.Preset, **options: Any) -> fv.yolo.Detections:
-        batch, letterbox = fv.yolo.preprocess(pixels, preset, dtype=self.dtype)
-        return fv.yolo.postprocess(self.run(batch), preset, letterbox * self._batch, **options)[0]
+            raise ValueError(
+                f"{self.path} failed on {list(batch.shape)}: {_one_line(error)}"
+            ) from error

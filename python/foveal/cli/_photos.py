@@ -1,118 +1,112 @@
-"""Finding, reading and drawing on photos."""
+"""From a photo's file to the pixels that a viewer shows."""
 
-import colorsys
-import os
+import contextlib
+import functools
+import importlib
+import io
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from foveal.cli._coco import name_of
-from foveal.yolo import Detections
+from foveal._files import open_input
+from foveal.cli._deep_photos import from_deep
 
-DRAWN_SUFFIX = ".detected.jpg"
-_MOST_PIXELS = 1 << 28  # Pillow's own limit would refuse the 200 million of some phones.
+_MAX_PIXELS = 1 << 28  # Pillow's own limit would refuse the 200 million of some phones.
 
-# Pillow cannot read all of these, and a photo that it cannot read should be named, not passed over.
-_LISTED = "avif bmp gif heic heif jfif jp2 jpe jpeg jpg jxl pbm pgm png pnm ppm tif tiff webp"
-_SUFFIXES = {f".{suffix}" for suffix in _LISTED.split()}
-
-
-@dataclass(frozen=True)
-class Photo:
-    path: Path
-    #: Where its drawn picture goes, inside the output folder.
-    drawn: Path
-
-
-def _in_folder(folder: Path, on_error: Callable[[OSError], None]) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder, onerror=on_error):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for name in sorted(names):
-            is_photo = Path(name).suffix.lower() in _SUFFIXES and not name.startswith(".")
-            if is_photo and not name.endswith(DRAWN_SUFFIX):
-                yield Path(parent, name)
+_HEIC = "HEIC needs a Pillow plug-in: pip install pillow-heif"
+_AVIF = "AVIF needs a newer Pillow, or a plug-in: pip install pillow-avif-plugin"
+_JPEG_XL = "JPEG XL needs a Pillow plug-in: pip install pillow-jxl-plugin"
+#: By the bytes that a file starts with, since phones also save HEIC under the name .jpg.
+_PLUGIN_ADVICE = {
+    b"ftypavi": ("AVIF", _AVIF),
+    b"ftyphe": ("HEIF", _HEIC),
+    b"ftypmif1": ("HEIF", _HEIC),
+    b"JXL ": ("JXL", _JPEG_XL),
+    b"\xff\x0a": ("JXL", _JPEG_XL),
+}
 
 
-def find_photos(
-    given: Sequence[Path], output: Path, on_error: Callable[[OSError], None]
-) -> list[Photo]:
-    """Each photo once. No picture is to be drawn over a photo or over another picture."""
-
-    def identity(path: Path) -> str:
-        return os.path.realpath(path).casefold()  # Some file systems ignore case.
-
-    found: dict[str, tuple[Path, Path]] = {}
-    for item in given:
-        root, paths = (item, _in_folder(item, on_error)) if item.is_dir() else (item.parent, [item])
-        for path in paths:
-            found.setdefault(os.path.realpath(path), (path, path.relative_to(root)))
-
-    taken = {identity(path) for path, _ in found.values()}
-    repeats: dict[Path, int] = {}
-    photos = []
-    for path, relative in found.values():
-        # Room for the suffix within the 255 bytes of a file's name.
-        stem = os.fsencode(relative.stem)[:200].decode(errors="ignore")
-        first = drawn = output / relative.parent / f"{stem}{DRAWN_SUFFIX}"
-        while identity(drawn) in taken:
-            repeats[first] = repeats.get(first, 1) + 1
-            drawn = first.with_name(f"{stem}-{repeats[first]}{DRAWN_SUFFIX}")
-        taken.add(identity(drawn))
-        photos.append(Photo(path, drawn))
-    return photos
+@functools.cache
+def _load_plugins() -> None:
+    for name in ("pillow_heif", "pi_heif", "pillow_avif", "pillow_jxl"):
+        with contextlib.suppress(ImportError):
+            plugin = importlib.import_module(name)  # The last two register themselves.
+            if name.endswith("heif"):
+                plugin.register_heif_opener()
 
 
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deep grey images, which turns them white."""
-    levels = np.nan_to_num(np.asarray(image, np.float32))
-    peak = float(levels.max())
-    white = 65535 if image.mode.startswith("I;16") or peak > 255 else 255 if peak > 1 else 1
-    return Image.fromarray(np.rint(np.clip(levels / white, 0, 1) * 255).astype(np.uint8))
+def _open(file: BinaryIO) -> Any:
+    with contextlib.suppress(UnidentifiedImageError):
+        return Image.open(file)
+    _load_plugins()
+    with contextlib.suppress(UnidentifiedImageError):
+        return Image.open(file)
+    file.seek(0)
+    start = file.read(12)
+    for magic, (name, advice) in _PLUGIN_ADVICE.items():
+        if magic in start and name not in Image.ID:
+            raise ValueError(advice)
+    raise ValueError("it is in no format that Pillow reads" if start else "it is empty")
 
 
-def _upright(path: Path) -> Image.Image:
-    Image.MAX_IMAGE_PIXELS = _MOST_PIXELS // 2  # Pillow warns above this, and refuses above twice.
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            with path.open("rb") as file:
-                image = Image.open(file)
-                image.load()
-                ImageOps.exif_transpose(image, in_place=True)
-    except Image.DecompressionBombError:
-        raise ValueError(f"a photo must have at most {_MOST_PIXELS:,} pixels") from None
-    except UnidentifiedImageError:
-        raise ValueError("it is in no format that Pillow reads") from None
+def _decode(file: BinaryIO) -> Any:
+    """The upright photo, with 8 bits a sample."""
+    image = _open(file)
+    if shallow := from_deep(image, lambda: _open(file)):
+        return shallow
+    image.load()
+    ImageOps.exif_transpose(image, in_place=True)
     return image
 
 
+@functools.lru_cache(maxsize=8)
+def _to_srgb(profile: bytes, mode: str) -> Any:
+    """The conversion from a profile. None if it is damaged, or would change no colour."""
+    try:
+        transform = ImageCms.buildTransform(
+            ImageCms.ImageCmsProfile(io.BytesIO(profile)),
+            ImageCms.createProfile("sRGB"),
+            mode,
+            "RGB",
+        )
+    except (ImageCms.PyCMSError, OSError):
+        return None
+    colours = np.mgrid[0:256:51, 0:256:51, 0:256:51].T.reshape(1, -1, 3).astype(np.uint8)
+    chart = Image.fromarray(colours).convert(mode)
+    change = np.asarray(transform.apply(chart), np.int16) - np.asarray(chart.convert("RGB"))
+    return transform if abs(change).max() > 1 else None
+
+
+def _in_srgb(image: Any) -> Any:
+    """In RGB, and on white where it is transparent."""
+    profile = image.info.get("icc_profile")
+    mode = image.mode if image.mode == "CMYK" else "L" if image.mode in ("L", "LA") else "RGB"
+    alpha = None
+    if image.mode in ("LA", "P", "PA", "RGBA") or "transparency" in image.info:
+        image = image.convert("RGBA")
+        alpha = image.getchannel("A")
+    if isinstance(profile, bytes) and (transform := _to_srgb(profile, mode)):
+        image = transform.apply(image.convert(mode))
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    return (
+        image
+        if alpha is None
+        else Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
+    )
+
+
 def read_photo(path: Path) -> Image.Image:
-    """The photo as a viewer shows it: upright, in RGB, and on white where it is transparent."""
-    image = _upright(path)
-    if image.mode.startswith(("I", "F")):
-        image = _to_eight_bits(image)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def draw(image: Image.Image, found: Detections, names: Sequence[str]) -> None:
-    """Draws the boxes and their labels, the best on top."""
-    pen = ImageDraw.Draw(image)
-    thickness = max(2, round(min(max(image.size), 4 * min(image.size)) / 400))
-    font = ImageFont.load_default(6 * thickness)
-    for i in reversed(range(len(found))):
-        label = int(found.classes[i])
-        # Steps of the golden ratio keep the hues of nearby classes apart.
-        red, green, blue = (round(255 * c) for c in colorsys.hsv_to_rgb(label * 0.618 % 1, 0.6, 1))
-        (x1, x2), (y1, y2) = (sorted(found.boxes[i, axis::2].tolist()) for axis in (0, 1))
-        pen.rectangle((x1, y1, x2, y2), outline=(red, green, blue), width=thickness)
-        text = f"{name_of(label, names)} {found.scores[i]:.2f}"
-        _, _, width, height = pen.textbbox((0, 0), text, font)
-        x, y = max(min(x1, image.width - width - 4), 0), max(y1 - height - 2, 0)
-        pen.rectangle((x, y, x + width + 4, y + height + 2), fill=(red, green, blue))
-        pen.text((x + 2, y), text, "black", font)
+    """The photo as a viewer shows it: upright, in sRGB, and on white where it is transparent."""
+    Image.MAX_IMAGE_PIXELS = _MAX_PIXELS // 2  # Pillow warns above this, and refuses above twice.
+    with open_input(path) as file, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # They are about size and metadata, and quote the file.
+        seekable = file if file.seekable() else io.BytesIO(file.read())
+        try:
+            image: Image.Image = _in_srgb(_decode(seekable))
+        except Image.DecompressionBombError:
+            raise ValueError(f"a photo must have at most {_MAX_PIXELS:,} pixels") from None
+    return image

@@ -1,96 +1,127 @@
-"""Works out a network's preset from its metadata and the shapes of its outputs."""
+"""Works out a network's preset: from its metadata, then `--preset`, then a run on a blank image."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Sequence
 
 import numpy as np
 
 import foveal as fv
 from foveal._types import Array
 from foveal.cli._network import Network
+from foveal.cli._other_tasks import TASKS, task_in_metadata, task_in_outputs
+from foveal.cli._readings import Reading, readings_of
 from foveal.yolo import Preset
 
-FAMILIES = ("yolov5", "yolov8", "yolox", "ppyoloe", "end_to_end")
+_MAX_CLASSES = 1 << 24  # A preset's limit, which lets any class of an unknown number through.
 
 
-def check_fit(outputs: Sequence[Array], preset: Preset) -> None:
-    """Raises what postprocess would, without doing its work."""
-    fv.yolo.postprocess(outputs, preset, max_detections=0)
+def _family_of(given: Preset | str | None) -> str | None:
+    if given is None:
+        return None
+    return (fv.yolo.preset(given) if isinstance(given, str) else given).head
 
 
-def _fits(outputs: Sequence[Array], preset: Preset) -> bool:
-    try:
-        check_fit(outputs, preset)
-    except (TypeError, ValueError):
-        return False
-    return True
+def _family_in_metadata(network: Network) -> str | None:
+    """Ultralytics' exports of six columns, which their shape does not tell apart."""
+    head, arguments = network.metadata("head"), network.metadata("args")
+    # Older exports have no head, and start their description with the name of the architecture.
+    description = str(network.metadata("description"))
+    if head == "RTDETRDecoder" or (
+        not head and re.match(r"(?i)Ultralytics \S*rt-?detr", description)
+    ):
+        return "rtdetr"
+    has_nms = isinstance(arguments, dict) and arguments.get("nms") is True
+    return "end_to_end" if has_nms or network.metadata("end2end") is True else None
 
 
-def _class_counts(outputs: Sequence[Array]) -> list[int]:
-    """Every count that some layout would read from these shapes, COCO's first."""
-    sizes = {size for output in outputs[:2] for size in output.shape[1:]}
-    counts = {size - others for size in sizes for others in (0, 4, 5, 64, 68)}
-    counts |= {size // 3 - 5 for size in sizes}
-    return [80, *sorted(count for count in counts if 0 < count < 1 << 24)]
-
-
-def _explains_rows(outputs: Sequence[Array], preset: Preset) -> bool:
-    """Decoded exports may have any number of rows, so only the grid's own number is evidence."""
-    if outputs[0].ndim != 3:
-        return True
-    height, width = np.broadcast_to(preset.size, 2)
-    cells = sum(-(-height // stride) * -(-width // stride) for stride in preset.strides)
-    rows = outputs[0].shape[2 if preset.head == "yolov8" else 1]
-    return preset.head != "end_to_end" and rows == cells * (3 if preset.head == "yolov5" else 1)
-
-
-def _has_pixel_centers(output: Array, size: tuple[int, int]) -> bool:
-    """Decoded centres span the input, whatever it shows. Offsets stay within a few cells."""
-    return output.ndim == 3 and bool((output[..., :2] > max(size) / 2).any())
-
-
-def recognise(network: Network, name: str | None, class_count: int | None) -> Preset:
-    """The one preset that fits, of the family `name` if that is given."""
-    if (task := network.metadata("task")) not in (None, "detect"):
-        raise ValueError(f"{network.path} is a model for the task {task!r}, not for detection")
-    outputs = network.run(np.zeros((1, 3, *network.size), network.dtype))
-    decoded = _has_pixel_centers(outputs[0], network.size)
-
-    def candidate(family: str, count: int) -> Preset:
-        preset = fv.yolo.preset(family, size=network.size, num_classes=count)
-        return preset.replace(decoded_export=decoded and preset.head == "yolox")
-
-    counts = [class_count] if class_count else _class_counts(outputs)
-    fitting = []
-    for family in [name] if name else FAMILIES:
-        presets = (candidate(family, count) for count in counts)
-        fitting += [preset for preset in presets if _fits(outputs, preset)][:1]
-    if name:
-        preset = fitting[0] if fitting else candidate(name, counts[0])
-        check_fit(outputs, preset)
-        return preset
-
-    clues: list[Callable[[Preset], bool]] = [
-        lambda preset: preset.head == "end_to_end" and network.metadata("end2end") is True,
-        lambda preset: _explains_rows(outputs, preset),
-        lambda preset: outputs[0].ndim > 3 and preset.num_classes == 80,
-    ]
-    for clue in clues:
-        fitting = [preset for preset in fitting if clue(preset)] or fitting
-    # Other families, which scale their pixels differently, share YOLOX's decoded layout.
-    if len(fitting) == 1 and not fitting[0].decoded_export:
-        is_named = network.class_names() is not None
-        if is_named or _explains_rows(outputs, fitting[0]):
-            return fitting[0]
-
-    shapes = ", ".join(str(list(output.shape)) for output in outputs)
-    if not fitting:
-        classes = f" with {class_count} class names" if class_count else ""
+def _refuse_other_task(network: Network, task: str | None, evidence: str) -> None:
+    if task not in (None, "detect"):
+        results = f" ({TASKS[task]})" if task in TASKS else ""
         raise ValueError(
-            f"no built-in preset fits {network.path}{classes}, whose outputs are {shapes}. "
-            "Describe it in a preset file, and pass that as --preset"
+            f"{network.path} is, by {evidence}, a model for the task {task!r}{results}. "
+            "Only plain detection is supported"
         )
-    options = " or ".join(f"--preset {preset.name}" for preset in fitting)
-    raise ValueError(
-        f"the outputs of {network.path}, {shapes}, do not settle what it is. Pass {options}, "
-        "or a preset file"
+
+
+def _shapes(outputs: Sequence[Array]) -> str:
+    return ", ".join(str(list(output.shape)) for output in outputs)
+
+
+def _advice(readings: Sequence[Reading]) -> str:
+    if not readings:
+        return "Describe it in a preset file, and pass that as --preset"
+    kinds = " or ".join(
+        each.family + (f" with {each.num_classes} classes" if each.num_classes else "")
+        for each in readings
     )
+    flags = " or ".join(f"--preset {each.family}" for each in readings)
+    return f"It could be {kinds}. If so, pass {flags}; else a preset file"
+
+
+def _choose(
+    readings: list[Reading], family: str | None, is_blank: bool, outputs_are: str
+) -> Reading:
+    evident = [each for each in readings if each.is_evident]
+    chosen = [each for each in readings if each.family == family] if family else evident
+    if len(chosen) == 1:
+        return chosen[0]
+    if family:
+        problem = f"the preset {family} does not fit {outputs_are}"
+    elif readings:
+        problem = f"nothing settles the preset of {outputs_are}"
+    else:
+        problem = f"no built-in preset fits {outputs_are}"
+    # Only NMS in the graph gives nothing but zeros.
+    suppressed = [each for each in readings if is_blank and each.family == "end_to_end"]
+    raise ValueError(f"{problem}. {_advice(evident or suppressed or readings)}")
+
+
+def recognise(
+    network: Network, given: Preset | str | None, named: int | None
+) -> tuple[Preset, int | None]:
+    """The preset, and the number of classes if the outputs show it.
+
+    `given` is a preset file's content or a preset's name, and `named` counts the class names.
+    """
+    task = task_in_metadata(network)
+    _refuse_other_task(network, task, "its metadata")
+    outputs = network.run(np.zeros((1, 3, *network.size), network.dtype))
+    described = f"{network.path}, whose outputs are {_shapes(outputs)}"
+    readings = readings_of(outputs, network.size, named)
+    family = _family_of(given)
+    # Layouts with an objectness leave no doubt once their values fit, and others once names do.
+    is_detector = any(
+        each.family == family in ("yolov5", "yolox") or (named and each.num_classes == named)
+        for each in readings
+    )
+    if task is None and not is_detector:
+        evidence = f"its outputs {_shapes(outputs)}"
+        _refuse_other_task(network, task_in_outputs(outputs, network.size), evidence)
+
+    # Metadata outlives a graph that is cut back to its raw heads, so it counts only if it fits.
+    noted = _family_in_metadata(network)
+    if any(each.family == noted for each in readings):
+        if family not in (None, noted):
+            raise ValueError(
+                f"{network.path} is, by its metadata, {noted} and not {family}. Leave out --preset"
+            )
+        family = noted
+
+    if isinstance(given, Preset):
+        preset = given.replace(size=network.size)
+        ends_in_class = preset.head in ("end_to_end", "rtdetr") and outputs[0].shape[-1:] == (6,)
+        shown = None if ends_in_class or outputs[0].ndim == 2 else preset.num_classes
+    else:
+        names = f", with {named} class names" if named else ""
+        reading = _choose(readings, family, not outputs[0].any(), described + names)
+        shown = reading.num_classes
+        count = shown or named or _MAX_CLASSES
+        name = given or reading.family
+        preset = fv.yolo.preset(name, size=network.size, num_classes=count, **reading.changes)
+    try:
+        fv.yolo.postprocess(outputs, preset)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"the preset {preset.name} does not fit {network.path}: {error}"
+        ) from error
+    return preset, shown

@@ -1,0 +1,38 @@
+"""What the columns of an export can be, going by their values for a blank image."""
+
+import numpy as np
+
+from foveal._types import Array
+
+_ROUNDING = 0.01  # Of quantised and float16 scores.
+_MAX_NORMALIZED = 2.0  # A box may reach past the input.
+_MIN_ORDERED_SHARE = 0.9  # Rows of low scores may hold any box.
+
+# Each with the fewest cells that count, since a small number may match a rare grid by chance.
+_GRIDS = {(8, 16, 32): 0, (8, 16, 32, 64): 1000, (4, 8, 16, 32): 1000}
+
+
+def strides_of_grid(cells: float, size: tuple[int, int]) -> tuple[int, ...] | None:
+    """The usual strides that divide an input of this size into so many cells."""
+    for strides, min_cells in _GRIDS.items():
+        if min_cells <= cells == sum(-(-size[0] // s) * -(-size[1] // s) for s in strides):
+            return strides
+    return None
+
+
+def are_probabilities(values: Array) -> bool:
+    return not ((values < -_ROUNDING) | (values > 1 + _ROUNDING)).any()
+
+
+def are_whole(values: Array) -> bool:
+    return bool((values == np.rint(values)).all())
+
+
+def are_normalized(boxes: Array) -> bool:
+    return bool(boxes.any()) and not (abs(boxes) > _MAX_NORMALIZED).any()
+
+
+def are_corners(boxes: Array) -> bool:
+    """Whether they can be (x1, y1, x2, y2), which few rows of (cx, cy, w, h) can."""
+    used = boxes[boxes.any(axis=1)]
+    return bool((used[:, 2:] >= used[:, :2]).all(axis=1).sum() >= _MIN_ORDERED_SHARE * len(used))

@@ -1,0 +1,40 @@
+"""Brings samples of more than 8 bits to 0..255. Files seldom say which level is white."""
+
+import numpy as np
+
+from foveal._types import Array
+
+_USUAL_WHITES = (1, *(2**bits - 1 for bits in (8, 10, 12, 14, 16, 31, 32)))
+_OUTLIER_SHARE = 0.001  # Hot pixels and highlights, which must not set the range.
+_FLOAT_OVERSHOOT = 1.5  # Resampling and sharpening push floats past their range.
+_MIN_PEAK_SHARE = 1 / 16  # A photo whose peak is under this share of white would look black.
+
+
+def _range_of(samples: Array) -> tuple[float, float]:
+    """The levels of black and white."""
+    finite = samples[np.isfinite(samples)]
+    if finite.size == 0:
+        return 0, 1
+    low = float(np.quantile(finite, _OUTLIER_SHARE, method="higher"))
+    positive = finite[finite > 0]
+    if positive.size == 0:
+        return (low, 0) if low < 0 else (0, 1)
+    peak = float(np.quantile(positive, 1 - _OUTLIER_SHARE, method="lower"))
+    overshoot = _FLOAT_OVERSHOOT if samples.dtype.kind == "f" else 1
+    white = next((white for white in _USUAL_WHITES if peak <= white * overshoot), peak)
+    if white > 1 and peak < white * _MIN_PEAK_SHARE:
+        white = peak
+    # Slightly negative samples are undershoot, and hugely negative ones mark missing data.
+    is_signed = -white * _FLOAT_OVERSHOOT <= low < -white / 4
+    return -white if is_signed else 0, white
+
+
+def to_eight_bits(samples: Array) -> Array:
+    """Scales by the smallest usual range that holds the samples. NaN is black."""
+    black, white = _range_of(samples)
+    levels = samples.astype(np.float32)
+    np.clip(levels, black, white, out=levels)
+    levels /= white - black
+    levels -= black / (white - black)
+    levels *= 255
+    return np.rint(np.nan_to_num(levels, copy=False), out=levels).astype(np.uint8)

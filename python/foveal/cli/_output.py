@@ -1,0 +1,83 @@
+"""Writing results without losing those of an earlier run."""
+
+import contextlib
+import fcntl
+import itertools
+import json
+import os
+import stat
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from foveal._files import staged
+
+RESULTS_NAME = "detections.json"
+DRAWN_SUFFIX = ".detected.jpg"
+
+#: An entry of detections.json.
+Result = dict[str, Any]
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Makes runs that share a folder take turns."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # Some network file systems have no locks.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _dated_name(path: Path, suffix: str) -> Path:
+    """A free name that says when the file was written."""
+    date = time.strftime("%Y%m%d-%H%M%S", time.localtime(path.lstat().st_mtime))
+    stem = f"{path.name.removesuffix(suffix)}.{date}"
+    repeats = itertools.chain([""], (f"-{n}" for n in itertools.count(2)))
+    names = (path.with_name(f"{stem}{repeat}{suffix}") for repeat in repeats)
+    return next(name for name in names if not os.path.lexists(name))
+
+
+def _write(path: Path, suffix: str, data: bytes, includes: Callable[[bytes], bool]) -> Path | None:
+    """Renames what is at `path` unless `data` `includes` it, and returns its new name."""
+
+    def is_redundant() -> bool:
+        status = path.lstat()
+        if not stat.S_ISREG(status.st_mode) or status.st_size > 2 * len(data):
+            return False
+        try:
+            return includes(path.read_bytes())
+        except (OSError, RecursionError, TypeError, ValueError):
+            return False  # It is unreadable, damaged or another program's.
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with staged(path, lambda file: file.write(data)) as temporary, _locked(path.parent):
+        kept = None
+        if os.path.lexists(path) and not is_redundant():
+            kept = path.rename(_dated_name(path, suffix))
+        temporary.replace(path)
+    return kept
+
+
+def write_picture(path: Path, jpeg: bytes) -> Path | None:
+    """Returns where a different picture of that name has gone, if there was one."""
+    return _write(path, DRAWN_SUFFIX, jpeg, lambda earlier: earlier == jpeg)
+
+
+def _findings(results: Sequence[Result]) -> set[str]:
+    # Photos are numbered again whenever one is added.
+    return {json.dumps({**result, "image_id": None}) for result in results}
+
+
+def write_results(path: Path, results: Sequence[Result]) -> Path | None:
+    """Returns where the earlier file has gone, if it held anything that `results` lack."""
+
+    def includes(earlier: bytes) -> bool:
+        stored = json.loads(earlier)
+        return isinstance(stored, list) and _findings(stored) <= _findings(results)
+
+    lines = ",\n".join(map(json.dumps, results))
+    return _write(path, ".json", f"[\n{lines}\n]\n".encode(), includes)
