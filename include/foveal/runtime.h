@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "foveal/context.h"
 #include "foveal/device.h"
 #include "foveal/export.h"
 
@@ -24,6 +25,10 @@ FOVEAL_API std::vector<std::string> backends();
 
 /// Every backend that foveal knows, whether or not it can run here.
 FOVEAL_API std::vector<BackendInfo> describe_backends();
+
+/// The process's pool. It starts threads on first need, and again in a forked child. While one
+/// caller has the threads, others do their own work, so that callers never wait for each other.
+FOVEAL_API Executor& thread_pool();
 
 /// Sizes the thread pool, from 1 to 1024; the calling thread counts as one. The default is
 /// FOVEAL_NUM_THREADS, or else what the CPU affinity mask and the container's quota allow.

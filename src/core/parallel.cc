@@ -6,7 +6,7 @@
 #include <cfenv>
 #include <exception>
 
-#include "core/thread_pool.h"
+#include "foveal/runtime.h"
 
 namespace foveal {
 namespace {

@@ -1,5 +1,3 @@
-#include "core/thread_pool.h"
-
 #include <pthread.h>
 #include <sched.h>
 

@@ -5,7 +5,7 @@
 #include <new>
 
 #include "backends/cpu/targets.h"
-#include "core/thread_pool.h"
+#include "foveal/runtime.h"
 #include "support/devices.h"
 
 namespace foveal::testing {
