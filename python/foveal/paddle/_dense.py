@@ -1,3 +1,4 @@
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,9 +35,9 @@ def roi_align(
         x: Floats [N, C, H, W].
         boxes: Finite [R, 4] of (x1, y1, x2, y2), image after image. They get no gradient.
         boxes_num: [N], how many boxes each image has.
-        output_size: Bins a box, as one number or (height, width).
+        output_size: Output bins per box, as one number or (height, width).
         spatial_scale: From box coordinates to pixels of `x`.
-        sampling_ratio: Samples a bin and axis. Zero or less: ceil(bin size).
+        sampling_ratio: Samples per bin along each axis. Zero or less: ceil(bin size).
         aligned: Puts pixel centres at half-integers.
         name: Has no effect.
     """
@@ -99,7 +100,7 @@ def nms(
     """`paddle.vision.ops.nms`: the int64 indices of the boxes kept, by falling score.
 
     Args:
-        boxes: Floats [R, 4] of (x1, y1, x2, y2).
+        boxes: [R, 4] of (x1, y1, x2, y2). float64 and integer boxes are compared in float64.
         iou_threshold: A box is dropped when its IoU with a better kept box is above this.
         scores: Floats [R]. None: an earlier box is better.
         category_idxs: Integers [R]. Categories do not suppress each other.
@@ -164,7 +165,7 @@ def im2sequence(
         "stride": stride,
         "padding": padding,
         "dilation": dilation,
-        "sizes": small_data(sizes),
+        "sizes": copy.deepcopy(small_data(sizes)),  # The caller may refill it before backward.
         "out_stride": out_stride,
     }
     offsets = []

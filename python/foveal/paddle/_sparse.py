@@ -59,7 +59,10 @@ def max_pool3d(
         raise ValueError("max_pool3d: ceil_mode must be False, got True; Paddle ignores it")
     if data_format != "NDHWC":
         raise ValueError(f"max_pool3d: data_format must be 'NDHWC', got {data_format!r}")
-    sites = fv.sparse.Tensor(x.indices().detach().T, values.detach(), list(x.shape)[:4])
+    coords, features = x.indices().detach(), values.detach()
+    if not values.stop_gradient:  # Changing `x` before the backward pass must not change that.
+        coords, features = coords.clone(), features.clone()
+    sites = fv.sparse.Tensor(coords.T, features, list(x.shape)[:4])
     with running_like(values):
         steps = kernel_size if stride is None else stride
         rulebook = fv.sparse.rulebook(sites, kernel_size, stride=steps, padding=_symmetric(padding))

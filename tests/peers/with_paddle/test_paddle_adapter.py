@@ -126,6 +126,21 @@ def test_sparse_max_pool3d(window):
     assert_same_with_gradient(ours.values(), theirs.values(), values)
 
 
+def test_later_changes_to_arguments_leave_gradients_alone():
+    x, sizes = noise(1, 1, 4, 4, wants_gradient=True), np.array([[2, 4]])
+    rows, _ = fp.im2sequence(x, 2, stride=2, sizes=sizes)
+    sizes[0] = (4, 2)
+    assert gradient(rows, x)[0, 0].any(axis=1).tolist() == [True, True, False, False]
+
+    values = paddle.to_tensor([[1.0], [2.0]], stop_gradient=False)
+    indices = [[0, 0], [0, 0], [0, 0], [0, 1]]
+    sparse = paddle.sparse.sparse_coo_tensor(indices, values, [1, 2, 2, 2, 1], stop_gradient=False)
+    pooled = fp.max_pool3d(sparse, 2).values()
+    np.from_dlpack(sparse.values().detach())[0] = 3
+    assert sparse.values().numpy().tolist() == [[3], [2]]
+    assert (gradient(pooled, values) != 0).tolist() == [[False], [True]]
+
+
 X, BOXES = noise(1, 2, 4, 4), random_boxes(2)
 SPARSE = noise(1, 2, 2, 2, 3).to_sparse_coo(4)
 
