@@ -1,7 +1,12 @@
-"""Seeded inputs that the tests of foveal.torch share."""
+"""Seeded inputs that the tests of foveal.torch share, and ways to look at a call."""
+
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from unittest import mock
 
 import torch
 
+import foveal as fv
 import foveal.torch as ft
 
 
@@ -29,6 +34,22 @@ def with_gradients(outputs, inputs):
     outputs = [outputs] if isinstance(outputs, torch.Tensor) else outputs
     loss = sum((y * noise(*y.shape, seed=9).to(y)).sum() for y in outputs)
     return [y.detach() for y in outputs], torch.autograd.grad(loss, list(inputs))
+
+
+@contextmanager
+def kernels_run():
+    """Lists the calls that the kernels behind `patch_torchvision` complete."""
+    ran = []
+
+    def record(kernel, *arguments, **options):
+        result = kernel(*arguments, **options)
+        ran.append(kernel.__name__)
+        return result
+
+    with ExitStack() as stack:
+        for kernel in (fv.nms, fv.roi_align, fv.roi_align_backward):
+            stack.enter_context(mock.patch.object(fv, kernel.__name__, partial(record, kernel)))
+        yield ran
 
 
 def u_net(kind, channels=3):

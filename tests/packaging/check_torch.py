@@ -24,7 +24,16 @@ def detect(ops):
 expected = detect(torchvision.ops)
 assert_close(detect(ft), expected, rtol=1e-4, atol=1e-4)
 with ft.patch_torchvision():
-    assert_close(detect(torchvision.ops), detect(ft), rtol=0, atol=0)
+    assert_close(detect(torchvision.ops), detect(ft), rtol=1e-4, atol=1e-4)
+    for pool in (
+        torchvision.ops.roi_align,
+        torch.jit.script(torchvision.ops.roi_align),
+        torch.compile(torchvision.ops.roi_align, fullgraph=True, backend="aot_eager"),
+    ):
+        assert torch.equal(pool(x, [boxes], 7), ft.roi_align(x, [boxes], 7))
+    assert len(torchvision.ops.nms(boxes, scores * torch.nan, 0.5)) > 0  # foveal would keep none.
+assert not torch.equal(torchvision.ops.roi_align(x, [boxes], 7), ft.roi_align(x, [boxes], 7))
+assert x.untyped_storage().resizable()
 
 compiled = torch.compile(ft.roi_align, fullgraph=True, backend="aot_eager")
 assert_close(compiled(x, [boxes], 7), ft.roi_align(x, [boxes], 7), rtol=0, atol=0)

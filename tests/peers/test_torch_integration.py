@@ -164,6 +164,15 @@ def test_the_whole_graph_compiles(training):
         assert_close(step(compiled, inputs), step(model, inputs), rtol=1e-4, atol=1e-4)
 
 
+def test_scales_are_inferred_under_dynamic_shapes():
+    torch.compiler.reset()
+    pool, boxes = ft.MultiScaleRoIAlign(["0", "1"], 2, 2), [random_boxes(9, 10)]
+    compiled = torch.compile(pool, fullgraph=True, dynamic=True, backend="eager")
+    for image, side in [((20, 20), 8), ((100, 120), 32), ((250, 250), 32)]:
+        maps = {"0": noise(1, 3, side, side), "1": noise(1, 3, side // 2, side // 2)}
+        assert_close(compiled(maps, boxes, [image]), pool(maps, boxes, [image]), **EXACTLY)
+
+
 def test_inductor_compiles_it(monkeypatch):
     # Compiled C++ is kept between runs. Graphs are not, since their keys miss changes to foveal.
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "foveal/inductor"
@@ -214,6 +223,10 @@ def test_deterministic_mode_gives_the_same_bits_on_any_threads():
     assert_close(step(Detector(), sample()), step(Detector(), sample()), **EXACTLY)
 
 
+def printed_by(script):
+    return subprocess.check_output([sys.executable, "-c", script], text=True, timeout=300).split()
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
 def test_kernels_run_on_torchs_threads_and_no_others():
     script = """
@@ -228,8 +241,56 @@ def count_after(threads, work):
 pool = lambda: ft.roi_align(x, boxes, 7)
 print(count_after(1, pool), count_after(2, pool), count_after(2, x.sum), fv.get_num_threads())
 """
-    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert printed.split() == ["0", "1", "0", "7"]
+    assert printed_by(script) == ["0", "1", "0", "7"]
+
+
+def test_a_call_leaves_every_tensor_resizable():
+    """FSDP frees a parameter by resizing its storage."""
+    model, inputs = Detector(), sample()
+    outputs = model(*inputs)
+    grads = with_gradients(outputs, model.parameters())[1]
+    sparse = ft.SparseMaxPool3d(2)(random_sparse(40, 3))
+    others = [ft.nms(inputs[1], noise(9), 0.5), *ft.im2sequence(inputs[0].bfloat16(), 2)]
+    for tensor in (*inputs, *model.parameters(), *outputs, *grads, sparse.indices, *others):
+        assert tensor.untyped_storage().resizable()
+
+
+def test_changing_a_results_indices_cannot_change_a_rulebook():
+    down, up = ft.SparseMaxPool3d(2, indice_key="a"), ft.SparseInverseConv3d(3, 2, 2, "a")
+    y = down(random_sparse(50, 3))
+    expected, sites = up(y).features, y.indices.clone()
+    y.indices[:, 3] = 3 - y.indices[:, 3]
+    with pytest.raises(ValueError, match="sites"):
+        up(y)
+    y.indices = sites
+    assert torch.equal(up(y).features, expected)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+@pytest.mark.parametrize(
+    "without_a_team",
+    [
+        "torch.backends.openmp.is_available = lambda: False",
+        "if os.fork(): os._exit(os.waitstatus_to_exitcode(os.wait()[1]))",
+    ],
+    ids=["no OpenMP", "first imported after a fork"],
+)
+def test_without_torchs_team_foveals_pool_runs_as_many_threads(without_a_team):
+    script = f"""
+import os, signal, torch, foveal as fv
+fv.set_num_threads(7)
+torch.set_num_threads(3)
+x, boxes = torch.ones(1, 256, 64, 64), [torch.tensor([[0.0, 0, 60, 60]] * 500)]
+{without_a_team}
+signal.alarm(240)
+import foveal.torch as ft
+from foveal.torch._bridge import _openmp_entry
+torch.set_num_threads(3)  # LLVM's OpenMP forgets it in a fork.
+before = len(os.listdir("/proc/self/task"))
+ft.roi_align(x, boxes, 7)
+print(len(os.listdir("/proc/self/task")) - before, fv.get_num_threads(), _openmp_entry(os.getpid()))
+"""
+    assert printed_by(script) == ["2", "7", "0"]
 
 
 class Steps(torch.utils.data.Dataset):

@@ -1,6 +1,8 @@
 """foveal.torch beside torchvision.ops."""
 
 import inspect
+import itertools
+import math
 import pickle
 
 import pytest
@@ -89,6 +91,85 @@ def test_pooling_level_by_level_is_the_native_operator():
     assert_close(with_gradients(composed, maps), with_gradients(native, maps), rtol=0, atol=0)
 
 
+def pooled_column(pool, image, canvas, strides, rounding=math.ceil):
+    """Pools one small box from maps whose cells hold the x of their corner."""
+    sizes = [[rounding(side / stride) for side in canvas] for stride in strides]
+    maps = {
+        str(i): (torch.arange(float(size[1])) * stride).expand(1, 1, *size)
+        for i, (size, stride) in enumerate(zip(sizes, strides, strict=True))
+    }
+    return pool(maps, [torch.tensor([[4.0, 2, 12, 10]])], [image]).item()
+
+
+def test_scales_are_those_of_the_network_whatever_the_padding():
+    pool, strides = ft.MultiScaleRoIAlign(["0", "1", "2", "3"], 1, 2), [4, 8, 16, 32]
+    for image in itertools.product([17, 20, 22, 33, 40, 45, 65, 100, 640, 1333], repeat=2):
+        for canvas in ([math.ceil(side / 32) * 32 for side in image], image):
+            assert pooled_column(pool, image, canvas, strides) == 8
+            assert pool.scales[:3] == [1 / 4, 1 / 8, 1 / 16], (image, canvas)
+    for image in [(63, 640), (255, 140)]:
+        assert pooled_column(pool, image, image, strides, math.floor) == 8
+        assert pool.scales == [1 / stride for stride in strides]
+    assert pooled_column(pool, (64, 64), (64, 64), [0.5, 2]) == 8
+    assert pool.scales == [2, 1 / 2]
+
+
+def test_a_thin_image_is_pooled_where_its_box_lies():
+    maps = {"0": (torch.arange(160.0) * 4).expand(1, 1, 8, 160)}
+    boxes = [torch.tensor([[100.0, 2, 140, 18]])]
+    assert ft.MultiScaleRoIAlign(["0"], 1, 2)(maps, boxes, [(20, 640)]).item() == 120
+
+
+def test_scales_that_are_set_stay():
+    pool = ft.MultiScaleRoIAlign(["0"], 1, 2)
+    pool.scales = [1 / 4]
+    assert pooled_column(pickle.loads(pickle.dumps(pool)), (100, 100), (512, 512), [4]) == 8
+    pool.scales = None
+    assert pooled_column(pool, (64, 64), (64, 64), [2]) == 8
+
+
+class Head(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.align, self.pool = ft.RoIAlign(2, 1.0, 2), ft.MultiScaleRoIAlign(["0"], 2, 2)
+
+    def forward(self, x, boxes, sizes):
+        boxes = ft.clip_boxes_to_image(boxes, size=sizes[0])
+        boxes = boxes[ft.nms(boxes, ft.box_iou(boxes, boxes).sum(1), 0.5)]
+        boxes = boxes[ft.batched_nms(boxes, boxes[:, 0], boxes[:, 1] > 5, 0.3)]
+        return self.align(x, [boxes]), self.pool({"0": x}, [boxes], sizes), ft.im2sequence(x, 2)
+
+
+def test_torch_fx_traces_every_function_and_module():
+    head = Head()
+    traced = pickle.loads(pickle.dumps(torch.fx.symbolic_trace(head)))
+    assert head.pool.scales is None
+    for side in (20, 40):
+        inputs = (noise(1, 2, 20, 20), random_boxes(side, 15), [(side, side)])
+        assert_close(traced(*inputs), head(*inputs), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("threshold", [-0.5, 1.5])
+def test_nms_takes_any_threshold(threshold):
+    boxes, scores = random_boxes(30), noise(30)
+    on_both(lambda ops: ops.nms(boxes, scores, threshold))
+    best = [int(scores.where(torch.arange(30) % 2 == i, -9).argmax()) for i in range(2)]
+    kept = ft.batched_nms(boxes, scores, torch.arange(30) % 2, threshold)
+    assert sorted(kept.tolist()) == sorted(best if threshold < 0 else range(30))
+
+
+def test_batched_nms_of_nothing_reads_no_other_argument():
+    on_both(lambda ops: ops.batched_nms(torch.empty(0, dtype=torch.int64), None, None, None))
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64, torch.float64])
+def test_large_coordinates_keep_their_precision(dtype):
+    boxes = (torch.tensor([[0, 0, 4, 4], [1, 1, 5, 5]]) + 2**26).to(dtype)
+    assert ft.box_iou(boxes, boxes)[0, 1].item() == pytest.approx(9 / 23)
+    on_both(lambda ops: ops.box_iou(boxes, boxes))
+    on_both(lambda ops: ops.box_iou(boxes, random_boxes(3)))
+
+
 @pytest.mark.parametrize("count", [0, 300, 1500])
 def test_nms(count):
     boxes, scores = random_boxes(count).requires_grad_(), noise(count)
@@ -161,3 +242,26 @@ X, ROIS = noise(1, 2, 4, 4), torch.tensor([[0.0, 1, 1, 3, 3]])
 def test_refusals_name_the_argument(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda ops: ops.roi_align(X, ROIS[:, 1:], 1),
+        lambda ops: ops.roi_align(X, [ROIS], 1),
+        lambda ops: ops.roi_align(X, ROIS, -1),
+        lambda ops: ops.roi_align(X, ROIS, 1.5),
+        lambda ops: ops.nms(ROIS, ROIS[:, 0], 0.5),
+        lambda ops: ops.nms(ROIS[:, 1:], ROIS[0], 0.5),
+        lambda ops: ops.nms(ROIS[:, 1:], ROIS[:, 0], None),
+        lambda ops: ops.box_iou(ROIS, ROIS[:, 1:]),
+        lambda ops: ops.box_iou(ROIS[:, 1:], ROIS[:, 1:], "corners"),
+        lambda ops: ops.clip_boxes_to_image(ROIS, (1, 1)),
+        lambda ops: ops.MultiScaleRoIAlign(["0"], 1, 1)({"0": X}, [ROIS[:, 1:]], []),
+    ],
+)
+def test_code_that_catches_torchvisions_errors_catches_these(call):
+    with pytest.raises((AssertionError, RuntimeError, ValueError)) as theirs:
+        call(torchvision.ops)
+    with pytest.raises(theirs.type):
+        call(ft)

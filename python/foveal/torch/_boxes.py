@@ -7,24 +7,27 @@ from torch import Tensor
 
 import foveal as fv
 from foveal._types import BoxFormat
-from foveal.torch._bridge import (
-    as_array,
-    as_tensor,
-    check_tensor,
-    empty,
-    new_result,
-    real,
-    running_like,
-)
-from foveal.torch._operator import operator
+from foveal.torch._arguments import ArgumentValueError, check_tensor, real
+from foveal.torch._bridge import as_array, as_tensor, empty, new_result, running_like
+from foveal.torch._operator import fx_leaf, operator
 
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 
 
+def geometry_type(boxes: Tensor) -> torch.dtype:
+    """The type to compute in. float32 would round large integers."""
+    is_narrow = boxes.is_floating_point() and boxes.dtype != torch.float64
+    return torch.float32 if is_narrow else torch.float64
+
+
 @operator("nms")
 def _nms(boxes: Tensor, scores: Tensor, classes: Tensor | None, iou_threshold: float) -> Tensor:
+    if iou_threshold < 0 and boxes.shape[1:] == (4,):
+        # Even boxes that are apart overlap by more, so all act as one box. A non-finite one is NaN.
+        boxes, iou_threshold = boxes * 0.0 + boxes.new_tensor([0, 0, 1, 1]), 0
+    threshold = min(iou_threshold, 1)
     with running_like(boxes):
-        kept = fv.nms(as_array(boxes), as_array(scores), iou_threshold, classes=as_array(classes))
+        kept = fv.nms(as_array(boxes), as_array(scores), threshold, classes=as_array(classes))
     return as_tensor(kept)
 
 
@@ -33,6 +36,7 @@ def _fake_nms(boxes: Tensor, *_others: Any) -> Tensor:
     return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
 
 
+@fx_leaf
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     """`torchvision.ops.nms`: the int64 indices of the boxes kept, by falling score.
 
@@ -40,7 +44,7 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     wins a tie. A NaN score or a non-finite box is dropped, and suppresses nothing.
 
     Args:
-        boxes: Floats [R, 4] of (x1, y1, x2, y2).
+        boxes: [R, 4] of (x1, y1, x2, y2). float64 and integer boxes are compared in float64.
         scores: Floats [R].
     """
     check_tensor("nms", "boxes", boxes)
@@ -48,18 +52,20 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     return _nms(boxes.detach(), scores.detach(), None, real("nms", "iou_threshold", iou_threshold))
 
 
+@fx_leaf
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
     """`torchvision.ops.batched_nms`: `nms` in which only boxes with equal `idxs` [R] compete."""
-    for name, tensor in (("boxes", boxes), ("scores", scores), ("idxs", idxs)):
-        check_tensor("batched_nms", name, tensor)
+    check_tensor("batched_nms", "boxes", boxes)
+    if boxes.dim() != 2 and boxes.numel() == 0:  # As from torch.tensor([]).
+        return boxes.new_empty(0, dtype=torch.int64)
+    check_tensor("batched_nms", "scores", scores)
+    check_tensor("batched_nms", "idxs", idxs)
     # A compiler may not know the counts yet. The kernel checks them in any case.
     if not torch.compiler.is_compiling() and idxs.shape != scores.shape:
-        raise ValueError(
+        raise ArgumentValueError(
             f"batched_nms: idxs must have the shape of scores, {list(scores.shape)}, "
             f"got {list(idxs.shape)}"
         )
-    if boxes.dim() == 1 and boxes.shape[0] == 0:  # As from torch.tensor([]).
-        boxes = boxes.reshape(0, 4)
     if idxs.is_floating_point():
         # Equal numbers have equal bits, once adding zero has removed the sign of -0.
         idxs = (idxs.detach().double() + 0.0).view(torch.int64)
@@ -87,6 +93,7 @@ _clip.register_autograd(
 )
 
 
+@fx_leaf
 def clip_boxes_to_image(boxes: Tensor, size: Sequence[int]) -> Tensor:
     """`torchvision.ops.clip_boxes_to_image`: keeps x in [0, width] and y in [0, height].
 
@@ -96,7 +103,9 @@ def clip_boxes_to_image(boxes: Tensor, size: Sequence[int]) -> Tensor:
     """
     check_tensor("clip_boxes_to_image", "boxes", boxes)
     if boxes.dim() == 0 or boxes.shape[-1] % 2 != 0:
-        raise ValueError(f"clip_boxes_to_image: boxes must be [..., 4], got {list(boxes.shape)}")
+        raise ArgumentValueError(
+            f"clip_boxes_to_image: boxes must be [..., 4], got {list(boxes.shape)}"
+        )
     if len(size) != 2:
         raise ValueError(f"clip_boxes_to_image: size must be (height, width), got {size}")
     height, width = size
@@ -159,6 +168,18 @@ def _corners(boxes: Tensor, fmt: BoxFormat) -> Tensor:
     return torch.cat(ends, dim=-1)
 
 
+def _broadcast_iou(first: Tensor, second: Tensor) -> Tensor:
+    if first.dim() == second.dim() == 2:
+        return _box_iou(first[None], second[None])[0]
+    batch = torch.broadcast_shapes(first.shape[:-2], second.shape[:-2])
+    first, second = (
+        boxes.expand(*batch, -1, -1).reshape(math.prod(batch), *boxes.shape[-2:])
+        for boxes in (first, second)
+    )
+    return _box_iou(first, second).view(*batch, first.shape[1], second.shape[1])
+
+
+@fx_leaf
 def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: BoxFormat = "xyxy") -> Tensor:
     """`torchvision.ops.box_iou`: the intersection over union of every pair of upright boxes.
 
@@ -168,21 +189,20 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: BoxFormat = "xyxy") -> Tensor:
         fmt: "xyxy" (corners), "xywh" (corner and size) or "cxcywh" (centre and size).
 
     Returns:
-        [..., M, K], in float32 or float64. An empty or inverted box gives 0.
+        [..., M, K], in float64 if either input is, in torch's default type if both are integers,
+        and else in float32. Integers are compared in float64. An empty or inverted box gives 0.
     """
     if fmt not in BOX_FORMATS:
         raise ValueError(f"box_iou: fmt must be one of {BOX_FORMATS}, got {fmt!r}")
     for name, boxes in (("boxes1", boxes1), ("boxes2", boxes2)):
         check_tensor("box_iou", name, boxes)
         if boxes.dim() < 2 or boxes.shape[-1] != 4:
-            raise ValueError(f"box_iou: {name} must be [..., R, 4], got {list(boxes.shape)}")
-    dtype = torch.float64 if torch.float64 in (boxes1.dtype, boxes2.dtype) else torch.float32
-    first, second = _corners(boxes1.to(dtype), fmt), _corners(boxes2.to(dtype), fmt)
-    if first.dim() == second.dim() == 2:
-        return _box_iou(first[None], second[None])[0]
-    batch = torch.broadcast_shapes(first.shape[:-2], second.shape[:-2])
-    first, second = (
-        boxes.expand(*batch, -1, -1).reshape(math.prod(batch), *boxes.shape[-2:])
-        for boxes in (first, second)
-    )
-    return _box_iou(first, second).view(*batch, first.shape[1], second.shape[1])
+            raise ArgumentValueError(
+                f"box_iou: {name} must be [..., R, 4], got {list(boxes.shape)}"
+            )
+    wide = torch.promote_types(geometry_type(boxes1), geometry_type(boxes2))
+    iou = _broadcast_iou(_corners(boxes1.to(wide), fmt), _corners(boxes2.to(wide), fmt))
+    if wide == torch.float32 or torch.float64 in (boxes1.dtype, boxes2.dtype):
+        return iou
+    has_floats = boxes1.is_floating_point() or boxes2.is_floating_point()
+    return iou.to(torch.float32 if has_floats else torch.get_default_dtype())

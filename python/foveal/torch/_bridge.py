@@ -2,16 +2,16 @@
 
 import ctypes
 import math
-import operator
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.dlpack import to_dlpack
 
 import foveal as fv
 from foveal import _core
@@ -22,13 +22,29 @@ _SMALLEST_CACHED_BYTES = 1 << 20
 _NUMPY_TYPES = frozenset(
     {torch.float16, torch.float32, torch.float64, torch.int32, torch.int64, torch.uint8}
 )
+_TORCH_TYPES = {
+    torch.empty(0, dtype=kind, device="cpu").numpy().dtype: kind for kind in _NUMPY_TYPES
+}
 _FIRST_PROCESS = os.getpid()
+_PF_FORKNOEXEC = 0x40  # In the ninth field of Linux's /proc/PID/stat.
+
+
+def _is_forked() -> bool:
+    """Whether this process is a copy of another. The fork may have come before this import."""
+    if os.getpid() != _FIRST_PROCESS:
+        return True
+    try:
+        from_third_field = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return False
+    return bool(int(from_third_field[6]) & _PF_FORKNOEXEC)
 
 
 @cache
-def _openmp_entry() -> int:
+def _openmp_entry(_process: int) -> int:
     """The address of the function that starts torch's OpenMP team, or 0 if it has none."""
-    if not torch.backends.openmp.is_available():
+    # A forked child has none of the team's threads, and libgomp would wait for them forever.
+    if not torch.backends.openmp.is_available() or _is_forked():
         return 0
     try:
         # Looking in torch's extension searches the libraries that it links to, and no others.
@@ -51,13 +67,7 @@ class _OnTorchsThreads:
     """A class, since a generator would take as long as a small kernel."""
 
     def __enter__(self) -> None:
-        threads = torch.get_num_threads()
-        # A forked child has none of the team's threads, and libgomp would wait for them forever.
-        entry = _openmp_entry() if os.getpid() == _FIRST_PROCESS else 0
-        if entry or threads == 1:
-            _core.lend_threads(threads, entry)
-        else:
-            fv.set_num_threads(threads)
+        _core.lend_threads(torch.get_num_threads(), _openmp_entry(os.getpid()))
 
     def __exit__(self, *_exception: object) -> None:
         _core.lend_threads(0, 0)
@@ -69,18 +79,30 @@ def running_like(tensor: Tensor) -> AbstractContextManager[None]:
 
 
 def as_array(tensor: Tensor | None) -> Array:
-    """A tensor's memory in a form that foveal takes. NumPy's is far cheaper to make than DLPack."""
+    """A tensor's memory in the form that foveal takes fastest, for the length of one call."""
     if tensor is None:
         return None
     if tensor.is_cpu and tensor.dtype in _NUMPY_TYPES:
-        return tensor.numpy(force=True)
+        # Not `Tensor.numpy`, after which the storage can never be resized, as FSDP needs.
+        return _core.numpy_view(to_dlpack(tensor))
     return tensor.detach()
 
 
 def as_tensor(array: Array) -> Tensor:
     """A result of foveal's as a contiguous tensor of torch's own, which nothing else refers to."""
-    tensor = torch.from_numpy(array) if isinstance(array, np.ndarray) else array
-    return tensor.clone(memory_format=torch.contiguous_format)
+    if not isinstance(array, np.ndarray):
+        return array.clone(memory_format=torch.contiguous_format)
+    # NumPy copies, since it takes read-only arrays and needs no threads that a fork may have lost.
+    tensor = torch.empty(array.shape, dtype=_TORCH_TYPES[array.dtype], device="cpu")
+    as_array(tensor)[...] = array
+    return tensor
+
+
+def adopted(array: Array) -> Tensor:
+    """`as_tensor` of a new array. A large one stays in its buffer, as with `new_result`."""
+    if array.nbytes < _SMALLEST_CACHED_BYTES:
+        return as_tensor(array)
+    return torch.from_numpy(array) if isinstance(array, np.ndarray) else array
 
 
 def is_channels_last(tensor: Tensor) -> bool:
@@ -95,6 +117,14 @@ def empty(like: Tensor, shape: Sequence[int], channels_last: bool = False) -> Te
     return torch.empty(
         shape, dtype=like.dtype, device=like.device, memory_format=torch.channels_last
     )
+
+
+def resizable_result(like: Tensor, shape: Sequence[int]) -> Tensor:
+    """A contiguous tensor for a kernel to fill, from torch's allocator whatever its size."""
+    out = like.new_empty(shape)
+    if out.is_cpu:
+        _core.advise_huge_pages(out.data_ptr(), out.nbytes)
+    return out
 
 
 def new_result(like: Tensor, shape: Sequence[int], channels_last: bool = False) -> Tensor:
@@ -112,46 +142,3 @@ def new_result(like: Tensor, shape: Sequence[int], channels_last: bool = False) 
         strides[axis], step = step, step * shape[axis]
     # In place, because autograd forbids changing an operator's result that is a view.
     return torch.frombuffer(buffer, dtype=like.dtype).as_strided_(shape, strides)
-
-
-def check_tensor(caller: str, name: str, value: Any, rank: int | None = None) -> None:
-    if not isinstance(value, Tensor):
-        raise TypeError(f"{caller}: {name} must be a tensor, got {type(value).__name__}")
-    if rank is not None and value.dim() != rank:
-        raise ValueError(f"{caller}: {name} must have {rank} axes, got shape {list(value.shape)}")
-
-
-def check_floats(caller: str, name: str, value: Any, rank: int | None = None) -> None:
-    check_tensor(caller, name, value, rank)
-    if not value.is_floating_point():
-        raise TypeError(f"{caller}: {name} must hold floats, got {value.dtype}")
-
-
-def real(caller: str, name: str, value: Any) -> float:
-    if isinstance(value, (float, torch.SymFloat)):
-        return value
-    if not isinstance(value, int) and not hasattr(value, "__float__"):
-        raise TypeError(f"{caller}: {name} must be a number, got {value!r}")
-    return float(value)
-
-
-def integer(caller: str, name: str, value: Any) -> int:
-    if isinstance(value, (int, torch.SymInt)):
-        return value
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise TypeError(f"{caller}: {name} must be an integer, got {value!r}") from None
-
-
-def integers(caller: str, name: str, value: Any, count: int, least: int) -> list[int]:
-    """One number for each of `count` axes, from that many or from one."""
-    if type(value) is int and value >= least:
-        return [value] * count
-    is_several = isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) > 0
-    numbers = [integer(caller, name, item) for item in (value if is_several else [value] * count)]
-    if len(numbers) != count:
-        raise ValueError(f"{caller}: {name} must be one integer or {count}, got {value!r}")
-    if any(number < least for number in numbers):
-        raise ValueError(f"{caller}: {name} must be at least {least}, got {value!r}")
-    return numbers

@@ -6,17 +6,17 @@ from torch import Tensor
 
 import foveal as fv
 from foveal._types import Sizes
+from foveal.torch._arguments import check_tensor, integers
 from foveal.torch._bridge import (
+    adopted,
     as_array,
     as_tensor,
-    check_tensor,
     empty,
-    integers,
     is_channels_last,
     new_result,
     running_like,
 )
-from foveal.torch._operator import operator
+from foveal.torch._operator import fx_leaf, operator
 
 
 def _keywords(window: Sequence[int], sizes: Tensor | None) -> dict[str, Any]:
@@ -35,8 +35,7 @@ def _keywords(window: Sequence[int], sizes: Tensor | None) -> dict[str, Any]:
 def _im2sequence(x: Tensor, sizes: Tensor | None, window: Sequence[int]) -> tuple[Tensor, Tensor]:
     with running_like(x):
         batch = fv.im2sequence(as_array(x), **_keywords(window, sizes))
-    rows = batch.values if isinstance(batch.values, Tensor) else torch.from_numpy(batch.values)
-    return rows if rows.numel() else empty(x, rows.shape), as_tensor(batch.offsets)
+    return adopted(batch.values), as_tensor(batch.offsets)
 
 
 @_im2sequence.register_fake
@@ -107,6 +106,7 @@ _im2sequence_backward.register_autograd(
 )
 
 
+@fx_leaf
 def im2sequence(
     input: Tensor,
     kernel_size: Sizes,

@@ -7,18 +7,10 @@ from torch import Tensor, nn
 
 import foveal as fv
 from foveal._types import Sizes
-from foveal.torch._bridge import (
-    as_array,
-    check_floats,
-    empty,
-    integer,
-    integers,
-    is_channels_last,
-    new_result,
-    real,
-    running_like,
-)
-from foveal.torch._operator import operator
+from foveal.torch._arguments import ArgumentValueError, check_floats, integer, integers, real
+from foveal.torch._bridge import as_array, empty, is_channels_last, new_result, running_like
+from foveal.torch._operator import fx_leaf, operator
+from foveal.torch._pyramid_scales import pyramid_scales
 from foveal.torch._roi_align import as_rois, roi_align
 
 try:
@@ -134,39 +126,49 @@ def pool_level_by_level(
     return out
 
 
-def _scales_of(maps: Sequence[Tensor], image_shapes: Sequence[Sequence[int]]) -> list[float]:
-    """The power of two nearest to each map's height over that of the highest image."""
-    height = max([0, *[shape[0] for shape in image_shapes]])
-    if height <= 0:
-        raise ValueError(f"{_NAME}: image_shapes must have a positive height, got {image_shapes}")
-    return [2.0 ** round(math.log2(max(x.shape[2], 1) / height)) for x in maps]
-
-
-def pool_pyramid(
-    module: Any,
-    x: Mapping[str, Tensor],
-    boxes: Sequence[Tensor],
-    image_shapes: Sequence[Sequence[int]],
-) -> Tensor:
-    """The forward pass of this module, or of torchvision's, which has the same attributes."""
-    maps = [feature for name, feature in x.items() if name in module.featmap_names]
+def _selected(x: Mapping[str, Tensor], names: Sequence[str]) -> list[Tensor]:
+    maps = [feature for name, feature in x.items() if name in names]
     if not maps:
-        raise ValueError(f"{_NAME}: x must have one of {module.featmap_names}, got {list(x)}")
+        raise ArgumentValueError(f"{_NAME}: x must have one of {names}, got {list(x)}")
     for feature in maps:
         check_floats(_NAME, "each map of x", feature, rank=4)
-    if module.scales is None:
-        module.scales = _scales_of(maps, image_shapes)
+    return maps
+
+
+@fx_leaf
+def _infer_scales(
+    x: Mapping[str, Tensor], names: Sequence[str], image_shapes: Sequence[Sequence[int]]
+) -> list[float]:
+    sizes = [feature.shape[2:] for feature in _selected(x, names)]
+    image = [max([0, *[shape[axis] for shape in image_shapes]]) for axis in range(2)]
+    if min(image) <= 0:
+        raise ValueError(f"{_NAME}: image_shapes must have positive sizes, got {image_shapes}")
+    return pyramid_scales(sizes, image)
+
+
+@fx_leaf
+def _pool_pyramid(
+    x: Mapping[str, Tensor],
+    names: Sequence[str],
+    boxes: Sequence[Tensor],
+    output_size: Sizes,
+    scales: Sequence[float],
+    sampling_ratio: int,
+    canonical_scale: float,
+    canonical_level: int,
+) -> Tensor:
+    maps = _selected(x, names)
     # Under autocast, levels may come in different types.
     maps = [feature.to(maps[0].dtype) for feature in maps]
     pool = _pool if maps[0].is_cpu else pool_level_by_level
     return pool(
         maps,
         as_rois(_NAME, boxes, maps[0]),
-        integers(_NAME, "output_size", module.output_size, 2, least=1),
-        module.scales,
-        integer(_NAME, "sampling_ratio", module.sampling_ratio),
-        real(_NAME, "canonical_scale", module.canonical_scale),
-        integer(_NAME, "canonical_level", module.canonical_level),
+        integers(_NAME, "output_size", output_size, 2, least=1),
+        scales,
+        integer(_NAME, "sampling_ratio", sampling_ratio),
+        real(_NAME, "canonical_scale", canonical_scale),
+        integer(_NAME, "canonical_level", canonical_level),
     )
 
 
@@ -175,10 +177,12 @@ class MultiScaleRoIAlign(_Base):
 
     Args:
         featmap_names: The keys of the maps to use, which must come from finest to coarsest.
-        output_size: Bins a box, as one number or (height, width).
-        sampling_ratio: Samples a bin and axis. Zero or less: ceil(bin size).
+        output_size: Output bins per box, as one number or (height, width).
+        sampling_ratio: Samples per bin along each axis. Zero or less: ceil(bin size).
         canonical_scale: The side of a square box that belongs to `canonical_level`.
     """
+
+    _last_inferred: list[float] | None = None
 
     def __init__(
         self,
@@ -195,8 +199,20 @@ class MultiScaleRoIAlign(_Base):
         self.sampling_ratio = sampling_ratio
         self.canonical_scale = canonical_scale
         self.canonical_level = canonical_level
-        #: From box coordinates to each map's pixels. The first call infers them.
-        self.scales: list[float] | None = None
+        self.scales = None
+
+    @property
+    def scales(self) -> list[float] | None:
+        """From box coordinates to each map's pixels. Unless they are set, each call infers them."""
+        return self._given_scales or self._last_inferred
+
+    @scales.setter
+    def scales(self, scales: list[float] | None) -> None:
+        self._given_scales = scales
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state.setdefault("_given_scales", state.pop("scales", None))  # Its name in older pickles.
+        super().__setstate__(state)
 
     def forward(
         self,
@@ -205,7 +221,13 @@ class MultiScaleRoIAlign(_Base):
         image_shapes: Sequence[Sequence[int]],
     ) -> Tensor:
         """Takes the maps by name, and for each image its [k, 4] boxes and (height, width)."""
-        return pool_pyramid(self, x, boxes, image_shapes)
+        scales = self._given_scales
+        if scales is None:
+            scales = _infer_scales(x, self.featmap_names, image_shapes)
+            if not torch.compiler.is_compiling() and not isinstance(scales, torch.fx.Proxy):
+                self._last_inferred = scales
+        options = (self.sampling_ratio, self.canonical_scale, self.canonical_level)
+        return _pool_pyramid(x, self.featmap_names, boxes, self.output_size, scales, *options)
 
     def extra_repr(self) -> str:
         names = ("featmap_names", "output_size", "sampling_ratio")

@@ -1,14 +1,34 @@
-"""An operator of `torch.library` whose gradient `torch.func` can use too."""
+"""An operator of `torch.library` that `torch.func` and `torch.fx` can use too."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Iterable
+from functools import partial, wraps
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch.autograd import forward_ad
+from torch.fx import Proxy
+
+from foveal.torch._arguments import ArgumentTypeError, ArgumentValueError
+
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+_HOLDERS_OF_PROXIES = (Proxy, list, tuple, dict)
 
 # torch has no public name for this. Without it, only `torch.func` stops working.
 _is_inside_torch_func = getattr(torch._C, "_are_functorch_transforms_active", lambda: False)
+
+
+def _with_torchs_errors(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(kernel)
+    def run(*arguments: Any) -> Any:
+        try:
+            return kernel(*arguments)
+        except ValueError as error:
+            raise ArgumentValueError(*error.args) from None
+        except TypeError as error:
+            raise ArgumentTypeError(*error.args) from None
+
+    return run
 
 
 class Operator:
@@ -16,7 +36,9 @@ class Operator:
 
     def __init__(self, name: str, kernel: Callable[..., Any]) -> None:
         self.name = f"foveal::{name}"
-        self.registered = torch.library.custom_op(self.name, mutates_args=())(kernel)
+        self.registered = torch.library.custom_op(self.name, mutates_args=())(
+            _with_torchs_errors(kernel)
+        )
         self.backward: Callable[..., Any] | None = None
         self.setup_context: Callable[..., Any] | None = None
 
@@ -33,10 +55,15 @@ class Operator:
         if torch.compiler.is_compiling():
             return self.registered(*arguments)
         if not _is_inside_torch_func():
+            tensors = _tensors_in(*arguments)
             # torch would drop a tangent without a word.
-            if getattr(forward_ad, "_current_level", -1) >= 0 and any(map(_has_tangent, arguments)):
+            if getattr(forward_ad, "_current_level", -1) >= 0 and any(map(_has_tangent, tensors)):
                 raise NotImplementedError(f"{self.name} has no forward-mode derivative")
-            return self.registered(*arguments)
+            if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+                return self.registered(*arguments)
+            # What the operator's autograd kernel would do, less one trip into Python.
+            with torch._C._AutoDispatchBelowAutograd():
+                return self.registered(*arguments)
         first, *rest = arguments
         if isinstance(first, torch.Tensor):
             return _Transformable.apply(self, None, *arguments)
@@ -48,12 +75,38 @@ def operator(name: str) -> Callable[[Callable[..., Any]], Operator]:
     return partial(Operator, name)
 
 
-def _has_tangent(argument: Any) -> bool:
-    if isinstance(argument, list):
-        return any(map(_has_tangent, argument))
-    return (
-        isinstance(argument, torch.Tensor) and forward_ad.unpack_dual(argument).tangent is not None
-    )
+def fx_leaf(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """Makes a call one node of a `torch.fx` graph. `fx.wrap` does so only within one module."""
+
+    def call(*arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Result:
+        proxy = _proxy_in((*arguments, *keywords.values()))
+        if proxy is None:
+            return function(*arguments, **keywords)
+        return proxy.tracer.create_proxy("call_function", call, arguments, keywords)
+
+    # Dynamo allows a few compilations for each code object, so functions must not share one.
+    call.__code__ = call.__code__.replace(co_name=function.__name__)
+    return wraps(function)(call)
+
+
+def _proxy_in(values: Iterable[Any]) -> Proxy | None:
+    for value in values:
+        if isinstance(value, _HOLDERS_OF_PROXIES):
+            if isinstance(value, Proxy):
+                return value
+            inner = _proxy_in(value.values() if isinstance(value, dict) else value)
+            if inner is not None:
+                return inner
+    return None
+
+
+def _tensors_in(first: Any, *rest: Any) -> list[torch.Tensor]:
+    flat = (*first, *rest) if isinstance(first, list) else (first, *rest)
+    return [each for each in flat if isinstance(each, torch.Tensor)]
+
+
+def _has_tangent(tensor: torch.Tensor) -> bool:
+    return forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def _gathered(listed: int | None, *flat: Any) -> tuple[Any, ...]:

@@ -1,111 +1,94 @@
-"""Routes torchvision's own models through foveal."""
+"""Puts foveal's kernels under torchvision's operators.
+
+No Python of torchvision's changes. The kernels sit at the dispatcher's last stop before the
+device's own kernel, BackendSelect: below autograd, autocast, `torch.func` and every tracer, which
+therefore see only torchvision's operators, and above torchvision's kernels, which stay in reach.
+"""
 
 import threading
-import types
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
-from functools import partial
+from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import DispatchKey, DispatchKeySet
+from torch._C._profiler import _RecordFunctionFast
 
 import foveal as fv
 from foveal import _extras
-from foveal.torch._boxes import BOX_FORMATS, batched_nms, box_iou, clip_boxes_to_image, nms
-from foveal.torch._multi_scale import pool_pyramid
-from foveal.torch._roi_align import roi_align
+from foveal.torch._arguments import ArgumentTypeError, ArgumentValueError
+from foveal.torch._torchvision_kernels import KERNELS
+
+_DISPATCH_KEYS = {"cpu": DispatchKey.CPU, "cuda": DispatchKey.CUDA}
 
 _lock = threading.Lock()
-_restore = ExitStack()
-_open_patches = 0
+_open_patches: dict["TorchvisionPatch", frozenset[DispatchKey]] = {}
+#: The union of those. It is replaced whole, so that calls read it without the lock.
+_patched: frozenset[DispatchKey] = frozenset()
 
 
-def _leaves(values: Iterable[Any]) -> Iterator[Any]:
-    for value in values:
-        if isinstance(value, (dict, list, tuple)):
-            yield from _leaves(value.values() if isinstance(value, dict) else value)
-        else:
-            yield value
+@cache
+def _has_backend(key: DispatchKey) -> bool:
+    """Asked only once a tensor is on the device, since asking starts the CUDA driver."""
+    return key == DispatchKey.CPU or (torch.version.cuda is not None and "cuda" in fv.backends())
 
 
-def _foveal_can_run(arguments: Iterable[Any], device_types: tuple[str, ...]) -> bool:
-    if torch.jit.is_tracing():  # An exported graph should hold operators that exporters know.
-        return False
-    for value in _leaves(arguments):
-        if isinstance(value, Tensor):
-            if value.is_quantized or value.device.type not in device_types:
-                return False
-        elif isinstance(value, str) and value not in BOX_FORMATS:  # Rotated boxes.
-            return False
-    return True
+def _router(name: str, kernel: Callable[..., Tensor | None]) -> Callable[..., Tensor]:
+    operator = getattr(torch.ops.torchvision, name).default
+    label = f"foveal::{kernel.__name__}"
+
+    @torch.compiler.disable  # After a graph break, Dynamo would try to compile a kernel.
+    def route(keys: DispatchKeySet, *arguments: Any) -> Tensor:
+        below = keys.remove(DispatchKey.BackendSelect)
+        key = below.highestPriorityTypeId()
+        if key in _patched and _has_backend(key):
+            with _RecordFunctionFast(label):
+                result = kernel(*arguments)
+            if result is not None:
+                return result
+        return operator.redispatch(below, *arguments)
+
+    return route
 
 
-def _trampoline(*arguments: Any, _route: tuple[Any, ...], **keywords: Any) -> Any:
-    """The body of a patched function. It runs among torchvision's globals, so it names none."""
-    can_run, ours, original = _route
-    return (ours if can_run((arguments, keywords)) else original)(*arguments, **keywords)
+@cache
+def _register() -> torch.library.Library:
+    """For the life of the process: torch would free a kernel while another thread is inside it."""
+    _extras.require("torchvision.ops", "patch_torchvision", extra="torch")
+    library = torch.library.Library("torchvision", "IMPL")
+    for name, kernel in KERNELS.items():
+        library.impl(name, _router(name, kernel), "BackendSelect", with_keyset=True)
+    return library
 
 
-def _reroute(function: Any, ours: Callable[..., Any], can_run: Callable[..., bool]) -> None:
-    """Swaps the function's body, not its name.
-
-    Models and modules have already copied the function itself, and pickles need it to stay the
-    object that its name leads to.
-    """
-    original = types.FunctionType(
-        function.__code__, function.__globals__, None, function.__defaults__
-    )
-    original.__kwdefaults__ = function.__kwdefaults__
-    original.__annotations__ = function.__annotations__
-    changes = {
-        "__kwdefaults__": {**(function.__kwdefaults__ or {}), "_route": (can_run, ours, original)},
-        "__code__": _trampoline.__code__,
-        # `inspect` and TorchScript follow this to the original's signature and source.
-        "__dict__": {**function.__dict__, "__wrapped__": original},
-    }
-    for name, value in changes.items():
-        _restore.callback(setattr, function, name, getattr(function, name))
-        setattr(function, name, value)
-
-
-def _forward(self: Any, x: Any, boxes: Any, image_shapes: Any) -> Tensor:
-    return pool_pyramid(self, x, boxes, image_shapes)
-
-
-def _apply() -> None:
-    ops = _extras.require("torchvision.ops", "patch_torchvision", extra="torch")
-    has_cuda = torch.version.cuda is not None and "cuda" in fv.backends()
-    can_run = partial(_foveal_can_run, device_types=("cpu", "cuda") if has_cuda else ("cpu",))
-    for ours in (roi_align, nms, batched_nms, box_iou, clip_boxes_to_image):
-        _reroute(getattr(ops, ours.__name__), ours, can_run)
-    _reroute(ops.MultiScaleRoIAlign.forward, _forward, can_run)
+def _dispatch_keys(devices: Iterable[str]) -> frozenset[DispatchKey]:
+    name = "patch_torchvision: devices"
+    if isinstance(devices, str) or not isinstance(devices, Iterable):
+        raise ArgumentTypeError(f"{name} must be a sequence such as ('cpu',), got {devices!r}")
+    kinds = [str(device) for device in devices]
+    if not set(kinds) <= set(_DISPATCH_KEYS):
+        raise ArgumentValueError(f"{name} must be among {tuple(_DISPATCH_KEYS)}, got {kinds}")
+    return frozenset(_DISPATCH_KEYS[kind] for kind in kinds)
 
 
 class TorchvisionPatch:
     """What `patch_torchvision` returns. It holds until `undo`, or the end of a `with` block."""
 
-    def __init__(self) -> None:
-        global _open_patches
+    def __init__(self, *, devices: Iterable[str] = ("cpu",)) -> None:
+        global _patched
+        keys = _dispatch_keys(devices)
         with _lock:
-            if _open_patches == 0:
-                try:
-                    _apply()
-                except BaseException:
-                    _restore.close()
-                    raise
-            _open_patches += 1
-        self._is_open = True
+            _register()
+            _open_patches[self] = keys
+            _patched |= keys
 
     def undo(self) -> None:
-        """Restores torchvision, unless another patch is still open. A second call does nothing."""
-        global _open_patches
+        """Gives torchvision back the devices that no other patch holds. It may be called twice."""
+        global _patched
         with _lock:
-            if self._is_open:
-                self._is_open = False
-                _open_patches -= 1
-                if _open_patches == 0:
-                    _restore.close()
+            _open_patches.pop(self, None)
+            _patched = frozenset().union(*_open_patches.values())
 
     def __enter__(self) -> "TorchvisionPatch":
         return self
@@ -114,15 +97,18 @@ class TorchvisionPatch:
         self.undo()
 
 
-def patch_torchvision() -> TorchvisionPatch:
-    """Routes torchvision's detection models, built before or after, through foveal.
+def patch_torchvision(*, devices: Iterable[str] = ("cpu",)) -> TorchvisionPatch:
+    """Runs torchvision's `nms` and `roi_align` on foveal's kernels, in the whole process.
 
-    In the whole process, and however they were imported, this reroutes `roi_align`, `nms`,
-    `batched_nms`, `box_iou`, `clip_boxes_to_image` and `MultiScaleRoIAlign`. Quantised tensors,
-    rotated boxes, TorchScript, and devices for which foveal has no backend still go to torchvision.
-    Models are not changed, so they save and load as before.
+    That speeds up all that is built on them, such as `batched_nms`, `MultiScaleRoIAlign` and the
+    detection models, whether eager, scripted or compiled. Nothing else changes but the rounding
+    of pooled values: a call that foveal would answer differently, or refuse, goes to torchvision.
+
+    Args:
+        devices: The types of device whose tensors go to foveal: "cpu", "cuda" or both. Where
+            foveal has no backend for one, torchvision keeps it.
 
     Returns:
         A context manager, which also has `undo()`.
     """
-    return TorchvisionPatch()
+    return TorchvisionPatch(devices=devices)

@@ -6,19 +6,10 @@ from torch import Tensor, nn
 
 import foveal as fv
 from foveal._types import Sizes
-from foveal.torch._bridge import (
-    as_array,
-    check_floats,
-    check_tensor,
-    empty,
-    integer,
-    integers,
-    is_channels_last,
-    new_result,
-    real,
-    running_like,
-)
-from foveal.torch._operator import operator
+from foveal.torch._arguments import RoisError, check_floats, check_tensor, integer, integers, real
+from foveal.torch._boxes import geometry_type
+from foveal.torch._bridge import as_array, empty, is_channels_last, new_result, running_like
+from foveal.torch._operator import fx_leaf, operator
 
 
 @operator("roi_align")
@@ -98,24 +89,29 @@ _roi_align_backward.register_autograd(
 )
 
 
+def _check_rows(caller: str, name: str, boxes: Any, columns: int) -> None:
+    check_tensor(caller, name, boxes)
+    if boxes.dim() != 2 or boxes.shape[1] != columns:
+        raise RoisError(f"{caller}: {name} must be [k, {columns}], got {list(boxes.shape)}")
+
+
 def as_rois(caller: str, boxes: Tensor | Sequence[Tensor], like: Tensor) -> Tensor:
     """[R, 5] with the image's index first, from that or from one [k, 4] an image."""
     if not isinstance(boxes, (list, tuple)):
-        check_tensor(caller, "boxes", boxes, rank=2)
+        _check_rows(caller, "boxes", boxes, 5)
         return torch.detach(boxes)
     rows = []
     for image, corners in enumerate(boxes):
-        check_tensor(caller, f"boxes[{image}]", corners, rank=2)
-        if corners.shape[1] != 4:
-            raise ValueError(f"{caller}: boxes[{image}] must be [k, 4], got {list(corners.shape)}")
+        _check_rows(caller, f"boxes[{image}]", corners, 4)
         # A narrow float would round the index of a late image.
-        wide = corners if corners.dtype == torch.float64 else corners.float()
+        wide = corners.to(geometry_type(corners))
         rows.append(torch.constant_pad_nd(wide.detach(), (1, 0), image))
     if len(rows) == 1:
         return rows[0]
     return torch.cat(rows) if rows else like.new_zeros((0, 5), dtype=torch.float32)
 
 
+@fx_leaf
 def roi_align(
     input: Tensor,
     boxes: Tensor | Sequence[Tensor],
@@ -130,9 +126,9 @@ def roi_align(
         input: Floats [N, C, H, W]. Channels-last gives a channels-last result.
         boxes: Finite (x1, y1, x2, y2) of any float type: [R, 5] with the image's index first, or
             a list with one [k, 4] an image. They get no gradient.
-        output_size: Bins a box, as one number or (height, width).
+        output_size: Output bins per box, as one number or (height, width).
         spatial_scale: From box coordinates to pixels of `input`.
-        sampling_ratio: Samples a bin and axis. Zero or less: ceil(bin size).
+        sampling_ratio: Samples per bin along each axis. Zero or less: ceil(bin size).
         aligned: Puts pixel centres at half-integers.
 
     Returns:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from foveal._types import Sizes
 from foveal.torch import _sparse_ops
-from foveal.torch._bridge import integers
+from foveal.torch._arguments import integers
 from foveal.torch._sparse_checkpoints import WEIGHT_LAYOUTS, in_current_layout
 from foveal.torch._sparse_containers import SparseModule
 from foveal.torch._sparse_ops import INVERSE, REGULAR, SUBMANIFOLD

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from foveal.torch import _sparse_ops
-from foveal.torch._bridge import check_tensor, integers
+from foveal.torch._arguments import check_tensor, integers
 
 _NAME = "SparseConvTensor"
 

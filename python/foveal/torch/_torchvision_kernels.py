@@ -1,0 +1,143 @@
+"""foveal's kernels under the schemas of torchvision's operators.
+
+Each gives what torchvision's kernel would: the same indices, or floats that differ only by
+rounding, in a contiguous tensor from torch's allocator. Otherwise it returns None, and torchvision
+gives its own result or error.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+import foveal as fv
+from foveal.torch._arguments import ArgumentValueError
+from foveal.torch._bridge import as_array, as_tensor, resizable_result, running_like
+
+# Above this, a sum of two boxes' areas may overflow float32.
+_MAX_COORDINATE = 1e18
+# torchvision takes one sample in about the time that a sum takes to read this many elements.
+_ELEMENTS_SUMMED_PER_SAMPLE = 16
+# A sum of this many elements takes about as long as a call's fixed costs.
+_ELEMENTS_SUMMED_PER_CALL = 1 << 18
+
+
+def _are_alike(first: Tensor, second: Tensor) -> bool:
+    """torchvision refuses mixed types and bfloat16, and rounds float16 after every step."""
+    is_wide = first.dtype in (torch.float32, torch.float64)
+    return is_wide and second.dtype == first.dtype and second.device == first.device
+
+
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor | None:
+    if not _are_alike(boxes, scores) or boxes.numel() == 0 or scores.numel() == 0:
+        return None
+    corners, ranks = as_array(boxes), as_array(scores)
+    if not abs(corners).max() < _MAX_COORDINATE or math.isnan(ranks.max()):
+        return None  # torchvision keeps a non-finite box, and ranks a NaN score first.
+    with suppress(ValueError), running_like(boxes):
+        return as_tensor(fv.nms(corners, ranks, iou_threshold))
+    return None
+
+
+def _is_worth_summing(x: Tensor, rois: Tensor, scale: float, bins: int, ratio: int) -> bool:
+    """Whether torchvision's work on these boxes outweighs a pass over the whole of `x`."""
+    if x.numel() <= _ELEMENTS_SUMMED_PER_CALL:
+        return True
+    samples: float = len(rois) * bins * max(ratio, 1) ** 2
+    if ratio <= 0:
+        samples += float((rois[:, 3:] - rois[:, 1:3]).mul(scale).prod(1).abs().sum())
+    return x.numel() <= samples * x.shape[1] * _ELEMENTS_SUMMED_PER_SAMPLE
+
+
+class _Sampling(NamedTuple):
+    """What both directions of RoIAlign share."""
+
+    rois: Tensor
+    maps_shape: Sequence[int]
+    bins: tuple[int, int]
+    scale: float
+    ratio: int
+    aligned: bool
+
+    def is_well_formed(self, source: Tensor) -> bool:
+        """Whether there is work to do, on arguments whose shapes torchvision accepts."""
+        rois = self.rois
+        if source.dim() != 4 or rois.shape[1:] != (5,) or rois.device != source.device:
+            return False
+        sizes = (len(rois), self.maps_shape[1], *self.bins)
+        return rois.dtype == source.dtype and min(sizes) > 0 and min(self.maps_shape) >= 0
+
+    def run(
+        self, kernel: Callable[..., Any], source: Tensor, size: Sequence[int], shape: Sequence[int]
+    ) -> Tensor | None:
+        rois = self.rois
+        if not _are_alike(source, rois) or 0 in self.maps_shape:
+            return None
+        if self.aligned and self.ratio <= 0 and (rois[:, 3:] < rois[:, 1:3]).any():
+            return None  # torchvision's count of samples is then negative, which may be an error.
+        if not math.isfinite(source.sum()):
+            return None  # torchvision multiplies by weights of zero, which spreads NaN.
+        out = resizable_result(source, shape)
+        options = {
+            "spatial_scale": self.scale,
+            "sampling_ratio": self.ratio,
+            "aligned": self.aligned,
+        }
+        with suppress(ValueError), running_like(source):
+            kernel(as_array(source), as_array(rois), size, out=as_array(out), **options)
+            return out
+        return None
+
+    def refuse_wild_addresses(self) -> None:
+        """torchvision checks none of this, and would read or write outside the maps."""
+        images, _, height, width = self.maps_shape
+        index, starts, ends = self.rois.split([1, 2, 2], dim=1)
+        sides = ends * self.scale - starts * self.scale
+        if not ((index > -1) & (index < images)).all():  # It rounds towards zero.
+            problem = f"boxes must start with an image index below {images}"
+        elif height == 0 or width == 0:
+            problem = f"input must have pixels, got shape {list(self.maps_shape)}"
+        elif self.ratio > 0 and not (sides if self.aligned else sides.clamp(1)).isfinite().all():
+            problem = "boxes must be finite"  # Or else a sample's position is NaN.
+        else:
+            return
+        raise ArgumentValueError(f"roi_align: {problem}")
+
+
+def roi_align(
+    x: Tensor, rois: Tensor, scale: float, rows: int, columns: int, ratio: int, aligned: bool
+) -> Tensor | None:
+    bins = (rows, columns)
+    sampling = _Sampling(rois, x.shape, bins, scale, ratio, aligned)
+    if not sampling.is_well_formed(x):
+        return None
+    out = None
+    if _is_worth_summing(x, rois, scale, rows * columns, ratio):
+        out = sampling.run(fv.roi_align, x, bins, (len(rois), x.shape[1], *bins))
+    if out is None:
+        sampling.refuse_wild_addresses()
+    return out
+
+
+def roi_align_backward(
+    grad: Tensor, rois: Tensor, scale: float, rows: int, columns: int, *shape_and_options: Any
+) -> Tensor | None:
+    *shape, ratio, aligned = shape_and_options
+    sampling = _Sampling(rois, shape, (rows, columns), scale, ratio, aligned)
+    if not sampling.is_well_formed(grad) or grad.shape[2:] != sampling.bins:
+        return None
+    out = sampling.run(fv.roi_align_backward, grad, shape, shape)
+    if out is None:
+        sampling.refuse_wild_addresses()
+    return out
+
+
+#: By the name of torchvision's operator.
+KERNELS: dict[str, Callable[..., Tensor | None]] = {
+    "nms": nms,
+    "roi_align": roi_align,
+    "_roi_align_backward": roi_align_backward,
+}
