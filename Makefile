@@ -29,6 +29,7 @@ test: build
 
 # torch and Paddle do not share a process.
 test-peers: build peers-env
+	@scripts/torchvision-tests.sh $(CACHE)/torchvision-tests
 	$(PEERS)/bin/python -m pytest -q tests/peers --ignore tests/peers/with_paddle
 	$(PEERS)/bin/python -m pytest -q tests/peers/with_paddle
 
