@@ -67,7 +67,7 @@ def _heads(a):
     return [a.floats(2, 21, side, side, low=-4, high=3) for side in (8, 4, 2)]
 
 
-V5 = yolo.preset("yolov5", size=64, num_classes=2)
+V5 = yolo.preset("yolov5", size=64, num_classes=2, normalized=True)
 WINDOWS = {"padding": 1, "sizes": [[7, 40], [3, 9]]}
 
 CALLS = {

@@ -74,6 +74,9 @@ struct Detections {
 /// `outputs` are an export's arrays, or raw heads by rising stride (for YOLOv8 and PP-YOLOE: box,
 /// class, box, ...). With `letterboxes`, one an image, boxes are in the images' pixels and clipped
 /// to them. Without, they are in the network's pixels and not clipped.
+///
+/// Shapes that contradict the preset are refused. With `check_values`, so are values that do, such
+/// as probabilities outside 0..1 and boxes in other units.
 FOVEAL_API std::vector<Detections> postprocess(const Context& context,
                                                std::span<const ConstView> outputs,
                                                const Preset& preset,
@@ -100,7 +103,8 @@ struct PaddedDetections {
 };
 
 /// `postprocess` with results of a fixed size. With `check_values` off it does not wait for a
-/// device, so a CUDA graph can capture it. The arrays of `out` must be contiguous.
+/// device, so a CUDA graph can capture it, unless it has to tell the two exports of an RT-DETR with
+/// two classes apart. The arrays of `out` must be contiguous.
 FOVEAL_API PaddedDetections<Tensor> postprocess_padded(const Context& context,
                                                        std::span<const ConstView> outputs,
                                                        const Preset& preset,

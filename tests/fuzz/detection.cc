@@ -121,7 +121,7 @@ void fuzz_preprocess(Arguments& make) {
 }
 
 yolo::Preset detector(Arguments& make) {
-  yolo::Preset preset{.head = make.enumerator(Head::EndToEnd),
+  yolo::Preset preset{.head = make.enumerator(Head::RtDetr),
                       .size = {make.integer({32, 16, 40}), make.integer({32, 64, 100})},
                       .num_classes = make.flag() ? make.integer(1, 20) : make.integer({1, 33, 80}),
                       .strides = {},
@@ -130,7 +130,8 @@ yolo::Preset detector(Arguments& make) {
                       .decoded_export = make.flag(),
                       .score_threshold = make.real({0.25, 0.6, 0}),
                       .iou_threshold = make.real({0.5, 0, 1}),
-                      .max_detections = make.integer({300, 1, 7})};
+                      .max_detections = make.integer({300, 1, 7}),
+                      .normalized = make.between(0, 3) != 0};
   for (int64_t level = 0, levels = make.one_of({3, 3, 2, 1, 0}); level < levels; ++level) {
     preset.strides.push_back(make.integer({int64_t{8} << level}));
     const yolo::Anchor anchor{narrow_real(make, 10), 30};
@@ -144,7 +145,7 @@ std::vector<ConstView> outputs_of(Arguments& make, const yolo::Preset& preset, i
   const DType dtype = make.float_type();
   const int64_t classes = tame(preset.num_classes);
   const int64_t bins = 4 * tame(preset.dfl_bins);
-  const bool raw = preset.head != Head::EndToEnd && make.flag();
+  const bool raw = preset.head < Head::EndToEnd && make.flag();
   const bool other_form = make.flag();
   std::vector<ConstView> outputs;
   const auto add = [&](const Dims& shape) {
@@ -174,10 +175,15 @@ std::vector<ConstView> outputs_of(Arguments& make, const yolo::Preset& preset, i
 
   if (make.between(0, 3) == 0) rows = make.extent(150);
   const auto with_class = [&](const Dims& shape, int64_t column) {
-    return make.array(shape, dtype,
-                      [&](int64_t i) { return i % 6 == column ? i / 6 % 3 : make.uniform(0, 1); });
+    return make.array(shape, dtype, [&](int64_t i) {
+      return i % 6 == column ? i / 6 % std::max<int64_t>(classes, 1) : make.uniform(0, 1);
+    });
   };
-  if (preset.head == Head::EndToEnd) return {with_class({images, rows, 6}, 5)};
+  if (preset.head == Head::RtDetr && other_form) {
+    add({images, rows, 4 + classes});
+    return outputs;
+  }
+  if (preset.head >= Head::EndToEnd) return {with_class({images, rows, 6}, 5)};
   if (preset.head == Head::PpYoloE && other_form) {
     const int64_t each = make.between(0, 20);
     return {with_class({tame(images) * each, 6}, 0),
@@ -232,7 +238,7 @@ void fuzz_postprocess(Arguments& make) {
 
 void fuzz_preset(Arguments& make) {
   const char* const name =
-      make.one_of({"yolov5", "yolov8", "yolo11", "yolox", "ppyoloe", "end_to_end", ""});
+      make.one_of({"yolov5", "yolov8", "yolo11", "yolox", "ppyoloe", "end_to_end", "rtdetr", ""});
   const Size2d size = make.pair(0, 255);
   const int64_t classes = make.integer(0, 90);
   const yolo::Preset custom = detector(make);

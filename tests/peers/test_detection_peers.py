@@ -66,6 +66,24 @@ def test_real_models_find_the_model_labelled_objects(model, name, size, dtype):
         assert (matches.any(0) | (scores < 0.3)).all()
 
 
+@pytest.mark.parametrize("photo", ["crosswalk.jpg", None])
+@pytest.mark.parametrize(
+    ("model", "size", "task"),
+    [("yolov8n-seg_int8", 320, "a segmentation model"), ("yolo11n-pose", 640, "a pose model")],
+)
+def test_real_models_of_other_tasks_are_refused_by_name(model, size, task, photo):
+    session = onnxruntime.InferenceSession(real_data(f"models/{model}.onnx"))
+    preset = fv.yolo.preset("yolov8", size=size)
+    image = cv2.imread(str(real_data(f"images/{photo}"))) if photo else np.zeros((9, 9), np.uint8)
+    batch, _ = fv.yolo.preprocess(image, preset, channel_order="bgr")
+    outputs = session.run(None, {"images": batch})
+    for given in (outputs, outputs[0]):
+        with pytest.raises(ValueError, match=task):
+            fv.yolo.postprocess(given, preset)
+    with pytest.raises(ValueError, match=r"probabilities from 0 to 1.*masks, keypoints and angles"):
+        fv.yolo.postprocess(outputs[0], preset.replace(num_classes=outputs[0].shape[1] - 4))
+
+
 def test_torch_tensors_go_in_and_come_out():
     preset = fv.yolo.preset("yolov8", size=8, num_classes=1)
     image = torch.full((3, 4, 4), 255, dtype=torch.uint8).permute(1, 2, 0)

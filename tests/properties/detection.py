@@ -9,7 +9,7 @@ from properties.calls import Call
 from properties.dense import FORMATS
 from properties.draw import FLOATS
 
-FAMILIES = ["yolov5", "yolov8", "yolox", "ppyoloe", "end_to_end"]
+FAMILIES = ["yolov5", "yolov8", "yolox", "ppyoloe", "end_to_end", "rtdetr"]
 
 
 def odd_boxes(draw, *shape, dtype=None):
@@ -101,7 +101,8 @@ def raw_heads(draw, preset, images):
 def export(draw, preset, images):
     rows = sum(np.prod(np.floor_divide(preset.size, stride)) for stride in (8, 16, 32))
     rows *= 3 if preset.head == "yolov5" else 1
-    boxes = draw.boxes(images * rows, 3 if preset.head == "yolox" else 60).reshape(images, rows, 4)
+    extent = {"yolox": 3, "rtdetr": 1}.get(preset.head, 60)
+    boxes = draw.boxes(images * rows, extent).reshape(images, rows, 4)
     columns = preset.num_classes + (preset.head in ("yolov5", "yolox"))
     scores = (draw.rng.random((images, rows, columns)) ** draw.size([1, 6], [30])).round(2)
     if preset.head == "end_to_end":
@@ -119,7 +120,7 @@ def postprocess_arguments(draw):
     size = tuple(draw.size([32, 64, 96], [320, 416]) for _ in range(2))
     classes, images = draw.size([1, 3, 16, 17, 80], [20, 80]), draw.integer(1, 3)
     preset = fv.yolo.preset(draw.one_of(*FAMILIES), size=size, num_classes=classes)
-    form = raw_heads if preset.head != "end_to_end" and draw.flag() else export
+    form = raw_heads if preset.head not in ("end_to_end", "rtdetr") and draw.flag() else export
     options = {
         "score_threshold": draw.one_of(0.25, 0.05, 0.5),
         "iou_threshold": draw.one_of(0.45, 0.1, 1),
@@ -130,12 +131,22 @@ def postprocess_arguments(draw):
     return form(draw, preset, images), preset, options
 
 
+def unchecked(function):
+    """Lets the odd values through to the kernels."""
+
+    def call(*arguments, **options):
+        with fv.context(check_values=False):
+            return function(*arguments, **options)
+
+    return call
+
+
 def postprocess(draw):
     outputs, preset, options = postprocess_arguments(draw)
     if draw.flag():
         photos = np.zeros((len(outputs[0]), 50, 31, 3), np.uint8)
         options["letterbox"] = fv.yolo.preprocess(photos, preset)[1]
-    function = draw.one_of(fv.yolo.postprocess, fv.yolo.postprocess_padded)
+    function = unchecked(draw.one_of(fv.yolo.postprocess, fv.yolo.postprocess_padded))
     return Call(partial(function, outputs, preset, **options), kind="exact", takes_out=False)
 
 

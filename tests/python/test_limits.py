@@ -180,7 +180,7 @@ def changing_calls():
     fv.roi_align_backward(fv.roi_align(x, [boxes], 5), [boxes], x.shape)
     fv.im2sequence_backward(fv.im2sequence(x, 2), x.shape, 2)
     fv.nms(boxes, floats(count), 0.5)
-    preset = yolo.preset("yolov8", size=2 * side, num_classes=channels)
+    preset = yolo.preset("yolov8", size=2 * side, num_classes=channels, normalized=True)
     _, letterbox = yolo.preprocess(np.zeros((count, side, 3), np.uint8), preset)
     yolo.postprocess(floats(1, 4 + channels, count), preset, letterbox)
     sites = sparse.voxelize(floats(9 * count, 4), [1 / side] * 3, [0, 0, 0, 1, 1, 1]).tensor

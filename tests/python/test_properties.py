@@ -107,7 +107,7 @@ def test_nms_is_idempotent(data):
 @given(st.data())
 def test_nms_leaves_detections_as_they_are(data):
     outputs, preset, options = detection.postprocess_arguments(Draw(data))
-    for found in fv.yolo.postprocess(outputs, preset, **options):
+    for found in detection.unchecked(fv.yolo.postprocess)(outputs, preset, **options):
         classes = None if options["class_agnostic"] else found.classes
         kept = fv.nms(found.boxes, found.scores, options["iou_threshold"], classes=classes)
         assert kept.tolist() == list(range(len(found)))

@@ -177,11 +177,11 @@ def test_a_stretched_image_goes_back_by_both_scales(backend):
 
 
 def test_end_to_end_rows_are_sorted_and_not_suppressed(backend):
-    scores_classes = [(0.5, 2), (0.9, 2), (0.25, 1), (0.8, -1), (0.8, 0.5), (np.nan, 1), (0.5, 99)]
+    scores_classes = [(0.5, 2), (0.9, 2), (0.25, 1), (0.8, -1), (0.1, 0.5), (np.nan, 1), (0.5, 79)]
     output = np.float32([[[0, 0, 4, 4, *pair] for pair in scores_classes]])
     (found,) = fv.yolo.postprocess(output, fv.yolo.preset("end_to_end"), backend=backend)
     assert found.rows.tolist() == [1, 0, 6]
-    assert found.classes.tolist() == [2, 2, 99]
+    assert found.classes.tolist() == [2, 2, 79]
 
 
 def test_paddles_suppressed_rows_are_shared_out_by_their_counts(backend):

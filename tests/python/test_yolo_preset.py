@@ -64,6 +64,13 @@ def test_a_file_needs_only_what_differs_from_its_head(tmp_path, encoding):
         ('{"size": 640}', "head"),
         ('{"head": "yolov8", "format": 2}', "format must be 1"),
         ('{"head": "yolov8", "classes": 2}', "no field 'classes'"),
+        ('{"head": "yolov8", "format": true}', "format must be 1"),
+        ('{"head": "yolov8", "size": 320, "size": 640}', "'size' is given more than once"),
+        ('{"head": "yolov8", "anchors": [[[NaN, 1]]]}', "must not be NaN"),
+        ('{"head": "yolov8", "mean": 1e999}', "mean must be finite"),
+        ('{"head": "yolov8", "size": true}', "size must be a number, got bool"),
+        ('{"head": "yolov8", "size": "640"}', "size must be"),
+        ('{"head": "yolov8", "size": null}', "size must be"),
     ],
 )
 def test_a_bad_file_is_named(tmp_path, text, message):
@@ -104,6 +111,27 @@ def test_a_field_that_is_set_later_is_used_and_checked():
 def test_bad_fields_are_refused(changes, error, message):
     with pytest.raises(error, match=message):
         fv.yolo.preset("yolov5", **changes)
+
+
+FIELDS = fv.yolo.preset("yolov5", normalized=True).to_dict()
+
+
+def with_a_number_replaced(value, other):
+    if isinstance(value, tuple):
+        return [*value[:-1], with_a_number_replaced(value[-1], other)]
+    return other
+
+
+@pytest.mark.parametrize("name", [name for name in FIELDS if name != "format"])
+def test_bools_and_numbers_do_not_stand_for_each_other(name):
+    is_flag = isinstance(FIELDS[name], bool)
+    for other in (0, 1.0, {}) if is_flag else (True, np.True_):
+        preset = fv.yolo.preset("yolov5")
+        setattr(preset, name, with_a_number_replaced(FIELDS[name], other))
+        with pytest.raises((TypeError, ValueError), match=rf"preset\.{name} must be"):
+            fv.yolo.preprocess(np.zeros((1, 1), np.uint8), preset)
+    if is_flag:
+        assert getattr(fv.yolo.preset("yolov5", **{name: np.True_}), name) is True
 
 
 def test_an_unknown_name_lists_the_known_ones():

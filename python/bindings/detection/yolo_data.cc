@@ -26,9 +26,49 @@ nb::object tuple_of(const Items& items, const Convert& convert) {
   return nb::tuple(list);
 }
 
+// Python takes True for 1 and any number for a flag. In a preset, either is a slip.
+
+bool is_bool(nb::handle value) {
+  if (PyBool_Check(value.ptr())) return true;
+  if (PyLong_Check(value.ptr()) || PyFloat_Check(value.ptr())) return false;
+  const std::string type = nb::str(value.type().attr("__name__")).c_str();
+  return type == "bool" || type == "bool_";  // NumPy's.
+}
+
+nb::handle no_bool(const Invocation& call, const char* name, nb::handle value) {
+  if (is_bool(value)) call.fail(ErrorKind::InvalidType, name, " must be a number, got bool");
+  return value;
+}
+
+int64_t integer_of(const Invocation& call, const char* name, nb::handle value) {
+  return call.integer(name, no_bool(call, name, value));
+}
+
+double real_of(const Invocation& call, const char* name, nb::handle value) {
+  return call.real(name, no_bool(call, name, value));
+}
+
+Size2d sides_of(const Invocation& call, const char* name, nb::handle value) {
+  if (!nb::isinstance<nb::tuple>(value) && !nb::isinstance<nb::list>(value)) {
+    return call.pair(name, no_bool(call, name, value));
+  }
+  for (const nb::handle side : value) no_bool(call, name, side);
+  return call.pair(name, value);
+}
+
+bool flag_of(const Invocation& call, const char* name, nb::handle value) {
+  if (!is_bool(value)) {
+    call.fail(ErrorKind::InvalidType, name,
+              std::string(" must be True or False, got ") + nb::inst_name(value).c_str());
+  }
+  return call.flag(name, value);
+}
+
 /// One number for all channels, or one for each.
 std::array<float, 3> channel_values_of(const Invocation& call, const char* name, nb::handle value) {
-  const auto number = [&](nb::handle item) { return static_cast<float>(call.real(name, item)); };
+  const auto number = [&](nb::handle item) {
+    return static_cast<float>(real_of(call, name, item));
+  };
   if (PySequence_Check(value.ptr()) == 0) return {number(value), number(value), number(value)};
   const nb::tuple items = call.items(name, value, 3);
   return {number(items[0]), number(items[1]), number(items[2])};
@@ -42,8 +82,8 @@ std::vector<std::vector<yolo::Anchor>> anchors_of(const Invocation& call, nb::ha
     anchors.emplace_back().reserve(pairs.size());
     for (const nb::handle pair : pairs) {
       const nb::tuple sides = call.items("each of preset.anchors", pair, 2);
-      anchors.back().push_back({static_cast<float>(call.real(kName, sides[0])),
-                                static_cast<float>(call.real(kName, sides[1]))});
+      anchors.back().push_back({static_cast<float>(real_of(call, kName, sides[0])),
+                                static_cast<float>(real_of(call, kName, sides[1]))});
     }
   }
   return anchors;
@@ -52,7 +92,7 @@ std::vector<std::vector<yolo::Anchor>> anchors_of(const Invocation& call, nb::ha
 std::vector<int64_t> strides_of(const Invocation& call, nb::handle value) {
   std::vector<int64_t> strides;
   for (const nb::handle stride : call.items("preset.strides", value)) {
-    strides.push_back(call.integer("preset.strides", stride));
+    strides.push_back(integer_of(call, "preset.strides", stride));
   }
   return strides;
 }
@@ -70,8 +110,8 @@ yolo::Preset preset_of(const Invocation& call, nb::handle fields) {
   return {
       .name = call.string("preset.name", next()),
       .head = static_cast<yolo::Head>(call.choice("preset.head", next(), kHeads)),
-      .size = call.pair("preset.size", next()),
-      .num_classes = call.integer("preset.num_classes", next()),
+      .size = sides_of(call, "preset.size", next()),
+      .num_classes = integer_of(call, "preset.num_classes", next()),
       .channel_order = channel_order_of(call, "preset.channel_order", next()),
       .mean = channel_values_of(call, "preset.mean", next()),
       .std = channel_values_of(call, "preset.std", next()),
@@ -79,17 +119,17 @@ yolo::Preset preset_of(const Invocation& call, nb::handle fields) {
       .rounding = static_cast<yolo::Rounding>(call.choice("preset.rounding", next(), kRoundings)),
       .interpolation = static_cast<yolo::Interpolation>(
           call.choice("preset.interpolation", next(), kInterpolations)),
-      .pad_value = call.integer("preset.pad_value", next()),
-      .pad_multiple = call.integer("preset.pad_multiple", next()),
+      .pad_value = integer_of(call, "preset.pad_value", next()),
+      .pad_multiple = integer_of(call, "preset.pad_multiple", next()),
       .strides = strides_of(call, next()),
       .anchors = anchors_of(call, next()),
-      .dfl_bins = call.integer("preset.dfl_bins", next()),
-      .logits = call.flag("preset.logits", next()),
-      .decoded_export = call.flag("preset.decoded_export", next()),
-      .score_threshold = call.real("preset.score_threshold", next()),
-      .iou_threshold = call.real("preset.iou_threshold", next()),
-      .max_detections = call.integer("preset.max_detections", next()),
-      .normalized = call.flag("preset.normalized", next()),
+      .dfl_bins = integer_of(call, "preset.dfl_bins", next()),
+      .logits = flag_of(call, "preset.logits", next()),
+      .decoded_export = flag_of(call, "preset.decoded_export", next()),
+      .score_threshold = real_of(call, "preset.score_threshold", next()),
+      .iou_threshold = real_of(call, "preset.iou_threshold", next()),
+      .max_detections = integer_of(call, "preset.max_detections", next()),
+      .normalized = flag_of(call, "preset.normalized", next()),
   };
 }
 

@@ -96,7 +96,9 @@ def postprocess(
         rtdetr      [N, R, 6] or [N, R, 4+C]
 
     Args:
-        outputs: A float array, or a list of them. Shapes that contradict the preset are refused.
+        outputs: A float array, or a list of them. Shapes that contradict the preset are refused,
+            and so are values that do: probabilities outside 0..1 (which masks, keypoints and
+            angles would be), boxes in other units, and classes from `num_classes` on.
         preset: The network's conventions.
         letterbox: What `preprocess` returned. Boxes are then in the images' pixels, and clipped to
             them. Without it they are in the network's pixels, and not clipped.
@@ -132,8 +134,9 @@ def postprocess_padded(
 ) -> PaddedDetections:
     """`postprocess` with results of a fixed size, for the whole batch.
 
-    With `check_values` off it does not wait for a GPU, so a CUDA graph can capture it. The
-    arguments are those of `postprocess`, and `out` is where to write: contiguous arrays.
+    With `check_values` off it does not wait for a GPU, so a CUDA graph can capture it, unless it
+    has to tell the two exports of an RT-DETR with two classes apart. The arguments are those of
+    `postprocess`, and `out` is where to write: contiguous arrays.
     """
     name = "yolo.postprocess_padded"
     if out is not None and not (isinstance(out, tuple) and len(out) == 5):

@@ -1,3 +1,4 @@
+import collections
 import dataclasses
 import json
 import operator
@@ -24,7 +25,7 @@ class Preset:
         name: For messages.
         head: How the outputs hold boxes and scores; see `postprocess`.
         size: The network's input: (height, width), or one number for both.
-        num_classes: How many classes the network scores.
+        num_classes: How many classes the network scores. A row that names a later one is refused.
         channel_order: What the network takes.
         mean: The network gets (pixel - mean) / std, with pixels from 0 to 255. One number, or three
             in the network's channel order.
@@ -91,7 +92,7 @@ class Preset:
     def from_dict(cls, fields: Mapping[str, Any]) -> "Preset":
         """Reverses `to_dict`. What is left out comes from the preset that "head" names."""
         changes = dict(fields)
-        if (version := changes.pop("format", _FORMAT)) != _FORMAT:
+        if (version := changes.pop("format", _FORMAT)) != _FORMAT or version is True:
             raise ValueError(f"yolo.preset: format must be {_FORMAT}, got {version!r}")
         if (head := changes.get("head")) not in get_args(_Head):
             raise ValueError(
@@ -110,7 +111,9 @@ class Preset:
     def load(cls, path: str | os.PathLike[str]) -> "Preset":
         """Reads a JSON file of what `from_dict` takes."""
         try:
-            fields = json.loads(read_small(Path(path)))
+            fields = json.loads(
+                read_small(Path(path)), object_pairs_hook=_unique, parse_constant=_infinity
+            )
             if not isinstance(fields, dict):
                 raise ValueError(f"expected a JSON object, got {type(fields).__name__}")
             return cls.from_dict(fields)
@@ -123,6 +126,21 @@ class Preset:
 
 _NAMES = [field.name for field in dataclasses.fields(Preset)]
 _values = operator.attrgetter(*_NAMES)
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """`json` would keep the last of a repeated field."""
+    counts = collections.Counter(name for name, _ in pairs)
+    if repeated := [name for name, count in counts.items() if count > 1]:
+        raise ValueError(f"the field {repeated[0]!r} is given more than once")
+    return dict(pairs)
+
+
+def _infinity(constant: str) -> float:
+    """`json` also reads NaN, which no field can be."""
+    if constant == "NaN":
+        raise ValueError("a number must not be NaN")
+    return float(constant)
 
 
 def fields_of(operator_name: str, given: Preset) -> Any:

@@ -1,7 +1,7 @@
 #include "ops/detection/yolo_grids.h"
 
-#include "core/elements.h"
 #include "ops/detection/yolo_preset.h"
+#include "ops/detection/yolo_sample.h"
 #include "ops/detection/yolo_shapes.h"
 
 namespace foveal::yolo {
@@ -12,15 +12,13 @@ using Grid = backend::YoloPostprocess::Grid;
 using Outputs = std::span<const ConstView>;
 
 /// Rows of a [N, R, F] array, from `first` on, as [N, F, H, W].
-ConstView as_cells(const ConstView& rows, int64_t first, Size2d size) {
+ConstView cells_from(const ConstView& rows, int64_t first, Size2d size) {
   ConstView cells = rows.sliced(1, first, first + size.height * size.width);
   cells.shape = {rows.shape[0], rows.shape[2], size.height, size.width};
   cells.strides = {rows.strides[0], rows.strides[2],
                    size.height > 1 ? size.width * rows.strides[1] : 0, rows.strides[1]};
   return cells;
 }
-
-ConstView as_cells(const ConstView& rows) { return as_cells(rows, 0, {1, rows.shape[1]}); }
 
 /// One anchor of a [N, A, H, W, F] array, as [N, F, H, W].
 ConstView of_anchor(const ConstView& head, int64_t anchor) {
@@ -56,20 +54,8 @@ Grid box_score_label(const ConstView& cells) {
 
 /// Whether RT-DETR's rows end in a score and a class, rather than in each class's probability.
 /// With two classes both have six columns, and only a fraction in the last tells them apart.
-bool has_labels(Call& call, const ConstView& rows, int64_t classes) {
-  if (rows.shape[2] != 6) return false;
-  if (classes != 2 || rows.size() == 0) return true;
-  constexpr int64_t kEnough = 1024;
-  const ConstView last = call.on_host(rows.sliced(0, 0, std::min(rows.shape[0], kEnough))
-                                          .sliced(1, 0, std::min(rows.shape[1], kEnough))
-                                          .sliced(2, 5, 6));
-  for (int64_t image = 0; image < last.shape[0]; ++image) {
-    for (int64_t row = 0; row < last.shape[1]; ++row) {
-      const auto value = load_as<float>(last, offset_of(last, image, row, 0));
-      if (value > 0 && value < 1) return false;
-    }
-  }
-  return true;
+bool has_labels(Call& call, const ConstView& cells, int64_t classes) {
+  return cells.shape[1] == 6 && (classes != 2 || is_whole(call, fields(cells, 5, 1)));
 }
 
 Grids read_export(Call& call, Outputs outputs, const Preset& preset, Size2d input) {
@@ -78,7 +64,8 @@ Grids read_export(Call& call, Outputs outputs, const Preset& preset, Size2d inpu
   if (exports_offsets(preset)) {
     result.coding = Coding::Offsets;
     for (const int64_t stride : preset.strides) {
-      append(result, box_objectness_classes(as_cells(rows, result.rows, grid_size(input, stride))),
+      append(result,
+             box_objectness_classes(cells_from(rows, result.rows, grid_size(input, stride))),
              stride);
     }
   } else if (preset.head == Head::YoloV8) {
@@ -91,8 +78,8 @@ Grids read_export(Call& call, Outputs outputs, const Preset& preset, Size2d inpu
     append(result, box_score_label(as_cells(rows)));
   } else if (preset.head == Head::RtDetr) {
     const ConstView cells = as_cells(rows);
-    append(result, has_labels(call, rows, preset.num_classes) ? box_score_label(cells)
-                                                              : box_classes(cells, 4));
+    append(result, has_labels(call, cells, preset.num_classes) ? box_score_label(cells)
+                                                               : box_classes(cells, 4));
   } else {
     append(result, box_objectness_classes(as_cells(rows)));
   }
@@ -142,22 +129,14 @@ Grids read_heads(Form form, Outputs outputs, const Preset& preset) {
 
 }  // namespace
 
+ConstView as_cells(const ConstView& rows) { return cells_from(rows, 0, {1, rows.shape[1]}); }
+
 Grids grids_of(Call& call, Outputs outputs, const Preset& preset, Size2d input) {
-  if (outputs.empty()) call.refuse("outputs must have at least one array, got none");
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const std::string name = "outputs[" + std::to_string(i) + "]";
-    if (i == 1 && outputs[i].rank() == 1) {
-      call.check_small_input(name, outputs[i], kIndexTypes);
-    } else {
-      call.check_input(name, outputs[i], kFloatTypes);
-    }
-  }
-  const Form form = checked_form(call, outputs, preset, input);
+  const Form form = form_of(outputs, preset);
   Grids result = form == Form::Export       ? read_export(call, outputs, preset, input)
                  : form == Form::Suppressed ? read_suppressed(call, outputs[0], outputs[1])
                                             : read_heads(form, outputs, preset);
-  if (preset.normalized) result.unit = input;
-  call.check_range("the number of rows in outputs", result.rows, 0, kMaxExtent);
+  result.input = input;
   return result;
 }
 

@@ -13,13 +13,16 @@ namespace foveal::yolo {
 struct Grids {
   std::vector<backend::YoloPostprocess::Grid> grids{};
   backend::YoloPostprocess::Coding coding{};
-  Size2d unit = 1;  ///< Of an export's boxes, in pixels.
+  Size2d input{};  ///< The network's.
   bool logits = false;
   std::span<const int64_t> row_offsets{};
   int64_t rows = 0;  ///< In all grids together.
 };
 
-/// Checks `outputs` against the preset, for a network input of that size.
+/// The rows of a [N, R, F] array, as [N, F, 1, R].
+ConstView as_cells(const ConstView& rows);
+
+/// Takes outputs whose shapes fit the preset, for a network input of that size.
 Grids grids_of(Call& call, std::span<const ConstView> outputs, const Preset& preset, Size2d input);
 
 }  // namespace foveal::yolo

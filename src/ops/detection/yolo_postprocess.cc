@@ -4,10 +4,15 @@
 #include <cmath>
 
 #include "core/elements.h"
+#include "foveal/backend/copy.h"
 #include "foveal/yolo.h"
 #include "ops/box_options.h"
+#include "ops/detection/yolo_advice.h"
 #include "ops/detection/yolo_grids.h"
 #include "ops/detection/yolo_preset.h"
+#include "ops/detection/yolo_sample.h"
+#include "ops/detection/yolo_shapes.h"
+#include "ops/detection/yolo_values.h"
 #include "ops/overlap.h"
 
 namespace foveal::yolo {
@@ -33,6 +38,23 @@ Size2d checked_input_size(const Call& call, const Preset& preset,
     }
   }
   return input;
+}
+
+Grids checked_grids(Call& call, std::span<const ConstView> outputs, const Preset& preset,
+                    Size2d input) {
+  if (outputs.empty()) call.refuse("outputs must have at least one array, got none");
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const std::string name = "outputs[" + std::to_string(i) + "]";
+    if (i == 1 && outputs[i].rank() == 1) {
+      call.check_small_input(name, outputs[i], kIndexTypes);
+    } else {
+      call.check_input(name, outputs[i], kFloatTypes);
+    }
+  }
+  if (!fits(outputs, preset, input)) refuse_shapes(call, outputs, preset, input);
+  Grids read = grids_of(call, outputs, preset, input);
+  call.check_range("the number of rows in outputs", read.rows, 0, kMaxExtent);
+  return read;
 }
 
 /// An axis's real scale. One from before the side was rounded to `resized` pixels gives way to
@@ -61,38 +83,9 @@ YoloPostprocess::Mapping mapping_of(const Call& call, const Letterbox& letterbox
           static_cast<float>(height)};
 }
 
-/// Runs the kernel with room for `capacity` detections an image.
-std::vector<Detections> detect(Call& call, YoloPostprocess& arguments, int64_t capacity) {
-  const int64_t images = arguments.subject().shape[0];
-  const int64_t places = saturating_product(images, capacity);
-  Detections all{call.allocate({places, 4}, DType::Float32),
-                 call.allocate({places}, DType::Float32), call.allocate({places}, DType::Int64),
-                 call.allocate({places}, DType::Int64)};
-  if (places == 0) return call.named([&] { return std::vector<Detections>(images, all); });
-
-  Tensor counts = call.allocate({images}, DType::Int64);
-  arguments.capacity = capacity;
-  arguments.boxes = all.boxes;
-  arguments.scores = all.scores;
-  arguments.classes = all.classes;
-  arguments.rows = all.rows;
-  arguments.counts = counts;
-  call.run(arguments);
-  if (!call.device().is_host()) counts = to(call.context(), counts, Device{});
-
-  std::vector<Detections> results;
-  int64_t first = 0;
-  for (const int64_t count : counts.elements<int64_t>()) {
-    const int64_t end = first + count;
-    results.push_back({all.boxes.rows(first, end), all.scores.rows(first, end),
-                       all.classes.rows(first, end), all.rows.rows(first, end)});
-    first += capacity;
-  }
-  return results;
-}
-
 /// A checked call, which lacks only its outputs.
 struct Prepared {
+  const Preset& preset;
   Grids read;  ///< Moving this keeps the grids where `arguments` points.
   YoloPostprocess arguments;
   int64_t max_detections;
@@ -104,7 +97,7 @@ struct Prepared {
 Prepared prepare(Call& call, std::span<const ConstView> outputs, const Preset& preset,
                  std::span<const Letterbox> letterboxes, const PostprocessOptions& options) {
   check_preset(call, preset);
-  Grids read = grids_of(call, outputs, preset, checked_input_size(call, preset, letterboxes));
+  Grids read = checked_grids(call, outputs, preset, checked_input_size(call, preset, letterboxes));
   const Dims& shape = read.grids.front().classes.shape;
   call.check_range("the number of images in outputs", shape[0], 0, kMaxImages);
   if (!letterboxes.empty() && std::ssize(letterboxes) != shape[0]) {
@@ -123,8 +116,6 @@ Prepared prepare(Call& call, std::span<const ConstView> outputs, const Preset& p
   YoloPostprocess arguments{};
   arguments.grids = read.grids;
   arguments.coding = read.coding;
-  arguments.unit_width = static_cast<float>(read.unit.width);
-  arguments.unit_height = static_cast<float>(read.unit.height);
   arguments.logits = read.logits;
   arguments.row_offsets = read.row_offsets;
   arguments.mappings = mappings;
@@ -134,7 +125,55 @@ Prepared prepare(Call& call, std::span<const ConstView> outputs, const Preset& p
       checked_iou_threshold(call, options.iou_threshold.value_or(preset.iou_threshold));
   arguments.multi_label = options.multi_label;
   arguments.class_agnostic = options.class_agnostic;
-  return {std::move(read), arguments, max_detections, possible};
+  if (preset.normalized) {
+    arguments.unit_width = static_cast<float>(read.input.width);
+    arguments.unit_height = static_cast<float>(read.input.height);
+  }
+  if (call.context().check_values) {
+    const auto found =
+        find_contradiction(call, read, preset, arguments.score_threshold, kSmallSample);
+    if (found) call.refuse(found->message);
+  }
+  return {preset, std::move(read), arguments, max_detections, possible};
+}
+
+/// Runs the kernel into the arrays that the arguments have been given, and checks what it found.
+void run(Call& call, const Prepared& prepared) {
+  call.run(prepared.arguments);
+  if (call.context().check_values) {
+    check_best_detection(call, prepared.read, prepared.preset, prepared.arguments);
+  }
+}
+
+/// Runs the kernel with room for `capacity` detections an image.
+std::vector<Detections> detect(Call& call, Prepared& prepared, int64_t capacity) {
+  YoloPostprocess& arguments = prepared.arguments;
+  const int64_t images = prepared.images();
+  const int64_t places = saturating_product(images, capacity);
+  Detections all{call.allocate({places, 4}, DType::Float32),
+                 call.allocate({places}, DType::Float32), call.allocate({places}, DType::Int64),
+                 call.allocate({places}, DType::Int64)};
+  if (places == 0) return call.named([&] { return std::vector<Detections>(images, all); });
+
+  Tensor counts = call.allocate({images}, DType::Int64);
+  arguments.capacity = capacity;
+  arguments.boxes = all.boxes;
+  arguments.scores = all.scores;
+  arguments.classes = all.classes;
+  arguments.rows = all.rows;
+  arguments.counts = counts;
+  run(call, prepared);
+  if (!call.device().is_host()) counts = to(call.context(), counts, Device{});
+
+  std::vector<Detections> results;
+  int64_t first = 0;
+  for (const int64_t count : counts.elements<int64_t>()) {
+    const int64_t end = first + count;
+    results.push_back({all.boxes.rows(first, end), all.scores.rows(first, end),
+                       all.classes.rows(first, end), all.rows.rows(first, end)});
+    first += capacity;
+  }
+  return results;
 }
 
 /// Checks the arrays that a caller gave for padded detections.
@@ -168,18 +207,23 @@ void copy_padded(const View& from, const View& to, int64_t row, int64_t size, in
   std::fill(std::copy_n(address_of<T>(from) + row * size, count, target), target + size, padding);
 }
 
+/// Of a contiguous view.
+View reshaped(View view, const Dims& shape) {
+  view.shape = shape;
+  view.strides = strides_of(shape);
+  return view;
+}
+
 void detect_padded(Call& call, Prepared& prepared, const PaddedDetections<View>& out) {
   const int64_t images = prepared.images();
   const int64_t capacity = prepared.max_detections;
   if (images == 0) return;
-  // A host kernel takes scratch image by image and does not pad, so it writes to a draft.
-  const auto place = [&](View view, const Dims& shape) {
-    if (call.device().is_host()) {
-      return call.named([&] { return call.scratch().take_array(shape, view.dtype); });
-    }
-    view.shape = shape;
-    view.strides = strides_of(shape);
-    return view;
+  // A refusal must leave `out` as it is, so a kernel that one may follow writes to a draft. So does
+  // a host kernel, which takes scratch image by image and does not pad.
+  const bool has_draft = call.device().is_host() || call.context().check_values;
+  const auto place = [&](const View& view, const Dims& shape) {
+    if (!has_draft) return reshaped(view, shape);
+    return call.named([&] { return call.scratch().take_array(shape, view.dtype, view.device); });
   };
   YoloPostprocess& found = prepared.arguments;
   found.capacity = capacity;
@@ -188,8 +232,18 @@ void detect_padded(Call& call, Prepared& prepared, const PaddedDetections<View>&
   found.classes = place(out.classes, {images * capacity});
   found.rows = place(out.rows, {images * capacity});
   found.counts = place(out.counts, {images});
-  call.run(found);
-  if (!call.device().is_host()) return;
+  run(call, prepared);
+  if (!has_draft) return;
+  if (!call.device().is_host()) {
+    for (const auto& [from, to] : {std::pair{found.boxes, out.boxes},
+                                   {found.scores, out.scores},
+                                   {found.classes, out.classes},
+                                   {found.rows, out.rows},
+                                   {found.counts, out.counts}}) {
+      call.run(backend::Copy{from, reshaped(to, from.shape)});
+    }
+    return;
+  }
   for (int64_t image = 0; image < images; ++image) {
     const auto count = load<int64_t>(found.counts, image);
     address_of<int64_t>(out.counts)[image] = count;
@@ -206,11 +260,10 @@ std::vector<Detections> postprocess(const Context& context, std::span<const Cons
                                     const Preset& preset, std::span<const Letterbox> letterboxes,
                                     const PostprocessOptions& options) {
   Call call(context, YoloPostprocess::kName);
-  auto [read, arguments, max_detections, possible] =
-      prepare(call, outputs, preset, letterboxes, options);
-  const int64_t most = std::min(max_detections, possible);
+  Prepared prepared = prepare(call, outputs, preset, letterboxes, options);
+  const int64_t most = std::min(prepared.max_detections, prepared.possible);
   for (int64_t capacity = kFirstCapacity;; capacity *= kCapacityGrowth) {
-    std::vector<Detections> results = detect(call, arguments, std::min(capacity, most));
+    std::vector<Detections> results = detect(call, prepared, std::min(capacity, most));
     const auto is_full = [&](const Detections& result) { return result.size() == capacity; };
     if (capacity >= most || std::none_of(results.begin(), results.end(), is_full)) return results;
   }

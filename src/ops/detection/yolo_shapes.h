@@ -3,6 +3,7 @@
 // Which shapes a preset's outputs may have.
 
 #include <span>
+#include <vector>
 
 #include "foveal/yolo_preset.h"
 #include "ops/call.h"
@@ -17,10 +18,26 @@ enum class Form {
   SeparateHeads,  ///< A box head and a class head a stride.
 };
 
-/// The form of `outputs`, which are well formed and at least one, for a network input of that
-/// size. Refuses outputs that contradict the preset, and names a preset that would fit them.
-Form checked_form(const Call& call, std::span<const ConstView> outputs, const Preset& preset,
-                  Size2d input);
+/// The rows of Ultralytics' end-to-end and RT-DETR exports. No grid has this many.
+inline constexpr int64_t kUsualQueries = 300;
+
+// Below, `outputs` are well formed and at least one, and `input` is the network's input size.
+
+/// The form that comes nearest, by rank and number alone.
+Form form_of(std::span<const ConstView> outputs, const Preset& preset);
+
+/// The shapes of that form. `rows` is for exports that may have any number.
+std::vector<Dims> expected_shapes(std::span<const ConstView> outputs, const Preset& preset,
+                                  Size2d input, int64_t rows);
+
+bool fits(std::span<const ConstView> outputs, const Preset& preset, Size2d input,
+          int64_t rows = kAnySize);
+
+/// The rows of an export that has every cell, or kAnySize for a preset without strides.
+int64_t whole_rows(const Preset& preset, Size2d input);
+
+/// The side of the square input that has this many cells at strides 8, 16 and 32, or 0.
+int64_t square_side_with(int64_t cells);
 
 inline Size2d grid_size(Size2d input, int64_t stride) {
   return {ceil_div(input.height, stride), ceil_div(input.width, stride)};

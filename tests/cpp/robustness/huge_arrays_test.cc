@@ -231,7 +231,9 @@ TEST_F(HugeArrays, YoloPostprocess) {
        {std::pair{"yolov5", Dims{1, 900, 85}}, {"yolov8", {1, 84, 900}}}) {
     check([&, name = name, item = item](Batch& b) {
       const ConstView rows = b.input(item, kHalf, 0, 1);
-      yolo::postprocess_padded(cpu_, {&rows, 1}, yolo::preset(name), {}, {.max_detections = 9},
+      yolo::Preset preset = yolo::preset(name);
+      preset.normalized = true;
+      yolo::postprocess_padded(cpu_, {&rows, 1}, preset, {}, {.max_detections = 9},
                                {b.output({1, 9, 4}, DType::Float32),
                                 b.output({1, 9}, DType::Float32), b.output({1, 9}, DType::Int64),
                                 b.output({1, 9}, DType::Int64), b.output({1}, DType::Int64)});

@@ -5,6 +5,7 @@
 #include "backends/device/backend.h"
 #include "backends/device/nms.h"
 #include "backends/device/primitives.h"
+#include "foveal/backend/copy.h"
 
 namespace foveal::device {
 namespace {
@@ -109,10 +110,15 @@ void postprocess(const Context& context, const YoloPostprocess& call) {
   job.finish();
 }
 
+void copy(const Context& context, const backend::Copy& call) {
+  Job(context, call.source.device).copy(call.source, call.target);
+}
+
 }  // namespace
 
 void add_yolo_postprocess(backend::KernelSet& kernels) {
   kernels.add<YoloPostprocess>({postprocess});
+  kernels.add<backend::Copy>({copy, kAllTypes});
 }
 
 }  // namespace foveal::device
