@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import laspy
 import numpy as np
 from PIL import Image
 
@@ -100,12 +101,19 @@ def point_file(folder: Path, suffix: str, is_text: bool, scale: int) -> Call:
     ply += f"element vertex {count}\n" + "".join(f"property float {name}\n" for name in "xyzi")
     path = folder / f"points{suffix}"
     with path.open("wb") as file:
-        file.write({".bin": "", ".pcd": pcd, ".ply": ply + "end_header\n"}[suffix].encode())
+        file.write({".pcd": pcd, ".ply": ply + "end_header\n"}.get(suffix, "").encode())
         if is_text:
             np.savetxt(file, points, "%.6f")
         else:
             file.write(points.tobytes())
     return partial(fv.io.read_points, path)
+
+
+def laz_file(folder: Path, scale: int) -> Call:
+    cloud = laspy.create(point_format=6)
+    cloud.xyz = sweep(scale)[:, :3]
+    cloud.write(folder / "points.laz", laz_backend=laspy.LazBackend.Lazrs)
+    return partial(fv.io.read_points, folder / "points.laz")
 
 
 def rows_in(folder: Path) -> dict[str, Callable[[int], Call]]:
@@ -155,6 +163,8 @@ def rows_in(folder: Path) -> dict[str, Callable[[int], Call]]:
         "read_points, binary .ply: 100,000 points": partial(point_file, folder, ".ply", False),
         "read_points, text .pcd: 20,000 points": partial(point_file, folder, ".pcd", True),
         "read_points, text .ply: 20,000 points": partial(point_file, folder, ".ply", True),
+        "read_points, .xyz: 20,000 points": partial(point_file, folder, ".xyz", True),
+        "read_points, .laz: 100,000 points": partial(laz_file, folder),
     }
 
 

@@ -116,6 +116,10 @@ PLY += "property float z\nend_header\n"
         ("a.pcd", PCD.format(10**9, "binary"), 2**32 + 1, "at most 4 GiB"),
         ("a.pcd", PCD.format(10**8, "ascii"), 2**30 + 1, "text file must have at most 1 GiB"),
         ("a.ply", PLY.format(10**8, "ascii"), 2**30 + 1, "text file must have at most 1 GiB"),
+        ("a.csv", "x,y,z\n", 2**30 + 1, "text file must have at most 1 GiB"),
+        ("a.csv", "x,y,z\n", 2**30, "no text"),
+        ("a.las", "", 2**31, "no LAS or LAZ file"),
+        ("a.pcd", PCD.format(10**9, "binary_compressed"), 999, "truncated"),
         ("a.pcd", "", 2**31, "no DATA line"),
         ("a.ply", "", 2**31, "no end_header line"),
         ("a.pcd", PCD.format(10**12, "binary"), 999, "truncated"),
@@ -126,8 +130,7 @@ PLY += "property float z\nend_header\n"
 )
 def test_a_vast_point_file_is_refused_unread(tmp_path, name, start, size, words):
     path = hollow_file(tmp_path / name, start.encode(), size)
-    imports = {".pcd": "import pypcd4", ".ply": "import trimesh"}.get(Path(name).suffix, "")
-    assert words in refusal_of(f"fv.io.read_points({path!r})", imports)
+    assert words in refusal_of(f"fv.io.read_points({path!r})")
 
 
 def test_an_endless_file_is_refused(tmp_path):

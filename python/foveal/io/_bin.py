@@ -3,51 +3,93 @@
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
-from foveal.io._fields import Points
+from foveal.io._fields import Array
 
-_LIKELY_COLUMNS = range(3, 9)
-_SAMPLE = 840 * 48  # numbers: whole points at any of those counts
-_FARTHEST = 1e9  # No sweep reaches so far, in any unit; bytes of another type often do.
-_BEYOND_CHANCE = 35  # A chi-squared that noise exceeds in one file of 100,000.
+_BLOCK = 256  # numbers
+_SAMPLE_BLOCKS = 64
+_MAX_COLUMNS = 64
+_MAX_USUAL_COLUMNS = 16  # Up to here, a count is considered even if the file's size rules it out.
+_MAX_MULTIPLE = 6  # of the expected count. Lasers that fire in turn repeat at longer periods.
+# No sweep has positions outside these magnitudes, in any unit; bytes of another type often do.
+_NEAREST, _FARTHEST = 1e-30, 1e9
+_MIN_EVIDENCE = 30  # Noise reaches it in fewer than one file of 100,000.
 
 
-def read_bin(path: Path, columns: int | None) -> Points:
+def read_bin(path: Path, columns: int | None) -> list[Array]:
     data = np.fromfile(path, np.uint8)
     width = columns or (5 if path.name.lower().endswith(".pcd.bin") else 4)
     numbers = data[: data.size // 4 * 4].view("<f4")
     if columns is None:
-        _check_contents(numbers[:_SAMPLE], width)
+        _check_contents(numbers, width)
     if data.size % (4 * width):
         raise ValueError(
             f"its {data.size} bytes are no whole number of points of {width} float32 columns: it "
             "is truncated, or has another number of columns"
         )
-    return numbers.astype(np.float32, copy=False).reshape(-1, width)
+    return [numbers.reshape(-1, width)]
 
 
-def _check_contents(sample: Points, width: int) -> None:
-    """Columns differ in magnitude, so magnitudes repeat with the true number of columns."""
-    sizes = np.where(np.isfinite(sample), np.abs(sample), 0).astype(np.float64)
-    is_position = np.arange(sizes.size) % width < 3
-    if 100 * np.count_nonzero(sizes[is_position] > _FARTHEST) > sizes.size:
-        raise ValueError("its numbers are not little-endian float32 positions")
-    scales = np.log(sizes + 1e-3)
-    if scales.size < max(_LIKELY_COLUMNS) or scales.var() == 0:
-        return
-    explained = {period: _share_explained(scales, period) for period in _LIKELY_COLUMNS}
-    most = max(explained.values())
-    if most > 1.5 * explained[width] and most * scales.size > _BEYOND_CHANCE:
-        # A multiple of the true period explains as much, and by chance a little more.
-        likely = min(period for period, share in explained.items() if share > 0.9 * most)
+def _check_contents(numbers: Array, width: int) -> None:
+    start = numbers[:_BLOCK].tobytes()
+    if len(start) >= 64 and not start.translate(None, bytes(range(32, 127)) + b"\t\r\n"):
+        raise ValueError("it is text, not little-endian float32: name it .xyz, .pcd or .ply")
+    indices = _sample(numbers)
+    values = numbers[indices]
+    values = np.where(np.isfinite(values), values, np.float32(0))
+    likely = _likely_width(values, indices, numbers.size, width)
+    sizes = np.abs(values[indices % likely < 3])
+    is_absurd = (sizes > _FARTHEST) | ((sizes > 0) & (sizes < _NEAREST))
+    if 50 * np.count_nonzero(is_absurd) > sizes.size:
+        raise ValueError(
+            "its numbers are not little-endian float32 positions: if they are float64 or of "
+            "another type, save them as .npy"
+        )
+    if likely != width:
         raise ValueError(
             f"its name means {width} columns, but its numbers repeat every {likely}: "
             "say how many it has with columns=N"
         )
 
 
-def _share_explained(values: NDArray[np.float64], period: int) -> float:
-    """The share of the variance that lies between the columns, if there are `period` of them."""
-    table = values[: values.size // period * period].reshape(-1, period)
-    return float(table.mean(axis=0).var() / values.var())
+def _sample(numbers: Array) -> Array:
+    """Indices from all over the file, without the runs of one number that pad it."""
+    bits = numbers.view(np.uint32)
+    starts = np.arange(0, bits.size, _BLOCK)
+    starts = starts[np.minimum.reduceat(bits, starts) != np.maximum.reduceat(bits, starts)]
+    starts = starts[:: max(-(-starts.size // _SAMPLE_BLOCKS), 1)]
+    indices = (starts[:, None] + np.arange(_BLOCK)).ravel()
+    indices = indices[indices < bits.size]
+    runs = np.cumsum(np.diff(bits[indices], prepend=0) != 0)
+    return np.extract(np.bincount(runs)[runs] < _MAX_COLUMNS, indices)
+
+
+def _likely_width(values: Array, indices: Array, total: int, width: int) -> int:
+    """Columns differ in magnitude, in sign and in being whole, so these repeat with their count."""
+    traits = [np.log(np.abs(values) + 1e-3), values < 0, values == np.rint(values)]
+    traits = [(t - t.mean()) / t.std() for t in traits if t.size and t.min() != t.max()]
+    periods = [
+        period
+        for period in range(3, min(_MAX_COLUMNS, values.size // 3) + 1)
+        if period <= _MAX_USUAL_COLUMNS or total % period == 0
+        if period % width
+        or period == width
+        or period <= min(_MAX_MULTIPLE * width, values.size // 16)
+    ]
+    if not traits or width not in periods:
+        return width
+    evidence = {period: _evidence(traits, indices, period) for period in periods}
+    best = max(evidence.values())
+    if best < max(evidence[width], 0) + _MIN_EVIDENCE or best < 1.5 * evidence[width]:
+        return width
+    # A multiple of the true count explains as much, or with alternating lasers a little more.
+    likely = max(periods, key=evidence.__getitem__)
+    return min(p for p in periods if likely % p == 0 and evidence[p] > 0.8 * best)
+
+
+def _evidence(traits: list[Array], indices: Array, period: int) -> float:
+    """The chi-squared of so many columns' means, less one and a half times what noise gives."""
+    columns = indices % period
+    counts = np.maximum(np.bincount(columns), 1)
+    sums = np.array([np.bincount(columns, trait) for trait in traits])
+    return float((sums**2 / counts).sum()) - 1.5 * len(traits) * period

@@ -1,77 +1,76 @@
-"""What the formats with named fields share."""
+"""From a file's fields to one array of points."""
 
-import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-Points = NDArray[np.float32]
+Array = NDArray[Any]
 
-_MOST_HEADER_BYTES = 1 << 20
-_MOST_TEXT_BYTES = 1 << 30  # Parsing takes several times a text's size in memory.
+MAX_FILE_BYTES = 4 << 30
 
-
-def read_header(path: Path, last_line: re.Pattern[bytes]) -> bytes | None:
-    """The file's start, up to the end of that line, or None if it has none."""
-    with path.open("rb") as file:
-        start = file.read(_MOST_HEADER_BYTES)
-    found = last_line.search(start)
-    return start[: found.end()] if found else None
+# How far float32 may move a value: 0.1 mm or 0.1 ms, which it keeps to below 2,048. Degrees and
+# other coarse units need the second bound, a share of the column's range.
+_MAX_ERROR = 1e-4
+_MAX_RELATIVE_ERROR = 1e-5
 
 
-def read_text_rows(path: Path, header: bytes) -> list[bytes]:
-    """The lines after the header that are not blank."""
-    if (size := path.stat().st_size) > _MOST_TEXT_BYTES:
+class Field(NamedTuple):
+    name: str
+    values: Array  # [P], or [P, K] for K columns
+
+
+def quoted(text: str) -> str:
+    """A file's text for a message: short, and with its control characters escaped."""
+    return repr(text if len(text) <= 80 else text[:77] + "...")
+
+
+def position_first(fields: Sequence[Field]) -> list[Array]:
+    """The values of x, y and z, then those of the other fields in their order."""
+    names = [field.name for field in fields]
+    position = []
+    for axis in "xyz":
+        name = axis if axis in names else axis.upper()
+        if names.count(name) != 1:
+            found = quoted(" ".join(names))
+            raise ValueError(f"it must have the fields x, y and z, once each, got {found}")
+        position.append(names.index(name))
+        if fields[position[-1]].values.shape[1:] not in ((), (1,)):
+            raise ValueError(f"its field {name} must hold one number per point")
+    others = [index for index in range(len(fields)) if index not in position]
+    return [fields[index].values for index in position + others]
+
+
+def stack_columns(blocks: Sequence[Array], dtype: np.dtype[Any] | None) -> Array:
+    """The blocks side by side, by default in float32 if that suffices for each."""
+    with np.errstate(all="ignore"):  # Signalling NaNs, and values past float32's range
+        if dtype is None:
+            dtype = np.dtype(np.float32 if all(map(float32_suffices, blocks)) else np.float64)
+        tables = [block[:, None] if block.ndim == 1 else block for block in blocks]
+        if len(tables) == 1 and tables[0].flags.writeable:
+            return np.ascontiguousarray(tables[0], dtype)
+        points = np.empty((len(tables[0]), sum(table.shape[1] for table in tables)), dtype)
+        return np.concatenate(tables, axis=1, out=points)
+
+
+def float32_suffices(block: Array) -> bool:
+    """Whether rounding to it keeps each column within both bounds."""
+    if block.size == 0 or np.can_cast(block.dtype, np.float32):
+        return True
+    # Column by column in memory, where NumPy reduces fastest.
+    values = np.array(block, np.float64, order="F")
+    values[np.isinf(values)] = np.nan
+    error = np.fmax.reduce(np.abs(values.astype(np.float32) - values))
+    spread = np.fmax.reduce(values) - np.fmin.reduce(values)
+    is_blurred = (spread > 0) & (error > _MAX_RELATIVE_ERROR * spread)
+    return not np.any((error > _MAX_ERROR) | is_blurred)
+
+
+def check_not_transposed(shape: Sequence[int]) -> None:
+    """A few rows of very many columns are more likely the fields of many points."""
+    *leading, width = shape
+    if width > 32 and any(3 <= size <= 8 for size in leading):
         raise ValueError(
-            f"a text file must have at most {_MOST_TEXT_BYTES >> 30} GiB, got {size:,} bytes: "
-            "store it as binary"
+            f"its shape {list(shape)} looks like [F, P]: transpose it, or pass columns={width}"
         )
-    return [row for row in path.read_bytes()[len(header) :].splitlines() if row.strip()]
-
-
-def points_of_fields(fields: Mapping[str, NDArray[Any]], count: int) -> Points:
-    """The fields as columns: x, y and z, then the rest in their order."""
-    names = {name.lower(): name for name in fields}
-    if not all(axis in names for axis in "xyz"):
-        raise ValueError(f"it must have the fields x, y and z, got {', '.join(fields) or 'none'}")
-    position = [names[axis] for axis in "xyz"]
-    ordered = position + [name for name in fields if name not in position]
-    points = np.empty((count, len(ordered)), np.float32)
-    for column, name in enumerate(ordered):
-        if fields[name].size != count or fields[name].dtype.kind not in "fiub":
-            raise ValueError(f"its field {name} must hold one number for each of {count} points")
-        points[:, column] = fields[name].reshape(count)
-    return points
-
-
-def checked_text_rows(rows: list[bytes], count: int, columns: int) -> list[bytes]:
-    """Rows of text with single spaces, if they are as many and as wide as a header says."""
-    if len(rows) < count:
-        raise ValueError(f"it is truncated: its header says {count} points, and {len(rows)} follow")
-    if len(rows) > count:
-        raise ValueError(f"its header says {count} points, and {len(rows)} follow")
-    tidied = []
-    for number, row in enumerate(map(bytes.split, rows), 1):
-        if len(row) != columns:
-            cause = "it is truncated: " if number == count and len(row) < columns else ""
-            raise ValueError(
-                f"{cause}its header says {columns} columns, and point {number} has {len(row)}"
-            )
-        tidied.append(b" ".join(row))
-    return tidied
-
-
-@contextmanager
-def blaming_the_file(problem: str) -> Iterator[None]:
-    """Turns whatever a library raises on a bad file into a ValueError."""
-    try:
-        yield
-    except (MemoryError, ImportError):
-        raise
-    except Exception as error:
-        detail = " ".join(str(error).split())[:200]
-        raise ValueError(f"{problem} ({type(error).__name__}: {detail})") from error

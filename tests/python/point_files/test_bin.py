@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+
+import foveal as fv
+from real_data import real_data
+
+MEANT = {"a.bin": 4, "a.pcd.bin": 5}
+
+
+def cloud(count, columns):
+    """A position, an intensity, and further features that are all alike."""
+    points = np.random.default_rng(0).random((count, max(columns, 3)), np.float32)
+    points[:, :3] = points[:, :3] * [100, 100, 4] - [50, 50, 3]
+    return points
+
+
+def check_width(read, points, hint):
+    data, columns = points.tobytes(), points.shape[1]
+    for name, meant in MEANT.items():
+        np.testing.assert_array_equal(read(name, data, columns=columns), points)
+        if columns == meant:
+            np.testing.assert_array_equal(read(name, data), points)
+        else:
+            with pytest.raises(ValueError, match=f"means {meant} columns.*every {hint}"):
+                read(name, data)
+
+
+@pytest.mark.parametrize("columns", [*range(3, 17), 20, 23])
+@pytest.mark.parametrize("padding", [None, 0, np.nan, -1e9])
+def test_the_numbers_show_how_many_columns_there_are(read, columns, padding):
+    points = cloud(600, columns)
+    if padding is not None:
+        points = np.pad(points, [(10_000, 30_000), (0, 0)], constant_values=padding)
+    check_width(read, points, f"{columns}:")
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+@pytest.mark.parametrize(
+    "sweep",
+    [
+        "kitti_000000_360.bin",
+        "kitti_000008_front.bin",
+        "nuscenes_lidar_top.pcd.bin",
+        "small_gicp_source.ply",
+    ],
+)
+def test_real_sweeps_with_other_columns(read, sweep, shuffled):
+    rng = np.random.default_rng(0)
+    points = fv.io.read_points(real_data(f"lidar/{sweep}"))[:12000]
+    points = np.hstack([points, rng.random((len(points), 8), np.float32)])
+    points = rng.permutation(points) if shuffled else points
+    # Lasers that alternate can multiply the period of the position alone.
+    check_width(read, points[:, :3], "3:" if shuffled else "(3|6|12):")
+    for columns in range(4, 13):
+        check_width(read, points[:, :columns], f"{columns}:")
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 5, 30, 100_000])
+def test_a_file_that_shows_nothing_else_is_what_its_name_means(read, count):
+    noise = np.random.default_rng(0).standard_normal((count, 4), np.float32)
+    for points in (noise, 0 * noise, cloud(count, 4)):
+        np.testing.assert_array_equal(read("a.bin", points.tobytes()), points)
+
+
+@pytest.mark.parametrize("dtype", ["<f8", ">f4", "<i4", "S16"])
+def test_numbers_of_another_type_are_refused(read, dtype):
+    data = (1000 * cloud(99, 4)).astype(dtype).tobytes()
+    with pytest.raises(ValueError, match="not little-endian float32"):
+        read("a.bin", data.replace(b"\0", b" ") if dtype == "S16" else data)
