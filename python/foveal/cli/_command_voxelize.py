@@ -1,15 +1,18 @@
 import argparse
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 import foveal as fv
 from foveal._extras import require
 from foveal._files import write_whole
 from foveal.cli._birds_eye import birds_eye_view
+from foveal.cli._text import printable
 
 Result = TypeVar("Result")
 
@@ -23,7 +26,9 @@ PRESETS = {
 def add_command(commands: Any) -> None:
     summary = "sort a LiDAR sweep into voxels, and draw them from above"
     parser = commands.add_parser("voxelize", help=summary, description=summary)
-    parser.add_argument("sweep", type=Path, help="a .bin, .npy, .pcd or .ply file")
+    parser.add_argument(
+        "sweep", type=Path, help="a .bin, .npy, .pcd, .ply, .las, .laz or text file"
+    )
     parser.add_argument(
         "--preset",
         type=str.lower,
@@ -43,7 +48,8 @@ def add_command(commands: Any) -> None:
         type=float,
         nargs=6,
         metavar=("X0", "Y0", "Z0", "X1", "Y1", "Z1"),
-        help="instead of the preset's: the least corner, then the greatest",
+        help="the least corner, then the greatest (default: the preset's, or for a cloud that lies "
+        "elsewhere, the cloud's)",
     )
     parser.add_argument("--max-points", type=int, metavar="N", help="the most that a voxel keeps")
     parser.add_argument("--max-voxels", type=int, metavar="N", help="the most that are kept")
@@ -60,27 +66,44 @@ def _timed(work: Callable[[], Result]) -> tuple[Result, str]:
     return result, f"{(time.perf_counter() - start) * 1e3:.2f} ms"
 
 
+def _default_range(
+    positions: NDArray[Any], size: Sequence[float], preset: Sequence[float]
+) -> Sequence[float]:
+    """The preset's, which lies about a sensor, unless it holds no point: then the cloud's."""
+    is_inside = ((positions >= preset[:3]) & (positions < preset[3:])).all(axis=1)
+    is_valid_size = len(size) in (2, 3) and all(0 < side < math.inf for side in size)
+    if is_inside.any() or len(positions) == 0 or not is_valid_size:
+        return preset
+    sides = np.array([*size, 1][:3])
+    # Whole cells, and one to spare so that rounding drops no point.
+    least = np.floor(positions.min(axis=0) / sides) - 1
+    greatest = np.floor(positions.max(axis=0) / sides) + 2
+    return [*map(float, least * sides), *map(float, greatest * sides)]
+
+
 def run(options: argparse.Namespace) -> int:
     images = require("PIL.Image", "Drawing the voxels")
     picture = options.output or Path(f"{options.sweep.name}.png")
     picture_format = images.registered_extensions().get(picture.suffix.lower())
     if picture_format not in images.SAVE:
         raise ValueError(f"--output must name a picture, such as a .png file, got {picture}")
+    if picture.exists() and picture.samefile(options.sweep):
+        raise ValueError(f"--output must not be the sweep itself, got {picture}")
     preset_size, preset_range = PRESETS[options.preset]
     size = list(options.voxel_size or preset_size)
     size *= 3 if len(size) == 1 else 1
-    bounds = options.range or preset_range
     caps = {"max_points": options.max_points, "max_voxels": options.max_voxels}
 
     points, read_time = _timed(lambda: fv.io.read_points(options.sweep, columns=options.columns))
+    positions = points[np.isfinite(points[:, :3]).all(axis=1), :3]
+    bounds = options.range or _default_range(positions, size, preset_range)
     voxels, voxelize_time = _timed(lambda: fv.sparse.voxelize(points, size, bounds, **caps))
     kept = int(voxels.counts.sum())
     is_capped = any(cap is not None for cap in caps.values())
     inside = int(fv.sparse.voxelize(points, size, bounds).counts.sum()) if is_capped else kept
-    finite = int(np.isfinite(points[:, :3]).all(axis=1).sum())
     causes = {
-        "outside the range": finite - inside,
-        "not finite": len(points) - finite,
+        "outside the range": len(positions) - inside,
+        "not finite": len(points) - len(positions),
         "over a cap": inside - kept,
     }
     dropped = ", ".join(f"{count:,} {cause}" for cause, count in causes.items() if count)
@@ -92,11 +115,13 @@ def run(options: argparse.Namespace) -> int:
     backend = next(info for info in fv.describe_backends() if info.available)
     print(f"points:  {len(points):,} of {points.shape[1]} columns")
     print(f"grid:    {cells} cells of {' x '.join(f'{side:g}' for side in size)}")
+    corners = (", ".join(f"{value:.12g}" for value in part) for part in (bounds[:3], bounds[3:]))
+    print("range:   ({}) to ({})".format(*corners))
     print(f"kept:    {kept:,}")
     print(f"dropped: {len(points) - kept:,}" + (f" ({dropped})" if dropped else ""))
     print(
         f"voxels:  {voxels.tensor.nnz:,}, the fullest with {voxels.counts.max(initial=0):,} points"
     )
     print(f"times:   read {read_time}, voxelize {voxelize_time} ({backend.name}, {backend.detail})")
-    print(f"picture: {picture}")
+    print(f"picture: {printable(picture)}")
     return 0
