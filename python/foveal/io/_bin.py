@@ -13,7 +13,7 @@ _MAX_USUAL_COLUMNS = 16  # Up to here, a count is considered even if the file's 
 _MAX_MULTIPLE = 6  # of the expected count. Lasers that fire in turn repeat at longer periods.
 # No sweep has positions outside these magnitudes, in any unit; bytes of another type often do.
 _NEAREST, _FARTHEST = 1e-30, 1e9
-_MIN_EVIDENCE = 30  # Noise reaches it in fewer than one file of 100,000.
+_MIN_EVIDENCE = 30  # Noise reaches it in a few files of 100,000.
 
 
 def read_bin(path: Path, columns: int | None) -> list[Array]:
