@@ -60,7 +60,7 @@ def test_the_preset_is_worked_out(outputs, metadata, expected, capsys):
         ([export(84, [60] * 4 + [0] * 81)], {}, "--preset yolox"),
         ([(1, 56, 84)], {"task": "pose"}, "task 'pose'"),
         ([(1, 1000)], {}, "no built-in preset fits"),
-        ([(1, 7, 84)], {"names": "['a']"}, "with 1 class names"),
+        ([(1, 7, 84)], {"names": "['a']"}, "1 class names for 3 classes"),
         ([np.full((1, 7, 84), -5, np.float32)], {}, "no built-in preset fits"),
         ([export(300, [0.2, 0.2, 0.5, 0.5, 0.9, 0])], {}, "--preset end_to_end or --preset rtdetr"),
         ([np.full((1, 84, 20), 0.5, np.float32)], {}, "nothing settles"),

@@ -117,6 +117,10 @@ def _readings(outputs: Sequence[Array], size: _Size, named: int | None) -> Itera
 
 
 def readings_of(outputs: Sequence[Array], size: _Size, named: int | None) -> list[Reading]:
-    """`outputs` are for a blank image of this size. `named` counts the class names, if any."""
-    readings = _readings(outputs, size, named)
-    return [each for each in readings if named is None or each.num_classes in (named, None)]
+    """`outputs` are for a blank image of this size. `named` counts the class names, if any.
+
+    Where no reading agrees with the names, the evident ones remain: the names are then at fault.
+    """
+    readings = list(_readings(outputs, size, named))
+    agreeing = [each for each in readings if named is None or each.num_classes in (named, None)]
+    return agreeing or [each for each in readings if each.is_evident]
