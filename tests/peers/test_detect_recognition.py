@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from PIL import Image
 
@@ -171,5 +172,9 @@ def test_real_models_for_other_tasks_are_named(name, task, has_metadata, capsys)
     if not has_metadata:
         del model.metadata_props[:]
     onnx.save(model, "model.onnx")
+    try:
+        onnxruntime.InferenceSession("model.onnx")
+    except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
+        pytest.skip("this onnxruntime has no convolution for signed 8-bit weights")
     assert detect("photo.png", "--model", "model.onnx") == 1
     assert f"task '{task}'" in capsys.readouterr().err
