@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/text.h"
+#include "core/thread_pool.h"
 #include "foveal/runtime.h"
 
 namespace foveal {
@@ -14,9 +15,16 @@ namespace {
 /// The name of an empty table, which stands for any operator without kernels.
 constexpr std::string_view kNoOperator;
 
-// A fork waits for a thread that is building the first registry, or the child would wait forever.
-[[maybe_unused]] const int fork_handler =
-    pthread_atfork([] { Registry::instance(); }, nullptr, nullptr);
+/// A fork waits for a thread that is building the first registry, or the child would wait forever.
+void await_registry() {
+  try {
+    Registry::instance();
+  } catch (const std::exception&) {
+    // The next call fails likewise, and has a caller to tell.
+  }
+}
+
+[[maybe_unused]] const int fork_handler = pthread_atfork(await_registry, nullptr, nullptr);
 
 [[noreturn]] void refuse_device(const std::vector<std::shared_ptr<const Backend>>& backends,
                                 Device device) {
@@ -32,6 +40,7 @@ constexpr std::string_view kNoOperator;
 
 std::atomic<const Registry*>& Registry::current() {
   static std::atomic<const Registry*> registry = [] {
+    threads_from_environment();  // A kernel would find a bad one after it had begun to write.
     auto initial = std::make_unique<Registry>();
     initial->tables_[kNoOperator] = {};
     for (BuiltInBackend& entry : built_in_backends()) {

@@ -1,5 +1,6 @@
+#include "core/thread_pool.h"
+
 #include <pthread.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <atomic>
@@ -9,9 +10,11 @@
 #include <cstdlib>
 #include <mutex>
 #include <new>
+#include <sstream>
 #include <system_error>
 #include <thread>
 
+#include "core/affinity.h"
 #include "core/machine.h"
 #include "core/text.h"
 #include "foveal/runtime.h"
@@ -39,37 +42,6 @@ bool spin_until(const Condition& condition) {
 // still.
 constexpr int64_t kGrainBytesToWake = int64_t{2} << 20;
 
-#ifdef __linux__
-int current_cpu() { return sched_getcpu(); }
-
-/// Keeps a helper off its caller's CPU. A scheduler that packs threads to let cores sleep can leave
-/// the two taking turns there for seconds, beside an idle core.
-class Placement {
- public:
-  void leave(int cpu) {
-    cpu_set_t allowed;
-    if (cpu < 0 || current_cpu() != cpu || sched_getaffinity(0, sizeof allowed, &allowed) != 0)
-      return;
-    // The CPU that was left before comes back, unless the program has set a mask since.
-    if (left_ >= 0 && CPU_EQUAL(&allowed, &chosen_)) CPU_SET(left_, &allowed);
-    CPU_CLR(cpu, &allowed);
-    if (CPU_COUNT(&allowed) == 0 || sched_setaffinity(0, sizeof allowed, &allowed) != 0) return;
-    chosen_ = allowed;
-    left_ = cpu;
-  }
-
- private:
-  cpu_set_t chosen_{};
-  int left_ = -1;
-};
-#else
-int current_cpu() { return -1; }
-
-struct Placement {
-  void leave(int /*cpu*/) {}
-};
-#endif
-
 struct Job {
   const std::function<void(int)>& task;
   int count;
@@ -93,7 +65,8 @@ class Crew {
 
   void run(Job& job) {
     if (busy_.exchange(true)) return job.lead();
-    callers_cpu_ = current_cpu();
+    caller_.store(this_thread_location(), std::memory_order_relaxed);
+    threads_.store(job.count, std::memory_order_relaxed);
     hire(job.count - 1);
     job_ = &job;
     ++generation_;
@@ -133,7 +106,6 @@ class Crew {
   void wait_for_sleepers_to_settle() { const std::lock_guard lock(mutex_); }
 
   [[noreturn]] void help() {
-    Placement placement;
     for (uint64_t seen = 0;;) {
       const auto is_news = [&] { return generation_ != seen; };
       if (!spin_until(is_news)) {
@@ -143,7 +115,7 @@ class Crew {
         --sleeping_;
       }
       seen = generation_;
-      placement.leave(callers_cpu_);
+      move_away_from(caller_, threads_);
       ++helping_;  // Before the job is read, so that a caller who withdraws it sees this helper.
       if (Job* job = job_) job->help();
       if (--helping_ == 0 && is_caller_asleep_) {
@@ -159,7 +131,8 @@ class Crew {
   std::condition_variable finished_;
   std::atomic<bool> busy_{false};
   std::atomic<bool> is_caller_asleep_{false};
-  std::atomic<int> callers_cpu_{-1};
+  std::atomic<ThreadLocation> caller_;
+  std::atomic<int> threads_{0};  // Of the latest job.
   std::atomic<Job*> job_{nullptr};
   std::atomic<uint64_t> generation_{0};
   std::atomic<int> hired_{0};
@@ -185,10 +158,7 @@ Crew* crew() {
 }
 
 int default_thread_count() {
-  const char* setting = std::getenv("FOVEAL_NUM_THREADS");
-  const int64_t requested = setting != nullptr ? std::strtoll(setting, nullptr, 10) : 0;
-  return static_cast<int>(
-      std::min<int64_t>(requested > 0 ? requested : usable_cpus(), kMaxThreads));
+  return threads_from_environment().value_or(std::min(usable_cpus(), kMaxThreads));
 }
 
 class ThreadPool final : public Executor {
@@ -213,6 +183,20 @@ class ThreadPool final : public Executor {
 Executor& thread_pool() {
   static auto* const pool = new ThreadPool;
   return *pool;
+}
+
+std::optional<int> threads_from_environment() {
+  const char* setting = std::getenv("FOVEAL_NUM_THREADS");
+  if (setting == nullptr || *setting == '\0') return std::nullopt;
+  std::istringstream stream(setting);
+  int count = 0;
+  char extra = 0;
+  if (!(stream >> count) || stream >> extra || count < 1 || count > kMaxThreads) {
+    throw Error(ErrorKind::InvalidValue,
+                text("FOVEAL_NUM_THREADS must be a whole number from 1 to ", kMaxThreads, ", got '",
+                     setting, "'"));
+  }
+  return count;
 }
 
 void set_num_threads(int count) {

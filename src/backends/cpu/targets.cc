@@ -4,6 +4,8 @@
 
 #include <cstdlib>
 
+#include "foveal/error.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/targets.cc"
 #include <hwy/foreach_target.h>
@@ -22,8 +24,9 @@ namespace {
 HWY_EXPORT(target);
 
 const std::vector<int64_t>& machine_targets() {
-  static const std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
-  return targets;
+  // Never destroyed: a detached thread may call while the process exits.
+  static const auto* const targets = new std::vector(hwy::SupportedAndGeneratedTargets());
+  return *targets;
 }
 
 /// Highway calls AVX-512 "AVX3".
@@ -52,7 +55,15 @@ void use_target(const std::string& name) {
 }
 
 void use_target_from_environment() {
-  if (const char* name = std::getenv("FOVEAL_SIMD")) use_target(name);
+  const char* name = std::getenv("FOVEAL_SIMD");
+  if (name == nullptr || *name == '\0') return;
+  std::string names;
+  for (const std::string& target : available_targets()) {
+    if (strcasecmp(target.c_str(), name) == 0) return use_target(target);
+    names += (names.empty() ? "" : ", ") + target;
+  }
+  throw Error(ErrorKind::InvalidValue,
+              "FOVEAL_SIMD must be one of " + names + " on this CPU, got '" + name + "'");
 }
 
 }  // namespace foveal::cpu

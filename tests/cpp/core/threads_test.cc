@@ -2,6 +2,8 @@
 #include <unistd.h>
 
 #include <cfenv>
+#include <cstdio>
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <mutex>
@@ -132,6 +134,31 @@ TEST(Threads, WorkAfterAForkInTheMiddleOfACall) {
     waitpid(child, &status, 0);
     EXPECT_EQ(status, 0);
   }
+}
+
+TEST(Threads, MayStillBeCallingWhileTheProcessExits) {
+  if (!can_fork_among_threads()) GTEST_SKIP() << "a sanitizer or emulator cannot";
+  std::fflush(nullptr);
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    static std::atomic<int> rounds = 0;
+    // Registered before the library makes its statics, so it runs after their destructors.
+    std::atexit([] {
+      for (const int seen = rounds; rounds < seen + 3;) std::this_thread::yield();
+    });
+    std::thread([] {
+      for (;; ++rounds) {
+        const Tensor cached({}, {1 << 20}, DType::UInt8);
+        if (!runs_each_task_once(3, 50) || backends().empty()) _exit(1);
+      }
+    }).detach();
+    while (rounds == 0) std::this_thread::yield();
+    std::exit(0);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
 }
 
 Quota quota_with(const std::vector<std::pair<std::string, std::string>>& files) {
