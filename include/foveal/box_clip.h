@@ -10,7 +10,7 @@ struct BoxClipOptions {
 
 /// Clips (x1, y1, x2, y2) boxes to their images. NaN stays NaN.
 ///
-/// `boxes` holds [R, 4], [R, K, 4] or [R, 4K] floats. `im_info` is [N, 3], rows of (height, width,
+/// `boxes` holds [R, 4], [R, K, 4] or [R, 4K] values. `im_info` is [N, 3], rows of (height, width,
 /// scale), or [N, 2] for a scale of 1. An image's size is round(height / scale) by
 /// round(width / scale), halves away from zero.
 FOVEAL_API RaggedTensor box_clip(const Context& context, const RaggedView& boxes,

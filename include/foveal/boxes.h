@@ -1,7 +1,7 @@
 #pragma once
 
-// Arithmetic on boxes. A result has the float type of the first array, and is computed in float32
-// unless that type is float64.
+// Arithmetic on boxes. On the host they may be integers, which count as float64. A result has the
+// type of the first array. It is computed in float64 if either array of boxes is, else in float32.
 
 #include <array>
 #include <optional>

@@ -23,7 +23,7 @@ struct RoiAlignOptions {
 
 /// Averages bilinear samples of `x` [N, C, H, W] over a grid of bins in each box.
 ///
-/// `boxes` are (x1, y1, x2, y2) of any float type: a ragged batch of [R, 4] with one item an image,
+/// `boxes` are (x1, y1, x2, y2) of any type: a ragged batch of [R, 4] with one item an image,
 /// or an array [R, 5] with the image's index first. Returns [R, C, output height, output width].
 FOVEAL_API Tensor roi_align(const Context& context, const ConstView& x, const MaybeRagged& boxes,
                             const RoiAlignOptions& options);

@@ -6,21 +6,25 @@
 #include "core/elements.h"
 #include "foveal/backend/box_clip.h"
 #include "ops/call.h"
+#include "ops/integer_geometry.h"
 
 namespace foveal {
 namespace {
 
 using backend::BoxClip;
 
+/// Up to here float64 holds every integer, so clipped integers fit their type again.
+constexpr double kMaxIntegerLimit = 0x1p53;
+
 void check_boxes(Call& call, const ConstView& boxes) {
-  call.check_input("boxes", boxes, kFloatTypes);
+  call.check_input("boxes", boxes, geometry_types_on(boxes.device));
   if (boxes.rank() < 2 || boxes.shape.back() % 4 != 0) {
     call.refuse("boxes must have shape [R, 4], [R, K, 4] or [R, 4K], got ", boxes.shape);
   }
 }
 
 std::span<const BoxClip::Limit> limits_of(Call& call, const ConstView& im_info, int64_t images,
-                                          bool inclusive) {
+                                          bool inclusive, DType dtype) {
   call.check_small_input("im_info", im_info, kAllTypes);
   const int64_t rows = im_info.rank() == 2 ? im_info.shape[0] : 1;
   const int64_t columns = im_info.rank() == 1 || im_info.rank() == 2 ? im_info.shape.back() : 0;
@@ -47,7 +51,8 @@ std::span<const BoxClip::Limit> limits_of(Call& call, const ConstView& im_info, 
       }
       const double size =
           in_float32 ? static_cast<float>(side) / static_cast<float>(scale) : side / scale;
-      return std::max(std::round(size) - (inclusive ? 1 : 0), 0.0);
+      const double last = std::max(std::round(size) - (inclusive ? 1 : 0), 0.0);
+      return kFloatTypes.contains(dtype) ? last : std::min(last, kMaxIntegerLimit);
     };
     limits[image].y = limit(field(0));
     limits[image].x = limit(field(1));
@@ -59,28 +64,39 @@ BoxClip prepare(Call& call, const RaggedView& boxes, const ConstView& im_info,
                 const BoxClipOptions& options) {
   check_boxes(call, boxes.values());
   const auto offsets = call.offsets_of("boxes", boxes);
-  return {boxes.values(),
-          offsets,
-          limits_of(call, im_info, std::ssize(offsets) - 1, options.inclusive),
-          {}};
+  return {
+      boxes.values(),
+      offsets,
+      limits_of(call, im_info, std::ssize(offsets) - 1, options.inclusive, boxes.values().dtype),
+      {}};
 }
 
 BoxClip prepare(Call& call, const ConstView& boxes, const ConstView& im_info,
                 const BoxClipOptions& options) {
   check_boxes(call, boxes);
-  return {boxes, call.one_item(boxes), limits_of(call, im_info, 1, options.inclusive), {}};
+  return {
+      boxes, call.one_item(boxes), limits_of(call, im_info, 1, options.inclusive, boxes.dtype), {}};
+}
+
+/// Integers are clipped as float64, and keep their type.
+void fill(Call& call, BoxClip& arguments, const View& out) {
+  if (kFloatTypes.contains(out.dtype)) return call.fill(arguments, out);
+  const View floats = float64_copy(call, arguments.boxes);
+  arguments.boxes = floats;
+  call.fill(arguments, floats);
+  convert_elements(floats, out);
 }
 
 Tensor run(Call& call, BoxClip& arguments) {
   Tensor result = call.allocate(arguments.boxes.shape, arguments.boxes.dtype);
-  call.fill(arguments, result);
+  fill(call, arguments, result);
   return result;
 }
 
 void run_into(Call& call, BoxClip arguments, const View& out) {
   call.check_output("out", out, arguments.boxes.shape, arguments.boxes.dtype, {});
   call.check_same_or_apart({"out", out}, {"boxes", arguments.boxes});
-  call.fill(arguments, out);
+  fill(call, arguments, out);
 }
 
 }  // namespace

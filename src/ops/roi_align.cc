@@ -8,6 +8,7 @@
 #include "foveal/backend/multi_scale_roi_align.h"
 #include "foveal/backend/roi_align.h"
 #include "ops/call.h"
+#include "ops/integer_geometry.h"
 
 namespace foveal {
 namespace {
@@ -15,10 +16,21 @@ namespace {
 constexpr int64_t kMaxSamplingRatio = 1024;
 constexpr int64_t kMaxLevels = 32;
 
+/// In a larger batch, an index may have been rounded to its neighbour's before it got here.
+void check_index_type(const Call& call, DType dtype, int64_t images) {
+  const int digits = dtype == DType::BFloat16  ? 8
+                     : dtype == DType::Float16 ? 11
+                     : dtype == DType::Float32 ? 24
+                                               : 53;
+  const int64_t last_exact = int64_t{1} << digits;
+  if (images - 1 <= last_exact) return;
+  call.refuse("boxes in ", dtype, " hold an image index only up to ", last_exact, ", got ", images,
+              " images: use a wider type, or a ragged batch");
+}
+
 backend::RoiSampling sampling_of(Call& call, const MaybeRagged& boxes, int64_t images,
                                  const RoiAlignOptions& options) {
-  const ConstView& rows = boxes.values();
-  call.check_input("boxes", rows, kFloatTypes);
+  const ConstView rows = checked_geometry(call, "boxes", boxes.values());
   if (boxes.ragged()) {
     call.check_shape("boxes", rows, {kAnySize, 4}, "[R, 4] in a ragged batch");
   } else {
@@ -40,6 +52,7 @@ backend::RoiSampling sampling_of(Call& call, const MaybeRagged& boxes, int64_t i
                   sampling.offsets.size() - 1);
     }
   } else {
+    if (rows.size() > 0) check_index_type(call, rows.dtype, images);
     sampling.corners = rows.sliced(1, 1, 5);
     sampling.images = {rows.buffer,     rows.byte_offset,  rows.dtype,
                        {rows.shape[0]}, {rows.strides[0]}, rows.device};

@@ -84,10 +84,8 @@ TEST(BoxClip, RefusesBadArguments) {
       },
       {"box_clip: boxes", "[4, 5]"}));
   EXPECT_TRUE(is_refused(
-      [&] {
-        box_clip({}, Array({4, 4}, DType::Int32), info);
-      },
-      {"boxes must be float32", "int32"}, ErrorKind::InvalidType));
+      [&] { box_clip({}, boxes, info, {}, Array(ConstView(boxes).shape, DType::Int32)); },
+      {"out must be float32", "int32"}, ErrorKind::InvalidType));
   EXPECT_TRUE(is_refused(
       [&] {
         box_clip({}, boxes, Array::of({3}, {4, 4, 0}));

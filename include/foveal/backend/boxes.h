@@ -1,6 +1,7 @@
 #pragma once
 
-// In all of these, `out` has the type of the subject and is not empty.
+// In all of these, `out` has the type of the subject and is not empty. The arithmetic is in
+// `arithmetic_type()`.
 
 #include <array>
 #include <optional>
@@ -10,6 +11,11 @@
 #include "foveal/view.h"
 
 namespace foveal::backend {
+
+/// float64 if either array of boxes is, and else float32.
+inline DType arithmetic_type_of(const ConstView& a, const ConstView& b) {
+  return a.dtype == DType::Float64 || b.dtype == DType::Float64 ? DType::Float64 : DType::Float32;
+}
 
 struct BoxIou {
   static constexpr std::string_view kName = "box_iou";
@@ -21,6 +27,7 @@ struct BoxIou {
   View out;  ///< [M, K]
 
   const ConstView& subject() const { return boxes1; }
+  DType arithmetic_type() const { return arithmetic_type_of(boxes1, boxes2); }
 };
 
 struct BoxConvert {
@@ -33,6 +40,7 @@ struct BoxConvert {
   View out;  ///< Like `boxes`, and maybe the same view.
 
   const ConstView& subject() const { return boxes; }
+  DType arithmetic_type() const { return arithmetic_type_of(boxes, boxes); }
 };
 
 /// All inputs have been broadcast to the shape of `out`, [..., 4], by strides of zero.
@@ -47,6 +55,7 @@ struct BoxCoding {
   View out;
 
   const ConstView& subject() const { return values; }
+  DType arithmetic_type() const { return arithmetic_type_of(values, priors); }
 };
 
 struct BoxEncode : BoxCoding {

@@ -33,6 +33,16 @@ HWY_INLINE void for_each_box(const ConstView& view, int64_t first, int64_t count
   for (int64_t i = 0; i < count; ++i, at.advance()) visit(i, at.offset(0));
 }
 
+/// Stores results in the output's type, which for float64 arithmetic may be any narrower one.
+template <class Float, class T>
+HWY_INLINE void round_run(const Float* from, T* to, int64_t count) {
+  if constexpr (std::is_same_v<Wide<T>, Float>) {
+    copy_run(from, to, count);
+  } else {
+    for (int64_t i = 0; i < count; ++i) to[i] = convert<T>(from[i]);
+  }
+}
+
 /// Reads or writes an array a whole block at a time.
 template <class Float>
 class Blocks {
@@ -68,9 +78,7 @@ class Blocks {
     make(in_place ? address_of<Float>(out) + 4 * first : buffer_);
     if (in_place) return;
     visit_float(out.dtype, [&](auto tag) HWY_ATTR {
-      if constexpr (std::is_same_v<Wide<decltype(tag)>, Float>) {
-        copy_run(buffer_, address_of<decltype(tag)>(out) + 4 * first, 4 * count);
-      }
+      round_run(buffer_, address_of<decltype(tag)>(out) + 4 * first, 4 * count);
     });
   }
 

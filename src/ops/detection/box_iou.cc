@@ -2,18 +2,23 @@
 #include "foveal/boxes.h"
 #include "ops/box_options.h"
 #include "ops/call.h"
+#include "ops/integer_geometry.h"
 
 namespace foveal {
 namespace {
 
-Dims checked_shape(Call& call, const ConstView& boxes1, const ConstView& boxes2,
-                   const BoxIouOptions& options) {
-  call.check_input("boxes1", boxes1, kFloatTypes);
-  call.check_shape("boxes1", boxes1, {kAnySize, 4}, "[M, 4]");
-  call.check_input("boxes2", boxes2, kFloatTypes);
-  call.check_shape("boxes2", boxes2, {kAnySize, 4}, "[K, 4]");
+/// The view of the output has its shape and type, and nothing else yet.
+backend::BoxIou prepare(Call& call, const ConstView& boxes1, const ConstView& boxes2,
+                        const BoxIouOptions& options) {
+  const ConstView rows = checked_geometry(call, "boxes1", boxes1);
+  call.check_shape("boxes1", rows, {kAnySize, 4}, "[M, 4]");
+  const ConstView columns = checked_geometry(call, "boxes2", boxes2);
+  call.check_shape("boxes2", columns, {kAnySize, 4}, "[K, 4]");
   check_box_format(call, "box_format", options.box_format);
-  return {boxes1.shape[0], boxes2.shape[0]};
+  return {rows,
+          columns,
+          options.box_format,
+          {.dtype = rows.dtype, .shape = {rows.shape[0], columns.shape[0]}}};
 }
 
 }  // namespace
@@ -21,17 +26,19 @@ Dims checked_shape(Call& call, const ConstView& boxes1, const ConstView& boxes2,
 Tensor box_iou(const Context& context, const ConstView& boxes1, const ConstView& boxes2,
                const BoxIouOptions& options) {
   Call call(context, backend::BoxIou::kName);
-  Tensor result = call.allocate(checked_shape(call, boxes1, boxes2, options), boxes1.dtype);
-  if (result.size() > 0) call.run(backend::BoxIou{boxes1, boxes2, options.box_format, result});
+  backend::BoxIou arguments = prepare(call, boxes1, boxes2, options);
+  Tensor result = call.allocate(arguments.out.shape, arguments.out.dtype);
+  call.fill(arguments, result);
   return result;
 }
 
 void box_iou(const Context& context, const ConstView& boxes1, const ConstView& boxes2,
              const BoxIouOptions& options, const View& out) {
   Call call(context, backend::BoxIou::kName);
-  call.check_output("out", out, checked_shape(call, boxes1, boxes2, options), boxes1.dtype,
+  backend::BoxIou arguments = prepare(call, boxes1, boxes2, options);
+  call.check_output("out", out, arguments.out.shape, arguments.out.dtype,
                     {{"boxes1", boxes1}, {"boxes2", boxes2}});
-  if (out.size() > 0) call.run(backend::BoxIou{boxes1, boxes2, options.box_format, out});
+  call.fill(arguments, out);
 }
 
 }  // namespace foveal

@@ -9,15 +9,17 @@
 #include "ops/box_options.h"
 #include "ops/broadcast.h"
 #include "ops/call.h"
+#include "ops/integer_geometry.h"
 
 namespace foveal {
 namespace {
 
-void check_boxes(Call& call, const Argument& boxes) {
-  call.check_input(boxes.name, boxes.view, kFloatTypes);
-  if (boxes.view.rank() == 0 || boxes.view.shape.back() != 4) {
-    call.refuse(boxes.name, " must have shape [..., 4], got ", boxes.view.shape);
+ConstView checked_boxes(Call& call, const Argument& boxes) {
+  const ConstView floats = checked_geometry(call, boxes.name, boxes.view);
+  if (floats.rank() == 0 || floats.shape.back() != 4) {
+    call.refuse(boxes.name, " must have shape [..., 4], got ", floats.shape);
   }
+  return floats;
 }
 
 /// The shape that both `shape` and the argument's broadcast to.
@@ -37,27 +39,22 @@ Dims joined(const Call& call, const Dims& shape, const Argument& next) {
 
 backend::BoxCoding prepare(Call& call, const Argument& values, const ConstView& priors,
                            const BoxCodingOptions& options) {
-  check_boxes(call, values);
-  check_boxes(call, {"priors", priors});
+  const ConstView subject = checked_boxes(call, values);
+  const ConstView origins = checked_boxes(call, {"priors", priors});
   Dims shape = joined(call, values.view.shape, {"priors", priors});
   std::optional<ConstView> prior_variances;
   if (options.prior_variances) {
-    const Argument variances{"variances", *options.prior_variances};
-    check_boxes(call, variances);
-    shape = joined(call, shape, variances);
-    prior_variances = broadcast(variances.view, shape);
+    const ConstView variances = checked_boxes(call, {"variances", *options.prior_variances});
+    shape = joined(call, shape, {"variances", variances});
+    prior_variances = broadcast(variances, shape);
   }
   for (const double variance : options.variances) {
     if (!(std::isfinite(variance) && variance > 0)) {
       call.refuse("variances must be positive and finite, got ", variance);
     }
   }
-  return {broadcast(values.view, shape),
-          broadcast(priors, shape),
-          prior_variances,
-          options.variances,
-          options.inclusive,
-          {}};
+  return {broadcast(subject, shape), broadcast(origins, shape), prior_variances,
+          options.variances,         options.inclusive,         {}};
 }
 
 backend::BoxDecode prepare_decode(Call& call, const ConstView& deltas, const ConstView& priors,
@@ -69,10 +66,10 @@ backend::BoxDecode prepare_decode(Call& call, const ConstView& deltas, const Con
 
 backend::BoxConvert prepare_convert(Call& call, const ConstView& boxes, BoxFormat in_fmt,
                                     BoxFormat out_fmt) {
-  check_boxes(call, {"boxes", boxes});
+  const ConstView floats = checked_boxes(call, {"boxes", boxes});
   check_box_format(call, "in_fmt", in_fmt);
   check_box_format(call, "out_fmt", out_fmt);
-  return {boxes, in_fmt, out_fmt, {}};
+  return {floats, in_fmt, out_fmt, {}};
 }
 
 template <class Operator>

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "foveal/backend/sparse/voxelize.h"
+#include "ops/integer_geometry.h"
 #include "ops/sparse/checks.h"
 
 namespace foveal::sparse {
@@ -14,13 +15,14 @@ constexpr int64_t kMaxCellsAlongAxis = int64_t{1} << 24;
 
 bool is_float32(double value) { return std::abs(value) <= std::numeric_limits<float>::max(); }
 
-void check_points(Call& call, const ConstView& points) {
-  call.check_input("points", points, kFloatTypes);
+ConstView checked_points(Call& call, const ConstView& given) {
+  const ConstView points = checked_geometry(call, "points", given);
   if (points.rank() != 2 || points.shape[1] < 3) {
     call.refuse("points must have shape [P, F] with x, y and z first, got ", points.shape);
   }
   call.check_range("the number of points", points.shape[0], 0, backend::kMaxSites);
   call.check_range("the number of columns of points", points.shape[1], 3, kMaxExtent);
+  return points;
 }
 
 /// Fills in the geometry along x, y or z, and returns the number of cells.
@@ -74,14 +76,14 @@ Voxels run(Call& call, const ConstView& points, std::span<const int64_t> offsets
 
 Voxels voxelize(const Context& context, const ConstView& points, const VoxelizeOptions& options) {
   Call call(context, "sparse.voxelize");
-  check_points(call, points);
-  return run(call, points, call.one_item(points), options);
+  const ConstView floats = checked_points(call, points);
+  return run(call, floats, call.one_item(points), options);
 }
 
 Voxels voxelize(const Context& context, const RaggedView& points, const VoxelizeOptions& options) {
   Call call(context, "sparse.voxelize");
-  check_points(call, points.values());
-  return run(call, points.values(), call.offsets_of("points", points), options);
+  const ConstView floats = checked_points(call, points.values());
+  return run(call, floats, call.offsets_of("points", points), options);
 }
 
 }  // namespace foveal::sparse

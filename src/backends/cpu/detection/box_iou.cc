@@ -74,14 +74,24 @@ HWY_INLINE void write_line(const BoxPlanes<Wide<T>>& one, int64_t index,
   });
 }
 
+/// The same for float64 boxes and a narrower result.
 template <class T>
+requires(!std::is_same_v<T, double>) void write_line(const BoxPlanes<double>& one, int64_t index,
+                                                     const BoxPlanes<double>& others, int64_t count,
+                                                     T* to, bool /*streaming*/) {
+  double line[kTileSide];
+  write_line(one, index, others, count, line, false);
+  round_run(line, to, count);
+}
+
+template <class Float, class T>
 struct Tile {
-  BoxPlanes<Wide<T>> rows;
-  BoxPlanes<Wide<T>> columns;
+  BoxPlanes<Float> rows;
+  BoxPlanes<Float> columns;
   T column[kTileSide];
 };
 
-template <class T>
+template <class Float, class T>
 void fill_table(const Context& context, const backend::BoxIou& call, T* out, Scratch& scratch) {
   const int64_t rows = call.out.shape[0];
   const int64_t columns = call.out.shape[1];
@@ -93,10 +103,10 @@ void fill_table(const Context& context, const backend::BoxIou& call, T* out, Scr
   const bool streaming = should_stream(bytes) && columns >= kTileSide;
   // A division a lane takes as long as streaming two floats.
   const int workers = workers_for(
-      context, tasks, 2 * rows * columns * sizeof(Wide<T>) + (rows + columns) * kBytesLikeOneBox);
-  auto* const tiles = scratch.take<Tile<T>>(workers);
+      context, tasks, 2 * rows * columns * sizeof(Float) + (rows + columns) * kBytesLikeOneBox);
+  auto* const tiles = scratch.take<Tile<Float, T>>(workers);
   parallel_for(context, workers, tasks, [&](int64_t task, int worker) HWY_ATTR {
-    Tile<T>& tile = tiles[worker];
+    Tile<Float, T>& tile = tiles[worker];
     const int64_t top = task / across * tile_rows;
     const int64_t left = task % across * kTileSide;
     const int64_t height = std::min(tile_rows, rows - top);
@@ -104,7 +114,7 @@ void fill_table(const Context& context, const backend::BoxIou& call, T* out, Scr
     tile.rows.measure(call.boxes1, call.box_format, top, height);
     tile.columns.measure(call.boxes2, call.box_format, left, width);
     T* const corner = out + top * columns + left;
-    if (2 * columns < kLanes<Tag<Wide<T>>>) {
+    if (2 * columns < kLanes<Tag<Float>>) {
       // A row would leave most lanes idle, and IoU is symmetric.
       for (int64_t x = 0; x < width; ++x) {
         write_line(tile.columns, x, tile.rows, height, tile.column, false);
@@ -124,7 +134,12 @@ void box_iou(const Context& context, const backend::BoxIou& call) {
   Scratch scratch(context);
   const DenseOutput out(call.out, scratch);
   visit_float(call.out.dtype, [&](auto tag) HWY_ATTR {
-    fill_table(context, call, address_of<decltype(tag)>(out.view()), scratch);
+    auto* const table = address_of<decltype(tag)>(out.view());
+    if (call.arithmetic_type() == DType::Float64) {
+      fill_table<double>(context, call, table, scratch);
+    } else {
+      fill_table<Wide<decltype(tag)>>(context, call, table, scratch);
+    }
   });
   out.commit(context);
 }

@@ -107,7 +107,7 @@ void transform_all(const Context& context, const Operator& call) {
   constexpr int64_t kBytesLikeOneBox = std::is_same_v<Operator, backend::BoxConvert> ? 48 : 128;
   const int workers = workers_for(context, tasks, saturating_product(boxes, kBytesLikeOneBox));
   parallel_for(context, workers, tasks, [&](int64_t task, int /*worker*/) HWY_ATTR {
-    visit_float(call.out.dtype, [&](auto tag) HWY_ATTR {
+    visit_float(call.arithmetic_type(), [&](auto tag) HWY_ATTR {
       transform_boxes<Wide<decltype(tag)>>(call, out.view(), task * kTaskBoxes,
                                            std::min((task + 1) * kTaskBoxes, boxes));
     });

@@ -1,4 +1,4 @@
-// Variants: FLOAT32 FLOAT64 FLOAT16 BFLOAT16
+// Variants: FLOAT32 FLOAT64
 // The arithmetic of shared/detection/box_formats.h, to the bit.
 
 #include "box.cl"
@@ -25,8 +25,19 @@ FUNCTION MeasuredBox measure_box(ANY(boxes), i64 row, i64 format) {
   return box;
 }
 
+FUNCTION void write_real(GLOBAL u8* buffer, i64 dtype, i64 offset, real value) {
+  if (dtype == VARIANT) {
+    ((GLOBAL real*)buffer)[offset] = value;
+  } else if (dtype == FLOAT32) {
+    ((GLOBAL f32*)buffer)[offset] = (f32)value;
+  } else {
+    ((GLOBAL u16*)buffer)[offset] =
+        dtype == FLOAT16 ? f16_of_f32((f32)value) : bf16_of_f32((f32)value);
+  }
+}
+
 /// One item an element of `out`.
-KERNEL tabulate_ious(ANY(boxes1), ANY(boxes2), i64 format, OUTPUT(element, out)) {
+KERNEL tabulate_ious(ANY(boxes1), ANY(boxes2), i64 format, OUTPUT(u8, out)) {
   const i64 row = item_index() / SHAPE(out, 1);
   const i64 column = item_index() - row * SHAPE(out, 1);
   if (row >= SHAPE(out, 0)) return;
@@ -36,6 +47,6 @@ KERNEL tabulate_ious(ANY(boxes1), ANY(boxes2), i64 format, OUTPUT(element, out))
   const real height = MIN(a.high[1], b.high[1]) - MAX(a.low[1], b.low[1]);
   const real intersection = MAX(width, 0) * MAX(height, 0);
   const real both = a.area + b.area;
-  AT2(out, row, column) =
-      narrow(intersection > 0 || both != both ? divide(intersection, both - intersection) : 0);
+  const real iou = intersection > 0 || both != both ? divide(intersection, both - intersection) : 0;
+  write_real(out, out_axes.dtype, OFFSET2(out, row, column), iou);
 }

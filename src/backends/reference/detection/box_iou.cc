@@ -24,7 +24,7 @@ void fill_table(const backend::BoxIou& call) {
 }
 
 void box_iou(const Context& /*context*/, const backend::BoxIou& call) {
-  visit_float(call.out.dtype, [&](auto tag) { fill_table<Wide<decltype(tag)>>(call); });
+  visit_float(call.arithmetic_type(), [&](auto tag) { fill_table<Wide<decltype(tag)>>(call); });
 }
 
 }  // namespace

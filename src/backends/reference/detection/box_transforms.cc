@@ -59,7 +59,7 @@ std::array<Float, 2> transform(const backend::BoxDecode& call, Axis<Float> axis)
 
 template <class Operator>
 void transform_all(const Context& /*context*/, const Operator& call) {
-  visit_float(call.out.dtype, [&](auto tag) {
+  visit_float(call.arithmetic_type(), [&](auto tag) {
     for (int64_t box = 0; box < call.out.size(); box += 4) {
       for (const int64_t position : {box, box + 1}) {
         const auto [first, second] = transform(call, Axis<Wide<decltype(tag)>>{position});
