@@ -32,14 +32,18 @@ class FOVEAL_API Rulebook {
   const Dims& kernel_size() const;
   const Dims& input_shape() const;
   const Dims& output_shape() const;
+  /// The rulebook's own memory, for reading. A result on the host has a copy.
   const Tensor& input_coords() const;
-  /// Results share this memory.
   const Tensor& output_coords() const;
   int64_t num_pairs() const;
 
   /// The same pairs with inputs and outputs swapped, at no cost. A convolution with it is an
   /// inverse convolution: it restores the input's sites, their order and its shape.
   Rulebook inverse() const;
+
+  /// The same rulebook, whose results share its coordinates as they do on a GPU. That saves each
+  /// call a copy and a comparison, for a caller who never writes to them.
+  Rulebook sharing_coords() const;
 
  private:
   friend struct RulebookState;

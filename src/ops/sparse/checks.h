@@ -13,12 +13,17 @@ struct RulebookState {
     return rulebook.state_->tensors;
   }
 
+  static bool results_share_coords(const Rulebook& rulebook) {
+    return rulebook.state_->shares_coords || !rulebook.output_coords().device().is_host();
+  }
+
   Rulebook share() && { return Rulebook(std::make_shared<const RulebookState>(std::move(*this))); }
 
   Dims kernel_size;
   Dims input_shape;
   Dims output_shape;
   backend::RulebookTensors tensors;
+  bool shares_coords = false;
 };
 
 /// An argument of an operator, such as "x", with its parts' names for messages.
@@ -76,8 +81,6 @@ BasicView<Memory> with_five_axes(const BasicView<Memory>& view, int axis) {
 
 inline int64_t output_rows(const Rulebook& rulebook) { return rulebook.output_coords().shape()[0]; }
 
-inline SparseTensor on_output_sites(const Rulebook& rulebook, Tensor values) {
-  return {rulebook.output_coords(), std::move(values), rulebook.output_shape()};
-}
+SparseTensor on_output_sites(const Context& context, const Rulebook& rulebook, Tensor values);
 
 }  // namespace foveal::sparse

@@ -120,7 +120,7 @@ PackedWeight pack_weight(const Context& context, const ConstView& weight) {
 
 SparseTensor conv(const Context& context, const SparseView& x, const Rulebook& rulebook,
                   const ConstView& weight, const ConvOptions& options) {
-  return on_output_sites(rulebook,
+  return on_output_sites(context, rulebook,
                          convolve(context, x, rulebook, weight, nullptr, options, nullptr));
 }
 
@@ -131,7 +131,7 @@ void conv(const Context& context, const SparseView& x, const Rulebook& rulebook,
 
 SparseTensor conv(const Context& context, const SparseView& x, const Rulebook& rulebook,
                   const PackedWeight& weight, const ConvOptions& options) {
-  return on_output_sites(rulebook,
+  return on_output_sites(context, rulebook,
                          convolve(context, x, rulebook, weight.weight(),
                                   PackedWeightState::packing_of(weight), options, nullptr));
 }

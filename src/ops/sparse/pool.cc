@@ -64,7 +64,8 @@ Tensor avg_gradient(const Context& context, const ConstView& grad, const Ruleboo
 }  // namespace
 
 SparseTensor max_pool(const Context& context, const SparseView& x, const Rulebook& rulebook) {
-  return on_output_sites(rulebook, pool<backend::SparseMaxPool>(context, x, rulebook, nullptr));
+  return on_output_sites(context, rulebook,
+                         pool<backend::SparseMaxPool>(context, x, rulebook, nullptr));
 }
 
 void max_pool(const Context& context, const SparseView& x, const Rulebook& rulebook,
@@ -85,7 +86,8 @@ void max_pool_backward(const Context& context, const ConstView& grad, const Spar
 }
 
 SparseTensor avg_pool(const Context& context, const SparseView& x, const Rulebook& rulebook) {
-  return on_output_sites(rulebook, pool<backend::SparseAvgPool>(context, x, rulebook, nullptr));
+  return on_output_sites(context, rulebook,
+                         pool<backend::SparseAvgPool>(context, x, rulebook, nullptr));
 }
 
 void avg_pool(const Context& context, const SparseView& x, const Rulebook& rulebook,

@@ -137,6 +137,12 @@ Rulebook Rulebook::inverse() const {
   return std::move(swapped).share();
 }
 
+Rulebook Rulebook::sharing_coords() const {
+  RulebookState sharing = *state_;
+  sharing.shares_coords = true;
+  return std::move(sharing).share();
+}
+
 Rulebook rulebook(const Context& context, const SparseSites& x, const RulebookOptions& options) {
   Call call(context, "sparse.rulebook");
   backend::BuildRulebook plan{checked_sites(call, kX, x), {}, {}, options.submanifold};

@@ -55,6 +55,19 @@ TEST(Rulebook, ExportsPaddlesLayout) {
   });
 }
 
+TEST(Rulebook, IsNotChangedThroughAResult) {
+  const Array coords = line_coords({0, 1});
+  const Array values = Array::of({2, 1}, {1, 2});
+  const SparseView x{coords, values, {1, 1, 1, 8}};
+  const Rulebook rulebook = sparse::rulebook({}, x, {.kernel_size = {3}, .submanifold = true});
+  SparseTensor y = sparse::max_pool({}, x, rulebook);
+  y.coords.elements<int64_t>()[3] = 7;
+  EXPECT_TRUE(is_refused([&] { sparse::max_pool({}, y, rulebook); }, {"rulebook's input sites"}));
+  EXPECT_TRUE(is_close(rulebook.output_coords(), values_of(coords), 0));
+  EXPECT_EQ(sparse::max_pool({}, x, rulebook.sharing_coords()).coords.view().buffer,
+            rulebook.output_coords().view().buffer);
+}
+
 TEST(Rulebook, IsRebuiltFromItsPairs) {
   for (const SparseCase& test : kSparseCases) {
     SCOPED_TRACE(test.name);
