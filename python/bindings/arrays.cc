@@ -12,8 +12,11 @@
 #include <string>
 
 #include "bindings/device_array.h"
+#include "bindings/dlpack.h"
 #include "bindings/exchange_table.h"
+#include "bindings/interpreter.h"
 #include "bindings/text.h"
+#include "bindings/torch_tensor.h"
 
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #include <numpy/arrayobject.h>
@@ -21,11 +24,9 @@
 namespace foveal::python {
 namespace {
 
-nb::object interop(const char* name) { return nb::module_::import_("foveal._interop").attr(name); }
-
-nb::object checked(PyObject* result) {
-  if (result == nullptr) throw nb::python_error();
-  return nb::steal(result);
+template <class... Arguments>
+nb::object interop(const char* function, const Arguments&... arguments) {
+  return call_function("foveal._interop", function, arguments...);
 }
 
 template <class T>
@@ -70,6 +71,7 @@ nb::dlpack::dtype dlpack_type(DType dtype) {
 DType dtype_of_array(PyArrayObject* array) {
   using Code = nb::dlpack::dtype_code;
   const int number = PyArray_TYPE(array);
+  if (number == NPY_BOOL) return DType::UInt8;
   if (PyTypeNum_ISINTEGER(number) || number == NPY_FLOAT16 || number == NPY_FLOAT32 ||
       number == NPY_FLOAT64) {
     const Code code = PyTypeNum_ISSIGNED(number)     ? Code::Int
@@ -83,7 +85,26 @@ DType dtype_of_array(PyArrayObject* array) {
               "expected floats or integers, got " + text_of(reinterpret_cast<PyObject*>(type)));
 }
 
+bool is_masked_array(nb::handle object) {
+  if (PyArray_CheckExact(object.ptr()) || !PyArray_Check(object.ptr())) return false;
+  return interop("is_masked", object).is(Py_True);
+}
+
+bool holds_mask(nb::handle object, int depth) {
+  if (!PyList_Check(object.ptr()) && !PyTuple_Check(object.ptr())) return is_masked_array(object);
+  for (Py_ssize_t i = 0; depth < kMaxRank && i < PySequence_Fast_GET_SIZE(object.ptr()); ++i) {
+    if (holds_mask(nb::borrow(PySequence_Fast_GET_ITEM(object.ptr(), i)), depth + 1)) return true;
+  }
+  return false;
+}
+
+[[noreturn]] void refuse_mask() {
+  throw Error(ErrorKind::InvalidType,
+              "expected a plain array, got a masked one: fill or drop its masked elements");
+}
+
 Borrowed borrow_numpy(nb::object object, bool writable) {
+  if (is_masked_array(object)) refuse_mask();
   auto* array = reinterpret_cast<PyArrayObject*>(object.ptr());
   View view{.buffer = PyArray_DATA(array), .dtype = dtype_of_array(array)};
   bool describable = PyArray_ISNOTSWAPPED(array);
@@ -96,28 +117,54 @@ Borrowed borrow_numpy(nb::object object, bool writable) {
   if (writable && !PyArray_ISWRITEABLE(array)) {
     throw Error(ErrorKind::InvalidValue, "expected a writable array, got a read-only one");
   }
-  if (describable) return {view, std::move(object)};
+  if (describable) return {view, std::move(object), PyArray_TYPE(array) == NPY_BOOL};
   if (writable) {
     throw Error(ErrorKind::InvalidValue,
                 "expected native byte order and strides of whole elements");
   }
-  return borrow_numpy(interop("native_copy")(object), false);
+  return borrow_numpy(interop("native_copy", object), false);
 }
 
-template <class... Access>
-Borrowed borrow_capsule(nb::handle capsule) {
-  nb::ndarray<Access...> array;
-  if (!nb::try_cast(capsule, array, false)) {
-    throw Error(ErrorKind::InvalidValue, "its DLPack export is read-only or of an unknown version");
+Borrowed borrow_converted(nb::handle object) {
+  // Converting comes first, since it refuses a list that contains itself.
+  nb::object array = checked(enter_python([&] { return PyArray_FROM_O(object.ptr()); }));
+  Borrowed borrowed = borrow_numpy(std::move(array), false);
+  if (holds_mask(object, 0)) refuse_mask();
+  return borrowed;
+}
+
+Borrowed borrow_exported(nb::handle object, bool writable, void*& stream) {
+  const nb::object exported = interop(
+      "to_capsule", object, nb::int_(reinterpret_cast<uintptr_t>(stream)), nb::bool_(writable));
+  stream = reinterpret_cast<void*>(nb::cast<uintptr_t>(exported[1]));
+  return dlpack::borrow_capsule(exported[0], writable);
+}
+
+/// Nothing unless the object speaks DLPack.
+std::optional<Borrowed> borrow_dlpack(nb::handle object, bool writable, void*& stream) {
+  if (const ExchangeTable* table = exchange_table_of(object); table && !has_hidden_state(object)) {
+    if (auto borrowed = borrow_through(*table, object, writable, stream)) return borrowed;
   }
-  const nb::dlpack::dtype type = array.dtype();
-  const View view{array.data_handle(),
-                  static_cast<int64_t>(array.byte_offset()),
-                  dtype_from_dlpack(type.code, type.bits, type.lanes),
-                  Dims(std::span(array.shape_ptr(), array.ndim())),
-                  Dims(std::span(array.stride_ptr(), array.ndim())),
-                  device_from_dlpack(array.device_type(), array.device_id())};
-  return {view, capsule_of(std::move(array))};
+  if (const nb::object held = attribute_or_none(object, "_device_buffer");
+      nb::isinstance<DeviceBuffer>(held)) {
+    auto& buffer = nb::cast<DeviceBuffer&>(held);
+    buffer.order_before(stream);
+    if (writable) *buffer.writer = stream;
+    // Later arrays must not move the call to their own stream.
+    if (stream == nullptr && buffer.tensor.device().type == DeviceType::Cuda) {
+      stream = kDefaultCudaStream;
+    }
+    return Borrowed{buffer.tensor.view(), held};
+  }
+  if (attribute_or_none(object, "__dlpack__").is_none()) return std::nullopt;
+  return borrow_exported(object, writable, stream);
+}
+
+bool is_convertible(nb::handle object) {
+  return PyArray_IsAnyScalar(object.ptr()) || PyObject_CheckBuffer(object.ptr()) ||
+         PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) ||
+         !attribute_or_none(object, "__array__").is_none() ||
+         !attribute_or_none(object, "__array_interface__").is_none();
 }
 
 nb::object wrap_numpy(Tensor tensor) {
@@ -130,7 +177,7 @@ nb::object wrap_numpy(Tensor tensor) {
   }
   PyArray_Descr* type =
       view.dtype == DType::BFloat16
-          ? reinterpret_cast<PyArray_Descr*>(interop("numpy_bfloat16")().release().ptr())
+          ? reinterpret_cast<PyArray_Descr*>(interop("numpy_bfloat16").release().ptr())
           : PyArray_DescrFromType(codes_of(view.dtype).numpy);
   void* data = static_cast<char*>(view.buffer) + view.byte_offset;
   nb::object array =
@@ -163,32 +210,13 @@ void import_numpy() {
 Borrowed borrow(nb::handle object, bool writable, void*& stream) {
   if (PyArray_Check(object.ptr())) return borrow_numpy(nb::borrow(object), writable);
   try {
-    if (const ExchangeTable* table = exchange_table_of(object)) {
-      if (auto borrowed = borrow_through(*table, object, writable, stream)) return *borrowed;
+    // The usual small data skips the search for attributes that it cannot have.
+    const bool is_builtin = PyList_CheckExact(object.ptr()) || PyTuple_CheckExact(object.ptr());
+    if (auto borrowed = is_builtin ? std::nullopt : borrow_dlpack(object, writable, stream)) {
+      check_storage(object, borrowed->view);
+      return *std::move(borrowed);
     }
-    if (const nb::object held = nb::getattr(object, "_device_buffer", nb::none());
-        nb::isinstance<DeviceBuffer>(held)) {
-      auto& buffer = nb::cast<DeviceBuffer&>(held);
-      buffer.order_before(stream);
-      if (writable) *buffer.writer = stream;
-      // Later arrays must not move the call to their own stream.
-      if (stream == nullptr && buffer.tensor.device().type == DeviceType::Cuda) {
-        stream = kDefaultCudaStream;
-      }
-      return {buffer.tensor.view(), held};
-    }
-    if (nb::hasattr(object, "__dlpack__")) {
-      const nb::object exported =
-          interop("to_capsule")(object, reinterpret_cast<uintptr_t>(stream), writable);
-      const nb::object capsule = exported[0];
-      stream = reinterpret_cast<void*>(nb::cast<uintptr_t>(exported[1]));
-      return writable ? borrow_capsule<>(capsule) : borrow_capsule<nb::ro>(capsule);
-    }
-    const bool convertible =
-        PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) ||
-        PyArray_IsAnyScalar(object.ptr()) || PyObject_CheckBuffer(object.ptr()) ||
-        nb::hasattr(object, "__array__") || nb::hasattr(object, "__array_interface__");
-    if (convertible && !writable) return borrow_numpy(checked(PyArray_FROM_O(object.ptr())), false);
+    if (!writable && is_convertible(object)) return borrow_converted(object);
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception) || error.matches(PyExc_MemoryError)) throw;
     throw Error(ErrorKind::InvalidValue, text_of(error.value()));
@@ -197,17 +225,24 @@ Borrowed borrow(nb::handle object, bool writable, void*& stream) {
                                           Py_TYPE(object.ptr())->tp_name);
 }
 
+bool holds_mask(nb::handle object) { return holds_mask(object, 0); }
+
+void mark_written(nb::handle array) {
+  if (!PyArray_Check(array.ptr())) interop("mark_written", array);
+}
+
 nb::object wrap(Tensor tensor, nb::handle like, void* stream) {
   const bool is_plain = !like.is_valid() || PyArray_Check(like.ptr());
   if (const ExchangeTable* table = is_plain ? nullptr : exchange_table_of(like)) {
     const nb::dlpack::dtype type = dlpack_type(tensor.dtype());
     return wrap_through(*table, std::move(tensor), type);
   }
-  const nb::object importer = is_plain ? nb::none() : interop("importer_for")(like);
-  if (!importer.is_none()) return importer(export_dlpack(std::move(tensor)));
+  const nb::object importer = is_plain ? nb::none() : interop("importer_for", like);
+  if (!importer.is_none()) return call_object(importer, export_dlpack(std::move(tensor)));
   if (tensor.device().is_host()) return wrap_numpy(std::move(tensor));
-  return interop("device_array")(
-      DeviceBuffer{std::move(tensor), std::make_shared<std::optional<void*>>(stream)});
+  return interop(
+      "device_array",
+      nb::cast(DeviceBuffer{std::move(tensor), std::make_shared<std::optional<void*>>(stream)}));
 }
 
 }  // namespace foveal::python

@@ -15,6 +15,7 @@ inline void* const kDefaultCudaStream = reinterpret_cast<void*>(1);
 struct Borrowed {
   View view;
   nb::object owner;
+  bool is_bool = false;  ///< The view then has its bytes, as uint8.
 };
 
 void import_numpy();
@@ -24,6 +25,12 @@ void import_numpy();
 /// Throws Errors whose message goes after the argument's name.
 /// A CUDA array sets a null `stream` to its library's current one.
 Borrowed borrow(nb::handle object, bool writable, void*& stream);
+
+/// Whether this is a NumPy masked array, or a nested list with one inside.
+bool holds_mask(nb::handle object);
+
+/// Tells the array's library that it has been written to, as its own in-place operators would.
+void mark_written(nb::handle array);
 
 /// Gives a tensor to Python as the kind of array that `like` is. `stream` may be writing it.
 nb::object wrap(Tensor tensor, nb::handle like, void* stream = nullptr);

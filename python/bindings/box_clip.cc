@@ -13,10 +13,10 @@ nb::object clip(nb::handle boxes, nb::handle offsets, nb::handle im_info, nb::ha
     const ConstView info = call.input("im_info", im_info);
     const BoxClipOptions options{call.flag("inclusive", inclusive)};
     return call.run_into(out, [&](const Context& context, const auto&... view) {
-      return box_clip(context, given, info, options, view...);
+      return box_clip(context, given, info, options, as_rows(view, 4)...);
     });
   };
-  return offsets.is_none() ? run(call.input("boxes", boxes))
+  return offsets.is_none() ? run(call.boxes("boxes", boxes))
                            : run(call.ragged("boxes", boxes, offsets));
 }
 

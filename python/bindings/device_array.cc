@@ -30,7 +30,7 @@ void DeviceBuffer::order_before(void* stream) const {
   if (!pending || canonical(*pending) == canonical(stream) || tensor.size() == 0) return;
   {
     // Reading an element waits for all that is queued on the stream.
-    const nb::gil_scoped_release release;
+    const WithoutGil scope;
     ConstView first = tensor;
     first.shape = first.strides = {};
     to({.stream = *pending}, first, Device{});

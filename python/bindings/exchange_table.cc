@@ -2,42 +2,13 @@
 
 #include <memory>
 
+#include "bindings/dlpack.h"
+#include "bindings/interpreter.h"
+
 namespace foveal::python {
-namespace {
 
-// These structs follow DLPack's ABI, major version 1.
-struct Version {
-  uint32_t major = 1;
-  uint32_t minor = 0;
-};
-
-struct ManagedTensor {
-  Version version;
-  void* owner = nullptr;
-  void (*release)(ManagedTensor*) = nullptr;
-  uint64_t flags = 0;
-  nb::dlpack::dltensor tensor;
-};
-
-constexpr uint64_t kReadOnly = 1;
-
-void release(void* pointer) noexcept {
-  auto* managed = static_cast<ManagedTensor*>(pointer);
-  if (managed->release != nullptr) managed->release(managed);
-}
-
-nb::handle interned(const char* name) { return PyUnicode_InternFromString(name); }
-
-/// Whether torch holds something about a tensor that DLPack has no word for.
-bool has_hidden_state(nb::handle array) {
-  static const nb::handle requires_grad = interned("requires_grad");
-  static const nb::handle is_neg = interned("is_neg");
-  if (nb::getattr(array, requires_grad, Py_False).is(Py_True)) return true;
-  const nb::object is_negated = nb::getattr(array, is_neg, nb::none());
-  return !is_negated.is_none() && is_negated().is(Py_True);
-}
-
-}  // namespace
+using dlpack::ManagedTensor;
+using dlpack::Version;
 
 struct ExchangeTable {
   Version version;
@@ -66,29 +37,18 @@ std::optional<Borrowed> borrow_through(const ExchangeTable& table, nb::handle ar
     return std::nullopt;
   };
   ManagedTensor* managed = nullptr;
-  if (has_hidden_state(array) || table.export_managed(array.ptr(), &managed) != 0) return decline();
-  nb::capsule owner(managed, release);
-  const nb::dlpack::dltensor& given = managed->tensor;
-  if (given.data == nullptr || given.strides == nullptr) return decline();
-  if (writable && (managed->flags & kReadOnly) != 0) return decline();
-
-  const auto rank = static_cast<size_t>(given.ndim);
-  const View view{given.data,
-                  static_cast<int64_t>(given.byte_offset),
-                  dtype_from_dlpack(given.dtype.code, given.dtype.bits, given.dtype.lanes),
-                  Dims(std::span<const int64_t>(given.shape, rank)),
-                  Dims(std::span<const int64_t>(given.strides, rank)),
-                  device_from_dlpack(given.device.device_type, given.device.device_id)};
-  if (view.device.type == DeviceType::Cuda) {
+  if (table.export_managed(array.ptr(), &managed) != 0) return decline();
+  Borrowed borrowed = dlpack::borrow_managed(managed, writable);
+  if (const Device device = borrowed.view.device; device.type == DeviceType::Cuda) {
     void* current = nullptr;
-    if (table.current_stream(given.device.device_type, given.device.device_id, &current) != 0) {
+    if (table.current_stream(static_cast<int32_t>(device.type), device.index, &current) != 0) {
       return decline();
     }
     if (current == nullptr) current = kDefaultCudaStream;
     if (stream != nullptr && stream != current) return decline();
     stream = current;
   }
-  return Borrowed{view, std::move(owner)};
+  return borrowed;
 }
 
 nb::object wrap_through(const ExchangeTable& table, Tensor tensor, nb::dlpack::dtype type) {
@@ -101,7 +61,7 @@ nb::object wrap_through(const ExchangeTable& table, Tensor tensor, nb::dlpack::d
   const View& view = exported->view;
   ManagedTensor& managed = exported->managed;
   managed.owner = exported;
-  managed.release = [](ManagedTensor* self) { delete static_cast<Exported*>(self->owner); };
+  managed.deleter = [](ManagedTensor* self) { delete static_cast<Exported*>(self->owner); };
   managed.tensor = {static_cast<char*>(view.buffer) + view.byte_offset,
                     {static_cast<int32_t>(view.device.type), view.device.index},
                     view.rank(),

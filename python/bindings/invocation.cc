@@ -4,6 +4,7 @@
 
 #include "bindings/lending.h"
 #include "bindings/text.h"
+#include "bindings/whole_numbers.h"
 
 namespace foveal::python {
 
@@ -38,24 +39,35 @@ void Invocation::fail(ErrorKind kind, const char* name, const std::string& probl
 void Invocation::expected(ErrorKind kind, const char* name, const std::string& what,
                           nb::handle got) const {
   PyErr_Clear();
-  fail(kind, name,
-       " must be " + what + ", got " + text_of(nb::module_::import_("reprlib").attr("repr")(got)));
+  fail(kind, name, " must be " + what + ", got " + text_of(call_function("reprlib", "repr", got)));
 }
 
-View Invocation::keep(const char* name, nb::handle array, bool writable) {
+View Invocation::keep(const char* name, nb::handle array, Use use) {
   try {
-    Borrowed borrowed = borrow(array, writable, context_.stream);
+    Borrowed borrowed = borrow(array, use == Use::Write, context_.stream);
+    if (borrowed.is_bool && use != Use::ReadIndices) {
+      throw Error(ErrorKind::InvalidType, "expected floats or integers, got bool");
+    }
     // The caller holds the array itself.
-    if (!borrowed.owner.is(array)) owners_.push_back(std::move(borrowed.owner));
-    return borrowed.view;
+    if (!borrowed.owner.is(array)) {
+      owners_.push_back(std::move(borrowed.owner));
+      if (use == Use::Write) foreign_outputs_.push_back(array);
+    }
+    if (use != Use::ReadIndices || kIndexTypes.contains(borrowed.view.dtype)) return borrowed.view;
+    return copies_.emplace_back(whole_numbers(context_, borrowed.view));
   } catch (const Error& error) {
     fail(error.kind(), name, std::string(": ") + error.what());
   }
 }
 
+ConstView Invocation::indices(const char* name, nb::handle array) {
+  if (!like_.is_valid()) like_ = array;
+  return keep(name, array, Use::ReadIndices);
+}
+
 ConstView Invocation::input(const char* name, nb::handle array) {
   if (!like_.is_valid()) like_ = array;
-  return keep(name, array, false);
+  return keep(name, array, Use::Read);
 }
 
 std::optional<ConstView> Invocation::optional_input(const char* name, nb::handle array) {
@@ -63,20 +75,24 @@ std::optional<ConstView> Invocation::optional_input(const char* name, nb::handle
   return input(name, array);
 }
 
-RaggedView Invocation::ragged(const char* name, nb::handle values, nb::handle offsets) {
-  const ConstView rows = input(name, values);
+RaggedView Invocation::ragged(const char* name, nb::handle values, nb::handle offsets,
+                              int64_t columns) {
+  const ConstView rows = as_rows(input(name, values), columns);
   return {rows, input("offsets", offsets)};
 }
 
-MaybeRagged Invocation::maybe_ragged(const char* name, nb::handle values, nb::handle offsets) {
-  if (offsets.is_none()) return input(name, values);
+MaybeRagged Invocation::maybe_ragged(const char* name, nb::handle values, nb::handle offsets,
+                                     int64_t plain_columns) {
+  if (offsets.is_none()) return as_rows(input(name, values), plain_columns);
   return ragged(name, values, offsets);
 }
 
-View Invocation::output(const char* name, nb::handle array) { return keep(name, array, true); }
+View Invocation::output(const char* name, nb::handle array) {
+  return keep(name, array, Use::Write);
+}
 
 int64_t Invocation::integer(const char* name, nb::handle value) const {
-  const nb::object index = nb::steal(PyNumber_Index(value.ptr()));
+  const nb::object index = nb::steal(enter_python([&] { return PyNumber_Index(value.ptr()); }));
   if (!index.is_valid()) expected(ErrorKind::InvalidType, name, "an integer", value);
   int overflow = 0;
   const int64_t number = PyLong_AsLongLongAndOverflow(index.ptr(), &overflow);
@@ -85,7 +101,7 @@ int64_t Invocation::integer(const char* name, nb::handle value) const {
 }
 
 double Invocation::real(const char* name, nb::handle value) const {
-  const double number = PyFloat_AsDouble(value.ptr());
+  const double number = enter_python([&] { return PyFloat_AsDouble(value.ptr()); });
   if (number == -1 && PyErr_Occurred() != nullptr)
     expected(ErrorKind::InvalidType, name, "a number", value);
   return number;
@@ -93,8 +109,9 @@ double Invocation::real(const char* name, nb::handle value) const {
 
 bool Invocation::flag(const char* name, nb::handle value) const {
   // Any string is true to Python, "false" too.
-  const int truth =
-      value.is_none() || nb::isinstance<nb::str>(value) ? -1 : PyObject_IsTrue(value.ptr());
+  const int truth = value.is_none() || nb::isinstance<nb::str>(value)
+                        ? -1
+                        : enter_python([&] { return PyObject_IsTrue(value.ptr()); });
   if (truth < 0) expected(ErrorKind::InvalidType, name, "True or False", value);
   return truth != 0;
 }
@@ -135,8 +152,9 @@ Size2d Invocation::pair(const char* name, nb::handle value) const {
 }
 
 nb::tuple Invocation::items(const char* name, nb::handle sequence, int length) const {
-  PyObject* const held =
-      PySequence_Check(sequence.ptr()) != 0 ? PySequence_Tuple(sequence.ptr()) : nullptr;
+  PyObject* const held = PySequence_Check(sequence.ptr()) != 0
+                             ? enter_python([&] { return PySequence_Tuple(sequence.ptr()); })
+                             : nullptr;
   if (held == nullptr) expected(ErrorKind::InvalidType, name, "a sequence", sequence);
   auto result = nb::steal<nb::tuple>(held);
   if (length >= 0 && result.size() != static_cast<size_t>(length)) {

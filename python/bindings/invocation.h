@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "bindings/arrays.h"
+#include "bindings/interpreter.h"
 #include "foveal/box_format.h"
 #include "foveal/ragged.h"
 
@@ -18,6 +19,16 @@ nb::handle settings_variable();
 
 nb::object tuple_of(const Dims& dims);
 
+/// An empty vector, which is what `[]` becomes, as no rows of so many columns.
+template <class Memory>
+BasicView<Memory> as_rows(BasicView<Memory> view, int64_t columns) {
+  if (view.rank() == 1 && view.shape[0] == 0) {
+    view.shape.push_back(columns);
+    view.strides = {columns, 1};
+  }
+  return view;
+}
+
 /// One call from Python. It converts arguments, naming the one that is wrong, and keeps their
 /// memory alive. Values are the front ends' to check.
 class Invocation {
@@ -27,10 +38,18 @@ class Invocation {
   /// The first input decides what kind of array results are.
   ConstView input(const char* name, nb::handle array);
   std::optional<ConstView> optional_input(const char* name, nb::handle array);
-  RaggedView ragged(const char* name, nb::handle values, nb::handle offsets);
+  /// Whole numbers of any type, or booleans, as int32 or int64.
+  ConstView indices(const char* name, nb::handle array);
+  /// Like the next two, it takes `[]` for no rows.
+  ConstView boxes(const char* name, nb::handle array) { return as_rows(input(name, array), 4); }
+  RaggedView ragged(const char* name, nb::handle values, nb::handle offsets, int64_t columns = 4);
   /// A plain array where `offsets` is None.
-  MaybeRagged maybe_ragged(const char* name, nb::handle values, nb::handle offsets);
+  MaybeRagged maybe_ragged(const char* name, nb::handle values, nb::handle offsets,
+                           int64_t plain_columns = 4);
   View output(const char* name, nb::handle array);
+
+  /// Keeps alive an array that the caller does not hold itself.
+  nb::handle hold(nb::object array) { return owners_.emplace_back(std::move(array)); }
 
   int64_t integer(const char* name, nb::handle value) const;
   double real(const char* name, nb::handle value) const;
@@ -50,11 +69,21 @@ class Invocation {
   BoxFormat box_format(const char* name, nb::handle value) const;
   Layout layout(nb::handle channels_last) const;
 
-  /// Calls work(context) without the GIL.
+  /// Calls work(context) without the GIL. Unless that throws, the outputs count as written.
   template <class Work>
   auto run(const Work& work) const {
-    const nb::gil_scoped_release release;
-    return work(context_);
+    const auto released = [&] {
+      const WithoutGil scope;
+      return work(context_);
+    };
+    if constexpr (std::is_void_v<decltype(released())>) {
+      released();
+      mark_outputs_written();
+    } else {
+      auto result = released();
+      mark_outputs_written();
+      return result;
+    }
   }
 
   nb::object result(Tensor tensor) const { return wrap(std::move(tensor), like_, context_.stream); }
@@ -74,7 +103,12 @@ class Invocation {
   [[noreturn]] void fail(ErrorKind kind, const char* name, const std::string& problem) const;
 
  private:
-  View keep(const char* name, nb::handle array, bool writable);
+  enum class Use { Read, ReadIndices, Write };
+
+  View keep(const char* name, nb::handle array, Use use);
+  void mark_outputs_written() const {
+    for (const nb::handle array : foreign_outputs_) mark_written(array);
+  }
   [[noreturn]] void expected(ErrorKind kind, const char* name, const std::string& what,
                              nb::handle got) const;
 
@@ -82,6 +116,8 @@ class Invocation {
   Context context_;
   nb::handle like_;
   std::vector<nb::object> owners_;
+  std::vector<Tensor> copies_;
+  std::vector<nb::handle> foreign_outputs_;  // NumPy has nobody to tell.
 };
 
 }  // namespace foveal::python

@@ -22,7 +22,8 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    PyErr_SetString(exception_for(error.kind()), error.what());
+    // Unlike PyErr_SetString, this takes bytes that are not UTF-8, as the environment may hold.
+    PyErr_Format(exception_for(error.kind()), "%s", error.what());
   }
 }
 

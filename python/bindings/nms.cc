@@ -8,11 +8,12 @@ namespace {
 NmsOptions options_of(Invocation& call, nb::handle iou_threshold, nb::handle classes,
                       nb::handle score_threshold, nb::handle max_detections,
                       nb::handle box_format) {
-  return {.iou_threshold = call.real("iou_threshold", iou_threshold),
-          .classes = call.optional_input("classes", classes),
-          .score_threshold = call.optional_real("score_threshold", score_threshold),
-          .max_detections = call.optional_integer("max_detections", max_detections),
-          .box_format = call.box_format("box_format", box_format)};
+  return {
+      .iou_threshold = call.real("iou_threshold", iou_threshold),
+      .classes = classes.is_none() ? std::nullopt : std::optional(call.indices("classes", classes)),
+      .score_threshold = call.optional_real("score_threshold", score_threshold),
+      .max_detections = call.optional_integer("max_detections", max_detections),
+      .box_format = call.box_format("box_format", box_format)};
 }
 
 nb::object suppress(nb::handle boxes, nb::handle offsets, nb::handle scores,
@@ -26,7 +27,7 @@ nb::object suppress(nb::handle boxes, nb::handle offsets, nb::handle scores,
     return call.result(
         call.run([&](const Context& context) { return nms(context, given, ranking, options); }));
   };
-  return offsets.is_none() ? run(call.input("boxes", boxes))
+  return offsets.is_none() ? run(call.boxes("boxes", boxes))
                            : run(call.ragged("boxes", boxes, offsets));
 }
 

@@ -5,6 +5,8 @@
 namespace foveal::python {
 namespace {
 
+constexpr int64_t kRoiColumns = 5;  // The image's index and the corners.
+
 RoiAlignOptions options_of(const Invocation& call, nb::handle spatial_scale,
                            nb::handle sampling_ratio, nb::handle aligned) {
   return {.spatial_scale = call.real("spatial_scale", spatial_scale),
@@ -17,7 +19,7 @@ nb::object forward(nb::handle x, nb::handle boxes, nb::handle offsets, nb::handl
                    nb::handle out, nb::handle backend) {
   Invocation call("roi_align", backend);
   const ConstView features = call.input("x", x);
-  const MaybeRagged rois = call.maybe_ragged("boxes", boxes, offsets);
+  const MaybeRagged rois = call.maybe_ragged("boxes", boxes, offsets, kRoiColumns);
   RoiAlignOptions options = options_of(call, spatial_scale, sampling_ratio, aligned);
   options.output_size = call.pair("output_size", output_size);
   return call.run_into(out, [&](const Context& context, const auto&... view) {
@@ -30,7 +32,7 @@ nb::object backward(nb::handle grad, nb::handle boxes, nb::handle offsets, nb::h
                     nb::handle channels_last, nb::handle out, nb::handle backend) {
   Invocation call("roi_align_backward", backend);
   const ConstView gradient = call.input("grad", grad);
-  const MaybeRagged rois = call.maybe_ragged("boxes", boxes, offsets);
+  const MaybeRagged rois = call.maybe_ragged("boxes", boxes, offsets, kRoiColumns);
   const Dims shape = call.integers("input_shape", input_shape, {4});
   RoiAlignOptions options = options_of(call, spatial_scale, sampling_ratio, aligned);
   if (!channels_last.is_none()) options.layout = call.layout(channels_last);
@@ -66,7 +68,7 @@ nb::object pyramid_forward(nb::handle features, nb::handle boxes, nb::handle off
                            nb::handle backend) {
   Invocation call("multi_scale_roi_align", backend);
   const auto maps = each_of(features, [&](nb::handle map) { return call.input("features", map); });
-  const MaybeRagged rois = call.maybe_ragged("boxes", boxes, offsets);
+  const MaybeRagged rois = call.maybe_ragged("boxes", boxes, offsets, kRoiColumns);
   auto options = pyramid_options_of(call, spatial_scales, sampling_ratio, aligned, canonical_scale,
                                     canonical_level);
   options.output_size = call.pair("output_size", output_size);
@@ -82,7 +84,7 @@ nb::object pyramid_backward(nb::handle grad, nb::handle boxes, nb::handle offset
                             nb::handle channels_last, nb::handle out, nb::handle backend) {
   Invocation call("multi_scale_roi_align_backward", backend);
   const ConstView gradient = call.input("grad", grad);
-  const MaybeRagged rois = call.maybe_ragged("boxes", boxes, offsets);
+  const MaybeRagged rois = call.maybe_ragged("boxes", boxes, offsets, kRoiColumns);
   const auto shapes = each_of(
       input_shapes, [&](nb::handle shape) { return call.integers("input_shapes", shape, {4}); });
   auto options = pyramid_options_of(call, spatial_scales, sampling_ratio, aligned, canonical_scale,

@@ -35,6 +35,14 @@ nb::object to_numpy(nb::handle operator_name, nb::handle name, nb::handle array)
   return wrap(call.run([&](const Context& context) { return to(context, source, Device{}); }), {});
 }
 
+/// A copy of the same kind, on the same device.
+nb::object copy_of(nb::handle array) {
+  Invocation call("copy", nb::none());
+  const ConstView source = call.input("array", array);
+  return call.result(
+      call.run([&](const Context& context) { return to(context, source, source.device); }));
+}
+
 }  // namespace
 
 void bind_runtime(nb::module_& module) {
@@ -44,9 +52,10 @@ void bind_runtime(nb::module_& module) {
   define(module, "set_num_threads", set_threads);
   define(module, "set_cache_limit", set_limit);
   define(module, "to_numpy", to_numpy);
+  define(module, "copy_of", copy_of);
+  module.def("holds_mask", holds_mask, nb::arg().none());
   bind_device_array(module);
-  module.def("release_device_memory", release_device_memory,
-             nb::call_guard<nb::gil_scoped_release>());
+  module.def("release_device_memory", release_device_memory, nb::call_guard<WithoutGil>());
   module.def("get_num_threads", get_num_threads);
   module.def("get_cache_limit", get_cache_limit);
   module.def("cached_bytes", cached_bytes);

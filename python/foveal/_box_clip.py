@@ -1,7 +1,7 @@
 from typing import Any, overload
 
 from foveal import _core
-from foveal._ragged import Ragged, trusted_ragged, values_like
+from foveal._ragged import Ragged, values_like, with_values
 from foveal._types import Array, ArrayT
 
 
@@ -34,7 +34,7 @@ def box_clip(
     """Clips (x1, y1, x2, y2) boxes to their images. NaN stays NaN.
 
     Args:
-        boxes: Floats of shape [R, 4], [R, K, 4] or [R, 4K]: a Ragged, or one image's array.
+        boxes: Floats or integers [R, 4], [R, K, 4] or [R, 4K]: a Ragged, or one image's array.
         im_info: A row an image, (height, width, scale) or (height, width). The image measures
             round(height / scale) by round(width / scale), halves away from zero.
         inclusive: Clips to size - 1, as Paddle does. False clips to the size, like torchvision.
@@ -42,11 +42,11 @@ def box_clip(
         backend: Forces a backend.
 
     Returns:
-        The clipped boxes, as a Ragged if `boxes` is one.
+        The clipped boxes in their own type, as a Ragged if `boxes` is one.
     """
     if not isinstance(boxes, Ragged):
         return _core.box_clip(boxes, None, im_info, inclusive, out, backend)
     offsets = boxes.offsets
     out = values_like("box_clip", "out", out, offsets)
     result = _core.box_clip(boxes.values, offsets, im_info, inclusive, out, backend)
-    return trusted_ragged(result[0] if out is None else result, offsets)
+    return with_values(boxes, result[0] if out is None else result)

@@ -1,11 +1,15 @@
-"""Arithmetic on boxes. A result has the first array's type, and is computed in float32 or wider."""
+"""Arithmetic on boxes, of which integers count as float64.
+
+A result has the first array's type. It is computed in float64 if either array of boxes is float64,
+and else in float32.
+"""
 
 from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any, cast
 
 from foveal import _core
-from foveal._ragged import Ragged, trusted_ragged, values_like
+from foveal._ragged import Ragged, values_like, with_values
 from foveal._types import Array, ArrayT, BoxFormat
 
 
@@ -14,13 +18,7 @@ def _on_values(operator: str, first: Any, run: Callable[..., Any], **others: Any
     if not isinstance(first, Ragged):
         return run(first, *others.values())
     rest = [values_like(operator, name, other, first.offsets) for name, other in others.items()]
-    result = run(first.values, *rest)
-    if result.shape[:1] != first.values.shape[:1] or len(result.shape) != len(first.values.shape):
-        raise ValueError(
-            f"{operator}: priors must not add rows or axes to a Ragged of shape "
-            f"{list(first.values.shape)}, got a result of {list(result.shape)}"
-        )
-    return trusted_ragged(result, first.offsets)
+    return with_values(first, run(first.values, *rest))
 
 
 def _constants_or_array(variances: Any) -> Any:
@@ -40,14 +38,15 @@ def box_iou(
     """The intersection over union of every pair of boxes.
 
     Args:
-        boxes1: Floats [M, 4].
-        boxes2: Floats [K, 4].
+        boxes1: Floats or integers [M, 4].
+        boxes2: Likewise, [K, 4].
         box_format: "xyxy" (corners), "xywh" (corner and size) or "cxcywh" (centre and size).
         out: Where to write.
         backend: Forces a backend.
 
     Returns:
-        [M, K]. An empty or inverted box gives 0, and a non-finite one NaN.
+        [M, K], of the type of `boxes1`, or float64 for integers. An empty or inverted box gives 0,
+        and a non-finite one NaN.
     """
     return cast("ArrayT", _core.detection.box_iou(boxes1, boxes2, box_format, out, backend))
 
@@ -63,7 +62,7 @@ def box_convert(
     """Rewrites boxes in another format.
 
     Args:
-        boxes: Floats [..., 4], or a Ragged of them.
+        boxes: Floats [..., 4], or a Ragged of them. Integers give float64.
         in_fmt: "xyxy" (corners), "xywh" (corner and size) or "cxcywh" (centre and size).
         out_fmt: Likewise.
         out: Where to write; it may be `boxes`.
@@ -91,7 +90,7 @@ def box_encode(
     dw = log |width / prior's width| / variances[2].
 
     Args:
-        boxes: Floats [..., 4] of (x1, y1, x2, y2), or a Ragged of them.
+        boxes: Floats [..., 4] of (x1, y1, x2, y2), or a Ragged of them. Integers give float64.
         priors: Likewise. The two broadcast, so `boxes[:, None]` pairs every box with every prior.
         variances: Four numbers, the reciprocals of torchvision's weights, or an array [..., 4]
             that broadcasts too.
@@ -101,8 +100,8 @@ def box_encode(
     """
 
     def run(values: Array, origins: Array, spread: Array, target: Array) -> Array:
-        spread = _constants_or_array(spread)
-        return _core.detection.box_encode(values, origins, spread, inclusive, target, backend)
+        options = (_constants_or_array(spread), inclusive, target, backend)
+        return _core.detection.box_encode(values, isinstance(boxes, Ragged), origins, *options)
 
     others = {"priors": priors, "variances": variances, "out": out}
     return cast("ArrayT", _on_values("box_encode", boxes, run, **others))
@@ -122,7 +121,7 @@ def box_decode(
 
     Args:
         deltas: Floats [..., 4] of (dx, dy, dw, dh), or a Ragged of them.
-        priors: Floats [..., 4] of (x1, y1, x2, y2), which broadcast against `deltas`.
+        priors: Floats or integers [..., 4] of (x1, y1, x2, y2), which broadcast against `deltas`.
         variances: As in `box_encode`.
         inclusive: As in `box_encode`. As in Paddle, a round trip then moves a box by -0.5.
         max_log_scale: Caps the exponent of a size. torchvision uses log(1000 / 16).
@@ -132,7 +131,7 @@ def box_decode(
 
     def run(values: Array, origins: Array, spread: Array, target: Array) -> Array:
         options = (_constants_or_array(spread), inclusive, max_log_scale, target, backend)
-        return _core.detection.box_decode(values, origins, *options)
+        return _core.detection.box_decode(values, isinstance(deltas, Ragged), origins, *options)
 
     others = {"priors": priors, "variances": variances, "out": out}
     return cast("ArrayT", _on_values("box_decode", deltas, run, **others))

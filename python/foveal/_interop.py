@@ -28,11 +28,38 @@ def _current_stream(array: Array, device: int) -> int:
     return 0
 
 
-def _export(array: Array, **options: int) -> object:
+def _export(array: Array, writable: bool, **options: int) -> object:
     try:
-        return array.__dlpack__(max_version=(1, 0), **options)
+        return array.__dlpack__(max_version=(1, 0), copy=False if writable else None, **options)
     except TypeError:  # A producer from before DLPack 1.0.
         return array.__dlpack__(**options)
+
+
+@lru_cache(maxsize=64)
+def _version_bumper(kind: type) -> Callable[[Array], object] | None:
+    """What tells the library's autograd that a tensor it may have saved has changed."""
+    package = _package_of(kind)
+    if getattr(package, "__name__", None) == "torch":
+        bump: Callable[[Array], object] = package.autograd.graph.increment_version
+        return bump
+    return getattr(kind, "_bump_inplace_version", None)  # Paddle's.
+
+
+def mark_written(array: Array) -> None:
+    if bump := _version_bumper(array.__class__):
+        bump(array)
+
+
+def _check_mutable(array: Array) -> None:
+    """JAX and TensorFlow export their immutable arrays as writable, but refuse any assignment."""
+    is_indexable = hasattr(array, "__getitem__") or hasattr(array, "__setitem__")
+    if not is_indexable or _version_bumper(array.__class__):
+        return
+    try:
+        array[:0, ...] = 0
+    except (TypeError, ValueError):
+        kind = type(array).__name__
+        raise ValueError(f"expected a writable array, got an immutable {kind}") from None
 
 
 def to_capsule(array: Array, stream: int, writable: bool) -> tuple[object, int]:
@@ -42,17 +69,19 @@ def to_capsule(array: Array, stream: int, writable: bool) -> tuple[object, int]:
         if writable:
             raise ValueError("expected a plain tensor, got one with its negative bit set")
         array = array.resolve_neg()
+    if writable:
+        _check_mutable(array)
     kind, device = array.__dlpack_device__()
     if kind != DEVICE_TYPES["cuda"]:
-        return _export(array), stream
+        return _export(array, writable), stream
     stream = stream or _current_stream(array, device) or _LEGACY_DEFAULT_STREAM
     package = _package_of(array.__class__)
     if getattr(package, "__name__", None) not in ("torch", "cupy"):
-        return _export(array, stream=stream), stream
+        return _export(array, writable, stream=stream), stream
     # These export only from their current device.
     select = package.cuda.device if package.__name__ == "torch" else package.cuda.Device
     with select(device):
-        return _export(array, stream=stream), stream
+        return _export(array, writable, stream=stream), stream
 
 
 @lru_cache(maxsize=64)
@@ -84,19 +113,36 @@ def concatenate(arrays: Sequence[Array]) -> Array:
         raise TypeError("DeviceArrays cannot be joined: make the Ragged first, then use foveal.to")
     namespace = _namespace_of(arrays[0])
     join = getattr(namespace, "concat", None) or namespace.concatenate
-    return join([as_array(array) for array in arrays] if namespace is np else list(arrays))
+    return join(list(arrays))
 
 
-def as_array(array: Array) -> Array:
-    """`array` if it has a shape and can be sliced, and else its NumPy form."""
-    if hasattr(array, "shape") and hasattr(array, "__getitem__"):
-        return array
-    return np.from_dlpack(array) if hasattr(array, "__dlpack__") else np.asarray(array)
+def is_masked(array: Array) -> bool:
+    return "numpy.ma" in sys.modules and isinstance(array, np.ma.MaskedArray)
+
+
+def as_array(operator: str, name: str, given: Array) -> Array:
+    """A DLPack array that has a shape and can be sliced as it is, and anything else as NumPy's."""
+    if type(given) is np.ndarray:
+        return given
+    if not hasattr(given, "__dlpack__"):
+        array = np.asanyarray(given)
+    elif hasattr(given, "shape") and hasattr(given, "__getitem__"):
+        array = given
+    else:
+        array = np.from_dlpack(given)
+    if is_masked(array) or _core.holds_mask(given):
+        raise TypeError(
+            f"{operator}: {name}: expected a plain array, got a masked one: "
+            "fill or drop its masked elements"
+        )
+    return array
 
 
 def to_numpy(operator: str, name: str, array: Array) -> Array:
     """A NumPy array as it is, and a host copy of any other."""
-    return array if isinstance(array, np.ndarray) else _core.to_numpy(operator, name, array)
+    if isinstance(array, np.ndarray):
+        return as_array(operator, name, array)
+    return _core.to_numpy(operator, name, array)
 
 
 def native_copy(array: Array) -> Array:

@@ -21,7 +21,7 @@ def _indices(name: str, given: Array) -> Indices:
         raise TypeError(f"Ragged: {name} must be integers, got {array.dtype}")
     if array.ndim != 1:
         raise ValueError(f"Ragged: {name} must have one axis, got shape {list(array.shape)}")
-    return array if array.dtype in (np.int32, np.int64) else array.astype(np.int64)
+    return np.array(array, np.int32 if array.dtype == np.int32 else np.int64)
 
 
 def _rows_of(values: Array) -> int:
@@ -34,13 +34,13 @@ class Ragged(Generic[ArrayT]):
     """A batch whose items have different numbers of rows, like Paddle's LoD tensor.
 
     Item `i` is `values[offsets[i]:offsets[i + 1]]`. The values are not copied. The offsets start
-    with 0 and end with the number of rows; they are held as a NumPy array, on the host.
+    with 0 and end with the number of rows; they are copied into a NumPy array, on the host.
     """
 
     __slots__ = ("_offsets", "_values")
 
     def __init__(self, values: ArrayT, offsets: Array) -> None:
-        self._values: Array = _interop.as_array(values)
+        self._values: Array = _interop.as_array("Ragged", "values", values)
         self._offsets = bounds = _indices("offsets", offsets)
         rows = _rows_of(self._values)
         if bounds.size == 0 or bounds[0] != 0 or bounds[-1] != rows:
@@ -51,7 +51,7 @@ class Ragged(Generic[ArrayT]):
     @classmethod
     def from_lengths(cls, values: ArrayT, lengths: Array) -> Ragged[ArrayT]:
         """Item `i` is the next `lengths[i]` rows of `values`."""
-        values = _interop.as_array(values)
+        values = _interop.as_array("Ragged", "values", values)
         counts = _indices("lengths", lengths)
         rows = _rows_of(values)
         if ((counts < 0) | (counts > rows)).any() or counts.sum() != rows:
@@ -65,7 +65,7 @@ class Ragged(Generic[ArrayT]):
     @classmethod
     def from_list(cls, arrays: Iterable[ArrayT]) -> Ragged[ArrayT]:
         """Joins one array an item. Without rows or a shape, the values are no boxes: [0, 4]."""
-        items = [_interop.as_array(array) for array in arrays]
+        items = [_interop.as_array("Ragged", "arrays", array) for array in arrays]
         lengths = [_rows_of(item) for item in items]
         # An empty item often has an accidental shape and type, as `np.array([])` does.
         filled = [item for item, rows in zip(items, lengths, strict=True) if rows > 0]
@@ -124,11 +124,16 @@ def trusted_ragged(values: ArrayT, offsets: Indices) -> Ragged[ArrayT]:
     return batch
 
 
+def with_values(batch: Ragged[Any], values: ArrayT) -> Ragged[ArrayT]:
+    """Other values for the same rows. No two batches share offsets, which can be written to."""
+    return trusted_ragged(values, batch.offsets.copy())
+
+
 def values_like(operator_name: str, name: str, given: Array, offsets: Indices) -> Array:
     """An array as it is, or the values of a Ragged that has these offsets."""
     if not isinstance(given, Ragged):
         return given
-    if given.offsets is not offsets and not np.array_equal(given.offsets, offsets):
+    if given.offsets is not offsets and given.offsets.tolist() != offsets.tolist():
         raise ValueError(
             f"{operator_name}: {name} must have the offsets {offsets}, got {given.offsets}"
         )

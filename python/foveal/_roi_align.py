@@ -8,7 +8,7 @@ from foveal._types import Array, ArrayT, Sizes
 
 def _split(operator: str, boxes: Any) -> tuple[Array, Array | None]:
     """The rows, and their offsets unless the rows name their images."""
-    if isinstance(boxes, list | tuple):
+    if isinstance(boxes, list | tuple) and boxes:
         try:
             boxes = Ragged.from_list(boxes)
         except (TypeError, ValueError) as error:
@@ -32,11 +32,11 @@ def roi_align(
 
     Args:
         x: Floats [N, C, H, W]. Channels-last strides give a channels-last result.
-        boxes: (x1, y1, x2, y2) of any float type: a Ragged or a list of [k, 4], one item an image,
-            or [R, 5] with the image's index first. They must be finite.
-        output_size: Bins a box, as one number or (height, width).
+        boxes: Finite (x1, y1, x2, y2) of any type: a Ragged or a list of [k, 4], one item per
+            image, or [R, 5] with the image's index first, in a type that holds every index.
+        output_size: Output bins per box, as one number or (height, width).
         spatial_scale: From box coordinates to pixels of `x`.
-        sampling_ratio: Samples a bin and axis, at most 1024. Zero or less: ceil(bin size).
+        sampling_ratio: Samples per bin along each axis, at most 1024. Zero or less: ceil(bin size).
         aligned: Puts pixel centres at half-integers. torchvision's default is False, which also
             widens boxes to at least one pixel.
         out: Where to write.

@@ -3,9 +3,9 @@ from typing import Any
 
 import numpy as np
 
-from foveal import _core, sparse
+from foveal import _core, _interop, sparse
 from foveal._device_array import DEVICE_TYPES
-from foveal._ragged import Ragged, trusted_ragged
+from foveal._ragged import Ragged, with_values
 
 
 def _parsed(device: str) -> tuple[int, int]:
@@ -32,11 +32,10 @@ def to(obj: Any, device: str) -> Any:
     """
     target = _parsed(device)
     if isinstance(obj, Ragged):
-        return trusted_ragged(to(obj.values, device), obj.offsets)
+        return with_values(obj, to(obj.values, device))
     if isinstance(obj, sparse.Tensor):
         return sparse.Tensor(to(obj.coords, device), to(obj.values, device), obj.shape)
-    if device == "cpu":
-        is_there = isinstance(obj, np.ndarray)
-    else:
-        is_there = hasattr(obj, "__dlpack_device__") and tuple(obj.__dlpack_device__()) == target
-    return obj if is_there else _core.copy_to(obj, *target)
+    if device == "cpu" and isinstance(obj, np.ndarray):
+        return _interop.as_array("to", "obj", obj)
+    is_there = hasattr(obj, "__dlpack_device__") and tuple(obj.__dlpack_device__()) == target
+    return obj if is_there and device != "cpu" else _core.copy_to(obj, *target)

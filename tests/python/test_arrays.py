@@ -105,7 +105,7 @@ def test_inputs_and_outputs_are_not_copied(wrap):
         ({"boxes": "0,0,1,1"}, TypeError, "box_clip: boxes: expected floats or integers"),
         ({"boxes": None}, TypeError, "box_clip: boxes: expected a NumPy or DLPack array"),
         ({"boxes": BOXES.astype(complex)}, TypeError, "boxes: .* got complex128"),
-        ({"boxes": BOXES.astype(int)}, TypeError, "boxes must be float32, .* got int64"),
+        ({"boxes": BOXES.astype(bool)}, TypeError, "boxes: .* got bool"),
         ({"boxes": [[1.0, 2], [3]]}, ValueError, "box_clip: boxes: "),
         ({"boxes": np.zeros([1] * 8 + [4])}, ValueError, "boxes: .* at most 8 axes"),
         ({"inclusive": "no"}, TypeError, "inclusive must be True or False, got 'no'"),

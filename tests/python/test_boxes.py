@@ -71,3 +71,33 @@ def test_yolo_box_takes_nested_anchors_and_out():
 def test_bad_arguments_are_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("code", [fv.box_encode, fv.box_decode])
+@pytest.mark.parametrize("name", ["priors", "variances"])
+@pytest.mark.parametrize("shape", [(3, 4), (3, 1, 4)])
+def test_a_ragged_batch_that_would_grow_leaves_out_unwritten(code, name, shape):
+    others = {"priors": [[0, 0, 2, 2]], name: np.broadcast_to([1.0, 1, 3, 3], shape)}
+    out = np.full(shape, 7, np.float32)
+    with pytest.raises(ValueError, match=f"{name} must not add rows or axes"):
+        code(fv.Ragged(BOXES[:1], [0, 1]), **others, out=out)
+    assert (out == 7).all()
+
+
+@pytest.mark.parametrize("rows", [1, 300])
+@pytest.mark.parametrize("columns", [1, 1100])
+def test_float64_boxes_keep_their_precision_beside_narrower_ones(rows, columns, backend):
+    """In float32, y has steps of 1 here."""
+    narrow = np.tile(np.float32([5e5, 9e6, 5e5 + 1, 9e6 + 1]), (rows, 1))
+    wide = np.tile([5e5, 9e6, 5e5 + 1, 9e6 + 0.25], (columns, 1))
+    expected = np.full((rows, columns), 0.25, np.float32)
+    np.testing.assert_array_equal(fv.box_iou(narrow, wide, backend=backend), expected, strict=True)
+    deltas = fv.box_encode(narrow, wide[0], backend=backend)
+    expected = np.tile(np.float32([0, 1.5, 0, np.log(4)]), (rows, 1))
+    np.testing.assert_array_equal(deltas, expected, strict=True)
+    np.testing.assert_array_equal(fv.box_decode(deltas, wide[0], backend=backend), narrow)
+
+
+def test_large_integers_are_compared_exactly(backend):
+    boxes = np.int64([[0, 0, 4, 4], [1, 1, 5, 5]]) + 2**26
+    assert fv.box_iou(boxes, boxes, backend=backend)[0, 1] == 9 / 23

@@ -66,3 +66,13 @@ def test_pickle_names_only_the_public_class():
     stored = pickle.dumps(fv.Ragged(VALUES, [0, 1, 5]), protocol=0)
     assert stored.startswith(b"cfoveal\nRagged\n")
     assert pickle.loads(stored)[1].tolist() == VALUES[1:].tolist()
+
+
+def test_a_batch_has_offsets_of_its_own():
+    offsets = np.array([0, 1, 3])
+    batch = fv.Ragged(np.ones((3, 4)), offsets)
+    offsets[1] = 2
+    fv.box_clip(batch, [[4, 4]] * 2).offsets[1] = 0
+    fv.box_convert(batch, "xyxy", "xywh").offsets[1] = 0
+    fv.to(batch, "cpu").offsets[1] = 0
+    assert batch.lengths.tolist() == [1, 2]

@@ -64,3 +64,85 @@ def test_import_needs_only_numpy():
     )
     packages = {name.partition(".")[0] for name in output_of("-c", program).split()}
     assert packages - set(sys.stdlib_module_names) - {"numpy"} == {"foveal"}
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *[("FOVEAL_SIMD", value) for value in ("AVX-2", "native", "\udcff")],
+        *[("FOVEAL_NUM_THREADS", value) for value in ("two", "2.5", "4,2", "0", "-1", "1025")],
+    ],
+)
+def test_a_bad_setting_is_refused_by_every_call(name, value):
+    program = """
+import os, foveal as fv
+for _ in range(2):
+    try:
+        fv.box_clip([[0.0, 0, 1, 1]], (4, 4))
+    except ValueError as error:
+        print(ascii(error))
+    if os.fork() == 0:
+        os._exit(0)
+"""
+    assert output_of("-c", program, **{name: value}).count(f"{name} must be") == 2
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "fv.box_clip(few, (4, 4))",
+        "fv.box_iou(many, many)",
+        "fv.box_clip(Sleeps(), (4, 4))",
+        "fv.box_clip(few, (4, 4), inclusive=Sleeps())",
+        "fv.box_clip(SleepsInDlpack(), (4, 4))",
+    ],
+)
+def test_python_exits_while_daemon_threads_are_inside_calls(call):
+    program = f"""
+import threading, time, numpy as np, foveal as fv
+few, many = np.ones((1, 4)), np.ones((1000, 4))
+
+class Sleeps:
+    def __array__(self, dtype=None, copy=None):
+        return time.sleep(0.001) or few
+    def __bool__(self):
+        return time.sleep(0.001) or True
+
+class SleepsInDlpack:
+    def __dlpack_device__(self):
+        return time.sleep(0.001) or (1, 0)
+    def __dlpack__(self, **options):
+        return few.__dlpack__(**options)
+
+class SlowExit:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.2)
+
+def work():
+    while True:
+        {call}
+        has_called.set()
+
+has_called, time.slow_exit = threading.Event(), SlowExit()
+for _ in range(3):
+    threading.Thread(target=work, daemon=True).start()
+print(has_called.wait(60))
+"""
+    assert output_of("-c", program) == "True\n"
+
+
+def test_threads_stay_where_they_are_pinned():
+    program = """
+import os, numpy as np, foveal as fv
+boxes, everywhere = np.ones((1000, 4), np.float32), os.sched_getaffinity(0)
+for cpu in sorted(everywhere)[:4] * 5:
+    for mask in (everywhere, {cpu}):
+        for thread in sorted(os.listdir("/proc/self/task"), key=int):
+            os.sched_setaffinity(int(thread), mask)
+        for _ in range(20):
+            fv.box_iou(boxes, boxes)
+        threads = os.listdir("/proc/self/task")
+        assert all(os.sched_getaffinity(int(thread)) <= mask for thread in threads)
+print(len(threads))
+"""
+    assert output_of("-c", program, FOVEAL_NUM_THREADS="2", OPENBLAS_NUM_THREADS="1") == "2\n"

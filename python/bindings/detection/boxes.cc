@@ -1,6 +1,7 @@
 #include "foveal/boxes.h"
 
 #include "bindings/detection/module.h"
+#include "bindings/text.h"
 
 namespace foveal::python {
 namespace {
@@ -8,8 +9,8 @@ namespace {
 nb::object iou(nb::handle boxes1, nb::handle boxes2, nb::handle box_format, nb::handle out,
                nb::handle backend) {
   Invocation call("box_iou", backend);
-  const ConstView rows = call.input("boxes1", boxes1);
-  const ConstView columns = call.input("boxes2", boxes2);
+  const ConstView rows = call.boxes("boxes1", boxes1);
+  const ConstView columns = call.boxes("boxes2", boxes2);
   const BoxIouOptions options{call.box_format("box_format", box_format)};
   return call.run_into(out, [&](const Context& context, const auto&... view) {
     return box_iou(context, rows, columns, options, view...);
@@ -19,11 +20,11 @@ nb::object iou(nb::handle boxes1, nb::handle boxes2, nb::handle box_format, nb::
 nb::object convert(nb::handle boxes, nb::handle in_fmt, nb::handle out_fmt, nb::handle out,
                    nb::handle backend) {
   Invocation call("box_convert", backend);
-  const ConstView given = call.input("boxes", boxes);
+  const ConstView given = call.boxes("boxes", boxes);
   const BoxFormat from = call.box_format("in_fmt", in_fmt);
   const BoxFormat to = call.box_format("out_fmt", out_fmt);
   return call.run_into(out, [&](const Context& context, const auto&... view) {
-    return box_convert(context, given, from, to, view...);
+    return box_convert(context, given, from, to, as_rows(view, 4)...);
   });
 }
 
@@ -34,31 +35,50 @@ BoxCodingOptions coding_options(Invocation& call, nb::handle variances, nb::hand
     const nb::tuple numbers = call.items("variances", variances, 4);
     for (size_t i = 0; i < 4; ++i) options.variances[i] = call.real("variances", numbers[i]);
   } else {
-    options.prior_variances = call.input("variances", variances);
+    options.prior_variances = call.boxes("variances", variances);
   }
   return options;
 }
 
-nb::object encode(nb::handle boxes, nb::handle priors, nb::handle variances, nb::handle inclusive,
-                  nb::handle out, nb::handle backend) {
+/// The result for a Ragged has its offsets, so broadcasting must not change what its rows are.
+void check_keeps_rows(const Invocation& call, const ConstView& values, const ConstView& priors,
+                      const BoxCodingOptions& options) {
+  const auto check = [&](const char* name, const ConstView& other) {
+    if (other.rank() < values.rank() || values.rank() == 0) return;
+    if (other.rank() == values.rank() && (other.shape[0] == 1 || other.shape[0] == values.shape[0]))
+      return;
+    call.fail(ErrorKind::InvalidValue, name,
+              " must not add rows or axes to a Ragged of shape " +
+                  text_of(nb::list(tuple_of(values.shape))) + ", got " +
+                  text_of(nb::list(tuple_of(other.shape))));
+  };
+  check("priors", priors);
+  if (options.prior_variances) check("variances", *options.prior_variances);
+}
+
+nb::object encode(nb::handle boxes, nb::handle is_ragged, nb::handle priors, nb::handle variances,
+                  nb::handle inclusive, nb::handle out, nb::handle backend) {
   Invocation call("box_encode", backend);
-  const ConstView given = call.input("boxes", boxes);
-  const ConstView origins = call.input("priors", priors);
+  const ConstView given = call.boxes("boxes", boxes);
+  const ConstView origins = call.boxes("priors", priors);
   const BoxCodingOptions options = coding_options(call, variances, inclusive);
+  if (is_ragged.is(Py_True)) check_keeps_rows(call, given, origins, options);
   return call.run_into(out, [&](const Context& context, const auto&... view) {
-    return box_encode(context, given, origins, options, view...);
+    return box_encode(context, given, origins, options, as_rows(view, 4)...);
   });
 }
 
-nb::object decode(nb::handle deltas, nb::handle priors, nb::handle variances, nb::handle inclusive,
-                  nb::handle max_log_scale, nb::handle out, nb::handle backend) {
+nb::object decode(nb::handle deltas, nb::handle is_ragged, nb::handle priors, nb::handle variances,
+                  nb::handle inclusive, nb::handle max_log_scale, nb::handle out,
+                  nb::handle backend) {
   Invocation call("box_decode", backend);
-  const ConstView given = call.input("deltas", deltas);
-  const ConstView origins = call.input("priors", priors);
+  const ConstView given = call.boxes("deltas", deltas);
+  const ConstView origins = call.boxes("priors", priors);
   BoxCodingOptions options = coding_options(call, variances, inclusive);
+  if (is_ragged.is(Py_True)) check_keeps_rows(call, given, origins, options);
   options.max_log_scale = call.optional_real("max_log_scale", max_log_scale);
   return call.run_into(out, [&](const Context& context, const auto&... view) {
-    return box_decode(context, given, origins, options, view...);
+    return box_decode(context, given, origins, options, as_rows(view, 4)...);
   });
 }
 

@@ -9,7 +9,7 @@ using sparse::PackedWeight;
 
 /// What a `foveal.sparse.PackedWeight` wraps. Nothing for an array.
 std::optional<PackedWeight> packed_argument(nb::handle weight) {
-  const nb::object native = nb::getattr(weight, "_native_weight", nb::none());
+  const nb::object native = attribute_or_none(weight, "_native_weight");
   if (native.is_none()) return std::nullopt;
   return nb::cast<const PackedWeight&>(native);
 }

@@ -91,8 +91,8 @@ nb::object voxelize(nb::handle points, nb::handle offsets, nb::handle voxel_size
     return nb::make_tuple(parts_of(call, voxels.tensor), call.result(voxels.counts),
                           call.result(voxels.point_voxel), optional_result(call, voxels.points));
   };
-  return offsets.is_none() ? run(call.input("points", points))
-                           : run(call.ragged("points", points, offsets));
+  return offsets.is_none() ? run(as_rows(call.input("points", points), 3))
+                           : run(call.ragged("points", points, offsets, 3));
 }
 
 }  // namespace

@@ -3,11 +3,10 @@
 namespace foveal::python {
 namespace {
 
-/// A private slot of one of the package's classes. The object, which the caller holds and which
-/// never changes, keeps it alive.
-nb::handle slot_of(const Invocation& call, const char* name, nb::handle object, const char* slot,
+/// A private slot of one of the package's classes.
+nb::object slot_of(const Invocation& call, const char* name, nb::handle object, const char* slot,
                    const char* class_name) {
-  nb::object value = nb::getattr(object, slot, nb::none());
+  nb::object value = attribute_or_none(object, slot);
   if (value.is_none()) {
     call.fail(ErrorKind::InvalidType, name,
               std::string(" must be a foveal.sparse.") + class_name + ", got " +
@@ -19,14 +18,15 @@ nb::handle slot_of(const Invocation& call, const char* name, nb::handle object, 
 }  // namespace
 
 SparseSites sites_argument(Invocation& call, const char* name, nb::handle tensor) {
-  const nb::handle coords = slot_of(call, name, tensor, "_coords", "Tensor");
-  return {call.input((std::string(name) + ".coords").c_str(), coords),
+  const nb::handle coords = call.hold(slot_of(call, name, tensor, "_coords", "Tensor"));
+  return {call.indices((std::string(name) + ".coords").c_str(), coords),
           call.integers(name, slot_of(call, name, tensor, "_shape", "Tensor"), {3, 4})};
 }
 
 SparseView tensor_argument(Invocation& call, const char* name, nb::handle tensor) {
-  const ConstView values = call.input((std::string(name) + ".values").c_str(),
-                                      slot_of(call, name, tensor, "_features", "Tensor"));
+  const ConstView values =
+      call.input((std::string(name) + ".values").c_str(),
+                 call.hold(slot_of(call, name, tensor, "_features", "Tensor")));
   const SparseSites sites = sites_argument(call, name, tensor);
   return {sites.coords, values, sites.shape};
 }

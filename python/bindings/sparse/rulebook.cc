@@ -5,9 +5,9 @@ namespace {
 
 using sparse::Rulebook;
 
-/// (native rulebook, input coordinates, output coordinates)
+/// (native rulebook, input coordinates, output coordinates). The package gives out only copies.
 nb::object with_coords(const Invocation& call, const Rulebook& rulebook) {
-  return nb::make_tuple(rulebook, call.result(rulebook.input_coords()),
+  return nb::make_tuple(rulebook.sharing_coords(), call.result(rulebook.input_coords()),
                         call.result(rulebook.output_coords()));
 }
 
@@ -33,8 +33,8 @@ nb::object from_pairs(nb::handle x, nb::handle y, nb::handle pairs, nb::handle c
   Invocation call("sparse.rulebook_from_pairs", backend);
   const SparseSites inputs = sites_argument(call, "x", x);
   const SparseSites outputs = sites_argument(call, "y", y);
-  const ConstView lines = call.input("pairs", pairs);
-  const ConstView tap_counts = call.input("counts", counts);
+  const ConstView lines = call.indices("pairs", pairs);
+  const ConstView tap_counts = call.indices("counts", counts);
   const Dims kernel = sizes(call, "kernel_size", kernel_size, inputs);
   return with_coords(call, call.run([&](const Context& context) {
     return sparse::rulebook_from_pairs(context, inputs, outputs, lines, tap_counts, kernel);

@@ -13,7 +13,7 @@ class Rulebook:
     Made by `rulebook` or `rulebook_from_pairs`. It never changes, and it pickles.
     """
 
-    # The extension reads `_native_rulebook`.
+    # The extension reads `_native_rulebook`. The coordinates are its memory, and stay private.
     __slots__ = ("_input_coords", "_native_rulebook", "_output_coords", "_output_shape")
 
     _native_rulebook: Any
@@ -41,13 +41,18 @@ class Rulebook:
 
     @property
     def input_coords(self) -> Array:
-        """The sites that an operator's input must have, in this order."""
-        return self._input_coords
+        """A new array of the sites that an operator's input must have, in this order."""
+        return _core.copy_of(self._input_coords)
 
     @property
     def output_coords(self) -> Array:
-        """The sites of an operator's result, which shares this array."""
-        return self._output_coords
+        """A new array of the sites of an operator's result."""
+        return _core.copy_of(self._output_coords)
+
+    @property
+    def num_outputs(self) -> int:
+        """The rows of an operator's result."""
+        return int(self._output_coords.shape[0])
 
     @property
     def num_pairs(self) -> int:
@@ -73,15 +78,16 @@ class Rulebook:
         return _wrap(self._native_rulebook.inverse(), self._output_coords, self._input_coords)
 
     def __reduce__(self) -> tuple[Any, tuple[Any, ...]]:
-        x = Tensor(self._input_coords, self._input_coords[:, :0], self.input_shape)
-        y = Tensor(self._output_coords, self._output_coords[:, :0], self._output_shape)
+        inputs, outputs = self.input_coords, self.output_coords
+        x = Tensor(inputs, inputs[:, :0], self.input_shape)
+        y = Tensor(outputs, outputs[:, :0], self._output_shape)
         pairs, counts = _core.sparse.export_pairs(self, self._input_coords)
         return rulebook_from_pairs, (x, y, pairs, counts, self.kernel_size)
 
     def __repr__(self) -> str:
         return (
             f"sparse.Rulebook(kernel_size={self.kernel_size}, "
-            f"inputs={self._input_coords.shape[0]}, outputs={self._output_coords.shape[0]}, "
+            f"inputs={self._input_coords.shape[0]}, outputs={self.num_outputs}, "
             f"pairs={self.num_pairs})"
         )
 
@@ -96,7 +102,7 @@ def _wrap(native: Any, input_coords: Array, output_coords: Array) -> Rulebook:
 
 
 def on_output_sites(values: ArrayT, rulebook: Rulebook) -> Tensor[ArrayT]:
-    return trusted_tensor(rulebook.output_coords, values, rulebook.output_shape)
+    return trusted_tensor(rulebook._output_coords, values, rulebook._output_shape, True)
 
 
 def rulebook(
@@ -143,9 +149,9 @@ def rulebook_from_pairs(
     Args:
         x: Has the input sites.
         y: Has the output sites.
-        pairs: int32 or int64 [3, M]: tap, input row, output row; or [2, M] without the taps.
+        pairs: Whole numbers [3, M]: tap, input row, output row; or [2, M] without the taps.
             Grouped by rising tap, and in any order within one.
-        counts: int32 or int64 [taps], the pairs of each tap.
+        counts: Whole numbers [taps], the pairs of each tap.
         kernel_size: One number, or one for each spatial axis.
         backend: Forces a backend.
     """

@@ -17,13 +17,15 @@ class Tensor(Generic[ArrayT]):
     duplicate site or one outside the grid; `coalesce` merges duplicates.
 
     Args:
-        coords: int32 or int64: [nnz, 4] as (n, z, y, x), or [nnz, 3] as (n, y, x) on a 2D grid.
+        coords: Whole numbers: [nnz, 4] as (n, z, y, x), or [nnz, 3] as (n, y, x) on a 2D grid.
+            Types other than int32 and int64 are converted in each call.
         values: Floats [nnz, C].
         shape: (N, D, H, W) or (N, H, W), without the channels.
     """
 
-    # The extension reads these.
-    __slots__ = ("_coords", "_features", "_shape")
+    # The extension reads the first three. A result's `_coords` start as its rulebook's own memory,
+    # which operators need not compare. So that nobody writes to that, `coords` swaps in a copy.
+    __slots__ = ("_coords", "_features", "_shape", "_shares_coords")
 
     def __init__(self, coords: Array, values: ArrayT, shape: Sequence[int]) -> None:
         try:
@@ -32,8 +34,9 @@ class Tensor(Generic[ArrayT]):
             raise TypeError(f"sparse.Tensor: shape must be integers, got {shape!r}") from None
         if len(self._shape) not in (3, 4) or min(self._shape) < 0:
             raise ValueError(f"sparse.Tensor: shape must be (N, D, H, W) or (N, H, W), got {shape}")
-        self._coords: Array = _interop.as_array(coords)
-        self._features: Array = _interop.as_array(values)
+        self._coords: Array = _interop.as_array("sparse.Tensor", "coords", coords)
+        self._shares_coords = False
+        self._features: Array = _interop.as_array("sparse.Tensor", "values", values)
         sites, features = list(self._coords.shape), list(self._features.shape)
         if sites[1:] != [len(self._shape)]:
             raise ValueError(
@@ -48,7 +51,9 @@ class Tensor(Generic[ArrayT]):
 
     @property
     def coords(self) -> Array:
-        """[nnz, 4] or [nnz, 3]. Tensors and rulebooks share this array, so do not write to it."""
+        """[nnz, 4] or [nnz, 3]. After a write to them, the tensor needs a new rulebook."""
+        if self._shares_coords:
+            self._coords, self._shares_coords = _core.copy_of(self._coords), False
         return self._coords
 
     @property
@@ -69,22 +74,28 @@ class Tensor(Generic[ArrayT]):
 
     def with_values(self, values: OtherT) -> Tensor[OtherT]:
         """The same sites with other features [nnz, any C], such as after an activation."""
-        return Tensor(self._coords, values, self._shape)
+        shares_coords = self._shares_coords  # First, as another thread may be reading `coords`.
+        tensor = Tensor(self._coords, values, self._shape)
+        tensor._shares_coords = shares_coords
+        return tensor
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return type(self), (self._coords, self._features, self._shape)
+        return type(self), (self.coords, self._features, self._shape)
 
     def __repr__(self) -> str:
         channels = self._features.shape[1]
         return f"sparse.Tensor(shape={self._shape}, nnz={self.nnz}, channels={channels})"
 
 
-def trusted_tensor(coords: Array, values: ArrayT, shape: tuple[int, ...]) -> Tensor[ArrayT]:
+def trusted_tensor(
+    coords: Array, values: ArrayT, shape: tuple[int, ...], shares_coords: bool = False
+) -> Tensor[ArrayT]:
     """Skips the checks, which would cost more than a small operator."""
     tensor: Tensor[ArrayT] = object.__new__(Tensor)
     tensor._coords = coords
     tensor._features = values
     tensor._shape = shape
+    tensor._shares_coords = shares_coords
     return tensor
 
 

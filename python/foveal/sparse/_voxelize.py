@@ -54,10 +54,11 @@ def voxelize(
     """Sorts points into the cells of a grid.
 
     A point's cell is floor((p - least) / size), by division, in float32 unless the points are
-    float64. A point outside the grid, or with a position that is not finite, is dropped.
+    float64 or integers, which count as float64. A point outside the grid, or with a position that
+    is not finite, is dropped.
 
     Args:
-        points: Floats [P, F] with x, y and z first, or a Ragged of them with one item a sweep.
+        points: [P, F] with x, y and z first, or a Ragged of them with one item per sweep.
         voxel_size: (x, y, z). With (x, y) alone, voxels are pillars as high as the range, and the
             tensor's grid is 2D.
         point_range: The least x, y and z, then the greatest. An axis has round(length / size)

@@ -1,0 +1,81 @@
+#pragma once
+
+// Calls into Python that a daemon thread survives.
+//
+// While Python exits, it ends a thread that asks for the GIL with pthread_exit. That unwinds the
+// stack, through destructors that need the GIL and through noexcept frames, which abort. Such a
+// thread waits for the process to end instead, as it does by itself from Python 3.14 on.
+
+#include <nanobind/nanobind.h>
+#include <unistd.h>
+
+#include <array>
+
+namespace foveal::python {
+
+namespace nb = nanobind;
+
+/// Runs a function of Python's C API that may let go of the GIL, as any Python code may.
+template <class Call>
+auto enter_python(const Call& call) {
+  try {
+    return call();
+  } catch (...) {  // C throws nothing but that unwinding.
+    for (;;) pause();
+  }
+}
+
+class WithoutGil {
+ public:
+  WithoutGil() = default;
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+  ~WithoutGil() {
+    enter_python([this] { PyEval_RestoreThread(state_); });
+  }
+
+ private:
+  PyThreadState* state_ = PyEval_SaveThread();
+};
+
+/// Takes over a new reference, or throws Python's error for null.
+inline nb::object checked(PyObject* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+/// For a static: the string is never freed.
+inline nb::handle interned(const char* name) { return PyUnicode_InternFromString(name); }
+
+inline nb::object attribute_or_none(nb::handle object, nb::handle name) {
+  PyObject* value = enter_python([&] { return PyObject_GetAttr(object.ptr(), name.ptr()); });
+  if (value != nullptr) return nb::steal(value);
+  PyErr_Clear();
+  return nb::none();
+}
+
+inline nb::object attribute_or_none(nb::handle object, const char* name) {
+  return attribute_or_none(object, checked(PyUnicode_InternFromString(name)));
+}
+
+template <class... Objects>
+nb::object call_object(nb::handle function, const Objects&... arguments) {
+  const std::array<PyObject*, sizeof...(Objects)> all{arguments.ptr()...};
+  return checked(enter_python(
+      [&] { return PyObject_Vectorcall(function.ptr(), all.data(), all.size(), nullptr); }));
+}
+
+inline nb::object call_method(nb::handle object, nb::handle name) {
+  return checked(enter_python([&] { return PyObject_CallMethodNoArgs(object.ptr(), name.ptr()); }));
+}
+
+template <class... Objects>
+nb::object call_function(const char* module, const char* name, const Objects&... arguments) {
+  // Importing what is loaded would take longer than most of these functions.
+  nb::object loaded = nb::borrow(PyDict_GetItemString(PyImport_GetModuleDict(), module));
+  if (!loaded.is_valid())
+    loaded = checked(enter_python([&] { return PyImport_ImportModule(module); }));
+  return call_object(loaded.attr(name), arguments...);
+}
+
+}  // namespace foveal::python

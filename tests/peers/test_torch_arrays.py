@@ -1,0 +1,121 @@
+"""torch tensors in the array API: what autograd must hear of, and what has no memory."""
+
+import inspect
+import operator
+
+import numpy as np
+import pytest
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+import foveal as fv
+from device_calls import CALLS, HOST_CALLS, Inputs, arrays_in
+
+TAKE_OUT = {
+    name: call
+    for name, call in (CALLS | HOST_CALLS).items()
+    if "out" in inspect.signature(operator.attrgetter(name)(fv)).parameters
+}
+
+
+def out_like(name, result):
+    if isinstance(result, fv.Ragged | fv.sparse.Tensor):
+        return result.values
+    return result[0] if name in ("yolo_decode", "yolo.preprocess") else result
+
+
+@pytest.mark.parametrize("name", TAKE_OUT)
+def test_autograd_notices_a_write_to_out(name, monkeypatch):
+    function = operator.attrgetter(name)(fv)
+    losses = []
+
+    def into_saved_tensors(*arguments, **options):
+        out = out_like(name, function(*arguments, **options))
+        weight = torch.ones((), requires_grad=True)
+        losses.extend((weight * tensor).sum() for tensor in arrays_in(out))
+        return function(*arguments, **options, out=out)
+
+    monkeypatch.setattr(f"foveal.{name}", into_saved_tensors)
+    TAKE_OUT[name](Inputs(torch.from_numpy, np.float32))
+    assert losses
+    for loss in losses:
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+
+
+@pytest.mark.parametrize("kind", [torch.Tensor, type("Subclass", (torch.Tensor,), {})])
+def test_only_a_write_counts_as_one(kind):
+    boxes = torch.ones(2, 4).as_subclass(kind)
+    version = boxes._version
+    fv.box_clip(boxes, (4, 4))
+    with pytest.raises(ValueError, match="im_info"):
+        fv.box_clip(boxes, (4, -4), out=boxes)
+    assert boxes._version == version
+    fv.box_clip(boxes, (4, 4), out=boxes)
+    assert boxes._version > version
+
+
+def test_an_inference_tensor_is_written():
+    with torch.inference_mode():
+        boxes = torch.full((1, 4), 9.0)
+        assert fv.box_clip(boxes, (4, 4), out=boxes).tolist() == [[3] * 4]
+
+
+def faked(function, rois):
+    with FakeTensorMode() as mode:
+        return function(mode.from_tensor(rois))
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda function, rois: torch.func.functionalize(function)(rois),
+        lambda function, rois: torch.vmap(function)(rois[None]),
+        lambda function, rois: torch.func.grad(lambda x: function(x.detach()).sum())(rois),
+        lambda function, rois: function(rois.to("meta")),
+        lambda function, rois: function(torch._efficientzerotensor(rois.shape)),
+        faked,
+    ],
+)
+@pytest.mark.parametrize("columns", [slice(0, 4), slice(1, 5)])
+def test_a_tensor_without_memory_is_refused(run, columns):
+    with pytest.raises(ValueError, match="box_convert: boxes"):
+        run(lambda rois: fv.box_convert(rois[:, columns], "xyxy", "xywh"), torch.ones(3, 5))
+
+
+@pytest.mark.parametrize("nbytes", [0, 56])
+def test_a_tensor_whose_storage_has_shrunk_is_refused(nbytes):
+    boxes = torch.ones(3, 5)[:, 1:]
+    boxes.untyped_storage().resize_(nbytes)
+    with pytest.raises(ValueError, match=r"box_clip: boxes: .* too small"):
+        fv.box_clip(boxes, (4, 4))
+    with pytest.raises(ValueError, match=r"box_clip: out: .* too small"):
+        fv.box_clip(torch.ones(3, 4), (4, 4), out=boxes)
+
+
+def test_a_sparse_tensor_is_refused():
+    with pytest.raises(ValueError, match="box_clip: boxes"):
+        fv.box_clip(torch.ones(3, 4).to_sparse(), (4, 4))
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.bfloat16, torch.float32, torch.uint8])
+def test_classes_of_any_type(dtype):
+    boxes, scores = torch.tensor([[0.0, 0, 4, 4]] * 3), torch.tensor([0.9, 0.8, 0.7])
+    assert fv.nms(boxes, scores, 0.5, classes=torch.tensor([0, 1, 1], dtype=dtype)).tolist() == [
+        0,
+        1,
+    ]
+    none = torch.tensor([], dtype=dtype)
+    assert fv.nms(none.float(), none.float(), 0.5, classes=none).shape == (0,)
+
+
+def test_a_write_to_a_results_sites_leaves_the_rulebook():
+    sites = torch.tensor([[0, 0, 0], [0, 0, 1]])
+    x = fv.sparse.Tensor(sites, torch.ones(2, 1), (1, 1, 8))
+    book = fv.sparse.rulebook(x, 3, submanifold=True)
+    y = fv.sparse.max_pool(x, book)
+    y.coords[:, 2] = 7 - y.coords[:, 2]
+    book.output_coords.zero_()
+    with pytest.raises(ValueError, match="must be the rulebook's input sites"):
+        fv.sparse.max_pool(y, book)
+    assert torch.equal(fv.sparse.max_pool(x, book).coords, sites)
