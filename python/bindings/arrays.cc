@@ -105,6 +105,9 @@ bool holds_mask(nb::handle object, int depth) {
 
 Borrowed borrow_numpy(nb::object object, bool writable) {
   if (is_masked_array(object)) refuse_mask();
+  if (!writable && PyArray_TYPE(reinterpret_cast<PyArrayObject*>(object.ptr())) == NPY_OBJECT) {
+    object = interop("unboxed", object);
+  }
   auto* array = reinterpret_cast<PyArrayObject*>(object.ptr());
   View view{.buffer = PyArray_DATA(array), .dtype = dtype_of_array(array)};
   bool describable = PyArray_ISNOTSWAPPED(array);
@@ -162,7 +165,7 @@ std::optional<Borrowed> borrow_dlpack(nb::handle object, bool writable, void*& s
 
 bool is_convertible(nb::handle object) {
   return PyArray_IsAnyScalar(object.ptr()) || PyObject_CheckBuffer(object.ptr()) ||
-         PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) ||
+         PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) || PyRange_Check(object.ptr()) ||
          !attribute_or_none(object, "__array__").is_none() ||
          !attribute_or_none(object, "__array_interface__").is_none();
 }

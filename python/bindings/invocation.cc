@@ -142,7 +142,8 @@ Dims Invocation::integers(const char* name, nb::handle value,
              counts + " integers", value);
   }
   Dims numbers;
-  for (Py_ssize_t i = 0; i < length; ++i) numbers.push_back(integer(name, value[i]));
+  for (const nb::handle item : items(name, value, static_cast<int>(length)))
+    numbers.push_back(integer(name, item));
   return numbers;
 }
 

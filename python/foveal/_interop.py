@@ -149,6 +149,11 @@ def native_copy(array: Array) -> Array:
     return array.astype(array.dtype.newbyteorder("="), order="C")
 
 
+def unboxed(objects: Array) -> Array:
+    """Python's numbers as NumPy's. A slice of a table with a column of names holds such objects."""
+    return np.array(objects.tolist()) if objects.size else np.empty(objects.shape)
+
+
 def numpy_bfloat16() -> Any:
     try:
         return np.dtype(importlib.import_module("ml_dtypes").bfloat16)

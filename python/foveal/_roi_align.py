@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 from foveal import _core
@@ -6,9 +7,13 @@ from foveal._ragged import Ragged
 from foveal._types import Array, ArrayT, Sizes
 
 
+def _is_row(item: Any) -> bool:
+    return isinstance(item, list | tuple) and len(item) == 5 and isinstance(item[0], Real)
+
+
 def _split(operator: str, boxes: Any) -> tuple[Array, Array | None]:
     """The rows, and their offsets unless the rows name their images."""
-    if isinstance(boxes, list | tuple) and boxes:
+    if isinstance(boxes, list | tuple) and boxes and not _is_row(boxes[0]):
         try:
             boxes = Ragged.from_list(boxes)
         except (TypeError, ValueError) as error:

@@ -82,6 +82,28 @@ def test_a_class_that_is_no_whole_number_is_refused(bad):
     assert str(refusal.value).endswith(f"got {bad}")
 
 
+def test_columns_of_a_table_with_names():
+    table = np.array([[*box, index % 2, "cat"] for index, box in enumerate(BOXES.tolist())], object)
+    assert fv.nms(table[:, :4], SCORES, 0.5, classes=table[:, 4]).tolist() == [0, 1]
+    assert fv.box_iou(table[:0, :4], BOXES).shape == (0, 3)
+    with pytest.raises(TypeError, match="classes: expected floats or integers"):
+        fv.nms(BOXES, SCORES, 0.5, classes=table[:, 5])
+
+
+def test_plain_sequences():
+    assert fv.nms(BOXES, SCORES, 0.5, classes=range(3)).tolist() == [0, 1, 2]
+    assert fv.roi_align(MAPS, [[0, 1, 2, 3, 4]], 1).item() == 21.5
+
+
+def test_sizes_are_read_in_order_and_not_by_label():
+    class LikeASeries(list):
+        def __getitem__(self, label):
+            return super().__getitem__(-1 - label)
+
+    assert fv.roi_align(MAPS, [BOXES], LikeASeries([1, 2])).shape == (3, 1, 1, 2)
+    assert sparse.voxelize(BOXES, LikeASeries([1, 2]), (0, 0, 0, 8, 8, 8)).tensor.shape == (1, 4, 8)
+
+
 def test_booleans_are_no_boxes():
     with pytest.raises(TypeError, match="boxes1: expected floats or integers, got bool"):
         fv.box_iou(BOXES > 0, BOXES)

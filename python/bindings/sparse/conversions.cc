@@ -68,8 +68,9 @@ std::vector<double> reals(const Invocation& call, const char* name, nb::handle v
         std::string(" must be ") + pattern + ", got " +
             (length < 0 ? Py_TYPE(value.ptr())->tp_name : std::to_string(length) + " numbers"));
   }
-  std::vector<double> numbers(length);
-  for (Py_ssize_t i = 0; i < length; ++i) numbers[i] = call.real(name, value[i]);
+  std::vector<double> numbers;
+  for (const nb::handle item : call.items(name, value, static_cast<int>(length)))
+    numbers.push_back(call.real(name, item));
   return numbers;
 }
 
