@@ -63,6 +63,9 @@ nb::object cached_buffer(int64_t bytes) {
 /// A DLPack capsule's host memory as a writable NumPy array, which `np.from_dlpack` gives only for
 /// an object, through Python.
 nb::ndarray<nb::numpy> numpy_view(const nb::ndarray<nb::device::cpu>& array) {
+  if (array.data() == nullptr && array.size() > 0) {
+    throw nb::value_error("a tensor's storage has been freed");  // NumPy would make up its values.
+  }
   return nb::ndarray<nb::numpy>(array);
 }
 

@@ -255,6 +255,13 @@ def test_a_call_leaves_every_tensor_resizable():
         assert tensor.untyped_storage().resizable()
 
 
+def test_a_freed_parameter_is_refused():
+    layer = ft.SubMConv3d(3, 4, 3)
+    layer.bias.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="storage has been freed"):
+        layer(random_sparse(9, 3))
+
+
 def test_changing_a_results_indices_cannot_change_a_rulebook():
     down, up = ft.SparseMaxPool3d(2, indice_key="a"), ft.SparseInverseConv3d(3, 2, 2, "a")
     y = down(random_sparse(50, 3))

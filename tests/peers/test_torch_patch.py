@@ -106,6 +106,7 @@ POOLING_ON_TORCHVISION = {
     **{f"scale {scale}": (X, ROIS, 3, scale, 2) for scale in (0.0, -1.0)},
     **{f"size {size}": (X, ROIS, size) for size in (0, -1)},
     **{str(t): (X.to(t), ROIS.to(t), 3) for t in (torch.half, torch.bfloat16)},
+    "a bad type and image": (X.bfloat16(), ROIS.bfloat16() + 9, 3),
     "mixed types": (X, ROIS.double(), 3),
     "no boxes": (X, ROIS[:0], 3),
     "no channels": (X[:, :0], ROIS, 3),

@@ -17,6 +17,8 @@ import foveal as fv
 from foveal.torch._arguments import ArgumentValueError
 from foveal.torch._bridge import as_array, as_tensor, resizable_result, running_like
 
+# torchvision refuses other types, or rounds float16 after every step.
+_WIDE_TYPES = (torch.float32, torch.float64)
 # Above this, a sum of two boxes' areas may overflow float32.
 _MAX_COORDINATE = 1e18
 # torchvision takes one sample in about the time that a sum takes to read this many elements.
@@ -25,14 +27,10 @@ _ELEMENTS_SUMMED_PER_SAMPLE = 16
 _ELEMENTS_SUMMED_PER_CALL = 1 << 18
 
 
-def _are_alike(first: Tensor, second: Tensor) -> bool:
-    """torchvision refuses mixed types and bfloat16, and rounds float16 after every step."""
-    is_wide = first.dtype in (torch.float32, torch.float64)
-    return is_wide and second.dtype == first.dtype and second.device == first.device
-
-
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor | None:
-    if not _are_alike(boxes, scores) or boxes.numel() == 0 or scores.numel() == 0:
+    if boxes.dtype not in _WIDE_TYPES or scores.dtype != boxes.dtype:
+        return None
+    if scores.device != boxes.device or boxes.numel() == 0 or scores.numel() == 0:
         return None
     corners, ranks = as_array(boxes), as_array(scores)
     if not abs(corners).max() < _MAX_COORDINATE or math.isnan(ranks.max()):
@@ -63,18 +61,19 @@ class _Sampling(NamedTuple):
     aligned: bool
 
     def is_well_formed(self, source: Tensor) -> bool:
-        """Whether there is work to do, on arguments whose shapes torchvision accepts."""
+        """Whether there is work to do, on arguments that torchvision accepts."""
         rois = self.rois
         if source.dim() != 4 or rois.shape[1:] != (5,) or rois.device != source.device:
             return False
-        sizes = (len(rois), self.maps_shape[1], *self.bins)
-        return rois.dtype == source.dtype and min(sizes) > 0 and min(self.maps_shape) >= 0
+        if rois.dtype != source.dtype or source.dtype not in (*_WIDE_TYPES, torch.float16):
+            return False
+        return min(len(rois), self.maps_shape[1], *self.bins) > 0 and min(self.maps_shape) >= 0
 
     def run(
         self, kernel: Callable[..., Any], source: Tensor, size: Sequence[int], shape: Sequence[int]
     ) -> Tensor | None:
         rois = self.rois
-        if not _are_alike(source, rois) or 0 in self.maps_shape:
+        if source.dtype not in _WIDE_TYPES or 0 in self.maps_shape:
             return None
         if self.aligned and self.ratio <= 0 and (rois[:, 3:] < rois[:, 1:3]).any():
             return None  # torchvision's count of samples is then negative, which may be an error.
