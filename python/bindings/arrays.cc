@@ -140,13 +140,18 @@ Borrowed borrow_exported(nb::handle object, bool writable, void*& stream) {
   const nb::object exported = interop(
       "to_capsule", object, nb::int_(reinterpret_cast<uintptr_t>(stream)), nb::bool_(writable));
   stream = reinterpret_cast<void*>(nb::cast<uintptr_t>(exported[1]));
-  return dlpack::borrow_capsule(exported[0], writable);
+  Borrowed borrowed = dlpack::borrow_capsule(exported[0], writable);
+  check_storage(exported[2], borrowed.view);
+  return borrowed;
 }
 
 /// Nothing unless the object speaks DLPack.
 std::optional<Borrowed> borrow_dlpack(nb::handle object, bool writable, void*& stream) {
   if (const ExchangeTable* table = exchange_table_of(object); table && !has_hidden_state(object)) {
-    if (auto borrowed = borrow_through(*table, object, writable, stream)) return borrowed;
+    if (auto borrowed = borrow_through(*table, object, writable, stream)) {
+      check_storage(object, borrowed->view);
+      return borrowed;
+    }
   }
   if (const nb::object held = attribute_or_none(object, "_device_buffer");
       nb::isinstance<DeviceBuffer>(held)) {
@@ -216,7 +221,6 @@ Borrowed borrow(nb::handle object, bool writable, void*& stream) {
     // The usual small data skips the search for attributes that it cannot have.
     const bool is_builtin = PyList_CheckExact(object.ptr()) || PyTuple_CheckExact(object.ptr());
     if (auto borrowed = is_builtin ? std::nullopt : borrow_dlpack(object, writable, stream)) {
-      check_storage(object, borrowed->view);
       return *std::move(borrowed);
     }
     if (!writable && is_convertible(object)) return borrow_converted(object);

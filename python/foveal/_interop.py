@@ -62,8 +62,12 @@ def _check_mutable(array: Array) -> None:
         raise ValueError(f"expected a writable array, got an immutable {kind}") from None
 
 
-def to_capsule(array: Array, stream: int, writable: bool) -> tuple[object, int]:
-    """Exports an array for work on `stream`, or, for 0, on the stream that is returned with it."""
+def to_capsule(array: Array, stream: int, writable: bool) -> tuple[object, int, Array]:
+    """Exports an array for work on `stream`, or, for 0, on its library's current one.
+
+    Returns:
+        The capsule, the stream, and the array that was exported, which may be a copy.
+    """
     # DLPack has no word for torch's lazy negation, which torch exports as if it were not there.
     if hasattr(array, "resolve_neg") and array.is_neg():
         if writable:
@@ -73,15 +77,15 @@ def to_capsule(array: Array, stream: int, writable: bool) -> tuple[object, int]:
         _check_mutable(array)
     kind, device = array.__dlpack_device__()
     if kind != DEVICE_TYPES["cuda"]:
-        return _export(array, writable), stream
+        return _export(array, writable), stream, array
     stream = stream or _current_stream(array, device) or _LEGACY_DEFAULT_STREAM
     package = _package_of(array.__class__)
     if getattr(package, "__name__", None) not in ("torch", "cupy"):
-        return _export(array, writable, stream=stream), stream
+        return _export(array, writable, stream=stream), stream, array
     # These export only from their current device.
     select = package.cuda.device if package.__name__ == "torch" else package.cuda.Device
     with select(device):
-        return _export(array, writable, stream=stream), stream
+        return _export(array, writable, stream=stream), stream, array
 
 
 @lru_cache(maxsize=64)

@@ -126,7 +126,7 @@ def trusted_ragged(values: ArrayT, offsets: Indices) -> Ragged[ArrayT]:
 
 def with_values(batch: Ragged[Any], values: ArrayT) -> Ragged[ArrayT]:
     """Other values for the same rows. No two batches share offsets, which can be written to."""
-    return trusted_ragged(values, batch.offsets.copy())
+    return trusted_ragged(values, batch._offsets.copy())
 
 
 def values_like(operator_name: str, name: str, given: Array, offsets: Indices) -> Array:
