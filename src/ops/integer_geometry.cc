@@ -12,8 +12,7 @@ View float64_copy(Call& call, const ConstView& view) {
   return copy;
 }
 
-ConstView checked_geometry(Call& call, std::string_view name, const ConstView& view) {
-  call.check_input(name, view, geometry_types_on(view.device));
+ConstView as_floats(Call& call, const ConstView& view) {
   if (kFloatTypes.contains(view.dtype)) return view;
   return float64_copy(call, view);
 }

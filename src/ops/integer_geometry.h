@@ -13,8 +13,8 @@ inline DTypeSet geometry_types_on(Device device) {
 /// A copy of a checked host view, in the call's scratch.
 View float64_copy(Call& call, const ConstView& view);
 
-/// Checks an input as Call::check_input does. Gives floats as they are, and integers as float64.
-ConstView checked_geometry(Call& call, std::string_view name, const ConstView& view);
+/// Floats as they are, and integers as float64. Call it after the checks of shape and size.
+ConstView as_floats(Call& call, const ConstView& view);
 
 /// Copies between host views of one shape through float64. Each value must fit the target's type.
 void convert_elements(const ConstView& source, const View& target);

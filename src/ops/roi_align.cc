@@ -30,19 +30,21 @@ void check_index_type(const Call& call, DType dtype, int64_t images) {
 
 backend::RoiSampling sampling_of(Call& call, const MaybeRagged& boxes, int64_t images,
                                  const RoiAlignOptions& options) {
-  const ConstView rows = checked_geometry(call, "boxes", boxes.values());
+  const ConstView& given = boxes.values();
+  call.check_input("boxes", given, geometry_types_on(given.device));
   if (boxes.ragged()) {
-    call.check_shape("boxes", rows, {kAnySize, 4}, "[R, 4] in a ragged batch");
+    call.check_shape("boxes", given, {kAnySize, 4}, "[R, 4] in a ragged batch");
   } else {
-    call.check_shape("boxes", rows, {kAnySize, 5}, "[R, 5], or be a ragged batch of [R, 4]");
+    call.check_shape("boxes", given, {kAnySize, 5}, "[R, 5], or be a ragged batch of [R, 4]");
   }
-  call.check_range("the number of boxes", rows.shape[0], 0, kMaxExtent);
+  call.check_range("the number of boxes", given.shape[0], 0, kMaxExtent);
   if (!(std::isfinite(options.spatial_scale) && options.spatial_scale > 0)) {
     call.refuse("spatial_scale must be positive and finite, got ", options.spatial_scale);
   }
   const int64_t ratio = std::max<int64_t>(options.sampling_ratio, 0);
   call.check_range("sampling_ratio", ratio, 0, kMaxSamplingRatio);
 
+  const ConstView rows = as_floats(call, given);
   backend::RoiSampling sampling{
       rows, std::nullopt, {}, options.spatial_scale, static_cast<int32_t>(ratio), options.aligned};
   if (boxes.ragged()) {

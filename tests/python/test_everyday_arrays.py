@@ -166,6 +166,14 @@ def test_integer_boxes_and_points(dtype, backend):
     np.testing.assert_array_equal(boxes, clipped)
 
 
+def test_too_many_integers_are_refused_before_they_are_converted():
+    rows = np.broadcast_to(np.int8(0), (1 << 40, 5))
+    with pytest.raises(ValueError, match="number of boxes must be at most"):
+        fv.roi_align(MAPS, rows, 1)
+    with pytest.raises(ValueError, match="number of points must be at most"):
+        sparse.voxelize(rows, (1, 1), (0, 0, 0, 1, 1, 1))
+
+
 @pytest.mark.parametrize(
     ("dtype", "last"), [(ml_dtypes.bfloat16, 256), (np.float16, 2048), (np.float32, 2**24)]
 )

@@ -10,11 +10,13 @@ namespace {
 /// The view of the output has its shape and type, and nothing else yet.
 backend::BoxIou prepare(Call& call, const ConstView& boxes1, const ConstView& boxes2,
                         const BoxIouOptions& options) {
-  const ConstView rows = checked_geometry(call, "boxes1", boxes1);
-  call.check_shape("boxes1", rows, {kAnySize, 4}, "[M, 4]");
-  const ConstView columns = checked_geometry(call, "boxes2", boxes2);
-  call.check_shape("boxes2", columns, {kAnySize, 4}, "[K, 4]");
+  call.check_input("boxes1", boxes1, geometry_types_on(boxes1.device));
+  call.check_shape("boxes1", boxes1, {kAnySize, 4}, "[M, 4]");
+  call.check_input("boxes2", boxes2, geometry_types_on(boxes2.device));
+  call.check_shape("boxes2", boxes2, {kAnySize, 4}, "[K, 4]");
   check_box_format(call, "box_format", options.box_format);
+  const ConstView rows = as_floats(call, boxes1);
+  const ConstView columns = as_floats(call, boxes2);
   return {rows,
           columns,
           options.box_format,

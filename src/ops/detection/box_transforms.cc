@@ -15,11 +15,11 @@ namespace foveal {
 namespace {
 
 ConstView checked_boxes(Call& call, const Argument& boxes) {
-  const ConstView floats = checked_geometry(call, boxes.name, boxes.view);
-  if (floats.rank() == 0 || floats.shape.back() != 4) {
-    call.refuse(boxes.name, " must have shape [..., 4], got ", floats.shape);
+  call.check_input(boxes.name, boxes.view, geometry_types_on(boxes.view.device));
+  if (boxes.view.rank() == 0 || boxes.view.shape.back() != 4) {
+    call.refuse(boxes.name, " must have shape [..., 4], got ", boxes.view.shape);
   }
-  return floats;
+  return as_floats(call, boxes.view);
 }
 
 /// The shape that both `shape` and the argument's broadcast to.

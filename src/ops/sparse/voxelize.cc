@@ -15,14 +15,14 @@ constexpr int64_t kMaxCellsAlongAxis = int64_t{1} << 24;
 
 bool is_float32(double value) { return std::abs(value) <= std::numeric_limits<float>::max(); }
 
-ConstView checked_points(Call& call, const ConstView& given) {
-  const ConstView points = checked_geometry(call, "points", given);
+ConstView checked_points(Call& call, const ConstView& points) {
+  call.check_input("points", points, geometry_types_on(points.device));
   if (points.rank() != 2 || points.shape[1] < 3) {
     call.refuse("points must have shape [P, F] with x, y and z first, got ", points.shape);
   }
   call.check_range("the number of points", points.shape[0], 0, backend::kMaxSites);
   call.check_range("the number of columns of points", points.shape[1], 3, kMaxExtent);
-  return points;
+  return as_floats(call, points);
 }
 
 /// Fills in the geometry along x, y or z, and returns the number of cells.
