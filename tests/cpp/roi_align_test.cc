@@ -58,6 +58,7 @@ const std::vector<Case> kCases{
     {"a shallow ring", {1, 3, 150, 130}, 150, 6, {{3, 3}, 1, 2}, true},
     {"several passes of channels", {1, 150, 5, 70}, 3, 80, {{2, 3}}, true},
     {"more plans than are kept", {1, 2, 12, 12}, 5000, 12, {{1, 2}, 1, 1}, true},
+    {"a ring beyond the cache", {1, 5, 60, 3000}, 400, 80, {{3, 1}}, true},
     {"too large for a ring", {1, 5, 300, 300}, 6, 900, {{2, 2}, 1, 2}, true},
 };
 

@@ -135,11 +135,16 @@ class Backward {
 
   void run(const WhenReady& when_ready) {
     const int64_t blocks = ceil_div(shape_[1], kDepth);
-    const int workers = workers_for(
-        context_, shape_[0] * blocks * shape_[2],
-        saturating_sum(planner_.work(), shape_[0] * out_.channels * out_.area * sizeof(T)));
-    const int64_t fitting_rows =
-        std::max<int64_t>(kRingBytes / (shape_[3] * kDepth * sizeof(W)), 1);
+    const int64_t out_bytes = shape_[0] * out_.channels * out_.area * int64_t{sizeof(T)};
+    const int64_t row_bytes = shape_[3] * kDepth * int64_t{sizeof(W)};
+    // A ring outgrows the cache rather than cut high boxes into many pieces.
+    const int64_t fitting_rows = std::max(kRingBytes / row_bytes, planner_.min_band_rows());
+    // Such rings take at most four times the result together.
+    const int64_t ring_bytes = planner_.min_band_rows() * row_bytes;
+    const int64_t max_rings =
+        ring_bytes <= kFreeRingBytes ? kHuge : std::max<int64_t>(out_bytes / (ring_bytes / 4), 1);
+    const int workers = workers_for(context_, std::min(shape_[0] * blocks * shape_[2], max_rings),
+                                    saturating_sum(planner_.work(), out_bytes));
     // Boxes that are higher than a ring can be are cut by bands.
     const int64_t fitting_bands =
         planner_.most_rows() <= fitting_rows ? 1 : ceil_div(shape_[2], fitting_rows);

@@ -21,7 +21,6 @@ HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kFreeRingBytes = int64_t{4} << 20;
 constexpr int64_t kBoxesPerTask = 8;
 constexpr int64_t kMostPrefetchedRows = 4;
 

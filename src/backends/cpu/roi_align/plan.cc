@@ -12,6 +12,8 @@ namespace {
 constexpr int64_t kFreePlanBytes = int64_t{1} << 20;
 constexpr int64_t kBoxesPerTask = 64;
 constexpr int64_t kBytesLikeOnePlan = 16 << 10;  // What could be streamed in its time.
+/// Bands may cost this many times the work of planning each box once.
+constexpr double kMaxReplans = 4;
 constexpr double kZeroOrOne[] = {0, 1};
 
 template <class T>
@@ -126,6 +128,9 @@ RoiPlanner<Weight>::RoiPlanner(const Context& context, const RoiSelection& selec
       image_starts_(scratch_.take<int64_t>(map.shape[0] + 1)) {
   const backend::RoiSampling& rois = selection.rois;
   std::fill_n(image_starts_, map.shape[0] + 1, 0);
+  // In steps of planning: for each box once, and for each once on every row that it covers.
+  double plan_steps = 0;
+  double row_steps = 0;
   for (int64_t box = 0; box < selection.count; ++box) {
     Footprint& area = footprints_[box] = {};
     if (const auto image = image_of(rois, row_of(box), map.shape[0])) {
@@ -144,7 +149,14 @@ RoiPlanner<Weight>::RoiPlanner(const Context& context, const RoiSelection& selec
     most_column_slots_ = std::max(most_column_slots_, column_slots);
     largest_plan_ = std::max(largest_plan_, bytes_for(area));
     work_ = saturating_sum(work_, row_slots * column_slots + bins_.height * bins_.width);
+    const auto steps = static_cast<double>(row_slots + column_slots + bins_.height + bins_.width);
+    plan_steps += steps;
+    row_steps += steps * (area.bottom - area.top);
   }
+  row_steps += static_cast<double>(selection.count * most_rows_);
+  // A step takes as long as writing some eight pixels.
+  const double pixel_steps = static_cast<double>(map.shape[0] * map_.height * map_.width) / 8;
+  min_band_rows_ += static_cast<int64_t>(row_steps / (kMaxReplans * plan_steps + pixel_steps + 1));
   work_ = saturating_sum(saturating_product(work_, round_up(map.shape[1], 4) * sizeof(Weight)),
                          selection.count * kBytesLikeOnePlan);
   std::partial_sum(image_starts_, image_starts_ + map.shape[0] + 1, image_starts_);

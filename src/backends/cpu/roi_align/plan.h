@@ -13,6 +13,9 @@
 
 namespace foveal::cpu {
 
+/// A ring of rows up to this size fits each thread's fixed share of scratch.
+inline constexpr int64_t kFreeRingBytes = int64_t{4} << 20;
+
 template <class Weight>
 struct Tap {
   int32_t index;
@@ -77,6 +80,9 @@ class RoiPlanner {
   int64_t most_column_slots() const { return most_column_slots_; }
   /// About how many bytes could be streamed in the boxes' time.
   int64_t work() const { return work_; }
+  /// The lowest bands into which the map can be cut at a cost that is linear in the plans and the
+  /// map. A band passes over the boxes above it, and may plan anew each box that crosses it.
+  int64_t min_band_rows() const { return min_band_rows_; }
 
   /// Readies the order, and plan() for this many workers. Where a kernel needs a plan many times,
   /// plans are made now and kept, as far as the size of the call's arrays allows; the others are
@@ -111,6 +117,7 @@ class RoiPlanner {
   int64_t most_rows_ = 0;
   int64_t most_column_slots_ = 0;
   int64_t work_ = 0;
+  int64_t min_band_rows_ = 1;
   int64_t largest_plan_ = 0;
 
   std::byte* workshops_ = nullptr;  // Room for two of the largest plans, a worker.
