@@ -8,7 +8,7 @@
 namespace foveal {
 
 struct NmsOptions {
-  /// A box is dropped when its float32 IoU with a better kept box is above this. From 0 to 1.
+  /// A box is dropped when its IoU with a better kept box is above this. From 0 to 1.
   double iou_threshold = 0.5;
   /// int32 or int64 [R]. Boxes of different classes do not suppress each other.
   std::optional<ConstView> classes{};
@@ -22,6 +22,7 @@ struct NmsOptions {
 /// Greedy non-maximum suppression of `boxes` [R, 4] by `scores` [R].
 ///
 /// Returns the int64 indices of the kept boxes by falling score, the lower index first on ties.
+/// IoUs are float64 for float64 and integer boxes, and else float32.
 /// A NaN score or a non-finite box is dropped. Inverted and empty boxes overlap nothing.
 FOVEAL_API Tensor nms(const Context& context, const ConstView& boxes, const ConstView& scores,
                       const NmsOptions& options);

@@ -46,9 +46,10 @@ def nms(
     overlap nothing.
 
     Args:
-        boxes: Floats [R, 4], or a Ragged of them with one item an image.
+        boxes: [R, 4], or a Ragged of them with one item an image. IoUs are float64 for float64
+            and integer boxes, and else float32.
         scores: Floats [R]; with ragged boxes, also a Ragged with their offsets.
-        iou_threshold: A box is dropped when its float32 IoU with a better kept box is above this.
+        iou_threshold: A box is dropped when its IoU with a better kept box is above this.
         classes: int32 or int64, shaped like `scores`. Classes do not suppress each other.
         score_threshold: Only scores above this take part.
         max_detections: Stops after this many boxes in an image.

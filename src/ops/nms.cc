@@ -4,16 +4,18 @@
 #include <cmath>
 
 #include "core/elements.h"
+#include "foveal/backend/copy.h"
 #include "foveal/backend/nms.h"
 #include "foveal/backend/pad_indices.h"
 #include "ops/box_options.h"
 #include "ops/call.h"
+#include "ops/integer_geometry.h"
 
 namespace foveal {
 namespace {
 
 void check_boxes(Call& call, const ConstView& boxes) {
-  call.check_input("boxes", boxes, kFloatTypes);
+  call.check_input("boxes", boxes, geometry_types_on(boxes.device));
   call.check_shape("boxes", boxes, {kAnySize, 4}, "[R, 4]");
   call.check_range("the number of boxes", boxes.shape[0], 0, kMaxExtent);
 }
@@ -39,16 +41,19 @@ backend::Nms prepare(Call& call, const MaybeRagged& batch, const ConstView& scor
   }
   const int64_t most = options.max_detections.value_or(kHuge);
   call.check_range("max_detections", most, 0, kHuge);
-  return {boxes,
-          scores,
-          options.classes,
-          offsets,
-          options.box_format,
-          iou_threshold,
-          score_threshold,
-          std::min(most, kMaxExtent),
-          {},
-          {}};
+  backend::Nms arguments{boxes,
+                         scores,
+                         options.classes,
+                         offsets,
+                         options.box_format,
+                         iou_threshold,
+                         score_threshold,
+                         std::min(most, kMaxExtent),
+                         {},
+                         {}};
+  if (kIntegerTypes.contains(boxes.dtype)) arguments.boxes = float64_copy(call, boxes);
+  if (arguments.is_float64()) arguments.iou_threshold = options.iou_threshold;
+  return arguments;
 }
 
 int64_t most_kept(const backend::Nms& arguments) {
@@ -58,6 +63,20 @@ int64_t most_kept(const backend::Nms& arguments) {
         std::min(arguments.offsets[image + 1] - arguments.offsets[image], arguments.max_detections);
   }
   return total;
+}
+
+/// The first `count` indices, in memory of about their own size.
+Tensor first_of(const Call& call, const Tensor& indices, int64_t count) {
+  constexpr int64_t kNegligibleIndices = 32;  // As much memory as an array's header.
+  Tensor first = indices.rows(0, count);
+  if (indices.size() - count <= std::max(count / 4, kNegligibleIndices)) return first;
+  Tensor copy = call.allocate({count}, DType::Int64);
+  if (call.device().is_host()) {
+    std::ranges::copy(first.elements<int64_t>(), copy.elements<int64_t>().begin());
+  } else if (count > 0) {
+    call.run(backend::Copy{first, copy});
+  }
+  return copy;
 }
 
 RaggedTensor run(const Call& call, backend::Nms arguments) {
@@ -70,7 +89,7 @@ RaggedTensor run(const Call& call, backend::Nms arguments) {
   if (!call.device().is_host()) {
     keep_offsets = call.named([&] { return to(call.context(), keep_offsets, Device{}); });
   }
-  return {keep.rows(0, keep_offsets.elements<int64_t>().back()), keep_offsets};
+  return {first_of(call, keep, keep_offsets.elements<int64_t>().back()), keep_offsets};
 }
 
 Dims padded_shape(const Call& call, const backend::Nms& arguments, const NmsOptions& options) {

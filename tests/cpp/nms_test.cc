@@ -39,6 +39,17 @@ Values on_a_lattice(int64_t count) {
   return boxes;
 }
 
+/// Each is twice as far out as the last, so that a mean splits off only a few. Some are equal.
+Values doubling(int64_t count) {
+  Values boxes;
+  for (int64_t i = 0; i < count; ++i) {
+    const double x = std::ldexp(i % 2 == 0 ? 1 : -1, static_cast<int>(i % 230) - 110);
+    const auto y = static_cast<double>(i < count / 2 ? i % 3 : 0);
+    boxes.insert(boxes.end(), {x, y, x + std::abs(x) / 2, y + 1});
+  }
+  return boxes;
+}
+
 struct Case {
   std::string name;
   Values boxes;
@@ -55,17 +66,27 @@ const std::vector<Case> kCases{
     {"subnormal areas", clustered(600, 4e-23, 1e-21)},
     {"odd values", with_odd_boxes(clustered(900, 16, 128))},
     {"lattice", on_a_lattice(700)},
+    {"doubling", doubling(1400)},
+    {"all equal, and tiny",
+     [] {
+       Values boxes(4 * 300, 0);
+       for (size_t i = 2; i < boxes.size(); i += 4) boxes[i] = boxes[i + 1] = 1e-15;
+       return boxes;
+     }()},
 };
 
 TEST(Nms, MatchesTheReferenceAtEveryThreshold) {
   for (const Case& test : kCases) {
     const int64_t count = std::ssize(test.boxes) / 4;
-    const Array boxes = Array::of({count, 4}, test.boxes);
     const Array scores = Array::random({count}, DType::Float32, Placement::Dense, 5);
-    for (const double threshold : {0.0, 0.1, 0.25, 1.0 / 3, 0.5, 0.7, 0.95, 1.0}) {
-      SCOPED_TRACE(text(test.name, " at ", threshold));
-      expect_parity(
-          [&](const Context& context) { return nms(context, boxes, scores, {threshold}); }, 0);
+    for (const DType dtype : {DType::Float32, DType::Float64}) {
+      if (dtype == DType::Float64 && count > 2000) continue;
+      const Array boxes = Array::of({count, 4}, test.boxes, dtype);
+      for (const double threshold : {0.0, 0.1, 0.25, 1.0 / 3, 0.5, 0.7, 0.95, 1.0}) {
+        SCOPED_TRACE(text(test.name, ", ", dtype, ", at ", threshold));
+        expect_parity(
+            [&](const Context& context) { return nms(context, boxes, scores, {threshold}); }, 0);
+      }
     }
   }
 }
@@ -114,6 +135,33 @@ TEST(Nms, TiesGoToTheLowerIndex) {
 
 TEST(Nms, Float64ScoresKeepTheirOrder) {
   expect_kept({0, 0, 4, 4, 0, 0, 4, 4}, {1}, {}, {0.5, 0.5 + 1e-12}, DType::Float64);
+}
+
+TEST(Nms, Float64BoxesKeepTheirPrecision) {
+  const Values twice{5e5, 9e6, 5e5 + 0.4, 9e6 + 0.4, 5e5, 9e6, 5e5 + 0.4, 9e6 + 0.4};
+  expect_kept(twice, {0}, {}, {0.9, 0.8}, DType::Float64);
+  expect_kept({0, 0, 1e100, 1e100, 0, 0, 1e100, 9e99}, {0}, {}, {0.9, 0.8}, DType::Float64);
+  // An IoU of 0.1 in float64 is not above 0.1, and one of 0.5 + 1e-12 is above 0.5.
+  expect_kept({0, 0, 10, 1, 0, 0, 1, 1}, {0, 1}, {.iou_threshold = 0.1}, {2, 1}, DType::Float64);
+  expect_kept({0, 0, 2, 1, 0, 0, 1 + 2e-12, 1}, {0}, {}, {2, 1}, DType::Float64);
+}
+
+TEST(Nms, IntegerBoxesAreComparedInFloat64) {
+  const Array scores = Array::of({2}, {0.9, 0.8});
+  const std::vector<std::pair<DType, double>> origins{
+      {DType::Int8, -128},     {DType::UInt8, 125},     {DType::Int16, -32768},
+      {DType::UInt16, 32765},  {DType::Int32, -0x1p30}, {DType::UInt32, 0x1p31 - 3},
+      {DType::Int64, -0x1p50}, {DType::UInt64, 0x1p50}};
+  for (const auto& [dtype, origin] : origins) {
+    SCOPED_TRACE(text(dtype));
+    Values corners{0, 0, 4, 4, 1, 1, 5, 5};  // The IoU is 9 / 23.
+    for (double& corner : corners) corner += origin;
+    const Array boxes = Array::of({2, 4}, corners, dtype);
+    on_every_backend([&](const Context& context) {
+      EXPECT_EQ(values_of(nms(context, boxes, scores, {0.39})), Values{0});
+      EXPECT_EQ(values_of(nms(context, boxes, scores, {0.40})), (Values{0, 1}));
+    });
+  }
 }
 
 TEST(Nms, NanScoreIsDropped) { expect_kept({0, 0, 4, 4, 0, 0, 4, 4}, {0}, {}, {0.9, kNan}); }

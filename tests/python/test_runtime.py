@@ -42,6 +42,16 @@ def test_cache_has_an_adjustable_cap():
     fv.set_cache_limit(limit)
 
 
+def test_a_few_survivors_of_many_boxes_hold_no_large_buffer():
+    boxes = np.tile(np.float32([0, 0, 4, 4]), (300_000, 1))
+    scores, limit = np.ones(300_000, np.float32), fv.get_cache_limit()
+    results = [fv.nms(boxes, scores, 0.5), fv.nms(fv.Ragged.from_list([boxes]), scores, 0.5)]
+    fv.set_cache_limit(0)
+    fv.set_cache_limit(limit)
+    del results
+    assert fv.cached_bytes() == 0
+
+
 def test_context_turns_value_checks_off_for_its_block():
     x, boxes = np.ones((1, 1, 4, 4)), np.array([[0, 1, 1, np.nan, 3]])
     with fv.context(check_values=False), fv.context(stream=0):

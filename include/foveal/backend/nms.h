@@ -18,8 +18,9 @@ struct Nms {
   std::optional<ConstView> classes;  ///< [R], int32 or int64
   std::span<const int64_t> offsets;  ///< [N + 1]
   BoxFormat box_format;
-  /// The caller's threshold rounded down, so that `iou > iou_threshold` in float32 is exact.
-  float iou_threshold;
+  /// Unless is_float64(), rounded down to a float32, so that `iou > iou_threshold` is exact in
+  /// that.
+  double iou_threshold;
   /// Exactly a float32 unless the scores are float64.
   std::optional<double> score_threshold;
   int64_t max_detections;  ///< An image.
@@ -31,6 +32,8 @@ struct Nms {
   bool may_wait = false;
 
   const ConstView& subject() const { return boxes; }
+  /// Whether corners and IoUs are float64, rather than float32.
+  bool is_float64() const { return boxes.dtype == DType::Float64; }
 };
 
 }  // namespace foveal::backend

@@ -14,17 +14,27 @@
 HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 
-/// For each mask, the indices of its set bits.
-template <int kCount>
-alignas(kCacheLine) inline constexpr auto kChosenLanes = [] {
-  std::array<int32_t, kCount << kCount> lanes{};
-  for (int mask = 0; mask < 1 << kCount; ++mask) {
-    for (int lane = 0, place = mask * kCount; lane < kCount; ++lane) {
-      if ((mask >> lane & 1) != 0) lanes[place++] = lane;
+/// For each mask, the indices of its set bits, and then of the others.
+template <class Index, int kCount>
+alignas(kCacheLine) inline constexpr auto kPartitions = [] {
+  std::array<Index, kCount << kCount> lanes{};
+  for (int mask = 0, place = 0; mask < 1 << kCount; ++mask) {
+    for (const int bit : {1, 0}) {
+      for (int lane = 0; lane < kCount; ++lane) {
+        if ((mask >> lane & 1) == bit) lanes[place++] = lane;
+      }
     }
   }
   return lanes;
 }();
+
+/// For TableLookupLanes: the lanes that have a bit in `chosen`, and then the others. Up to eight.
+template <class D>
+HWY_INLINE auto partition_order(D d, uint64_t chosen) {
+  // Highway 1.0.3 has such a table too, but GCC copies that one to the stack on every use.
+  const auto& table = kPartitions<hwy::MakeSigned<hn::TFromD<D>>, kLanes<D>>;
+  return SetTableIndices(d, table.data() + chosen * kLanes<D>);
+}
 
 /// For 32-bit lanes. Those after the chosen ones hold anything.
 template <class D>
@@ -32,9 +42,7 @@ HWY_INLINE hn::Vec<D> compress(D d, hn::Vec<D> value, hn::Mask<D> chosen) {
   if constexpr (kLanes<D> == 1 || kLanes<D> >= 16) {
     return Compress(value, chosen);
   } else {
-    // Highway 1.0.3 has such a table too, but GCC copies that one to the stack on every use.
-    const int32_t* const lanes = kChosenLanes<kLanes<D>>.data() + bits_of(d, chosen) * kLanes<D>;
-    return TableLookupLanes(value, SetTableIndices(d, lanes));
+    return TableLookupLanes(value, partition_order(d, bits_of(d, chosen)));
   }
 }
 

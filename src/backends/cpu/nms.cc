@@ -1,5 +1,7 @@
 #include "backends/cpu/nms.h"
 
+#include <numeric>
+
 #include "backends/cpu/backend.h"
 #include "backends/cpu/nms/peel.h"
 #include "backends/cpu/nms/suppress.h"
@@ -35,59 +37,65 @@ std::span<uint32_t> rank_by_score(const Context& context, const NmsImage& image,
 }
 
 /// As one run of floats, which the compiler vectorises.
-bool are_all_finite(const Box* boxes, int64_t count) {
-  const auto* fields = reinterpret_cast<const float*>(boxes);
+template <class T>
+bool are_all_finite(const BasicBox<T>* boxes, int64_t count) {
+  const auto* fields = reinterpret_cast<const T*>(boxes);
   int all = 1;
   for (int64_t i = 0; i < 4 * count; ++i) all &= 0 * fields[i] == 0 ? 1 : 0;
   return all != 0;
 }
 
-/// Reads the boxes of `rows`, and packs the finite ones and their rows. Returns their number.
 template <class T>
-int64_t gather_boxes(const NmsImage& image, std::span<const uint32_t> rows, Box* boxes,
-                     uint32_t* finite_rows) {
+void gather_boxes(const NmsImage& image, std::span<const uint32_t> rows, BasicBox<T>* boxes) {
   const ConstView source = image.call.boxes;
   const BoxFormat format = image.call.box_format;
   const int64_t row_step = source.strides[0];
-  const bool holds_boxes =
-      std::is_same_v<T, float> && format == BoxFormat::Xyxy && source.strides[1] == 1;
   const auto gather = [&](const auto& box_at) {
-    // Packing makes each box wait for the one before, so it is done only where it must be.
     for (size_t i = 0; i < rows.size(); ++i) boxes[i] = box_at((image.begin + rows[i]) * row_step);
-    std::copy(rows.begin(), rows.end(), finite_rows);
-    if (are_all_finite(boxes, std::ssize(rows))) return std::ssize(rows);
-    int64_t count = 0;
-    for (size_t i = 0; i < rows.size(); ++i) {
-      if (!boxes[i].is_finite()) continue;
-      boxes[count] = boxes[i];
-      finite_rows[count++] = rows[i];
-    }
-    return count;
   };
-  if (holds_boxes) {
+  if (source.dtype == dtype_of<T>() && format == BoxFormat::Xyxy && source.strides[1] == 1) {
     return gather([&](int64_t offset) {
-      Box box;
+      BasicBox<T> box;
       std::memcpy(&box, address_of(source) + offset * int64_t{sizeof(T)}, sizeof box);
       return box;
     });
   }
-  return gather([&](int64_t offset) {
-    const auto field = [&](int i) {
-      return convert<float>(load<T>(source, offset + i * source.strides[1]));
-    };
-    return Box::from(format, field(0), field(1), field(2), field(3));
+  visit_float(source.dtype, [&]<class Stored>(Stored) {
+    gather([&](int64_t offset) {
+      const auto field = [&](int i) {
+        return convert<T>(load<Stored>(source, offset + i * source.strides[1]));
+      };
+      return BasicBox<T>::from(format, field(0), field(1), field(2), field(3));
+    });
   });
 }
 
+/// Packs the finite ones among the boxes of `rows`, and returns their rows.
+template <class T>
+std::span<const uint32_t> keep_finite(std::span<const uint32_t> rows, BasicBox<T>* boxes,
+                                      Scratch& scratch) {
+  // Packing makes each box wait for the one before, so it is done only where it must be.
+  if (are_all_finite(boxes, std::ssize(rows))) return rows;
+  auto* finite_rows = scratch.take<uint32_t>(std::ssize(rows));
+  size_t count = 0;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (!boxes[i].is_finite()) continue;
+    boxes[count] = boxes[i];
+    finite_rows[count++] = rows[i];
+  }
+  return {finite_rows, count};
+}
+
 /// suppress(), within each class.
-template <class Label>
-int64_t suppress_by_class(const Context& context, const NmsImage& image, std::span<const Box> boxes,
-                          const uint32_t* rows, const ConstView& classes, uint32_t* kept) {
+template <class Label, class T>
+int64_t suppress_by_class(const Context& context, const NmsImage& image,
+                          std::span<const BasicBox<T>> boxes, const uint32_t* rows,
+                          const ConstView& classes, uint32_t* kept) {
   using Item = Keyed<std::make_unsigned_t<Label>>;
   const int64_t count = std::ssize(boxes);
   Scratch scratch(context);
   Item* items = scratch.take<Item>(2 * count);
-  Box* grouped = scratch.take<Box>(count);
+  auto* grouped = scratch.take<BasicBox<T>>(count);
   bool* survives = scratch.take<bool>(count);
   for (uint32_t i = 0; i < count; ++i) {
     items[i] = {load<decltype(Item::key)>(classes, offset_of(classes, image.begin + rows[i])), i};
@@ -98,8 +106,9 @@ int64_t suppress_by_class(const Context& context, const NmsImage& image, std::sp
     for (; end < count && sorted[end].key == sorted[first].key; ++end) {
       grouped[end - first] = boxes[sorted[end].index];
     }
-    const int64_t survivors = suppress(context, std::span(grouped, end - first),
-                                       image.call.iou_threshold, image.most, kept);
+    const int64_t survivors =
+        suppress<T>(context, std::span(grouped, end - first),
+                    static_cast<T>(image.call.iou_threshold), image.most, kept);
     for (int64_t i = 0; i < survivors; ++i) survives[sorted[first + kept[i]].index] = true;
   }
   int64_t total = 0;
@@ -111,25 +120,24 @@ int64_t suppress_by_class(const Context& context, const NmsImage& image, std::sp
 }
 
 /// Writes the survivors among the ranked `candidates`, and returns their number.
+template <class T>
 int64_t select(const Context& context, const NmsImage& image, std::span<const uint32_t> candidates,
                int64_t* keep) {
   const backend::Nms& call = image.call;
   Scratch scratch(context);
-  Box* gathered = scratch.take<Box>(std::ssize(candidates));
-  auto* rows = scratch.take<uint32_t>(2 * std::ssize(candidates));
-  uint32_t* kept = rows + candidates.size();
-  const std::span<const Box> boxes(gathered, visit_float(call.boxes.dtype, [&](auto tag) {
-                                     return gather_boxes<decltype(tag)>(image, candidates, gathered,
-                                                                        rows);
-                                   }));
+  auto* gathered = scratch.take<BasicBox<T>>(std::ssize(candidates));
+  auto* kept = scratch.take<uint32_t>(std::ssize(candidates));
+  gather_boxes(image, candidates, gathered);
+  const std::span<const uint32_t> rows = keep_finite(candidates, gathered, scratch);
+  const std::span<const BasicBox<T>> boxes(gathered, rows.size());
   int64_t count = 0;
   if (call.classes) {
     const ConstView& classes = *call.classes;
     count = visit_index(classes.dtype, [&](auto label) {
-      return suppress_by_class<decltype(label)>(context, image, boxes, rows, classes, kept);
+      return suppress_by_class<decltype(label)>(context, image, boxes, rows.data(), classes, kept);
     });
   } else {
-    count = suppress(context, boxes, call.iou_threshold, image.most, kept);
+    count = suppress(context, boxes, static_cast<T>(call.iou_threshold), image.most, kept);
   }
   for (int64_t i = 0; i < count; ++i) keep[i] = rows[kept[i]];
   return count;
@@ -142,16 +150,34 @@ int64_t sort_and_select(const Context& context, const NmsImage& image, std::span
   });
   // Worse boxes cannot change the fate of better ones, so a capped call tries growing prefixes.
   const int64_t most = image.most;
+  const auto select_among = image.call.is_float64() ? select<double> : select<float>;
   for (int64_t prefix = 4 * most;; prefix *= 4) {
-    if (2 * prefix >= std::ssize(ranked)) return select(context, image, ranked, keep);
-    if (select(context, image, ranked.first(prefix), keep) == most) return most;
+    if (2 * prefix >= std::ssize(ranked)) return select_among(context, image, ranked, keep);
+    if (select_among(context, image, ranked.first(prefix), keep) == most) return most;
   }
+}
+
+/// Whether to try peeling. That pays if there are few objects, and a failed try at a large image
+/// costs a tenth of its time, so there a sample must first lose half its boxes.
+bool is_worth_peeling(const Context& context, NmsImage image) {
+  constexpr int64_t kLargeImage = 8192;
+  constexpr int64_t kSampleSize = 128;
+  if (image.count < 2 || !can_peel(image.call)) return false;
+  if (image.count <= kLargeImage) return true;
+  std::array<uint32_t, kSampleSize> sample;
+  std::array<int64_t, kSampleSize> survivors;
+  for (int64_t i = 0; i < kSampleSize; ++i) sample[i] = i * image.count / kSampleSize;
+  image.most = kSampleSize / 2;
+  return select<float>(context, image, sample, survivors.data()) < image.most;
 }
 
 int64_t nms_of_image(const Context& context, NmsImage image, int64_t* keep) {
   Scratch scratch(context);
   auto* rows = scratch.take<uint32_t>(image.count);
-  const auto [kept, undecided] = peel(context, image, keep, rows);
+  const auto peeled =
+      is_worth_peeling(context, image) ? peel(context, image, keep, rows) : std::nullopt;
+  if (!peeled) std::iota(rows, rows + image.count, 0);
+  const auto [kept, undecided] = peeled.value_or(Peeled{0, image.count});
   image.most -= kept;
   if (undecided == 0 || image.most == 0) return kept;
   return kept + sort_and_select(context, image, std::span(rows, undecided), keep + kept);

@@ -11,8 +11,6 @@ namespace {
 
 #include "backends/device/kernels/nms.h"
 
-using Box = std::array<float, 4>;
-
 /// The rounds that pass before the host first asks whether more are needed.
 constexpr int64_t kRoundsBeforeAsking = 4;
 
@@ -61,16 +59,22 @@ Array<i32> ranked_rows(Job& job, const ConstView& scores, Array<i64> offsets, in
 /// The places along a Z curve, and the hull of each chunk of that.
 struct Curve {
   Array<i32> places{};
-  Array<Box> hulls{};
+  Array<u8> hulls{};
 };
 
-Curve curve_of(Job& job, Array<Box> boxes, Array<u8> alive, Array<i64> shares, int64_t images) {
-  const auto keys = job.take<u64>(boxes.size);
-  job.launch("key_by_centre", keys.size, boxes, alive, shares, images, (64 - bits_for(images)) / 2,
-             keys);
-  const Curve curve{sort(job, keys).origins, job.take<Box>(boxes.size / NMS_CHUNK)};
-  job.launch("bound_chunks", curve.hulls.size, boxes, alive, curve.places, curve.hulls.size,
-             curve.hulls);
+/// Room for boxes whose corners are of type `real`.
+Array<u8> take_boxes(Job& job, int64_t count, DType real) {
+  return job.take<u8>(count * 4 * size_of(real));
+}
+
+Curve curve_of(Job& job, DType real, Array<u8> boxes, Array<u8> alive, Array<i64> shares,
+               int64_t images) {
+  const auto keys = job.take<u64>(alive.size);
+  const int64_t chunks = alive.size / NMS_CHUNK;
+  job.launch({"key_by_centre", real}, keys.size, boxes, alive, shares, images,
+             (64 - bits_for(images)) / 2, keys);
+  const Curve curve{sort(job, keys).origins, take_boxes(job, chunks, real)};
+  job.launch({"bound_chunks", real}, chunks, boxes, alive, curve.places, chunks, curve.hulls);
   return curve;
 }
 
@@ -92,6 +96,7 @@ void suppress(Job& job, const backend::Nms& call) {
   const int64_t count = call.boxes.shape[0];
   const int64_t images = std::ssize(call.offsets) - 1;
   const int64_t most = call.max_detections;
+  const DType real = call.is_float64() ? DType::Float64 : DType::Float32;
   const Shares shares(call.offsets);
   const ConstView scores = job.input(call.scores);
   const auto table = job.table(shares.parts());
@@ -100,7 +105,7 @@ void suppress(Job& job, const backend::Nms& call) {
   const int64_t places = shares.total(CHUNK_OFFSETS) * NMS_CHUNK;
   check_countable(places, "boxes");
   const int64_t slots = shares.total(SLOT_OFFSETS);
-  const auto boxes = job.take<Box>(places);
+  const auto boxes = take_boxes(job, places, real);
   const auto labels = job.take<i64>(places);
   const auto alive = job.take<u8>(places);
   const auto slot_places = job.take<i32>(slots);
@@ -110,12 +115,13 @@ void suppress(Job& job, const backend::Nms& call) {
   const auto progress = job.take<Progress>(images);
   const auto kept = job.take<i32>(count);
   const auto counts = job.take<i32>(images + 1);
-  job.launch("place_boxes", std::max(places, images + 1), job.input(call.boxes), call.box_format,
-             scores, call.score_threshold.has_value(), call.score_threshold.value_or(0),
-             job.input(call.classes.value_or(kAbsent)), call.classes.has_value(), rows, table,
-             images, boxes, labels, alive, rival_words, progress, counts);
+  job.launch({"place_boxes", real}, std::max(places, images + 1), job.input(call.boxes),
+             call.box_format, scores, call.score_threshold.has_value(),
+             call.score_threshold.value_or(0), job.input(call.classes.value_or(kAbsent)),
+             call.classes.has_value(), rows, table, images, boxes, labels, alive, rival_words,
+             progress, counts);
   const bool has_curve = shares.longest() > kMostBoxesWithoutCurve;
-  const Curve curve = has_curve ? curve_of(job, boxes, alive, table, images) : Curve{};
+  const Curve curve = has_curve ? curve_of(job, real, boxes, alive, table, images) : Curve{};
 
   // Most boxes are struck out early, so far fewer rounds than these usually do.
   const int64_t most_rounds = ceil_div(shares.longest(), NMS_ROUND);
@@ -126,13 +132,13 @@ void suppress(Job& job, const backend::Nms& call) {
       next_question += round / 2;
     }
     if (round > 0) {
-      job.launch_groups("strike_out", shares.total(CHUNK_OFFSETS), boxes, labels, alive, has_curve,
-                        curve.places, curve.hulls, table, images, call.iou_threshold, kept,
-                        progress, counts);
+      job.launch_groups({"strike_out", real}, shares.total(CHUNK_OFFSETS), boxes, labels, alive,
+                        has_curve, curve.places, curve.hulls, table, images, call.iou_threshold,
+                        kept, progress, counts);
     }
-    job.launch_groups("find_rivals", shares.total(TILE_OFFSETS), boxes, labels, alive, table,
-                      images, call.iou_threshold, counts, most, progress, slot_places, rival_words,
-                      rivals);
+    job.launch_groups({"find_rivals", real}, shares.total(TILE_OFFSETS), boxes, labels, alive,
+                      table, images, call.iou_threshold, counts, most, progress, slot_places,
+                      rival_words, rivals);
     job.launch_groups("settle_round", images, slot_places, rival_words, rivals, table, images,
                       round, most, progress, kept, counts);
   }

@@ -1,4 +1,4 @@
-// A packed R-tree, searched sixteen children at a time.
+// A k-d tree of boxes, collapsed to sixteen children a node so that one step tests them all.
 
 #if defined(FOVEAL_BOX_TREE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef FOVEAL_BOX_TREE_INL_H
@@ -7,195 +7,244 @@
 #define FOVEAL_BOX_TREE_INL_H
 #endif
 
-#include "backends/cpu/nms/box_block-inl.h"
-#include "backends/cpu/nms/spatial_order-inl.h"
+#include "backends/cpu/nms/box_bounds-inl.h"
+#include "backends/cpu/nms/kd_split-inl.h"
+#include "core/buffer.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 
-/// What can be said of two boxes whose IoU is above t, with a margin for rounding.
-///
-/// Each area is more than t times the other. On each axis they share more than t times either
-/// side, so they still touch after each is pulled in at both ends by a fraction of its side, if
-/// the fractions add up to t. From t = 0.5, a candidate shrinks to its centre.
-struct Reach {
-  // Below this area, products lose precision and the bound on sides may fail.
-  static constexpr float kTinyArea = 1e-30F;
+/// Whether a box's IoU can be above zero.
+template <class T>
+HWY_INLINE bool can_overlap(const BasicBox<T>& box) {
+  return (box.x2 > box.x1) & (box.area() > 0) & (box.area() <= std::numeric_limits<T>::max());
+}
 
-  explicit Reach(float threshold)
-      : area_ratio(std::max(threshold * 0.999F - 1e-6F, 0.0F)),
-        candidate_pull(std::min(area_ratio, 0.499F)),
-        survivor_pull(std::min(area_ratio - candidate_pull, 0.499F)) {}
-
-  float area_ratio;
-  float candidate_pull;
-  float survivor_pull;
-};
-
-/// Boxes that can be struck out by place. Its memory is linear, whatever their sizes.
+/// Boxes that can be suppressed by overlap. Its memory is linear, whatever their sizes.
+template <class T>
 class BoxTree {
-  static constexpr int kFanout = BoxBlock::kSize;
-  static constexpr int kMaxDepth = 8;
-  static constexpr float kInfinity = std::numeric_limits<float>::infinity();
-  using D = BoxBlock::D;
-  using V = hn::Vec<D>;
-
  public:
-  BoxTree(std::span<const Box> boxes, float threshold, Scratch& scratch)
-      : threshold_(threshold), reach_(threshold) {
-    const int64_t count = std::ssize(boxes);
-    int64_t width = ceil_div(count, kFanout);
-    leaves_ = scratch.take<BoxBlock>(width);
-    standing_ = scratch.take<uint16_t>(width);
-    slots_ = scratch.take<uint32_t>(count);
-    std::fill_n(standing_, width, 0xFFFF);
-    leaves_[width - 1] = {};
-    const auto order = spatial_order(boxes, scratch);
-    for (uint32_t slot = 0; slot < count; ++slot) {
-      leaves_[slot / kFanout].set(slot % kFanout, boxes[order[slot].index]);
-      slots_[order[slot].index] = slot;
-    }
-    do {
-      Node* level = levels_[depth_] = scratch.take<Node>(ceil_div(width, kFanout));
-      for (int64_t child = 0; child < round_up(width, kFanout); ++child) {
-        const Bounds bounds = child >= width ? Bounds::none()
-                              : depth_ == 0  ? bounds_of(leaves_[child])
-                                             : bounds_of(levels_[depth_ - 1][child]);
-        bounds.reduce_into(level[child / kFanout], child % kFanout);
-      }
-      ++depth_;
-      width = ceil_div(width, kFanout);
-    } while (width > 1);
+  /// It holds none of `boxes` until it is built.
+  BoxTree(const Context& context, std::span<const BasicBox<T>> boxes, T threshold)
+      : context_(context),
+        scratch_(context),
+        boxes_(boxes),
+        threshold_(threshold),
+        k_(GroupBounds<T>::factor_for(threshold)),
+        // The odd cache line keeps planes in different sets.
+        pitch_(round_up(std::ssize(boxes) + kBlockSize, 32) + 16),
+        buffers_(scratch_.take<T>(2 * TaggedBoxes<T>::kPlanes * pitch_)),
+        slots_(scratch_.take<uint32_t>(std::ssize(boxes))),
+        suppressed_(scratch_.take_span<uint64_t>((kFirstSlot + std::ssize(boxes)) / 64 + 2)) {
+    std::fill_n(slots_, boxes.size(), kNeverSuppressed);
   }
 
-  bool is_standing(int64_t position) const {
-    const uint32_t slot = slots_[position];
-    return ((standing_[slot / kFanout] >> (slot % kFanout)) & 1) != 0;
+  /// Makes it a tree of the boxes from position `first` on that are not suppressed.
+  void build(uint32_t first) {
+    const uint32_t size = load_boxes(first);
+    std::fill(suppressed_.begin(), suppressed_.end(), 0);
+    suppressed_[0] = 1U << kAlreadySuppressed;
+    const int levels = static_cast<int>(std::bit_width(size));
+    // Beyond twice the levels of a balanced tree, the mean has proved a poor pivot.
+    mean_levels_ = 2 * levels;
+    const int max_depth = mean_levels_ + 4 * 8 * int{sizeof(T)} + levels;
+    nodes_.emplace(context_);
+    spare_nodes_ = {};
+    auto* children = nodes_->take<Child>(int64_t{kBlockSize} * (max_depth + 2));
+    root_ = make_node(children, build(0, size, 0, children));
+    visits_left_ = kVisitsPerBuild * (std::ssize(boxes_) - first);
   }
 
-  /// Strikes out every box that overlaps `box` by more than the threshold.
-  void strike_around(const Box& box) {
-    const D d;
-    const float area = box.area();
-    const float pull = area < Reach::kTinyArea ? 0 : reach_.survivor_pull;
-    const float pull_x = pull * (box.x2 - box.x1);
-    const float pull_y = pull * (box.y2 - box.y1);
-    const V left = Set(d, box.x1 + pull_x);
-    const V top = Set(d, box.y1 + pull_y);
-    const V right = Set(d, box.x2 - pull_x);
-    const V bottom = Set(d, box.y2 - pull_y);
-    const V least_area = Set(d, area * reach_.area_ratio);
-    const V most_area = Set(d, area / reach_.area_ratio);
+  /// A tree is shaped for all its boxes, and may suit those that survive badly. This tells when its
+  /// searches have cost more than building it again from what is left.
+  bool is_worn_out() const { return visits_left_ < 0; }
 
-    std::array<uint32_t, size_t{kMaxDepth} * kFanout> pending;  // node * kMaxDepth + level
-    pending[0] = depth_ - 1;
-    for (int count = 1; count > 0;) {
-      const uint32_t level = pending[--count] % kMaxDepth;
-      const uint32_t parent = pending[count] / kMaxDepth;
-      const Node& node = levels_[level][parent];
-      uint64_t near = 0;
-      for (int i = 0; i < kFanout; i += kLanes<D>) {
-        const auto in_x = And(Le(Load(d, node.left + i), right), Ge(Load(d, node.right + i), left));
-        const auto in_y = And(Le(Load(d, node.top + i), bottom), Ge(Load(d, node.bottom + i), top));
-        const auto in_area = And(Le(Load(d, node.least_area + i), most_area),
-                                 Ge(Load(d, node.most_area + i), least_area));
-        near |= bits_of(d, And(And(in_x, in_y), in_area)) << i;
-      }
-      for (; near != 0; near &= near - 1) {
-        const uint32_t child = parent * kFanout + std::countr_zero(near);
-        if (level > 0) {
-          pending[count++] = child * kMaxDepth + level - 1;
-        } else {
-          standing_[child] &= ~leaves_[child].overlapping(box, threshold_);
-        }
-      }
-    }
+  /// The first position from this one on whose box is not suppressed, or else the end.
+  HWY_NOINLINE uint32_t next_survivor(uint32_t position) const {
+    while (position < boxes_.size() && is_suppressed(position)) ++position;
+    return position;
+  }
+
+  /// Boxes with nearby slots lie near each other, in space and in memory.
+  uint32_t slot_of(uint32_t position) const { return slots_[position]; }
+
+  /// Suppresses every box whose IoU with `box` is above the threshold.
+  HWY_INLINE void suppress_around(const BasicBox<T>& box) {
+    if (can_overlap(box)) search(root_, box);
   }
 
  private:
-  /// For each child, the bounds of the shrunk boxes below it.
-  struct alignas(64) Node {
-    float left[kFanout];
-    float top[kFanout];
-    float right[kFanout];
-    float bottom[kFanout];
-    float least_area[kFanout];
-    float most_area[kFanout];
+  /// A split costs more than the vectors that it saves a leaf. 16, 32 and 48 measured slower.
+  static constexpr int kLeafSize = 64;
+  /// Visits of nodes and leaves, for each box, that take some five times as long as building does.
+  static constexpr int64_t kVisitsPerBuild = 2;
+  /// Bounds that boxes have left are refitted once they have let this many searches through in
+  /// vain. Sooner costs a usual scene more than it saves.
+  static constexpr uint8_t kMissesPerRefit = 16;
+
+  /// A box's slot is its bit in suppressed_. Boxes outside the tree share the first two.
+  static constexpr uint32_t kNeverSuppressed = 0;
+  static constexpr uint32_t kAlreadySuppressed = 1;
+  static constexpr uint32_t kFirstSlot = 2;
+
+  struct Node;
+
+  struct Child {
+    Node* node;      ///< Null for a leaf.
+    const T* block;  ///< A leaf's boxes.
+    uint32_t first_slot;
+    int size;
+    uint64_t live;  ///< A bit for each child or box that is still there.
   };
 
-  struct Bounds {
-    V left;
-    V top;
-    V right;
-    V bottom;
-    V least_area;
-    V most_area;
-
-    static HWY_INLINE Bounds none() {
-      const V low = Set(D(), kInfinity);
-      const V high = Set(D(), -kInfinity);
-      return {low, low, high, high, low, high};
-    }
-
-    HWY_INLINE void include(const Bounds& other, hn::Mask<D> lanes) {
-      left = IfThenElse(lanes, Min(left, other.left), left);
-      top = IfThenElse(lanes, Min(top, other.top), top);
-      right = IfThenElse(lanes, Max(right, other.right), right);
-      bottom = IfThenElse(lanes, Max(bottom, other.bottom), bottom);
-      least_area = IfThenElse(lanes, Min(least_area, other.least_area), least_area);
-      most_area = IfThenElse(lanes, Max(most_area, other.most_area), most_area);
-    }
-
-    HWY_INLINE void reduce_into(Node& node, int64_t child) const {
-      const D d;
-      node.left[child] = GetLane(MinOfLanes(d, left));
-      node.top[child] = GetLane(MinOfLanes(d, top));
-      node.right[child] = GetLane(MaxOfLanes(d, right));
-      node.bottom[child] = GetLane(MaxOfLanes(d, bottom));
-      node.least_area[child] = GetLane(MinOfLanes(d, least_area));
-      node.most_area[child] = GetLane(MaxOfLanes(d, most_area));
-    }
+  struct Node {
+    GroupBounds<T> bounds;
+    std::array<Child, kBlockSize> children;
+    std::array<uint8_t, kBlockSize> misses_to_refit;
+    uint32_t leaves;  ///< A bit for each child that is one.
   };
 
-  HWY_INLINE Bounds bounds_of(const BoxBlock& leaf) const {
-    const D d;
-    Bounds bounds = Bounds::none();
-    for (int i = 0; i < kFanout; i += kLanes<D>) {
-      const V x1 = Load(d, leaf.x1 + i);
-      const V y1 = Load(d, leaf.y1 + i);
-      const V x2 = Load(d, leaf.x2 + i);
-      const V y2 = Load(d, leaf.y2 + i);
-      const V area = Mul(Sub(x2, x1), Sub(y2, y1));
-      const V pull =
-          IfThenZeroElse(Lt(area, Set(d, Reach::kTinyArea)), Set(d, reach_.candidate_pull));
-      const V pull_x = Mul(pull, Sub(x2, x1));
-      const V pull_y = Mul(pull, Sub(y2, y1));
-      bounds.include(
-          {Add(x1, pull_x), Add(y1, pull_y), Sub(x2, pull_x), Sub(y2, pull_y), area, area},
-          And(Gt(x2, x1), And(Gt(area, Zero(d)), Lt(area, Set(d, kInfinity)))));
-    }
-    return bounds;
+  static uint64_t first_bits(int64_t count) {
+    return count == 0 ? 0 : ~uint64_t{0} >> (64 - count);
   }
 
-  static HWY_INLINE Bounds bounds_of(const Node& node) {
-    const D d;
-    Bounds bounds = Bounds::none();
-    for (int i = 0; i < kFanout; i += kLanes<D>) {
-      bounds.include(
-          {Load(d, node.left + i), Load(d, node.top + i), Load(d, node.right + i),
-           Load(d, node.bottom + i), Load(d, node.least_area + i), Load(d, node.most_area + i)},
-          FirstN(d, kLanes<D>));
-    }
-    return bounds;
+  bool is_suppressed(uint32_t position) const {
+    const uint32_t slot = slots_[position];
+    return (suppressed_[slot / 64] >> slot % 64 & 1) != 0;
   }
 
-  float threshold_;
-  Reach reach_;
-  BoxBlock* leaves_;
-  uint16_t* standing_;  // A bit for each slot of a leaf.
-  uint32_t* slots_;     // By position in the ranking.
-  std::array<Node*, kMaxDepth> levels_{};
-  int depth_ = 0;
+  /// Each split copies its boxes to the other buffer.
+  TaggedBoxes<T> buffer(int depth) const {
+    return {buffers_ + depth % 2 * TaggedBoxes<T>::kPlanes * pitch_, pitch_};
+  }
+
+  /// Puts the boxes that belong in the tree into the first buffer, and returns their number.
+  uint32_t load_boxes(uint32_t first) {
+    using D = SplitTag<T>;
+    const D d;
+    const hn::RebindToUnsigned<D> du;
+    const TaggedBoxes<T> all = buffer(0);
+    const bool is_first_build = !nodes_;
+    uint32_t size = 0;
+    for (uint32_t position = first; position < boxes_.size(); position += kLanes<D>) {
+      const int64_t count = std::min(kLanes<D>, std::ssize(boxes_) - position);
+      const BasicBox<T>* from = &boxes_[position];
+      std::array<BasicBox<T>, kLanes<D>> padded;
+      if (count < kLanes<D>) {
+        std::fill(std::copy_n(from, count, padded.begin()), padded.end(), BasicBox<T>{});
+        from = padded.data();
+      }
+      hn::Vec<D> x1, y1, x2, y2;
+      LoadInterleaved4(d, &from->x1, x1, y1, x2, y2);
+      const auto area = Mul(Sub(x2, x1), Sub(y2, y1));
+      uint64_t members = bits_of(d, And(And(Gt(x2, x1), Gt(area, Zero(d))), IsFinite(area)));
+      for (int i = 0; !is_first_build && i < count; ++i) {
+        if (!is_suppressed(position + i)) continue;
+        slots_[position + i] = kAlreadySuppressed;
+        members &= ~(uint64_t{1} << i);
+      }
+      const auto tags = BitCast(d, Add(Iota(du, 0), Set(du, position)));
+      const auto order = partition_order(d, members);
+      int plane = 0;
+      for (const auto& values : {x1, y1, x2, y2, tags})
+        StoreU(TableLookupLanes(values, order), d, all.plane(plane++) + size);
+      size += std::popcount(members);
+    }
+    // The last leaf's loads run past its end.
+    for (int plane = 0; plane < 2 * TaggedBoxes<T>::kPlanes; ++plane)
+      std::fill_n(all.plane(plane) + size, kBlockSize, 0);
+    return size;
+  }
+
+  /// Writes at most kBlockSize subtrees that hold these boxes, and returns their number. What
+  /// follows them in `children` is its stack.
+  int build(uint32_t first, uint32_t count, int depth, Child* children) {
+    const TaggedBoxes<T> boxes = buffer(depth).from(first);
+    if (count <= kLeafSize) {
+      for (uint32_t i = 0; i < count; ++i) slots_[boxes.tags()[i]] = kFirstSlot + first + i;
+      children[0] = {nullptr, boxes.data, kFirstSlot + first, static_cast<int>(count),
+                     first_bits(count)};
+      return 1;
+    }
+    const auto part =
+        static_cast<uint32_t>(kd_split(boxes, buffer(depth + 1).from(first), count,
+                                       depth < mean_levels_ ? Pivot::Mean : Pivot::Bisection));
+    const int left = build(first, part, depth + 1, children);
+    const int right = build(first + part, count - part, depth + 1, children + left);
+    if (left + right <= kBlockSize) return left + right;
+    children[0] = left > 1 ? make_node(children, left) : children[0];
+    children[1] = right > 1 ? make_node(children + left, right) : children[left];
+    return 2;
+  }
+
+  Child make_node(const Child* children, int count) {
+    // A tree takes about one node for 200 boxes.
+    if (spare_nodes_.empty()) spare_nodes_ = nodes_->take_span<Node>(pitch_ / 512 + 1);
+    Node& node = spare_nodes_.front();
+    spare_nodes_ = spare_nodes_.subspan(1);
+    node.bounds = {};
+    node.misses_to_refit = {};
+    node.leaves = 0;
+    for (int i = 0; i < count; ++i) {
+      node.children[i] = children[i];
+      node.leaves |= (children[i].node == nullptr ? 1U : 0U) << i;
+      fit(node, i);
+    }
+    return {&node, nullptr, 0, 0, first_bits(count)};
+  }
+
+  HWY_NOINLINE void fit(Node& node, int i) const {
+    const Child& child = node.children[i];
+    if (child.node != nullptr) return node.bounds.fit(i, child.node->bounds, child.live);
+    node.bounds.fit(i, child.block, pitch_, child.live);
+  }
+
+  /// Returns whether the node's bounds could now be tighter. Few branches here depend on a test's
+  /// result, so that the tests of several leaves overlap.
+  HWY_NOINLINE bool search(Child& parent, const BasicBox<T>& query) {
+    const BasicBox<T> box = query;
+    Node& node = *parent.node;
+    const uint64_t near = node.bounds.reachable(box, k_) & parent.live;
+    visits_left_ -= std::popcount(near);
+    bool has_shrunk = false;
+    const auto visit_each = [&](uint64_t children, const auto& visit) HWY_ATTR {
+      for (; children != 0; children &= children - 1) {
+        const int i = std::countr_zero(children);
+        const bool is_hit = visit(node.children[i]);
+        parent.live &= ~((node.children[i].live == 0 ? 1U : 0U) << i);
+        uint8_t& misses = node.misses_to_refit[i];
+        misses = static_cast<uint8_t>((misses - 1) * !is_hit + kMissesPerRefit * is_hit);
+        has_shrunk |= is_hit | (misses == 0);
+        if (misses == 0) fit(node, i);
+      }
+    };
+    visit_each(near & node.leaves, [&](Child& leaf) HWY_ATTR {
+      const uint64_t hits = overlapping(leaf.block, pitch_, leaf.size, box, threshold_) & leaf.live;
+      leaf.live &= ~hits;
+      const uint32_t shift = leaf.first_slot % 64;
+      suppressed_[leaf.first_slot / 64] |= hits << shift;
+      suppressed_[leaf.first_slot / 64 + 1] |= hits >> 1 >> (63 - shift);
+      return hits != 0;
+    });
+    visit_each(near & ~node.leaves, [&](Child& child) HWY_ATTR { return search(child, query); });
+    return has_shrunk;
+  }
+
+  const Context& context_;
+  Scratch scratch_;
+  std::span<const BasicBox<T>> boxes_;
+  T threshold_;
+  T k_;
+  int64_t pitch_;
+  T* buffers_;
+  uint32_t* slots_;  // By position in the ranking.
+  std::span<uint64_t> suppressed_;
+
+  std::optional<Scratch> nodes_;
+  std::span<Node> spare_nodes_;
+  Child root_{};
+  int mean_levels_ = 0;
+  int64_t visits_left_ = 0;
 };
 
 }  // namespace foveal::cpu::HWY_NAMESPACE

@@ -4,8 +4,6 @@
 
 #include "backends/cpu/nms/peel.h"
 
-#include <numeric>
-
 #include "core/buffer.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -37,7 +35,7 @@ class Field {
         pitch_(round_up(size_, 32) + 16),  // The odd cache line keeps planes in different sets.
         planes_(image.call.classes ? kPlanes : kLabel),
         data_(scratch.take<uint32_t>(planes_ * pitch_)),
-        threshold_(image.call.iou_threshold) {
+        threshold_(static_cast<float>(image.call.iou_threshold)) {
     read_scores(image);
     read_boxes(image);
   }
@@ -234,16 +232,13 @@ namespace foveal::cpu {
 
 HWY_EXPORT(peel_field);
 
-Peeled peel(const Context& context, const NmsImage& image, int64_t* keep, uint32_t* undecided) {
-  constexpr int64_t kMostBoxes = 8192;  // Past this, a survivor seldom strikes enough.
-  const backend::Nms& call = image.call;
-  if (image.count > 1 && image.count <= kMostBoxes && call.scores.dtype != DType::Float64 &&
-      call.iou_threshold < 1) {
-    if (const auto peeled = HWY_DYNAMIC_DISPATCH(peel_field)(context, image, keep, undecided))
-      return *peeled;
-  }
-  std::iota(undecided, undecided + image.count, 0);
-  return {0, image.count};
+bool can_peel(const backend::Nms& call) {
+  return call.scores.dtype != DType::Float64 && !call.is_float64() && call.iou_threshold < 1;
+}
+
+std::optional<Peeled> peel(const Context& context, const NmsImage& image, int64_t* keep,
+                           uint32_t* undecided) {
+  return HWY_DYNAMIC_DISPATCH(peel_field)(context, image, keep, undecided);
 }
 
 }  // namespace foveal::cpu

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "foveal/backend/nms.h"
 #include "foveal/context.h"
@@ -20,8 +21,13 @@ struct Peeled {
   int64_t undecided;
 };
 
+/// Peeling works in float32, and needs boxes that can be suppressed.
+bool can_peel(const backend::Nms& call);
+
 /// Finds the first survivors without sorting, for as long as that is the cheaper way. Writes their
 /// rows to `keep`, best first, and to `undecided`, rising, those that may still follow them.
-Peeled peel(const Context& context, const NmsImage& image, int64_t* keep, uint32_t* undecided);
+/// Gives none if the classes do not fit 32 bits.
+std::optional<Peeled> peel(const Context& context, const NmsImage& image, int64_t* keep,
+                           uint32_t* undecided);
 
 }  // namespace foveal::cpu

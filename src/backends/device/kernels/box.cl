@@ -1,17 +1,17 @@
-// The float32 box arithmetic of shared/box.h, to the bit.
+// The box arithmetic of shared/box.h, to the bit.
 
 typedef struct __attribute__((aligned(16))) {
-  f32 x1;
-  f32 y1;
-  f32 x2;
-  f32 y2;
+  real x1;
+  real y1;
+  real x2;
+  real y2;
 } Box;
 
 #define XYXY 0
 #define XYWH 1
 #define CXCYWH 2
 
-FUNCTION Box box_from(i64 format, f32 a, f32 b, f32 c, f32 d) {
+FUNCTION Box box_from(i64 format, real a, real b, real c, real d) {
   Box box;
   box.x1 = format == CXCYWH ? a - 0.5F * c : a;
   box.y1 = format == CXCYWH ? b - 0.5F * d : b;
@@ -24,11 +24,11 @@ FUNCTION bool boxes_meet(Box a, Box b) {
   return (a.x1 < b.x2) & (b.x1 < a.x2) & (a.y1 < b.y2) & (b.y1 < a.y2);
 }
 
-FUNCTION bool iou_exceeds(Box a, Box b, f32 threshold) {
+FUNCTION bool iou_exceeds(Box a, Box b, real threshold) {
   if (!boxes_meet(a, b)) return false;
-  const f32 width = MIN(a.x2, b.x2) - MAX(a.x1, b.x1);
-  const f32 height = MIN(a.y2, b.y2) - MAX(a.y1, b.y1);
-  const f32 intersection = MAX(width, 0.0F) * MAX(height, 0.0F);
-  const f32 areas = (a.x2 - a.x1) * (a.y2 - a.y1) + (b.x2 - b.x1) * (b.y2 - b.y1);
-  return divide_f32(intersection, areas - intersection) > threshold;
+  const real width = MIN(a.x2, b.x2) - MAX(a.x1, b.x1);
+  const real height = MIN(a.y2, b.y2) - MAX(a.y1, b.y1);
+  const real intersection = MAX(width, 0) * MAX(height, 0);
+  const real areas = (a.x2 - a.x1) * (a.y2 - a.y1) + (b.x2 - b.x1) * (b.y2 - b.y1);
+  return divide(intersection, areas - intersection) > threshold;
 }

@@ -1,3 +1,4 @@
+// Variants: FLOAT32 FLOAT64
 // Greedy NMS in rounds. Boxes are ranked within their image, and a "place" is a position in that
 // order. A round settles each image's next NMS_ROUND living boxes among themselves, through a bit
 // matrix, and then strikes out all later boxes that its winners suppress. Memory is linear.
@@ -132,9 +133,9 @@ FUNCTION i32 fill_slots(SHARED_POINTER i32* slots, SHARED_POINTER i32* scan_word
 /// GROUP_SIZE slots by one word of `rivals` [NMS_WORDS][all slots]. Only words with a bit set are
 /// written, and noted in `rival_words`. Each tile fills the slots itself, to save a launch.
 KERNEL find_rivals(GLOBAL const Box* boxes, GLOBAL const i64* labels, GLOBAL const u8* alive,
-                   GLOBAL const i64* shares, i64 images, f32 threshold, GLOBAL const i32* counts,
-                   i64 most, GLOBAL Progress* progress, GLOBAL i32* slot_places,
-                   GLOBAL u32* rival_words, GLOBAL u32* rivals) {
+                   GLOBAL const i64* shares, i64 images, Number threshold,
+                   GLOBAL const i32* counts, i64 most, GLOBAL Progress* progress,
+                   GLOBAL i32* slot_places, GLOBAL u32* rival_words, GLOBAL u32* rivals) {
   SHARED i32 slots[NMS_ROUND];
   SHARED i32 scan_words[SCAN_WORDS];
   SHARED Box better_boxes[32];
@@ -175,7 +176,9 @@ KERNEL find_rivals(GLOBAL const Box* boxes, GLOBAL const i64* labels, GLOBAL con
   u32 found = 0;
   for (; met != 0; met &= met - 1) {
     const i32 i = lowest_bit(met);
-    if (better_labels[i] == label && iou_exceeds(better_boxes[i], box, threshold)) found |= 1U << i;
+    if (better_labels[i] == label && iou_exceeds(better_boxes[i], box, real_of(threshold))) {
+      found |= 1U << i;
+    }
   }
   if (found == 0) return;
   rivals[word * OFFSETS(SLOT_OFFSETS)[images] + first_slot + slot] = found;
@@ -260,7 +263,7 @@ KERNEL settle_round(GLOBAL const i32* slot_places, GLOBAL u32* rival_words,
 /// winners and all test the same living boxes, so the dead cost nothing.
 KERNEL strike_out(GLOBAL const Box* boxes, GLOBAL const i64* labels, GLOBAL u8* alive,
                   i64 has_curve, GLOBAL const i32* curve, GLOBAL const Box* hulls,
-                  GLOBAL const i64* shares, i64 images, f32 threshold, GLOBAL const i32* kept,
+                  GLOBAL const i64* shares, i64 images, Number threshold, GLOBAL const i32* kept,
                   GLOBAL const Progress* progress, GLOBAL const i32* counts) {
   SHARED Box living[NMS_CHUNK];
   SHARED i64 living_labels[NMS_CHUNK];
@@ -296,7 +299,7 @@ KERNEL strike_out(GLOBAL const Box* boxes, GLOBAL const i64* labels, GLOBAL u8* 
       }
       for (met &= (1U << MIN(count - first, 16)) - 1; met != 0; met &= met - 1) {
         const i32 at = first + lowest_bit(met);
-        if (living_labels[at] == label && iou_exceeds(winner, living[at], threshold)) {
+        if (living_labels[at] == label && iou_exceeds(winner, living[at], real_of(threshold))) {
           ATOMIC_OR(&struck[at], 1U);
         }
       }
