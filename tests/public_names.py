@@ -1,6 +1,7 @@
 """Lists the public names as lines of text, to compare with those in tests/released."""
 
 import argparse
+import ast
 import dataclasses
 import inspect
 from pathlib import Path
@@ -78,8 +79,20 @@ def options_of(parser):
     return lines
 
 
+def extends(line, earlier):
+    """Whether a line only adds to an earlier one: optional parameters, or fields, at its end."""
+    if not earlier.endswith(")"):
+        return " has " in earlier and line.startswith(f"{earlier}, ")
+    if not line.startswith(earlier[:-1] + ("" if earlier.endswith("()") else ", ")):
+        return False
+    added = ast.parse(f"def f({line[len(earlier) - 1 :].removeprefix(', ')}: ...").body[0].args
+    return len(added.defaults) == len(added.args) and all(added.kw_defaults)
+
+
 def check_released(file_name, lines):
     released = (RELEASED / file_name).read_text().splitlines()
-    gone = "\n".join(line for line in released if line not in lines)
+    gone = "\n".join(
+        old for old in released if not any(line == old or extends(line, old) for line in lines)
+    )
     new = "\n".join(line for line in lines if line not in released)
     assert not gone + new, f"These must keep working:\n{gone}\nThese are not in {file_name}:\n{new}"

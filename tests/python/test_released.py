@@ -9,13 +9,20 @@ import numpy as np
 import foveal as fv
 from foveal.cli import _coco
 from foveal.cli._main import make_parser
-from public_names import RELEASED, check_released, names_in, options_of
+from public_names import RELEASED, check_released, extends, names_in, options_of
 
 PRESET = fv.yolo.preset("yolov5", size=(384, 640), num_classes=3, mean=(1, 2, 3.5), pad_multiple=32)
 
 
 def test_names_and_signatures():
     check_released("foveal.txt", names_in(fv))
+
+
+def test_a_signature_may_gain_only_optional_parameters():
+    assert extends("f(a, *, b=(1, 2))", "f(a)")
+    assert extends("f(*, b=1)", "f()")
+    for changed in ("f(a=1, *, b)", "f(a=10)", "f(b=0, a=1)", "f()"):
+        assert not extends(changed, "f(a=1)")
 
 
 def test_the_command_line():
