@@ -155,11 +155,12 @@ def png_without_pixels(width, height):
 
 def test_a_photo_past_the_limit_is_refused_and_one_of_a_phone_is_not(tmp_path):
     path = tmp_path / "a.png"
-    imports = "from pathlib import Path; from foveal.cli._photos import _upright"
-    call = f"print(_upright(Path({str(path)!r})).size)"
+    imports = "from pathlib import Path; from foveal.cli._photos import _decode, read_photo"
     path.write_bytes(png_without_pixels(16385, 16384))
-    assert "at most 268,435,456 pixels" in refusal_of(call, imports)
+    assert "at most 268,435,456 pixels" in refusal_of(f"read_photo(Path({str(path)!r}))", imports)
     path.write_bytes(png_without_pixels(16320, 12240))
+    # In RGB it would outgrow the memory that these tests allow.
+    call = f"print(_decode(open({str(path)!r}, 'rb')).size)"
     assert refusal_of(call, imports) == "(16320, 12240)\n"
 
 

@@ -54,6 +54,7 @@ def _open(file: BinaryIO) -> Any:
 
 def _decode(file: BinaryIO) -> Any:
     """The upright photo, with 8 bits a sample."""
+    Image.MAX_IMAGE_PIXELS = _MAX_PIXELS // 2  # Pillow warns above this, and refuses above twice.
     image = _open(file)
     if shallow := from_deep(image, lambda: _open(file)):
         return shallow
@@ -101,7 +102,6 @@ def _in_srgb(image: Any) -> Any:
 
 def read_photo(path: Path) -> Image.Image:
     """The photo as a viewer shows it: upright, in sRGB, and on white where it is transparent."""
-    Image.MAX_IMAGE_PIXELS = _MAX_PIXELS // 2  # Pillow warns above this, and refuses above twice.
     with open_input(path) as file, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They are about size and metadata, and quote the file.
         seekable = file if file.seekable() else io.BytesIO(file.read())
