@@ -105,6 +105,7 @@ check_minimums() {
   local build=$cache/oldest-build/bin run=$cache/oldest-run/bin
   PATH=$build:$PATH CMAKE_ARGS="${options[*]}" SKBUILD_BUILD_DIR=build-oldest \
     quietly "$build/pip" install --no-build-isolation --no-deps --target "$work/site-oldest" "$source"
+  rm -r "$work"/site-oldest/*.dist-info # The tests expect a clone's advice on missing extras.
   (
     cd "$checkout"
     export PYTHONPATH=$work/site-oldest
