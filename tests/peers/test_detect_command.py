@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -134,7 +135,10 @@ def test_file_names_need_not_be_utf8(capsys):
     assert len(list(Path(name, "found").glob("*.detected.jpg"))) == 1
     assert r"caf\xe9/caf\xe9.png" in capsys.readouterr().out
     assert detect(photo, "--model", photo) == 1
-    assert "Protobuf parsing failed" in capsys.readouterr().err
+    printed = capsys.readouterr().err
+    assert r"caf\xe9.png as an ONNX model" in printed
+    # That version gives no reason for such a path.
+    assert "Protobuf parsing failed" in printed or version("onnxruntime").startswith("1.17.")
 
 
 @pytest.mark.parametrize(

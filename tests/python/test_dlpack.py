@@ -8,6 +8,10 @@ import pytest
 
 import foveal as fv
 
+pytestmark = pytest.mark.skipif(
+    np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="NumPy exports DLPack 1 from 2.1 on"
+)
+
 BOXES = np.float32([[-3, 10, 400, 260]])
 CLIPPED = [[0, 10, 127, 63]]
 SIZE = (64, 128)

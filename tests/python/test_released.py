@@ -5,6 +5,7 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import foveal as fv
 from foveal.cli import _coco
@@ -83,6 +84,7 @@ def check_objects(saved):
 
 
 def test_pickles_open():
+    pytest.importorskip("numpy._core.multiarray", reason="NumPy 2 pickled these arrays")
     check_objects((RELEASED / "objects.pickle").read_bytes())
 
 
