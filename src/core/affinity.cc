@@ -28,6 +28,11 @@ std::optional<cpu_set_t> mask_of(int thread_id) {
   return mask;
 }
 
+bool has_mask(int thread_id, const cpu_set_t& expected) {
+  const auto mask = mask_of(thread_id);
+  return mask && CPU_EQUAL(&*mask, &expected);
+}
+
 }  // namespace
 
 ThreadLocation this_thread_location() {
@@ -37,19 +42,19 @@ ThreadLocation this_thread_location() {
 
 void move_away_from(ThreadLocation other, int threads) {
   if (other.cpu < 0 || sched_getcpu() != other.cpu) return;
-  const auto allowed = mask_of(kThisThread);
-  if (!allowed || CPU_COUNT(&*allowed) < threads) return;
-  cpu_set_t elsewhere = *allowed;
+  std::optional<cpu_set_t> shared = mask_of(kThisThread);
+  if (!shared || CPU_COUNT(&*shared) < threads || !has_mask(other.thread_id, *shared)) return;
+  cpu_set_t elsewhere = *shared;
   CPU_CLR(other.cpu, &elsewhere);
   if (sched_setaffinity(kThisThread, sizeof elsewhere, &elsewhere) != 0) return;
+  if (!has_mask(kThisThread, elsewhere)) return;  // Someone has set another since, which stands.
 
-  // A mask that the program has set during the move stands. One that happens to equal ours shows
-  // in the other thread, which has then lost that CPU too.
-  const auto ours = mask_of(kThisThread);
-  const auto theirs = mask_of(other.thread_id);
-  if (!ours || !CPU_EQUAL(&*ours, &elsewhere)) return;
-  if (theirs && !CPU_ISSET(other.cpu, &*theirs)) return;
-  sched_setaffinity(kThisThread, sizeof *allowed, &*allowed);
+  // No mask can be compared and set in one step, so these writes may undo a `taskset -a`. That has
+  // reached the other thread first, whose mask is therefore the one to end with.
+  do {
+    shared = mask_of(other.thread_id);
+  } while (shared && sched_setaffinity(kThisThread, sizeof *shared, &*shared) == 0 &&
+           !has_mask(other.thread_id, *shared));
 }
 #else
 ThreadLocation this_thread_location() { return {}; }

@@ -45,6 +45,7 @@ constexpr int64_t kGrainBytesToWake = int64_t{2} << 20;
 struct Job {
   const std::function<void(int)>& task;
   int count;
+  ThreadLocation caller = this_thread_location();
   std::atomic<int> next{1};  // The first task is the caller's, whose cache has its data.
 
   void help() {
@@ -65,8 +66,6 @@ class Crew {
 
   void run(Job& job) {
     if (busy_.exchange(true)) return job.lead();
-    caller_.store(this_thread_location(), std::memory_order_relaxed);
-    threads_.store(job.count, std::memory_order_relaxed);
     hire(job.count - 1);
     job_ = &job;
     ++generation_;
@@ -115,9 +114,12 @@ class Crew {
         --sleeping_;
       }
       seen = generation_;
-      move_away_from(caller_, threads_);
       ++helping_;  // Before the job is read, so that a caller who withdraws it sees this helper.
-      if (Job* job = job_) job->help();
+      if (Job* job = job_) {
+        // The caller waits for this too, so between calls no helper touches its mask.
+        move_away_from(job->caller, job->count);
+        job->help();
+      }
       if (--helping_ == 0 && is_caller_asleep_) {
         wait_for_sleepers_to_settle();
         finished_.notify_one();
@@ -131,8 +133,6 @@ class Crew {
   std::condition_variable finished_;
   std::atomic<bool> busy_{false};
   std::atomic<bool> is_caller_asleep_{false};
-  std::atomic<ThreadLocation> caller_;
-  std::atomic<int> threads_{0};  // Of the latest job.
   std::atomic<Job*> job_{nullptr};
   std::atomic<uint64_t> generation_{0};
   std::atomic<int> hired_{0};
