@@ -56,6 +56,7 @@ NMS_ON_FOVEAL = {
     "inverted": (BOXES[:, [0, 3, 2, 1]].where(SCORES[:, None] > 0, BOXES), SCORES, 0.0),
     "empty boxes": (BOXES.div(20).floor(), SCORES, 0.0),
     "threshold 1": (BOXES.div(20).ceil(), SCORES, 1.0),
+    "float64": (BOXES.double() / 100 + 9e6, SCORES.double(), 0.3),
     "areas that underflow": (BOXES * 1e-24, SCORES, 0.3),
 }
 NMS_ON_TORCHVISION = {

@@ -168,6 +168,8 @@ def test_large_coordinates_keep_their_precision(dtype):
     assert ft.box_iou(boxes, boxes)[0, 1].item() == pytest.approx(9 / 23)
     on_both(lambda ops: ops.box_iou(boxes, boxes))
     on_both(lambda ops: ops.box_iou(boxes, random_boxes(3)))
+    assert ft.nms(boxes, torch.ones(2), 0.39).tolist() == [0]
+    assert ft.nms(boxes, torch.ones(2), 0.4).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("count", [0, 300, 1500])

@@ -96,7 +96,7 @@ def conv(
     """`indices` are the sites of `features`. The arguments after it define the rulebook."""
     with running_like(features):
         rulebook = _rulebook(inputs, outputs, shape, window, kind)
-        out = new_result(features, (rulebook.output_coords.shape[0], weight.shape[0]))
+        out = new_result(features, (rulebook.num_outputs, weight.shape[0]))
         x = _sparse(indices, features, rulebook.input_shape)
         fv.sparse.conv(x, rulebook, _channels_in_last(weight), as_array(bias), out=as_array(out))
     return out
