@@ -13,6 +13,7 @@
 #include <memory>
 
 #include "bindings/module.h"
+#include "bindings/torch_tensor.h"
 #include "foveal/runtime.h"
 
 namespace foveal::python {
@@ -60,12 +61,12 @@ nb::object cached_buffer(int64_t bytes) {
   return wrap(Tensor(Context{}, {bytes}, DType::UInt8), {});
 }
 
-/// A DLPack capsule's host memory as a writable NumPy array, which `np.from_dlpack` gives only for
-/// an object, through Python.
-nb::ndarray<nb::numpy> numpy_view(const nb::ndarray<nb::device::cpu>& array) {
-  if (array.data() == nullptr && array.size() > 0) {
-    throw nb::value_error("a tensor's storage has been freed");  // NumPy would make up its values.
-  }
+/// The DLPack capsule of a torch tensor on the host as a writable NumPy array, which
+/// `np.from_dlpack` gives only for an object, through Python.
+nb::ndarray<nb::numpy> numpy_view(nb::handle tensor, const nb::ndarray<nb::device::cpu>& array) {
+  check_storage(tensor, {array.data(), 0, dtype_from_dlpack(array.dtype().code, array.dtype().bits),
+                         Dims(std::span(array.shape_ptr(), array.ndim())),
+                         Dims(std::span(array.stride_ptr(), array.ndim()))});
   return nb::ndarray<nb::numpy>(array);
 }
 

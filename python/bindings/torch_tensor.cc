@@ -30,7 +30,7 @@ void check_storage(nb::handle array, const ConstView& view) {
   if (begin == 0 || end > begin + size) {
     throw Error(ErrorKind::InvalidValue,
                 "expected a tensor with its elements in memory, got one whose storage is "
-                "functional, fake or too small");
+                "functional, fake, freed or too small");
   }
 }
 

@@ -48,9 +48,9 @@ def nms(
     Args:
         boxes: [R, 4], or a Ragged of them with one item an image. IoUs are float64 for float64
             and integer boxes, and else float32.
-        scores: Floats [R]; with ragged boxes, also a Ragged with their offsets.
+        scores: [R]; with ragged boxes, also a Ragged with their offsets.
         iou_threshold: A box is dropped when its IoU with a better kept box is above this.
-        classes: int32 or int64, shaped like `scores`. Classes do not suppress each other.
+        classes: Whole numbers, shaped like `scores`. Classes do not suppress each other.
         score_threshold: Only scores above this take part.
         max_detections: Stops after this many boxes in an image.
         box_format: "xyxy" (corners), "xywh" (corner and size) or "cxcywh" (centre and size).

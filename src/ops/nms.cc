@@ -21,14 +21,15 @@ void check_boxes(Call& call, const ConstView& boxes) {
 }
 
 /// A checked call, which lacks only its outputs.
-backend::Nms prepare(Call& call, const MaybeRagged& batch, const ConstView& scores,
+backend::Nms prepare(Call& call, const MaybeRagged& batch, const ConstView& given_scores,
                      const NmsOptions& options) {
   const ConstView& boxes = batch.values();
   check_boxes(call, boxes);
   const auto offsets =
       batch.ragged() ? call.offsets_of("boxes", *batch.ragged()) : call.one_item(boxes);
-  call.check_input("scores", scores, kFloatTypes);
-  call.check_shape("scores", scores, {boxes.shape[0]}, "[R]");
+  call.check_input("scores", given_scores, geometry_types_on(given_scores.device));
+  call.check_shape("scores", given_scores, {boxes.shape[0]}, "[R]");
+  const ConstView scores = as_floats(call, given_scores);
   if (options.classes) {
     call.check_input("classes", *options.classes, kIndexTypes);
     call.check_shape("classes", *options.classes, {boxes.shape[0]}, "[R]");
@@ -41,7 +42,7 @@ backend::Nms prepare(Call& call, const MaybeRagged& batch, const ConstView& scor
   }
   const int64_t most = options.max_detections.value_or(kHuge);
   call.check_range("max_detections", most, 0, kHuge);
-  backend::Nms arguments{boxes,
+  backend::Nms arguments{as_floats(call, boxes),
                          scores,
                          options.classes,
                          offsets,
@@ -51,7 +52,6 @@ backend::Nms prepare(Call& call, const MaybeRagged& batch, const ConstView& scor
                          std::min(most, kMaxExtent),
                          {},
                          {}};
-  if (kIntegerTypes.contains(boxes.dtype)) arguments.boxes = float64_copy(call, boxes);
   if (arguments.is_float64()) arguments.iou_threshold = options.iou_threshold;
   return arguments;
 }

@@ -258,8 +258,17 @@ def test_a_call_leaves_every_tensor_resizable():
 def test_a_freed_parameter_is_refused():
     layer = ft.SubMConv3d(3, 4, 3)
     layer.bias.untyped_storage().resize_(0)
-    with pytest.raises(ValueError, match="storage has been freed"):
+    with pytest.raises(ValueError, match=r"storage is .*freed"):
         layer(random_sparse(9, 3))
+
+
+@pytest.mark.parametrize("bytes_left", [0, 64])
+def test_a_view_of_a_shrunken_storage_is_refused(bytes_left):
+    rows = torch.ones(1000, 5)
+    boxes = rows[:, 1:]
+    rows.untyped_storage().resize_(bytes_left)
+    with pytest.raises(ValueError, match=r"storage is .*too small"):
+        ft.nms(boxes, torch.ones(1000), 0.5)
 
 
 def test_changing_a_results_indices_cannot_change_a_rulebook():

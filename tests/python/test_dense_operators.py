@@ -58,6 +58,11 @@ def test_box_clip_of_a_batch(backend):
     assert len(fv.box_clip(fv.Ragged.from_list([]), np.zeros((0, 3)), backend=backend)) == 0
 
 
+def test_nms_of_lists_of_integers(backend):
+    boxes = [[0, 0, 4, 4], [0, 0, 4, 5], [9, 9, 12, 12]]
+    assert fv.nms(boxes, [80, 90, 70], 0.5, score_threshold=70, backend=backend).tolist() == [1]
+
+
 def test_nms_of_a_batch_is_nms_of_each_image(backend):
     rng = np.random.default_rng(0)
     lengths = [40, 0, 25]

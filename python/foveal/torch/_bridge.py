@@ -84,7 +84,7 @@ def as_array(tensor: Tensor | None) -> Array:
         return None
     if tensor.is_cpu and tensor.dtype in _NUMPY_TYPES:
         # Not `Tensor.numpy`, after which the storage can never be resized, as FSDP needs.
-        return _core.numpy_view(to_dlpack(tensor))
+        return _core.numpy_view(tensor, to_dlpack(tensor))
     return tensor.detach()
 
 
