@@ -1,7 +1,7 @@
 from typing import Any, overload
 
 from foveal import _core
-from foveal._ragged import Ragged, trusted_ragged, values_like, with_values
+from foveal._ragged import Ragged, values_like, with_values
 from foveal._types import Array, ArrayT
 
 
@@ -49,4 +49,4 @@ def box_clip(
     offsets = boxes.offsets
     out = values_like("box_clip", "out", out, offsets)
     result = _core.box_clip(boxes.values, offsets, im_info, inclusive, out, backend)
-    return trusted_ragged(*result) if out is None else with_values(boxes, result)
+    return with_values(boxes, result[0] if out is None else result)
