@@ -55,6 +55,9 @@ def read_as_tiff(tmp_path, samples, **options):
         *(("float32", 0, white) for white in (1, 4, 255, 4095, 65535, 1e12)),
         ("float32", -1, 1),
         ("float32", -30, 0),
+        ("float32", 285, 305),
+        ("float32", 250, 300),
+        ("uint16", 29000, 29765),
         *(("uint16", 0, white) for white in (255, 1023, 4095, 16383, 65535)),
         *(("int32", 0, white) for white in (255, 65535, 2**24 - 1, 2**31 - 1)),
     ],
@@ -74,6 +77,13 @@ def test_an_odd_sample_changes_only_itself(tmp_path, grey, odd, shown):
     samples, expected = np.float32(grey / 255), grey.copy()
     samples[0, 1], expected[0, 1] = odd, shown
     np.testing.assert_array_equal(read_as_tiff(tmp_path, samples), expected)
+
+
+@pytest.mark.parametrize(("dtype", "white", "glare"), [("f4", 1, 50), ("u2", 4080, 65535)])
+def test_glare_does_not_turn_the_rest_black(tmp_path, dtype, white, glare):
+    samples, expected = (RAMP * (white / 255)).astype(dtype), RAMP.copy()
+    samples[0, :40], expected[0, :40] = glare, 255
+    np.testing.assert_allclose(read_as_tiff(tmp_path, samples), expected, atol=1)
 
 
 def test_a_dark_photo_stays_dark(tmp_path):

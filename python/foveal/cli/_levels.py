@@ -6,8 +6,15 @@ from foveal._types import Array
 
 _USUAL_WHITES = (1, *(2**bits - 1 for bits in (8, 10, 12, 14, 16, 31, 32)))
 _OUTLIER_SHARE = 0.001  # Hot pixels and highlights, which must not set the range.
-_FLOAT_OVERSHOOT = 1.5  # Resampling and sharpening push floats past their range.
-_MIN_PEAK_SHARE = 1 / 16  # A photo whose peak is under this share of white would look black.
+_GLARE_SHARE = 0.02  # Nor must this many, if they would turn all the others black.
+_FLOAT_OVERSHOOT = 1.5  # Resampling and sharpening push a few floats past their range.
+_MIN_CONTRAST = 1 / 16  # A photo that spans less than this share of its range looks blank.
+
+
+def _usual_white(peak: float, bulk: float, overshoot: float) -> float:
+    """The least that holds the peak, and the bulk with a tenth of the overshoot."""
+    needed = max(peak / overshoot, bulk / (1 + (overshoot - 1) / 10))
+    return next((white for white in _USUAL_WHITES if needed <= white), peak)
 
 
 def _range_of(samples: Array) -> tuple[float, float]:
@@ -19,11 +26,16 @@ def _range_of(samples: Array) -> tuple[float, float]:
     positive = finite[finite > 0]
     if positive.size == 0:
         return (low, 0) if low < 0 else (0, 1)
-    peak = float(np.quantile(positive, 1 - _OUTLIER_SHARE, method="lower"))
+    shares = (0.5, 1 - _GLARE_SHARE, 1 - _OUTLIER_SHARE)
+    median, bright, peak = map(float, np.quantile(positive, shares, method="lower"))
     overshoot = _FLOAT_OVERSHOOT if samples.dtype.kind == "f" else 1
-    white = next((white for white in _USUAL_WHITES if peak <= white * overshoot), peak)
-    if white > 1 and peak < white * _MIN_PEAK_SHARE:
-        white = peak
+    white = _usual_white(peak, median, overshoot)
+    if white > 1 and bright < white * _MIN_CONTRAST:
+        if (lower := _usual_white(bright, median, overshoot)) * _MIN_CONTRAST <= bright:
+            return 0, lower
+        white = peak if peak < white * _MIN_CONTRAST else white
+    if white > 1 and low > 0 and 0 < peak - low < white * _MIN_CONTRAST:
+        return low, peak  # Measurements, such as temperatures.
     # Slightly negative samples are undershoot, and hugely negative ones mark missing data.
     is_signed = -white * _FLOAT_OVERSHOOT <= low < -white / 4
     return -white if is_signed else 0, white
