@@ -1,9 +1,13 @@
 """How `foveal detect` tells what a model is."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from onnx import helper, numpy_helper
 from PIL import Image
 
 import foveal as fv
@@ -16,6 +20,10 @@ def export(count, row):
     rows = np.zeros((1, count, len(row)), np.float32)
     rows[0, 0] = row
     return rows
+
+
+def raw_heads(cell):
+    return [np.tile(np.float32(cell)[None, :, None, None], (side, side)) for side in (8, 4, 2)]
 
 
 def every_cell(row):
@@ -61,6 +69,8 @@ def test_the_preset_is_worked_out(outputs, metadata, expected, capsys):
         ([export(84, [60] * 4 + [0] * 81)], {}, "--preset yolox"),
         ([(1, 56, 84)], {"task": "pose"}, "task 'pose'"),
         ([(1, 1000)], {}, "no built-in preset fits"),
+        ([every_cell([40, 40, 9, 9, *[1e-5] * 5]).transpose(0, 2, 1)], {}, "no built-in preset"),
+        ([(1, 7, 84), (1, 67, 8, 8), (1, 67, 4, 4), (1, 67, 2, 2)], {}, "no built-in preset fits"),
         ([(1, 7, 84)], {"names": "['a']"}, "1 class names for 3 classes"),
         ([np.full((1, 7, 84), -5, np.float32)], {}, "no built-in preset fits"),
         ([export(300, [0.2, 0.2, 0.5, 0.5, 0.9, 0])], {}, "--preset end_to_end or --preset rtdetr"),
@@ -71,6 +81,37 @@ def test_it_does_not_guess(outputs, metadata, message, tmp_path, capsys):
     assert detect("photo.png", "--model", constant_model(outputs, **metadata)) == 1
     assert message in capsys.readouterr().err
     assert not (tmp_path / "detections").exists()
+
+
+def test_the_rows_of_yolov5_are_not_read_as_yolox(capsys):
+    model = constant_model([export(252, [60] * 4 + [0] * 81)])
+    assert detect("photo.png", "--model", model, "--preset", "yolox") == 1
+    assert "pass --preset yolov5" in capsys.readouterr().err
+
+
+def test_a_decoded_export_that_yolox_pixels_blind_is_refused_with_its_preset(capsys):
+    """A YOLOv8 in YOLOv6's layout, which has an objectness of 1."""
+    model = onnx.load(real_data("models/yolov8n_int8.onnx"))
+    del model.metadata_props[:]
+    sizes = numpy_helper.from_array(np.int64([4, 80]), "sizes")
+    ones = numpy_helper.from_array(np.ones((1, 1, 8400), np.float32), "ones")
+    model.graph.initializer.extend([sizes, ones])
+    model.graph.node.extend(
+        [
+            helper.make_node("Split", ["output0", "sizes"], ["boxes", "classes"], axis=1),
+            helper.make_node("Concat", ["boxes", "ones", "classes"], ["columns"], axis=1),
+            helper.make_node("Transpose", ["columns"], ["rows"], perm=[0, 2, 1]),
+        ]
+    )
+    model.graph.output[0].CopyFrom(helper.make_empty_tensor_value_info("rows"))
+    onnx.save(model, "model.onnx")
+    arguments = real_data("images/street_crowd.jpg"), "--model", "model.onnx", "--preset"
+
+    assert detect(*arguments, "yolox") == 1
+
+    Path("preset.json").write_text(re.search(r"\{.*\}", capsys.readouterr().err)[0])
+    assert detect(*arguments, "preset.json") == 0
+    assert len(results()) == pytest.approx(13, abs=1)  # As with torchvision's NMS.
 
 
 @pytest.mark.parametrize("cells", [1360, 5440])
@@ -154,6 +195,8 @@ def test_raw_heads_that_have_been_through_their_sigmoid():
         ([export(252, [9, 9, 9, 9, 0.5, 1, *[30, 30, 0.5] * 17])], "pose"),
         ([export(300, [9, 9, 20, 20, 0.5, 0, *[30, 30, 0.5] * 17])], "pose"),
         ([(1, 300, 57)], "pose"),
+        (raw_heads([1] * 64 + [-9] + [0.3, -0.2, -1] * 17), "pose"),
+        (raw_heads([1] * 64 + [-9, -9, -0.5]), "obb"),
         ([export(300, [9, 9, 20, 20, 0.5, 3, 0.4])], "obb"),
     ],
 )

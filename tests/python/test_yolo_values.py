@@ -72,6 +72,9 @@ def refusal(outputs, given):
 
 OFFSETS = np.float32(np.hstack([uniform(-1, 3, 8400, 4), uniform(0, 0.4, 8400, 81)]))[None]
 LOGITS = [np.float32(uniform(-9, 1, 1, 144, 640 // s, 640 // s)) for s in (8, 16, 32)]
+RAW_POSE = [
+    np.concatenate([head[:, :64], head[:, 64:65] - 9, head[:, 65:116] / 9], 1) for head in LOGITS
+]
 ONE_CLASS = queries("xyxy", 640, SCORES, 0 * LABELS)
 
 MISREAD = {
@@ -133,6 +136,8 @@ MISREAD = {
         preset("rtdetr"),
         '"rtdetr", num_classes=2',
     ),
+    "keypoints in raw heads": (RAW_POSE, preset("yolov8", num_classes=52), "keypoints"),
+    "transposed YOLOv8": (dense_rows(80), preset("yolov5"), "num_classes=80) with their last two"),
     "logits as probabilities": (LOGITS, preset("yolov8", logits=False), "logits=True"),
     "probabilities as logits": (
         [1 / (1 + np.exp(-head)) for head in LOGITS],
@@ -155,6 +160,7 @@ def test_a_misread_output_is_refused_with_what_to_do(case, device):
     [
         (yolov8(1, KEYPOINTS), "a pose model"),
         (np.zeros((1, 56, 8400), np.float32), "a pose model"),
+        (RAW_POSE, "a pose model"),
         (yolov8(3, KEYPOINTS[:, :12]), "no plain detector"),
         (yolov8(80, MASKS), "a segmentation model"),
         ([yolov8(80, MASKS), np.zeros((1, 32, 160, 160))], "a segmentation model"),

@@ -5,6 +5,7 @@ import numpy as np
 from foveal._types import Array
 
 _ROUNDING = 0.01  # Of quantised and float16 scores.
+_MAX_BACKGROUND = 0.01
 _MAX_NORMALIZED = 2.0  # A box may reach past the input.
 _MIN_ORDERED_SHARE = 0.9  # Rows of low scores may hold any box.
 
@@ -22,6 +23,11 @@ def strides_of_grid(cells: float, size: tuple[int, int]) -> tuple[int, ...] | No
 
 def are_probabilities(values: Array) -> bool:
     return not ((values < -_ROUNDING) | (values > 1 + _ROUNDING)).any()
+
+
+def is_background(probabilities: Array) -> bool:
+    """Whether most are nearly 0, as a network's scores are and a constant's zeros are not."""
+    return bool(0 < np.median(probabilities) < _MAX_BACKGROUND)
 
 
 def are_whole(values: Array) -> bool:

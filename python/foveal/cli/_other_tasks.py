@@ -10,6 +10,7 @@ from foveal.cli._columns import (
     are_normalized,
     are_probabilities,
     are_whole,
+    is_background,
     strides_of_grid,
 )
 from foveal.cli._network import Network
@@ -22,6 +23,7 @@ TASKS = {
     "segment": "segmentation masks",
 }
 _MASK_COEFFICIENTS = 32
+_DFL_CHANNELS = 64
 
 # In most cells of a blank image, every class scores nearly 0. Normalised keypoints and angles may
 # lie in 0..1 too, but are far above that.
@@ -57,11 +59,27 @@ def _extras_after_scores(scores: Array, has_objectness: bool) -> int:
     return 0 if is_extra[0] or not is_extra.any() else len(is_extra) - int(is_extra.argmax())
 
 
+def _extras_in_raw_head(head: Array) -> int:
+    """The same for [1, channels, H, W] of YOLOv8's distributions and then logits."""
+    logits = head[0].reshape(head.shape[1], -1).T.astype(np.float64)
+    cells = np.exp(-np.logaddexp(0, -logits))
+    # The other families have their objectness in channel 4.
+    if is_background(cells[:, 4]) or not is_background(cells[:, _DFL_CHANNELS]):
+        return 0
+    return _extras_after_scores(cells[:, _DFL_CHANNELS:], has_objectness=False)
+
+
+def _task_with(extras: int) -> str:
+    return {0: "detect", 1: "obb", _MASK_COEFFICIENTS: "segment"}.get(extras, "pose")
+
+
 def task_in_outputs(outputs: Sequence[Array], size: tuple[int, int]) -> str:
     """`outputs` are for a blank image of this size."""
     ranks = [output.ndim for output in outputs]
-    if 3 in ranks and 4 in ranks:  # Rows, and the prototypes of masks.
+    if 3 in ranks and ranks.count(4) == 1:  # Rows, and the prototypes of masks.
         return "segment"
+    if set(ranks) == {4} and outputs[0].size and outputs[0].shape[1] > _DFL_CHANNELS:
+        return _task_with(_extras_in_raw_head(outputs[0]))
     if ranks[0] != 3 or min(outputs[0].shape) == 0 or min(outputs[0].shape[1:]) <= 5:
         return "detect"
     table = outputs[0][0].astype(np.float32)
@@ -71,4 +89,4 @@ def task_in_outputs(outputs: Sequence[Array], size: tuple[int, int]) -> str:
         extras = _extras_after_scores(table.T[:, 4:], has_objectness=False)
     else:
         extras = _extras_after_class(table)
-    return {0: "detect", 1: "obb", _MASK_COEFFICIENTS: "segment"}.get(extras, "pose")
+    return _task_with(extras)

@@ -12,6 +12,7 @@ from foveal.cli._columns import (
     are_normalized,
     are_probabilities,
     are_whole,
+    is_background,
     strides_of_grid,
 )
 
@@ -52,6 +53,9 @@ def _with_objectness(rows: Array, size: _Size) -> Iterator[Reading]:
     normalized = are_normalized(boxes) and bool((boxes > 0).all())
     if strides is not None and not in_pixels and not normalized:
         yield Reading("yolox", count, True, {"strides": strides})
+    # With an objectness, some class is likely even in the background. A transposed YOLOv8 has none.
+    elif has_three_anchors or (count > 1 and is_background(rows[:, 4:].max(axis=1))):
+        return
     elif in_pixels or normalized:  # Families that scale their pixels differently share this layout.
         yield Reading("yolox", count, False, {"decoded_export": True, "normalized": normalized})
 

@@ -1,5 +1,6 @@
 """Works out a network's preset: from its metadata, then `--preset`, then a run on a blank image."""
 
+import json
 import re
 from collections.abc import Sequence
 
@@ -12,6 +13,7 @@ from foveal.cli._other_tasks import TASKS, task_in_metadata, task_in_outputs
 from foveal.cli._readings import Reading, readings_of
 from foveal.yolo import Preset
 
+_MAX_PHANTOMS = 5  # A trained detector finds nothing in a plain image.
 _MAX_CLASSES = 1 << 24  # A preset's limit, which lets any class of an unknown number through.
 
 
@@ -76,6 +78,19 @@ def _choose(
     raise ValueError(f"{problem}. {_advice(evident or suppressed or readings)}")
 
 
+def _check_pixel_range(network: Network, preset: Preset, black: Sequence[Array]) -> None:
+    """YOLOv6 and others have the layout of a decoded YOLOX. Its pixels of 0 to 255 blind them."""
+    grey = np.full((1, 3, *network.size), preset.pad_value, network.dtype)
+    before, after = (len(fv.yolo.postprocess(o, preset)[0]) for o in (black, network.run(grey)))
+    if after >= before + _MAX_PHANTOMS:
+        fields = {"head": "yolox", "decoded_export": True, "num_classes": preset.num_classes}
+        fields |= {"std": 255, "channel_order": "rgb", "resize": "center", "rounding": "nearest"}
+        raise ValueError(
+            f"{network.path} finds {after} objects in a grey image, so it does not take YOLOX's "
+            f"pixels of 0 to 255. For RGB from 0 to 1, pass a preset file of {json.dumps(fields)}"
+        )
+
+
 def recognise(
     network: Network, given: Preset | str | None, named: int | None
 ) -> tuple[Preset, int | None]:
@@ -90,8 +105,9 @@ def recognise(
     readings = readings_of(outputs, network.size, named)
     family = _family_of(given)
     # Layouts with an objectness leave no doubt once their values fit, and others once names do.
+    has_objectness = outputs[0].ndim == 3 and family in ("yolov5", "yolox")
     is_detector = any(
-        each.family == family in ("yolov5", "yolox") or (named and each.num_classes == named)
+        (has_objectness and each.family == family) or (named and each.num_classes == named)
         for each in readings
     )
     if task is None and not is_detector:
@@ -124,4 +140,6 @@ def recognise(
         raise ValueError(
             f"the preset {preset.name} does not fit {network.path}: {error}"
         ) from error
+    if preset.decoded_export and not isinstance(given, Preset):
+        _check_pixel_range(network, preset, outputs)
     return preset, shown

@@ -1,6 +1,7 @@
 #include "ops/detection/yolo_advice.h"
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include "ops/detection/yolo_preset.h"
@@ -76,6 +77,24 @@ std::string other_task(std::string_view model) {
               model.empty() ? "a model that is no plain detector" : model, ". ", kNotDecoded);
 }
 
+/// YOLOv8's raw heads with more than classes after their distributions.
+Advice advice_on_raw_task(Call& call, Outputs outputs, const Preset& given) {
+  constexpr int64_t kBoxChannels = 64;
+  const ConstView& head = outputs[0];
+  const int64_t classes = head.shape[1] - kBoxChannels;
+  const Size2d size = sizes_to_try(head.shape, given.size).back();
+  if (classes < 2 || classes > kMaxClasses || head.size() > kMaxExtent) return {};
+  const Preset other = preset("yolov8", size, classes);
+  if (!fits(outputs, other, size, kAnySize)) return {};
+  // The other families have their objectness in channel 4.
+  const auto [empty, cells] =
+      tally(call, head.sliced(1, 4, 5), kSmallSample,
+            [](const auto& field) { return is_background(std::exp(field(0))); });
+  if (2 * empty > cells || !ends_in_geometry(call, grids_of(call, outputs, other, size), other))
+    return {};
+  return other_task(model_with(classes, given.num_classes));
+}
+
 /// Prototypes of masks, or end-to-end rows that go on after their class.
 Advice advice_on_task(Call& call, Outputs outputs, const Preset& given) {
   const auto has_prototypes = [&](size_t rows, size_t other) {
@@ -84,6 +103,7 @@ Advice advice_on_task(Call& call, Outputs outputs, const Preset& given) {
   if (outputs.size() == 2 && (has_prototypes(0, 1) || has_prototypes(1, 0))) {
     return other_task(model_with(kMaskColumns));
   }
+  if (outputs[0].rank() == 4) return advice_on_raw_task(call, outputs, given);
   const ConstView& rows = outputs[0];
   if (outputs.size() > 1 || rows.rank() != 3 || rows.shape[2] <= 6) return {};
   if (rows.shape[2] == 4 + given.num_classes) return {};  // RT-DETR's probabilities.
@@ -99,6 +119,11 @@ Advice advice_on_layout(Outputs outputs, const Preset& given, Size2d input) {
     if (!is_end_to_end(given.head) &&
         fits({&transposed, 1}, given, input, whole_rows(given, input))) {
       return "They would fit with their last two axes swapped, which a view does without a copy";
+    }
+    const Preset yolov8 = preset("yolov8", input, given.num_classes);
+    if (fits({&transposed, 1}, yolov8, input, whole_rows(yolov8, input))) {
+      return text("They would fit ", spelled(yolov8.name, input, given.num_classes),
+                  " with their last two axes swapped");
     }
   }
   if (outputs.size() == 1 && outputs[0].rank() == 2) return "The batch axis may be missing";

@@ -80,37 +80,25 @@ Finding check_probabilities(const Range& range) {
   return not_a_probability(range.most > 1 + kRounding ? range.most : range.least);
 }
 
-/// Angles and normalised keypoints can stay within 0..1. Unlike a class, they do not fall to 0 on
-/// the background.
-bool ends_in_geometry(Call& call, const Grids& read, const Preset& preset) {
-  const Grid& grid = read.grids.front();
-  const int64_t classes = grid.classes.shape[1];
-  const bool has_every_cell =
-      read.rows == whole_rows(preset, read.input) || square_side_with(read.rows) > 0;
-  if (grid.objectness || !has_every_cell) return false;
-  const auto [matches, cells] = tally(call, grid.classes, kSmallSample, [&](const auto& field) {
-    float most = 0;
-    for (int64_t i = std::max<int64_t>(classes - kLastColumns, 0); i < classes; ++i) {
-      most = std::max(most, field(i));
-    }
-    return most > kHigh && is_background(field(0));
-  });
-  return cells >= kMany && 2 * matches > cells;
-}
-
-Finding check_scores(Call& call, const Grids& read, const Preset& preset, int64_t cells) {
-  const Range range = Range().add(call, read.grids.front(), cells, kLastColumns);
-  if (Finding found = check_probabilities(range)) return found;
-  if (range.most <= kHigh || !ends_in_geometry(call, read, preset)) return {};
+Contradiction not_classes() {
   return contradiction(
       Subject::Scores,
       "must end in probabilities of classes, but their last columns are high in most rows. ",
       kNotDecoded);
 }
 
+Finding check_scores(Call& call, const Grids& read, const Preset& preset, int64_t cells) {
+  const Range range = Range().add(call, read.grids.front(), cells, kLastColumns);
+  if (Finding found = check_probabilities(range)) return found;
+  if (range.most <= kHigh || !ends_in_geometry(call, read, preset)) return {};
+  return not_classes();
+}
+
 /// Most of any photo is background, whose logits are negative.
-Finding check_logits(Call& call, const Grids& read) {
-  if (!Range().add(call, read.grids.front(), kSmallSample, kLastColumns).is_within(0)) return {};
+Finding check_logits(Call& call, const Grids& read, const Preset& preset) {
+  const Range last = Range().add(call, read.grids.front(), kSmallSample, kLastColumns);
+  if (last.most > std::log(kHigh) && ends_in_geometry(call, read, preset)) return not_classes();
+  if (!last.is_within(0)) return {};
   Range range;
   for (const Grid& grid : read.grids) {
     const int64_t classes = grid.classes.shape[1];
@@ -297,6 +285,28 @@ Grid row_of(const Grids& read, int64_t image, int64_t row) {
 
 }  // namespace
 
+bool ends_in_geometry(Call& call, const Grids& read, const Preset& preset) {
+  const Grid& grid = read.grids.front();
+  const int64_t classes = grid.classes.shape[1];
+  const bool has_every_cell =
+      read.rows == whole_rows(preset, read.input) || square_side_with(read.rows) > 0;
+  if (grid.objectness || !has_every_cell) return false;
+  const auto probability = [&](float score) {
+    return read.logits ? 1 / (1 + std::exp(-score)) : score;
+  };
+  const auto holds_in = [&](int64_t sample) {
+    const auto [matches, cells] = tally(call, grid.classes, sample, [&](const auto& field) {
+      float most = field(classes - 1);
+      for (int64_t i = std::max<int64_t>(classes - kLastColumns, 0); i < classes - 1; ++i) {
+        most = std::max(most, field(i));
+      }
+      return probability(most) > kHigh && is_background(probability(field(0)));
+    });
+    return cells >= kMany && 2 * matches > cells;
+  };
+  return holds_in(kSmallSample) && holds_in(kLargeSample);
+}
+
 Finding find_contradiction(Call& call, const Grids& read, const Preset& preset,
                            float score_threshold, int64_t cells) {
   const Grid& first = read.grids.front();
@@ -308,7 +318,7 @@ Finding find_contradiction(Call& call, const Grids& read, const Preset& preset,
   Finding of_labels = first.labels ? check_labels(call, read, preset, score_threshold) : Finding{};
   if (of_labels && of_labels->subject == Subject::Scores) return of_labels;
   if (Finding found = check_boxes(call, read, preset)) return found;
-  return read.logits ? check_logits(call, read) : of_labels;
+  return read.logits ? check_logits(call, read, preset) : of_labels;
 }
 
 void check_best_detection(Call& call, const Grids& read, const Preset& preset,

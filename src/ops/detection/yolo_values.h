@@ -16,6 +16,10 @@ inline constexpr std::string_view kNotDecoded =
 /// What a trained detector gives a class in most rows. An exact 0 may just be an unfilled array.
 inline bool is_background(float probability) { return probability > 0 && probability < 0.01F; }
 
+/// Angles and normalised keypoints can stay within 0..1, and any of them passes for a logit. Unlike
+/// a class, they do not fall to 0 on the background.
+bool ends_in_geometry(Call& call, const Grids& read, const Preset& preset);
+
 struct Contradiction {
   enum class Subject { Boxes, Scores, Classes };
   Subject subject;
