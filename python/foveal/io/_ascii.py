@@ -26,6 +26,7 @@ class Body(NamedTuple):
     numbers: Array
     widths: Array  # How many of them each line has
     first_line: int
+    has_last_line_end: bool
 
     def check_rows(self, first_row: int, count: int, width: int) -> None:
         """Those of the lines that are not blank must have one point each."""
@@ -58,6 +59,7 @@ def read_body(path: Path, header: Header, min_numbers: int) -> Body:
     numbers, widths = array("d"), array("i")
     with path.open("rb") as binary, io.TextIOWrapper(binary, "latin-1") as file:
         binary.seek(header.size)
+        line = ""
         for number, line in enumerate(file, header.line_count + 1):
             words = line.split()
             try:
@@ -66,7 +68,7 @@ def read_body(path: Path, header: Header, min_numbers: int) -> Body:
                 row = _parse_unusual_line(line, number)
             numbers.fromlist(row)
             widths.append(len(row))
-    return Body(np.asarray(numbers), np.asarray(widths), header.line_count + 1)
+    return Body(np.asarray(numbers), np.asarray(widths), header.line_count + 1, line.endswith("\n"))
 
 
 def _parse_unusual_line(line: str, number: int) -> list[float]:
@@ -114,10 +116,11 @@ def with_declared_types(
     blocks: Sequence[Array], types: Sequence[np.dtype[np.generic]]
 ) -> list[Array]:
     """Rounds the fields that a header calls float32, unless their text has more to keep."""
-    declared = {index: blocks[index] for index, dtype in enumerate(types) if dtype == np.float32}
+    declared = {index for index, dtype in enumerate(types) if dtype == np.float32}
     with np.errstate(all="ignore"):
-        if all(float32_suffices(b) or _is_printed_float32(b) for b in declared.values()):
-            return [b.astype(np.float32) if at in declared else b for at, b in enumerate(blocks)]
+        printed = {index for index in declared if _is_printed_float32(blocks[index])}
+        if all(float32_suffices(blocks[index]) for index in declared - printed):
+            return [b.astype(np.float32) if at in printed else b for at, b in enumerate(blocks)]
     return list(blocks)
 
 

@@ -37,7 +37,13 @@ def _check_contents(numbers: Array, width: int) -> None:
     indices = _sample(numbers)
     values = numbers[indices]
     values = np.where(np.isfinite(values), values, np.float32(0))
+    # A missing return is a point of zeros or NaN, and may be every other one.
+    points = indices // width
+    is_return = np.isin(points, points[values != 0])
+    indices, values = indices[is_return], values[is_return]
     likely = _likely_width(values, indices, numbers.size, width)
+    if likely > width and likely % width == 0 and _runs_on(values, indices, width):
+        likely = width
     sizes = np.abs(values[indices % likely < 3])
     is_absurd = (sizes > _FARTHEST) | ((sizes > 0) & (sizes < _NEAREST))
     if 50 * np.count_nonzero(is_absurd) > sizes.size:
@@ -62,6 +68,20 @@ def _sample(numbers: Array) -> Array:
     indices = indices[indices < bits.size]
     runs = np.cumsum(np.diff(bits[indices], prepend=0) != 0)
     return np.extract(np.bincount(runs)[runs] < _MAX_COLUMNS, indices)
+
+
+def _runs_on(values: Array, indices: Array, width: int) -> bool:
+    """Whether some axis changes little from point to point, as in a lattice or a scan.
+
+    Such points may repeat in groups. Wider points cut in parts would jump between their columns.
+    """
+    for axis in range(3):
+        column = values[indices % width == axis].astype(np.float64)
+        if column.size > 1:
+            low, high = np.quantile(column, [0.25, 0.75])
+            if np.quantile(np.abs(np.diff(column)), 0.9) < (high - low) / 2:
+                return True
+    return False
 
 
 def _likely_width(values: Array, indices: Array, total: int, width: int) -> int:

@@ -10,15 +10,20 @@ Array = NDArray[Any]
 
 MAX_FILE_BYTES = 4 << 30
 
-# How far float32 may move a value: 0.1 mm or 0.1 ms, which it keeps to below 2,048. Degrees and
-# other coarse units need the second bound, a share of the column's range.
+# How far float32 may move a value: 0.1 mm or 0.1 ms, which it keeps to below 2,048. Coarse
+# units need the second bound, a share of the column's range.
 _MAX_ERROR = 1e-4
 _MAX_RELATIVE_ERROR = 1e-5
+_MAX_DEGREES_ERROR = 1e-9  # 0.1 mm on the ground
 
 
 class Field(NamedTuple):
     name: str
     values: Array  # [P], or [P, K] for K columns
+
+
+class Geographic(list[Array]):
+    """Columns of which the file says that x and y are degrees."""
 
 
 def quoted(text: str) -> str:
@@ -44,10 +49,13 @@ def position_first(fields: Sequence[Field]) -> list[Array]:
 
 def stack_columns(blocks: Sequence[Array], dtype: np.dtype[Any] | None) -> Array:
     """The blocks side by side, by default in float32 if that suffices for each."""
+    tables = [block[:, None] if block.ndim == 1 else block for block in blocks]
     with np.errstate(all="ignore"):  # Signalling NaNs, and values past float32's range
         if dtype is None:
-            dtype = np.dtype(np.float32 if all(map(float32_suffices, blocks)) else np.float64)
-        tables = [block[:, None] if block.ndim == 1 else block for block in blocks]
+            suffices = all(map(float32_suffices, blocks)) and not _blurs_degrees(
+                tables, isinstance(blocks, Geographic)
+            )
+            dtype = np.dtype(np.float32 if suffices else np.float64)
         if len(tables) == 1 and tables[0].flags.writeable:
             return np.ascontiguousarray(tables[0], dtype)
         points = np.empty((len(tables[0]), sum(table.shape[1] for table in tables)), dtype)
@@ -65,6 +73,31 @@ def float32_suffices(block: Array) -> bool:
     spread = np.fmax.reduce(values) - np.fmin.reduce(values)
     is_blurred = (spread > 0) & (error > _MAX_RELATIVE_ERROR * spread)
     return not np.any((error > _MAX_ERROR) | is_blurred)
+
+
+def _blurs_degrees(tables: Sequence[Array], is_geographic: bool) -> bool:
+    """Whether x and y may be degrees, and float32 would move them too far on the ground."""
+    axes = [column for table in tables[:3] for column in table.T[:3]][:3]
+    if all(np.can_cast(axis.dtype, np.float32) for axis in axes[:2]):
+        return False
+    position = np.array(axes, np.float64)
+    # Zeros stand for no fix or no return.
+    position = position.compress(np.isfinite(position[:2]).all(0) & position[:2].any(0), axis=1)
+    if not np.any(np.abs(position[:2].astype(np.float32) - position[:2]) > _MAX_DEGREES_ERROR):
+        return False
+    return is_geographic or _may_be_degrees(*position)
+
+
+def _may_be_degrees(x: Array, y: Array, z: Array) -> bool:
+    """A sensor is in or near its cloud. A site in degrees is far from the origin for its width."""
+    low, high = np.array([x.min(), y.min()]), np.array([x.max(), y.max()])
+    reach = np.maximum(-low, high)
+    if reach.max() > 360 or reach.min() > 90:
+        return False
+    width, distance = (high - low).max(), np.hypot(*np.clip(0, low, high))
+    # Heights in metres dwarf a width in degrees, if there are any.
+    has_one_unit = 0 < np.fmax.reduce(z) - np.fmin.reduce(z) < 2 * width
+    return bool(0 < width < distance * (0.1 if has_one_unit else 2))
 
 
 def check_not_transposed(shape: Sequence[int]) -> None:

@@ -44,11 +44,20 @@ def _read_records(laspy: Any, path: Path, end: int) -> Array:
     source = io.BytesIO(path.read_bytes())
     # The parallel backend would leave a pool of threads behind.
     reader = laspy.LasReader(source, laz_backend=laspy.LazBackend.Lazrs, read_evlrs=False)
+    for vlr in reader.header.vlrs.get("LasZipVlr"):
+        vlr.record_data = _with_usable_chunk_size(vlr.record_data)
     batches = [reader.read_points(0).array]  # This reads the table of chunks.
     source.truncate(end)  # Or what follows the points could be decompressed into more of them.
     # In batches, so that memory is taken only for points that exist.
     batch_size = _BATCH_BYTES // reader.header.point_format.size
     return np.concatenate(batches + [batch.array for batch in reader.chunk_iterator(batch_size)])
+
+
+def _with_usable_chunk_size(description: bytes) -> bytes:
+    """lazrs heeds it even where there are no chunks, and panics if it says that they vary."""
+    if int.from_bytes(description[:2], "little") != _POINTWISE:
+        return description
+    return description[:12] + struct.pack("<I", 2**32 - 2) + description[16:]
 
 
 @contextmanager

@@ -95,13 +95,27 @@ def _read_ascii(path: Path, header: Header, elements: list[_Element], index: int
         if vertex.properties == vertex.scalars:
             body.check_rows(sum(rows[:index]), rows[index], len(vertex.properties))
 
-    # Records may be laid out freely. Where each has its own line, a wrong one can be named.
-    if np.count_nonzero(body.widths) == sum(rows):
+    # Records may be laid out freely. Where each has its own line, a wrong one can be named, and
+    # the lines after the vertices need only be there: writers often get faces wrong.
+    numbers, widths = body.numbers, body.widths[body.widths > 0]
+    if widths.size == sum(rows):
         check_rows()
-    columns, end = _read_elements(body.numbers.view(np.uint8).data, "=", as_parsed, index)
-    if end < body.numbers.nbytes:
-        check_rows()
-        raise ValueError(f"its header says {end // 8} numbers, and {body.numbers.size} follow")
+        if body.has_last_line_end:
+            numbers = numbers[: widths[: sum(rows[: index + 1])].sum()]
+            as_parsed = as_parsed[: index + 1]
+    try:
+        columns, end = _read_elements(numbers.view(np.uint8).data, "=", as_parsed, index)
+        if end < numbers.nbytes:
+            check_rows()
+            raise ValueError(f"its header says {end // 8} numbers, and {numbers.size} follow")
+    except ValueError as error:
+        whole_lines = widths.size - (not body.has_last_line_end)
+        if sum(rows[: index + 1]) <= whole_lines < sum(rows):
+            raise ValueError(
+                f"it is truncated: its header says {sum(rows):,} records, and {whole_lines:,} "
+                "whole lines follow"
+            ) from error
+        raise
     return with_declared_types(columns, [np.dtype(item.type) for item in vertex.scalars])
 
 

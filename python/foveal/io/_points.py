@@ -30,8 +30,8 @@ def read_points(
         columns: How many the file has. A .bin has no header, so without this its name decides, and
             it is refused if its numbers disagree.
         dtype: float32 or float64. By default float32, unless that would move a value by more than
-            0.0001, or by more than 0.00001 of its column's range, as with UTM coordinates or Unix
-            times.
+            0.0001, or by more than 0.00001 of its column's range, or a position in degrees by
+            more than 0.1 mm. So UTM coordinates, longitudes and Unix times give float64.
 
     Raises:
         ValueError: The file is truncated or damaged, or its columns are in doubt. Or it has more

@@ -13,17 +13,10 @@ from typing import Any, TextIO
 import numpy as np
 
 from foveal.io._ascii import check_last_line, check_text_size
-from foveal.io._fields import Array, Field, check_not_transposed, position_first, quoted
+from foveal.io._fields import Array, Field, Geographic, check_not_transposed, position_first, quoted
 from foveal.io._header import MAX_HEADER_BYTES
-from foveal.io._table_layout import (
-    MISSING,
-    Layout,
-    filled_width,
-    find_layout,
-    plain,
-    split_lines,
-    without_comment,
-)
+from foveal.io._table_cells import MISSING, filled_width, plain, split_lines, without_comment
+from foveal.io._table_layout import Layout, find_layout
 
 _MAX_LINE_LENGTH = 1 << 17
 _LAYOUT_LINES = 1 << 10
@@ -31,7 +24,8 @@ _LAYOUT_LINES = 1 << 10
 _COMMA_TO_POINT = str.maketrans(",.", ".,")
 # A column of these is not left out as text, as one of labels or dates is.
 _NEARLY_A_NUMBER = re.compile(
-    r"[+-]?\d{1,3}([,.'\s]\d{3})+([.,]\d+)?|[+-]?\d+([.,]\d+(\s?(e[+-]?\d+|[cm]?m|ft|%))?|\s[cm]?m)"
+    r"[+-]?\d{1,3}([,.'\s]\d{3})+([.,]\d+)?"
+    r"|[+-]?\d+([.,]\d+(\s?([eEdD][+-]?\d+|[cm]?m|ft|%|°))?|\s[cm]?m|°.*)"
 )
 
 
@@ -46,8 +40,9 @@ def read_table(path: Path, columns: int | None) -> list[Array]:
         table.read(islice(chain(head, lines), table.layout.first_line - 1, None))
     check_last_line(path)
     fields = table.fields()
-    if table.layout.names is not None:
-        return position_first(fields)
+    if names := table.layout.names:
+        blocks = position_first(fields)
+        return Geographic(blocks) if names.is_geographic else blocks
     if len(fields) < 3:
         raise ValueError(f"it must have at least 3 columns of numbers, got {len(fields)}")
     if columns is None:
@@ -160,7 +155,7 @@ class _Table:
 
     def fields(self) -> list[Field]:
         """The columns of numbers."""
-        names = self.layout.names
+        names = self.layout.names.columns if self.layout.names else None
         if self.row_count == 0:
             if names is None:
                 raise ValueError("it is truncated, or has no line of numbers")

@@ -67,3 +67,33 @@ def test_numbers_of_another_type_are_refused(read, dtype):
     data = (1000 * cloud(99, 4)).astype(dtype).tobytes()
     with pytest.raises(ValueError, match="not little-endian float32"):
         read("a.bin", data.replace(b"\0", b" ") if dtype == "S16" else data)
+
+
+@pytest.mark.parametrize("name", MEANT)
+@pytest.mark.parametrize("shape", [(40, 40, 2), (40, 40, 4), (9, 3, 5), (200, 2, 2), (99, 4, 1)])
+@pytest.mark.parametrize("axes", [[0, 1, 2], [2, 1, 0]])
+def test_a_lattice_is_not_taken_for_wider_points(read, name, shape, axes):
+    points = np.ones((np.prod(shape), MEANT[name]), np.float32)
+    points[:, axes] = np.indices(shape).reshape(3, -1).T / 2
+    np.testing.assert_array_equal(read(name, points.tobytes()), points)
+
+
+@pytest.mark.parametrize("name", MEANT)
+@pytest.mark.parametrize("missing", [0, np.nan])
+@pytest.mark.parametrize("share", [0, 0.1, 0.9])
+@pytest.mark.parametrize("returns", [2, 3])
+def test_later_returns_are_not_taken_for_more_columns(read, name, missing, share, returns):
+    points = np.repeat(cloud(3000, MEANT[name])[:, None], returns, axis=1)
+    points[:, 1:, :4] *= [1.1, 1.1, 1.1, 0.3]
+    points[np.random.default_rng(1).random(3000) >= share, 1:] = missing
+    np.testing.assert_array_equal(read(name, points.tobytes()), np.concatenate(points))
+
+
+@pytest.mark.parametrize("columns", [8, 12, 16])
+@pytest.mark.parametrize("features", [1, [1, 0, 0, 0], [0, 0, 0, 1], 100])
+def test_a_smooth_scan_with_more_columns_is_refused(read, columns, features):
+    points, turn = cloud(4000, columns), np.linspace(0, 20, 4000)
+    points[:, :3] = np.column_stack([30 * np.cos(turn), 30 * np.sin(turn), turn / 10 - 2])
+    points[:, 4:] *= np.resize(features, columns - 4)
+    with pytest.raises(ValueError, match=f"every {columns}:"):
+        read("a.bin", points.tobytes())

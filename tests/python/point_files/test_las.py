@@ -71,3 +71,15 @@ def test_other_counts_are_checked_before_memory_is_taken(read):
     for position, words in [(100, "records"), (table + 4, "chunks"), (first_layer, "its chunk")]:
         with pytest.raises(ValueError, match=words):
             read("a.laz", patched(data, position, "<I", 2**32 - 1))
+
+
+@pytest.mark.parametrize("chunk_size", [0, 7, 2**32 - 1])
+def test_the_compressor_without_chunks(read, capfd, chunk_size):
+    data = las(UTM, 1, compress=True)
+    (start,) = struct.unpack_from("<I", data, 96)
+    (table,) = struct.unpack_from("<q", data, start)
+    description = data.index(b"laszip encoded") + 52
+    old = patched(data[:start] + data[start + 8 : table], description, "<H", 1)
+    points = read("a.laz", patched(old, description + 12, "<I", chunk_size))
+    np.testing.assert_allclose(points[:, :3], UTM, rtol=0, atol=1e-8)
+    assert capfd.readouterr().err == ""

@@ -83,7 +83,7 @@ ASCII, BINARY = (ply(encoding, vertices()) for encoding in PLY_ENCODINGS[:2])
         (BINARY.replace(b"vertex 3", b"vertex -3"), "whole number"),
         (BINARY.replace(b"vertex", b"point"), "one vertex element"),
         (BINARY.replace(b"format", b"comment"), "no format line"),
-        (ply("ascii", vertices(), FACES).replace(b"\n4 2", b"\n-4 2"), "length -4"),
+        (ply("ascii", FACES, vertices()).replace(b"\n4 2", b"\n-4 2"), "length -4"),
         (ply("binary_big_endian", FACES, vertices()).replace(b"face 2", b"face 9"), "truncated"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -91,3 +91,14 @@ ASCII, BINARY = (ply(encoding, vertices()) for encoding in PLY_ENCODINGS[:2])
 def test_a_doubtful_file_is_refused_with_the_cause(read, data, words):
     with pytest.raises(ValueError, match=words):
         read("a.ply", data)
+
+
+@pytest.mark.parametrize("face", [b"3 0 1 2 0.5 0.5", b"3 2 2", b"0.5 1 2"])
+def test_text_faces_need_only_be_there(read, face):
+    faces = ("face", ["list uchar int vertex_indices"], [[[0, 1, 2]]] * 5)
+    data = ply("ascii", vertices(), faces).replace(b"3 0 1 2", face)
+    assert data.endswith(face + b"\n")
+    np.testing.assert_array_equal(read("a.ply", data), POINTS)
+    for lost in range(2, 5 * len(face)):
+        with pytest.raises(ValueError, match="truncated"):
+            read("a.ply", data[:-lost])

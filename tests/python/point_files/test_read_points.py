@@ -78,6 +78,37 @@ def test_float32_is_the_result_only_where_it_loses_nothing(read, name, origin, e
         np.testing.assert_array_equal(read(name, data, dtype=asked), values, strict=True)
 
 
+@pytest.mark.parametrize("name", FLOAT64_WRITERS)
+@pytest.mark.parametrize(
+    ("origin", "extent", "dtype"),
+    [
+        ([-122.5, 37.5, 0], [0.5, 0.3, 100], np.float64),  # San Francisco
+        ([37.5, -122.5, 0], [3, 3, 3], np.float64),
+        ([-0.5, 51.3, 0], [1, 0.4, 0], np.float64),  # London
+        ([-10, 35, 0], [40, 35, 900], np.float64),  # Europe
+        ([301, 78, 1900], [2, 1, 50], np.float64),  # Greenland
+        ([2, -40, -3], [70, 80, 4], np.float32),  # In front of a car
+        ([20, 5, -2], [4, 2, 1.5], np.float32),  # Another car
+        ([-1, -1, 0.5], [2, 2, 8], np.float32),  # A depth camera
+        ([0, 0, 0], [10, 10, 0], np.float32),  # A plane
+    ],
+)
+def test_degrees_are_told_from_metres(read, name, origin, extent, dtype):
+    rows = [*origin, 0] + [*extent, 1] * np.random.default_rng(0).random((50, 4))
+    rows[:2] = [[np.nan], [0]]
+    points = read(name, FLOAT64_WRITERS[name](rows))
+    np.testing.assert_array_equal(points, rows.astype(dtype), strict=True)
+
+
+def test_degrees_that_are_named_so_or_declared_float32_are_kept(read):
+    world = np.random.default_rng(0).uniform(-90, 90, (50, 3))
+    data = text([["lon", "lat", "alt"], *world], ",")
+    np.testing.assert_array_equal(read("a.csv", data), world, strict=True)
+    city = [-122.5, 37.5, 0] + world / [200, 200, 1]
+    data = ply("ascii", vertices(city, names="xyz"))
+    np.testing.assert_array_equal(read("a.ply", data), city, strict=True)
+
+
 @pytest.mark.parametrize("encoding", ["ascii", "binary"])
 @pytest.mark.parametrize(("value", "dtype"), [(2**24, np.float32), (2**24 + 1, np.float64)])
 def test_an_integer_stays_exact(read, encoding, value, dtype):
