@@ -104,7 +104,8 @@ class _Table:
                     row = list(map(self.parse, cells))
                 except ValueError:
                     row = []
-                if not row or len(row) != self.layout.width:
+                # Python takes 2024_01 for a number, which in a table is a label.
+                if not row or len(row) != self.layout.width or "_" in "".join(cells):
                     row = self._parse_unusual_row(cells, before + rows.line_num, rows)
                 self.numbers.fromlist(row)
                 self.row_count += bool(row)
@@ -141,12 +142,11 @@ class _Table:
         return [self._parse_cell(cells[column].strip(), column, line) for column in range(width)]
 
     def _parse_cell(self, cell: str, column: int, line: int) -> float:
-        try:
-            return self.parse(cell)
-        except ValueError:
-            if (number := plain(cell)) != cell:
-                with suppress(ValueError):
-                    return self.parse(number)
+        if "_" not in cell:
+            with suppress(ValueError):
+                return self.parse(cell)
+            with suppress(ValueError):
+                return self.parse(plain(cell))
         if not cell:
             self.empty_counts[column] += 1
         elif cell.lower() not in MISSING:

@@ -26,6 +26,7 @@ SAME = {
     "decimal commas": SEMICOLONS,
     "decimal commas and spaces": XYZ.replace(".", ","),
     "quoted decimal commas": each_line('"{}"', SEMICOLONS.replace(";", '","')),
+    "labels of digits and underscores": each_line("2024_{1} {0}", XYZ),
     "minus signs": CSV.replace("-", "\u2212"),
     "another order": "Intensity,X,Y,Z\n" + text(STORED, ",").decode(),
     "CloudCompare": "//Intensity,X,Y,Z\n3\n" + text(STORED).decode(),
