@@ -114,7 +114,7 @@ HWY_INLINE std::optional<Split<T>> choose_split(TaggedBoxes<T> boxes, int64_t co
   const std::array axes{spread_along(0, boxes, count), spread_along(1, boxes, count)};
   const auto& [x, y] = axes;
   const bool cuts_y = (y.high - y.low) / y.mean_side > (x.high - x.low) / x.mean_side;
-  const AxisSpread<T>& cut = axes[cuts_y | (x.low == x.high) ? 1 : 0];
+  const AxisSpread<T>& cut = axes[cuts_y || x.low == x.high ? 1 : 0];
   if (cut.low == cut.high) return std::nullopt;
   const bool takes_mean = rule == Pivot::Mean && cut.mean > cut.low && cut.mean <= cut.high;
   return Split<T>{cut.coordinate, takes_mean ? cut.mean : bisect(cut.low, cut.high)};
