@@ -17,6 +17,7 @@ from torch.testing import assert_close
 from torchvision import ops
 
 import foveal.torch as ft
+from foveal.torch import _bridge
 from torch_inputs import kernels_run, noise, random_boxes, with_gradients
 
 NAN, INF = math.nan, math.inf
@@ -150,6 +151,46 @@ def test_a_weight_of_zero_spreads_what_is_not_finite(value):
 def test_what_would_crash_torchvision_is_refused(x, rois, words):
     with ft.patch_torchvision(), pytest.raises(ValueError, match=words):
         ops.roi_align(x, rois, 3, 1.0, 2)
+
+
+def test_a_padding_row_that_takes_no_samples_may_name_no_image():
+    x, rois = noise(2, 1, 8, 8), torch.tensor([[0, 1, 1, 5, 5.0], [-1] * 5])
+    assert_unchanged(lambda: ops.roi_align(x, rois, 1, aligned=True))
+
+
+def test_the_python_dispatcher():
+    boxes, scores = random_boxes(30), noise(30)
+    with torch._dispatch.python.enable_python_dispatcher():
+        assert assert_unchanged(lambda: ops.nms(boxes, scores, 0.3)) == {"nms"}
+
+
+def test_a_subclass_sees_only_torchvisions_calls():
+    calls = []
+
+    class Watched(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            calls.append(function)
+            return super().__torch_function__(function, types, args, kwargs)
+
+    x, rois = noise(1, 2, 8, 8).as_subclass(Watched), torch.tensor([[0, 1, 1, 5, 5.0]])
+    scripted = torch.jit.script(ops.roi_align)
+    with ft.patch_torchvision():
+        assert type(scripted(x, rois, [2, 2])) is torch.Tensor
+    assert not calls
+
+
+def test_a_forked_child_runs_no_operator_that_could_start_openmp(monkeypatch):
+    x = noise(1, 64, 70, 70)
+    rois = torch.cat([torch.zeros(20_000, 1), random_boxes(20_000)], 1)
+    monkeypatch.setattr(_bridge, "_openmp_entry", lambda _process: 0)
+    with ft.patch_torchvision(), torch.profiler.profile() as profile:
+        torch.ops.torchvision.roi_align(x, rois, 1.0, 1, 1, -1, True)
+    names = {event.name for event in profile.events()}
+    assert names - {"aten::empty", "aten::new_empty"} == {
+        "torchvision::roi_align",
+        "foveal::roi_align",
+    }
 
 
 def test_one_small_box_does_not_pay_for_a_large_map():

@@ -88,6 +88,12 @@ def as_array(tensor: Tensor | None) -> Array:
     return tensor.detach()
 
 
+def sum_of(tensor: Tensor) -> float:
+    """On torch's threads, unless a fork has lost them."""
+    has_threads = not tensor.is_cpu or _openmp_entry(os.getpid()) != 0
+    return float((tensor if has_threads else as_array(tensor)).sum())
+
+
 def as_tensor(array: Array) -> Tensor:
     """A result of foveal's as a contiguous tensor of torch's own, which nothing else refers to."""
     if not isinstance(array, np.ndarray):

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import DispatchKey, DispatchKeySet
+from torch._C import DisableTorchFunction, DispatchKey, DispatchKeySet
 from torch._C._profiler import _RecordFunctionFast
 
 import foveal as fv
@@ -21,6 +21,8 @@ from foveal.torch._arguments import ArgumentTypeError, ArgumentValueError
 from foveal.torch._torchvision_kernels import KERNELS
 
 _DISPATCH_KEYS = {"cpu": DispatchKey.CPU, "cuda": DispatchKey.CUDA}
+# Under the Python dispatcher, a call arrives with the keys that it has fallen through.
+_BELOW = torch._C._dispatch_keyset_full_after(DispatchKey.BackendSelect)
 
 _lock = threading.Lock()
 _open_patches: dict["TorchvisionPatch", frozenset[DispatchKey]] = {}
@@ -40,10 +42,10 @@ def _router(name: str, kernel: Callable[..., Tensor | None]) -> Callable[..., Te
 
     @torch.compiler.disable  # After a graph break, Dynamo would try to compile a kernel.
     def route(keys: DispatchKeySet, *arguments: Any) -> Tensor:
-        below = keys.remove(DispatchKey.BackendSelect)
-        key = below.highestPriorityTypeId()
+        below = keys & _BELOW
+        key = below.remove(DispatchKey.PythonDispatcher).highestPriorityTypeId()
         if key in _patched and _has_backend(key):
-            with _RecordFunctionFast(label):
+            with _RecordFunctionFast(label), DisableTorchFunction():
                 result = kernel(*arguments)
             if result is not None:
                 return result

@@ -3,6 +3,8 @@
 Each gives what torchvision's kernel would: the same indices, or floats that differ only by
 rounding, in a contiguous tensor from torch's allocator. Otherwise it returns None, and torchvision
 gives its own result or error.
+
+On the host, NumPy does the checks. torch's operators would start OpenMP, which hangs after a fork.
 """
 
 import math
@@ -10,12 +12,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 import foveal as fv
+from foveal._types import Array
 from foveal.torch._arguments import ArgumentValueError
-from foveal.torch._bridge import as_array, as_tensor, resizable_result, running_like
+from foveal.torch._bridge import as_array, as_tensor, resizable_result, running_like, sum_of
 
 # torchvision refuses other types, or rounds float16 after every step.
 _WIDE_TYPES = (torch.float32, torch.float64)
@@ -30,7 +34,9 @@ _ELEMENTS_SUMMED_PER_CALL = 1 << 18
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor | None:
     if boxes.dtype not in _WIDE_TYPES or scores.dtype != boxes.dtype:
         return None
-    if scores.device != boxes.device or boxes.numel() == 0 or scores.numel() == 0:
+    if scores.device != boxes.device or (boxes.dim(), scores.dim()) != (2, 1):
+        return None
+    if boxes.numel() == 0 or scores.numel() == 0:
         return None
     corners, ranks = as_array(boxes), as_array(scores)
     if not abs(corners).max() < _MAX_COORDINATE or math.isnan(ranks.max()):
@@ -40,13 +46,13 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor | None:
     return None
 
 
-def _is_worth_summing(x: Tensor, rois: Tensor, scale: float, bins: int, ratio: int) -> bool:
+def _is_worth_summing(x: Tensor, rois: Array, scale: float, bins: int, ratio: int) -> bool:
     """Whether torchvision's work on these boxes outweighs a pass over the whole of `x`."""
     if x.numel() <= _ELEMENTS_SUMMED_PER_CALL:
         return True
     samples: float = len(rois) * bins * max(ratio, 1) ** 2
     if ratio <= 0:
-        samples += float((rois[:, 3:] - rois[:, 1:3]).mul(scale).prod(1).abs().sum())
+        samples += float(abs(((rois[:, 3:] - rois[:, 1:3]) * scale).prod(1)).sum())
     return x.numel() <= samples * x.shape[1] * _ELEMENTS_SUMMED_PER_SAMPLE
 
 
@@ -72,12 +78,12 @@ class _Sampling(NamedTuple):
     def run(
         self, kernel: Callable[..., Any], source: Tensor, size: Sequence[int], shape: Sequence[int]
     ) -> Tensor | None:
-        rois = self.rois
+        rois = as_array(self.rois)
         if source.dtype not in _WIDE_TYPES or 0 in self.maps_shape:
             return None
         if self.aligned and self.ratio <= 0 and (rois[:, 3:] < rois[:, 1:3]).any():
             return None  # torchvision's count of samples is then negative, which may be an error.
-        if not math.isfinite(source.sum()):
+        if not math.isfinite(sum_of(source)):
             return None  # torchvision multiplies by weights of zero, which spreads NaN.
         out = resizable_result(source, shape)
         options = {
@@ -86,26 +92,31 @@ class _Sampling(NamedTuple):
             "aligned": self.aligned,
         }
         with suppress(ValueError), running_like(source):
-            kernel(as_array(source), as_array(rois), size, out=as_array(out), **options)
+            kernel(as_array(source), rois, size, out=as_array(out), **options)
             return out
         return None
 
     def refuse_wild_addresses(self) -> None:
         """torchvision checks none of this, and would read or write outside the maps."""
         images, _, height, width = self.maps_shape
-        index, starts, ends = self.rois.split([1, 2, 2], dim=1)
-        sides = ends * self.scale - starts * self.scale
+        rois = as_array(self.rois)
+        index, sides = rois[:, 0], rois[:, 3:] * self.scale - rois[:, 1:3] * self.scale
+        if self.aligned and self.ratio <= 0:
+            index = index[~(sides <= 0).any(1)]  # An empty box takes no samples.
         if not ((index > -1) & (index < images)).all():  # It rounds towards zero.
             problem = f"boxes must start with an image index below {images}"
         elif height == 0 or width == 0:
             problem = f"input must have pixels, got shape {list(self.maps_shape)}"
-        elif self.ratio > 0 and not (sides if self.aligned else sides.clamp(1)).isfinite().all():
+        elif (
+            self.ratio > 0 and not (abs(sides if self.aligned else sides.clip(1)) < math.inf).all()
+        ):
             problem = "boxes must be finite"  # Or else a sample's position is NaN.
         else:
             return
         raise ArgumentValueError(f"roi_align: {problem}")
 
 
+@np.errstate(all="ignore")
 def roi_align(
     x: Tensor, rois: Tensor, scale: float, rows: int, columns: int, ratio: int, aligned: bool
 ) -> Tensor | None:
@@ -114,13 +125,14 @@ def roi_align(
     if not sampling.is_well_formed(x):
         return None
     out = None
-    if _is_worth_summing(x, rois, scale, rows * columns, ratio):
+    if _is_worth_summing(x, as_array(rois), scale, rows * columns, ratio):
         out = sampling.run(fv.roi_align, x, bins, (len(rois), x.shape[1], *bins))
     if out is None:
         sampling.refuse_wild_addresses()
     return out
 
 
+@np.errstate(all="ignore")
 def roi_align_backward(
     grad: Tensor, rois: Tensor, scale: float, rows: int, columns: int, *shape_and_options: Any
 ) -> Tensor | None:
