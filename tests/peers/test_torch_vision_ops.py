@@ -114,6 +114,24 @@ def test_scales_are_those_of_the_network_whatever_the_padding():
     assert pool.scales == [2, 1 / 2]
 
 
+@pytest.mark.parametrize(
+    ("image", "canvas", "rounding"),
+    [
+        ((480, 640), (512, 1024), math.ceil),
+        ((700, 600), (1024, 640), math.ceil),
+        ((64, 90), (64, 128), math.ceil),
+        ((129, 129), (192, 192), math.ceil),
+        ((120, 160), (128, 256), math.ceil),
+        ((33, 33), (33, 33), math.floor),
+        ((299, 299), (288, 288), math.ceil),  # Convolutions without padding.
+    ],
+)
+def test_scales_under_other_canvases(image, canvas, rounding):
+    pool = ft.MultiScaleRoIAlign(["0", "1", "2"], 1, 2)
+    assert pooled_column(pool, image, canvas, [4, 8, 16], rounding) == 8
+    assert pool.scales == [1 / 4, 1 / 8, 1 / 16]
+
+
 def test_a_thin_image_is_pooled_where_its_box_lies():
     maps = {"0": (torch.arange(160.0) * 4).expand(1, 1, 8, 160)}
     boxes = [torch.tensor([[100.0, 2, 140, 18]])]
