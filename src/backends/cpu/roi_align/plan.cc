@@ -13,7 +13,7 @@ constexpr int64_t kFreePlanBytes = int64_t{1} << 20;
 constexpr int64_t kBoxesPerTask = 64;
 constexpr int64_t kBytesLikeOnePlan = 16 << 10;  // What could be streamed in its time.
 /// Bands may cost this many times the work of planning each box once.
-constexpr double kMaxReplans = 4;
+constexpr double kMaxReplans = 2;
 constexpr double kZeroOrOne[] = {0, 1};
 
 template <class T>
