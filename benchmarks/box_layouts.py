@@ -76,6 +76,12 @@ def any_shape(rng: Generator, count: int) -> Floats:
     return _around(rng.uniform(0, 1e4, (count, 2)), _log_uniform(rng, 0.01, 1e4, (count, 2)))
 
 
+def equal_areas(rng: Generator, count: int) -> Floats:
+    """A crowd of every aspect ratio up to 10^8."""
+    widths = _log_uniform(rng, 1e-4, 1e4, (count, 1))
+    return _around(rng.uniform(0, 1000, (count, 2)), np.hstack([widths, 1 / widths]))
+
+
 def any_size(rng: Generator, count: int) -> Floats:
     sides = _log_uniform(rng, 0.01, 1e4, (count, 1)) * rng.uniform(0.5, 2, (count, 2))
     return _around(rng.uniform(0, 1e4, (count, 2)), sides)
@@ -107,6 +113,6 @@ def repeated(rng: Generator, count: int) -> Floats:
 
 LAYOUTS = [
     scattered, padded, with_outliers, distant_clusters, nested_scales, table_rules,
-    rules_and_specks, bars_and_rules, sticks, any_shape, any_size, a_few_giants, concentric,
-    one_pile, one_line, repeated,
+    rules_and_specks, bars_and_rules, sticks, any_shape, equal_areas, any_size, a_few_giants,
+    concentric, one_pile, one_line, repeated,
 ]  # fmt: skip

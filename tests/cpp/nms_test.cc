@@ -64,6 +64,7 @@ const std::vector<Case> kCases{
     {"specks and giants", clustered(1200, 1, 3000)},
     {"far from the origin", clustered(600, 1, 4, 4e6)},
     {"subnormal areas", clustered(600, 4e-23, 1e-21)},
+    {"areas whose sums overflow", clustered(600, 1e19, 1.6e19)},
     {"odd values", with_odd_boxes(clustered(900, 16, 128))},
     {"lattice", on_a_lattice(700)},
     {"doubling", doubling(1400)},
