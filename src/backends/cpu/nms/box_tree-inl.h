@@ -52,7 +52,8 @@ class BoxTree {
     spare_nodes_ = {};
     auto* children = nodes_->take<Child>(int64_t{kBlockSize} * (max_depth + 2));
     root_ = make_node(children, build(0, size, 0, children));
-    visits_left_ = kVisitsPerBuild * (std::ssize(boxes_) - first);
+    visits_left_ = visits_per_box_ * (std::ssize(boxes_) - first);
+    visits_per_box_ += visits_per_box_ / 2;  // If searches stay long, the shape is not to blame.
   }
 
   /// A tree is shaped for all its boxes, and may suit those that survive badly. This tells when its
@@ -244,6 +245,7 @@ class BoxTree {
   std::span<Node> spare_nodes_;
   Child root_{};
   int mean_levels_ = 0;
+  int64_t visits_per_box_ = kVisitsPerBuild;
   int64_t visits_left_ = 0;
 };
 
