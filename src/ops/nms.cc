@@ -67,7 +67,7 @@ int64_t most_kept(const backend::Nms& arguments) {
 
 /// The first `count` indices, in memory of about their own size.
 Tensor first_of(const Call& call, const Tensor& indices, int64_t count) {
-  constexpr int64_t kNegligibleIndices = 32;  // As much memory as an array's header.
+  constexpr int64_t kNegligibleIndices = 256;  // 2 KiB, to save which would slow a small call.
   Tensor first = indices.rows(0, count);
   if (indices.size() - count <= std::max(count / 4, kNegligibleIndices)) return first;
   Tensor copy = call.allocate({count}, DType::Int64);
