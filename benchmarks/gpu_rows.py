@@ -217,7 +217,7 @@ def sparse_rows() -> Iterator[Row]:
     inputs, outputs = book.pairs[1:].long()
 
     def pool() -> Any:
-        out = x.values.new_full((len(book.output_coords), 64), -torch.inf)
+        out = x.values.new_full((book.num_outputs, 64), -torch.inf)
         return out.scatter_reduce_(0, outputs[:, None].expand(-1, 64), x.values[inputs], "amax")
 
     moved = x.values.nbytes + pool().nbytes

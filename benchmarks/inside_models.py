@@ -73,13 +73,7 @@ def main() -> None:
     configure(options.threads)
     print(f"{options.threads} thread(s)\n")
     print("| Operator | Inside the model | Alone | Speed kept |\n|---|--:|--:|--:|")
-    dense = [
-        "multi_scale_roi_align",
-        "multi_scale_roi_align_backward",
-        "roi_align",
-        "nms",
-        "box_iou",
-    ]
+    dense = ["roi_align", "roi_align_backward", "nms"]
     report("Mask R-CNN", models.patched("train_step"), fv, dense, options.rounds)
     sparse = ["rulebook", "conv", "conv_backward"]
     report("SECOND", models.second(True).train_step, fv.sparse, sparse, options.rounds)

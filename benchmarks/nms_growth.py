@@ -13,7 +13,7 @@ import numpy as np
 import foveal as fv
 from box_layouts import LAYOUTS, Floats
 
-THRESHOLDS = (0, 0.001, 0.1, 0.3, 0.5, 0.7, 0.9, 0.999)
+THRESHOLDS = (0, 0.0001, 0.001, 0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.999)
 
 
 def seconds(boxes: Floats, threshold: float) -> list[float]:
@@ -23,7 +23,7 @@ def seconds(boxes: Floats, threshold: float) -> list[float]:
         partial(fv.nms, boxes.astype(np.float32), order.astype(np.float32), threshold)
         for order in (np.random.default_rng(1).permutation(count), -np.arange(count))
     ]
-    return [min(timeit.repeat(call, timer=time.thread_time, number=1, repeat=5)) for call in calls]
+    return [min(timeit.repeat(call, timer=time.thread_time, number=1, repeat=3)) for call in calls]
 
 
 def main(count: int = 15_000) -> None:
