@@ -119,3 +119,16 @@ def test_a_write_to_a_results_sites_leaves_the_rulebook():
     with pytest.raises(ValueError, match="must be the rulebook's input sites"):
         fv.sparse.max_pool(y, book)
     assert torch.equal(fv.sparse.max_pool(x, book).coords, sites)
+
+
+def test_nms_where_subnormals_are_flushed_and_no_pivot_lies_between_corners():
+    x = 10.0 + 3 * torch.arange(300)
+    apart = torch.stack([x, 0 * x, x + 1, 0 * x + 1], 1)
+    alike = torch.tensor([[0, 0, 1, 1], [1.5e-38, 0, 1, 1]]).repeat(100, 1)
+    scores = -torch.arange(500, dtype=torch.float64)
+    torch.set_flush_denormal(True)
+    try:
+        kept = fv.nms(torch.cat([apart, alike]), scores, 0.5)
+    finally:
+        torch.set_flush_denormal(False)
+    assert kept.tolist() == list(range(301))

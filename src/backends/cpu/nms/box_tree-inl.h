@@ -7,6 +7,8 @@
 #define FOVEAL_BOX_TREE_INL_H
 #endif
 
+#include <optional>
+
 #include "backends/cpu/nms/box_bounds-inl.h"
 #include "backends/cpu/nms/kd_split-inl.h"
 #include "core/buffer.h"

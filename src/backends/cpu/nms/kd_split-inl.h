@@ -12,7 +12,6 @@
 #endif
 
 #include <array>
-#include <optional>
 
 #include "backends/cpu/compress-inl.h"
 #include "core/arithmetic.h"
@@ -35,7 +34,7 @@ struct Split {
   T pivot;
 };
 
-/// A float in (low, high].
+/// A float in (low, high], unless the two are equal.
 template <class T>
 T bisect(T low, T high) {
   if (low < 0 && high >= 0) return 0;
@@ -108,16 +107,14 @@ HWY_INLINE AxisSpread<T> spread_along(int axis, TaggedBoxes<T> boxes, int64_t co
   return both[both[1].high - both[1].low > both[0].high - both[0].low ? 1 : 0];
 }
 
-/// Gives none if all boxes are equal.
 template <class T>
-HWY_INLINE std::optional<Split<T>> choose_split(TaggedBoxes<T> boxes, int64_t count, Pivot rule) {
+HWY_INLINE Split<T> choose_split(TaggedBoxes<T> boxes, int64_t count, Pivot rule) {
   const std::array axes{spread_along(0, boxes, count), spread_along(1, boxes, count)};
   const auto& [x, y] = axes;
   const bool cuts_y = (y.high - y.low) / y.mean_side > (x.high - x.low) / x.mean_side;
   const AxisSpread<T>& cut = axes[cuts_y || x.low == x.high ? 1 : 0];
-  if (cut.low == cut.high) return std::nullopt;
   const bool takes_mean = rule == Pivot::Mean && cut.mean > cut.low && cut.mean <= cut.high;
-  return Split<T>{cut.coordinate, takes_mean ? cut.mean : bisect(cut.low, cut.high)};
+  return {cut.coordinate, takes_mean ? cut.mean : bisect(cut.low, cut.high)};
 }
 
 /// Copies at least sixteen finite boxes as two parts, neither empty. Returns the size of the first.
@@ -126,15 +123,10 @@ HWY_INLINE int64_t kd_split(TaggedBoxes<T> from, TaggedBoxes<T> to, int64_t coun
   using D = SplitTag<T>;
   constexpr int64_t kStep = kLanes<D>;
   const D d;
-  const std::optional<Split<T>> split = choose_split(from, count, rule);
-  if (!split) {
-    for (int i = 0; i < TaggedBoxes<T>::kPlanes; ++i)
-      std::copy_n(from.plane(i), count, to.plane(i));
-    return count / 2;
-  }
-  const T* const keys = from.plane(split->coordinate);
+  const Split<T> split = choose_split(from, count, rule);
+  const T* const keys = from.plane(split.coordinate);
   const auto below = [&](int64_t i) HWY_ATTR {
-    return bits_of(d, Lt(LoadU(d, keys + i), Set(d, split->pivot)));
+    return bits_of(d, Lt(LoadU(d, keys + i), Set(d, split.pivot)));
   };
   // The parts grow from both ends. Each is given a whole vector, whose surplus falls in the gap
   // between them. The odd boxes go first, so that the last vector just fills that gap.
@@ -158,7 +150,8 @@ HWY_INLINE int64_t kd_split(TaggedBoxes<T> from, TaggedBoxes<T> to, int64_t coun
     const uint64_t is_below = below(i);
     place(i, is_below, is_below);
   }
-  return left;
+  // No pivot parts boxes that are equal, or that seem so where subnormals are flushed to zero.
+  return left > 0 && left < count ? left : count / 2;
 }
 
 }  // namespace foveal::cpu::HWY_NAMESPACE
