@@ -1,5 +1,6 @@
 """foveal.paddle beside Paddle's own operators."""
 
+import ctypes
 import inspect
 
 import numpy as np
@@ -136,7 +137,7 @@ def test_later_changes_to_arguments_leave_gradients_alone():
     indices = [[0, 0], [0, 0], [0, 0], [0, 1]]
     sparse = paddle.sparse.sparse_coo_tensor(indices, values, [1, 2, 2, 2, 1], stop_gradient=False)
     pooled = fp.max_pool3d(sparse, 2).values()
-    np.from_dlpack(sparse.values().detach())[0] = 3
+    ctypes.c_float.from_address(sparse.values().data_ptr()).value = 3
     assert sparse.values().numpy().tolist() == [[3], [2]]
     assert (gradient(pooled, values) != 0).tolist() == [[False], [True]]
 
