@@ -132,6 +132,15 @@ def test_a_tiff_of_12_bits_in_16_with_alpha(tmp_path, byteorder, compression):
     np.testing.assert_array_equal(read_photo(path), RGB)
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.int16])
+@pytest.mark.parametrize("has_negatives", [True, False])
+def test_signed_samples_span_black_to_white(tmp_path, dtype, has_negatives):
+    black, white = np.iinfo(dtype).min * has_negatives, np.iinfo(dtype).max
+    samples = np.rint(black + RAMP * ((white - black) / 255)).astype(dtype)
+    levels = np.asarray(read_photo(tiff_with(tmp_path, samples)))[..., 0]
+    np.testing.assert_allclose(levels, RAMP, atol=1)
+
+
 def test_a_deep_tiff_whose_zero_is_white(tmp_path):
     path = tiff_with(tmp_path, np.uint16(RAMP * 257), photometric="miniswhite")
     np.testing.assert_array_equal(np.asarray(read_photo(path))[..., 0], 255 - RAMP)

@@ -1,4 +1,4 @@
-"""Photos of more than 8 bits a sample, which Pillow clips, truncates or misreads."""
+"""Photos of signed samples or more than 8 bits, which Pillow clips, truncates or misreads."""
 
 import sys
 from collections.abc import Callable
@@ -10,7 +10,8 @@ from PIL import ExifTags, Image, ImageOps
 from foveal._types import Array
 from foveal.cli._levels import to_eight_bits
 
-_UNSIGNED, _WHITE_IS_ZERO, _UNCOMPRESSED, _SEPARATE_PLANES = 1, 0, 1, 2  # Values of TIFF's tags.
+# Values of TIFF's tags.
+_UNSIGNED, _SIGNED, _WHITE_IS_ZERO, _UNCOMPRESSED, _SEPARATE_PLANES = 1, 2, 0, 1, 2
 
 
 def _tiff_tag(image: Any, name: str, default: int) -> int | None:
@@ -48,10 +49,16 @@ def _upright_samples(image: Any) -> Array:
     return np.asarray(image)
 
 
+def _is_signed(image: Any) -> bool:
+    return _tiff_tag(image, "SampleFormat", _UNSIGNED) == _SIGNED
+
+
 def _grey(image: Any) -> Image.Image:
     samples = _upright_samples(image)
     if image.mode == "I" and _tiff_tag(image, "SampleFormat", _UNSIGNED) == _UNSIGNED:
         samples = samples.view(np.uint32)
+    elif _is_signed(image):  # Pillow gives 8 bits as unsigned, and 16 as 32.
+        samples = samples.astype(f"int{_tiff_tag(image, 'BitsPerSample', 1)}")
     levels = to_eight_bits(samples)
     is_inverted = _tiff_tag(image, "PhotometricInterpretation", 1) == _WHITE_IS_ZERO
     return Image.fromarray(255 - levels if is_inverted else levels)
@@ -67,9 +74,9 @@ def _colour(image: Any, again: Any) -> Image.Image:
 
 
 def from_deep(image: Any, open_again: Callable[[], Any]) -> Image.Image | None:
-    """The upright photo in 8 bits, or None if it has no more. `image` must not be loaded yet."""
+    """The upright photo in 8 bits, or None if Pillow reads it right. It must not be loaded yet."""
     _refuse_misread_tiff(image)
-    if image.mode.startswith(("I", "F")):
+    if image.mode.startswith(("I", "F")) or (image.mode == "L" and _is_signed(image)):
         shallow = _grey(image)
     elif image.format in ("PNG", "TIFF") and any(
         _raw_mode(tile).startswith(("RGB;16", "RGBA;16", "RGBX;16")) for tile in image.tile

@@ -30,6 +30,8 @@ def _range_of(samples: Array) -> tuple[float, float]:
     median, bright, peak = map(float, np.quantile(positive, shares, method="lower"))
     overshoot = _FLOAT_OVERSHOOT if samples.dtype.kind == "f" else 1
     white = _usual_white(peak, median, overshoot)
+    if samples.dtype.kind == "i":
+        white = min(white, np.iinfo(samples.dtype).max)
     if white > 1 and bright < white * _MIN_CONTRAST:
         if (lower := _usual_white(bright, median, overshoot)) * _MIN_CONTRAST <= bright:
             return 0, lower
