@@ -29,7 +29,7 @@ endfunction()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS
      src/core/*.cc src/ops/*.cc src/backends/shared/*.cc src/backends/reference/*.cc)
-add_library(foveal ${sources} src/backends/built_in.cc)
+add_library(foveal ${sources} src/backends/built_in.cc src/operators.cc)
 add_library(foveal::foveal ALIAS foveal)
 target_compile_features(foveal PUBLIC cxx_std_20)
 target_include_directories(foveal
@@ -58,7 +58,7 @@ endif()
 include(cmake/Devices.cmake)
 
 if(FOVEAL_BUILD_PYTHON)
-  add_subdirectory(python)
+  add_subdirectory(bindings/python)
 endif()
 if(FOVEAL_BUILD_TESTS)
   enable_testing()

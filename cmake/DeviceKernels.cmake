@@ -1,12 +1,12 @@
-# Turns src/backends/device/kernels/ into sources: strings for OpenCL and files for nvcc, from the
+# Turns src/backends/gpu/kernels/ into sources: strings for OpenCL and files for nvcc, from the
 # same text. A file that defines a KERNEL is a program. It is compiled for each type on its
 # "// Variants:" line, or else once.
 
-set(kernel_dir ${PROJECT_SOURCE_DIR}/src/backends/device/kernels)
+set(kernel_dir ${PROJECT_SOURCE_DIR}/src/backends/gpu/kernels)
 set(generated_dir ${PROJECT_BINARY_DIR}/generated)
 file(GLOB kernel_files CONFIGURE_DEPENDS ${kernel_dir}/*)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
-             ${kernel_files} ${PROJECT_SOURCE_DIR}/src/backends/opencl/dialect.cl)
+             ${kernel_files} ${PROJECT_SOURCE_DIR}/src/backends/gpu/opencl/dialect.cl)
 
 set(kernel_programs "")
 foreach(path ${kernel_files})
@@ -44,8 +44,8 @@ function(add_generated target name content)
 endfunction()
 
 function(add_opencl_kernels target)
-  file(READ ${PROJECT_SOURCE_DIR}/src/backends/opencl/dialect.cl dialect)
-  set(code "#include \"backends/opencl/programs.h\"\nnamespace foveal::opencl {\n")
+  file(READ ${PROJECT_SOURCE_DIR}/src/backends/gpu/opencl/dialect.cl dialect)
+  set(code "#include \"backends/gpu/opencl/programs.h\"\nnamespace foveal::opencl {\n")
   set(rows "")
   foreach(program ${kernel_programs})
     read_program(${program})
@@ -58,12 +58,12 @@ function(add_opencl_kernels target)
 endfunction()
 
 function(add_cuda_kernels target)
-  set(head "#include \"backends/cuda/compiled_kernel.h\"\n")
+  set(head "#include \"backends/gpu/cuda/compiled_kernel.h\"\n")
   set(declarations "")
   set(lists "")
   foreach(program ${kernel_programs})
     read_program(${program})
-    set(code "${head}#include \"backends/cuda/dialect.cuh\"\nnamespace foveal::cuda {\n")
+    set(code "${head}#include \"backends/gpu/cuda/dialect.cuh\"\nnamespace foveal::cuda {\n")
     set(rows "")
     foreach(variant ${variants})
       set(space ${program}_for_${variant})

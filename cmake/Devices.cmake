@@ -35,17 +35,18 @@ if(FOVEAL_OPENCL)
 endif()
 message(STATUS "foveal's GPU backends: CUDA ${FOVEAL_HAS_CUDA}, OpenCL ${FOVEAL_HAS_OPENCL}")
 
-set_source_files_properties(src/backends/built_in.cc PROPERTIES
+set_source_files_properties(src/backends/built_in.cc src/operators.cc PROPERTIES
   COMPILE_DEFINITIONS "FOVEAL_HAS_CUDA=${FOVEAL_HAS_CUDA};FOVEAL_HAS_OPENCL=${FOVEAL_HAS_OPENCL}")
 
 if(FOVEAL_HAS_CUDA OR FOVEAL_HAS_OPENCL)
   include(${CMAKE_CURRENT_LIST_DIR}/DeviceKernels.cmake)
-  file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS src/backends/device/*.cc)
+  file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS src/backends/gpu/*.cc)
+  list(FILTER device_sources EXCLUDE REGEX "/gpu/(cuda|opencl)/[^/]+$")
   target_sources(foveal PRIVATE ${device_sources})
 endif()
 
 if(FOVEAL_HAS_OPENCL)
-  file(GLOB opencl_sources CONFIGURE_DEPENDS src/backends/opencl/*.cc)
+  file(GLOB opencl_sources CONFIGURE_DEPENDS src/backends/gpu/opencl/*.cc)
   target_sources(foveal PRIVATE ${opencl_sources})
   add_opencl_kernels(foveal)
   if(NOT FOVEAL_OPENCL_INCLUDE_DIR IN_LIST CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES)
@@ -56,10 +57,10 @@ endif()
 
 if(FOVEAL_HAS_CUDA)
   # A target of its own, so that projects that link foveal need not enable the CUDA language.
-  add_library(foveal_cuda OBJECT src/backends/cuda/driver.cc)
+  add_library(foveal_cuda OBJECT src/backends/gpu/cuda/driver.cc)
   add_cuda_kernels(foveal_cuda)
   target_compile_definitions(foveal_cuda PRIVATE $<$<COMPILE_LANGUAGE:CXX>:FOVEAL_CUB=$<BOOL:${FOVEAL_CUB}>>)
-  add_library(foveal_cub OBJECT EXCLUDE_FROM_ALL src/backends/cuda/cub.cu)
+  add_library(foveal_cub OBJECT EXCLUDE_FROM_ALL src/backends/gpu/cuda/cub.cu)
   foreach(target foveal_cuda foveal_cub)
     target_include_directories(${target} PRIVATE include src)
     target_include_directories(${target} SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})

@@ -8,10 +8,9 @@ from foveal import _core, _publish, _runtime, io, sparse, yolo
 from foveal._box_clip import box_clip
 from foveal._boxes import box_convert, box_decode, box_encode, box_iou
 from foveal._device_array import DeviceArray
-from foveal._im2sequence import im2sequence, im2sequence_backward
 from foveal._nms import nms, nms_padded
 from foveal._ragged import Ragged
-from foveal._roi_align import (
+from foveal._roi import (
     multi_scale_roi_align,
     multi_scale_roi_align_backward,
     roi_align,
@@ -29,6 +28,7 @@ from foveal._runtime import (
     set_cache_limit,
     set_num_threads,
 )
+from foveal._sequence import im2sequence, im2sequence_backward
 from foveal._to import to
 from foveal._yolo_box import yolo_box
 from foveal._yolo_decode import yolo_decode

@@ -1,9 +1,10 @@
 // The one list of built-in backends.
 
 #include "backends/cpu/backend.h"
-#include "backends/cuda/driver.h"
-#include "backends/device/backend.h"
-#include "backends/opencl/driver.h"
+#include "backends/gpu/backend.h"
+#include "backends/gpu/cuda/driver.h"
+#include "backends/gpu/opencl/driver.h"
+#include "backends/kernels.h"
 #include "backends/reference/backend.h"
 #include "backends/shared/pad_indices.h"
 #include "core/registry.h"
@@ -36,17 +37,18 @@ class LeftOut final : public Backend {
 }  // namespace
 
 std::vector<BuiltInBackend> built_in_backends() {
+  const BuiltInKernels kernels = built_in_kernels();
   std::vector<BuiltInBackend> list;
-  list.push_back(reference::make_backend());
-  list.push_back(cpu::make_backend());
-  for (BuiltInBackend& on_host : list) add_pad_indices(on_host.kernels);
+  list.push_back({reference::make_backend(), kernels.reference});
+  list.push_back({cpu::make_backend(), kernels.cpu});
 #if FOVEAL_HAS_CUDA
-  list.push_back(device::make_backend("cuda", DeviceType::Cuda, cuda::make_driver()));
+  list.push_back({gpu::make_backend("cuda", DeviceType::Cuda, cuda::make_driver()), kernels.gpu});
 #else
   list.push_back({std::make_unique<LeftOut>("cuda", DeviceType::Cuda, "the CUDA toolkit"), {}});
 #endif
 #if FOVEAL_HAS_OPENCL
-  list.push_back(device::make_backend("opencl", DeviceType::OpenCl, opencl::make_driver()));
+  list.push_back(
+      {gpu::make_backend("opencl", DeviceType::OpenCl, opencl::make_driver()), kernels.gpu});
 #else
   list.push_back({std::make_unique<LeftOut>("opencl", DeviceType::OpenCl, "OpenCL's headers"), {}});
 #endif
@@ -57,7 +59,7 @@ std::vector<BuiltInBackend> built_in_backends() {
 
 void release_device_memory() {
 #if FOVEAL_HAS_CUDA || FOVEAL_HAS_OPENCL
-  device::release_cached_memory();
+  gpu::release_cached_memory();
 #endif
 }
 

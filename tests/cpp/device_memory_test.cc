@@ -7,9 +7,9 @@
 #include <map>
 #include <vector>
 
-#include "backends/device/memory.h"
+#include "backends/gpu/memory.h"
 
-namespace foveal::device {
+namespace foveal::gpu {
 namespace {
 
 constexpr size_t kTotal = 1 << 20;
@@ -86,6 +86,6 @@ TEST_F(CachedDeviceMemory, LeavesAGraphItsBlocksUntilItIsGone) {
 }
 
 }  // namespace
-}  // namespace foveal::device
+}  // namespace foveal::gpu
 
 #endif

@@ -6,7 +6,7 @@
 
 #include <future>
 
-#include "backends/opencl/devices.h"
+#include "backends/gpu/opencl/devices.h"
 #include "foveal/foveal.h"
 #include "support/checks.h"
 

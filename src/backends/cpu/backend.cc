@@ -16,30 +16,19 @@ class CpuBackend final : public backend::Backend {
 #ifdef FOVEAL_HAS_HIGHWAY
   std::string description() const override { return current_target(); }
 #else
-  std::string description() const override { return {}; }
-  std::optional<std::string> obstacle() const override {
-    return "foveal was built without Highway";
-  }
+  std::string description() const override{return };
+} std::optional<std::string> obstacle() const override {
+  return "foveal was built without Highway";
+}
 #endif
-};
+};  // namespace
 
-}  // namespace
+}  // namespace foveal::cpu
 
-backend::BuiltInBackend make_backend() {
-  backend::KernelSet kernels;
+std::unique_ptr<backend::Backend> make_backend() {
 #ifdef FOVEAL_HAS_HIGHWAY
   use_target_from_environment();
-  add_box_clip(kernels);
-  add_detection(kernels);
-  add_im2sequence(kernels);
-  add_im2sequence_backward(kernels);
-  add_nms(kernels);
-  add_roi_align(kernels);
-  add_roi_align_backward(kernels);
-  add_sparse(kernels);
-  add_yolo_decode(kernels);
 #endif
-  return {std::make_unique<CpuBackend>(), kernels};
-}
+  return { std::make_unique<CpuBackend>(); }
 
 }  // namespace foveal::cpu

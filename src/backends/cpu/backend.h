@@ -1,21 +1,12 @@
 #pragma once
 
-#include "core/registry.h"
+#include <memory>
+
+#include "foveal/backend/backend.h"
 
 namespace foveal::cpu {
 
 /// Highway SIMD, chosen at run time, and threads.
-backend::BuiltInBackend make_backend();
-
-// One for each kernel file, or folder of them.
-void add_box_clip(backend::KernelSet& kernels);
-void add_detection(backend::KernelSet& kernels);
-void add_im2sequence(backend::KernelSet& kernels);
-void add_im2sequence_backward(backend::KernelSet& kernels);
-void add_nms(backend::KernelSet& kernels);
-void add_roi_align(backend::KernelSet& kernels);
-void add_roi_align_backward(backend::KernelSet& kernels);
-void add_sparse(backend::KernelSet& kernels);
-void add_yolo_decode(backend::KernelSet& kernels);
+std::unique_ptr<backend::Backend> make_backend();
 
 }  // namespace foveal::cpu

@@ -13,16 +13,6 @@ class ReferenceBackend final : public backend::Backend {
 
 }  // namespace
 
-backend::BuiltInBackend make_backend() {
-  backend::KernelSet kernels;
-  add_box_clip(kernels);
-  add_detection(kernels);
-  add_im2sequence(kernels);
-  add_nms(kernels);
-  add_roi_align(kernels);
-  add_sparse(kernels);
-  add_yolo_decode(kernels);
-  return {std::make_unique<ReferenceBackend>(), kernels};
-}
+std::unique_ptr<backend::Backend> make_backend() { return std::make_unique<ReferenceBackend>(); }
 
 }  // namespace foveal::reference

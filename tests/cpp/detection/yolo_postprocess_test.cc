@@ -1,9 +1,9 @@
 #include <cmath>
 
-#include "backends/shared/detection/exponential.h"
 #include "core/elements.h"
 #include "core/text.h"
 #include "foveal/yolo.h"
+#include "math/exponential.h"
 #include "support/checks.h"
 
 namespace foveal::testing {

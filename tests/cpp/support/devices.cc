@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <vector>
 
-#include "backends/device/backend.h"
+#include "backends/gpu/backend.h"
 #include "core/buffer.h"
 #include "foveal/runtime.h"
 
@@ -36,7 +36,7 @@ void* DeviceScratch::allocate(size_t bytes, Device device, void* stream) {
   if (allowed_-- <= 0) return nullptr;
   peak_ = std::max(peak_, live_ += static_cast<int64_t>(bytes));
 #if FOVEAL_HAS_DEVICES
-  device::Driver& driver = device::driver_of(device.type);
+  gpu::Driver& driver = gpu::driver_of(device.type);
   void* buffer = driver.allocate({device.index, stream}, bytes);
   const std::vector<uint8_t> dirt(bytes, 0xFF);
   if (buffer != nullptr) driver.upload({device.index, stream}, dirt.data(), buffer, 0, bytes);
@@ -50,7 +50,7 @@ void DeviceScratch::deallocate(void* buffer, size_t bytes, Device device, void* 
   if (device.is_host()) return allocator_for(device).deallocate(buffer, bytes, device, stream);
   live_ -= static_cast<int64_t>(bytes);
 #if FOVEAL_HAS_DEVICES
-  device::driver_of(device.type).release(device.index, buffer);
+  gpu::driver_of(device.type).release(device.index, buffer);
 #endif
 }
 

@@ -1,6 +1,6 @@
 #include <list>
 
-#include "backends/reference/backend.h"
+#include "core/registry.h"
 #include "foveal/backend/box_clip.h"
 #include "foveal/backend/boxes.h"
 #include "foveal/backend/im2sequence.h"
@@ -183,9 +183,6 @@ Context through_device() {
         RoiAlignBackward, Im2Sequence, Im2SequenceBackward, Nms, PadIndices, YoloPreprocess,
         YoloPostprocess, BuildRulebook, CheckSites, CompareSites, ExportPairs, SparseMaxPool,
         SparseMaxPoolBackward, Voxelize, PackWeight, SparseConv, SparseConvBackward>(kernels);
-    // Of two kernels for an operator, the first is taken.
-    reference::add_detection(kernels);
-    reference::add_sparse(kernels);
     register_backend(std::make_unique<ThroughDevice>(), kernels);
     return true;
   }();

@@ -8,7 +8,7 @@
 #endif
 
 #include "backends/cpu/simd-inl.h"
-#include "backends/shared/box.h"
+#include "math/box.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {

@@ -10,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/nms/peel.cc"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/box_blocks-inl.h"
+#include "backends/cpu/boxes/blocks-inl.h"
 #include "backends/cpu/compress-inl.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <span>
 
-#include "backends/shared/box.h"
 #include "foveal/context.h"
+#include "math/box.h"
 
 namespace foveal::cpu {
 

@@ -1,7 +1,7 @@
 #include "foveal/backend/sparse/coalesce.h"
+#include "backends/kernels.h"
 
 #include "backends/cpu/sparse/groups.h"
-#include "backends/cpu/sparse/kernels.h"
 #include "backends/cpu/sparse/keys.h"
 #include "backends/cpu/staging.h"
 
@@ -24,8 +24,9 @@ backend::Coalesce::Result coalesce(const Context& context, const backend::Coales
 
 }  // namespace
 
-void add_sparse_coalesce(backend::KernelSet& kernels) {
-  kernels.add<backend::Coalesce>({coalesce});
+template <>
+backend::Kernel<backend::Coalesce> kernel() {
+  return {coalesce};
 }
 
 }  // namespace foveal::cpu

@@ -1,6 +1,6 @@
 #include "backends/cpu/sparse/conv.h"
+#include "backends/kernels.h"
 
-#include "backends/cpu/sparse/kernels.h"
 #include "backends/cpu/staging.h"
 
 namespace foveal::cpu {
@@ -61,10 +61,19 @@ void conv_backward(const Context& context, const backend::SparseConvBackward& ca
 
 }  // namespace
 
-void add_sparse_conv(backend::KernelSet& kernels) {
-  kernels.add<backend::PackWeight>({pack_weight});
-  kernels.add<backend::SparseConv>({conv});
-  kernels.add<backend::SparseConvBackward>({conv_backward});
+template <>
+backend::Kernel<backend::PackWeight> kernel() {
+  return {pack_weight};
+}
+
+template <>
+backend::Kernel<backend::SparseConv> kernel() {
+  return {conv};
+}
+
+template <>
+backend::Kernel<backend::SparseConvBackward> kernel() {
+  return {conv_backward};
 }
 
 }  // namespace foveal::cpu

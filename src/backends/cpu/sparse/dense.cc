@@ -2,10 +2,10 @@
 // line of the dense array is cleared and filled, or read, while it is in cache.
 
 #include "foveal/backend/sparse/dense.h"
+#include "backends/kernels.h"
 
 #include <numeric>
 
-#include "backends/cpu/sparse/kernels.h"
 #include "backends/cpu/sparse/keys.h"
 #include "backends/cpu/staging.h"
 #include "core/parallel.h"
@@ -189,10 +189,19 @@ Tensor find_sites(const Context& context, const backend::FindSites& call) {
 
 }  // namespace
 
-void add_sparse_dense(backend::KernelSet& kernels) {
-  kernels.add<backend::ScatterSites>({scatter_sites});
-  kernels.add<backend::GatherSites>({gather_sites});
-  kernels.add<backend::FindSites>({find_sites});
+template <>
+backend::Kernel<backend::ScatterSites> kernel() {
+  return {scatter_sites};
+}
+
+template <>
+backend::Kernel<backend::GatherSites> kernel() {
+  return {gather_sites};
+}
+
+template <>
+backend::Kernel<backend::FindSites> kernel() {
+  return {find_sites};
 }
 
 }  // namespace foveal::cpu

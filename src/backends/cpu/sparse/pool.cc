@@ -1,8 +1,8 @@
 #include "foveal/backend/sparse/pool.h"
+#include "backends/kernels.h"
 
 #include <limits>
 
-#include "backends/cpu/sparse/kernels.h"
 #include "backends/cpu/sparse/tiles.h"
 #include "backends/cpu/staging.h"
 
@@ -270,11 +270,24 @@ HWY_EXPORT(sparse_max_pool_backward);
 HWY_EXPORT(sparse_avg_pool);
 HWY_EXPORT(sparse_avg_pool_backward);
 
-void add_sparse_pool(backend::KernelSet& kernels) {
-  kernels.add<backend::SparseMaxPool>({FOVEAL_DISPATCH(sparse_max_pool)});
-  kernels.add<backend::SparseMaxPoolBackward>({FOVEAL_DISPATCH(sparse_max_pool_backward)});
-  kernels.add<backend::SparseAvgPool>({FOVEAL_DISPATCH(sparse_avg_pool)});
-  kernels.add<backend::SparseAvgPoolBackward>({FOVEAL_DISPATCH(sparse_avg_pool_backward)});
+template <>
+backend::Kernel<backend::SparseMaxPool> kernel() {
+  return {FOVEAL_DISPATCH(sparse_max_pool)};
+}
+
+template <>
+backend::Kernel<backend::SparseMaxPoolBackward> kernel() {
+  return {FOVEAL_DISPATCH(sparse_max_pool_backward)};
+}
+
+template <>
+backend::Kernel<backend::SparseAvgPool> kernel() {
+  return {FOVEAL_DISPATCH(sparse_avg_pool)};
+}
+
+template <>
+backend::Kernel<backend::SparseAvgPoolBackward> kernel() {
+  return {FOVEAL_DISPATCH(sparse_avg_pool_backward)};
 }
 
 }  // namespace foveal::cpu

@@ -1,7 +1,7 @@
 #include "backends/cpu/sparse/rulebook.h"
+#include "backends/kernels.h"
 
 #include "backends/cpu/radix_sort.h"
-#include "backends/cpu/sparse/kernels.h"
 #include "backends/cpu/sparse/select.h"
 #include "backends/cpu/staging.h"
 #include "core/parallel.h"
@@ -99,9 +99,14 @@ std::optional<backend::SiteFault> check_sites(const Context& context,
 
 }  // namespace
 
-void add_sparse_rulebook(backend::KernelSet& kernels) {
-  kernels.add<backend::CheckSites>({check_sites, kIndexTypes});
-  kernels.add<BuildRulebook>({build_rulebook, kIndexTypes});
+template <>
+backend::Kernel<backend::CheckSites> kernel() {
+  return {check_sites, kIndexTypes};
+}
+
+template <>
+backend::Kernel<BuildRulebook> kernel() {
+  return {build_rulebook, kIndexTypes};
 }
 
 }  // namespace foveal::cpu

@@ -2,12 +2,12 @@
 // order, and the caps only shorten and drop runs. Nothing is as large as the grid.
 
 #include "foveal/backend/sparse/voxelize.h"
+#include "backends/kernels.h"
 
 #include <variant>
 
 #include "backends/cpu/radix_sort.h"
 #include "backends/cpu/sparse/groups.h"
-#include "backends/cpu/sparse/kernels.h"
 #include "backends/cpu/sparse/keys.h"
 #include "backends/cpu/staging.h"
 #include "core/parallel.h"
@@ -258,8 +258,9 @@ sparse::Voxels voxelize(const Context& context, const backend::Voxelize& call) {
 
 }  // namespace
 
-void add_sparse_voxelize(backend::KernelSet& kernels) {
-  kernels.add<backend::Voxelize>({voxelize});
+template <>
+backend::Kernel<backend::Voxelize> kernel() {
+  return {voxelize};
 }
 
 }  // namespace foveal::cpu

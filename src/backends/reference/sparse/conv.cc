@@ -1,6 +1,7 @@
 #include "foveal/backend/sparse/conv.h"
+#include "backends/kernels.h"
 
-#include "backends/reference/sparse/kernels.h"
+#include "backends/reference/sparse/sites.h"
 #include "core/strides.h"
 
 namespace foveal::reference {
@@ -78,10 +79,19 @@ void conv_backward(const Context& /*context*/, const backend::SparseConvBackward
 
 }  // namespace
 
-void add_sparse_conv(backend::KernelSet& kernels) {
-  kernels.add<backend::PackWeight>({pack_weight});
-  kernels.add<backend::SparseConv>({conv});
-  kernels.add<backend::SparseConvBackward>({conv_backward});
+template <>
+backend::Kernel<backend::PackWeight> kernel() {
+  return {pack_weight};
+}
+
+template <>
+backend::Kernel<backend::SparseConv> kernel() {
+  return {conv};
+}
+
+template <>
+backend::Kernel<backend::SparseConvBackward> kernel() {
+  return {conv_backward};
 }
 
 }  // namespace foveal::reference

@@ -1,6 +1,7 @@
 #include "foveal/backend/sparse/dense.h"
+#include "backends/kernels.h"
 
-#include "backends/reference/sparse/kernels.h"
+#include "backends/reference/sparse/sites.h"
 
 namespace foveal::reference {
 namespace {
@@ -51,10 +52,19 @@ Tensor find_sites(const Context& context, const backend::FindSites& call) {
 
 }  // namespace
 
-void add_sparse_dense(backend::KernelSet& kernels) {
-  kernels.add<backend::ScatterSites>({scatter_sites});
-  kernels.add<backend::GatherSites>({gather_sites});
-  kernels.add<backend::FindSites>({find_sites});
+template <>
+backend::Kernel<backend::ScatterSites> kernel() {
+  return {scatter_sites};
+}
+
+template <>
+backend::Kernel<backend::GatherSites> kernel() {
+  return {gather_sites};
+}
+
+template <>
+backend::Kernel<backend::FindSites> kernel() {
+  return {find_sites};
 }
 
 }  // namespace foveal::reference

@@ -2,7 +2,8 @@
 
 #include <cmath>
 
-#include "backends/reference/sparse/kernels.h"
+#include "backends/kernels.h"
+#include "backends/reference/sparse/sites.h"
 #include "foveal/backend/sparse/coalesce.h"
 #include "foveal/backend/sparse/voxelize.h"
 
@@ -124,9 +125,14 @@ sparse::Voxels voxelize(const Context& context, const backend::Voxelize& call) {
 
 }  // namespace
 
-void add_sparse_grouping(backend::KernelSet& kernels) {
-  kernels.add<backend::Coalesce>({coalesce});
-  kernels.add<backend::Voxelize>({voxelize});
+template <>
+backend::Kernel<backend::Coalesce> kernel() {
+  return {coalesce};
+}
+
+template <>
+backend::Kernel<backend::Voxelize> kernel() {
+  return {voxelize};
 }
 
 }  // namespace foveal::reference

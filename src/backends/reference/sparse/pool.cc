@@ -1,8 +1,9 @@
 #include "foveal/backend/sparse/pool.h"
+#include "backends/kernels.h"
 
 #include <cmath>
 
-#include "backends/reference/sparse/kernels.h"
+#include "backends/reference/sparse/sites.h"
 
 namespace foveal::reference {
 namespace {
@@ -66,11 +67,24 @@ void avg_pool_backward(const Context& /*context*/, const backend::SparseAvgPoolB
 
 }  // namespace
 
-void add_sparse_pool(backend::KernelSet& kernels) {
-  kernels.add<backend::SparseMaxPool>({max_pool});
-  kernels.add<backend::SparseMaxPoolBackward>({max_pool_backward});
-  kernels.add<backend::SparseAvgPool>({avg_pool});
-  kernels.add<backend::SparseAvgPoolBackward>({avg_pool_backward});
+template <>
+backend::Kernel<backend::SparseMaxPool> kernel() {
+  return {max_pool};
+}
+
+template <>
+backend::Kernel<backend::SparseMaxPoolBackward> kernel() {
+  return {max_pool_backward};
+}
+
+template <>
+backend::Kernel<backend::SparseAvgPool> kernel() {
+  return {avg_pool};
+}
+
+template <>
+backend::Kernel<backend::SparseAvgPoolBackward> kernel() {
+  return {avg_pool_backward};
 }
 
 }  // namespace foveal::reference

@@ -1,4 +1,5 @@
-#include "backends/reference/sparse/kernels.h"
+#include "backends/kernels.h"
+#include "backends/reference/sparse/sites.h"
 
 namespace foveal::reference {
 namespace {
@@ -67,9 +68,14 @@ BuildRulebook::Result build_rulebook(const Context& context, const BuildRulebook
 
 }  // namespace
 
-void add_sparse_rulebook(backend::KernelSet& kernels) {
-  kernels.add<backend::CheckSites>({check_sites, kIndexTypes});
-  kernels.add<BuildRulebook>({build_rulebook, kIndexTypes});
+template <>
+backend::Kernel<backend::CheckSites> kernel() {
+  return {check_sites, kIndexTypes};
+}
+
+template <>
+backend::Kernel<BuildRulebook> kernel() {
+  return {build_rulebook, kIndexTypes};
 }
 
 }  // namespace foveal::reference

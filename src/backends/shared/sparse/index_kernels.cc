@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backends/kernels.h"
 #include "backends/shared/sparse/sites.h"
 #include "core/buffer.h"
 #include "core/strides.h"
@@ -111,10 +112,19 @@ void set_pairs(const Context& context, const Tensor& tap_offsets, std::span<Pair
   rulebook.forward = sorted_list(context, tap_offsets, pairs, &Pair::output, &Pair::input);
 }
 
-void add_index_kernels(backend::KernelSet& kernels) {
-  kernels.add<backend::CompareSites>({compare_sites, kIndexTypes});
-  kernels.add<backend::ExportPairs>({export_pairs, kIndexTypes});
-  kernels.add<backend::ImportPairs>({import_pairs, kIndexTypes});
+template <>
+backend::Kernel<backend::CompareSites> kernel() {
+  return {compare_sites, kIndexTypes};
+}
+
+template <>
+backend::Kernel<backend::ExportPairs> kernel() {
+  return {export_pairs, kIndexTypes};
+}
+
+template <>
+backend::Kernel<backend::ImportPairs> kernel() {
+  return {import_pairs, kIndexTypes};
 }
 
 }  // namespace foveal::host

@@ -68,7 +68,4 @@ struct Pair {
 void set_pairs(const Context& context, const Tensor& tap_offsets, std::span<Pair> pairs,
                backend::RulebookTensors& rulebook);
 
-/// The kernels that only move or compare indices, and so are the same for every host backend.
-void add_index_kernels(backend::KernelSet& kernels);
-
 }  // namespace foveal::host

@@ -1,0 +1,44 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB_RECURSE bindings CONFIGURE_DEPENDS *.cc)
+if(NOT SKBUILD)
+  set(keep_symbols NOSTRIP)  # for profilers
+endif()
+# In a domain of its own, no other extension's exceptions reach this one's C++ runtime.
+nanobind_add_module(_core NB_DOMAIN foveal NB_SUPPRESS_WARNINGS NOMINSIZE ${keep_symbols} ${bindings})
+target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(_core PRIVATE foveal::foveal Python::NumPy)
+target_compile_definitions(_core PRIVATE FOVEAL_HAS_HIGHWAY=$<BOOL:${FOVEAL_HIGHWAY}>)
+foveal_set_warnings(_core)
+
+# A process has one shared libstdc++, the first that is asked for, and in a conda environment there
+# are two to choose from. The extension must neither need the newer one nor load the older one.
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  # Unlike a RUNPATH, an RPATH leaves the interpreter's own library folders in the search.
+  target_link_options(_core PRIVATE LINKER:--disable-new-dtags)
+  # A private copy. libgcc_s stays shared, as glibc unwinds exiting threads with that one.
+  include(CheckLinkerFlag)
+  check_linker_flag(CXX -static-libstdc++ FOVEAL_HAS_STATIC_LIBSTDCXX)
+  if(FOVEAL_HAS_STATIC_LIBSTDCXX AND NOT BUILD_SHARED_LIBS)
+    set(exports ${CMAKE_CURRENT_BINARY_DIR}/exports.map)
+    file(CONFIGURE OUTPUT ${exports} CONTENT "{ global: PyInit__core; local: *; };\n")
+    target_link_options(_core PRIVATE -static-libstdc++ LINKER:--version-script=${exports})
+  endif()
+endif()
+
+if(SKBUILD)
+  install(TARGETS _core LIBRARY DESTINATION foveal)
+  foveal_bundle_highway(_core foveal)
+  if(FOVEAL_HIGHWAY)
+    file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/NOTICE
+         "This package includes Highway (https://github.com/google/highway), copyright Google LLC and\n"
+         "its other authors, under the Apache License 2.0, whose text is in LICENSE.\n")
+    install(FILES ${CMAKE_CURRENT_BINARY_DIR}/NOTICE DESTINATION ${SKBUILD_METADATA_DIR}/licenses)
+  endif()
+else()
+  # Beside the sources, so that PYTHONPATH=python imports this build.
+  set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/foveal)
+endif()

@@ -1,0 +1,255 @@
+// NumPy's C API takes and makes an array in a tenth of DLPack's time, which matters to small
+// calls, and it reaches ml_dtypes' bfloat16.
+
+#include "bindings/python/arrays.h"
+
+#include <nanobind/ndarray.h>
+
+#include <array>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "bindings/python/device_array.h"
+#include "bindings/python/dlpack.h"
+#include "bindings/python/exchange_table.h"
+#include "bindings/python/interpreter.h"
+#include "bindings/python/text.h"
+#include "bindings/python/torch_tensor.h"
+
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <numpy/arrayobject.h>
+
+namespace foveal::python {
+namespace {
+
+template <class... Arguments>
+nb::object interop(const char* function, const Arguments&... arguments) {
+  return call_function("foveal._interop", function, arguments...);
+}
+
+template <class T>
+nb::capsule capsule_of(T value) {
+  auto owned = std::make_unique<T>(std::move(value));
+  nb::capsule capsule(owned.get(), [](void* held) noexcept { delete static_cast<T*>(held); });
+  [[maybe_unused]] const T* now_the_capsules = owned.release();
+  return capsule;
+}
+
+struct TypeCodes {
+  DType dtype;
+  int numpy;
+  nb::dlpack::dtype_code dlpack;
+};
+
+const TypeCodes& codes_of(DType dtype) {
+  using Code = nb::dlpack::dtype_code;
+  static constexpr std::array<TypeCodes, 12> kCodes{{
+      {DType::Float32, NPY_FLOAT32, Code::Float},
+      {DType::Float64, NPY_FLOAT64, Code::Float},
+      {DType::Float16, NPY_FLOAT16, Code::Float},
+      {DType::BFloat16, NPY_NOTYPE, Code::Bfloat},
+      {DType::Int8, NPY_INT8, Code::Int},
+      {DType::Int16, NPY_INT16, Code::Int},
+      {DType::Int32, NPY_INT32, Code::Int},
+      {DType::Int64, NPY_INT64, Code::Int},
+      {DType::UInt8, NPY_UINT8, Code::UInt},
+      {DType::UInt16, NPY_UINT16, Code::UInt},
+      {DType::UInt32, NPY_UINT32, Code::UInt},
+      {DType::UInt64, NPY_UINT64, Code::UInt},
+  }};
+  return *std::find_if(kCodes.begin(), kCodes.end(),
+                       [&](const TypeCodes& codes) { return codes.dtype == dtype; });
+}
+
+nb::dlpack::dtype dlpack_type(DType dtype) {
+  return {static_cast<uint8_t>(codes_of(dtype).dlpack), static_cast<uint8_t>(size_of(dtype) * 8),
+          1};
+}
+
+DType dtype_of_array(PyArrayObject* array) {
+  using Code = nb::dlpack::dtype_code;
+  const int number = PyArray_TYPE(array);
+  if (number == NPY_BOOL) return DType::UInt8;
+  if (PyTypeNum_ISINTEGER(number) || number == NPY_FLOAT16 || number == NPY_FLOAT32 ||
+      number == NPY_FLOAT64) {
+    const Code code = PyTypeNum_ISSIGNED(number)     ? Code::Int
+                      : PyTypeNum_ISUNSIGNED(number) ? Code::UInt
+                                                     : Code::Float;
+    return dtype_from_dlpack(static_cast<int>(code), static_cast<int>(PyArray_ITEMSIZE(array)) * 8);
+  }
+  PyArray_Descr* type = PyArray_DESCR(array);
+  if (std::strcmp(type->typeobj->tp_name, "ml_dtypes.bfloat16") == 0) return DType::BFloat16;
+  throw Error(ErrorKind::InvalidType,
+              "expected floats or integers, got " + text_of(reinterpret_cast<PyObject*>(type)));
+}
+
+bool is_masked_array(nb::handle object) {
+  if (PyArray_CheckExact(object.ptr()) || !PyArray_Check(object.ptr())) return false;
+  return interop("is_masked", object).is(Py_True);
+}
+
+bool holds_mask(nb::handle object, int depth) {
+  if (!PyList_Check(object.ptr()) && !PyTuple_Check(object.ptr())) return is_masked_array(object);
+  for (Py_ssize_t i = 0; depth < kMaxRank && i < PySequence_Fast_GET_SIZE(object.ptr()); ++i) {
+    if (holds_mask(nb::borrow(PySequence_Fast_GET_ITEM(object.ptr(), i)), depth + 1)) return true;
+  }
+  return false;
+}
+
+[[noreturn]] void refuse_mask() {
+  throw Error(ErrorKind::InvalidType,
+              "expected a plain array, got a masked one: fill or drop its masked elements");
+}
+
+Borrowed borrow_numpy(nb::object object, bool writable) {
+  if (is_masked_array(object)) refuse_mask();
+  if (!writable && PyArray_TYPE(reinterpret_cast<PyArrayObject*>(object.ptr())) == NPY_OBJECT) {
+    object = interop("unboxed", object);
+  }
+  auto* array = reinterpret_cast<PyArrayObject*>(object.ptr());
+  View view{.buffer = PyArray_DATA(array), .dtype = dtype_of_array(array)};
+  bool describable = PyArray_ISNOTSWAPPED(array);
+  const int64_t element = size_of(view.dtype);
+  for (int axis = 0; axis < PyArray_NDIM(array); ++axis) {
+    view.shape.push_back(PyArray_DIM(array, axis));
+    view.strides.push_back(PyArray_STRIDE(array, axis) / element);
+    if (view.shape[axis] > 1 && PyArray_STRIDE(array, axis) % element != 0) describable = false;
+  }
+  if (writable && !PyArray_ISWRITEABLE(array)) {
+    throw Error(ErrorKind::InvalidValue, "expected a writable array, got a read-only one");
+  }
+  if (describable) return {view, std::move(object), PyArray_TYPE(array) == NPY_BOOL};
+  if (writable) {
+    throw Error(ErrorKind::InvalidValue,
+                "expected native byte order and strides of whole elements");
+  }
+  return borrow_numpy(interop("native_copy", object), false);
+}
+
+Borrowed borrow_converted(nb::handle object) {
+  // Converting comes first, since it refuses a list that contains itself.
+  nb::object array = checked(enter_python([&] { return PyArray_FROM_O(object.ptr()); }));
+  Borrowed borrowed = borrow_numpy(std::move(array), false);
+  if (holds_mask(object, 0)) refuse_mask();
+  return borrowed;
+}
+
+Borrowed borrow_exported(nb::handle object, bool writable, void*& stream) {
+  const nb::object exported = interop(
+      "to_capsule", object, nb::int_(reinterpret_cast<uintptr_t>(stream)), nb::bool_(writable));
+  stream = reinterpret_cast<void*>(nb::cast<uintptr_t>(exported[1]));
+  Borrowed borrowed = dlpack::borrow_capsule(exported[0], writable);
+  check_storage(exported[2], borrowed.view);
+  return borrowed;
+}
+
+/// Nothing unless the object speaks DLPack.
+std::optional<Borrowed> borrow_dlpack(nb::handle object, bool writable, void*& stream) {
+  if (const ExchangeTable* table = exchange_table_of(object); table && !has_hidden_state(object)) {
+    if (auto borrowed = borrow_through(*table, object, writable, stream)) {
+      check_storage(object, borrowed->view);
+      return borrowed;
+    }
+  }
+  if (const nb::object held = attribute_or_none(object, "_device_buffer");
+      nb::isinstance<DeviceBuffer>(held)) {
+    auto& buffer = nb::cast<DeviceBuffer&>(held);
+    buffer.order_before(stream);
+    if (writable) *buffer.writer = stream;
+    // Later arrays must not move the call to their own stream.
+    if (stream == nullptr && buffer.tensor.device().type == DeviceType::Cuda) {
+      stream = kDefaultCudaStream;
+    }
+    return Borrowed{buffer.tensor.view(), held};
+  }
+  if (attribute_or_none(object, "__dlpack__").is_none()) return std::nullopt;
+  return borrow_exported(object, writable, stream);
+}
+
+bool is_convertible(nb::handle object) {
+  return PyArray_IsAnyScalar(object.ptr()) || PyObject_CheckBuffer(object.ptr()) ||
+         PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) || PyRange_Check(object.ptr()) ||
+         !attribute_or_none(object, "__array__").is_none() ||
+         !attribute_or_none(object, "__array_interface__").is_none();
+}
+
+nb::object wrap_numpy(Tensor tensor) {
+  const View view = tensor.view();
+  std::array<npy_intp, kMaxRank> shape{};
+  std::array<npy_intp, kMaxRank> strides{};
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    shape[axis] = view.shape[axis];
+    strides[axis] = view.size() == 0 ? 0 : view.strides[axis] * size_of(view.dtype);
+  }
+  PyArray_Descr* type =
+      view.dtype == DType::BFloat16
+          ? reinterpret_cast<PyArray_Descr*>(interop("numpy_bfloat16").release().ptr())
+          : PyArray_DescrFromType(codes_of(view.dtype).numpy);
+  void* data = static_cast<char*>(view.buffer) + view.byte_offset;
+  nb::object array =
+      checked(PyArray_NewFromDescr(&PyArray_Type, type, view.rank(), shape.data(), strides.data(),
+                                   data, NPY_ARRAY_WRITEABLE, nullptr));
+  if (PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.ptr()),
+                            capsule_of(std::move(tensor)).release().ptr()) != 0) {
+    throw nb::python_error();
+  }
+  return array;
+}
+
+}  // namespace
+
+nb::object export_dlpack(Tensor tensor) {
+  const View view = tensor.view();
+  std::array<size_t, kMaxRank> shape{};
+  std::copy(view.shape.begin(), view.shape.end(), shape.begin());
+  return nb::ndarray<nb::array_api>(static_cast<char*>(view.buffer) + view.byte_offset, view.rank(),
+                                    shape.data(), capsule_of(std::move(tensor)),
+                                    view.strides.begin(), dlpack_type(view.dtype),
+                                    static_cast<int>(view.device.type), view.device.index)
+      .cast();
+}
+
+void import_numpy() {
+  if (_import_array() < 0) throw nb::python_error();
+}
+
+Borrowed borrow(nb::handle object, bool writable, void*& stream) {
+  if (PyArray_Check(object.ptr())) return borrow_numpy(nb::borrow(object), writable);
+  try {
+    // The usual small data skips the search for attributes that it cannot have.
+    const bool is_builtin = PyList_CheckExact(object.ptr()) || PyTuple_CheckExact(object.ptr());
+    if (auto borrowed = is_builtin ? std::nullopt : borrow_dlpack(object, writable, stream)) {
+      return *std::move(borrowed);
+    }
+    if (!writable && is_convertible(object)) return borrow_converted(object);
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception) || error.matches(PyExc_MemoryError)) throw;
+    throw Error(ErrorKind::InvalidValue, text_of(error.value()));
+  }
+  throw Error(ErrorKind::InvalidType, std::string("expected a NumPy or DLPack array, got ") +
+                                          Py_TYPE(object.ptr())->tp_name);
+}
+
+bool holds_mask(nb::handle object) { return holds_mask(object, 0); }
+
+void mark_written(nb::handle array) {
+  if (!PyArray_Check(array.ptr())) interop("mark_written", array);
+}
+
+nb::object wrap(Tensor tensor, nb::handle like, void* stream) {
+  const bool is_plain = !like.is_valid() || PyArray_Check(like.ptr());
+  if (const ExchangeTable* table = is_plain ? nullptr : exchange_table_of(like)) {
+    const nb::dlpack::dtype type = dlpack_type(tensor.dtype());
+    return wrap_through(*table, std::move(tensor), type);
+  }
+  const nb::object importer = is_plain ? nb::none() : interop("importer_for", like);
+  if (!importer.is_none()) return call_object(importer, export_dlpack(std::move(tensor)));
+  if (tensor.device().is_host()) return wrap_numpy(std::move(tensor));
+  return interop(
+      "device_array",
+      nb::cast(DeviceBuffer{std::move(tensor), std::make_shared<std::optional<void*>>(stream)}));
+}
+
+}  // namespace foveal::python

@@ -1,0 +1,66 @@
+#include "bindings/python/device_array.h"
+
+#include "bindings/python/module.h"
+
+namespace foveal::python {
+namespace {
+
+/// DLPack calls CUDA's default stream 1.
+void* canonical(void* stream) {
+  return reinterpret_cast<uintptr_t>(stream) == 1 ? nullptr : stream;
+}
+
+/// A copy of an array on the device with these DLPack numbers.
+nb::object copy_to(nb::handle array, nb::handle type, nb::handle index) {
+  Invocation call("to", nb::none());
+  const ConstView source = call.input("obj", array);
+  const Device device = device_from_dlpack(nb::cast<int32_t>(type), nb::cast<int32_t>(index));
+  void* stream = nullptr;
+  Tensor copy = call.run([&](const Context& context) {
+    if (source.device.is_host() || source.device == device) stream = context.stream;
+    return to(context, source, device);
+  });
+  return wrap(std::move(copy), {}, stream);
+}
+
+}  // namespace
+
+void DeviceBuffer::order_before(void* stream) const {
+  const std::optional<void*> pending = *writer;
+  if (!pending || canonical(*pending) == canonical(stream) || tensor.size() == 0) return;
+  {
+    // Reading an element waits for all that is queued on the stream.
+    const WithoutGil scope;
+    ConstView first = tensor;
+    first.shape = first.strides = {};
+    to({.stream = *pending}, first, Device{});
+  }
+  writer->reset();
+}
+
+void bind_device_array(nb::module_& module) {
+  nb::class_<DeviceBuffer>(module, "DeviceBuffer")
+      .def("shape", [](const DeviceBuffer& self) { return tuple_of(self.tensor.shape()); })
+      .def("dtype",
+           [](const DeviceBuffer& self) {
+             const std::string_view name = name_of(self.tensor.dtype());
+             return nb::str(name.data(), name.size());
+           })
+      .def("device",
+           [](const DeviceBuffer& self) {
+             const Device device = self.tensor.device();
+             return nb::make_tuple(static_cast<int>(device.type), device.index);
+           })
+      .def("rows",
+           [](const DeviceBuffer& self, int64_t begin, int64_t end) {
+             return DeviceBuffer{self.tensor.rows(begin, end), self.writer};
+           })
+      .def("order_before",
+           [](const DeviceBuffer& self, uintptr_t stream) {
+             self.order_before(reinterpret_cast<void*>(stream));
+           })
+      .def("export", [](const DeviceBuffer& self) { return export_dlpack(self.tensor); });
+  define(module, "copy_to", copy_to);
+}
+
+}  // namespace foveal::python

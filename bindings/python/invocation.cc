@@ -1,0 +1,199 @@
+#include "bindings/python/invocation.h"
+
+#include <algorithm>
+
+#include "bindings/python/lending.h"
+#include "bindings/python/text.h"
+#include "bindings/python/whole_numbers.h"
+
+namespace foveal::python {
+
+nb::handle settings_variable() {
+  static PyObject* const variable = PyContextVar_New("foveal.context", Py_None);
+  return variable;
+}
+
+nb::object tuple_of(const Dims& dims) {
+  nb::list numbers;
+  for (const int64_t number : dims) numbers.append(number);
+  return nb::tuple(numbers);
+}
+
+Invocation::Invocation(const char* operator_name, nb::handle backend)
+    : operator_name_(operator_name) {
+  context_.executor = lent_executor();
+  if (!backend.is_none()) context_.backend = string("backend", backend);
+  PyObject* value = nullptr;
+  if (PyContextVar_Get(settings_variable().ptr(), nullptr, &value) != 0) throw nb::python_error();
+  const nb::object settings = nb::steal(value);
+  if (settings.is_none()) return;
+  context_.stream = PyLong_AsVoidPtr(settings[0].ptr());
+  if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  context_.check_values = nb::cast<bool>(settings[1]);
+}
+
+void Invocation::fail(ErrorKind kind, const char* name, const std::string& problem) const {
+  throw Error(kind, std::string(operator_name_) + ": " + name + problem);
+}
+
+void Invocation::expected(ErrorKind kind, const char* name, const std::string& what,
+                          nb::handle got) const {
+  PyErr_Clear();
+  fail(kind, name, " must be " + what + ", got " + text_of(call_function("reprlib", "repr", got)));
+}
+
+View Invocation::keep(const char* name, nb::handle array, Use use) {
+  try {
+    Borrowed borrowed = borrow(array, use == Use::Write, context_.stream);
+    if (borrowed.is_bool && use != Use::ReadIndices) {
+      throw Error(ErrorKind::InvalidType, "expected floats or integers, got bool");
+    }
+    // The caller holds the array itself.
+    if (!borrowed.owner.is(array)) {
+      owners_.push_back(std::move(borrowed.owner));
+      if (use == Use::Write) foreign_outputs_.push_back(array);
+    }
+    if (use != Use::ReadIndices || kIndexTypes.contains(borrowed.view.dtype)) return borrowed.view;
+    return copies_.emplace_back(whole_numbers(context_, borrowed.view));
+  } catch (const Error& error) {
+    fail(error.kind(), name, std::string(": ") + error.what());
+  }
+}
+
+ConstView Invocation::indices(const char* name, nb::handle array) {
+  if (!like_.is_valid()) like_ = array;
+  return keep(name, array, Use::ReadIndices);
+}
+
+ConstView Invocation::input(const char* name, nb::handle array) {
+  if (!like_.is_valid()) like_ = array;
+  return keep(name, array, Use::Read);
+}
+
+std::optional<ConstView> Invocation::optional_input(const char* name, nb::handle array) {
+  if (array.is_none()) return std::nullopt;
+  return input(name, array);
+}
+
+RaggedView Invocation::ragged(const char* name, nb::handle values, nb::handle offsets,
+                              int64_t columns) {
+  const ConstView rows = as_rows(input(name, values), columns);
+  return {rows, input("offsets", offsets)};
+}
+
+MaybeRagged Invocation::maybe_ragged(const char* name, nb::handle values, nb::handle offsets,
+                                     int64_t plain_columns) {
+  if (offsets.is_none()) return as_rows(input(name, values), plain_columns);
+  return ragged(name, values, offsets);
+}
+
+View Invocation::output(const char* name, nb::handle array) {
+  return keep(name, array, Use::Write);
+}
+
+int64_t Invocation::integer(const char* name, nb::handle value) const {
+  const nb::object index = nb::steal(enter_python([&] { return PyNumber_Index(value.ptr()); }));
+  if (!index.is_valid()) expected(ErrorKind::InvalidType, name, "an integer", value);
+  int overflow = 0;
+  const int64_t number = PyLong_AsLongLongAndOverflow(index.ptr(), &overflow);
+  if (overflow != 0) expected(ErrorKind::InvalidValue, name, "a 64-bit integer", value);
+  return number;
+}
+
+double Invocation::real(const char* name, nb::handle value) const {
+  const double number = enter_python([&] { return PyFloat_AsDouble(value.ptr()); });
+  if (number == -1 && PyErr_Occurred() != nullptr)
+    expected(ErrorKind::InvalidType, name, "a number", value);
+  return number;
+}
+
+bool Invocation::flag(const char* name, nb::handle value) const {
+  // Any string is true to Python, "false" too.
+  const int truth = value.is_none() || nb::isinstance<nb::str>(value)
+                        ? -1
+                        : enter_python([&] { return PyObject_IsTrue(value.ptr()); });
+  if (truth < 0) expected(ErrorKind::InvalidType, name, "True or False", value);
+  return truth != 0;
+}
+
+std::optional<int64_t> Invocation::optional_integer(const char* name, nb::handle value) const {
+  if (value.is_none()) return std::nullopt;
+  return integer(name, value);
+}
+
+std::optional<double> Invocation::optional_real(const char* name, nb::handle value) const {
+  if (value.is_none()) return std::nullopt;
+  return real(name, value);
+}
+
+Dims Invocation::integers(const char* name, nb::handle value,
+                          std::initializer_list<int> lengths) const {
+  const auto allows = [&](Py_ssize_t length) {
+    return std::find(lengths.begin(), lengths.end(), length) != lengths.end();
+  };
+  const Py_ssize_t length = PyLong_Check(value.ptr()) ? -1 : PySequence_Size(value.ptr());
+  PyErr_Clear();
+  if (length < 0 && allows(1)) return {integer(name, value)};
+  if (!allows(length)) {
+    std::string counts;
+    for (const int count : lengths)
+      counts += (counts.empty() ? "" : " or ") + std::to_string(count);
+    expected(length < 0 ? ErrorKind::InvalidType : ErrorKind::InvalidValue, name,
+             counts + " integers", value);
+  }
+  Dims numbers;
+  for (const nb::handle item : items(name, value, static_cast<int>(length)))
+    numbers.push_back(integer(name, item));
+  return numbers;
+}
+
+Size2d Invocation::pair(const char* name, nb::handle value) const {
+  const Dims numbers = integers(name, value, {1, 2});
+  return {numbers[0], numbers.back()};
+}
+
+nb::tuple Invocation::items(const char* name, nb::handle sequence, int length) const {
+  PyObject* const held = PySequence_Check(sequence.ptr()) != 0
+                             ? enter_python([&] { return PySequence_Tuple(sequence.ptr()); })
+                             : nullptr;
+  if (held == nullptr) expected(ErrorKind::InvalidType, name, "a sequence", sequence);
+  auto result = nb::steal<nb::tuple>(held);
+  if (length >= 0 && result.size() != static_cast<size_t>(length)) {
+    fail(ErrorKind::InvalidValue, name,
+         " must have " + std::to_string(length) + " items, got " + std::to_string(result.size()));
+  }
+  return result;
+}
+
+std::string Invocation::string(const char* name, nb::handle value) const {
+  if (!nb::isinstance<nb::str>(value)) expected(ErrorKind::InvalidType, name, "a string", value);
+  return text_of(value);
+}
+
+size_t Invocation::choice(const char* name, nb::handle value,
+                          std::initializer_list<std::string_view> words) const {
+  const bool is_string = nb::isinstance<nb::str>(value);
+  if (const char* word = is_string ? PyUnicode_AsUTF8(value.ptr()) : nullptr) {
+    const auto* found = std::find(words.begin(), words.end(), word);
+    if (found != words.end()) return found - words.begin();
+  }
+  std::string list;
+  for (const std::string_view word : words)
+    list.append(list.empty() ? "'" : ", '").append(word) += "'";
+  expected(is_string ? ErrorKind::InvalidValue : ErrorKind::InvalidType, name, "one of " + list,
+           value);
+}
+
+BoxFormat Invocation::box_format(const char* name, nb::handle value) const {
+  return static_cast<BoxFormat>(choice(name, value, {"xyxy", "xywh", "cxcywh"}));
+}
+
+Layout Invocation::layout(nb::handle channels_last) const {
+  return flag("channels_last", channels_last) ? Layout::ChannelsLast : Layout::Contiguous;
+}
+
+nb::object Invocation::result(RaggedTensor batch) const {
+  return nb::make_tuple(result(std::move(batch.values)), wrap(std::move(batch.offsets), {}));
+}
+
+}  // namespace foveal::python

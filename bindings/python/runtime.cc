@@ -1,0 +1,66 @@
+#include "foveal/runtime.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "bindings/python/device_array.h"
+#include "bindings/python/module.h"
+
+namespace foveal::python {
+namespace {
+
+nb::object describe() {
+  nb::list rows;
+  for (const BackendInfo& info : describe_backends()) {
+    rows.append(nb::make_tuple(info.name.c_str(), info.available, info.detail.c_str()));
+  }
+  return {std::move(rows)};
+}
+
+nb::object set_threads(nb::handle count) {
+  using Limits = std::numeric_limits<int>;
+  const int64_t number = Invocation("set_num_threads", nb::none()).integer("the count", count);
+  set_num_threads(static_cast<int>(std::clamp<int64_t>(number, Limits::min(), Limits::max())));
+  return nb::none();
+}
+
+nb::object set_limit(nb::handle bytes) {
+  set_cache_limit(Invocation("set_cache_limit", nb::none()).integer("the limit", bytes));
+  return nb::none();
+}
+
+nb::object to_numpy(nb::handle operator_name, nb::handle name, nb::handle array) {
+  Invocation call(nb::cast<const char*>(operator_name), nb::none());
+  const ConstView source = call.input(nb::cast<const char*>(name), array);
+  return wrap(call.run([&](const Context& context) { return to(context, source, Device{}); }), {});
+}
+
+/// A copy of the same kind, on the same device.
+nb::object copy_of(nb::handle array) {
+  Invocation call("copy", nb::none());
+  const ConstView source = call.input("array", array);
+  return call.result(
+      call.run([&](const Context& context) { return to(context, source, source.device); }));
+}
+
+}  // namespace
+
+void bind_runtime(nb::module_& module) {
+  module.attr("version") = nb::str(version().data(), version().size());
+  module.attr("settings") = settings_variable();
+  define(module, "describe_backends", describe);
+  define(module, "set_num_threads", set_threads);
+  define(module, "set_cache_limit", set_limit);
+  define(module, "to_numpy", to_numpy);
+  define(module, "copy_of", copy_of);
+  module.def("holds_mask", holds_mask, nb::arg().none());
+  bind_device_array(module);
+  module.def("release_device_memory", release_device_memory, nb::call_guard<WithoutGil>());
+  module.def("get_num_threads", get_num_threads);
+  module.def("get_cache_limit", get_cache_limit);
+  module.def("cached_bytes", cached_bytes);
+  // Known at build time, because asking the backends would wake the GPU drivers.
+  module.def("has_highway", [] { return FOVEAL_HAS_HIGHWAY != 0; });
+}
+
+}  // namespace foveal::python

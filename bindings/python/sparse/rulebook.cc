@@ -1,0 +1,68 @@
+#include "bindings/python/sparse/module.h"
+
+namespace foveal::python {
+namespace {
+
+using sparse::Rulebook;
+
+/// (native rulebook, input coordinates, output coordinates). The package gives out only copies.
+nb::object with_coords(const Invocation& call, const Rulebook& rulebook) {
+  return nb::make_tuple(rulebook.sharing_coords(), call.result(rulebook.input_coords()),
+                        call.result(rulebook.output_coords()));
+}
+
+Dims sizes(const Invocation& call, const char* name, nb::handle value, const SparseSites& x) {
+  return call.integers(name, value, {1, x.shape.size() - 1});
+}
+
+nb::object build(nb::handle x, nb::handle kernel_size, nb::handle stride, nb::handle padding,
+                 nb::handle dilation, nb::handle submanifold, nb::handle backend) {
+  Invocation call("sparse.rulebook", backend);
+  const SparseSites sites = sites_argument(call, "x", x);
+  const sparse::RulebookOptions options{
+      sizes(call, "kernel_size", kernel_size, sites), sizes(call, "stride", stride, sites),
+      sizes(call, "padding", padding, sites), sizes(call, "dilation", dilation, sites),
+      call.flag("submanifold", submanifold)};
+  return with_coords(call, call.run([&](const Context& context) {
+    return sparse::rulebook(context, sites, options);
+  }));
+}
+
+nb::object from_pairs(nb::handle x, nb::handle y, nb::handle pairs, nb::handle counts,
+                      nb::handle kernel_size, nb::handle backend) {
+  Invocation call("sparse.rulebook_from_pairs", backend);
+  const SparseSites inputs = sites_argument(call, "x", x);
+  const SparseSites outputs = sites_argument(call, "y", y);
+  const ConstView lines = call.indices("pairs", pairs);
+  const ConstView tap_counts = call.indices("counts", counts);
+  const Dims kernel = sizes(call, "kernel_size", kernel_size, inputs);
+  return with_coords(call, call.run([&](const Context& context) {
+    return sparse::rulebook_from_pairs(context, inputs, outputs, lines, tap_counts, kernel);
+  }));
+}
+
+/// (pairs, counts), as the kind of array that `like` is.
+nb::object to_pairs(nb::handle rulebook, nb::handle like) {
+  Invocation call("sparse.export_pairs", nb::none());
+  call.input("rulebook", like);
+  const Rulebook native = rulebook_argument(call, rulebook);
+  const sparse::RulebookPairs exported =
+      call.run([&](const Context& context) { return sparse::export_pairs(context, native); });
+  return nb::make_tuple(call.result(exported.pairs), call.result(exported.counts));
+}
+
+}  // namespace
+
+void bind_sparse_rulebook(nb::module_& module) {
+  nb::class_<Rulebook>(module, "Rulebook")
+      .def("kernel_size", [](const Rulebook& self) { return tuple_of(self.kernel_size()); })
+      .def("input_shape", [](const Rulebook& self) { return tuple_of(self.input_shape()); })
+      .def("output_shape", [](const Rulebook& self) { return tuple_of(self.output_shape()); })
+      .def("num_pairs", &Rulebook::num_pairs)
+      .def("inverse", &Rulebook::inverse);
+  define(module, "rulebook", build);
+  define(module, "rulebook_from_pairs", from_pairs);
+  define(module, "export_pairs", to_pairs);
+}
+
+}  // namespace foveal::python

@@ -1,0 +1,85 @@
+#include "backends/kernels.h"
+#include "foveal/backend/box_clip.h"
+
+#include "backends/cpu/staging.h"
+#include "core/parallel.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/boxes/clip.cc"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace foveal::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t kTaskElements = int64_t{1} << 16;
+
+/// Clips a run of alternating x and y.
+template <class T>
+void clip_run(const T* from, T* to, int64_t count, backend::BoxClip::Limit limit, bool streaming) {
+  using D = Tag<Wide<T>>;
+  const D d;
+  Wide<T> limits[kLanes<D> + 1];
+  for (int i = 0; i <= kLanes<D>; ++i)
+    limits[i] = static_cast<Wide<T>>(i % 2 == 0 ? limit.x : limit.y);
+  const auto x_first = LoadU(d, limits);
+  const auto y_first = LoadU(d, limits + 1);
+  write_run(d, to, count, streaming, [&](int64_t i, int64_t n) HWY_ATTR {
+    const auto most = i % 2 == 0 ? x_first : y_first;
+    const auto value = load_up_to(d, from + i, n);
+    // Comparisons keep NaN; Min and Max treat it differently on each instruction set.
+    return IfThenZeroElse(Lt(value, Zero(d)), IfThenElse(Gt(value, most), most, value));
+  });
+}
+
+template <class T>
+void clip(const Context& context, const backend::BoxClip& call, const T* from, T* to) {
+  const int64_t total = call.boxes.size();
+  const int64_t row_size = total / call.boxes.shape[0];
+  const bool streaming = from != to && should_stream(total * sizeof(T));
+  const int64_t tasks = ceil_div(total, kTaskElements);
+  const int workers = workers_for(context, tasks, 2 * total * sizeof(Wide<T>));
+  parallel_for(context, workers, tasks, [&](int64_t task, int /*worker*/) HWY_ATTR {
+    int64_t at = task * kTaskElements;
+    const int64_t end = std::min(at + kTaskElements, total);
+    auto next = std::upper_bound(call.offsets.begin(), call.offsets.end(), at / row_size);
+    for (; at < end; ++next) {
+      const int64_t stop = std::min(end, *next * row_size);
+      clip_run(from + at, to + at, stop - at, call.limits[next - call.offsets.begin() - 1],
+               streaming);
+      at = stop;
+    }
+    finish_streaming(streaming);
+  });
+}
+
+}  // namespace
+
+void box_clip(const Context& context, const backend::BoxClip& call) {
+  Scratch scratch(context);
+  const ConstView boxes = dense_input(context, call.boxes, scratch);
+  const DenseOutput out(call.out, scratch);
+  visit_float(boxes.dtype, [&](auto tag) HWY_ATTR {
+    using T = decltype(tag);
+    clip(context, call, address_of<T>(boxes), address_of<T>(out.view()));
+  });
+  out.commit(context);
+}
+
+}  // namespace foveal::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace foveal::cpu {
+
+HWY_EXPORT(box_clip);
+
+template <>
+backend::Kernel<backend::BoxClip> kernel() {
+  return {FOVEAL_DISPATCH(box_clip)};
+}
+
+}  // namespace foveal::cpu
+#endif

@@ -1,0 +1,138 @@
+// Turns the cells and classes that have reached a gate into candidates.
+
+#if defined(FOVEAL_YOLO_JUDGE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef FOVEAL_YOLO_JUDGE_INL_H
+#undef FOVEAL_YOLO_JUDGE_INL_H
+#else
+#define FOVEAL_YOLO_JUDGE_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include "backends/shared/yolo/candidates.h"
+#include "core/buffer.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace foveal::cpu::HWY_NAMESPACE {
+
+/// Collects one image's candidates. A sigmoid is a long chain of dependent steps, so scores and
+/// boxes are worked out in batches, in loops that become vectors.
+class Judge {
+ public:
+  /// The list starts with room for `expected` candidates, and grows.
+  Judge(const backend::YoloPostprocess& call, int64_t image, int64_t expected, Scratch& scratch)
+      : call_(call),
+        image_(image),
+        scratch_(scratch),
+        list_(scratch.take_span<YoloCandidate>(expected)) {}
+
+  void begin_grid(const backend::YoloPostprocess::Grid& grid) {
+    grid_ = &grid;
+    first_of_grid_ = count_;
+  }
+
+  /// Takes stored values, by rising cell and channel. Without objectness, any number will do.
+  HWY_INLINE void consider(int64_t cell, int64_t channel, float objectness, float value) {
+    cells_[waiting_] = static_cast<int32_t>(cell);
+    channels_[waiting_] = static_cast<int32_t>(channel);
+    objectness_[waiting_] = objectness;
+    values_[waiting_] = value;
+    if (++waiting_ == kBatch) score_waiting();
+  }
+
+  void end_grid() {
+    score_waiting();
+    visit_float(grid_->boxes.dtype, [&](auto tag) HWY_ATTR {
+      for (size_t next = first_of_grid_; next < count_;) next = decode_batch<decltype(tag)>(next);
+    });
+  }
+
+  std::span<const YoloCandidate> candidates() const { return list_.first(count_); }
+
+ private:
+  static constexpr int kBatch = 64;
+
+  HWY_NOINLINE void score_waiting() {
+    const int count = std::exchange(waiting_, 0);
+    const bool has_objectness = grid_->objectness.has_value();
+    if (call_.logits) apply_sigmoid(values_, round_up(count, 16));
+    if (call_.logits && has_objectness) apply_sigmoid(objectness_, round_up(count, 16));
+    for (int i = 0; i < count; ++i) {
+      if (has_objectness && !(objectness_[i] > call_.score_threshold)) continue;
+      const float score = has_objectness ? objectness_[i] * values_[i] : values_[i];
+      if (score > call_.score_threshold) accept(cells_[i], channels_[i], score);
+    }
+  }
+
+  HWY_INLINE void accept(int32_t cell, int32_t label, float score) {
+    const int64_t row = grid_->first_row + cell;
+    const std::span<const int64_t> own = call_.row_offsets;
+    if (!own.empty() && (row < own[image_] || row >= own[image_ + 1])) return;
+    if (grid_->labels) {
+      const int64_t width = grid_->classes.shape[3];
+      label = label_of(*grid_->labels, image_, cell / width, cell % width);
+      if (label < 0) return;
+    }
+    if (count_ == list_.size()) grow();
+    YoloCandidate& candidate = list_[count_++];
+    candidate.score = score;
+    candidate.label = label;
+    candidate.row = static_cast<int32_t>(row);
+  }
+
+  HWY_NOINLINE void grow() {
+    const auto larger = scratch_.take_span<YoloCandidate>(2 * std::ssize(list_) + kBatch);
+    std::copy(list_.begin(), list_.end(), larger.begin());
+    list_ = larger;
+  }
+
+  /// Gives boxes to candidates from `first` on, once for each row. Returns where it stopped.
+  template <class T>
+  HWY_NOINLINE size_t decode_batch(size_t first) const {
+    const backend::YoloPostprocess::Grid& grid = *grid_;
+    const int64_t each = grid.boxes.shape[1];
+    const auto width = static_cast<uint32_t>(grid.boxes.shape[3]);
+    const auto cell_of = [&](size_t i) HWY_ATTR {
+      const auto cell = static_cast<uint32_t>(list_[i].row - grid.first_row);
+      return Size2d{cell / width, cell % width};
+    };
+    const auto repeats = [&](size_t i)
+                             HWY_ATTR { return i > first && list_[i].row == list_[i - 1].row; };
+
+    float fields[kMaxBoxFields];
+    int64_t filled = 0;
+    size_t end = first;
+    for (; end < count_ && (repeats(end) || filled + each <= kMaxBoxFields); ++end) {
+      if (repeats(end)) continue;
+      const auto [y, x] = cell_of(end);
+      read_box_fields<T>(grid, image_, y, x, fields + std::exchange(filled, filled + each));
+    }
+    activate_box_fields(call_, fields, filled);
+    float* next = fields;
+    for (size_t i = first; i < end; ++i) {
+      const auto [y, x] = cell_of(i);
+      list_[i].box = repeats(i) ? list_[i - 1].box
+                                : box_of(call_, grid, y, x, std::exchange(next, next + each));
+    }
+    return end;
+  }
+
+  const backend::YoloPostprocess& call_;
+  int64_t image_;
+  Scratch& scratch_;
+  std::span<YoloCandidate> list_;
+  size_t count_ = 0;
+  const backend::YoloPostprocess::Grid* grid_ = nullptr;
+  size_t first_of_grid_ = 0;
+
+  int waiting_ = 0;
+  int32_t cells_[kBatch] = {};
+  int32_t channels_[kBatch] = {};
+  float objectness_[kBatch] = {};
+  float values_[kBatch] = {};
+};
+
+}  // namespace foveal::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,207 @@
+// Each source row that has any weight is resized across, once, into three planes of integers. A
+// row of the output is then a weighted sum of two or four of those, normalised as it is stored.
+
+#include "backends/kernels.h"
+#include "foveal/backend/yolo_preprocess.h"
+
+#include "backends/cpu/staging.h"
+#include "core/parallel.h"
+#include "math/resampling.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/yolo/preprocess.cc"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/yolo/resize_across-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace foveal::cpu::HWY_NAMESPACE {
+namespace {
+
+using backend::YoloPreprocess;
+using DF = Tag<float>;
+using DI = Tag<int32_t>;
+
+constexpr int64_t kBandRows = 32;
+
+/// The resized source rows that make up one row of the output.
+struct Blend {
+  int count = 0;
+  std::array<const int32_t*, kMaxTaps> rows{};
+  std::array<int32_t, kMaxTaps> weights{};
+};
+
+/// One worker's memory, and the rows that it has resized last.
+class RowMaker {
+ public:
+  RowMaker(const YoloPreprocess& call, Scratch& scratch)
+      : call_(call),
+        // With a spare vector, since a streamed row's loads may start at any element.
+        room_(round_up(call.out.shape[3], TapPair::kStep) + TapPair::kStep),
+        taps_(tap_count(call.interpolation)),
+        columns_(scratch.take<Taps>(room_)),
+        pairs_{TapPair(room_, scratch), TapPair(taps_ > 2 ? room_ : 0, scratch)},
+        resized_(scratch.take<int32_t>(3 * room_ * taps_)) {
+    std::fill_n(resized_, 3 * room_ * taps_, 0);
+  }
+
+  /// Writes row `y` of an image's three output planes.
+  template <class T>
+  void write(const YoloPreprocess::Image& image, int64_t y, T* planes, bool streaming) {
+    const int64_t width = call_.out.shape[3];
+    const bool is_padding = y < image.top || y >= image.top + image.resized.height;
+    const Blend blend = is_padding ? Blend{} : blend_of(image, y - image.top);
+    for (int channel = 0; channel < 3; ++channel) {
+      T* const row = planes + (channel * call_.out.shape[2] + y) * width;
+      if (is_padding) {
+        pad(channel, row, width, streaming);
+        continue;
+      }
+      const int64_t right = image.left + image.resized.width;
+      pad(channel, row, image.left, streaming);
+      if (blend.count == 1) {
+        mix<1>(blend, channel, row + image.left, image.resized.width, streaming);
+      } else if (taps_ == 2) {
+        mix<2>(blend, channel, row + image.left, image.resized.width, streaming);
+      } else {
+        mix<4>(blend, channel, row + image.left, image.resized.width, streaming);
+      }
+      pad(channel, row + right, width - right, streaming);
+    }
+  }
+
+ private:
+  void turn_to(const YoloPreprocess::Image& image) {
+    image_ = &image;
+    held_.fill(-1);
+    const int64_t width = image.resized.width;
+    for (int64_t x = 0; x < width; ++x) {
+      columns_[x] = taps_of(call_.interpolation, x, image.pixels.shape[1], width);
+    }
+    for (int tap = 0; tap < taps_; tap += 2) {
+      pairs_[tap / 2].prepare(image.pixels, std::span(columns_, width), tap);
+    }
+  }
+
+  Blend blend_of(const YoloPreprocess::Image& image, int64_t y) {
+    if (image_ != &image) turn_to(image);
+    const int64_t height = image.pixels.shape[0];
+    const Taps taps = taps_of(call_.interpolation, y, height, image.resized.height);
+    const Taps next = taps_of(call_.interpolation, y + 1, height, image.resized.height);
+    const auto row = [&](int64_t source) HWY_ATTR {
+      return address_of<uint8_t>(image.pixels) + offset_of(image.pixels, source);
+    };
+    Blend blend;
+    for (int tap = 0; tap < taps_; ++tap) {
+      if (taps.weights[tap] == 0) continue;
+      const int64_t source = taps.source(tap, height);
+      const int64_t slot = source % taps_;
+      int32_t* const planes = resized_ + slot * 3 * room_;
+      if (std::exchange(held_[slot], source) != source) {
+        const uint8_t* const later = row(next.source(tap, height));
+        pairs_[0].weigh<false>(row(source), later, planes);
+        if (taps_ > 2) pairs_[1].weigh<true>(row(source), later, planes);
+      }
+      blend.rows[blend.count] = planes;
+      blend.weights[blend.count++] = taps.weights[tap];
+    }
+    std::fill(blend.rows.begin() + blend.count, blend.rows.end(), blend.rows[0]);
+    return blend;
+  }
+
+  /// write_run, for float64 too.
+  template <class T, class Make>
+  static HWY_INLINE void write_floats(T* to, int64_t count, bool streaming, const Make& make) {
+    if constexpr (std::is_same_v<T, double>) {
+      for (int64_t i = 0; i < count; i += kLanes<DF>) {
+        float lanes[kLanes<DF>];
+        StoreU(make(i, kLanes<DF>), DF(), lanes);
+        std::copy_n(lanes, std::min(kLanes<DF>, count - i), to + i);
+      }
+    } else {
+      write_run(DF(), to, count, streaming, make);
+    }
+  }
+
+  template <class T>
+  void pad(int channel, T* to, int64_t count, bool streaming) const {
+    const auto value =
+        Set(DF(), (static_cast<float>(call_.pad_value) - call_.mean[channel]) / call_.std[channel]);
+    write_floats(to, count, streaming,
+                 [&](int64_t /*i*/, int64_t /*n*/) HWY_ATTR { return value; });
+  }
+
+  template <int kRows, class T>
+  HWY_NOINLINE void mix(const Blend& blend, int channel, T* to, int64_t count,
+                        bool streaming) const {
+    const DF df;
+    const DI di;
+    const int32_t* rows[kRows];
+    hn::Vec<DI> weights[kRows];
+    for (int k = 0; k < kRows; ++k) {
+      rows[k] = blend.rows[k] + channel * room_;
+      weights[k] = Set(di, blend.weights[k]);
+    }
+    const auto mean = Set(df, call_.mean[channel]);
+    const auto deviation = Set(df, call_.std[channel]);
+    write_floats(to, count, streaming, [&](int64_t i, int64_t /*n*/) HWY_ATTR {
+      auto sum = Set(di, 1 << (2 * kWeightBits - 1));
+      for (int k = 0; k < kRows; ++k) sum = Add(sum, Mul(LoadU(di, rows[k] + i), weights[k]));
+      const auto level = Min(Max(hn::ShiftRight<2 * kWeightBits>(sum), Zero(di)), Set(di, 255));
+      return Div(Sub(ConvertTo(df, level), mean), deviation);
+    });
+  }
+
+  const YoloPreprocess& call_;
+  int64_t room_;
+  int taps_;
+  Taps* columns_;
+  std::array<TapPair, 2> pairs_;
+  int32_t* resized_;  // [taps][3][room]
+  const YoloPreprocess::Image* image_ = nullptr;
+  std::array<int64_t, kMaxTaps> held_{};  // The source row in each slot of `resized_`.
+};
+
+}  // namespace
+
+void yolo_preprocess(const Context& context, const YoloPreprocess& call) {
+  Scratch scratch(context);
+  const DenseOutput out(call.out, scratch);
+  const int64_t height = call.out.shape[2];
+  const int64_t bytes = call.out.size() * size_of(call.out.dtype);
+  const bool streaming = should_stream(bytes);
+  const int64_t bands = ceil_div(height, kBandRows);
+  const int64_t tasks = std::ssize(call.images) * bands;
+  const int workers = workers_for(context, tasks, 2 * bytes);
+  RowMaker* const makers = scratch.take<RowMaker>(workers);
+  for (int worker = 0; worker < workers; ++worker) new (makers + worker) RowMaker(call, scratch);
+
+  parallel_for(context, workers, tasks, [&](int64_t task, int worker) HWY_ATTR {
+    const int64_t image = task / bands;
+    const int64_t top = task % bands * kBandRows;
+    visit_float(call.out.dtype, [&](auto tag) HWY_ATTR {
+      auto* planes = address_of<decltype(tag)>(out.view()) + image * 3 * height * call.out.shape[3];
+      for (int64_t y = top; y < std::min(top + kBandRows, height); ++y) {
+        makers[worker].write(call.images[image], y, planes, streaming);
+      }
+    });
+    finish_streaming(streaming);
+  });
+  out.commit(context);
+}
+
+}  // namespace foveal::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace foveal::cpu {
+
+HWY_EXPORT(yolo_preprocess);
+
+template <>
+backend::Kernel<backend::YoloPreprocess> kernel() {
+  return {FOVEAL_DISPATCH(yolo_preprocess)};
+}
+
+}  // namespace foveal::cpu
+#endif

@@ -1,0 +1,71 @@
+#include "backends/gpu/backend.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+
+#include "backends/gpu/memory.h"
+#include "core/registry.h"
+
+namespace foveal::gpu {
+namespace {
+
+class DeviceBackend final : public backend::Backend {
+ public:
+  DeviceBackend(std::string_view name, DeviceType type, std::unique_ptr<Driver> driver)
+      : name_(name), type_(type), driver_(std::move(driver)), memory_(*driver_) {}
+
+  std::string_view name() const override { return name_; }
+  DeviceType device_type() const override { return type_; }
+  // Arrays choose the device, so this only keeps `cpu` at the head of the list of backends.
+  int priority() const override { return 5; }
+  std::string description() const override { return driver_->description(); }
+  CachedMemory* memory() const override { return &memory_; }
+  Driver& driver() const { return *driver_; }
+
+  std::optional<std::string> obstacle() const override {
+    pid_t none = 0;
+    starter_.compare_exchange_strong(none, getpid());
+    if (is_forked()) {
+      return "its driver was started before this process was forked, and does not survive that";
+    }
+    return driver_->obstacle();
+  }
+
+  bool is_forked() const { return starter_ != 0 && starter_ != getpid(); }
+
+ private:
+  std::string_view name_;
+  DeviceType type_;
+  std::unique_ptr<Driver> driver_;
+  mutable CachedMemory memory_;
+  mutable std::atomic<pid_t> starter_{0};
+};
+
+/// Set while the registry is first made, which then owns the backend for good.
+const DeviceBackend*& backend_of(DeviceType type) {
+  static std::array<const DeviceBackend*, 2> backends{};
+  return backends[type == DeviceType::Cuda ? 0 : 1];
+}
+
+}  // namespace
+
+std::unique_ptr<backend::Backend> make_backend(std::string_view name, DeviceType type,
+                                               std::unique_ptr<Driver> driver) {
+  auto made = std::make_unique<DeviceBackend>(name, type, std::move(driver));
+  backend_of(type) = made.get();
+  return made;
+}
+
+Driver& driver_of(DeviceType type) { return backend_of(type)->driver(); }
+
+void release_cached_memory() {
+  backend::Registry::instance();
+  for (const DeviceType type : {DeviceType::Cuda, DeviceType::OpenCl}) {
+    const DeviceBackend* backend = backend_of(type);
+    if (backend != nullptr && !backend->is_forked()) backend->memory()->trim(0);
+  }
+}
+
+}  // namespace foveal::gpu

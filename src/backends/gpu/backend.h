@@ -1,0 +1,19 @@
+#pragma once
+
+#include <memory>
+
+#include "backends/gpu/driver.h"
+#include "foveal/backend/backend.h"
+
+namespace foveal::gpu {
+
+/// The backend that runs every device kernel through `driver`. Once for each of CUDA and OpenCL.
+std::unique_ptr<backend::Backend> make_backend(std::string_view name, DeviceType type,
+                                               std::unique_ptr<Driver> driver);
+
+Driver& driver_of(DeviceType type);
+
+/// Gives the free blocks of both backends' caches back to their drivers.
+void release_cached_memory();
+
+}  // namespace foveal::gpu

@@ -1,0 +1,97 @@
+#include "backends/gpu/memory.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/strides.h"
+
+namespace foveal::gpu {
+namespace {
+
+/// The cache is trimmed to this part of the device's memory before it asks for more.
+constexpr size_t kCachedFraction = 8;
+
+/// Eight sizes to a doubling, so that calls of slightly different sizes share blocks.
+size_t block_size(size_t bytes) {
+  const size_t grain = std::max<size_t>(std::bit_floor(bytes) / 8, 512);
+  return (bytes + grain - 1) / grain * grain;
+}
+
+}  // namespace
+
+CachedMemory::Blocks::node_type CachedMemory::take_block(Stream stream, size_t size) {
+  const Shelf shelf{stream.device, driver_.identity(stream), size};
+  {
+    const std::lock_guard lock(mutex_);
+    if (auto block = free_.extract(shelf)) return block;
+  }
+  const size_t total = driver_.total_bytes(stream);
+  if (size > total) return {};
+  const bool may_trim = !driver_.is_recording(stream);
+  if (may_trim) trim(total / kCachedFraction);
+  Blocks fresh{{shelf, nullptr}};
+  void*& buffer = fresh.begin()->second;
+  buffer = driver_.allocate(stream, size);
+  if (buffer == nullptr && may_trim) {
+    trim(0);
+    buffer = driver_.allocate(stream, size);
+  }
+  return buffer == nullptr ? Blocks::node_type{} : fresh.extract(fresh.begin());
+}
+
+void* CachedMemory::allocate(size_t bytes, Device device, void* stream) {
+  const Stream where{device.index, stream};
+  auto block = std::make_unique<Blocks::node_type>();
+  *block = take_block(where, block_size(bytes));
+  if (block->empty()) return nullptr;
+  void* buffer = block->mapped();
+  // The block keeps its node of the map, so that giving it back cannot fail.
+  const std::shared_ptr<void> lease(block.release(), [this](Blocks::node_type* held) {
+    const std::unique_ptr<Blocks::node_type> owned(held);
+    const std::lock_guard lock(mutex_);
+    free_.insert(std::move(*owned));
+  });
+  if (driver_.is_recording(where)) driver_.attach_to_recording(where, lease);
+  const std::lock_guard lock(mutex_);
+  leases_.emplace(buffer, lease);
+  return buffer;
+}
+
+void CachedMemory::deallocate(void* buffer, size_t /*bytes*/, Device /*device*/,
+                              void* /*stream*/) noexcept {
+  decltype(leases_)::node_type lease;  // Dies after the lock.
+  const std::lock_guard lock(mutex_);
+  lease = leases_.extract(buffer);
+}
+
+void CachedMemory::trim(size_t bytes) {
+  Blocks surplus;
+  {
+    const std::lock_guard lock(mutex_);
+    std::map<int, size_t> kept;
+    for (auto block = free_.begin(); block != free_.end();) {
+      const auto [device, stream, size] = block->first;
+      if (kept[device] + size > bytes) {
+        surplus.insert(free_.extract(block++));
+      } else {
+        kept[device] += size;
+        ++block;
+      }
+    }
+  }
+  for (const auto& [shelf, buffer] : surplus) driver_.release(std::get<0>(shelf), buffer);
+}
+
+void CachedMemory::upload(const Context& context, const void* source, const View& target) {
+  if (target.size() == 0) return;
+  driver_.upload({target.device.index, context.stream}, source, target.buffer, target.byte_offset,
+                 bytes_of(target.shape, target.dtype));
+}
+
+void CachedMemory::download(const Context& context, const ConstView& source, void* target) {
+  if (source.size() == 0) return;
+  driver_.download({source.device.index, context.stream}, source.buffer, source.byte_offset,
+                   bytes_of(source.shape, source.dtype), target);
+}
+
+}  // namespace foveal::gpu

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <tuple>
+#include <unordered_map>
+
+#include "backends/gpu/driver.h"
+#include "foveal/backend/backend.h"
+
+namespace foveal::gpu {
+
+/// A driver's memory behind a cache, because allocating synchronises the whole device.
+///
+/// A freed block serves only later work on the stream that it was allocated for, so nothing needs
+/// to wait for it. A block that a graph has recorded is not free until that graph is gone too.
+class CachedMemory final : public backend::DeviceMemory {
+ public:
+  explicit CachedMemory(Driver& driver) : driver_(driver) {}
+
+  void* allocate(size_t bytes, Device device, void* stream) override;
+  void deallocate(void* buffer, size_t bytes, Device device, void* stream) noexcept override;
+  void upload(const Context& context, const void* source, const View& target) override;
+  void download(const Context& context, const ConstView& source, void* target) override;
+
+  /// Gives free blocks back to the driver until each device has at most `bytes` of them.
+  void trim(size_t bytes);
+
+ private:
+  using Shelf = std::tuple<int, const void*, size_t>;  // device, stream's identity, size
+  using Blocks = std::multimap<Shelf, void*>;
+
+  Blocks::node_type take_block(Stream stream, size_t size);
+
+  Driver& driver_;
+  std::mutex mutex_;  // Never held during a driver call: graphs die on the driver's threads.
+  Blocks free_;
+  /// Dropping the last reference to a lease puts its block on its shelf.
+  std::unordered_map<void*, std::shared_ptr<void>> leases_;
+};
+
+}  // namespace foveal::gpu

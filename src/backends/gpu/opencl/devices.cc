@@ -1,0 +1,87 @@
+#include "backends/gpu/opencl/devices.h"
+
+#include <algorithm>
+
+#include "backends/gpu/job.h"
+#include "core/text.h"
+
+namespace foveal::opencl {
+namespace {
+
+constexpr cl_ulong kSharedBytes = 32 << 10;
+
+template <class T>
+T property(cl_device_id device, cl_device_info name) {
+  T value{};
+  check(api().clGetDeviceInfo(device, name, sizeof(T), &value, nullptr), "clGetDeviceInfo");
+  return value;
+}
+
+std::string text_property(cl_device_id device, cl_device_info name) {
+  size_t size = 0;
+  check(api().clGetDeviceInfo(device, name, 0, nullptr, &size), "clGetDeviceInfo");
+  std::vector<char> value(size + 1);
+  check(api().clGetDeviceInfo(device, name, size, value.data(), nullptr), "clGetDeviceInfo");
+  return value.data();
+}
+
+/// The device, or an error that says what it lacks.
+DeviceInfo examine(cl_device_id id) {
+  const auto floats = property<cl_device_fp_config>(id, CL_DEVICE_SINGLE_FP_CONFIG);
+  DeviceInfo info{id,
+                  text_property(id, CL_DEVICE_NAME),
+                  property<cl_ulong>(id, CL_DEVICE_GLOBAL_MEM_SIZE),
+                  (property<cl_device_type>(id, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU) != 0,
+                  text_property(id, CL_DEVICE_EXTENSIONS).find("cl_khr_fp64") != std::string::npos,
+                  (floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0};
+  const auto require = [&](bool has, std::string_view what) {
+    if (!has) throw Error(ErrorKind::Device, text(info.name, " lacks ", what));
+  };
+  require(text_property(id, CL_DEVICE_VERSION) >= "OpenCL 1.2" &&
+              text_property(id, CL_DEVICE_PROFILE) == "FULL_PROFILE",
+          "the full profile of OpenCL 1.2");
+  require(property<cl_bool>(id, CL_DEVICE_COMPILER_AVAILABLE) != 0, "a compiler");
+  require(property<size_t>(id, CL_DEVICE_MAX_WORK_GROUP_SIZE) >= GROUP_SIZE, "groups of 256 items");
+  require(property<cl_ulong>(id, CL_DEVICE_LOCAL_MEM_SIZE) >= kSharedBytes,
+          "32 KiB of local memory");
+  require((floats & CL_FP_DENORM) != 0, "subnormal floats");
+  require(info.has_exact_division || info.has_float64, "correctly rounded division");
+  return info;
+}
+
+/// What an OpenCL function lists. Having none to list is an error to OpenCL.
+template <class T, class List>
+std::vector<T> listed(const List& list) {
+  cl_uint count = 0;
+  if (list(0, nullptr, &count) != CL_SUCCESS || count == 0) return {};
+  std::vector<T> found(count);
+  check(list(count, found.data(), nullptr), "listing devices");
+  return found;
+}
+
+}  // namespace
+
+std::vector<DeviceInfo> find_devices() {
+  std::vector<DeviceInfo> devices;
+  std::string reasons;
+  for (cl_platform_id platform : listed<cl_platform_id>(api().clGetPlatformIDs)) {
+    const auto list = [&](cl_uint room, cl_device_id* ids, cl_uint* count) {
+      return api().clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, room, ids, count);
+    };
+    for (cl_device_id id : listed<cl_device_id>(list)) {
+      try {
+        devices.push_back(examine(id));
+      } catch (const Error& error) {
+        reasons += text(reasons.empty() ? "" : "; ", error.what());
+      }
+    }
+  }
+  if (devices.empty()) {
+    throw Error(ErrorKind::Device, reasons.empty() ? "no OpenCL device was found" : reasons);
+  }
+  std::stable_partition(devices.begin(), devices.end(),
+                        [](const DeviceInfo& device) { return device.is_gpu; });
+  return devices;
+}
+
+}  // namespace foveal::opencl

@@ -1,0 +1,33 @@
+#include "backends/kernels.h"
+#include "foveal/backend/yolo_preprocess.h"
+
+#include "backends/gpu/job.h"
+
+namespace foveal::gpu {
+namespace {
+
+void preprocess(const Context& context, const backend::YoloPreprocess& call) {
+  std::array<float, 3 * 256> levels{};
+  for (size_t i = 0; i < levels.size(); ++i) {
+    levels[i] = (static_cast<float>(i % 256) - call.mean[i / 256]) / call.std[i / 256];
+  }
+  Job job(context, call.out.device);
+  const auto table = job.table(levels);
+  const View out = job.output(call.out);
+  for (int64_t n = 0; n < std::ssize(call.images); ++n) {
+    const auto& [pixels, resized, left, top] = call.images[n];
+    job.launch({"letterbox_image", out.dtype}, out.shape[2] * out.shape[3], pixels, resized.height,
+               resized.width, top, left, call.interpolation == yolo::Interpolation::Bicubic,
+               call.pad_value, table, n, out);
+  }
+  job.finish();
+}
+
+}  // namespace
+
+template <>
+backend::Kernel<backend::YoloPreprocess> kernel() {
+  return {preprocess};
+}
+
+}  // namespace foveal::gpu

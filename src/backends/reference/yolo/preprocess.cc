@@ -1,0 +1,54 @@
+#include "backends/kernels.h"
+#include "foveal/backend/yolo_preprocess.h"
+
+#include "core/elements.h"
+#include "math/resampling.h"
+
+namespace foveal::reference {
+namespace {
+
+using backend::YoloPreprocess;
+
+/// The grey level at (y, x) of the resized image, which is padded all round.
+int32_t level_at(const YoloPreprocess& call, const YoloPreprocess::Image& image, int64_t channel,
+                 int64_t y, int64_t x) {
+  if (y < 0 || y >= image.resized.height || x < 0 || x >= image.resized.width)
+    return call.pad_value;
+  const ConstView& pixels = image.pixels;
+  const Taps down = taps_of(call.interpolation, y, pixels.shape[0], image.resized.height);
+  const Taps across = taps_of(call.interpolation, x, pixels.shape[1], image.resized.width);
+  int32_t sum = 0;
+  for (int i = 0; i < tap_count(call.interpolation); ++i) {
+    for (int j = 0; j < tap_count(call.interpolation); ++j) {
+      const int64_t at = offset_of(pixels, down.source(i, pixels.shape[0]),
+                                   across.source(j, pixels.shape[1]), channel);
+      sum += down.weights[i] * across.weights[j] * load<uint8_t>(pixels, at);
+    }
+  }
+  return grey_level_of(sum);
+}
+
+void preprocess(const Context& /*context*/, const YoloPreprocess& call) {
+  for (int64_t n = 0; n < std::ssize(call.images); ++n) {
+    const YoloPreprocess::Image& image = call.images[n];
+    for (int64_t c = 0; c < 3; ++c) {
+      for (int64_t y = 0; y < call.out.shape[2]; ++y) {
+        for (int64_t x = 0; x < call.out.shape[3]; ++x) {
+          const auto level =
+              static_cast<float>(level_at(call, image, c, y - image.top, x - image.left));
+          store_float(call.out, offset_of(call.out, n, c, y, x),
+                      (level - call.mean[c]) / call.std[c]);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+
+template <>
+backend::Kernel<YoloPreprocess> kernel() {
+  return {preprocess};
+}
+
+}  // namespace foveal::reference

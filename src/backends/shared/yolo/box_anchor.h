@@ -1,0 +1,81 @@
+#pragma once
+
+#include <array>
+#include <cmath>
+
+#include "core/elements.h"
+#include "foveal/backend/yolo_box.h"
+#include "math/exponential.h"
+
+namespace foveal {
+
+/// yolo_box's formulas for the cells of one anchor of one image, whose logits are of type T.
+template <class T>
+class YoloBoxAnchor {
+ public:
+  using Float = Wide<T>;
+  static constexpr int64_t kObjectness = 4;
+  static constexpr int64_t kFirstClass = 5;
+
+  YoloBoxAnchor(const backend::YoloBox& call, int64_t image, int64_t anchor)
+      : call_(call),
+        image_(image),
+        anchor_(anchor),
+        first_channel_((call.iou_aware ? std::ssize(call.anchors) : 0) +
+                       anchor * (kFirstClass + call.scores.shape[2])) {}
+
+  int64_t offset(int64_t field, int64_t y, int64_t x) const {
+    return offset_of(call_.x, image_, first_channel_ + field, y, x);
+  }
+
+  Float logit(int64_t field, int64_t y, int64_t x) const {
+    return convert<Float>(load<T>(call_.x, offset(field, y, x)));
+  }
+
+  /// `objectness` is after its sigmoid.
+  Float confidence(Float objectness, int64_t y, int64_t x) const {
+    if (!call_.iou_aware) return objectness;
+    const auto factor = static_cast<Float>(call_.iou_aware_factor);
+    const auto iou = convert<Float>(load<T>(call_.x, offset_of(call_.x, image_, anchor_, y, x)));
+    return std::pow(objectness, 1 - factor) * std::pow(portable_sigmoid(iou), factor);
+  }
+
+  bool is_dropped(Float confidence) const { return confidence < call_.conf_thresh; }
+
+  std::array<Float, 4> box(int64_t y, int64_t x) const {
+    return box_of({portable_sigmoid(logit(0, y, x)), portable_sigmoid(logit(1, y, x)),
+                   portable_exp(logit(2, y, x)), portable_exp(logit(3, y, x))},
+                  y, x);
+  }
+
+  /// From the sigmoids of the position's logits, and the exponentials of the size's.
+  std::array<Float, 4> box_of(const std::array<Float, 4>& fields, int64_t y, int64_t x) const {
+    const backend::YoloBox::Extent image = call_.images[image_];
+    const backend::YoloBox::Extent anchor = call_.anchors[anchor_];
+    const auto [x1, x2] =
+        sides(fields[0], fields[2], x, call_.x.shape[3], anchor.width, image.width);
+    const auto [y1, y2] =
+        sides(fields[1], fields[3], y, call_.x.shape[2], anchor.height, image.height);
+    return {x1, y1, x2, y2};
+  }
+
+ private:
+  std::array<Float, 2> sides(Float position, Float growth, int64_t cell, int64_t cells,
+                             Float anchor, Float image) const {
+    const auto scale = static_cast<Float>(call_.scale_x_y);
+    const Float shift = scale * position - (scale - 1) / 2;
+    const Float center = (static_cast<Float>(cell) + shift) * image / static_cast<Float>(cells);
+    const Float size = growth * anchor * image / static_cast<Float>(call_.downsample_ratio * cells);
+    const Float low = center - size / 2;
+    const Float high = center + size / 2;
+    if (!call_.clip_bbox) return {low, high};
+    return {low < 0 ? 0 : low, high > image - 1 ? image - 1 : high};
+  }
+
+  const backend::YoloBox& call_;
+  int64_t image_;
+  int64_t anchor_;
+  int64_t first_channel_;
+};
+
+}  // namespace foveal

@@ -1,0 +1,120 @@
+#pragma once
+
+// The steps of YOLO post-processing on which every backend must agree to the bit.
+
+#include <array>
+#include <span>
+
+#include "core/elements.h"
+#include "foveal/backend/nms.h"
+#include "foveal/backend/yolo_postprocess.h"
+#include "foveal/context.h"
+#include "math/box.h"
+#include "math/exponential.h"
+
+namespace foveal {
+
+struct YoloCandidate {
+  Box box;
+  float score;
+  int32_t label;
+  int32_t row;
+};
+
+inline constexpr int64_t kMaxBoxFields = 4 * backend::YoloPostprocess::kMaxBins;
+
+[[gnu::always_inline]] inline void apply_sigmoid(float* values, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) values[i] = portable_sigmoid(values[i]);
+}
+
+/// The class that a cell of a grid with labels names, or -1.
+inline int32_t label_of(const ConstView& labels, int64_t image, int64_t y, int64_t x) {
+  const auto label = load_as<float>(labels, offset_of(labels, image, 0, y, x));
+  return label >= 0 && label <= 0x1p24F && label == std::floor(label) ? static_cast<int32_t>(label)
+                                                                      : -1;
+}
+
+/// Each side's mean bin under a softmax. `logits` is [bins][4], and is used up.
+[[gnu::always_inline]] inline std::array<float, 4> mean_bins(float* logits, int bins) {
+  std::array<float, 4> largest{logits[0], logits[1], logits[2], logits[3]};
+  for (int bin = 1; bin < bins; ++bin) {
+    for (int side = 0; side < 4; ++side)
+      largest[side] = std::max(largest[side], logits[4 * bin + side]);
+  }
+  for (int bin = 0; bin < bins; ++bin) {
+    for (int side = 0; side < 4; ++side) logits[4 * bin + side] -= largest[side];
+  }
+  for (int i = 0; i < 4 * bins; ++i) logits[i] = portable_exp(logits[i]);
+  std::array<float, 4> total{};
+  std::array<float, 4> moment{};
+  for (int bin = 0; bin < bins; ++bin) {
+    for (int side = 0; side < 4; ++side) {
+      total[side] += logits[4 * bin + side];
+      moment[side] += logits[4 * bin + side] * static_cast<float>(bin);
+    }
+  }
+  for (int side = 0; side < 4; ++side) moment[side] /= total[side];
+  return moment;
+}
+
+// Decoding has three steps, so that a backend can take many cells through each at once.
+
+/// Reads the box fields of cell (y, x), which are of type T, as [bins][4].
+template <class T>
+[[gnu::always_inline]] inline void read_box_fields(const backend::YoloPostprocess::Grid& grid,
+                                                   int64_t image, int64_t y, int64_t x, float* t) {
+  const ConstView& boxes = grid.boxes;
+  const int64_t bins = boxes.shape[1] / 4;
+  const int64_t cell = offset_of(boxes, image, 0, y, x);
+  for (int64_t bin = 0; bin < bins; ++bin) {
+    for (int side = 0; side < 4; ++side) {
+      t[4 * bin + side] =
+          convert<float>(load<T>(boxes, cell + (side * bins + bin) * boxes.strides[1]));
+    }
+  }
+}
+
+/// Takes the fields of any number of cells.
+[[gnu::always_inline]] inline void activate_box_fields(const backend::YoloPostprocess& call,
+                                                       float* t, int64_t count) {
+  if (call.coding == backend::YoloPostprocess::Coding::Anchored && call.logits)
+    apply_sigmoid(t, count);
+}
+
+/// The box of cell (y, x), in the network's pixels. Its fields are used up.
+[[gnu::always_inline]] inline Box box_of(const backend::YoloPostprocess& call,
+                                         const backend::YoloPostprocess::Grid& grid, int64_t y,
+                                         int64_t x, float* t) {
+  using Coding = backend::YoloPostprocess::Coding;
+  const auto column = static_cast<float>(x);
+  const auto row = static_cast<float>(y);
+  const float stride = grid.stride;
+  const float unit_x = call.unit_width;
+  const float unit_y = call.unit_height;
+  switch (call.coding) {
+    case Coding::Corners:
+      return {t[0] * unit_x, t[1] * unit_y, t[2] * unit_x, t[3] * unit_y};
+    case Coding::CenterAndSize:
+      return Box::from(BoxFormat::Cxcywh, t[0] * unit_x, t[1] * unit_y, t[2] * unit_x,
+                       t[3] * unit_y);
+    case Coding::Anchored:
+      return Box::from(BoxFormat::Cxcywh, (2 * t[0] - 0.5F + column) * stride,
+                       (2 * t[1] - 0.5F + row) * stride, 4 * t[2] * t[2] * grid.anchor_width,
+                       4 * t[3] * t[3] * grid.anchor_height);
+    case Coding::Offsets:
+      return Box::from(BoxFormat::Cxcywh, (t[0] + column) * stride, (t[1] + row) * stride,
+                       portable_exp(t[2]) * stride, portable_exp(t[3]) * stride);
+    default:
+      const auto [left, top, right, bottom] =
+          mean_bins(t, static_cast<int>(grid.boxes.shape[1] / 4));
+      return {(column + 0.5F - left) * stride, (row + 0.5F - top) * stride,
+              (column + 0.5F + right) * stride, (row + 0.5F + bottom) * stride};
+  }
+}
+
+/// Suppresses one image's candidates with a backend's NMS, and writes that image's outputs.
+void keep_best(const Context& context, const backend::YoloPostprocess& call, int64_t image,
+               std::span<const YoloCandidate> candidates,
+               void (*nms)(const Context&, const backend::Nms&));
+
+}  // namespace foveal

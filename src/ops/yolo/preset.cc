@@ -1,0 +1,119 @@
+#include "ops/yolo/preset.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "foveal/backend/yolo_postprocess.h"
+#include "ops/boxes/options.h"
+
+namespace foveal::yolo {
+namespace {
+
+constexpr int64_t kMaxStrides = 16;
+constexpr int64_t kMaxAnchors = 64;
+
+void check_pixels(const Call& call, const Preset& preset) {
+  call.check_range("preset.size", preset.size, 1, kMaxInputSide);
+  check_enum(call, "preset.channel_order", preset.channel_order, ChannelOrder::Bgr);
+  check_enum(call, "preset.resize", preset.resize, Resize::Stretch);
+  check_enum(call, "preset.rounding", preset.rounding, Rounding::Down);
+  check_enum(call, "preset.interpolation", preset.interpolation, Interpolation::Bicubic);
+  call.check_range("preset.pad_value", preset.pad_value, 0, 255);
+  call.check_range("preset.pad_multiple", preset.pad_multiple, 0, kMaxInputSide);
+  for (const float mean : preset.mean) {
+    if (!std::isfinite(mean)) call.refuse("preset.mean must be finite, got ", mean);
+  }
+  for (const float deviation : preset.std) {
+    if (!std::isfinite(deviation) || deviation <= 0) {
+      call.refuse("preset.std must be positive and finite, got ", deviation);
+    }
+  }
+}
+
+void check_strides(const Call& call, const std::vector<int64_t>& strides) {
+  call.check_range("the number of preset.strides", std::ssize(strides), 0, kMaxStrides);
+  for (const int64_t stride : strides) {
+    call.check_range("preset.strides", stride, 1, kMaxInputSide);
+    if (std::count(strides.begin(), strides.end(), stride) > 1) {
+      call.refuse("preset.strides must differ, got ", stride, " more than once");
+    }
+  }
+}
+
+void check_anchors(const Call& call, const Preset& preset) {
+  if (preset.anchors.size() != preset.strides.size()) {
+    call.refuse("preset.anchors must have a list for each of the ", preset.strides.size(),
+                " strides, got ", preset.anchors.size());
+  }
+  for (const std::vector<Anchor>& anchors : preset.anchors) {
+    call.check_range("the number of preset.anchors a stride", std::ssize(anchors), 1, kMaxAnchors);
+    for (const auto [width, height] : anchors) {
+      if (!(std::isfinite(width) && std::isfinite(height) && width > 0 && height > 0)) {
+        call.refuse("preset.anchors must be positive and finite, got (", width, ", ", height, ")");
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void check_preset(const Call& call, const Preset& preset) {
+  check_pixels(call, preset);
+  check_enum(call, "preset.head", preset.head, Head::RtDetr);
+  call.check_range("preset.num_classes", preset.num_classes, 1, kMaxClasses);
+  call.check_range("preset.dfl_bins", preset.dfl_bins, 2, backend::YoloPostprocess::kMaxBins);
+  check_strides(call, preset.strides);
+  if (preset.head == Head::YoloV5 && !preset.strides.empty()) check_anchors(call, preset);
+  if (exports_offsets(preset) && preset.strides.empty()) {
+    call.refuse("preset.strides must not be empty for a YOLOX export that is not decoded");
+  }
+  checked_score_threshold(call, preset.score_threshold, DType::Float32);
+  checked_iou_threshold(call, preset.iou_threshold);
+  call.check_range("preset.max_detections", preset.max_detections, 0, kHuge);
+}
+
+void validate(const Preset& preset) {
+  const Context context;
+  check_preset(Call(context, "yolo.preset"), preset);
+}
+
+Preset preset(std::string_view name, Size2d size, int64_t num_classes) {
+  Preset result{.name = std::string(name), .size = size, .num_classes = num_classes};
+  if (name == "yolov5") {
+    result.head = Head::YoloV5;
+    result.anchors = {{{10, 13}, {16, 30}, {33, 23}},
+                      {{30, 61}, {62, 45}, {59, 119}},
+                      {{116, 90}, {156, 198}, {373, 326}}};
+    result.iou_threshold = 0.45;
+  } else if (name == "yolox") {
+    result.head = Head::YoloX;
+    result.channel_order = ChannelOrder::Bgr;
+    result.std = {1, 1, 1};
+    result.resize = Resize::TopLeft;
+    result.rounding = Rounding::Down;
+    result.iou_threshold = 0.45;
+  } else if (name == "ppyoloe") {
+    result.head = Head::PpYoloE;
+    result.resize = Resize::Stretch;
+    result.interpolation = Interpolation::Bicubic;
+    result.strides = {32, 16, 8};
+    result.dfl_bins = 17;
+  } else if (name == "end_to_end") {
+    result.head = Head::EndToEnd;
+    result.iou_threshold = 1;
+  } else if (name == "rtdetr") {
+    result.head = Head::RtDetr;
+    result.resize = Resize::Stretch;
+    result.iou_threshold = 1;
+    result.normalized = true;
+  } else if (name != "yolov8" && name != "yolo11") {
+    throw Error(ErrorKind::InvalidValue,
+                text("yolo.preset: name must be one of 'yolov5', 'yolov8', 'yolo11', 'yolox', "
+                     "'ppyoloe', 'end_to_end', 'rtdetr', got '",
+                     name, "'"));
+  }
+  validate(result);
+  return result;
+}
+
+}  // namespace foveal::yolo

@@ -1,0 +1,126 @@
+#include "ops/yolo/shapes.h"
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "ops/yolo/preset.h"
+
+namespace foveal::yolo {
+namespace {
+
+using Outputs = std::span<const ConstView>;
+
+/// The rows of a whole export: every cell, with or without a row for each anchor.
+int64_t count_rows(const Preset& preset, Size2d input, bool by_anchor) {
+  int64_t rows = 0;
+  for (size_t level = 0; level < preset.strides.size(); ++level) {
+    const Size2d grid = grid_size(input, preset.strides[level]);
+    rows += grid.height * grid.width * (by_anchor ? std::ssize(preset.anchors[level]) : 1);
+  }
+  return rows;
+}
+
+/// YOLOX's export has the columns of YOLOv5's, which may have any number of rows. Only its one
+/// row a cell, at this size or at another usual one, gives it away.
+bool is_yolox_read_as_v5(Outputs outputs, const Preset& preset, Size2d input) {
+  if (preset.head != Head::YoloV5 || preset.strides.empty() || outputs[0].rank() != 3) return false;
+  constexpr int64_t kSmallestUsualSide = 256;
+  constexpr int64_t kV5RowsPerCoarseCell = 63;
+  const int64_t rows = outputs[0].shape[1];
+  if (rows == count_rows(preset, input, true)) return false;
+  return rows == count_rows(preset, input, false) ||
+         (rows % kV5RowsPerCoarseCell != 0 && square_side_with(rows) >= kSmallestUsualSide);
+}
+
+std::vector<Dims> head_shapes(Form form, const Preset& preset, Size2d input, int64_t images) {
+  const int64_t classes = preset.num_classes;
+  std::vector<Dims> shapes(preset.strides.size() * (form == Form::SeparateHeads ? 2 : 1));
+  for (size_t level = 0; level < preset.strides.size(); ++level) {
+    const auto [height, width] = grid_size(input, preset.strides[level]);
+    const size_t position = head_position(preset, level);
+    const int64_t anchors = preset.head == Head::YoloV5 ? std::ssize(preset.anchors[level]) : 1;
+    if (form == Form::SeparateHeads) {
+      shapes[2 * position] = {images, 4 * preset.dfl_bins, height, width};
+      shapes[2 * position + 1] = {images, classes, height, width};
+    } else if (form == Form::HeadsByAnchor) {
+      shapes[position] = {images, anchors, height, width, 5 + classes};
+    } else if (preset.head == Head::YoloV5 || preset.head == Head::YoloX) {
+      shapes[position] = {images, anchors * (5 + classes), height, width};
+    } else {
+      shapes[position] = {images, 4 * preset.dfl_bins + classes, height, width};
+    }
+  }
+  return shapes;
+}
+
+}  // namespace
+
+int64_t square_side_with(int64_t cells) {
+  const auto coarsest = static_cast<int64_t>(std::sqrt(static_cast<double>(cells) / 21));
+  return 21 * coarsest * coarsest == cells ? 32 * coarsest : 0;
+}
+
+Form form_of(Outputs outputs, const Preset& preset) {
+  const int rank = outputs[0].rank();
+  if (rank == 2 && preset.head == Head::PpYoloE) return Form::Suppressed;
+  if (rank < 4 || is_end_to_end(preset.head) || preset.strides.empty()) return Form::Export;
+  if (preset.head == Head::YoloV5) return rank == 4 ? Form::Heads : Form::HeadsByAnchor;
+  const bool joined = preset.head == Head::YoloX || outputs.size() == preset.strides.size();
+  return joined ? Form::Heads : Form::SeparateHeads;
+}
+
+std::vector<Dims> expected_shapes(Outputs outputs, const Preset& preset, Size2d input,
+                                  int64_t rows) {
+  const Form form = form_of(outputs, preset);
+  const int64_t images = outputs[0].rank() >= 3 ? outputs[0].shape[0] : 1;
+  const int64_t classes = preset.num_classes;
+  if (form == Form::Suppressed) return {{kAnySize, 6}, {kAnySize}};
+  if (form != Form::Export) return head_shapes(form, preset, input, images);
+  switch (preset.head) {
+    case Head::YoloV5:
+      return {{images, rows, 5 + classes}};
+    case Head::YoloV8:
+      return {{images, 4 + classes, rows}};
+    case Head::YoloX:
+      return {
+          {images, exports_offsets(preset) ? count_rows(preset, input, false) : rows, 5 + classes}};
+    case Head::PpYoloE:
+      if (rows == kAnySize && outputs[0].rank() == 3) rows = outputs[0].shape[1];
+      return {{images, rows, 4}, {images, classes, rows}};
+    case Head::RtDetr:
+      return {{images, kAnySize,
+               outputs[0].rank() == 3 && outputs[0].shape[2] == 4 + classes ? 4 + classes : 6}};
+    default:
+      return {{images, kAnySize, 6}};
+  }
+}
+
+bool fits(Outputs outputs, const Preset& preset, Size2d input, int64_t rows) {
+  // Older YOLOv5 exports list their raw heads after the decoded array.
+  const auto is_head = [](const ConstView& output) { return output.rank() == 5; };
+  if (preset.head == Head::YoloV5 && outputs[0].rank() == 3 &&
+      std::all_of(outputs.begin() + 1, outputs.end(), is_head)) {
+    outputs = outputs.first(1);
+  }
+  const auto has_shape = [](const ConstView& output, const Dims& shape) {
+    return std::equal(
+        output.shape.begin(), output.shape.end(), shape.begin(), shape.end(),
+        [](int64_t got, int64_t wanted) { return wanted == kAnySize || got == wanted; });
+  };
+  const std::vector<Dims> shapes = expected_shapes(outputs, preset, input, rows);
+  return std::equal(outputs.begin(), outputs.end(), shapes.begin(), shapes.end(), has_shape) &&
+         !is_yolox_read_as_v5(outputs, preset, input);
+}
+
+int64_t whole_rows(const Preset& preset, Size2d input) {
+  if (preset.strides.empty()) return kAnySize;
+  return count_rows(preset, input, preset.head == Head::YoloV5);
+}
+
+size_t head_position(const Preset& preset, size_t level) {
+  return std::count_if(preset.strides.begin(), preset.strides.end(),
+                       [&](int64_t stride) { return stride < preset.strides[level]; });
+}
+
+}  // namespace foveal::yolo
