@@ -1,7 +1,7 @@
 #pragma once
 
-// Arithmetic on boxes. On the host they may be integers, which count as float64. A result has the
-// type of the first array. It is computed in float64 if either array of boxes is, else in float32.
+// Box arithmetic. On the host, boxes may be integers, which are treated as float64. A result has
+// the dtype of the first array. It is computed in float64 if either array is float64, else float32.
 
 #include <array>
 #include <optional>
@@ -22,32 +22,32 @@ FOVEAL_API Tensor box_iou(const Context& context, const ConstView& boxes1, const
 FOVEAL_API void box_iou(const Context& context, const ConstView& boxes1, const ConstView& boxes2,
                         const BoxIouOptions& options, const View& out);
 
-/// Rewrites `boxes` [..., 4] in another format.
+/// Converts `boxes` [..., 4] to another format.
 FOVEAL_API Tensor box_convert(const Context& context, const ConstView& boxes, BoxFormat in_fmt,
                               BoxFormat out_fmt);
-/// Here and below, `out` may be the first array itself.
+/// Here and below, `out` may be the first array, for an in-place call.
 FOVEAL_API void box_convert(const Context& context, const ConstView& boxes, BoxFormat in_fmt,
                             BoxFormat out_fmt, const View& out);
 
 struct BoxCodingOptions {
-  /// What divides each of the four deltas: the reciprocals of torchvision's weights.
+  /// The divisors of the four deltas: the reciprocals of torchvision's weights.
   std::array<double, 4> variances{1, 1, 1, 1};
-  /// [..., 4], broadcast like the priors: takes the place of `variances`.
+  /// [..., 4], broadcast like the priors. Overrides `variances`.
   std::optional<ConstView> prior_variances{};
-  /// Adds 1 to each side, as Paddle does with box_normalized=false.
+  /// Adds 1 to widths and heights, as Paddle does with box_normalized=false.
   bool inclusive = false;
-  /// For box_decode: caps the exponent of a size. torchvision uses log(1000 / 16).
+  /// For box_decode: clamps dw and dh before exp(). torchvision uses log(1000 / 16).
   std::optional<double> max_log_scale{};
 };
 
-/// The deltas (dx, dy, dw, dh) that lead from `priors` to `boxes`. Both are [..., 4], hold
+/// Encodes `boxes` as deltas (dx, dy, dw, dh) from `priors`. Both are [..., 4], hold
 /// (x1, y1, x2, y2), and broadcast against each other as in NumPy.
 FOVEAL_API Tensor box_encode(const Context& context, const ConstView& boxes,
                              const ConstView& priors, const BoxCodingOptions& options = {});
 FOVEAL_API void box_encode(const Context& context, const ConstView& boxes, const ConstView& priors,
                            const BoxCodingOptions& options, const View& out);
 
-/// The boxes (x1, y1, x2, y2) to which `deltas` lead from `priors`, with the same broadcasting.
+/// Applies `deltas` to `priors`, giving boxes (x1, y1, x2, y2), with the same broadcasting.
 FOVEAL_API Tensor box_decode(const Context& context, const ConstView& deltas,
                              const ConstView& priors, const BoxCodingOptions& options = {});
 FOVEAL_API void box_decode(const Context& context, const ConstView& deltas, const ConstView& priors,

@@ -15,14 +15,15 @@ class FOVEAL_API Executor {
  public:
   virtual ~Executor() = default;
 
-  /// The most tasks that can run at once.
+  /// The maximum number of tasks that can run at once.
   virtual int concurrency() const = 0;
 
   /// Calls task(0) to task(count - 1), in any order and on any threads, and returns when all are
   /// done. Tasks do not throw or wait for each other.
   virtual void run(int count, const std::function<void(int)>& task) = 0;
 
-  /// The least work worth a task of its own, as the bytes that could be streamed in its time.
+  /// The minimum work per task. Work is measured in bytes of memory traffic that would take equally
+  /// long. The default is a rough estimate that trades parallelism against synchronisation cost.
   virtual int64_t grain_bytes() const { return int64_t{512} << 10; }
 };
 
@@ -33,7 +34,7 @@ class FOVEAL_API Allocator {
 
   virtual ~Allocator() = default;
 
-  /// A buffer aligned to kAlignment, to be used on `stream`, or null if there is no room.
+  /// A buffer aligned to kAlignment, to be used on `stream`, or null if out of memory.
   virtual void* allocate(size_t bytes, Device device, void* stream) = 0;
 
   /// Work that is already queued on `stream` may still be using the buffer.
@@ -44,9 +45,9 @@ class FOVEAL_API Allocator {
 struct Context {
   std::string backend{};  ///< Forces a backend, which then never falls back. Empty: the best.
   Executor* executor = nullptr;  ///< Null: foveal's thread pool.
-  Allocator* scratch = nullptr;  ///< For memory that lives during a call. Null: foveal's cache.
+  Allocator* scratch = nullptr;  ///< For a call's temporary memory. Null: foveal's cache.
   void* stream = nullptr;        ///< The device's stream or queue. Null: its default.
-  /// Whether to refuse bad boxes, indices and sites, which costs a synchronisation on a device.
+  /// Whether to reject invalid boxes, indices and sites, which costs a synchronisation on a device.
   /// Kernels are memory-safe either way.
   bool check_values = true;
 };

@@ -15,7 +15,7 @@ struct Device {
   friend constexpr bool operator==(Device, Device) = default;
 };
 
-/// The Device with these fields of a DLDevice. Pinned memory counts as the host's.
+/// Converts the fields of a DLDevice. Pinned memory counts as host memory.
 constexpr Device device_from_dlpack(int32_t type, int32_t index) {
   constexpr int32_t kCudaHost = 3;
   constexpr int32_t kRocmHost = 11;

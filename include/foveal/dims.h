@@ -12,7 +12,7 @@ namespace foveal {
 
 inline constexpr int kMaxRank = 8;
 
-/// A shape or its strides: up to kMaxRank numbers, held in place.
+/// A shape or its strides: up to kMaxRank numbers, stored inline.
 class Dims {
  public:
   Dims() = default;
@@ -43,7 +43,7 @@ class Dims {
   int size_ = 0;
 };
 
-/// A pair of numbers over the two image axes. One number stands for both.
+/// A (height, width) pair. A single number sets both.
 struct Size2d {
   int64_t height;
   int64_t width;

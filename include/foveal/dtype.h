@@ -26,7 +26,7 @@ enum class DType : uint8_t {
   UInt64,
 };
 
-/// Bytes in one element.
+/// Bytes per element.
 constexpr int64_t size_of(DType dtype) {
   switch (dtype) {
     case DType::Int8:
@@ -49,7 +49,7 @@ constexpr int64_t size_of(DType dtype) {
 /// NumPy's name for the type, such as "float32".
 FOVEAL_API std::string_view name_of(DType dtype);
 
-/// The DType with these fields of a DLDataType. Throws if there is none.
+/// Converts the fields of a DLDataType. Throws if foveal has no such type.
 FOVEAL_API DType dtype_from_dlpack(int code, int bits, int lanes = 1);
 
 /// The DType of a C++ element type.

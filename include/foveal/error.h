@@ -15,7 +15,7 @@ enum class ErrorKind {
   Device,        ///< A driver call failed.
 };
 
-/// What a failure throws, unless it is a bare std::bad_alloc. A refused call has written nothing.
+/// The only exception that foveal throws besides std::bad_alloc. A rejected call writes nothing.
 class FOVEAL_API Error : public std::runtime_error {
  public:
   Error(ErrorKind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}

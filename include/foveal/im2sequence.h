@@ -6,7 +6,7 @@
 
 namespace foveal {
 
-/// Zeros around an image: one number, (height, width), or (top, left, bottom, right).
+/// Zero padding: one number, (height, width), or (top, left, bottom, right).
 struct Padding2d {
   int64_t top;
   int64_t left;
@@ -28,7 +28,7 @@ struct Im2SequenceOptions {
   /// cropped to ceil(size / out_stride) before it is padded.
   std::optional<ConstView> sizes{};
   Size2d out_stride = 1;
-  /// The layout of the gradient, where backward allocates it.
+  /// The gradient's memory layout, when im2sequence_backward allocates it.
   Layout layout = Layout::Contiguous;
 };
 
@@ -41,7 +41,8 @@ FOVEAL_API RaggedTensor im2sequence(const Context& context, const ConstView& x,
 FOVEAL_API Tensor im2sequence(const Context& context, const ConstView& x,
                               const Im2SequenceOptions& options, const View& out);
 
-/// The gradient for `x`, whose shape is `input_shape`, from that for the sequences or their values.
+/// The gradient with respect to `x`, of shape `input_shape`. `grad` is that of the sequences,
+/// either ragged or as their plain values.
 FOVEAL_API Tensor im2sequence_backward(const Context& context, const MaybeRagged& grad,
                                        const Dims& input_shape, const Im2SequenceOptions& options);
 FOVEAL_API void im2sequence_backward(const Context& context, const MaybeRagged& grad,

@@ -20,14 +20,14 @@ struct BackendInfo {
   std::string detail;  ///< The instruction set or device in use, or why it is not available.
 };
 
-/// The names of the backends that can run here, the preferred first.
+/// The names of the backends that can run here, in order of preference.
 FOVEAL_API std::vector<std::string> backends();
 
 /// Every backend that foveal knows, whether or not it can run here.
 FOVEAL_API std::vector<BackendInfo> describe_backends();
 
-/// The process's pool. It starts threads on first need, and again in a forked child. While one
-/// caller has the threads, others do their own work, so that callers never wait for each other.
+/// The process-wide thread pool. It starts threads lazily, and again in a forked child. While one
+/// caller is using the threads, other callers run single-threaded instead of waiting.
 FOVEAL_API Executor& thread_pool();
 
 /// Sizes the thread pool, from 1 to 1024; the calling thread counts as one. The default is
@@ -35,15 +35,15 @@ FOVEAL_API Executor& thread_pool();
 FOVEAL_API void set_num_threads(int count);
 FOVEAL_API int get_num_threads();
 
-/// Caps the freed host memory that is kept for later calls. The default is 512 MiB, or an eighth
+/// Caps the freed host memory that is cached for reuse. The default is 512 MiB, or an eighth
 /// of the memory if that is less. Lowering the cap releases memory at once.
 FOVEAL_API void set_cache_limit(int64_t bytes);
 FOVEAL_API int64_t get_cache_limit();
 
-/// The freed host memory that is being kept now.
+/// The bytes of freed host memory that are currently cached.
 FOVEAL_API int64_t cached_bytes();
 
-/// Gives the freed GPU memory that is being kept for later calls back to the drivers.
+/// Returns cached GPU memory to the drivers.
 FOVEAL_API void release_device_memory();
 
 }  // namespace foveal

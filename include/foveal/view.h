@@ -9,13 +9,13 @@
 
 namespace foveal {
 
-/// The order of a dense array in memory. Shapes are [N, C, H, W], or [N, C, D, H, W], in both.
+/// The memory layout of a dense array. Shapes are [N, C, H, W], or [N, C, D, H, W], in both.
 enum class Layout { Contiguous, ChannelsLast };
 
 /// The strides of a dense array. ChannelsLast needs at least three axes.
 FOVEAL_API Dims strides_of(const Dims& shape, Layout layout = Layout::Contiguous);
 
-/// An array that someone else owns. Use it as View or ConstView.
+/// A non-owning strided array. Use it as View or ConstView.
 template <class Memory>
 struct BasicView {
   Memory* buffer = nullptr;  ///< An address on the host; on a device, whatever its backend uses.
@@ -38,7 +38,7 @@ struct BasicView {
     return static_cast<int64_t>(count);
   }
 
-  /// Whether the elements lie without gaps in that order.
+  /// Whether the elements are packed without gaps in that layout.
   bool is_dense(Layout layout = Layout::Contiguous) const {
     if (layout == Layout::ChannelsLast) {
       Dims order{0};

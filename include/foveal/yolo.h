@@ -14,20 +14,20 @@ struct Letterbox {
   Size2d image_size;
   Size2d resized_size;
   Size2d input_size;
-  double scale_x = 1;  ///< Resized over original size. Whole pixels make the two differ a little.
+  double scale_x = 1;  ///< Resized over original size. Rounding can make it differ from scale_y.
   double scale_y = 1;
   int64_t left = 0;  ///< The padding that was applied.
   int64_t top = 0;
 };
 
 struct PreprocessOptions {
-  ChannelOrder channel_order = ChannelOrder::Rgb;  ///< The images'. OpenCV's is Bgr.
-  DType dtype = DType::Float32;                    ///< The batch's.
+  ChannelOrder channel_order = ChannelOrder::Rgb;  ///< Of the images. OpenCV's is Bgr.
+  DType dtype = DType::Float32;                    ///< Of the batch.
 };
 
 struct Preprocessed {
   Tensor batch;                        ///< [N, 3, H, W]
-  std::vector<Letterbox> letterboxes;  ///< One an image.
+  std::vector<Letterbox> letterboxes;  ///< One per image.
 };
 
 /// Resizes, pads, reorders and normalises images of any sizes into a network's input.
@@ -50,40 +50,39 @@ FOVEAL_API std::vector<Letterbox> preprocess(const Context& context, const Const
                                              const Preset& preset, const PreprocessOptions& options,
                                              const View& out);
 
-/// What is left out is the preset's.
+/// An option that is unset takes the preset's value.
 struct PostprocessOptions {
-  std::optional<double> score_threshold{};  ///< Only float32 scores above this take part.
+  std::optional<double> score_threshold{};  ///< Keeps only float32 scores above this.
   std::optional<double> iou_threshold{};
-  std::optional<int64_t> max_detections{};  ///< An image.
-  bool multi_label = false;     ///< Every class of a row that passes, rather than its best.
+  std::optional<int64_t> max_detections{};  ///< Maximum detections per image.
+  bool multi_label = false;     ///< Keeps every class above the threshold, not only the best.
   bool class_agnostic = false;  ///< Lets boxes of different classes suppress each other.
 };
 
-/// One image's objects, by falling score; on ties, by row and then class.
+/// One image's objects, by descending score; on ties, by row and then class.
 struct Detections {
   Tensor boxes;    ///< float32 [K, 4], as (x1, y1, x2, y2)
   Tensor scores;   ///< float32 [K]
   Tensor classes;  ///< int64 [K]
-  Tensor rows;     ///< int64 [K]: where each came from, numbered like the rows of an export.
+  Tensor rows;     ///< int64 [K]: each detection's row in the exported model's output.
 
   int64_t size() const { return scores.size(); }
 };
 
-/// Thresholds, decodes and suppresses a network's outputs. Returns one result an image.
+/// Thresholds, decodes and suppresses a network's outputs. Returns one result per image.
+/// `outputs` are an exported model's arrays, or raw heads by ascending stride (for YOLOv8 and
+/// PP-YOLOE: box, class, box, ...). With `letterboxes`, one per image, boxes are in the images'
+/// pixels and clipped to them. Without, they are in the network's pixels and not clipped.
 ///
-/// `outputs` are an export's arrays, or raw heads by rising stride (for YOLOv8 and PP-YOLOE: box,
-/// class, box, ...). With `letterboxes`, one an image, boxes are in the images' pixels and clipped
-/// to them. Without, they are in the network's pixels and not clipped.
-///
-/// Shapes that contradict the preset are refused. With `check_values`, so are values that do, such
-/// as probabilities outside 0..1 and boxes in other units.
+/// Shapes that contradict the preset are rejected. With `check_values`, so are values that do,
+/// such as probabilities outside 0..1 and boxes in other units.
 FOVEAL_API std::vector<Detections> postprocess(const Context& context,
                                                std::span<const ConstView> outputs,
                                                const Preset& preset,
                                                std::span<const Letterbox> letterboxes = {},
                                                const PostprocessOptions& options = {});
 
-/// For an export with one array.
+/// For a model with a single output.
 inline std::vector<Detections> postprocess(const Context& context, const ConstView& output,
                                            const Preset& preset,
                                            std::span<const Letterbox> letterboxes = {},
@@ -91,7 +90,7 @@ inline std::vector<Detections> postprocess(const Context& context, const ConstVi
   return postprocess(context, std::span(&output, 1), preset, letterboxes, options);
 }
 
-/// A batch's detections with K = max_detections places an image, as Tensors or Views. The places
+/// A batch's detections with K = max_detections slots per image, as Tensors or Views. The slots
 /// from counts[i] on hold zeros, with -1 as class and row.
 template <class Array>
 struct PaddedDetections {
@@ -102,7 +101,7 @@ struct PaddedDetections {
   Array counts;   ///< int64 [N]
 };
 
-/// `postprocess` with results of a fixed size. With `check_values` off it does not wait for a
+/// `postprocess` with fixed-size results. With `check_values` off it does not synchronise with the
 /// device, so a CUDA graph can capture it, unless it has to tell the two exports of an RT-DETR with
 /// two classes apart. The arrays of `out` must be contiguous.
 FOVEAL_API PaddedDetections<Tensor> postprocess_padded(const Context& context,

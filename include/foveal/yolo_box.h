@@ -6,7 +6,7 @@
 
 namespace foveal {
 
-/// The names are Paddle's.
+/// The options are named as in Paddle.
 struct YoloBoxOptions {
   std::vector<double> anchors{};  ///< Width, height, width, ..., in the network's pixels.
   int64_t class_num = 80;

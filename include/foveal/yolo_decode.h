@@ -7,10 +7,10 @@
 namespace foveal {
 
 struct YoloDecodeOptions {
-  double offset = 0.0;  ///< 0.5 for a grid of whole numbers, 0 for one that holds the -0.5.
+  double offset = 0.0;  ///< 0.5 for an integer grid, 0 for one that includes the -0.5.
   bool logits = false;  ///< Applies the sigmoid to all of `x` first.
-  /// One element, float64 if `x` is and else float32, that receives max |out|: NaN if `out` holds
-  /// one, and 0 if it is empty.
+  /// A one-element array that receives max |out|: NaN if `out` holds a NaN, and 0 if it is empty.
+  /// Its dtype is float64 if `x` is float64, and float32 otherwise.
   std::optional<View> max_abs{};
 };
 
@@ -25,7 +25,7 @@ FOVEAL_API Tensor yolo_decode(const Context& context, const ConstView& x, const 
                               const ConstView& stride, const ConstView& anchor_grid,
                               const YoloDecodeOptions& options = {});
 
-/// Writes into `out`, which may be `x` itself.
+/// Writes into `out`, which may be `x` for an in-place call.
 FOVEAL_API void yolo_decode(const Context& context, const ConstView& x, const ConstView& grid,
                             const ConstView& stride, const ConstView& anchor_grid,
                             const YoloDecodeOptions& options, const View& out);

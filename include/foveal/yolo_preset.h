@@ -23,14 +23,14 @@ enum class Head {
 enum class ChannelOrder { Rgb, Bgr };
 
 enum class Resize {
-  Center,   ///< Keeps the aspect ratio, and pads all round: an odd pixel goes right or below.
+  Center,   ///< Keeps the aspect ratio, and pads evenly; an odd pixel goes right or below.
   TopLeft,  ///< Keeps the aspect ratio, and pads right and below.
   Stretch,  ///< Fills the input.
 };
 
-/// How a scaled side becomes whole pixels.
+/// How the resized width and height are rounded to integers.
 enum class Rounding {
-  Nearest,  ///< Halves to even.
+  Nearest,  ///< Ties go to the even number.
   Down,
 };
 
@@ -42,14 +42,14 @@ struct Anchor {
   float height;
 };
 
-/// All that has to be known about a detector. Start from preset(), and change what differs.
+/// A detector's input and output conventions. Start from preset(), and change what differs.
 struct Preset {
-  std::string name = "custom";  ///< For messages.
+  std::string name = "custom";  ///< For error messages.
   Head head = Head::YoloV8;
   Size2d size = 640;  ///< Of the network's input.
   int64_t num_classes = 80;
 
-  ChannelOrder channel_order = ChannelOrder::Rgb;  ///< What the network takes.
+  ChannelOrder channel_order = ChannelOrder::Rgb;  ///< Of the network's input.
   /// The network gets (pixel - mean) / std, with pixels from 0 to 255 and channels in its order.
   std::array<float, 3> mean{0, 0, 0};
   std::array<float, 3> std{255, 255, 255};
@@ -57,15 +57,15 @@ struct Preset {
   Rounding rounding = Rounding::Nearest;
   Interpolation interpolation = Interpolation::Bilinear;
   int64_t pad_value = 114;  ///< A grey level.
-  /// 0 pads to `size`. Otherwise, for a network that takes any size, the input is the smallest
-  /// that holds the batch and falls short of `size` by multiples of this.
+  /// 0 pads to `size`. Otherwise, for networks with dynamic shapes, the input is the smallest one
+  /// that fits every image and is smaller than `size` by a multiple of this.
   int64_t pad_multiple = 0;
 
-  /// In the order of an export's rows. Without any, only decoded exports are taken.
+  /// In the order of an export's rows. If empty, only decoded exports are accepted.
   std::vector<int64_t> strides{8, 16, 32};
   std::vector<std::vector<Anchor>> anchors{};  ///< For Head::YoloV5: those of each stride.
   int64_t dfl_bins = 16;                       ///< For Head::YoloV8 and Head::PpYoloE.
-  bool logits = true;           ///< Whether raw heads come before their sigmoid. Exports never do.
+  bool logits = true;           ///< Whether raw heads still need a sigmoid. Exports never do.
   bool decoded_export = false;  ///< For Head::YoloX: whether the export's boxes are in pixels.
 
   double score_threshold = 0.25;

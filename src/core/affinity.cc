@@ -47,10 +47,10 @@ void move_away_from(ThreadLocation other, int threads) {
   cpu_set_t elsewhere = *shared;
   CPU_CLR(other.cpu, &elsewhere);
   if (sched_setaffinity(kThisThread, sizeof elsewhere, &elsewhere) != 0) return;
-  if (!has_mask(kThisThread, elsewhere)) return;  // Someone has set another since, which stands.
+  if (!has_mask(kThisThread, elsewhere)) return;  // Someone else changed the mask: keep theirs.
 
-  // No mask can be compared and set in one step, so these writes may undo a `taskset -a`. That has
-  // reached the other thread first, whose mask is therefore the one to end with.
+  // There is no compare-and-swap for masks, so these writes may undo a concurrent `taskset -a`. It
+  // reaches the other thread first, so restore this thread's mask by copying that thread's.
   do {
     shared = mask_of(other.thread_id);
   } while (shared && sched_setaffinity(kThisThread, sizeof *shared, &*shared) == 0 &&

@@ -2,7 +2,7 @@
 
 namespace foveal {
 
-/// Where a thread was seen running. Off Linux it is nowhere.
+/// Where a thread was seen running. Only filled in on Linux.
 struct ThreadLocation {
   int thread_id = 0;
   int cpu = -1;
@@ -10,10 +10,9 @@ struct ThreadLocation {
 
 ThreadLocation this_thread_location();
 
-/// Moves this thread off another's CPU, if the two have one affinity mask, with a CPU for each of
-/// `threads`. A scheduler that packs threads to let cores sleep can leave the two taking turns for
-/// seconds, beside an idle core. The mask is narrowed only for the move, which `other` must
-/// outlive.
+/// Migrates this thread off `other`'s CPU, if both have the same affinity mask and it has at least
+/// `threads` CPUs. A power-saving scheduler can leave the two on one core for seconds while another
+/// idles. The mask is narrowed only during the migration, which `other` must outlive.
 void move_away_from(ThreadLocation other, int threads);
 
 }  // namespace foveal

@@ -5,16 +5,16 @@
 
 namespace foveal {
 
-/// Where sizes saturate. No allocation of this size succeeds.
+/// The value at which size arithmetic saturates. No allocation of this size succeeds.
 inline constexpr int64_t kHuge = std::numeric_limits<int64_t>::max();
 
-/// The product of sizes that are not negative, or kHuge.
+/// The product of two non-negative sizes, or kHuge on overflow.
 constexpr int64_t saturating_product(int64_t a, int64_t b) {
   int64_t product = 0;
   return __builtin_mul_overflow(a, b, &product) ? kHuge : product;
 }
 
-/// The sum of sizes that are not negative, or kHuge.
+/// The sum of two non-negative sizes, or kHuge on overflow.
 constexpr int64_t saturating_sum(int64_t a, int64_t b) { return a > kHuge - b ? kHuge : a + b; }
 
 /// For a positive divisor and a dividend of either sign.

@@ -37,9 +37,9 @@ View Scratch::take_array(const Dims& shape, DType dtype, Device device, Layout l
 void* Scratch::take_bytes(int64_t bytes, Device device) {
   if (device.is_host() && bytes <= kInlineBytes - inline_used_) {
     const int64_t end = inline_used_ + round_up(bytes, Allocator::kAlignment);
-    std::byte* const place = inline_ + std::exchange(inline_used_, end);
-    if constexpr (!kAddressSanitizer) return place;
-    // An allocation of its own shows an overrun.
+    std::byte* const address = inline_ + std::exchange(inline_used_, end);
+    if constexpr (!kAddressSanitizer) return address;
+    // A separate allocation lets the sanitizer detect overruns.
     return buffers_.emplace_back(host_allocator(), bytes, device, nullptr).handle();
   }
   Allocator& allocator = context_.scratch != nullptr ? *context_.scratch : allocator_for(device);

@@ -12,13 +12,13 @@
 
 namespace foveal {
 
-/// foveal's own source of memory on a device.
+/// The default allocator for a device.
 Allocator& allocator_for(Device device);
 
 /// Owns one allocation.
 class Buffer {
  public:
-  /// Throws an OutOfMemory error where the allocator gives null.
+  /// Throws an OutOfMemory error if the allocator returns null.
   Buffer(Allocator& allocator, int64_t bytes, Device device, void* stream);
   Buffer(Buffer&& other) noexcept
       : allocator_(other.allocator_),
@@ -44,7 +44,7 @@ class Buffer {
 /// Memory from the context's scratch allocator that lives as long as this object. Not initialised,
 /// aligned to a cache line, and for one thread at a time.
 ///
-/// Kernels take all they need before they write an output, so that running out changes nothing.
+/// Kernels allocate all their scratch before writing, so running out of memory modifies no output.
 class Scratch {
  public:
   explicit Scratch(const Context& context) : context_(context) {}
@@ -68,7 +68,8 @@ class Scratch {
  private:
   void* take_bytes(int64_t bytes, Device device);
 
-  // The first small requests are served from here, which keeps tiny calls off the heap.
+  // An inline buffer serves the first small requests, which keeps tiny calls off the heap. Its size
+  // is a rough estimate: 16 cache lines, at the cost of as much stack per Scratch.
   static constexpr int64_t kInlineBytes = 1024;
 
   alignas(Allocator::kAlignment) std::byte inline_[kInlineBytes];

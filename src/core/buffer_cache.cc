@@ -17,13 +17,14 @@
 namespace foveal {
 namespace {
 
-constexpr int64_t kDefaultLimit = int64_t{512} << 20;
-constexpr int64_t kHugePage = int64_t{2} << 20;
+constexpr int64_t kDefaultLimit = int64_t{512} << 20;  // Bytes, as set_cache_limit() documents.
+constexpr int64_t kHugePage = int64_t{2} << 20;  // Bytes, on x86-64 and on Arm with 4 KiB pages.
 
-// Below this, malloc keeps memory itself. Reuse and rounding would hide overruns from a sanitizer.
-constexpr int64_t kSmallestCached = kAddressSanitizer ? kHuge : int64_t{64} << 10;
+// malloc reuses smaller buffers itself: this is half of glibc's default mmap threshold. Under
+// AddressSanitizer nothing is cached, since reuse and rounding would hide overruns.
+constexpr int64_t kMinCachedBytes = kAddressSanitizer ? kHuge : int64_t{64} << 10;
 
-/// Four sizes an octave, so that buffers serve calls whose shapes vary.
+/// Four size classes per power of two, so that buffers are reused by calls whose shapes vary.
 int64_t size_class(int64_t bytes) {
   return round_up(bytes, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 4));
 }
@@ -38,7 +39,7 @@ void* allocate_fresh(int64_t bytes) {
   return buffer;
 }
 
-/// Aligned by hand: posix_memalign goes past malloc's thread cache, and costs a tiny call a fifth
+/// Aligned by hand: posix_memalign bypasses malloc's thread cache, and costs a tiny call a fifth
 /// of its time. The byte before the buffer says how far back the allocation starts.
 void* allocate_small(int64_t bytes) {
   if constexpr (kAddressSanitizer) return allocate_fresh(bytes);
@@ -60,7 +61,7 @@ class BufferCache final : public Allocator {
   void* allocate(size_t size, Device /*device*/, void* /*stream*/) override {
     // With overcommit, a larger request could succeed and get the process killed on first use.
     if (size > static_cast<size_t>(memory_bytes_)) return nullptr;
-    if (static_cast<int64_t>(size) < kSmallestCached)
+    if (static_cast<int64_t>(size) < kMinCachedBytes)
       return allocate_small(static_cast<int64_t>(size));
     const int64_t bytes = size_class(static_cast<int64_t>(size));
     if (void* buffer = take(bytes)) return buffer;
@@ -74,7 +75,7 @@ class BufferCache final : public Allocator {
 
   void deallocate(void* buffer, size_t size, Device /*device*/,
                   void* /*stream*/) noexcept override {
-    if (static_cast<int64_t>(size) < kSmallestCached) return free_small(buffer);
+    if (static_cast<int64_t>(size) < kMinCachedBytes) return free_small(buffer);
     if (!keep(buffer, size)) std::free(buffer);
   }
 
@@ -104,17 +105,17 @@ class BufferCache final : public Allocator {
   static void unlock() { instance().mutex_.unlock(); }
 
  private:
-  /// Lives in the free buffer itself, so that freeing never allocates.
-  struct Idle {
-    Idle* older;
-    Idle* newer;
+  /// A node of the LRU list, stored in the free buffer itself so that freeing never allocates.
+  struct FreeBlock {
+    FreeBlock* older;
+    FreeBlock* newer;
     int64_t bytes;
   };
 
   void* take(int64_t bytes) {
     const std::lock_guard lock(mutex_);
-    for (Idle* idle = ring_.older; idle != &ring_; idle = idle->older) {
-      if (idle->bytes == bytes) return unlink(idle);
+    for (FreeBlock* block = ring_.older; block != &ring_; block = block->older) {
+      if (block->bytes == bytes) return unlink(block);
     }
     return nullptr;
   }
@@ -124,23 +125,23 @@ class BufferCache final : public Allocator {
     const std::lock_guard lock(mutex_);
     if (bytes > limit_) return false;
     shrink_to(limit_ - bytes);
-    auto* idle = new (buffer) Idle{ring_.older, &ring_, bytes};
-    ring_.older->newer = idle;
-    ring_.older = idle;
+    auto* block = new (buffer) FreeBlock{ring_.older, &ring_, bytes};
+    ring_.older->newer = block;
+    ring_.older = block;
     held_ += bytes;
     return true;
   }
 
-  Idle* unlink(Idle* idle) {
-    idle->older->newer = idle->newer;
-    idle->newer->older = idle->older;
-    held_ -= idle->bytes;
-    return idle;
+  FreeBlock* unlink(FreeBlock* block) {
+    block->older->newer = block->newer;
+    block->newer->older = block->older;
+    held_ -= block->bytes;
+    return block;
   }
 
   void shrink_to(int64_t bytes) {
-    for (Idle* oldest = ring_.newer; held_ > bytes;) {
-      Idle* next = oldest->newer;
+    for (FreeBlock* oldest = ring_.newer; held_ > bytes;) {
+      FreeBlock* next = oldest->newer;
       std::free(unlink(oldest));
       oldest = next;
     }
@@ -148,7 +149,8 @@ class BufferCache final : public Allocator {
 
   const int64_t memory_bytes_ = usable_memory_bytes();
   std::mutex mutex_;
-  Idle ring_{&ring_, &ring_, 0};  // Its `older` is the newest buffer, and its `newer` the oldest.
+  FreeBlock ring_{&ring_, &ring_,
+                  0};  // Its `older` is the newest buffer, and its `newer` the oldest.
   int64_t held_ = 0;
   int64_t limit_ = std::min(kDefaultLimit, memory_bytes_ / 8);
 };

@@ -4,7 +4,7 @@
 
 namespace foveal {
 
-/// Host memory. Large buffers get huge pages, and are kept when freed: faulting in a fresh result
+/// Host memory. Large buffers get huge pages, and are cached when freed: faulting in a fresh result
 /// would take longer than most kernels.
 Allocator& host_allocator();
 

@@ -13,7 +13,7 @@ namespace foveal {
 template <class T>
 inline constexpr bool kIsNarrowFloat = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
 
-/// The type in which arithmetic on stored floats is done.
+/// The compute type for a storage type: double for double, and float for the other floats.
 template <class T>
 using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
@@ -78,7 +78,7 @@ int64_t offset_of(const BasicView<Memory>& view, Index... index) {
   return offset;
 }
 
-/// The same for the element that comes `position`-th in row-major order.
+/// The same for the element at a flat row-major index.
 template <class Memory>
 int64_t offset_of_position(const BasicView<Memory>& view, int64_t position) {
   int64_t offset = 0;

@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The number at a position of a file; 0 for a missing file, and for "max".
+/// The `position`-th number in a file; 0 for a missing file, and for "max".
 int64_t number_in(const fs::path& file, int position = 0) {
   std::ifstream stream(file);
   int64_t number = 0;
@@ -26,19 +26,19 @@ int64_t number_in(const fs::path& file, int position = 0) {
 }
 
 template <class T>
-void tighten(std::optional<T>& limit, T value) {
+void lower_limit(std::optional<T>& limit, T value) {
   if (value > 0) limit = std::min(limit.value_or(value), value);
 }
 
 void read_group(const fs::path& group, Quota& quota) {
   const auto limit_cpus = [&](int64_t time, int64_t period) {
     if (period <= 0) return;
-    tighten(quota.cpus, static_cast<int>(std::min<int64_t>(ceil_div(time, period), 1 << 20)));
+    lower_limit(quota.cpus, static_cast<int>(std::min<int64_t>(ceil_div(time, period), 1 << 20)));
   };
   limit_cpus(number_in(group / "cpu.max"), number_in(group / "cpu.max", 1));
   limit_cpus(number_in(group / "cpu.cfs_quota_us"), number_in(group / "cpu.cfs_period_us"));
-  tighten(quota.memory_bytes, number_in(group / "memory.max"));
-  tighten(quota.memory_bytes, number_in(group / "memory.limit_in_bytes"));
+  lower_limit(quota.memory_bytes, number_in(group / "memory.max"));
+  lower_limit(quota.memory_bytes, number_in(group / "memory.limit_in_bytes"));
 }
 
 }  // namespace

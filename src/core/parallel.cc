@@ -15,29 +15,30 @@ Executor& executor_of(const Context& context) {
   return context.executor != nullptr ? *context.executor : thread_pool();
 }
 
-// They are on the stack, since a kernel may have begun to write. More workers than this pair up.
-constexpr int kMostShares = 64;
+// The task ranges are on the stack (4 KiB), because a kernel may have begun to write and must not
+// fail to allocate. Any workers beyond this number share ranges.
+constexpr int kMaxRanges = 64;
 
-/// Neighbouring tasks that one worker starts on, in a cache line of their own.
-struct alignas(Allocator::kAlignment) Share {
+/// The consecutive tasks that one worker starts on. Aligned to avoid false sharing.
+struct alignas(Allocator::kAlignment) TaskRange {
   std::atomic<int64_t> next;
   int64_t end;
 };
 
-/// Gives this thread a float mode for a while. One that rounded or flushed differently from the
-/// caller would change the bits.
-class BorrowedFloatMode {
+/// Sets this thread's floating-point environment for a scope. A worker whose rounding or
+/// flush-to-zero mode differed from the caller's would change the results.
+class ScopedFloatEnvironment {
  public:
-  explicit BorrowedFloatMode(const std::fenv_t& mode) {
-    std::fegetenv(&own_);
+  explicit ScopedFloatEnvironment(const std::fenv_t& mode) {
+    std::fegetenv(&saved_);
     std::fesetenv(&mode);
   }
-  BorrowedFloatMode(const BorrowedFloatMode&) = delete;
-  BorrowedFloatMode& operator=(const BorrowedFloatMode&) = delete;
-  ~BorrowedFloatMode() { std::fesetenv(&own_); }
+  ScopedFloatEnvironment(const ScopedFloatEnvironment&) = delete;
+  ScopedFloatEnvironment& operator=(const ScopedFloatEnvironment&) = delete;
+  ~ScopedFloatEnvironment() { std::fesetenv(&saved_); }
 
  private:
-  std::fenv_t own_;
+  std::fenv_t saved_;
 };
 
 }  // namespace
@@ -50,24 +51,24 @@ int workers_for(const Context& context, int64_t tasks, int64_t bytes) {
 
 void run_in_parallel(const Context& context, int workers, int64_t tasks,
                      const std::function<void(int64_t, int)>& body) {
-  // Neighbouring tasks touch neighbouring memory. A run of them keeps the prefetchers going, and
-  // finds its data in the cache where the same worker's last call left it.
-  std::array<Share, kMostShares> shares;
-  const int count = std::min(workers, kMostShares);
+  // Neighbouring tasks touch neighbouring memory. A consecutive range suits the hardware
+  // prefetchers, and its data may still be cached from the same worker's previous call.
+  std::array<TaskRange, kMaxRanges> ranges;
+  const int count = std::min(workers, kMaxRanges);
   for (int64_t i = 0, first = 0; i < count; ++i) {
-    shares[i].next = first;
-    shares[i].end = first += (tasks + count - 1 - i) / count;
+    ranges[i].next = first;
+    ranges[i].end = first += (tasks + count - 1 - i) / count;
   }
-  std::fenv_t float_mode;
-  std::fegetenv(&float_mode);
+  std::fenv_t environment;
+  std::fegetenv(&environment);
   std::atomic<bool> failed{false};
   std::exception_ptr failure;
   const auto work = [&](int worker) {
-    const BorrowedFloatMode mode(float_mode);
+    const ScopedFloatEnvironment mode(environment);
     try {
       for (int i = 0; i < count; ++i) {
-        Share& share = shares[(worker + i) % count];
-        for (int64_t task = 0; share.next < share.end && (task = share.next++) < share.end;) {
+        TaskRange& range = ranges[(worker + i) % count];
+        for (int64_t task = 0; range.next < range.end && (task = range.next++) < range.end;) {
           if (failed) return;
           body(task, worker);
         }

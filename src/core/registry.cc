@@ -20,14 +20,14 @@ void await_registry() {
   try {
     Registry::instance();
   } catch (const std::exception&) {
-    // The next call fails likewise, and has a caller to tell.
+    // The next operator call fails the same way, and reports it to its caller.
   }
 }
 
 [[maybe_unused]] const int fork_handler = pthread_atfork(await_registry, nullptr, nullptr);
 
-[[noreturn]] void refuse_device(const std::vector<std::shared_ptr<const Backend>>& backends,
-                                Device device) {
+[[noreturn]] void throw_no_backend(const std::vector<std::shared_ptr<const Backend>>& backends,
+                                   Device device) {
   std::string message = text("no backend is available for arrays on ", device);
   for (const auto& backend : backends) {
     if (backend->device_type() != device.type) continue;
@@ -40,7 +40,7 @@ void await_registry() {
 
 std::atomic<const Registry*>& Registry::current() {
   static std::atomic<const Registry*> registry = [] {
-    threads_from_environment();  // A kernel would find a bad one after it had begun to write.
+    threads_from_environment();  // Rejects a bad value before any kernel starts to write.
     auto initial = std::make_unique<Registry>();
     initial->tables_[kNoOperator] = {};
     for (BuiltInBackend& entry : built_in_backends()) {
@@ -75,13 +75,15 @@ void Registry::insert(const std::shared_ptr<const Backend>& backend, const Kerne
     throw Error(ErrorKind::InvalidValue,
                 text("register_backend: there is already a backend named '", other->name(), "'"));
   }
-  const auto yields = [&](const auto& other) { return other->priority() < backend->priority(); };
-  backends_.insert(std::find_if(backends_.begin(), backends_.end(), yields), backend);
+  const auto has_lower_priority = [&](const auto& other) {
+    return other->priority() < backend->priority();
+  };
+  backends_.insert(std::find_if(backends_.begin(), backends_.end(), has_lower_priority), backend);
   for (const KernelSet::Entry& entry : kernels.entries_) {
     std::vector<Row>& rows = tables_[entry.operator_name];
-    const auto place =
-        std::find_if(rows.begin(), rows.end(), [&](const Row& row) { return yields(row.backend); });
-    rows.insert(place, {backend.get(), entry.kernel});
+    const auto position = std::find_if(
+        rows.begin(), rows.end(), [&](const Row& row) { return has_lower_priority(row.backend); });
+    rows.insert(position, {backend.get(), entry.kernel});
   }
 }
 
@@ -99,7 +101,7 @@ DeviceMemory& Registry::memory_of(Device device) const {
   for (const auto& backend : backends_) {
     if (may_run(*backend, {}, device) && backend->memory() != nullptr) return *backend->memory();
   }
-  refuse_device(backends_, device);
+  throw_no_backend(backends_, device);
 }
 
 void Registry::require_backend(const Context& context, Device device) const {
@@ -107,7 +109,7 @@ void Registry::require_backend(const Context& context, Device device) const {
     if (may_run(*backend, context, device)) return;
   }
   if (context.backend.empty()) {
-    refuse_device(backends_, device);
+    throw_no_backend(backends_, device);
   }
   std::string names;
   for (const auto& backend : backends_) {
@@ -124,8 +126,8 @@ void Registry::require_backend(const Context& context, Device device) const {
               text("backend must be one of ", names, ", got '", context.backend, "'"));
 }
 
-void Registry::refuse(const Context& context, std::string_view operator_name,
-                      const ConstView& subject) const {
+void Registry::throw_no_kernel(const Context& context, std::string_view operator_name,
+                               const ConstView& subject) const {
   require_backend(context, subject.device);
   const std::string who = context.backend.empty() ? "no backend has a "
                                                   : text("backend '", context.backend, "' has no ");

@@ -10,14 +10,14 @@
 
 namespace foveal::backend {
 
-/// Every backend and one table of kernels an operator. A registry never changes: adding a backend
+/// Every backend and a table of kernels per operator. A registry is immutable: adding a backend
 /// publishes a new one, so calls take no lock and `fork` finds none held.
 class Registry {
  public:
   static const Registry& instance();
   static void add(std::unique_ptr<Backend> backend, const KernelSet& kernels);
 
-  /// By falling priority.
+  /// By descending priority.
   const std::vector<std::shared_ptr<const Backend>>& backends() const { return backends_; }
 
   DeviceMemory& memory_of(Device device) const;
@@ -33,7 +33,7 @@ class Registry {
         return kernel;
       }
     }
-    refuse(context, Operator::kName, subject);
+    throw_no_kernel(context, Operator::kName, subject);
   }
 
   /// Throws unless the forced backend, or else any, can run on the device.
@@ -50,8 +50,8 @@ class Registry {
 
   void insert(const std::shared_ptr<const Backend>& backend, const KernelSet& kernels);
   const std::vector<Row>& table(std::string_view operator_name) const;
-  [[noreturn]] void refuse(const Context& context, std::string_view operator_name,
-                           const ConstView& subject) const;
+  [[noreturn]] void throw_no_kernel(const Context& context, std::string_view operator_name,
+                                    const ConstView& subject) const;
 
   std::vector<std::shared_ptr<const Backend>> backends_;
   std::unordered_map<std::string_view, std::vector<Row>> tables_;

@@ -40,15 +40,15 @@ int64_t bytes_of(const Dims& shape, DType dtype) {
 }
 
 std::optional<ByteRange> byte_range_of(const ConstView& view) {
-  constexpr int64_t kReach = int64_t{1} << 58;
+  constexpr int64_t kMaxSpan = int64_t{1} << 58;  // Bytes. kMaxRank + 1 of these fit in int64.
   if (view.size() == 0) return ByteRange{0, 0};
-  if (view.byte_offset < -kReach || view.byte_offset > kReach) return std::nullopt;
+  if (view.byte_offset < -kMaxSpan || view.byte_offset > kMaxSpan) return std::nullopt;
   const int64_t element = size_of(view.dtype);
   ByteRange range{view.byte_offset, view.byte_offset + element};
   for (int axis = 0; axis < view.rank(); ++axis) {
     int64_t span = 0;
     if (__builtin_mul_overflow((view.shape[axis] - 1) * element, view.strides[axis], &span) ||
-        span < -kReach || span > kReach) {
+        span < -kMaxSpan || span > kMaxSpan) {
       return std::nullopt;
     }
     (span < 0 ? range.begin : range.end) += span;
@@ -59,9 +59,9 @@ std::optional<ByteRange> byte_range_of(const ConstView& view) {
 Layout layout_like(const ConstView& view) {
   if (view.rank() != 4 || view.shape[1] < 2 || view.size() == 0) return Layout::Contiguous;
   const int pixel_axis = view.shape[3] > 1 ? 3 : 2;
-  const bool channels_inside = view.shape[pixel_axis] > 1 && view.strides[1] != 0 &&
-                               std::abs(view.strides[1]) < std::abs(view.strides[pixel_axis]);
-  return channels_inside ? Layout::ChannelsLast : Layout::Contiguous;
+  const bool channels_innermost = view.shape[pixel_axis] > 1 && view.strides[1] != 0 &&
+                                  std::abs(view.strides[1]) < std::abs(view.strides[pixel_axis]);
+  return channels_innermost ? Layout::ChannelsLast : Layout::Contiguous;
 }
 
 void copy_elements(const ConstView& source, const View& target) {

@@ -17,17 +17,17 @@ struct ByteRange {
   int64_t end;
 };
 
-/// Nothing if the range is beyond any memory.
+/// nullopt if the range is too large to be addressed.
 std::optional<ByteRange> byte_range_of(const ConstView& view);
 
-/// The dense layout nearest to a view's strides. Contiguous, where both fit.
+/// The dense layout closest to a view's strides. Contiguous if both match.
 Layout layout_like(const ConstView& view);
 
-/// Walks the positions of a shape in row-major order, and tracks the offset in several arrays.
+/// An N-D iterator: walks a shape in row-major order, and tracks the offset in several arrays.
 template <size_t kArrays>
 class Odometer {
  public:
-  /// The shape must not be empty of elements.
+  /// The shape must have at least one element.
   Odometer(const Dims& shape, const std::array<Dims, kArrays>& strides, int64_t position = 0)
       : shape_(shape), index_(shape), strides_(strides) {
     for (int axis = shape.size() - 1; axis >= 0; --axis) {
@@ -59,7 +59,7 @@ class Odometer {
   std::array<int64_t, kArrays> offsets_{};
 };
 
-/// Copies between host views of one shape and type, an element at a time.
+/// Copies between host views of the same shape and dtype, one element at a time.
 void copy_elements(const ConstView& source, const View& target);
 
 }  // namespace foveal

@@ -24,8 +24,8 @@ namespace {
 
 constexpr int kMaxThreads = 1024;
 
-// Long enough to bridge the phases of one call and back-to-back calls, short enough to leave the
-// cores to the host program's own threads.
+// How long an idle thread spins before it sleeps. A rough estimate: long enough to bridge a call's
+// phases and back-to-back calls, short enough to leave the cores to the application's threads.
 constexpr std::chrono::microseconds kSpinTime{100};
 
 template <class Condition>
@@ -38,8 +38,8 @@ bool spin_until(const Condition& condition) {
   return true;
 }
 
-// Waking a helper costs the caller up to 20 us in a virtual machine, and the help comes later
-// still.
+// The minimum work per task (see Executor::grain_bytes) while the workers sleep. It is four times
+// the usual one, because waking a worker costs the caller up to 20 us in a virtual machine.
 constexpr int64_t kGrainBytesToWake = int64_t{2} << 20;
 
 struct Job {
@@ -48,86 +48,86 @@ struct Job {
   ThreadLocation caller = this_thread_location();
   std::atomic<int> next{1};  // The first task is the caller's, whose cache has its data.
 
-  void help() {
+  void run_remaining() {
     for (int index = next++; index < count; index = next++) task(index);
   }
 
-  void lead() {
+  void run_as_caller() {
     if (count > 0) task(0);
-    help();
+    run_remaining();
   }
 };
 
-/// Threads that help one caller at a time. The caller works too, and waits only for helpers that
-/// have joined, so one that is slow to wake costs nothing.
-class Crew {
+/// Worker threads that serve one caller at a time. The caller runs tasks too, and waits only for
+/// workers that have joined the job, so one that is slow to wake costs nothing.
+class Workers {
  public:
-  bool is_awake() const { return sleeping_ < hired_; }
+  bool is_awake() const { return sleeping_ < spawned_; }
 
   void run(Job& job) {
-    if (busy_.exchange(true)) return job.lead();
-    hire(job.count - 1);
+    if (busy_.exchange(true)) return job.run_as_caller();
+    spawn(job.count - 1);
     job_ = &job;
     ++generation_;
-    if (const int missing = job.count - 1 - (hired_ - sleeping_); missing > 0) {
-      wait_for_sleepers_to_settle();
+    if (const int missing = job.count - 1 - (spawned_ - sleeping_); missing > 0) {
+      sync_with_sleepers();
       for (int i = 0; i < missing; ++i) posted_.notify_one();
     }
-    job.lead();
+    job.run_as_caller();
     job_ = nullptr;
-    const auto all_left = [&] { return helping_ == 0; };
-    if (!spin_until(all_left)) {
+    const auto all_done = [&] { return active_ == 0; };
+    if (!spin_until(all_done)) {
       std::unique_lock lock(mutex_);
       is_caller_asleep_ = true;
-      finished_.wait(lock, all_left);
+      finished_.wait(lock, all_done);
       is_caller_asleep_ = false;
     }
     busy_ = false;
   }
 
  private:
-  void hire(int helpers) {
-    if (hired_ >= helpers) return;
-    // Helpers inherit this mask, which leaves signals to the host program's threads.
+  void spawn(int count) {
+    if (spawned_ >= count) return;
+    // Workers inherit this signal mask, so signals go to the application's threads.
     sigset_t all;
     sigset_t previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     try {
-      for (; hired_ < helpers; ++hired_) std::thread([this] { help(); }).detach();
+      for (; spawned_ < count; ++spawned_) std::thread([this] { worker_loop(); }).detach();
     } catch (const std::exception&) {
-      // The system has no more threads to give. Fewer do the same work.
+      // Thread creation failed. The job runs on the threads that exist.
     }
     pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   }
 
-  /// A thread that has just found nothing to wake for would otherwise miss the notification.
-  void wait_for_sleepers_to_settle() { const std::lock_guard lock(mutex_); }
+  /// Prevents a lost wake-up: a thread may be between testing its condition and going to sleep.
+  void sync_with_sleepers() { const std::lock_guard lock(mutex_); }
 
-  [[noreturn]] void help() {
+  [[noreturn]] void worker_loop() {
     for (uint64_t seen = 0;;) {
-      const auto is_news = [&] { return generation_ != seen; };
-      if (!spin_until(is_news)) {
+      const auto has_new_job = [&] { return generation_ != seen; };
+      if (!spin_until(has_new_job)) {
         std::unique_lock lock(mutex_);
         ++sleeping_;
-        posted_.wait(lock, is_news);
+        posted_.wait(lock, has_new_job);
         --sleeping_;
       }
       seen = generation_;
-      ++helping_;  // Before the job is read, so that a caller who withdraws it sees this helper.
+      ++active_;  // Before the job is read, so that a caller who clears it sees this worker.
       if (Job* job = job_) {
-        // The caller waits for this too, so between calls no helper touches its mask.
+        // The caller waits for this too, so no worker changes its affinity between calls.
         move_away_from(job->caller, job->count);
-        job->help();
+        job->run_remaining();
       }
-      if (--helping_ == 0 && is_caller_asleep_) {
-        wait_for_sleepers_to_settle();
+      if (--active_ == 0 && is_caller_asleep_) {
+        sync_with_sleepers();
         finished_.notify_one();
       }
     }
   }
 
-  // The mutex is only for going to sleep: a call that finds the helpers awake takes no lock.
+  // The mutex is only for going to sleep: a call that finds the workers awake takes no lock.
   std::mutex mutex_;
   std::condition_variable posted_;
   std::condition_variable finished_;
@@ -135,26 +135,27 @@ class Crew {
   std::atomic<bool> is_caller_asleep_{false};
   std::atomic<Job*> job_{nullptr};
   std::atomic<uint64_t> generation_{0};
-  std::atomic<int> hired_{0};
+  std::atomic<int> spawned_{0};
   std::atomic<int> sleeping_{0};
-  std::atomic<int> helping_{0};
+  std::atomic<int> active_{0};
 };
 
 // Never destroyed, since its threads run until the process ends.
-std::atomic<Crew*> the_crew{nullptr};
+std::atomic<Workers*> global_workers{nullptr};
 std::atomic<int> thread_count{0};  // 0 until it is first set or needed.
 
-// A child has none of the threads, and may find their mutex held, so it abandons the crew.
+// A forked child has none of the threads, and may find their mutex held, so it abandons them.
 // Before that, a fork waits for a thread that is creating the pool.
 [[maybe_unused]] const int fork_handler =
-    pthread_atfork([] { thread_pool(); }, nullptr, [] { the_crew = nullptr; });
+    pthread_atfork([] { thread_pool(); }, nullptr, [] { global_workers = nullptr; });
 
-/// Null without the memory for it. A kernel may have begun to write, so it is too late to fail.
-Crew* crew() {
-  Crew* existing = the_crew;
+/// Null if out of memory. A kernel may have begun to write, so it is too late to fail.
+Workers* get_workers() {
+  Workers* existing = global_workers;
   if (existing != nullptr) return existing;
-  std::unique_ptr<Crew> created(new (std::nothrow) Crew);
-  return the_crew.compare_exchange_strong(existing, created.get()) ? created.release() : existing;
+  std::unique_ptr<Workers> created(new (std::nothrow) Workers);
+  return global_workers.compare_exchange_strong(existing, created.get()) ? created.release()
+                                                                         : existing;
 }
 
 int default_thread_count() {
@@ -166,15 +167,15 @@ class ThreadPool final : public Executor {
   int concurrency() const override { return get_num_threads(); }
 
   int64_t grain_bytes() const override {
-    const Crew* existing = the_crew;
+    const Workers* existing = global_workers;
     return existing != nullptr && existing->is_awake() ? Executor::grain_bytes()
                                                        : kGrainBytesToWake;
   }
 
   void run(int count, const std::function<void(int)>& task) override {
     Job job{task, count};
-    Crew* const helpers = crew();
-    return helpers != nullptr ? helpers->run(job) : job.lead();
+    Workers* const workers = get_workers();
+    return workers != nullptr ? workers->run(job) : job.run_as_caller();
   }
 };
 
@@ -192,9 +193,8 @@ std::optional<int> threads_from_environment() {
   int count = 0;
   char extra = 0;
   if (!(stream >> count) || stream >> extra || count < 1 || count > kMaxThreads) {
-    throw Error(ErrorKind::InvalidValue,
-                text("FOVEAL_NUM_THREADS must be a whole number from 1 to ", kMaxThreads, ", got '",
-                     setting, "'"));
+    throw Error(ErrorKind::InvalidValue, text("FOVEAL_NUM_THREADS must be an integer from 1 to ",
+                                              kMaxThreads, ", got '", setting, "'"));
   }
   return count;
 }

@@ -10,7 +10,7 @@
 
 namespace foveal::backend {
 
-/// The only way in which code above a backend reaches a device's buffers.
+/// A device's allocator and transfers: the only access to its buffers from outside its backend.
 class FOVEAL_API DeviceMemory : public Allocator {
  public:
   /// Fills the contiguous `target` from the host. `source` may be freed on return.
@@ -28,7 +28,7 @@ class FOVEAL_API Backend {
   virtual std::string_view name() const = 0;
   virtual DeviceType device_type() const = 0;
 
-  /// Of the backends that can take a call, the highest wins. `reference` has 0 and `cpu` 10.
+  /// The highest-priority backend that supports a call runs it. `reference` has 0 and `cpu` 10.
   virtual int priority() const = 0;
 
   /// The instruction set or device in use.

@@ -11,7 +11,7 @@ struct BoxClip {
   static constexpr std::string_view kName = "box_clip";
   using Result = void;
 
-  /// The largest coordinates of one image: whole numbers, at least 0.
+  /// The maximum coordinates in one image: non-negative integers.
   struct Limit {
     double x;
     double y;
@@ -20,7 +20,7 @@ struct BoxClip {
   ConstView boxes;                   ///< [R, ..., 4K]
   std::span<const int64_t> offsets;  ///< [N + 1]
   std::span<const Limit> limits;     ///< [N]
-  View out;                          ///< Like `boxes`, and maybe the same view.
+  View out;                          ///< Shaped like `boxes`; may alias it.
 
   const ConstView& subject() const { return boxes; }
 };

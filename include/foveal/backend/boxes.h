@@ -1,6 +1,6 @@
 #pragma once
 
-// In all of these, `out` has the type of the subject and is not empty. The arithmetic is in
+// In all of these, `out` has the dtype of `subject()` and is not empty. The arithmetic is in
 // `arithmetic_type()`.
 
 #include <array>
@@ -12,7 +12,7 @@
 
 namespace foveal::backend {
 
-/// float64 if either array of boxes is, and else float32.
+/// float64 if either array of boxes is, and float32 otherwise.
 inline DType arithmetic_type_of(const ConstView& a, const ConstView& b) {
   return a.dtype == DType::Float64 || b.dtype == DType::Float64 ? DType::Float64 : DType::Float32;
 }
@@ -37,7 +37,7 @@ struct BoxConvert {
   ConstView boxes;  ///< [..., 4]
   BoxFormat in_fmt;
   BoxFormat out_fmt;
-  View out;  ///< Like `boxes`, and maybe the same view.
+  View out;  ///< Shaped like `boxes`; may alias it.
 
   const ConstView& subject() const { return boxes; }
   DType arithmetic_type() const { return arithmetic_type_of(boxes, boxes); }
@@ -47,7 +47,7 @@ struct BoxConvert {
 struct BoxCoding {
   using Result = void;
 
-  ConstView values;                          ///< The boxes or deltas, and maybe `out` itself.
+  ConstView values;                          ///< The boxes or deltas; may alias `out`.
   ConstView priors;                          ///< Of any float type.
   std::optional<ConstView> prior_variances;  ///< Likewise.
   std::array<double, 4> variances;           ///< Used without `prior_variances`.

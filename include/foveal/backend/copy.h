@@ -6,8 +6,8 @@
 
 namespace foveal::backend {
 
-/// A copy within one device, between views of one shape and type with any strides. Front ends read
-/// and write host memory themselves, so only a device's backend needs this.
+/// A copy within one device, between views of the same shape and dtype with any strides. Operators
+/// access host memory directly, so only device backends need this kernel.
 struct Copy {
   static constexpr std::string_view kName = "copy";
   using Result = void;

@@ -7,10 +7,10 @@
 
 namespace foveal::backend {
 
-/// Where the windows of a batch lie. Each number of the geometry is below 2^30.
+/// Where the windows of a batch lie. All of its numbers are below 2^30.
 struct WindowGrid {
   struct Image {
-    Size2d size;        ///< The part of the canvas that is read; all else counts as zero.
+    Size2d size;        ///< The valid part of the image; the rest reads as zero.
     Size2d windows;     ///< Both zero if the image has none.
     int64_t first_row;  ///< Of its sequence.
   };

@@ -10,7 +10,7 @@ namespace foveal::backend {
 /// One map of a pyramid. A box belongs to the last level whose `least_area` is at most its own
 /// (x2 - x1) * (y2 - y1), computed in float64, and to the first level if there is none.
 struct RoiLevel {
-  double spatial_scale;  ///< Takes the place of RoiSampling's.
+  double spatial_scale;  ///< Overrides RoiSampling's.
   double least_area;
 };
 
@@ -19,7 +19,7 @@ struct MultiScaleRoiAlign {
   static constexpr std::string_view kName = "multi_scale_roi_align";
   using Result = void;
 
-  std::span<const ConstView> maps;  ///< [N, C, H, W] each, of one type, N and C
+  std::span<const ConstView> maps;  ///< [N, C, H, W] each, with the same dtype, N and C
   std::span<const RoiLevel> levels;
   RoiSampling rois;
   View out;  ///< [R, C, Ph, Pw]

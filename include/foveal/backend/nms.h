@@ -18,17 +18,16 @@ struct Nms {
   std::optional<ConstView> classes;  ///< [R], int32 or int64
   std::span<const int64_t> offsets;  ///< [N + 1]
   BoxFormat box_format;
-  /// Unless is_float64(), rounded down to a float32, so that `iou > iou_threshold` is exact in
-  /// that.
+  /// Unless is_float64(), rounded down to a float32, so `iou > iou_threshold` is exact in float32.
   double iou_threshold;
   /// Exactly a float32 unless the scores are float64.
   std::optional<double> score_threshold;
-  int64_t max_detections;  ///< An image.
-  /// Contiguous int64, with room for min(boxes, max_detections) of each image. The kernel packs
+  int64_t max_detections;  ///< Maximum detections per image.
+  /// Contiguous int64, with capacity for min(boxes, max_detections) per image. The kernel packs
   /// the kept indices at its front.
   View keep;
   View keep_offsets;  ///< Contiguous int64 [N + 1], into `keep`.
-  /// Whether the caller waits for the device anyway, so that the kernel may too.
+  /// Whether the caller synchronises with the device anyway, so that the kernel may too.
   bool may_wait = false;
 
   const ConstView& subject() const { return boxes; }

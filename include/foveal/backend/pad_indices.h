@@ -6,14 +6,14 @@
 
 namespace foveal::backend {
 
-/// Spreads a ragged batch of indices over rows of one length. All arrays are int64.
+/// Pads a ragged batch of indices into rows of equal length. All arrays are int64.
 struct PadIndices {
   static constexpr std::string_view kName = "pad_indices";
   using Result = void;
 
   ConstView values;   ///< Contiguous.
   ConstView offsets;  ///< Contiguous [N + 1], on the device; no item is longer than K.
-  View out;           ///< [N, K]: each item, and then -1.
+  View out;           ///< [N, K]: each item, padded with -1.
   View counts;        ///< [N]
 
   const ConstView& subject() const { return values; }

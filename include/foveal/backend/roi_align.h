@@ -27,7 +27,7 @@ struct RoiFault {
   double value;
 };
 
-/// Finds the first faulty box.
+/// Finds the first invalid box.
 struct CheckRois {
   static constexpr std::string_view kName = "check_rois";
   using Result = std::optional<RoiFault>;

@@ -19,7 +19,7 @@ struct YoloDecode {
   ConstView anchor_grid;
   double offset;
   bool logits;
-  View out;                     ///< Like `x`, and maybe the same view.
+  View out;                     ///< Shaped like `x`; may alias it.
   std::optional<View> max_abs;  ///< One element.
 
   const ConstView& subject() const { return x; }

@@ -8,7 +8,7 @@
 
 namespace foveal::backend {
 
-/// Every layout of a detector's outputs arrives as a list of grids, which are views of them.
+/// Whatever their layout, a detector's outputs arrive as a list of grids: views into those outputs.
 ///
 /// A cell's score for a class is its objectness, or 1, times the class's probability. The pair is a
 /// candidate if that score and any objectness are above the threshold and, unless `multi_label`,
@@ -19,10 +19,10 @@ struct YoloPostprocess {
   static constexpr int64_t kMaxBins = 64;
   using Result = void;
 
-  /// What a cell's box fields are.
+  /// How a cell's box is encoded.
   enum class Coding {
-    Corners,        ///< x1, y1, x2, y2 in units.
-    CenterAndSize,  ///< cx, cy, w, h in units.
+    Corners,        ///< x1, y1, x2, y2, in units of unit_width and unit_height.
+    CenterAndSize,  ///< cx, cy, w, h, in the same units.
     Anchored,       ///< YOLOv5's four, to which `logits` applies.
     Offsets,        ///< YOLOX's four.
     Distributions,  ///< The logits of each side's bins: left, top, right, bottom.
@@ -33,8 +33,8 @@ struct YoloPostprocess {
     ConstView boxes;                      ///< [N, 4 or 4 * bins, H, W]
     ConstView classes;                    ///< [N, C, H, W], with C at least 1
     std::optional<ConstView> objectness;  ///< [N, 1, H, W], of the type of `classes`
-    /// [N, 1, H, W]: each cell's class, where C is 1. Cells without a whole number from 0 to 2^24
-    /// are no candidates.
+    /// [N, 1, H, W]: each cell's class, where C is 1. A cell is skipped unless its label is an
+    /// integer from 0 to 2^24.
     std::optional<ConstView> labels;
     int64_t first_row = 0;  ///< Cell (y, x) is row first_row + y * W + x, which is below 2^30.
     float stride = 1;
@@ -52,7 +52,7 @@ struct YoloPostprocess {
     float height;
   };
 
-  std::span<const Grid> grids;  ///< At least one, by rising first_row.
+  std::span<const Grid> grids;  ///< At least one, by ascending first_row.
   Coding coding;
   bool logits;  ///< Whether objectness and classes still need their sigmoid.
   /// Empty, or [N + 1] where images share one list of rows: image i has only rows
@@ -64,7 +64,7 @@ struct YoloPostprocess {
   bool multi_label;
   bool class_agnostic;
 
-  // All contiguous. Image i fills the first counts[i] of its K places, with its best detections.
+  // All contiguous. Image i fills the first counts[i] of its K slots, with its best detections.
   // On a device, it also pads the others, as yolo::PaddedDetections says.
   int64_t capacity;  ///< K, at least 1
   View boxes;        ///< float32 [N * K, 4]
@@ -73,7 +73,7 @@ struct YoloPostprocess {
   View rows;         ///< int64 [N * K]
   View counts;       ///< int64 [N]
 
-  /// A coding's unit in pixels: the input's size where boxes are normalised.
+  /// Pixels per box unit: the input's size if boxes are normalised.
   float unit_width = 1;
   float unit_height = 1;
 

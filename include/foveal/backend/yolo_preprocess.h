@@ -9,7 +9,7 @@
 
 namespace foveal::backend {
 
-/// Resizing is in fixed point and gives grey levels, so every backend gives the same bits.
+/// Resizing is in fixed point and rounds to uint8, so every backend gives the same bits.
 struct YoloPreprocess {
   static constexpr std::string_view kName = "yolo.preprocess";
   using Result = void;
@@ -26,7 +26,7 @@ struct YoloPreprocess {
   std::span<const Image> images;  ///< [N]
   yolo::Interpolation interpolation;
   uint8_t pad_value;
-  std::array<float, 3> mean;  ///< A grey level becomes (level - mean) / std, in float32.
+  std::array<float, 3> mean;  ///< A pixel value becomes (value - mean) / std, in float32.
   std::array<float, 3> std;
   View out;  ///< [N, 3, H, W]
 

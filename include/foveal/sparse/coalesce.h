@@ -10,8 +10,8 @@ struct CoalesceOptions {
   Reduce reduce = Reduce::Sum;
 };
 
-/// Merges the rows that share a site, in their order, and sorts the sites by (n, z, y, x).
-/// NaN wins a maximum.
+/// Merges the rows that share a site, in input order, and sorts the sites by (n, z, y, x).
+/// Reduce::Max propagates NaN.
 FOVEAL_API SparseTensor coalesce(const Context& context, const SparseView& x,
                                  const CoalesceOptions& options = {});
 

@@ -10,11 +10,11 @@ namespace foveal::sparse {
 
 struct PackedWeightState;  // Internal.
 
-/// A copy of a convolution's weight, also laid out as its backend's kernel reads it. It gives the
-/// same bits as the plain weight. It never changes, and copies share it.
+/// A copy of a convolution's weight, pre-packed in the layout that the backend's kernel reads.
+/// Results are bit-identical to those of the plain weight. It is immutable, and copies share it.
 class FOVEAL_API PackedWeight {
  public:
-  // Without moves, no packed weight is ever empty.
+  // No move operations, so there is no empty moved-from state.
   PackedWeight(const PackedWeight&) = default;
   PackedWeight& operator=(const PackedWeight&) = default;
 
@@ -40,7 +40,7 @@ struct ConvOptions {
 ///
 /// The rulebook makes it a regular, submanifold or inverse convolution, and `x` must have its input
 /// sites. `weight` is [Kd, Kh, Kw, Cin, Cout], or [Kh, Kw, Cin, Cout] on a 2D grid. All arrays have
-/// one type. The overloads with `out` write the values there.
+/// the same dtype. The overloads with `out` write the values there.
 FOVEAL_API SparseTensor conv(const Context& context, const SparseView& x, const Rulebook& rulebook,
                              const ConstView& weight, const ConvOptions& options = {});
 FOVEAL_API void conv(const Context& context, const SparseView& x, const Rulebook& rulebook,
@@ -57,7 +57,7 @@ struct ConvBackwardOptions {
   bool bias_grad = true;
 };
 
-/// Each is shaped like what it is the gradient of, and absent if it is not wanted.
+/// Each gradient has its argument's shape, and is absent unless requested.
 template <class Array>
 struct ConvGradients {
   std::optional<Array> input{};  ///< For the values of `x`.
@@ -71,7 +71,7 @@ FOVEAL_API ConvGradients<Tensor> conv_backward(const Context& context, const Con
                                                const ConstView& weight,
                                                const ConvBackwardOptions& options = {});
 
-/// Computes the gradients that both `options` asks for and `out` has a place for.
+/// Computes the gradients that `options` requests and `out` has an array for.
 FOVEAL_API void conv_backward(const Context& context, const ConstView& grad, const SparseView& x,
                               const Rulebook& rulebook, const ConstView& weight,
                               const ConvBackwardOptions& options, const ConvGradients<View>& out);

@@ -7,7 +7,7 @@
 namespace foveal::sparse {
 
 struct ToDenseOptions {
-  Layout layout = Layout::Contiguous;  ///< Of a result that is allocated.
+  Layout layout = Layout::Contiguous;  ///< Of an allocated result.
 };
 
 /// The values at their sites, and zero elsewhere. Read as [N, C * D, H, W], the contiguous result

@@ -7,7 +7,7 @@ namespace foveal::sparse {
 /// Which inputs get an output's gradient, when several equal its maximum.
 enum class Ties {
   All,    ///< Each gets all of it, as in Paddle.
-  First,  ///< That of the lowest tap, as in dense pooling.
+  First,  ///< The input at the lowest tap, as in dense pooling.
 };
 
 struct MaxPoolBackwardOptions {
@@ -17,7 +17,7 @@ struct MaxPoolBackwardOptions {
 // `x` must have the rulebook's input sites. Only stored values take part, and an output that no
 // input feeds is zero. The overloads with `out` write the values there.
 
-/// Each output is the largest of its inputs, channel by channel. NaN wins.
+/// Each output is the largest of its inputs, channel by channel. NaN propagates.
 FOVEAL_API SparseTensor max_pool(const Context& context, const SparseView& x,
                                  const Rulebook& rulebook);
 FOVEAL_API void max_pool(const Context& context, const SparseView& x, const Rulebook& rulebook,

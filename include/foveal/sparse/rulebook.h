@@ -7,9 +7,9 @@
 
 namespace foveal::sparse {
 
-/// Sizes are one number for every spatial axis, or one for each: (z, y, x), or (y, x).
+/// Each size is a single number for all spatial axes, or one per axis: (z, y, x), or (y, x).
 struct RulebookOptions {
-  Dims kernel_size{};  ///< At most 65,536 taps in all.
+  Dims kernel_size{};  ///< At most 65,536 taps (kernel positions) in all.
   Dims stride{1};
   Dims padding{0};  ///< On both sides.
   Dims dilation{1};
@@ -21,10 +21,10 @@ struct RulebookOptions {
 struct RulebookState;  // Internal.
 
 /// Which input row feeds which output row through which tap of a kernel. One rulebook serves any
-/// number of poolings and convolutions on the same sites. It never changes, and copies share it.
+/// number of poolings and convolutions on the same sites. It is immutable, and copies share it.
 class FOVEAL_API Rulebook {
  public:
-  // Without moves, no rulebook is ever empty.
+  // No move operations, so there is no empty moved-from state.
   Rulebook(const Rulebook&) = default;
   Rulebook& operator=(const Rulebook&) = default;
 
@@ -32,7 +32,7 @@ class FOVEAL_API Rulebook {
   const Dims& kernel_size() const;
   const Dims& input_shape() const;
   const Dims& output_shape() const;
-  /// The rulebook's own memory, for reading. A result on the host has a copy.
+  /// The rulebook's own memory: do not write to it. Results on the host get a copy.
   const Tensor& input_coords() const;
   const Tensor& output_coords() const;
   int64_t num_pairs() const;
@@ -41,8 +41,8 @@ class FOVEAL_API Rulebook {
   /// inverse convolution: it restores the input's sites, their order and its shape.
   Rulebook inverse() const;
 
-  /// The same rulebook, whose results share its coordinates as they do on a GPU. That saves each
-  /// call a copy and a comparison, for a caller who never writes to them.
+  /// The same rulebook, but results share its coordinates, as they always do on a GPU. This saves a
+  /// copy and a comparison per call; the caller must never write to the coordinates.
   Rulebook sharing_coords() const;
 
  private:
@@ -56,19 +56,19 @@ class FOVEAL_API Rulebook {
 /// A rulebook in Paddle's layout.
 struct RulebookPairs {
   Tensor pairs;   ///< int32 [3, M]: tap, input row and output row, by tap and then input row.
-  Tensor counts;  ///< int32 [taps], the pairs of each tap.
+  Tensor counts;  ///< int32 [taps], the number of pairs per tap.
 };
 
 /// Along each axis, input q feeds output o through tap k when
 /// q = o * stride - padding + k * dilation. Taps are numbered in row-major order. An output exists
 /// where any input feeds it, and outputs are sorted by (n, z, y, x).
 ///
-/// A site outside the grid or a repeated one is refused. Without `check_values` it feeds nothing.
+/// A site outside the grid or a duplicate is rejected. Without `check_values` it is ignored.
 FOVEAL_API Rulebook rulebook(const Context& context, const SparseSites& x,
                              const RulebookOptions& options);
 
 /// A rulebook from `x` to `y` with the caller's pairs, which are checked even without
-/// `check_values`: rows must exist, and none may come twice within a tap.
+/// `check_values`: rows must exist, and none may repeat within a tap.
 ///
 /// `pairs` is [3, M], or [2, M] without the taps, grouped by tap and in any order within one.
 FOVEAL_API Rulebook rulebook_from_pairs(const Context& context, const SparseSites& x,

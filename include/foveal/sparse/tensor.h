@@ -11,9 +11,9 @@ struct SparseSites {
   Dims shape;        ///< (N, D, H, W) or (N, H, W), of at most 2^59 cells.
 };
 
-/// A sparse tensor in coordinate form that someone else owns: a row of features for each site.
+/// A non-owning sparse tensor in coordinate (COO) form: one row of features per site.
 struct SparseView {
-  ConstView coords;  ///< As in SparseSites, like `shape`.
+  ConstView coords;  ///< This and `shape` are as in SparseSites.
   ConstView values;  ///< Floats [nnz, C].
   Dims shape;
 

@@ -12,11 +12,11 @@ namespace foveal::sparse {
 struct VoxelizeOptions {
   /// (x, y, z). With (x, y) alone, voxels are pillars as high as the range, on a 2D grid.
   std::vector<double> voxel_size{};
-  /// The least x, y and z, then the greatest. An axis has round(length / size) cells.
+  /// (x_min, y_min, z_min, x_max, y_max, z_max). An axis has round(length / size) cells.
   std::array<double, 6> point_range{};
-  /// A voxel keeps its first so many points.
+  /// Maximum points per voxel. The first ones in input order are kept.
   std::optional<int64_t> max_points{};
-  /// A sweep keeps so many voxels: those whose first points come first.
+  /// Maximum voxels per sweep. The first ones to receive a point are kept.
   std::optional<int64_t> max_voxels{};
 };
 
@@ -30,12 +30,12 @@ struct Voxels {
 
 /// Sorts `points` [P, F], whose first columns are x, y and z, into voxels.
 ///
-/// A point's cell is floor((p - least) / size), by division, in float32 unless the points are
+/// A point's cell is floor((p - min) / size), by division, in float32 unless the points are
 /// float64. A point outside the grid, or with a position that is not finite, is dropped.
 FOVEAL_API Voxels voxelize(const Context& context, const ConstView& points,
                            const VoxelizeOptions& options);
 
-/// The same for a batch, whose item n is the sweep of the sites (n, ...).
+/// The same for a batch of sweeps. Sweep n gives the sites (n, ...).
 FOVEAL_API Voxels voxelize(const Context& context, const RaggedView& points,
                            const VoxelizeOptions& options);
 

@@ -5,7 +5,7 @@
 
 namespace foveal::backend {
 
-/// Sums are in float64, by rising row.
+/// Sums are in float64, in row order.
 struct Coalesce {
   static constexpr std::string_view kName = "sparse.coalesce";
   struct Result {

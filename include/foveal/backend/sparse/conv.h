@@ -3,12 +3,12 @@
 #include "foveal/backend/sparse/rulebook.h"
 #include "foveal/sparse/conv.h"
 
-// All arrays of a call have one type. Weights are [Kd, Kh, Kw, Cin, Cout], for a 2D grid too.
+// All arrays of a call have the same dtype. Weights are [Kd, Kh, Kw, Cin, Cout], for a 2D grid too.
 // Any array may be empty.
 
 namespace foveal::backend {
 
-/// A weight in a layout of some backend's own.
+/// A weight in a backend-specific layout.
 struct WeightPacking {
   /// A static string that names the layout. A kernel ignores one that it does not know.
   std::string_view format;
@@ -48,7 +48,7 @@ struct SparseConvBackward {
   const PairList& forward;
   const PairList& backward;
   ConstView weight;
-  sparse::ConvGradients<View> out;  ///< Those that are wanted and not empty; at least one.
+  sparse::ConvGradients<View> out;  ///< Those requested and not empty; at least one.
 
   const ConstView& subject() const { return grad; }
 };

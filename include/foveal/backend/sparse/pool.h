@@ -3,7 +3,7 @@
 #include "foveal/backend/sparse/rulebook.h"
 #include "foveal/sparse/pool.h"
 
-// In each of these, all arrays have one type, `out` is not empty, and sums run by rising tap.
+// In each of these, all arrays have the same dtype, `out` is not empty, and sums are in tap order.
 
 namespace foveal::backend {
 

@@ -6,7 +6,7 @@
 namespace foveal::backend {
 
 /// A rulebook's pairs in one direction, sorted by tap and then by target. Within a tap no row
-/// comes twice, so whoever owns a range of targets finds its work as one run in each tap.
+/// repeats, so a thread that owns a range of targets has one contiguous range of pairs per tap.
 /// The tensors are contiguous and on the call's device, and kernels may trust their contents.
 struct PairList {
   Tensor tap_offsets;  ///< int64 [taps + 1]
@@ -43,8 +43,8 @@ struct BuildRulebook {
   SiteList input;
   std::array<WindowAxis, 3> window;  ///< z, y, x. At most 2^16 taps.
   Site output_grid;
-  /// Then sizes are odd, strides 1 and the padding, which may be larger than 2^30, is half the
-  /// window. Otherwise the padded grid also has at most 2^59 cells.
+  /// If set, sizes are odd, strides are 1, and the padding is half the dilated window, which may
+  /// exceed 2^30. Otherwise the padded grid also has at most 2^59 cells.
   bool submanifold;
 
   int64_t taps() const { return window[0].size * window[1].size * window[2].size; }

@@ -11,10 +11,10 @@ namespace foveal::backend {
 /// (n, z, y, x), or the extents of those axes.
 using Site = std::array<int64_t, 4>;
 
-/// The most rows that a sparse tensor may have, so that kernels can number them in 32 bits.
+/// The maximum number of rows in a sparse tensor, so that kernels can use 32-bit row indices.
 inline constexpr int64_t kMaxSites = (int64_t{1} << 30) - 1;
 
-/// Sites whose values may be unchecked. Unless a kernel says otherwise, it leaves out a row that
+/// Sites whose values may be unchecked. Unless a kernel says otherwise, it skips a row that
 /// is outside the grid or repeats an earlier row.
 struct SiteList {
   ConstView coords;  ///< int32 or int64 [nnz, 4], or [nnz, 3] without z, which is then 0.
@@ -42,7 +42,7 @@ struct CompareSites {
   using Result = std::optional<int64_t>;
 
   ConstView coords;
-  ConstView expected;  ///< Of the same shape, and maybe of the other index type.
+  ConstView expected;  ///< Of the same shape; the index type may differ.
 
   const ConstView& subject() const { return coords; }
 };

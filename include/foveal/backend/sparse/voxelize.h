@@ -19,7 +19,7 @@ struct Voxelize {
   Site grid;        ///< (N, D, H, W), with at most 2^24 cells along z, y and x.
   int64_t columns;  ///< Of the coordinates: 4, or 3 to leave z out.
   std::optional<int64_t> max_points;
-  int64_t max_voxels;  ///< A sweep.
+  int64_t max_voxels;  ///< Maximum voxels per sweep.
 
   const ConstView& subject() const { return points; }
 };
