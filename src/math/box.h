@@ -1,43 +1,95 @@
 #pragma once
 
-// The box arithmetic on which every backend must agree to the bit.
+// Axis-aligned boxes: their formats, area and IoU.
 
-#include <algorithm>
-#include <cmath>
+#include "math/portable.h"
 
+#ifdef __cplusplus
 #include "foveal/box_format.h"
 
 namespace foveal {
+inline constexpr BoxFormat kXyxy = BoxFormat::Xyxy;
+inline constexpr BoxFormat kXywh = BoxFormat::Xywh;
+inline constexpr BoxFormat kCxcywh = BoxFormat::Cxcywh;
+}  // namespace foveal
+#else
+typedef int BoxFormat;
+enum { kXyxy, kXywh, kCxcywh };
+#endif
 
-template <class T>
-struct BasicBox {
-  T x1;
-  T y1;
-  T x2;
-  T y2;
+BEGIN_MATH
 
-  static BasicBox from(BoxFormat format, T a, T b, T c, T d) {
-    if (format == BoxFormat::Xywh) return {a, b, a + c, b + d};
-    if (format == BoxFormat::Cxcywh)
-      return {a - 0.5F * c, b - 0.5F * d, a + 0.5F * c, b + 0.5F * d};
-    return {a, b, c, d};
-  }
-
-  T area() const { return (x2 - x1) * (y2 - y1); }
-
-  /// Zero times an infinity or a NaN is NaN; this way takes one branch, not four.
-  bool is_finite() const { return (0 * x1 + 0 * y1) + (0 * x2 + 0 * y2) == 0; }
+GENERIC struct ALIGNED_ON_GPU(16) BasicBox {
+  real x1;
+  real y1;
+  real x2;
+  real y2;
 };
 
+#ifdef __cplusplus
 using Box = BasicBox<float>;
+#endif
 
-/// Zero or NaN, and so above no threshold, if either box is empty or inverted.
-template <class T>
-T iou(const BasicBox<T>& a, const BasicBox<T>& b) {
-  const T width = std::max(std::min(a.x2, b.x2) - std::max(a.x1, b.x1), T{0});
-  const T height = std::max(std::min(a.y2, b.y2) - std::max(a.y1, b.y1), T{0});
-  const T intersection = width * height;
-  return intersection / (a.area() + b.area() - intersection);
+/// One axis of a box in any format: fields 0 and 2, or 1 and 3.
+GENERIC struct BoxAxis {
+  real first;
+  real second;
+};
+
+/// A number that both formats hold is kept exactly.
+GENERIC FUNCTION OF_REAL(BoxAxis) convert_axis(BoxFormat from, BoxFormat to, real a, real b) {
+  OF_REAL(BoxAxis) axis = {a, b};
+  if (from == to) return axis;
+  if (from == kXyxy) {
+    if (to == kCxcywh) axis.first = 0.5F * (a + b);
+    axis.second = b - a;
+  } else {
+    if (to == kCxcywh) axis.first = a + 0.5F * b;
+    if (from == kCxcywh) axis.first = a - 0.5F * b;
+    if (to == kXyxy) axis.second = a + (from == kCxcywh ? 0.5F * b : b);
+  }
+  return axis;
 }
 
-}  // namespace foveal
+/// The corners of a box whose four fields are in `format`.
+GENERIC FUNCTION OF_REAL(BasicBox) box_from(BoxFormat format, real a, real b, real c, real d) {
+  const OF_REAL(BoxAxis) x = convert_axis(format, kXyxy, a, c);
+  const OF_REAL(BoxAxis) y = convert_axis(format, kXyxy, b, d);
+  const OF_REAL(BasicBox) box = {x.first, y.first, x.second, y.second};
+  return box;
+}
+
+GENERIC FUNCTION real box_area(OF_REAL(BasicBox) box) {
+  return (box.x2 - box.x1) * (box.y2 - box.y1);
+}
+
+/// Zero times an infinity or a NaN is NaN, so this takes one branch instead of four.
+GENERIC FUNCTION bool box_is_finite(OF_REAL(BasicBox) box) {
+  return (0 * box.x1 + 0 * box.y1) + (0 * box.x2 + 0 * box.y2) == 0;
+}
+
+/// A cheap test without branches. If it fails, the IoU is above no threshold.
+GENERIC FUNCTION bool boxes_intersect(OF_REAL(BasicBox) a, OF_REAL(BasicBox) b) {
+  return (a.x1 < b.x2) & (b.x1 < a.x2) & (a.y1 < b.y2) & (b.y1 < a.y2);
+}
+
+GENERIC FUNCTION real intersection_area(OF_REAL(BasicBox) a, OF_REAL(BasicBox) b) {
+  const real width = min_of(a.x2, b.x2) - max_of(a.x1, b.x1);
+  const real height = min_of(a.y2, b.y2) - max_of(a.y1, b.y1);
+  return max_of(width, 0) * max_of(height, 0);
+}
+
+/// The IoU that NMS compares. It is zero or NaN, and so above no threshold, if either box is empty
+/// or inverted.
+GENERIC FUNCTION real iou(OF_REAL(BasicBox) a, OF_REAL(BasicBox) b) {
+  const real intersection = intersection_area(a, b);
+  return divide(intersection, box_area(a) + box_area(b) - intersection);
+}
+
+/// The IoU that box_iou returns: zero for empty boxes too, and NaN if a box is not finite.
+GENERIC FUNCTION real reported_iou(OF_REAL(BasicBox) a, OF_REAL(BasicBox) b) {
+  if (!box_is_finite(a) || !box_is_finite(b)) return NAN;
+  return intersection_area(a, b) > 0 || isnan(box_area(a) + box_area(b)) ? iou(a, b) : 0;
+}
+
+END_MATH

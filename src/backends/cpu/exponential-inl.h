@@ -1,4 +1,4 @@
-// Vector forms of shared/detection/exponential.h, with its very bits, and a logarithm.
+// Vector forms of math/exponential.h, with its very bits, and a logarithm.
 
 #if defined(FOVEAL_EXPONENTIAL_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef FOVEAL_EXPONENTIAL_INL_H

@@ -22,7 +22,7 @@ template <class Float>
 struct BoxPlanes {
   static constexpr int64_t kRoom = kTileSide + 16;
 
-  /// The steps of measure_box().
+  /// The steps of box_from() and box_area().
   void measure(const ConstView& boxes, BoxFormat format, int64_t first, int64_t count) {
     using D = Tag<Float>;
     const D d;

@@ -58,7 +58,7 @@ HWY_INLINE uint64_t overlapping(const T* block, int64_t pitch, int count, const 
     // A negative height makes the result negative, so it needs no clamp.
     const auto height = Sub(Min(y2, Set(d, box.y2)), Max(y1, Set(d, box.y1)));
     const auto intersection = Mul(width, height);
-    const auto both = Add(Mul(Sub(x2, x1), Sub(y2, y1)), Set(d, box.area()));
+    const auto both = Add(Mul(Sub(x2, x1), Sub(y2, y1)), Set(d, box_area(box)));
     bits |= bits_of(d, Gt(Div(intersection, Sub(both, intersection)), Set(d, threshold))) << i;
   }
   return bits;

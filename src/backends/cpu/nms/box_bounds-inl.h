@@ -39,7 +39,7 @@ class alignas(64) GroupBounds {
   HWY_INLINE uint64_t reachable(const BasicBox<T>& box, T k) const {
     const D d;
     // The margin covers products that underflow.
-    const V own_share = Set(d, k * box.area() - 8 * Limits::denorm_min());
+    const V own_share = Set(d, k * box_area(box) - 8 * Limits::denorm_min());
     uint64_t bits = 0;
     for (int i = 0; i < kBlockSize; i += kLanes<D>) {
       const BestCase x = best_case(0, i, Set(d, box.x1), Set(d, box.x2));
@@ -48,7 +48,7 @@ class alignas(64) GroupBounds {
       const auto is_enough = Ge(Mul(x.overlap, y.overlap), MulAdd(Set(d, k), area, own_share));
       bits |= bits_of(d, And(Gt(Min(x.overlap, y.overlap), Zero(d)), is_enough)) << i;
     }
-    return box.area() > Limits::max() / 1024 ? bits & ~overflowing(box.area()) : bits;
+    return box_area(box) > Limits::max() / 1024 ? bits & ~overflowing(box_area(box)) : bits;
   }
 
   /// Makes a group of those of a block's boxes that have a bit in `members`.

@@ -19,7 +19,7 @@ namespace foveal::cpu::HWY_NAMESPACE {
 /// Whether a box's IoU can be above zero.
 template <class T>
 HWY_INLINE bool can_overlap(const BasicBox<T>& box) {
-  return box.x2 > box.x1 && box.area() > 0 && std::isfinite(box.area());
+  return box.x2 > box.x1 && box_area(box) > 0 && std::isfinite(box_area(box));
 }
 
 /// Boxes that can be suppressed by overlap. Its memory is linear, whatever their sizes.

@@ -65,7 +65,7 @@ void gather_boxes(const NmsImage& image, std::span<const uint32_t> rows, BasicBo
       const auto field = [&](int i) {
         return convert<T>(load<Stored>(source, offset + i * source.strides[1]));
       };
-      return BasicBox<T>::from(format, field(0), field(1), field(2), field(3));
+      return box_from(format, field(0), field(1), field(2), field(3));
     });
   });
 }
@@ -79,7 +79,7 @@ std::span<const uint32_t> keep_finite(std::span<const uint32_t> rows, BasicBox<T
   auto* finite_rows = scratch.take<uint32_t>(std::ssize(rows));
   size_t count = 0;
   for (size_t i = 0; i < rows.size(); ++i) {
-    if (!boxes[i].is_finite()) continue;
+    if (!box_is_finite(boxes[i])) continue;
     boxes[count] = boxes[i];
     finite_rows[count++] = rows[i];
   }

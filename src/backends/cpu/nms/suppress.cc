@@ -36,21 +36,21 @@ class SurvivorList {
 
   /// Whether a box is upright, and of a size at which nothing underflows or overflows.
   static bool suits(const BasicBox<T>& box) {
-    return box.x2 > box.x1 && box.area() > 1e-25F && box.area() < 1e37F;
+    return box.x2 > box.x1 && box_area(box) > 1e-25F && box_area(box) < 1e37F;
   }
 
   void add(const BasicBox<T>& box) {
     Block& block = blocks_[size_ / kBlockSize];
     if (size_ % kBlockSize == 0) block = {};  // An empty box overlaps nothing.
     store_in_block(box, block.boxes + size_ % kBlockSize, kBlockSize);
-    block.k_areas[size_++ % kBlockSize] = k_ * box.area();
+    block.k_areas[size_++ % kBlockSize] = k_ * box_area(box);
   }
 
   HWY_INLINE bool suppresses(const BasicBox<T>& box) const {
     constexpr T kMargin = 1e-5F;
     const D d;
-    const auto possibly = Set(d, (k_ - kMargin) * box.area());
-    const auto surely = Set(d, (k_ + kMargin) * box.area());
+    const auto possibly = Set(d, (k_ - kMargin) * box_area(box));
+    const auto surely = Set(d, (k_ + kMargin) * box_area(box));
     const Block* block = blocks_.data();
     for (int64_t left = size_; left > 0; left -= kBlockSize, ++block) {
       for (int i = 0; i < kBlockSize; i += kLanes<D>) {

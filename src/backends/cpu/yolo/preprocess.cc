@@ -38,7 +38,7 @@ class RowMaker {
       : call_(call),
         // With a spare vector, since a streamed row's loads may start at any element.
         room_(round_up(call.out.shape[3], TapPair::kStep) + TapPair::kStep),
-        taps_(tap_count(call.interpolation)),
+        taps_(tap_count(call.interpolation == yolo::Interpolation::Bicubic)),
         columns_(scratch.take<Taps>(room_)),
         pairs_{TapPair(room_, scratch), TapPair(taps_ > 2 ? room_ : 0, scratch)},
         resized_(scratch.take<int32_t>(3 * room_ * taps_)) {
@@ -71,12 +71,14 @@ class RowMaker {
   }
 
  private:
+  bool is_bicubic() const { return call_.interpolation == yolo::Interpolation::Bicubic; }
+
   void turn_to(const YoloPreprocess::Image& image) {
     image_ = &image;
     held_.fill(-1);
     const int64_t width = image.resized.width;
     for (int64_t x = 0; x < width; ++x) {
-      columns_[x] = taps_of(call_.interpolation, x, image.pixels.shape[1], width);
+      columns_[x] = taps_of(is_bicubic(), x, image.pixels.shape[1], width);
     }
     for (int tap = 0; tap < taps_; tap += 2) {
       pairs_[tap / 2].prepare(image.pixels, std::span(columns_, width), tap);
@@ -86,19 +88,19 @@ class RowMaker {
   Blend blend_of(const YoloPreprocess::Image& image, int64_t y) {
     if (image_ != &image) turn_to(image);
     const int64_t height = image.pixels.shape[0];
-    const Taps taps = taps_of(call_.interpolation, y, height, image.resized.height);
-    const Taps next = taps_of(call_.interpolation, y + 1, height, image.resized.height);
+    const Taps taps = taps_of(is_bicubic(), y, height, image.resized.height);
+    const Taps next = taps_of(is_bicubic(), y + 1, height, image.resized.height);
     const auto row = [&](int64_t source) HWY_ATTR {
       return address_of<uint8_t>(image.pixels) + offset_of(image.pixels, source);
     };
     Blend blend;
     for (int tap = 0; tap < taps_; ++tap) {
       if (taps.weights[tap] == 0) continue;
-      const int64_t source = taps.source(tap, height);
+      const int64_t source = tap_source(taps, tap, height);
       const int64_t slot = source % taps_;
       int32_t* const planes = resized_ + slot * 3 * room_;
       if (std::exchange(held_[slot], source) != source) {
-        const uint8_t* const later = row(next.source(tap, height));
+        const uint8_t* const later = row(tap_source(next, tap, height));
         pairs_[0].weigh<false>(row(source), later, planes);
         if (taps_ > 2) pairs_[1].weigh<true>(row(source), later, planes);
       }

@@ -45,7 +45,7 @@ class TapPair {
     for (int64_t x = 0; x < width_; ++x) {
       const Taps& own = taps[std::min(x, std::ssize(taps) - 1)];
       for (int k = 0; k < 2; ++k) {
-        pixels_[x][k] = own.source(first + k, length) * step;
+        pixels_[x][k] = tap_source(own, first + k, length) * step;
         weights_[x][k] = static_cast<int16_t>(own.weights[first + k]);
       }
     }

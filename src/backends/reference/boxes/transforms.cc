@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <array>
 
 #include "backends/kernels.h"
+#include "core/elements.h"
 #include "foveal/backend/boxes.h"
-#include "math/box_formats.h"
+#include "math/box.h"
 #include "math/exponential.h"
 
 namespace foveal::reference {
@@ -28,7 +30,8 @@ struct Axis {
 template <class Float>
 std::array<Float, 2> transform(const backend::BoxConvert& call, Axis<Float> axis) {
   const auto [a, b] = axis.of(call.boxes);
-  return convert_axis(call.in_fmt, call.out_fmt, a, b);
+  const auto [first, second] = convert_axis(call.in_fmt, call.out_fmt, a, b);
+  return {first, second};
 }
 
 template <class Float>

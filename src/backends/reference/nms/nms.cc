@@ -23,9 +23,9 @@ std::vector<Candidate<T>> ranked_candidates(const backend::Nms& call, int64_t be
   std::vector<Candidate<T>> candidates;
   for (int64_t row = begin; row < end; ++row) {
     const auto field = [&](int i) { return load_as<T>(call.boxes, offset_of(call.boxes, row, i)); };
-    const auto box = BasicBox<T>::from(call.box_format, field(0), field(1), field(2), field(3));
+    const auto box = box_from(call.box_format, field(0), field(1), field(2), field(3));
     const auto score = load_as<double>(call.scores, offset_of(call.scores, row));
-    if (!box.is_finite() || std::isnan(score)) continue;
+    if (!box_is_finite(box) || std::isnan(score)) continue;
     if (call.score_threshold && score <= *call.score_threshold) continue;
     const int64_t label =
         call.classes ? load_as<int64_t>(*call.classes, offset_of(*call.classes, row)) : 0;

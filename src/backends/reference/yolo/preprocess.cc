@@ -15,13 +15,14 @@ int32_t level_at(const YoloPreprocess& call, const YoloPreprocess::Image& image,
   if (y < 0 || y >= image.resized.height || x < 0 || x >= image.resized.width)
     return call.pad_value;
   const ConstView& pixels = image.pixels;
-  const Taps down = taps_of(call.interpolation, y, pixels.shape[0], image.resized.height);
-  const Taps across = taps_of(call.interpolation, x, pixels.shape[1], image.resized.width);
+  const bool is_bicubic = call.interpolation == yolo::Interpolation::Bicubic;
+  const Taps down = taps_of(is_bicubic, y, pixels.shape[0], image.resized.height);
+  const Taps across = taps_of(is_bicubic, x, pixels.shape[1], image.resized.width);
   int32_t sum = 0;
-  for (int i = 0; i < tap_count(call.interpolation); ++i) {
-    for (int j = 0; j < tap_count(call.interpolation); ++j) {
-      const int64_t at = offset_of(pixels, down.source(i, pixels.shape[0]),
-                                   across.source(j, pixels.shape[1]), channel);
+  for (int i = 0; i < tap_count(is_bicubic); ++i) {
+    for (int j = 0; j < tap_count(is_bicubic); ++j) {
+      const int64_t at = offset_of(pixels, tap_source(down, i, pixels.shape[0]),
+                                   tap_source(across, j, pixels.shape[1]), channel);
       sum += down.weights[i] * across.weights[j] * load<uint8_t>(pixels, at);
     }
   }

@@ -1,7 +1,6 @@
 #pragma once
 
-// Where RoIAlign takes its samples. The host backends share this, because a sample one rounding
-// error past the map's edge changes a result by much more than rounding.
+// The host backends' access to RoIAlign's samples, which math/roi.h places.
 
 #include <algorithm>
 #include <array>
@@ -11,6 +10,7 @@
 #include "core/elements.h"
 #include "foveal/backend/roi_align.h"
 #include "foveal/context.h"
+#include "math/roi.h"
 
 namespace foveal {
 
@@ -19,25 +19,21 @@ template <class Real>
 class RoiAxis {
  public:
   RoiAxis(Real from, Real to, const backend::RoiSampling& rois, int64_t bins, int64_t length)
-      : bins_(bins), length_(length), adaptive_(rois.sampling_ratio == 0) {
-    const auto scale = static_cast<Real>(rois.spatial_scale);
-    const Real shift = rois.aligned ? 0.5 : 0;
-    start_ = from * scale - shift;
-    const Real extent = (to * scale - shift) - start_;
-    bin_ = (rois.aligned ? extent : std::max<Real>(extent, 1)) / static_cast<Real>(bins);
-    grid_ = adaptive_ ? std::ceil(bin_) : static_cast<Real>(rois.sampling_ratio);
-    if (!(std::isfinite(extent) && grid_ > 0 && length > 0)) grid_ = 0;
-  }
+      : axis_(sample_axis(from, to, static_cast<Real>(rois.spatial_scale), rois.aligned,
+                          rois.sampling_ratio, bins, length)),
+        bins_(bins),
+        length_(length) {}
 
-  /// Samples a bin, on the map or not; maybe far more than any integer type holds.
-  Real grid() const { return grid_; }
-  bool is_mirrored() const { return bin_ < 0; }
+  /// Samples per bin, on the map or not; maybe far more than any integer type holds.
+  Real grid() const { return axis_.grid; }
+  bool is_mirrored() const { return axis_.bin < 0; }
 
   /// The pixels that samples can touch, as [first, end).
   std::array<int32_t, 2> reach() const {
-    if (grid_ == 0) return {0, 0};
-    const auto [low, high] = std::minmax({position(0, 0), position(bins_ - 1, grid_ - 1)});
-    if (!(high >= -1 && low <= static_cast<Real>(length_))) return {0, 0};
+    if (grid() == 0) return {0, 0};
+    const auto [low, high] = std::minmax(
+        {sample_position(axis_, 0, Real{0}), sample_position(axis_, bins_ - 1, grid() - 1)});
+    if (!(high >= -1 && low <= axis_.edge)) return {0, 0};
     const auto pixel = [&](Real t) {
       return static_cast<int32_t>(std::clamp<double>(t, 0, length_ - 1));
     };
@@ -48,40 +44,17 @@ class RoiAxis {
   /// The time is bounded by the map, however large the bin.
   template <class Visitor>
   void for_each_sample(int64_t bin, const Visitor& visit) const {
-    const auto edge = static_cast<Real>(length_);
-    Real first = 0;
-    Real count = grid_;
-    if (adaptive_ && grid_ > kFewSamples) {
-      // Samples are between half a pixel and one apart. The margins cover rounding.
-      const Real step = bin_ / grid_;
-      const Real origin = start_ + static_cast<Real>(bin) * bin_;
-      first = std::max<Real>(std::floor((-1 - origin) / step) - 4, 0);
-      count = std::min({grid_ - first, (edge - origin) / step + 4 - first, 2 * edge + 12});
-    }
-    const int64_t samples = count > 0 ? static_cast<int64_t>(count) : 0;
-    for (int64_t i = 0; i < samples; ++i) {
-      const Real t = position(bin, first + static_cast<Real>(is_mirrored() ? samples - 1 - i : i));
-      if (t >= -1 && t <= edge) visit(std::clamp<double>(t, 0, length_ - 1));
+    const SampleRange<Real> range = samples_near_map(axis_, bin);
+    for (int64_t i = 0; i < range.count; ++i) {
+      const Real t = rising_position(axis_, bin, range, i);
+      if (is_on_map(axis_, t)) visit(std::clamp<double>(t, 0, length_ - 1));
     }
   }
 
  private:
-  static constexpr Real kFewSamples = 8;
-
-  /// In torchvision's order of operations.
-  Real position(int64_t bin, Real sample) const {
-    const Real origin = start_ + static_cast<Real>(bin) * bin_;
-    const Real middle = sample + Real{0.5};
-    return origin +
-           (std::isfinite(middle * bin_) ? middle * bin_ / grid_ : middle * (bin_ / grid_));
-  }
-
-  Real start_;
-  Real bin_;
-  Real grid_;
+  SampleAxis<Real> axis_;
   int64_t bins_;
   int64_t length_;
-  bool adaptive_;
 };
 
 /// Calls visit(rows, columns) with the two axes of a box.

@@ -6,12 +6,8 @@ namespace foveal {
 namespace {
 
 Box in_image(const Box& box, const backend::YoloPostprocess::Mapping& to) {
-  const auto x = [&](float value) {
-    return std::clamp((value - to.left) / to.scale_x, 0.0F, to.width);
-  };
-  const auto y = [&](float value) {
-    return std::clamp((value - to.top) / to.scale_y, 0.0F, to.height);
-  };
+  const auto x = [&](float value) { return undo_letterbox(value, to.left, to.scale_x, to.width); };
+  const auto y = [&](float value) { return undo_letterbox(value, to.top, to.scale_y, to.height); };
   return {x(box.x1), y(box.y1), x(box.x2), y(box.y2)};
 }
 

@@ -2,6 +2,7 @@
 
 // The steps of YOLO post-processing on which every backend must agree to the bit.
 
+#include <algorithm>
 #include <array>
 #include <span>
 
@@ -9,8 +10,7 @@
 #include "foveal/backend/nms.h"
 #include "foveal/backend/yolo_postprocess.h"
 #include "foveal/context.h"
-#include "math/box.h"
-#include "math/exponential.h"
+#include "math/yolo.h"
 
 namespace foveal {
 
@@ -29,9 +29,7 @@ inline constexpr int64_t kMaxBoxFields = 4 * backend::YoloPostprocess::kMaxBins;
 
 /// The class that a cell of a grid with labels names, or -1.
 inline int32_t label_of(const ConstView& labels, int64_t image, int64_t y, int64_t x) {
-  const auto label = load_as<float>(labels, offset_of(labels, image, 0, y, x));
-  return label >= 0 && label <= 0x1p24F && label == std::floor(label) ? static_cast<int32_t>(label)
-                                                                      : -1;
+  return class_label(load_as<float>(labels, offset_of(labels, image, 0, y, x)));
 }
 
 /// Each side's mean bin under a softmax. `logits` is [bins][4], and is used up.
@@ -95,20 +93,14 @@ template <class T>
     case Coding::Corners:
       return {t[0] * unit_x, t[1] * unit_y, t[2] * unit_x, t[3] * unit_y};
     case Coding::CenterAndSize:
-      return Box::from(BoxFormat::Cxcywh, t[0] * unit_x, t[1] * unit_y, t[2] * unit_x,
-                       t[3] * unit_y);
+      return box_from(kCxcywh, t[0] * unit_x, t[1] * unit_y, t[2] * unit_x, t[3] * unit_y);
     case Coding::Anchored:
-      return Box::from(BoxFormat::Cxcywh, (2 * t[0] - 0.5F + column) * stride,
-                       (2 * t[1] - 0.5F + row) * stride, 4 * t[2] * t[2] * grid.anchor_width,
-                       4 * t[3] * t[3] * grid.anchor_height);
+      return anchored_box(t, column, row, stride, grid.anchor_width, grid.anchor_height);
     case Coding::Offsets:
-      return Box::from(BoxFormat::Cxcywh, (t[0] + column) * stride, (t[1] + row) * stride,
-                       portable_exp(t[2]) * stride, portable_exp(t[3]) * stride);
+      return offset_box(t, column, row, stride);
     default:
-      const auto [left, top, right, bottom] =
-          mean_bins(t, static_cast<int>(grid.boxes.shape[1] / 4));
-      return {(column + 0.5F - left) * stride, (row + 0.5F - top) * stride,
-              (column + 0.5F + right) * stride, (row + 0.5F + bottom) * stride};
+      const auto distances = mean_bins(t, static_cast<int>(grid.boxes.shape[1] / 4));
+      return distance_box(distances.data(), column, row, stride);
   }
 }
 
