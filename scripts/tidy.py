@@ -4,6 +4,7 @@ import argparse
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -15,6 +16,12 @@ ROOT = Path(__file__).resolve().parents[1]
 EXTRA_FLAGS = ["-DHWY_COMPILE_ONLY_STATIC", "-Wno-unknown-warning-option", "-Wno-unknown-pragmas"]
 if os.uname().machine == "x86_64":
     EXTRA_FLAGS += ["-march=haswell", "-maes"]
+
+
+def flags_of(entry: dict[str, str]) -> list[str]:
+    """The compiler's arguments without gcc's precompiled header, which clang cannot read."""
+    words = shlex.split(re.sub(r"-include \S+/cmake_pch\.hxx", "", entry["command"]))
+    return words[1 : words.index("-o")]
 
 
 def fingerprint(entry: dict[str, str], version: str) -> str:
@@ -43,8 +50,7 @@ def main() -> int:
     def passes(entry: dict[str, str]) -> bool:
         stamp = options.cache / fingerprint(entry, version)
         if not stamp.exists():
-            flags = [f"--extra-arg={flag}" for flag in EXTRA_FLAGS]
-            command = ["clang-tidy", "--quiet", "-p", options.build, *flags, entry["file"]]
+            command = ["clang-tidy", "--quiet", entry["file"], "--", *flags_of(entry), *EXTRA_FLAGS]
             result = subprocess.run(command, capture_output=True, text=True, check=False)
             if result.returncode != 0:
                 print(result.stdout or result.stderr, flush=True)
