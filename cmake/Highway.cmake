@@ -41,7 +41,7 @@ if(NOT FOVEAL_HIGHWAY)
 endif()
 
 function(foveal_use_highway target)
-  # Left out: targets whose code would equal a neighbour's (0xFF is the variants of AVX-512, which
+  # Left out: targets whose code would be the same as another's (0xFF is the variants of AVX-512, which
   # 1.0.3 has no names for), and those whose vectors have no size at compile time.
   set(disabled "0xFF|HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV")
   target_compile_definitions(${target} PRIVATE FOVEAL_HAS_HIGHWAY "HWY_DISABLED_TARGETS=(${disabled})")

@@ -16,19 +16,20 @@ class CpuBackend final : public backend::Backend {
 #ifdef FOVEAL_HAS_HIGHWAY
   std::string description() const override { return current_target(); }
 #else
-  std::string description() const override{return };
-} std::optional<std::string> obstacle() const override {
-  return "foveal was built without Highway";
-}
+  std::string description() const override { return {}; }
+  std::optional<std::string> obstacle() const override {
+    return "foveal was built without Highway";
+  }
 #endif
-};  // namespace
+};
 
-}  // namespace foveal::cpu
+}  // namespace
 
 std::unique_ptr<backend::Backend> make_backend() {
 #ifdef FOVEAL_HAS_HIGHWAY
   use_target_from_environment();
 #endif
-  return { std::make_unique<CpuBackend>(); }
+  return std::make_unique<CpuBackend>();
+}
 
 }  // namespace foveal::cpu

@@ -14,8 +14,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 
-/// In float lanes it is within 2e-6 of the result's size, or 1e-5 without FMA, and it gives 0 below
-/// -87. Highway's Exp would take three times as long, and a dense decode does little else.
+/// For float, the relative error is under 2e-6 (1e-5 without FMA), and inputs below -87 give 0.
+/// Highway's Exp would take three times as long, and a dense decode does little else.
 template <class D>
 HWY_INLINE hn::Vec<D> sigmoid(D d, hn::Vec<D> x) {
   const auto one = Set(d, 1);
@@ -25,20 +25,20 @@ HWY_INLINE hn::Vec<D> sigmoid(D d, hn::Vec<D> x) {
     const auto result = Div(IfThenElse(Lt(x, Zero(d)), small, one), Add(one, small));
     return IfThenElse(Eq(x, x), result, x);
   } else {
-    // exp(-x) = 2^n * 2^r, with n whole and |r| <= 1/2. At the lower bound 2^n is infinite.
+    // exp(-x) = 2^n * 2^r, with n an integer and |r| <= 1/2. At the lower bound 2^n is infinite.
     const auto bounded = Max(Set(d, -88.7F), Min(Set(d, 87.0F), x));
     const auto minus_log2e = Set(d, -1.44269504F);
     const auto rounder = Set(d, 0x1.8p23F + 127);  // Leaves n's biased exponent in the low bits.
     const auto rounded = MulAdd(bounded, minus_log2e, rounder);
     const auto r = MulSub(bounded, minus_log2e, Sub(rounded, rounder));
-    // 2^r is close to (even + r) / (even - r), whose division the sigmoid's own absorbs.
+    // 2^r is about (even + r) / (even - r), and that division merges with the sigmoid's own.
     const auto even = MulAdd(Mul(r, r), Set(d, 0.115236043F), Set(d, 2.88540813F));
-    const auto below = Sub(even, r);
+    const auto denominator = Sub(even, r);
     const auto scale = BitCast(d, hn::ShiftLeft<23>(BitCast(hn::RebindToUnsigned<D>(), rounded)));
-    const auto result = Div(below, MulAdd(Add(even, r), scale, below));
-    // On x86, Min and Max pass on a NaN in their second operand.
-    constexpr bool kKeptNan = HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4;
-    return kKeptNan ? result : IfThenElse(Eq(x, x), result, x);
+    const auto result = Div(denominator, MulAdd(Add(even, r), scale, denominator));
+    // On x86, Min and Max propagate a NaN in their second operand.
+    constexpr bool kPropagatesNan = HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4;
+    return kPropagatesNan ? result : IfThenElse(Eq(x, x), result, x);
   }
 }
 

@@ -5,15 +5,16 @@
 
 namespace foveal::cpu {
 
-/// Asks for the cache line `bytes` further on, which may lie outside any array.
+/// Prefetches the cache line `bytes` further on, which may lie outside any array.
 [[gnu::always_inline]] inline void prefetch_ahead(const void* address, int64_t bytes) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + bytes));
 }
 
-/// Asks for a kernel's next input a little at a time from inside its arithmetic, so that memory
-/// and arithmetic overlap. The hardware does not foresee short or scattered runs.
+/// Prefetches a kernel's next input in small steps from inside its loops, so that memory access and
+/// arithmetic overlap. The hardware prefetcher does not predict short or scattered runs.
 class Prefetcher {
  public:
+  /// Four cache lines: a rough balance between the overhead of a step and bursts of requests.
   static constexpr int64_t kStepBytes = 256;
 
   Prefetcher() = default;
@@ -26,9 +27,9 @@ class Prefetcher {
         stride_bytes_(stride * sizeof(T)),
         runs_left_(stride == length ? 1 : runs) {}
 
-  /// The steps that it takes to ask for everything, spread over `chances` calls.
-  int64_t steps_for(int64_t chances) const {
-    return runs_left_ * static_cast<int64_t>(run_bytes_ / kStepBytes + 1) / chances + 1;
+  /// The steps per call that prefetch everything within `calls` calls.
+  int64_t steps_for(int64_t calls) const {
+    return runs_left_ * static_cast<int64_t>(run_bytes_ / kStepBytes + 1) / calls + 1;
   }
 
   [[gnu::always_inline]] void step() {
@@ -41,9 +42,9 @@ class Prefetcher {
     }
     if (at_ + kStepBytes - kLine < end_) {
 #pragma GCC unroll 4
-      for (uintptr_t i = 0; i < kStepBytes; i += kLine) ask_for(at_ + i);
+      for (uintptr_t i = 0; i < kStepBytes; i += kLine) prefetch_line(at_ + i);
     } else {
-      for (uintptr_t line = at_; line < end_; line += kLine) ask_for(line);
+      for (uintptr_t line = at_; line < end_; line += kLine) prefetch_line(line);
     }
     at_ += kStepBytes;
   }
@@ -55,7 +56,7 @@ class Prefetcher {
  private:
   static constexpr uintptr_t kLine = 64;
 
-  [[gnu::always_inline]] static void ask_for(uintptr_t address) {
+  [[gnu::always_inline]] static void prefetch_line(uintptr_t address) {
     __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
   }
 
@@ -71,18 +72,19 @@ class Prefetcher {
 /// Spreads a prefetcher's steps evenly over a number of calls.
 class PacedPrefetcher {
  public:
-  PacedPrefetcher(const Prefetcher& ahead, int64_t calls)
-      : ahead_(ahead), steps_a_call_(ahead.steps_for(1) * kWhole / (calls + 1) + 1) {}
+  PacedPrefetcher(const Prefetcher& prefetcher, int64_t calls)
+      : prefetcher_(prefetcher),
+        steps_per_call_(prefetcher.steps_for(1) * kOneStep / (calls + 1) + 1) {}
 
   [[gnu::always_inline]] void operator()() {
-    for (due_ += steps_a_call_; due_ >= kWhole; due_ -= kWhole) ahead_.step();
+    for (due_ += steps_per_call_; due_ >= kOneStep; due_ -= kOneStep) prefetcher_.step();
   }
 
  private:
-  static constexpr int64_t kWhole = 256;  // Steps are counted in parts of this.
+  static constexpr int64_t kOneStep = 256;  // Steps are counted in fixed point.
 
-  Prefetcher ahead_;
-  int64_t steps_a_call_;
+  Prefetcher prefetcher_;
+  int64_t steps_per_call_;
   int64_t due_ = 0;
 };
 

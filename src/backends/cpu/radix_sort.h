@@ -16,7 +16,7 @@ struct Keyed {
   uint32_t index;
 };
 
-/// A key that rises as a float that is not NaN falls. Both zeros give the same key.
+/// An unsigned key that sorts floats, other than NaN, in descending order. -0 and +0 are equal.
 template <class Float>
 auto falling_key(Float value) {
   using Key = std::conditional_t<sizeof(Float) == 4, uint32_t, uint64_t>;
@@ -25,17 +25,20 @@ auto falling_key(Float value) {
   return bits > kMagnitude ? bits : bits ^ kMagnitude;
 }
 
-/// A stable sort of fewer than 2^32 items by their unsigned `key`. It spends passes only on the
-/// span of bits that vary. Returns the sorted items, which are in `items` or in `spare`.
+/// A stable sort of fewer than 2^32 items by their unsigned `key`. An LSD radix sort over only
+/// the bits that differ between keys. Returns the sorted items, which are in `items` or in `spare`.
 template <class Item>
 std::span<Item> radix_sort(std::span<Item> items, Item* spare) {
+  // Two tables of 2^11 counters take 16 KiB, half of a typical L1 cache.
   constexpr int kMaxDigitBits = 11;
-  if (items.size() <= 32) {
+  // A rough estimate of where insertion sort stops being faster than filling those tables.
+  constexpr size_t kMaxInsertionSortItems = 32;
+  if (items.size() <= kMaxInsertionSortItems) {
     for (size_t i = 1; i < items.size(); ++i) {
       const Item item = items[i];
-      size_t place = i;
-      for (; place > 0 && item.key < items[place - 1].key; --place) items[place] = items[place - 1];
-      items[place] = item;
+      size_t j = i;
+      for (; j > 0 && item.key < items[j - 1].key; --j) items[j] = items[j - 1];
+      items[j] = item;
     }
     return items;
   }
@@ -50,8 +53,8 @@ std::span<Item> radix_sort(std::span<Item> items, Item* spare) {
   const int digit_bits = (bits + passes - 1) / passes;
   const uint32_t digits = 1U << digit_bits;
 
-  // Neighbours often share a digit, and then each count waits for the last. Counting the next
-  // digit while placing by this one lets two such waits overlap.
+  // Neighbours often share a digit, which makes the increments of its counter a dependency chain.
+  // Counting the next digit while scattering by this one lets two such chains overlap.
   std::array<uint32_t, 1 << kMaxDigitBits> starts;
   std::array<uint32_t, 1 << kMaxDigitBits> counts;
   const auto digit_of = [&](const Item& item, int shift) {

@@ -1,5 +1,5 @@
 // Loads and stores between stored types and vectors, the same on Highway 1.0.3 and later.
-// Like every -inl.h file, it is included once a target, after hwy/foreach_target.h.
+// Like every -inl.h file, it is included once per target, after hwy/foreach_target.h.
 
 #if defined(FOVEAL_SIMD_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef FOVEAL_SIMD_INL_H
@@ -38,11 +38,16 @@ inline constexpr int64_t kLanes = hn::MaxLanes(D());
 inline constexpr int64_t kCacheLine = 64;
 inline constexpr bool kHasHalfInstructions = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
 
-/// Whether an output is too large to stay in cache, so that its stores should bypass it.
+/// Whether this target is for x86 CPUs without AVX2. Few machines run it, so kernels may leave out
+/// their special cases to save compile time.
+inline constexpr bool kIsFallbackTarget = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX2;
+
+/// Whether an output is too large to stay in cache, so that it should get non-temporal stores.
+/// 12 MiB is a rough estimate of what one call can keep of a shared last-level cache.
 constexpr bool should_stream(int64_t bytes) { return bytes >= int64_t{12} << 20; }
 
-// Highway 1.0.3 truncates when it narrows, and without F16C it loses infinities. These follow
-// foveal/half.h instead.
+// Conversions between float and the 16-bit floats, which round as foveal/half.h does. Highway 1.0.3
+// truncates when it narrows, and without F16C it loses infinities.
 
 template <class T, class D, class Bits>
 HWY_INLINE hn::Vec<D> widen(D d, Bits narrow) {
@@ -107,8 +112,9 @@ HWY_INLINE void store_lanes(hn::Vec<D> value, D d, T* to) {
   }
 }
 
-// Without masks that never fault, part of a vector moves as a half, a quarter and so on. A detour
-// through the stack would stall, since a load cannot take its bytes from several recent stores.
+// Where masked loads and stores may fault, a partial vector is moved as a half, a quarter and so
+// on. A copy through the stack would stall: several small stores cannot be forwarded to one wide
+// load.
 
 template <class D, class T>
 HWY_INLINE hn::Vec<D> load_in_halves(D d, const T* from, int64_t count) {
@@ -162,8 +168,9 @@ HWY_INLINE void store_first(hn::Vec<D> value, D d, T* to, int64_t count) {
   }
 }
 
-/// Writes `count` elements, of which make(i, n) gives the n from i on, n being at most a vector.
-/// With `streaming`, whole cache lines bypass the cache; end such a task with finish_streaming().
+/// Writes `count` elements. make(i, n) returns elements i to i + n - 1, where n is at most a
+/// vector. With `streaming`, whole cache lines bypass the cache; end such a task with
+/// finish_streaming().
 template <class D, class T, class Make>
 HWY_INLINE void write_run(D d, T* to, int64_t count, bool streaming, const Make& make) {
   constexpr int64_t kStep = kLanes<D>;
@@ -191,14 +198,14 @@ HWY_INLINE hn::Vec<D> load_up_to(D d, const T* from, int64_t count) {
   return count == kLanes<D> ? load_lanes(d, from) : load_first(d, from, count);
 }
 
-/// Copies elements of one type, or converts between narrow floats and float. The two runs are the
-/// same or apart.
+/// Copies elements of one type, or converts between narrow floats and float. The two ranges must be
+/// identical or disjoint.
 template <class From, class To>
 HWY_INLINE void copy_run(const From* from, To* to, int64_t count, bool streaming = false) {
   const Tag<std::conditional_t<kIsNarrowFloat<From>, float, From>> d;
   const int64_t last = count - kLanes<decltype(d)>;
   if (!streaming && last >= 0) {
-    // The last vector steps back over its neighbour. A masked one would fetch the next cache line.
+    // The last vector overlaps the one before it. A masked one would fetch the next cache line.
     for (int64_t i = 0; i < last; i += kLanes<decltype(d)>)
       store_lanes(load_lanes(d, from + i), d, to + i);
     return store_lanes(load_lanes(d, from + last), d, to + last);

@@ -21,7 +21,7 @@ inline bool is_aligned(const ConstView& view) {
   return reinterpret_cast<uintptr_t>(address_of(view)) % size_of(view.dtype) == 0;
 }
 
-/// `view`, if it is dense in that layout and aligned to its elements, and else such a copy.
+/// `view` itself if it is dense in `layout` and aligned to its elements; otherwise a copy that is.
 inline ConstView dense_input(const Context& context, const ConstView& view, Scratch& scratch,
                              Layout layout = Layout::Contiguous) {
   if (view.is_dense(layout) && is_aligned(view)) return view;
@@ -30,7 +30,8 @@ inline ConstView dense_input(const Context& context, const ConstView& view, Scra
   return copy;
 }
 
-/// A dense, aligned place for a kernel to write: the output itself where it qualifies.
+/// A dense, aligned array for a kernel to write: the output itself if it qualifies, or else
+/// scratch.
 class DenseOutput {
  public:
   DenseOutput(const View& out, Scratch& scratch, Layout layout = Layout::Contiguous)
@@ -41,7 +42,7 @@ class DenseOutput {
 
   const View& view() const { return dense_; }
 
-  /// Call when the kernel is done.
+  /// Copies the scratch, if any, to the output. Call it when the kernel is done.
   void commit(const Context& context) const {
     if (dense_.buffer != out_.buffer) copy_view(context, dense_, out_);
   }

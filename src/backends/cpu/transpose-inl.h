@@ -24,7 +24,7 @@ using TileRowTag = std::conditional_t<(kLanes<D> * sizeof(hn::TFromD<D>) > 16), 
 template <class D>
 inline constexpr int kTileWidth = kLanes<TileRowTag<D>>;
 
-/// Fills `columns` with those of the tile whose row i is row(i).
+/// Transposes one tile: row(i) loads row i, and `columns` receives the tile's columns.
 template <class D, class Row>
 HWY_INLINE void load_columns([[maybe_unused]] D d, const Row& row, hn::Vec<D>* columns) {
 #if HWY_TARGET == HWY_SCALAR
@@ -69,7 +69,7 @@ HWY_INLINE void load_columns([[maybe_unused]] D d, const Row& row, hn::Vec<D>* c
 #endif
 }
 
-/// Rows that lie at equal distances.
+/// Rows at a constant stride.
 template <class T>
 struct EvenRows {
   const T* first;
@@ -77,15 +77,16 @@ struct EvenRows {
 
   HWY_INLINE const T* operator[](int64_t row) const { return first + row * stride; }
 
-  /// Hides the stride from the compiler, which would keep a loop's 16 multiples of it in spills.
-  HWY_INLINE EvenRows corner_at(int64_t row, int64_t column) const {
+  /// The submatrix that starts at (row, column). The stride is hidden from the compiler, which
+  /// would otherwise hoist its 16 multiples out of the loop and spill them.
+  HWY_INLINE EvenRows submatrix(int64_t row, int64_t column) const {
     int64_t hidden = stride;
     asm volatile("" : "+r"(hidden));
     return {first + row * stride + column, hidden};
   }
 };
 
-/// Rows that lie at listed distances from a base.
+/// Rows at listed offsets from a base.
 template <class T>
 struct ListedRows {
   const T* base;
@@ -93,64 +94,66 @@ struct ListedRows {
 
   HWY_INLINE const T* operator[](int64_t row) const { return base + offsets[row]; }
 
-  HWY_INLINE ListedRows corner_at(int64_t row, int64_t column) const {
+  HWY_INLINE ListedRows submatrix(int64_t row, int64_t column) const {
     const int64_t* hidden = offsets + row;
     asm volatile("" : "+r"(hidden));
     return {base + column, hidden};
   }
 };
 
-struct Idle {
+struct NoPrefetch {
   void operator()() const {}
 };
 
-/// transpose() of at most a tile's height. A tile at the right edge steps back over its neighbour.
-template <bool kIsHigh, bool kIsWide, class Rows, class To, class Ahead>
+/// transpose() of at most a tile's height. The last tile overlaps the one before it.
+template <bool kFullHeight, bool kFullWidth, class Rows, class To, class Prefetch>
 HWY_INLINE void transpose_band(const Rows from, int64_t top, int64_t height, int64_t columns,
-                               To* HWY_RESTRICT to, int64_t to_stride, Ahead& ahead) {
+                               To* HWY_RESTRICT to, int64_t to_stride, Prefetch& prefetch) {
   using D = TileTag<To>;
   constexpr int kWidth = kTileWidth<D>;
   const D d;
   const TileRowTag<D> d_row;
   for (int64_t column = 0; column < columns; column += kWidth) {
-    const int64_t left = kIsWide ? std::min(column, columns - kWidth) : 0;
-    ahead();
+    const int64_t left = kFullWidth ? std::min(column, columns - kWidth) : 0;
+    prefetch();
     hn::Vec<D> tile[kWidth];
-    const Rows rows = from.corner_at(top, left);
+    const Rows rows = from.submatrix(top, left);
     const auto row = [&](int i) HWY_ATTR {
-      // Rows that are not there repeat the last.
-      const auto* source = rows[kIsHigh ? i : std::min<int64_t>(i, height - 1)];
-      return kIsWide ? load_lanes(d_row, source) : load_first(d_row, source, columns);
+      // Missing rows repeat the last one.
+      const auto* source = rows[kFullHeight ? i : std::min<int64_t>(i, height - 1)];
+      return kFullWidth ? load_lanes(d_row, source) : load_first(d_row, source, columns);
     };
     load_columns(d, row, tile);
     To* target = to + left * to_stride + top;
 #pragma GCC unroll 16
     for (int i = 0; i < kWidth; ++i, target += to_stride) {
-      if (!kIsWide && i >= columns) break;
-      kIsHigh ? store_lanes(tile[i], d, target) : store_first(tile[i], d, target, height);
+      if (!kFullWidth && i >= columns) break;
+      kFullHeight ? store_lanes(tile[i], d, target) : store_first(tile[i], d, target, height);
     }
   }
 }
 
 /// to[c * to_stride + r] = from[r][c], converting between narrow floats and float if the types
 /// differ. It finishes a tile's worth of source rows before it starts the next, and calls
-/// ahead() for each tile.
-template <class Rows, class To, class Ahead = Idle>
+/// prefetch() for each tile.
+template <class Rows, class To, class Prefetch = NoPrefetch>
 HWY_NOINLINE void transpose(const Rows from, int64_t rows, int64_t columns, To* HWY_RESTRICT to,
-                            int64_t to_stride, Ahead&& ahead = {}) {
+                            int64_t to_stride, Prefetch&& prefetch = {}) {
   constexpr int64_t kHeight = kLanes<TileTag<To>>;
   constexpr int64_t kWidth = kTileWidth<TileTag<To>>;
   int64_t top = 0;
-  if (rows >= kHeight) {
-    // A band at the bottom steps back too, unless it has so few rows that they go one by one.
+  if constexpr (kHeight == 1) {
+    // The scalar target has no tiles.
+  } else if (rows >= kHeight) {
+    // The last band overlaps too. Up to an eighth of a band is left to the scalar loop below.
     for (; 8 * (rows - top) > kHeight; top += kHeight) {
       const int64_t first = std::min(top, rows - kHeight);
       columns >= kWidth
-          ? transpose_band<true, true>(from, first, kHeight, columns, to, to_stride, ahead)
-          : transpose_band<true, false>(from, first, kHeight, columns, to, to_stride, ahead);
+          ? transpose_band<true, true>(from, first, kHeight, columns, to, to_stride, prefetch)
+          : transpose_band<true, false>(from, first, kHeight, columns, to, to_stride, prefetch);
     }
   } else if (8 * rows > kHeight && columns >= kWidth) {
-    return transpose_band<false, true>(from, 0, rows, columns, to, to_stride, ahead);
+    return transpose_band<false, true>(from, 0, rows, columns, to, to_stride, prefetch);
   }
   for (; top < rows; ++top) {
     const auto* source = from[top];
