@@ -30,7 +30,7 @@ HWY_INLINE hn::Vec<D> sigmoid_of_lanes(D d, hn::Vec<D> x) {
   return Div(Set(d, 1), Add(Set(d, 1), exp_of_lanes(d, Neg(x))));
 }
 
-/// log |x|. Highway's Log knows nothing of zero, infinity and NaN.
+/// log |x|. Highway's Log does not handle zero, infinity and NaN.
 template <class D>
 HWY_INLINE hn::Vec<D> log_of_magnitude(D d, hn::Vec<D> x) {
   const auto infinity = Set(d, std::numeric_limits<hn::TFromD<D>>::infinity());

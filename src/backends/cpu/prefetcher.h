@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backends/cpu/cache.h"
+
 namespace foveal::cpu {
 
 /// Prefetches the cache line `bytes` further on, which may lie outside any array.
@@ -14,8 +16,8 @@ namespace foveal::cpu {
 /// arithmetic overlap. The hardware prefetcher does not predict short or scattered runs.
 class Prefetcher {
  public:
-  /// Four cache lines: a rough balance between the overhead of a step and bursts of requests.
-  static constexpr int64_t kStepBytes = 256;
+  /// A rough balance between the overhead of a step and bursts of requests.
+  static constexpr int64_t kStepBytes = 4 * kCacheLine;
 
   Prefetcher() = default;
 
@@ -36,15 +38,15 @@ class Prefetcher {
     if (at_ >= end_) {
       if (runs_left_ <= 0) return;
       --runs_left_;
-      at_ = next_run_ / kLine * kLine;
+      at_ = next_run_ / kCacheLine * kCacheLine;
       end_ = next_run_ + run_bytes_;
       next_run_ += stride_bytes_;
     }
-    if (at_ + kStepBytes - kLine < end_) {
+    if (at_ + kStepBytes - kCacheLine < end_) {
 #pragma GCC unroll 4
-      for (uintptr_t i = 0; i < kStepBytes; i += kLine) prefetch_line(at_ + i);
+      for (uintptr_t i = 0; i < kStepBytes; i += kCacheLine) prefetch_line(at_ + i);
     } else {
-      for (uintptr_t line = at_; line < end_; line += kLine) prefetch_line(line);
+      for (uintptr_t line = at_; line < end_; line += kCacheLine) prefetch_line(line);
     }
     at_ += kStepBytes;
   }
@@ -54,8 +56,6 @@ class Prefetcher {
   }
 
  private:
-  static constexpr uintptr_t kLine = 64;
-
   [[gnu::always_inline]] static void prefetch_line(uintptr_t address) {
     __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
   }

@@ -8,13 +8,13 @@
 #define FOVEAL_SIMD_INL_H
 #endif
 
-#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include <algorithm>
 #include <bit>
 #include <cstring>
 
+#include "backends/cpu/cache.h"
 #include "core/elements.h"
 
 /// A kernel that runs the current target's version of a function named in HWY_EXPORT.
@@ -35,16 +35,11 @@ using Tag = hn::ScalableTag<T>;
 template <class D>
 inline constexpr int64_t kLanes = hn::MaxLanes(D());
 
-inline constexpr int64_t kCacheLine = 64;
 inline constexpr bool kHasHalfInstructions = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
 
 /// Whether this target is for x86 CPUs without AVX2. Few machines run it, so kernels may leave out
 /// their special cases to save compile time.
 inline constexpr bool kIsFallbackTarget = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX2;
-
-/// Whether an output is too large to stay in cache, so that it should get non-temporal stores.
-/// 12 MiB is a rough estimate of what one call can keep of a shared last-level cache.
-constexpr bool should_stream(int64_t bytes) { return bytes >= int64_t{12} << 20; }
 
 // Conversions between float and the 16-bit floats, which round as foveal/half.h does. Highway 1.0.3
 // truncates when it narrows, and without F16C it loses infinities.
@@ -219,11 +214,6 @@ HWY_INLINE void zero_run(T* to, int64_t count, bool streaming = false) {
   const Tag<hwy::UnsignedFromSize<sizeof(T)>> d;
   write_run(d, reinterpret_cast<hwy::UnsignedFromSize<sizeof(T)>*>(to), count, streaming,
             [&](int64_t /*i*/, int64_t /*n*/) HWY_ATTR { return Zero(d); });
-}
-
-/// Makes streamed stores visible to other threads.
-HWY_INLINE void finish_streaming(bool streaming) {
-  if (streaming) hwy::FlushStream();
 }
 
 /// Bit i is lane i of the mask.
