@@ -63,7 +63,7 @@ nb::object cached_buffer(int64_t bytes) {
 
 /// The DLPack capsule of a torch tensor on the host as a writable NumPy array, which
 /// `np.from_dlpack` gives only for an object, through Python.
-nb::ndarray<nb::numpy> numpy_view(nb::handle tensor, const nb::ndarray<nb::gpu::cpu>& array) {
+nb::ndarray<nb::numpy> numpy_view(nb::handle tensor, const nb::ndarray<nb::device::cpu>& array) {
   check_storage(tensor, {array.data(), 0, dtype_from_dlpack(array.dtype().code, array.dtype().bits),
                          Dims(std::span(array.shape_ptr(), array.ndim())),
                          Dims(std::span(array.stride_ptr(), array.ndim()))});
