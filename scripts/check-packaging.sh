@@ -29,6 +29,7 @@ for name in FOVEAL_WERROR FOVEAL_CUDA FOVEAL_OPENCL; do
 done
 # An isolated build gets these headers under a new path each time, which ccache would not know.
 export CMAKE_ARGS="${options[*]} -Dnanobind_DIR=$("$python" -m nanobind --cmake_dir) \
+-DFOVEAL_DLPACK_INCLUDE_DIR=$(setting_of_make FOVEAL_DLPACK_INCLUDE_DIR) \
 -DPython_NumPy_INCLUDE_DIR=$("$python" -c 'import numpy; print(numpy.get_include())')"
 export SKBUILD_BUILD_DIR=build
 

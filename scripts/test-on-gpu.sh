@@ -2,8 +2,8 @@
 # On a machine with an NVIDIA GPU: builds foveal, then runs the steps that are named, or else all:
 #   test-on-gpu.sh [tests] [memcheck] [racecheck] [synccheck] [initcheck] [benchmarks]
 # It downloads nothing. It needs nvcc, CMake, ninja and a Python (PYTHON) with NumPy, nanobind,
-# scikit-build-core, pytest, torch, torchvision and CuPy. Logs go to LOGS, or else to the build
-# folder. ARGS goes to benchmarks/gpu.py.
+# apache-tvm-ffi, scikit-build-core, pytest, torch, torchvision and CuPy. Logs go to LOGS, or else to
+# the build folder. ARGS goes to benchmarks/gpu.py.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 python=$(command -v "${PYTHON:-python3}")

@@ -2,6 +2,7 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumP
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
+include(${PROJECT_SOURCE_DIR}/cmake/DLPack.cmake)
 
 file(GLOB_RECURSE bindings CONFIGURE_DEPENDS *.cc)
 if(NOT SKBUILD)
@@ -10,7 +11,7 @@ endif()
 # In a domain of its own, no other extension's exceptions reach this one's C++ runtime.
 nanobind_add_module(_core NB_DOMAIN foveal NB_SUPPRESS_WARNINGS NOMINSIZE ${keep_symbols} ${bindings})
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(_core PRIVATE foveal::foveal Python::NumPy)
+target_link_libraries(_core PRIVATE foveal::foveal Python::NumPy foveal_dlpack)
 target_compile_definitions(_core PRIVATE FOVEAL_HAS_HIGHWAY=$<BOOL:${FOVEAL_HIGHWAY}>)
 foveal_set_warnings(_core)
 

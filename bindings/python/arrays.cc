@@ -1,5 +1,5 @@
-// NumPy's C API takes and makes an array in a tenth of DLPack's time, which matters to small
-// calls, and it reaches ml_dtypes' bfloat16.
+// NumPy arrays go through NumPy's C API, which is ten times as fast as DLPack (that matters for
+// small calls) and supports ml_dtypes' bfloat16.
 
 #include "bindings/python/arrays.h"
 
@@ -33,51 +33,49 @@ template <class T>
 nb::capsule capsule_of(T value) {
   auto owned = std::make_unique<T>(std::move(value));
   nb::capsule capsule(owned.get(), [](void* held) noexcept { delete static_cast<T*>(held); });
-  [[maybe_unused]] const T* now_the_capsules = owned.release();
+  [[maybe_unused]] const T* owned_by_capsule = owned.release();
   return capsule;
 }
 
 struct TypeCodes {
   DType dtype;
   int numpy;
-  nb::dlpack::dtype_code dlpack;
+  DLDataTypeCode dlpack;
 };
 
 const TypeCodes& codes_of(DType dtype) {
-  using Code = nb::dlpack::dtype_code;
   static constexpr std::array<TypeCodes, 12> kCodes{{
-      {DType::Float32, NPY_FLOAT32, Code::Float},
-      {DType::Float64, NPY_FLOAT64, Code::Float},
-      {DType::Float16, NPY_FLOAT16, Code::Float},
-      {DType::BFloat16, NPY_NOTYPE, Code::Bfloat},
-      {DType::Int8, NPY_INT8, Code::Int},
-      {DType::Int16, NPY_INT16, Code::Int},
-      {DType::Int32, NPY_INT32, Code::Int},
-      {DType::Int64, NPY_INT64, Code::Int},
-      {DType::UInt8, NPY_UINT8, Code::UInt},
-      {DType::UInt16, NPY_UINT16, Code::UInt},
-      {DType::UInt32, NPY_UINT32, Code::UInt},
-      {DType::UInt64, NPY_UINT64, Code::UInt},
+      {DType::Float32, NPY_FLOAT32, kDLFloat},
+      {DType::Float64, NPY_FLOAT64, kDLFloat},
+      {DType::Float16, NPY_FLOAT16, kDLFloat},
+      {DType::BFloat16, NPY_NOTYPE, kDLBfloat},
+      {DType::Int8, NPY_INT8, kDLInt},
+      {DType::Int16, NPY_INT16, kDLInt},
+      {DType::Int32, NPY_INT32, kDLInt},
+      {DType::Int64, NPY_INT64, kDLInt},
+      {DType::UInt8, NPY_UINT8, kDLUInt},
+      {DType::UInt16, NPY_UINT16, kDLUInt},
+      {DType::UInt32, NPY_UINT32, kDLUInt},
+      {DType::UInt64, NPY_UINT64, kDLUInt},
   }};
   return *std::find_if(kCodes.begin(), kCodes.end(),
                        [&](const TypeCodes& codes) { return codes.dtype == dtype; });
 }
 
-nb::dlpack::dtype dlpack_type(DType dtype) {
+DLDataType dlpack_type(DType dtype) {
   return {static_cast<uint8_t>(codes_of(dtype).dlpack), static_cast<uint8_t>(size_of(dtype) * 8),
           1};
 }
 
 DType dtype_of_array(PyArrayObject* array) {
-  using Code = nb::dlpack::dtype_code;
   const int number = PyArray_TYPE(array);
   if (number == NPY_BOOL) return DType::UInt8;
   if (PyTypeNum_ISINTEGER(number) || number == NPY_FLOAT16 || number == NPY_FLOAT32 ||
       number == NPY_FLOAT64) {
-    const Code code = PyTypeNum_ISSIGNED(number)     ? Code::Int
-                      : PyTypeNum_ISUNSIGNED(number) ? Code::UInt
-                                                     : Code::Float;
-    return dtype_from_dlpack(static_cast<int>(code), static_cast<int>(PyArray_ITEMSIZE(array)) * 8);
+    const DLDataTypeCode code = PyTypeNum_ISSIGNED(number)     ? kDLInt
+                                : PyTypeNum_ISUNSIGNED(number) ? kDLUInt
+                                                               : kDLFloat;
+    return dtype_from_dlpack(code, static_cast<int>(PyArray_ITEMSIZE(array)) * 8);
   }
   PyArray_Descr* type = PyArray_DESCR(array);
   if (std::strcmp(type->typeobj->tp_name, "ml_dtypes.bfloat16") == 0) return DType::BFloat16;
@@ -98,29 +96,29 @@ bool holds_mask(nb::handle object, int depth) {
   return false;
 }
 
-[[noreturn]] void refuse_mask() {
+[[noreturn]] void throw_masked_array() {
   throw Error(ErrorKind::InvalidType,
               "expected a plain array, got a masked one: fill or drop its masked elements");
 }
 
 Borrowed borrow_numpy(nb::object object, bool writable) {
-  if (is_masked_array(object)) refuse_mask();
+  if (is_masked_array(object)) throw_masked_array();
   if (!writable && PyArray_TYPE(reinterpret_cast<PyArrayObject*>(object.ptr())) == NPY_OBJECT) {
     object = interop("unboxed", object);
   }
   auto* array = reinterpret_cast<PyArrayObject*>(object.ptr());
   View view{.buffer = PyArray_DATA(array), .dtype = dtype_of_array(array)};
-  bool describable = PyArray_ISNOTSWAPPED(array);
+  bool is_viewable = PyArray_ISNOTSWAPPED(array);
   const int64_t element = size_of(view.dtype);
   for (int axis = 0; axis < PyArray_NDIM(array); ++axis) {
     view.shape.push_back(PyArray_DIM(array, axis));
     view.strides.push_back(PyArray_STRIDE(array, axis) / element);
-    if (view.shape[axis] > 1 && PyArray_STRIDE(array, axis) % element != 0) describable = false;
+    if (view.shape[axis] > 1 && PyArray_STRIDE(array, axis) % element != 0) is_viewable = false;
   }
   if (writable && !PyArray_ISWRITEABLE(array)) {
     throw Error(ErrorKind::InvalidValue, "expected a writable array, got a read-only one");
   }
-  if (describable) return {view, std::move(object), PyArray_TYPE(array) == NPY_BOOL};
+  if (is_viewable) return {view, std::move(object), PyArray_TYPE(array) == NPY_BOOL};
   if (writable) {
     throw Error(ErrorKind::InvalidValue,
                 "expected native byte order and strides of whole elements");
@@ -129,10 +127,10 @@ Borrowed borrow_numpy(nb::object object, bool writable) {
 }
 
 Borrowed borrow_converted(nb::handle object) {
-  // Converting comes first, since it refuses a list that contains itself.
+  // Converting comes first, since it rejects a list that contains itself.
   nb::object array = checked(enter_python([&] { return PyArray_FROM_O(object.ptr()); }));
   Borrowed borrowed = borrow_numpy(std::move(array), false);
-  if (holds_mask(object, 0)) refuse_mask();
+  if (holds_mask(object, 0)) throw_masked_array();
   return borrowed;
 }
 
@@ -145,9 +143,10 @@ Borrowed borrow_exported(nb::handle object, bool writable, void*& stream) {
   return borrowed;
 }
 
-/// Nothing unless the object speaks DLPack.
+/// nullopt unless the object supports DLPack.
 std::optional<Borrowed> borrow_dlpack(nb::handle object, bool writable, void*& stream) {
-  if (const ExchangeTable* table = exchange_table_of(object); table && !has_hidden_state(object)) {
+  if (const DLPackExchangeAPI* table = exchange_table_of(object);
+      table && !has_hidden_state(object)) {
     if (auto borrowed = borrow_through(*table, object, writable, stream)) {
       check_storage(object, borrowed->view);
       return borrowed;
@@ -202,11 +201,12 @@ nb::object wrap_numpy(Tensor tensor) {
 
 nb::object export_dlpack(Tensor tensor) {
   const View view = tensor.view();
+  const DLDataType type = dlpack_type(view.dtype);
   std::array<size_t, kMaxRank> shape{};
   std::copy(view.shape.begin(), view.shape.end(), shape.begin());
   return nb::ndarray<nb::array_api>(static_cast<char*>(view.buffer) + view.byte_offset, view.rank(),
                                     shape.data(), capsule_of(std::move(tensor)),
-                                    view.strides.begin(), dlpack_type(view.dtype),
+                                    view.strides.begin(), {type.code, type.bits, type.lanes},
                                     static_cast<int>(view.device.type), view.device.index)
       .cast();
 }
@@ -218,7 +218,7 @@ void import_numpy() {
 Borrowed borrow(nb::handle object, bool writable, void*& stream) {
   if (PyArray_Check(object.ptr())) return borrow_numpy(nb::borrow(object), writable);
   try {
-    // The usual small data skips the search for attributes that it cannot have.
+    // Plain lists and tuples have no DLPack attributes, so skip the lookups.
     const bool is_builtin = PyList_CheckExact(object.ptr()) || PyTuple_CheckExact(object.ptr());
     if (auto borrowed = is_builtin ? std::nullopt : borrow_dlpack(object, writable, stream)) {
       return *std::move(borrowed);
@@ -240,8 +240,8 @@ void mark_written(nb::handle array) {
 
 nb::object wrap(Tensor tensor, nb::handle like, void* stream) {
   const bool is_plain = !like.is_valid() || PyArray_Check(like.ptr());
-  if (const ExchangeTable* table = is_plain ? nullptr : exchange_table_of(like)) {
-    const nb::dlpack::dtype type = dlpack_type(tensor.dtype());
+  if (const DLPackExchangeAPI* table = is_plain ? nullptr : exchange_table_of(like)) {
+    const DLDataType type = dlpack_type(tensor.dtype());
     return wrap_through(*table, std::move(tensor), type);
   }
   const nb::object importer = is_plain ? nb::none() : interop("importer_for", like);

@@ -8,19 +8,19 @@ namespace foveal::python {
 
 namespace nb = nanobind;
 
-/// What DLPack calls CUDA's default stream.
+/// DLPack's code for CUDA's default stream.
 inline void* const kDefaultCudaStream = reinterpret_cast<void*>(1);
 
-/// A Python array as a view, and what keeps its memory alive.
+/// A Python array as a view, and the object that keeps its memory alive.
 struct Borrowed {
   View view;
   nb::object owner;
-  bool is_bool = false;  ///< The view then has its bytes, as uint8.
+  bool is_bool = false;  ///< A bool array is viewed as uint8.
 };
 
 void import_numpy();
 
-/// Takes a NumPy array or a DLPack object without a copy. An input may also be a number, a nested
+/// Views a NumPy array or a DLPack object without a copy. An input may also be a number, a nested
 /// list, or a NumPy array that a view cannot describe: those are converted.
 /// Throws Errors whose message goes after the argument's name.
 /// A CUDA array sets a null `stream` to its library's current one.
@@ -32,7 +32,7 @@ bool holds_mask(nb::handle object);
 /// Tells the array's library that it has been written to, as its own in-place operators would.
 void mark_written(nb::handle array);
 
-/// Gives a tensor to Python as the kind of array that `like` is. `stream` may be writing it.
+/// Converts a tensor to an array of the same library as `like`. `stream` may still be writing it.
 nb::object wrap(Tensor tensor, nb::handle like, void* stream = nullptr);
 
 /// An object with `__dlpack__`, which ignores streams.

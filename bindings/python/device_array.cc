@@ -5,12 +5,9 @@
 namespace foveal::python {
 namespace {
 
-/// DLPack calls CUDA's default stream 1.
-void* canonical(void* stream) {
-  return reinterpret_cast<uintptr_t>(stream) == 1 ? nullptr : stream;
-}
+void* canonical(void* stream) { return stream == kDefaultCudaStream ? nullptr : stream; }
 
-/// A copy of an array on the device with these DLPack numbers.
+/// Copies an array to the device with this DLPack type and index.
 nb::object copy_to(nb::handle array, nb::handle type, nb::handle index) {
   Invocation call("to", nb::none());
   const ConstView source = call.input("obj", array);
@@ -29,7 +26,7 @@ void DeviceBuffer::order_before(void* stream) const {
   const std::optional<void*> pending = *writer;
   if (!pending || canonical(*pending) == canonical(stream) || tensor.size() == 0) return;
   {
-    // Reading an element waits for all that is queued on the stream.
+    // Reading an element synchronises the stream.
     const WithoutGil scope;
     ConstView first = tensor;
     first.shape = first.strides = {};

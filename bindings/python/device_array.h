@@ -11,13 +11,13 @@ namespace foveal::python {
 
 namespace nb = nanobind;
 
-/// What foveal.DeviceArray holds: memory on a GPU that belongs to no other library.
+/// The storage of foveal.DeviceArray: GPU memory that no other library owns.
 struct DeviceBuffer {
   Tensor tensor;
-  /// The stream that may still be writing the memory, or nothing. Slices share it.
+  /// The stream that may still be writing the memory, if any. Slices share it.
   std::shared_ptr<std::optional<void*>> writer;
 
-  /// Makes the contents ready for work on `stream`, by waiting if another is writing them.
+  /// Makes the contents ready for work on `stream`, by waiting for any other stream's writes.
   void order_before(void* stream) const;
 };
 

@@ -7,17 +7,7 @@
 namespace foveal::python::dlpack {
 namespace {
 
-constexpr uint64_t kReadOnly = 1;
-constexpr uint64_t kIsCopied = 2;
-
-/// From before version 1.0.
-struct UnversionedTensor {
-  nb::dlpack::dltensor tensor;
-  void* owner;
-  void (*deleter)(UnversionedTensor*);
-};
-
-[[noreturn]] void refuse(const std::string& problem) {
+[[noreturn]] void fail(const std::string& problem) {
   throw Error(ErrorKind::InvalidValue, problem);
 }
 
@@ -37,53 +27,42 @@ Managed* consume(nb::handle capsule, const char* name, const char* used_name) {
   return static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), used_name));
 }
 
-Borrowed borrow_tensor(const nb::dlpack::dltensor& given, nb::capsule owner) {
-  if (given.ndim < 0 || (given.ndim > 0 && given.shape == nullptr)) {
-    refuse("its DLPack export has no shape");
+Borrowed borrow_tensor(DLTensor tensor, nb::capsule owner) {
+  if (tensor.ndim < 0 || (tensor.ndim > 0 && tensor.shape == nullptr)) {
+    fail("its DLPack export has no shape");
   }
-  const auto dims = [&](const int64_t* numbers) {
-    return Dims(std::span(numbers, static_cast<size_t>(given.ndim)));
-  };
-  const nb::dlpack::dtype type = given.dtype;
-  const bool is_bool = type == nb::dtype<bool>();
-  const Dims shape = dims(given.shape);
-  const View view{
-      given.data,
-      static_cast<int64_t>(given.byte_offset),
-      is_bool ? DType::UInt8 : dtype_from_dlpack(type.code, type.bits, type.lanes),
-      shape,
-      given.strides != nullptr ? dims(given.strides) : strides_of(shape, Layout::Contiguous),
-      device_from_dlpack(given.device.device_type, given.device.device_id)};
-  return {view, std::move(owner), is_bool};
+  const bool is_bool = tensor.dtype.code == kDLBool && tensor.dtype.bits == 8;
+  if (is_bool) tensor.dtype.code = kDLUInt;
+  return {view(tensor), std::move(owner), is_bool};
 }
 
 }  // namespace
 
-Borrowed borrow_managed(ManagedTensor* managed, bool writable) {
-  // Every version has its deleter in the same place, and nothing after it.
+Borrowed borrow_managed(DLManagedTensorVersioned* managed, bool writable) {
+  // The deleter is at the same offset in every major version. The fields after it need not be.
   nb::capsule owner = owner_of(managed);
-  if (const Version version = managed->version; version.major != Version{}.major) {
-    refuse("expected DLPack 1.x, got version " + std::to_string(version.major) + "." +
-           std::to_string(version.minor));
+  if (const DLPackVersion version = managed->version; version.major != DLPACK_MAJOR_VERSION) {
+    fail("expected DLPack 1.x, got version " + std::to_string(version.major) + "." +
+         std::to_string(version.minor));
   }
-  if (writable && (managed->flags & kReadOnly) != 0) {
-    refuse("expected a writable array, got a read-only one");
+  if (writable && (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0) {
+    fail("expected a writable array, got a read-only one");
   }
-  if (writable && (managed->flags & kIsCopied) != 0) {
-    refuse("expected a writable array, got one that DLPack exports as a copy");
+  if (writable && (managed->flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0) {
+    fail("expected a writable array, got one that DLPack exports as a copy");
   }
-  return borrow_tensor(managed->tensor, std::move(owner));
+  return borrow_tensor(managed->dl_tensor, std::move(owner));
 }
 
 Borrowed borrow_capsule(nb::handle capsule, bool writable) {
-  if (auto* managed =
-          consume<ManagedTensor>(capsule, "dltensor_versioned", "used_dltensor_versioned")) {
+  if (auto* managed = consume<DLManagedTensorVersioned>(capsule, "dltensor_versioned",
+                                                        "used_dltensor_versioned")) {
     return borrow_managed(managed, writable);
   }
-  if (auto* managed = consume<UnversionedTensor>(capsule, "dltensor", "used_dltensor")) {
-    return borrow_tensor(managed->tensor, owner_of(managed));
+  if (auto* managed = consume<DLManagedTensor>(capsule, "dltensor", "used_dltensor")) {
+    return borrow_tensor(managed->dl_tensor, owner_of(managed));
   }
-  refuse("its __dlpack__ gave no DLPack capsule, or a used one");
+  fail("its __dlpack__ gave no DLPack capsule, or a used one");
 }
 
 }  // namespace foveal::python::dlpack

@@ -1,9 +1,9 @@
 #pragma once
 
-// DLPack 1.3 lets an array type publish a table of C functions. Through it an array comes or goes
-// in well under a microsecond, where `__dlpack__` takes about as long as a GPU kernel.
+// DLPack 1.3 lets an array type publish a table of C functions. It imports or exports an array in
+// well under a microsecond, whereas `__dlpack__` takes about as long as a GPU kernel.
 
-#include <nanobind/ndarray.h>
+#include <dlpack/dlpack.h>
 
 #include <optional>
 
@@ -11,16 +11,14 @@
 
 namespace foveal::python {
 
-struct ExchangeTable;
+/// Null unless the array's exact class has a table: a subclass may override `__dlpack__`.
+const DLPackExchangeAPI* exchange_table_of(nb::handle array);
 
-/// Null unless the array's own class has one: a subclass may have changed `__dlpack__`.
-const ExchangeTable* exchange_table_of(nb::handle array);
+/// Like `borrow`. Returns nullopt if the array must go through `__dlpack__` instead, which can
+/// report why it cannot be exported, or synchronise two streams.
+std::optional<Borrowed> borrow_through(const DLPackExchangeAPI& table, nb::handle array,
+                                       bool writable, void*& stream);
 
-/// As `borrow`, but nothing where `__dlpack__` has more to do, such as to refuse the array or to
-/// order two streams.
-std::optional<Borrowed> borrow_through(const ExchangeTable& table, nb::handle array, bool writable,
-                                       void*& stream);
-
-nb::object wrap_through(const ExchangeTable& table, Tensor tensor, nb::dlpack::dtype type);
+nb::object wrap_through(const DLPackExchangeAPI& table, Tensor tensor, DLDataType type);
 
 }  // namespace foveal::python

@@ -1,10 +1,9 @@
 #pragma once
 
-// Calls into Python that a daemon thread survives.
-//
-// While Python exits, it ends a thread that asks for the GIL with pthread_exit. That unwinds the
-// stack, through destructors that need the GIL and through noexcept frames, which abort. Such a
-// thread waits for the process to end instead, as it does by itself from Python 3.14 on.
+// Wrappers for calls into Python that are safe on a daemon thread during interpreter shutdown.
+// During shutdown, Python calls pthread_exit on any thread that asks for the GIL. That unwinds the
+// stack through destructors that need the GIL, and through noexcept frames, which abort. Here such
+// a thread blocks until the process ends instead, as it does by itself from Python 3.14 on.
 
 #include <nanobind/nanobind.h>
 #include <unistd.h>
@@ -15,12 +14,12 @@ namespace foveal::python {
 
 namespace nb = nanobind;
 
-/// Runs a function of Python's C API that may let go of the GIL, as any Python code may.
+/// Runs a function of Python's C API that may release the GIL, as any Python code may.
 template <class Call>
 auto enter_python(const Call& call) {
   try {
     return call();
-  } catch (...) {  // C throws nothing but that unwinding.
+  } catch (...) {  // C code throws nothing, so this is pthread_exit's unwinding.
     for (;;) pause();
   }
 }
@@ -38,13 +37,13 @@ class WithoutGil {
   PyThreadState* state_ = PyEval_SaveThread();
 };
 
-/// Takes over a new reference, or throws Python's error for null.
+/// Takes ownership of a new reference. Throws the pending Python error if it is null.
 inline nb::object checked(PyObject* result) {
   if (result == nullptr) throw nb::python_error();
   return nb::steal(result);
 }
 
-/// For a static: the string is never freed.
+/// An interned string that is never freed, to initialise a static.
 inline nb::handle interned(const char* name) { return PyUnicode_InternFromString(name); }
 
 inline nb::object attribute_or_none(nb::handle object, nb::handle name) {
@@ -71,7 +70,7 @@ inline nb::object call_method(nb::handle object, nb::handle name) {
 
 template <class... Objects>
 nb::object call_function(const char* module, const char* name, const Objects&... arguments) {
-  // Importing what is loaded would take longer than most of these functions.
+  // Importing a module again would take longer than most of the functions called.
   nb::object loaded = nb::borrow(PyDict_GetItemString(PyImport_GetModuleDict(), module));
   if (!loaded.is_valid())
     loaded = checked(enter_python([&] { return PyImport_ImportModule(module); }));

@@ -1,8 +1,8 @@
-// What foveal and a framework lend each other: its threads and memory, and foveal's buffer cache.
+// Resources shared with a framework: its threads and memory, and foveal's buffer cache.
 //
 // A framework's OpenMP threads spin for a long time after its last operator, and would compete
-// with foveal's pool for the cores. So kernels run on those very threads, through an entry point
-// that the adapter finds at run time: nothing links to the framework or to OpenMP.
+// with foveal's pool for the cores. So kernels run on the framework's threads, through an entry
+// point that the adapter finds at run time: nothing links to the framework or to OpenMP.
 
 #include "bindings/python/lending.h"
 
@@ -20,13 +20,13 @@ namespace foveal::python {
 namespace {
 
 /// GOMP_parallel, which the GNU, LLVM and Intel runtimes all export.
-using StartTeam = void (*)(void (*body)(void*), void* data, unsigned threads, unsigned flags);
+using GompParallel = void (*)(void (*body)(void*), void* data, unsigned threads, unsigned flags);
 
-/// As many threads as the framework uses: its OpenMP team, or without one, foveal's pool.
-class LentTeam final : public Executor {
+/// Uses the framework's thread count, on its OpenMP team if it has one and else on foveal's pool.
+class FrameworkExecutor final : public Executor {
  public:
-  LentTeam() = default;
-  LentTeam(int threads, StartTeam start) : threads_(threads), start_(start) {}
+  FrameworkExecutor() = default;
+  FrameworkExecutor(int threads, GompParallel start) : threads_(threads), start_(start) {}
 
   int concurrency() const override { return threads_; }
 
@@ -46,23 +46,23 @@ class LentTeam final : public Executor {
 
  private:
   int threads_ = 0;
-  StartTeam start_ = nullptr;
+  GompParallel start_ = nullptr;
 };
 
-thread_local LentTeam lent_team;
+thread_local FrameworkExecutor framework_executor;
 
-/// No threads ends the loan.
-void lend_threads(int threads, uintptr_t start_team) {
+/// Sets the executor of this thread's calls. Zero threads restores the default.
+void lend_threads(int threads, uintptr_t gomp_parallel) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): Python knows the function only by its address.
-  lent_team = {threads, reinterpret_cast<StartTeam>(start_team)};
+  framework_executor = {threads, reinterpret_cast<GompParallel>(gomp_parallel)};
 }
 
 nb::object cached_buffer(int64_t bytes) {
   return wrap(Tensor(Context{}, {bytes}, DType::UInt8), {});
 }
 
-/// The DLPack capsule of a torch tensor on the host as a writable NumPy array, which
-/// `np.from_dlpack` gives only for an object, through Python.
+/// Views the DLPack capsule of a host torch tensor as a writable NumPy array. `np.from_dlpack`
+/// takes no capsule, and would call back into Python.
 nb::ndarray<nb::numpy> numpy_view(nb::handle tensor, const nb::ndarray<nb::device::cpu>& array) {
   check_storage(tensor, {array.data(), 0, dtype_from_dlpack(array.dtype().code, array.dtype().bits),
                          Dims(std::span(array.shape_ptr(), array.ndim())),
@@ -85,7 +85,9 @@ void advise_huge_pages([[maybe_unused]] uintptr_t address, [[maybe_unused]] size
 
 }  // namespace
 
-Executor* lent_executor() { return lent_team.concurrency() > 0 ? &lent_team : nullptr; }
+Executor* lent_executor() {
+  return framework_executor.concurrency() > 0 ? &framework_executor : nullptr;
+}
 
 void bind_lending(nb::module_& module) {
   module.def("lend_threads", lend_threads);

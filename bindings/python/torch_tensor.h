@@ -1,16 +1,16 @@
 #pragma once
 
-// What torch knows about a tensor that its DLPack export leaves out.
+// State of a torch tensor that its DLPack export omits.
 
 #include "bindings/python/arrays.h"
 
 namespace foveal::python {
 
-/// Whether the tensor wants a gradient, or is lazily negated.
+/// Whether the tensor requires a gradient, or is lazily negated.
 bool has_hidden_state(nb::handle array);
 
-/// Refuses a tensor whose exported `view` is not backed by its storage. torch exports the address
-/// of a view all the same where the storage is functional, fake or has been shrunk.
+/// Rejects a tensor whose exported `view` is not backed by its storage. torch exports an address
+/// even if the storage is functional or fake, or has been shrunk.
 void check_storage(nb::handle array, const ConstView& view);
 
 }  // namespace foveal::python

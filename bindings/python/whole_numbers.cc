@@ -6,36 +6,28 @@
 #include <utility>
 
 #include "bindings/python/text.h"
+#include "core/elements.h"
 
 namespace foveal::python {
 namespace {
 
 template <class Number>
-[[noreturn]] void refuse(Number value) {
+[[noreturn]] void throw_not_int64(Number value) {
   throw Error(ErrorKind::InvalidValue,
               "expected whole numbers that fit int64, got " + text_of(nanobind::cast(value)));
 }
 
 template <class T>
-int64_t whole_number(T value) {
+int64_t exact_int64(T value) {
   if constexpr (std::is_integral_v<T>) {
-    if (!std::in_range<int64_t>(value)) refuse(value);
+    if (!std::in_range<int64_t>(value)) throw_not_int64(value);
     return static_cast<int64_t>(value);
   } else if constexpr (std::is_same_v<T, double>) {
-    if (!(value >= -0x1p63 && value < 0x1p63 && std::trunc(value) == value)) refuse(value);
+    if (!(value >= -0x1p63 && value < 0x1p63 && std::trunc(value) == value)) throw_not_int64(value);
     return static_cast<int64_t>(value);
   } else {
-    return whole_number<double>(static_cast<float>(value));
+    return exact_int64<double>(static_cast<float>(value));
   }
-}
-
-template <class... Types>
-void convert(const Tensor& source, std::span<int64_t> target) {
-  const auto convert_from = [&]<class T>(T /*tag*/) {
-    if (source.dtype() != dtype_of<T>()) return;
-    std::ranges::transform(source.elements<T>(), target.begin(), whole_number<T>);
-  };
-  (convert_from(Types{}), ...);
 }
 
 }  // namespace
@@ -48,8 +40,9 @@ Tensor whole_numbers(const Context& context, const ConstView& array) {
   }
   const Tensor dense = to(context, array, Device{});
   Tensor result(context, array.shape, DType::Int64);
-  convert<float, double, Float16, BFloat16, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t,
-          uint32_t, uint64_t>(dense, result.elements<int64_t>());
+  visit_any(array.dtype, [&]<class T>(T /*tag*/) {
+    std::ranges::transform(dense.elements<T>(), result.elements<int64_t>().begin(), exact_int64<T>);
+  });
   return result;
 }
 
