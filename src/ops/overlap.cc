@@ -10,7 +10,7 @@
 namespace foveal {
 namespace {
 
-/// Where a view's buffer starts, on a scale shared with `other`; nothing if the two cannot meet.
+/// The offset in bytes of `view`'s buffer from `other`'s, or nullopt if the two cannot overlap.
 /// Only host and CUDA handles are known to be addresses.
 std::optional<int64_t> distance_between_buffers(const ConstView& view, const ConstView& other) {
   if (view.device != other.device) return std::nullopt;
@@ -29,11 +29,11 @@ bool may_overlap_itself(const ConstView& view) {
     if (view.shape[axis] > 1) axes[axis] = {std::abs(view.strides[axis]), view.shape[axis]};
   }
   std::sort(axes.begin(), axes.end());
-  int64_t reach = 0;
+  int64_t max_offset = 0;
   for (const auto& [stride, size] : axes) {
     if (size == 0) continue;
-    if (stride <= reach) return true;
-    reach += stride * (size - 1);
+    if (stride <= max_offset) return true;
+    max_offset += stride * (size - 1);
   }
   return false;
 }

@@ -239,7 +239,7 @@ V5_HEADS = [(1, 255, 80, 80), (1, 255, 40, 40), (1, 255, 20, 20)]
         ("yolov8", [(1, 8400, 4), (1, 80, 8400)], "[1, 84, 8400]", '"ppyoloe"'),
         ("yolox", [(1, 3549, 85)], "[1, 8400, 85]", '"yolox", size=416, num_classes=80'),
         ("yolox", [(1, 25200, 85)], "[1, 8400, 85]", '"yolov5", size=640, num_classes=80'),
-        ("yolov5", V5_HEADS[::-1], "[1, 255, 80, 80]", "rising stride"),
+        ("yolov5", V5_HEADS[::-1], "[1, 255, 80, 80]", "ascending stride"),
         ("yolov5", V5_HEADS[:2], "[1, 255, 20, 20]", "No built-in preset"),
     ],
 )

@@ -15,9 +15,11 @@ namespace {
 using Outputs = std::span<const ConstView>;
 using Advice = std::optional<std::string>;
 
+// The columns that follow the classes in Ultralytics' other tasks.
 constexpr int64_t kMaskColumns = 32;
+constexpr int64_t kKeypoints = 17;  // COCO's, as (x, y) or (x, y, visibility).
 
-/// The input sizes that the first output hints at, after the given one.
+/// The given input size, followed by those that the first output's shape suggests.
 std::vector<Size2d> sizes_to_try(const Dims& shape, Size2d input) {
   std::vector<Size2d> sizes{input};
   const auto add = [&](int64_t height, int64_t width) {
@@ -49,35 +51,36 @@ std::vector<int64_t> class_counts_to_try(Outputs outputs, int64_t given) {
   return counts;
 }
 
-std::string spelled(std::string_view name, Size2d size, int64_t classes,
-                    std::string_view more = "") {
+std::string preset_call(std::string_view name, Size2d size, int64_t classes,
+                        std::string_view extra_arguments = "") {
   return text("preset(\"", name,
               "\", size=", size.height == size.width ? text(size.height) : text(size),
-              ", num_classes=", classes, more, ")");
+              ", num_classes=", classes, extra_arguments, ")");
 }
 
-/// The kind of model that usually has this many columns after its classes, or nothing.
+/// The kind of model that usually has this many columns after its classes, or "".
 std::string_view model_with(int64_t columns) {
   if (columns == kMaskColumns) return "a segmentation model";
-  if (columns == 17 * 2 || columns == 17 * 3) return "a pose model";
+  if (columns == kKeypoints * 2 || columns == kKeypoints * 3) return "a pose model";
   return columns == 1 ? "an OBB model" : "";
 }
 
-/// The same for columns that would pass for `counted` classes: a published model's, or `given`.
+/// The same for an output that seems to have `counted` classes. The true number is assumed to be
+/// that of a published model, or else `given`.
 std::string_view model_with(int64_t counted, int64_t given) {
   constexpr int64_t kCoco = 80;
   constexpr int64_t kDota = 15;
   if (counted == kCoco + kMaskColumns) return model_with(kMaskColumns);
-  if (counted == 1 + 17 * 3) return model_with(17 * 3);
+  if (counted == 1 + kKeypoints * 3) return model_with(kKeypoints * 3);
   return model_with(counted == kDota + 1 ? 1 : counted - given);
 }
 
 std::string other_task(std::string_view model) {
   return text("They look like those of ",
-              model.empty() ? "a model that is no plain detector" : model, ". ", kNotDecoded);
+              model.empty() ? "a model that is not a plain detector" : model, ". ", kNotDecoded);
 }
 
-/// YOLOv8's raw heads with more than classes after their distributions.
+/// Recognises YOLOv8 raw heads that have extra channels after the classes.
 Advice advice_on_raw_task(Call& call, Outputs outputs, const Preset& given) {
   constexpr int64_t kBoxChannels = 64;
   const ConstView& head = outputs[0];
@@ -88,14 +91,14 @@ Advice advice_on_raw_task(Call& call, Outputs outputs, const Preset& given) {
   if (!fits(outputs, other, size, kAnySize)) return {};
   // The other families have their objectness in channel 4.
   const auto [empty, cells] =
-      tally(call, head.sliced(1, 4, 5), kSmallSample,
-            [](const auto& field) { return is_background(std::exp(field(0))); });
+      count_matches(call, head.sliced(1, 4, 5), kSmallSample,
+                    [](const auto& field) { return is_background(std::exp(field(0))); });
   if (2 * empty > cells || !ends_in_geometry(call, grids_of(call, outputs, other, size), other))
     return {};
   return other_task(model_with(classes, given.num_classes));
 }
 
-/// Prototypes of masks, or end-to-end rows that go on after their class.
+/// Recognises mask prototypes, and end-to-end rows with extra columns after the class.
 Advice advice_on_task(Call& call, Outputs outputs, const Preset& given) {
   const auto has_prototypes = [&](size_t rows, size_t other) {
     return outputs[rows].rank() == 3 && outputs[other].rank() == 4;
@@ -109,7 +112,7 @@ Advice advice_on_task(Call& call, Outputs outputs, const Preset& given) {
   if (rows.shape[2] == 4 + given.num_classes) return {};  // RT-DETR's probabilities.
   const std::string_view model = model_with(rows.shape[2] - 6);
   if (rows.shape[1] != kUsualQueries && (model.empty() || !is_end_to_end(given.head))) return {};
-  if (!is_whole(call, as_cells(rows).sliced(1, 5, 6))) return {};
+  if (!holds_integers(call, as_cells(rows).sliced(1, 5, 6))) return {};
   return other_task(model);
 }
 
@@ -122,7 +125,7 @@ Advice advice_on_layout(Outputs outputs, const Preset& given, Size2d input) {
     }
     const Preset yolov8 = preset("yolov8", input, given.num_classes);
     if (fits({&transposed, 1}, yolov8, input, whole_rows(yolov8, input))) {
-      return text("They would fit ", spelled(yolov8.name, input, given.num_classes),
+      return text("They would fit ", preset_call(yolov8.name, input, given.num_classes),
                   " with their last two axes swapped");
     }
   }
@@ -131,31 +134,31 @@ Advice advice_on_layout(Outputs outputs, const Preset& given, Size2d input) {
     return a.rank() >= 4 && b.rank() >= 4 && a.shape[2] < b.shape[2];
   };
   if (std::adjacent_find(outputs.begin(), outputs.end(), is_coarser) != outputs.end()) {
-    return "Raw heads go by rising stride, so the largest comes first";
+    return "Raw heads go by ascending stride, so the largest comes first";
   }
   return {};
 }
 
-/// Whether the last column is plainly a class's.
-bool ends_in_class(Call& call, const Grids& read) {
-  const ConstView& classes = read.grids.front().classes;
+/// Whether the last column clearly holds a class probability.
+bool ends_in_class(Call& call, const Grids& parsed) {
+  const ConstView& classes = parsed.grids.front().classes;
   const int64_t last = classes.shape[1] - 1;
-  const auto [matches, cells] = tally(
+  const auto [matches, cells] = count_matches(
       call, classes, kSmallSample, [&](const auto& field) { return is_background(field(last)); });
   return 2 * matches > cells;
 }
 
-/// What to say of a built-in preset that fits the shapes, unless the values speak against it.
+/// Suggests a built-in preset that fits the shapes, unless the values contradict it.
 Advice advice_on_values(Call& call, Outputs outputs, Preset other, int64_t given_classes) {
   const int64_t classes = other.num_classes;
-  const auto fit = [&](std::string_view more) {
-    return text("They would fit ", spelled(other.name, other.size, classes, more),
+  const auto fit = [&](std::string_view extra_arguments) {
+    return text("They would fit ", preset_call(other.name, other.size, classes, extra_arguments),
                 classes == given_classes
                     ? ""
                     : text(", if the model has that many classes. ", kNotDecoded));
   };
   const Form form = form_of(outputs, other);
-  // Counts may not add up, and a refusal must not wait for a vast array to be read.
+  // Skip the values if the counts may be invalid, or if reading them would take too long.
   if (form == Form::Suppressed || outputs[0].size() > kMaxExtent) return fit("");
   const auto contradicted = [&]() -> std::optional<Contradiction::Subject> {
     const auto found = find_contradiction(call, grids_of(call, outputs, other, other.size), other,
@@ -184,9 +187,9 @@ Advice advice_on_values(Call& call, Outputs outputs, Preset other, int64_t given
   return {};
 }
 
-/// Whether a preset that fits is worth naming. With `whole`, a grid explains the number of rows.
-bool is_likely(Outputs outputs, const Preset& other, int64_t given_classes, bool whole) {
-  if (whole) return !is_end_to_end(other.head);
+/// Whether a preset that fits is worth suggesting. With `matches_grid`, the rows match its grid.
+bool is_likely(Outputs outputs, const Preset& other, int64_t given_classes, bool matches_grid) {
+  if (matches_grid) return !is_end_to_end(other.head);
   const Dims& shape = outputs[0].shape;
   if (shape.size() == 3 && shape[1] == kUsualQueries) return is_end_to_end(other.head);
   if (other.head == Head::RtDetr && shape.back() != 6) return false;
@@ -200,13 +203,13 @@ std::string advice(Call& call, Outputs outputs, const Preset& given, Size2d inpu
   if (const Advice found = advice_on_task(call, outputs, given)) return *found;
   std::vector<std::string_view> names{kFamilies[static_cast<size_t>(given.head)], "end_to_end"};
   names.insert(names.end(), kFamilies.begin(), kFamilies.end());
-  for (const bool whole : {true, false}) {
+  for (const bool matches_grid : {true, false}) {
     for (const int64_t classes : class_counts_to_try(outputs, given.num_classes)) {
       for (const Size2d size : sizes_to_try(outputs[0].shape, input)) {
         for (const std::string_view name : names) {
           const Preset other = preset(name, size, classes);
-          if (!fits(outputs, other, size, whole ? whole_rows(other, size) : kAnySize) ||
-              !is_likely(outputs, other, given.num_classes, whole)) {
+          if (!fits(outputs, other, size, matches_grid ? whole_rows(other, size) : kAnySize) ||
+              !is_likely(outputs, other, given.num_classes, matches_grid)) {
             continue;
           }
           if (const Advice found = advice_on_values(call, outputs, other, given.num_classes))
@@ -218,7 +221,7 @@ std::string advice(Call& call, Outputs outputs, const Preset& given, Size2d inpu
   return text("No built-in preset fits them. ", kNotDecoded);
 }
 
-std::string listed(std::span<const Dims> shapes) {
+std::string format_shapes(std::span<const Dims> shapes) {
   std::string list;
   for (const Dims& shape : shapes) {
     list += list.empty() ? "[" : ", [";
@@ -237,9 +240,9 @@ void refuse_shapes(Call& call, Outputs outputs, const Preset& preset, Size2d inp
   std::vector<Dims> got;
   for (const ConstView& output : outputs) got.push_back(output.shape);
   call.refuse("outputs must have shape ",
-              listed(expected_shapes(outputs, preset, input, whole_rows(preset, input))), " for ",
-              spelled(preset.name, input, preset.num_classes), ", got ", listed(got), ". ",
-              advice(call, outputs, preset, input));
+              format_shapes(expected_shapes(outputs, preset, input, whole_rows(preset, input))),
+              " for ", preset_call(preset.name, input, preset.num_classes), ", got ",
+              format_shapes(got), ". ", advice(call, outputs, preset, input));
 }
 
 }  // namespace foveal::yolo

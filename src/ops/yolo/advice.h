@@ -7,8 +7,8 @@
 
 namespace foveal::yolo {
 
-/// Refuses outputs whose shapes contradict the preset. Says what they seem to be, and names no
-/// preset that their values contradict.
+/// Throws for outputs whose shapes contradict the preset. The message says what they seem to be,
+/// and only suggests a preset that their values are consistent with.
 [[noreturn]] void refuse_shapes(Call& call, std::span<const ConstView> outputs,
                                 const Preset& preset, Size2d input);
 

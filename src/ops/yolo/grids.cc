@@ -55,7 +55,7 @@ Grid box_score_label(const ConstView& cells) {
 /// Whether RT-DETR's rows end in a score and a class, rather than in each class's probability.
 /// With two classes both have six columns, and only a fraction in the last tells them apart.
 bool has_labels(Call& call, const ConstView& cells, int64_t classes) {
-  return cells.shape[1] == 6 && (classes != 2 || is_whole(call, fields(cells, 5, 1)));
+  return cells.shape[1] == 6 && (classes != 2 || holds_integers(call, fields(cells, 5, 1)));
 }
 
 Grids read_export(Call& call, Outputs outputs, const Preset& preset, Size2d input) {
@@ -86,7 +86,7 @@ Grids read_export(Call& call, Outputs outputs, const Preset& preset, Size2d inpu
   return result;
 }
 
-/// Every image sees all rows of (class, score, box), and the offsets say which are its own.
+/// All images share one list of (class, score, box) rows, which the offsets partition.
 Grids read_suppressed(Call& call, const ConstView& rows, const ConstView& counts) {
   Grids result{.coding = Coding::Corners};
   result.row_offsets = call.offsets_of("outputs[0]", RaggedView::from_lengths(rows, counts));
@@ -114,10 +114,11 @@ Grids read_heads(Form form, Outputs outputs, const Preset& preset) {
     } else if (result.coding == Coding::Offsets) {
       append(result, box_objectness_classes(head), stride);
     } else {
-      const int64_t each = 5 + preset.num_classes;
+      const int64_t per_anchor = 5 + preset.num_classes;
       for (int64_t a = 0; a < std::ssize(preset.anchors[level]); ++a) {
-        const ConstView cells =
-            form == Form::HeadsByAnchor ? of_anchor(head, a) : fields(head, a * each, each);
+        const ConstView cells = form == Form::HeadsByAnchor
+                                    ? of_anchor(head, a)
+                                    : fields(head, a * per_anchor, per_anchor);
         Grid& grid = append(result, box_objectness_classes(cells), stride);
         grid.anchor_width = preset.anchors[level][a].width;
         grid.anchor_height = preset.anchors[level][a].height;

@@ -9,20 +9,20 @@
 
 namespace foveal::yolo {
 
-/// A detector's outputs in the one form that kernels know. Nothing is copied.
+/// A detector's outputs in the canonical form that kernels take. These are views, not copies.
 struct Grids {
   std::vector<backend::YoloPostprocess::Grid> grids{};
   backend::YoloPostprocess::Coding coding{};
-  Size2d input{};  ///< The network's.
+  Size2d input{};  ///< The network's input size.
   bool logits = false;
   std::span<const int64_t> row_offsets{};
-  int64_t rows = 0;  ///< In all grids together.
+  int64_t rows = 0;  ///< The total over all grids.
 };
 
 /// The rows of a [N, R, F] array, as [N, F, 1, R].
 ConstView as_cells(const ConstView& rows);
 
-/// Takes outputs whose shapes fit the preset, for a network input of that size.
+/// Requires outputs whose shapes fit the preset at that input size.
 Grids grids_of(Call& call, std::span<const ConstView> outputs, const Preset& preset, Size2d input);
 
 }  // namespace foveal::yolo

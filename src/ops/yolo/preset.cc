@@ -9,10 +9,11 @@
 namespace foveal::yolo {
 namespace {
 
+// Sanity limits, far above any published model's 3 to 5 strides and 3 or 4 anchors per stride.
 constexpr int64_t kMaxStrides = 16;
 constexpr int64_t kMaxAnchors = 64;
 
-void check_pixels(const Call& call, const Preset& preset) {
+void check_preprocessing(const Call& call, const Preset& preset) {
   call.check_range("preset.size", preset.size, 1, kMaxInputSide);
   check_enum(call, "preset.channel_order", preset.channel_order, ChannelOrder::Bgr);
   check_enum(call, "preset.resize", preset.resize, Resize::Stretch);
@@ -46,7 +47,8 @@ void check_anchors(const Call& call, const Preset& preset) {
                 " strides, got ", preset.anchors.size());
   }
   for (const std::vector<Anchor>& anchors : preset.anchors) {
-    call.check_range("the number of preset.anchors a stride", std::ssize(anchors), 1, kMaxAnchors);
+    call.check_range("the number of preset.anchors per stride", std::ssize(anchors), 1,
+                     kMaxAnchors);
     for (const auto [width, height] : anchors) {
       if (!(std::isfinite(width) && std::isfinite(height) && width > 0 && height > 0)) {
         call.refuse("preset.anchors must be positive and finite, got (", width, ", ", height, ")");
@@ -58,7 +60,7 @@ void check_anchors(const Call& call, const Preset& preset) {
 }  // namespace
 
 void check_preset(const Call& call, const Preset& preset) {
-  check_pixels(call, preset);
+  check_preprocessing(call, preset);
   check_enum(call, "preset.head", preset.head, Head::RtDetr);
   call.check_range("preset.num_classes", preset.num_classes, 1, kMaxClasses);
   call.check_range("preset.dfl_bins", preset.dfl_bins, 2, backend::YoloPostprocess::kMaxBins);

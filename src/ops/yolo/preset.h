@@ -8,7 +8,7 @@
 
 namespace foveal::yolo {
 
-/// One preset's name for each Head, in its order.
+/// The name of a built-in preset for each Head, in the enum's order.
 inline constexpr std::array<std::string_view, 6> kFamilies{"yolov5",  "yolov8",     "yolox",
                                                            "ppyoloe", "end_to_end", "rtdetr"};
 
@@ -16,7 +16,7 @@ inline constexpr std::array<std::string_view, 6> kFamilies{"yolov5",  "yolov8", 
 inline constexpr int64_t kMaxInputSide = int64_t{1} << 20;
 inline constexpr int64_t kMaxClasses = int64_t{1} << 24;
 
-/// A batch. Each image has a result of its own, even where its arrays take no memory.
+/// Maximum images per batch. Each image gets its own result, even if its arrays take no memory.
 inline constexpr int64_t kMaxImages = int64_t{1} << 20;
 
 /// Whether an export's boxes are offsets from their cells, which only YOLOX leaves undecoded.
@@ -24,12 +24,12 @@ inline bool exports_offsets(const Preset& preset) {
   return preset.head == Head::YoloX && !preset.decoded_export && !preset.normalized;
 }
 
-/// Whether a head picks its rows itself, so that no grid explains them and it has no raw form.
+/// Whether the model selects its own detections: its rows match no grid, and it has no raw heads.
 inline bool is_end_to_end(Head head) { return head == Head::EndToEnd || head == Head::RtDetr; }
 
 void check_preset(const Call& call, const Preset& preset);
 
-/// Refuses an enumerator that was cast from a number beyond `last`.
+/// Rejects an enumerator that was cast from a number beyond `last`.
 template <class Enum>
 void check_enum(const Call& call, std::string_view name, Enum value, Enum last) {
   call.check_range(name, static_cast<int64_t>(value), 0, static_cast<int64_t>(last));

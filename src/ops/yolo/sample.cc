@@ -6,7 +6,7 @@
 
 namespace foveal::yolo {
 
-ConstView gathered(Call& call, const ConstView& view) {
+ConstView gather_to_host(Call& call, const ConstView& view) {
   if (view.device.is_host() || view.is_dense()) return call.on_host(view);
   const View packed =
       call.named([&] { return call.scratch().take_array(view.shape, view.dtype, view.device); });
@@ -14,7 +14,7 @@ ConstView gathered(Call& call, const ConstView& view) {
   return call.on_host(packed);
 }
 
-ConstView spaced(ConstView cells, int64_t count) {
+ConstView subsample(ConstView cells, int64_t count) {
   for (const int axis : {3, 2, 0}) {
     if (cells.shape[axis] > count) {
       const int64_t step = ceil_div(cells.shape[axis], count);
@@ -26,10 +26,10 @@ ConstView spaced(ConstView cells, int64_t count) {
   return cells;
 }
 
-bool is_whole(Call& call, const ConstView& cells) {
+bool holds_integers(Call& call, const ConstView& cells) {
   const auto has_fraction = [&](int64_t count) {
     const auto is_fraction = [](const auto& field) { return field(0) > std::floor(field(0)); };
-    return tally(call, cells, count, is_fraction).matches > 0;
+    return count_matches(call, cells, count, is_fraction).matches > 0;
   };
   return !has_fraction(kSmallSample) && !has_fraction(kLargeSample);
 }

@@ -1,28 +1,28 @@
 #pragma once
 
-// Reads a few cells of a detector's outputs, wherever they are.
+// Samples cells of a detector's outputs, on the host or on a device.
 
 #include "core/elements.h"
 #include "ops/call.h"
 
 namespace foveal::yolo {
 
-/// Cells that show what a network's whole output holds, at next to no cost.
+/// Cells sampled on every call. A rough estimate: enough to be typical, and nearly free to read.
 inline constexpr int64_t kSmallSample = 32;
-/// Every cell of a usual output, for when a small sample leaves a doubt.
+/// Cells sampled if the small sample is inconclusive. YOLOv5 at 1280x1280 has 100,800.
 inline constexpr int64_t kLargeSample = int64_t{1} << 18;
 
-/// A view's elements on the host. From a device, nothing that lies between them is fetched.
-ConstView gathered(Call& call, const ConstView& view);
+/// A view's elements on the host. A strided device view is packed first, so only they are copied.
+ConstView gather_to_host(Call& call, const ConstView& view);
 
-/// At most `count` evenly spaced cells of [N, F, H, W], from as few images as have that many.
-ConstView spaced(ConstView cells, int64_t count);
+/// At most `count` evenly spaced cells of [N, F, H, W], taken from as few images as possible.
+ConstView subsample(ConstView cells, int64_t count);
 
-/// Calls visit(field) for such cells, where field(i) is the cell's i-th of F as a float.
+/// Calls visit(field) for each sampled cell, where field(i) is the cell's i-th field as a float.
 template <class Visitor>
 void visit_sample(Call& call, const ConstView& all, int64_t count, const Visitor& visit) {
   if (all.size() == 0) return;
-  const ConstView cells = gathered(call, spaced(all, count));
+  const ConstView cells = gather_to_host(call, subsample(all, count));
   visit_float(cells.dtype, [&](auto tag) {
     for (int64_t image = 0; image < cells.shape[0]; ++image) {
       for (int64_t y = 0; y < cells.shape[2]; ++y) {
@@ -37,15 +37,16 @@ void visit_sample(Call& call, const ConstView& all, int64_t count, const Visitor
   });
 }
 
-/// How many cells of a sample meet a condition, and of how many.
-struct Tally {
+/// The number of sampled cells that satisfy a predicate, and the sample's size.
+struct MatchCount {
   int64_t matches = 0;
   int64_t cells = 0;
 };
 
 template <class Predicate>
-Tally tally(Call& call, const ConstView& cells, int64_t count, const Predicate& matches) {
-  Tally result;
+MatchCount count_matches(Call& call, const ConstView& cells, int64_t count,
+                         const Predicate& matches) {
+  MatchCount result;
   visit_sample(call, cells, count, [&](const auto& field) {
     result.matches += matches(field) ? 1 : 0;
     ++result.cells;
@@ -53,7 +54,7 @@ Tally tally(Call& call, const ConstView& cells, int64_t count, const Predicate& 
   return result;
 }
 
-/// Whether the first field of `cells` could be class numbers: it holds no fraction.
-bool is_whole(Call& call, const ConstView& cells);
+/// Whether the first field of `cells` holds only integers, and so could be class indices.
+bool holds_integers(Call& call, const ConstView& cells);
 
 }  // namespace foveal::yolo

@@ -11,7 +11,10 @@ namespace {
 
 using Outputs = std::span<const ConstView>;
 
-/// The rows of a whole export: every cell, with or without a row for each anchor.
+/// Cells at strides 8, 16 and 32 for each cell at stride 32.
+constexpr int64_t kCellsPerCoarseCell = 16 + 4 + 1;
+
+/// The row count of a complete export: one row per cell, or one per cell and anchor.
 int64_t count_rows(const Preset& preset, Size2d input, bool by_anchor) {
   int64_t rows = 0;
   for (size_t level = 0; level < preset.strides.size(); ++level) {
@@ -21,12 +24,12 @@ int64_t count_rows(const Preset& preset, Size2d input, bool by_anchor) {
   return rows;
 }
 
-/// YOLOX's export has the columns of YOLOv5's, which may have any number of rows. Only its one
-/// row a cell, at this size or at another usual one, gives it away.
+/// A YOLOX export has the same columns as YOLOv5's, whose row count is free. It is recognised only
+/// by having exactly one row per cell, at this input size or at another common one.
 bool is_yolox_read_as_v5(Outputs outputs, const Preset& preset, Size2d input) {
   if (preset.head != Head::YoloV5 || preset.strides.empty() || outputs[0].rank() != 3) return false;
   constexpr int64_t kSmallestUsualSide = 256;
-  constexpr int64_t kV5RowsPerCoarseCell = 63;
+  constexpr int64_t kV5RowsPerCoarseCell = 3 * kCellsPerCoarseCell;  // Three anchors.
   const int64_t rows = outputs[0].shape[1];
   if (rows == count_rows(preset, input, true)) return false;
   return rows == count_rows(preset, input, false) ||
@@ -57,8 +60,9 @@ std::vector<Dims> head_shapes(Form form, const Preset& preset, Size2d input, int
 }  // namespace
 
 int64_t square_side_with(int64_t cells) {
-  const auto coarsest = static_cast<int64_t>(std::sqrt(static_cast<double>(cells) / 21));
-  return 21 * coarsest * coarsest == cells ? 32 * coarsest : 0;
+  const auto coarsest =
+      static_cast<int64_t>(std::sqrt(static_cast<double>(cells) / kCellsPerCoarseCell));
+  return kCellsPerCoarseCell * coarsest * coarsest == cells ? 32 * coarsest : 0;
 }
 
 Form form_of(Outputs outputs, const Preset& preset) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// Which shapes a preset's outputs may have.
+// The output shapes that a preset accepts.
 
 #include <span>
 #include <vector>
@@ -13,27 +13,27 @@ namespace foveal::yolo {
 enum class Form {
   Export,         ///< Rank 3: rows of boxes and scores.
   Suppressed,     ///< PaddleDetection's [K, 6] and counts.
-  Heads,          ///< One raw head a stride.
+  Heads,          ///< One raw head per stride.
   HeadsByAnchor,  ///< The same, as YOLOv5 reshapes them: [N, A, H, W, 5 + C].
-  SeparateHeads,  ///< A box head and a class head a stride.
+  SeparateHeads,  ///< A box head and a class head per stride.
 };
 
-/// The rows of Ultralytics' end-to-end and RT-DETR exports. No grid has this many.
+/// The row count of Ultralytics' end-to-end and RT-DETR exports. No grid has that many cells.
 inline constexpr int64_t kUsualQueries = 300;
 
-// Below, `outputs` are well formed and at least one, and `input` is the network's input size.
+// Below, `outputs` holds at least one valid view, and `input` is the network's input size.
 
-/// The form that comes nearest, by rank and number alone.
+/// The closest form, judged only by the number of outputs and their rank.
 Form form_of(std::span<const ConstView> outputs, const Preset& preset);
 
-/// The shapes of that form. `rows` is for exports that may have any number.
+/// The shapes of that form. `rows` applies to exports whose row count is free.
 std::vector<Dims> expected_shapes(std::span<const ConstView> outputs, const Preset& preset,
                                   Size2d input, int64_t rows);
 
 bool fits(std::span<const ConstView> outputs, const Preset& preset, Size2d input,
           int64_t rows = kAnySize);
 
-/// The rows of an export that has every cell, or kAnySize for a preset without strides.
+/// The row count of an export that has every grid cell, or kAnySize for a preset without strides.
 int64_t whole_rows(const Preset& preset, Size2d input);
 
 /// The side of the square input that has this many cells at strides 8, 16 and 32, or 0.
@@ -43,7 +43,7 @@ inline Size2d grid_size(Size2d input, int64_t stride) {
   return {ceil_div(input.height, stride), ceil_div(input.width, stride)};
 }
 
-/// The place, among raw heads by rising stride, of the preset's stride with this index.
+/// The index of `preset.strides[level]` among the raw heads, which come by ascending stride.
 size_t head_position(const Preset& preset, size_t level);
 
 }  // namespace foveal::yolo

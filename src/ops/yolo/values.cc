@@ -17,14 +17,14 @@ using Subject = Contradiction::Subject;
 using Finding = std::optional<Contradiction>;
 
 /// How far rounding may carry a probability outside 0..1: several steps of an 8-bit export.
-constexpr float kRounding = 1.0F / 32;
+constexpr float kProbabilityTolerance = 1.0F / 32;
 /// Masks, keypoints and angles follow the classes. This many columns hold a whole keypoint.
 constexpr int64_t kLastColumns = 3;
-/// No class has such a probability all over a photo.
-constexpr float kHigh = 0.1F;
-/// Fewer values than this can look like anything by chance.
-constexpr int64_t kMany = 16;
-/// In cells, or their logarithm. A trained YOLOX stays below 5.
+/// No class has a probability this high in most cells of a photo. A rough estimate.
+constexpr float kHighProbability = 0.1F;
+/// Smaller samples can match any pattern by chance. A rough estimate.
+constexpr int64_t kMinSamples = 16;
+/// The largest plausible YOLOX box field, in cells or log(cells). A trained model stays below 5.
 constexpr float kMaxOffset = 12;
 
 template <class... Parts>
@@ -41,13 +41,13 @@ ConstView paired(ConstView first, const ConstView& second) {
 
 // Scores
 
-/// Of the values that are not NaN.
+/// The minimum and maximum of sampled values, ignoring NaN.
 struct Range {
-  float least = std::numeric_limits<float>::infinity();
-  float most = -std::numeric_limits<float>::infinity();
+  float low = std::numeric_limits<float>::infinity();
+  float high = -std::numeric_limits<float>::infinity();
   int64_t count = 0;
 
-  /// Takes in the objectness and the last `columns` classes of a sample of the grid.
+  /// Adds the objectness and the last `columns` classes of a sample of the grid.
   Range& add(Call& call, const Grid& grid, int64_t cells, int64_t columns) {
     const int64_t classes = grid.classes.shape[1];
     add(call, grid.classes.sliced(1, std::max<int64_t>(classes - columns, 0), classes), cells);
@@ -59,14 +59,14 @@ struct Range {
     const int64_t fields = values.shape[1];
     visit_sample(call, values, cells, [&](const auto& field) {
       for (int64_t i = 0; i < fields; ++i) {
-        least = std::min(least, field(i));
-        most = std::max(most, field(i));
+        low = std::min(low, field(i));
+        high = std::max(high, field(i));
       }
       count += fields;
     });
   }
 
-  bool is_within(float margin) const { return least >= -margin && most <= 1 + margin; }
+  bool is_within(float margin) const { return low >= -margin && high <= 1 + margin; }
 };
 
 Contradiction not_a_probability(float value) {
@@ -76,8 +76,8 @@ Contradiction not_a_probability(float value) {
 }
 
 Finding check_probabilities(const Range& range) {
-  if (range.is_within(kRounding)) return {};
-  return not_a_probability(range.most > 1 + kRounding ? range.most : range.least);
+  if (range.is_within(kProbabilityTolerance)) return {};
+  return not_a_probability(range.high > 1 + kProbabilityTolerance ? range.high : range.low);
 }
 
 Contradiction not_classes() {
@@ -87,24 +87,25 @@ Contradiction not_classes() {
       kNotDecoded);
 }
 
-Finding check_scores(Call& call, const Grids& read, const Preset& preset, int64_t cells) {
-  const Range range = Range().add(call, read.grids.front(), cells, kLastColumns);
+Finding check_scores(Call& call, const Grids& parsed, const Preset& preset, int64_t cells) {
+  const Range range = Range().add(call, parsed.grids.front(), cells, kLastColumns);
   if (Finding found = check_probabilities(range)) return found;
-  if (range.most <= kHigh || !ends_in_geometry(call, read, preset)) return {};
+  if (range.high <= kHighProbability || !ends_in_geometry(call, parsed, preset)) return {};
   return not_classes();
 }
 
 /// Most of any photo is background, whose logits are negative.
-Finding check_logits(Call& call, const Grids& read, const Preset& preset) {
-  const Range last = Range().add(call, read.grids.front(), kSmallSample, kLastColumns);
-  if (last.most > std::log(kHigh) && ends_in_geometry(call, read, preset)) return not_classes();
+Finding check_logits(Call& call, const Grids& parsed, const Preset& preset) {
+  const Range last = Range().add(call, parsed.grids.front(), kSmallSample, kLastColumns);
+  if (last.high > std::log(kHighProbability) && ends_in_geometry(call, parsed, preset))
+    return not_classes();
   if (!last.is_within(0)) return {};
   Range range;
-  for (const Grid& grid : read.grids) {
+  for (const Grid& grid : parsed.grids) {
     const int64_t classes = grid.classes.shape[1];
     range.add(call, grid, ceil_div(4 * kLargeSample, classes), classes);
   }
-  if (!range.is_within(0) || range.most <= 0 || range.count < kMany) return {};
+  if (!range.is_within(0) || range.high <= 0 || range.count < kMinSamples) return {};
   return contradiction(Subject::Scores,
                        "must have logits as the scores of raw heads, but all are from 0 to 1. If "
                        "they have been through their sigmoid, give the preset logits=False");
@@ -112,60 +113,61 @@ Finding check_logits(Call& call, const Grids& read, const Preset& preset) {
 
 // Classes
 
-/// Beyond this, a type skips whole numbers.
-int64_t largest_whole_number(DType dtype) {
+/// The dtype represents every integer up to this one.
+int64_t max_exact_integer(DType dtype) {
   return dtype == DType::BFloat16 ? 256 : dtype == DType::Float16 ? 2048 : kMaxClasses;
 }
 
-/// The rows that name their class and would be detections. Class -1 marks padding.
-Finding check_labels(Call& call, const Grids& read, const Preset& preset, float threshold) {
-  const Grid& grid = read.grids.front();
+/// Checks the class indices of the rows that pass the threshold. Class -1 marks padding.
+Finding check_labels(Call& call, const Grids& parsed, const Preset& preset, float threshold) {
+  const Grid& grid = parsed.grids.front();
   ConstView rows = paired(grid.classes, *grid.labels);
-  if (!read.row_offsets.empty()) rows.shape[0] = std::min<int64_t>(rows.shape[0], 1);  // Shared.
+  if (!parsed.row_offsets.empty()) rows.shape[0] = std::min<int64_t>(rows.shape[0], 1);  // Shared.
   float best_score = 0;
-  float last_class = 0;
-  std::optional<float> no_class;
+  float max_label = 0;
+  std::optional<float> invalid_label;
   visit_sample(call, rows, kMaxExtent, [&](const auto& field) {
     const float label = field(1);
     // RT-DETR's other export, with two classes, would have a detection here.
     const bool is_score = preset.head == Head::RtDetr && label > threshold && label < 1;
     if (!(field(0) > threshold || is_score) || label == -1) return;
     best_score = std::max(best_score, field(0));
-    last_class = std::max(last_class, label);
-    if (!no_class && !(label >= 0 && label == std::floor(label))) no_class = label;
+    max_label = std::max(max_label, label);
+    if (!invalid_label && !(label >= 0 && label == std::floor(label))) invalid_label = label;
   });
-  if (best_score > 1 + kRounding) return not_a_probability(best_score);
-  if (no_class) {
+  if (best_score > 1 + kProbabilityTolerance) return not_a_probability(best_score);
+  if (invalid_label) {
     return contradiction(
         Subject::Scores, "must have whole numbers from 0 as classes, or -1 for padding, got ",
-        *no_class,
+        *invalid_label,
         ". If that is a probability, six columns are those of preset(\"yolov5\", num_classes=1) "
         "or preset(\"rtdetr\", num_classes=2)");
   }
-  if (last_class >= static_cast<float>(preset.num_classes)) {
+  if (max_label >= static_cast<float>(preset.num_classes)) {
     return contradiction(
         Subject::Classes, "must have classes below num_classes=", preset.num_classes, ", got ",
-        last_class, ". Give the preset the model's number of classes as num_classes");
+        max_label, ". Give the preset the model's number of classes as num_classes");
   }
-  const int64_t exact = largest_whole_number(rows.dtype);
-  if (last_class >= static_cast<float>(exact) && preset.num_classes > exact + 1) {
+  const int64_t exact = max_exact_integer(rows.dtype);
+  if (max_label >= static_cast<float>(exact) && preset.num_classes > exact + 1) {
     return contradiction(Subject::Classes, "must be of a type that tells ", preset.num_classes,
                          " classes apart, got ", rows.dtype, ", which rounds those above ", exact);
   }
   return {};
 }
 
-/// An end-to-end export has the six columns of a YOLOv5 with one class, whose probability is
-/// near 1.
-Finding check_one_class(Call& call, const Grids& read, const Preset& preset) {
-  const Grid& grid = read.grids.front();
-  const bool is_decoded_row = read.coding == Coding::CenterAndSize && grid.objectness;
-  if (!is_decoded_row || preset.num_classes > 1 || read.rows == whole_rows(preset, read.input) ||
-      !is_whole(call, grid.classes)) {
+/// Recognises an end-to-end export read as a one-class YOLOv5. Both have six columns, but YOLOv5's
+/// last one is a probability near 1.
+Finding check_one_class(Call& call, const Grids& parsed, const Preset& preset) {
+  const Grid& grid = parsed.grids.front();
+  const bool is_decoded_row = parsed.coding == Coding::CenterAndSize && grid.objectness;
+  if (!is_decoded_row || preset.num_classes > 1 ||
+      parsed.rows == whole_rows(preset, parsed.input) || !holds_integers(call, grid.classes)) {
     return {};
   }
-  const auto names_a_class = [](const auto& field) { return field(0) > 0 && field(1) != 1; };
-  if (tally(call, paired(*grid.objectness, grid.classes), kLargeSample, names_a_class).matches == 0)
+  const auto has_class_index = [](const auto& field) { return field(0) > 0 && field(1) != 1; };
+  if (count_matches(call, paired(*grid.objectness, grid.classes), kLargeSample, has_class_index)
+          .matches == 0)
     return {};
   return contradiction(Subject::Scores,
                        "must end in a class's probability, but end in its number. Such rows are "
@@ -175,36 +177,37 @@ Finding check_one_class(Call& call, const Grids& read, const Preset& preset) {
 
 // Boxes
 
-/// How many rows there are of each kind, without padding and boxes that are not finite.
-struct Census {
+/// Counts of sampled boxes by kind, ignoring padding and non-finite boxes.
+struct BoxStats {
   int64_t rows = 0;
-  int64_t in_pixels = 0;    ///< No network gives such a box normalised.
-  int64_t inverted = 0;     ///< Read as corners.
-  int64_t overhanging = 0;  ///< Read as a normalised centre and size.
-  int64_t negative = 0;     ///< In any field.
-  int64_t no_offsets = 0;   ///< Too large for YOLOX's.
+  int64_t in_pixels = 0;    ///< Too large to be normalised.
+  int64_t inverted = 0;     ///< Negative side, if read as corners.
+  int64_t overhanging = 0;  ///< Outside the image, if read as a normalised centre and size.
+  int64_t negative = 0;     ///< With any negative field.
+  int64_t too_large_for_offsets = 0;  ///< Too large to be YOLOX offsets.
 
-  Census& add(Call& call, const Grids& read, const ConstView& boxes, int64_t cells) {
-    // A head can draw about 1024 pixels whatever its input, so small inputs allow longer sides.
-    const auto shorter = static_cast<float>(std::min(read.input.height, read.input.width));
+  BoxStats& add(Call& call, const Grids& parsed, const ConstView& boxes, int64_t cells) {
+    // A head can predict boxes of about 1024 pixels at any input size, so small inputs allow longer
+    // sides.
+    const auto shorter = static_cast<float>(std::min(parsed.input.height, parsed.input.width));
     const float longest_side = std::max(2.0F, 1024 / shorter);
-    const bool has_corners = read.coding == Coding::Corners;
+    const bool has_corners = parsed.coding == Coding::Corners;
     visit_sample(call, boxes, cells, [&](const auto& field) {
       const float a = field(0);
       const float b = field(1);
       const float c = field(2);
       const float d = field(3);
-      const float least = std::min({a, b, c, d});
-      const float most = std::max({a, b, c, d});
-      if ((least == most && most <= 0) || !std::isfinite(a + b + c + d)) return;
+      const float low = std::min({a, b, c, d});
+      const float high = std::max({a, b, c, d});
+      if ((low == high && high <= 0) || !std::isfinite(a + b + c + d)) return;
       const float center = has_corners ? std::max(a + c, b + d) / 2 : std::max(a, b);
       const float side = has_corners ? std::max(c - a, d - b) : std::max(c, d);
       ++rows;
       in_pixels += center >= 1.5F || side >= longest_side ? 1 : 0;
       inverted += c < a || d < b ? 1 : 0;
       overhanging += std::max(a + c / 2, b + d / 2) > 1.1F ? 1 : 0;
-      negative += least < 0 ? 1 : 0;
-      no_offsets += most > kMaxOffset ? 1 : 0;
+      negative += low < 0 ? 1 : 0;
+      too_large_for_offsets += high > kMaxOffset ? 1 : 0;
     });
     return *this;
   }
@@ -219,38 +222,38 @@ Contradiction not_normalized(const Preset& preset) {
                            : "Give the preset normalized=False");
 }
 
-Finding check_census(const Census& seen, const Grids& read, const Preset& preset) {
-  if (seen.rows == 0) return {};
-  if (read.coding == Coding::Offsets) {
-    if (2 * seen.no_offsets <= seen.rows) return {};
+Finding check_box_stats(const BoxStats& stats, const Grids& parsed, const Preset& preset) {
+  if (stats.rows == 0) return {};
+  if (parsed.coding == Coding::Offsets) {
+    if (2 * stats.too_large_for_offsets <= stats.rows) return {};
     return contradiction(Subject::Boxes,
                          "must have offsets from their cells as boxes, but have pixels. For an "
                          "export that is already decoded, give the preset decoded_export=True");
   }
-  if (preset.head == Head::EndToEnd && 2 * seen.inverted >= seen.rows) {
+  if (preset.head == Head::EndToEnd && 2 * stats.inverted >= stats.rows) {
     return contradiction(Subject::Boxes,
                          "must have corners as boxes, but most would have a negative side. Rows of "
                          "(cx, cy, w, h, score, class) are read by preset(\"rtdetr\"",
-                         seen.in_pixels > 0 ? ", normalized=False)" : ")");
+                         stats.in_pixels > 0 ? ", normalized=False)" : ")");
   }
   if (preset.normalized) {
-    if (16 * seen.in_pixels > seen.rows) return not_normalized(preset);
-    if (preset.head == Head::RtDetr && read.grids.front().labels && seen.rows >= kMany &&
-        seen.inverted == 0 && 8 * seen.overhanging > seen.rows) {
+    if (16 * stats.in_pixels > stats.rows) return not_normalized(preset);
+    if (preset.head == Head::RtDetr && parsed.grids.front().labels && stats.rows >= kMinSamples &&
+        stats.inverted == 0 && 8 * stats.overhanging > stats.rows) {
       return contradiction(Subject::Boxes,
                            "must have centres and sizes as boxes, but have corners. Those are read "
                            "by preset(\"end_to_end\", normalized=True)");
     }
     return {};
   }
-  if (read.grids.front().objectness && seen.rows >= kMany && seen.no_offsets == 0 &&
-      8 * seen.negative > seen.rows) {
+  if (parsed.grids.front().objectness && stats.rows >= kMinSamples &&
+      stats.too_large_for_offsets == 0 && 8 * stats.negative > stats.rows) {
     return contradiction(Subject::Boxes,
                          "must have boxes in pixels, but have offsets from their cells. Those are "
                          "read by preset(\"yolox\") with decoded_export=False");
   }
-  if (seen.in_pixels > 0) return {};
-  const bool may_be_rtdetr = preset.head == Head::EndToEnd || read.rows == kUsualQueries;
+  if (stats.in_pixels > 0) return {};
+  const bool may_be_rtdetr = preset.head == Head::EndToEnd || parsed.rows == kUsualQueries;
   return contradiction(
       Subject::Boxes, "must have boxes in pixels, but all are from 0 to 1. ",
       may_be_rtdetr ? "RT-DETR's are read by preset(\"rtdetr\"). For another" : "For an",
@@ -258,20 +261,20 @@ Finding check_census(const Census& seen, const Grids& read, const Preset& preset
       "preset normalized=True");
 }
 
-Finding check_boxes(Call& call, const Grids& read, const Preset& preset) {
-  if (read.coding == Coding::Anchored || read.coding == Coding::Distributions) return {};
-  const Census few = Census().add(call, read, read.grids.front().boxes, kSmallSample);
+Finding check_boxes(Call& call, const Grids& parsed, const Preset& preset) {
+  if (parsed.coding == Coding::Anchored || parsed.coding == Coding::Distributions) return {};
+  const BoxStats few = BoxStats().add(call, parsed, parsed.grids.front().boxes, kSmallSample);
   const bool is_clear = few.rows > 0 && !(preset.normalized && few.in_pixels > 0);
-  if (is_clear && !check_census(few, read, preset)) return {};
-  Census all;
-  for (const Grid& grid : read.grids) all.add(call, read, grid.boxes, kLargeSample);
-  return check_census(all, read, preset);
+  if (is_clear && !check_box_stats(few, parsed, preset)) return {};
+  BoxStats all;
+  for (const Grid& grid : parsed.grids) all.add(call, parsed, grid.boxes, kLargeSample);
+  return check_box_stats(all, parsed, preset);
 }
 
 /// One row of one image, as a grid of its own.
-Grid row_of(const Grids& read, int64_t image, int64_t row) {
+Grid row_of(const Grids& parsed, int64_t image, int64_t row) {
   const auto is_later = [&](const Grid& grid) { return grid.first_row > row; };
-  Grid grid = *std::prev(std::find_if(read.grids.begin(), read.grids.end(), is_later));
+  Grid grid = *std::prev(std::find_if(parsed.grids.begin(), parsed.grids.end(), is_later));
   const int64_t y = (row - grid.first_row) / grid.classes.shape[3];
   const int64_t x = (row - grid.first_row) % grid.classes.shape[3];
   const auto narrow = [&](ConstView& cells) {
@@ -285,52 +288,53 @@ Grid row_of(const Grids& read, int64_t image, int64_t row) {
 
 }  // namespace
 
-bool ends_in_geometry(Call& call, const Grids& read, const Preset& preset) {
-  const Grid& grid = read.grids.front();
+bool ends_in_geometry(Call& call, const Grids& parsed, const Preset& preset) {
+  const Grid& grid = parsed.grids.front();
   const int64_t classes = grid.classes.shape[1];
   const bool has_every_cell =
-      read.rows == whole_rows(preset, read.input) || square_side_with(read.rows) > 0;
+      parsed.rows == whole_rows(preset, parsed.input) || square_side_with(parsed.rows) > 0;
   if (grid.objectness || !has_every_cell) return false;
   const auto probability = [&](float score) {
-    return read.logits ? 1 / (1 + std::exp(-score)) : score;
+    return parsed.logits ? 1 / (1 + std::exp(-score)) : score;
   };
   const auto holds_in = [&](int64_t sample) {
-    const auto [matches, cells] = tally(call, grid.classes, sample, [&](const auto& field) {
-      float most = field(classes - 1);
+    const auto [matches, cells] = count_matches(call, grid.classes, sample, [&](const auto& field) {
+      float high = field(classes - 1);
       for (int64_t i = std::max<int64_t>(classes - kLastColumns, 0); i < classes - 1; ++i) {
-        most = std::max(most, field(i));
+        high = std::max(high, field(i));
       }
-      return probability(most) > kHigh && is_background(probability(field(0)));
+      return probability(high) > kHighProbability && is_background(probability(field(0)));
     });
-    return cells >= kMany && 2 * matches > cells;
+    return cells >= kMinSamples && 2 * matches > cells;
   };
   return holds_in(kSmallSample) && holds_in(kLargeSample);
 }
 
-Finding find_contradiction(Call& call, const Grids& read, const Preset& preset,
+Finding find_contradiction(Call& call, const Grids& parsed, const Preset& preset,
                            float score_threshold, int64_t cells) {
-  const Grid& first = read.grids.front();
-  if (Finding found = check_one_class(call, read, preset)) return found;
-  if (!read.logits && !first.labels) {
-    if (Finding found = check_scores(call, read, preset, cells)) return found;
+  const Grid& first = parsed.grids.front();
+  if (Finding found = check_one_class(call, parsed, preset)) return found;
+  if (!parsed.logits && !first.labels) {
+    if (Finding found = check_scores(call, parsed, preset, cells)) return found;
   }
-  // A class that is no class says more than the boxes do, and one that is too large says less.
-  Finding of_labels = first.labels ? check_labels(call, read, preset, score_threshold) : Finding{};
+  // An invalid class index is stronger evidence than the boxes; one that is too large is weaker.
+  Finding of_labels =
+      first.labels ? check_labels(call, parsed, preset, score_threshold) : Finding{};
   if (of_labels && of_labels->subject == Subject::Scores) return of_labels;
-  if (Finding found = check_boxes(call, read, preset)) return found;
-  return read.logits ? check_logits(call, read, preset) : of_labels;
+  if (Finding found = check_boxes(call, parsed, preset)) return found;
+  return parsed.logits ? check_logits(call, parsed, preset) : of_labels;
 }
 
-void check_best_detection(Call& call, const Grids& read, const Preset& preset,
+void check_best_detection(Call& call, const Grids& parsed, const Preset& preset,
                           const backend::YoloPostprocess& found) {
-  if (read.logits || read.grids.front().labels) return;
-  const auto first_of_each = [&](ConstView places) {
-    places.shape = found.counts.shape;
-    places.strides = {found.capacity};
-    return places;
+  if (parsed.logits || parsed.grids.front().labels) return;
+  const auto first_of_each = [&](ConstView slots) {
+    slots.shape = found.counts.shape;
+    slots.strides = {found.capacity};
+    return slots;
   };
   const ConstView counts = call.on_host(found.counts);
-  const ConstView scores = gathered(call, first_of_each(found.scores));
+  const ConstView scores = gather_to_host(call, first_of_each(found.scores));
   const auto score = [&](int64_t image) { return load<float>(scores, offset_of(scores, image)); };
   int64_t best = -1;
   for (int64_t image = 0; image < counts.shape[0]; ++image) {
@@ -339,12 +343,12 @@ void check_best_detection(Call& call, const Grids& read, const Preset& preset,
   if (best < 0) return;
 
   const ConstView number = call.on_host(first_of_each(found.rows).sliced(0, best, best + 1));
-  const Grid row = row_of(read, best, load<int64_t>(number, 0));
+  const Grid row = row_of(parsed, best, load<int64_t>(number, 0));
   if (const Finding fault = check_probabilities(Range().add(call, row, 1, kMaxClasses))) {
     call.refuse(fault->message);
   }
-  const bool has_units = read.coding == Coding::Corners || read.coding == Coding::CenterAndSize;
-  if (preset.normalized && has_units && Census().add(call, read, row.boxes, 1).in_pixels > 0) {
+  const bool has_units = parsed.coding == Coding::Corners || parsed.coding == Coding::CenterAndSize;
+  if (preset.normalized && has_units && BoxStats().add(call, parsed, row.boxes, 1).in_pixels > 0) {
     call.refuse(not_normalized(preset).message);
   }
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// What shapes cannot show: whether the values in a detector's outputs are what its preset says.
+// Heuristics that check a detector's output values against its preset, where shapes cannot tell.
 
 #include <optional>
 #include <string>
@@ -13,12 +13,12 @@ namespace foveal::yolo {
 inline constexpr std::string_view kNotDecoded =
     "The masks, keypoints and angles of segmentation, pose and OBB models are not decoded";
 
-/// What a trained detector gives a class in most rows. An exact 0 may just be an unfilled array.
+/// A trained detector's class probability in most rows. An exact 0 may just be an unfilled array.
 inline bool is_background(float probability) { return probability > 0 && probability < 0.01F; }
 
-/// Angles and normalised keypoints can stay within 0..1, and any of them passes for a logit. Unlike
-/// a class, they do not fall to 0 on the background.
-bool ends_in_geometry(Call& call, const Grids& read, const Preset& preset);
+/// Whether the last "class" columns are really angles or keypoints. Those can stay within 0..1, or
+/// pass for logits, but unlike class probabilities they do not fall to 0 on the background.
+bool ends_in_geometry(Call& call, const Grids& parsed, const Preset& preset);
 
 struct Contradiction {
   enum class Subject { Boxes, Scores, Classes };
@@ -26,13 +26,15 @@ struct Contradiction {
   std::string message;
 };
 
-/// Every row that names its class, and a sample of `cells` others. A contradiction in the boxes, or
-/// one that rests on what is absent, is confirmed on a large sample.
-std::optional<Contradiction> find_contradiction(Call& call, const Grids& read, const Preset& preset,
-                                                float score_threshold, int64_t cells);
+/// Checks every row that holds a class index, and otherwise a sample of `cells`. A contradiction in
+/// the boxes, or one based on the absence of some value, is confirmed on a large sample.
+std::optional<Contradiction> find_contradiction(Call& call, const Grids& parsed,
+                                                const Preset& preset, float score_threshold,
+                                                int64_t cells);
 
-/// Refuses the row of the batch's best detection, which has any score above 1 that a sample missed.
-void check_best_detection(Call& call, const Grids& read, const Preset& preset,
+/// Checks the row of the batch's best detection, which catches any score above 1 that the sample
+/// missed. Throws on a contradiction.
+void check_best_detection(Call& call, const Grids& parsed, const Preset& preset,
                           const backend::YoloPostprocess& found);
 
 }  // namespace foveal::yolo
