@@ -1,16 +1,16 @@
-"""Arrays on a GPU that belong to no other library."""
+"""GPU arrays that no other library owns."""
 
 from __future__ import annotations
 
 from typing import Any
 
-#: DLPack's numbers.
+#: DLPack's device type codes.
 DEVICE_TYPES = {"cpu": 1, "cuda": 2, "opencl": 4}
-_NO_ORDERING = -1
+_NO_SYNC_STREAM = -1
 
 
 class DeviceArray:
-    """An array on a GPU, as `foveal.to` makes it, and as operators return for one.
+    """A GPU array. `foveal.to` creates one, and operators return one when they are given one.
 
     It has no arithmetic. `foveal.to(array, "cpu")` gives its values, and `torch.from_dlpack` or
     `cupy.from_dlpack` takes one on CUDA without a copy.
@@ -51,7 +51,7 @@ class DeviceArray:
         return self.shape[0]
 
     def __getitem__(self, rows: slice) -> DeviceArray:
-        """A run of rows, without a copy."""
+        """A view of consecutive rows."""
         if not isinstance(rows, slice) or rows.step not in (None, 1):
             raise TypeError(f"DeviceArray: the index must be a slice of rows, got {rows!r}")
         begin, end, _ = rows.indices(len(self))
@@ -67,7 +67,7 @@ class DeviceArray:
     def __dlpack__(self, *, stream: int | None = None, **options: Any) -> object:
         if self.__dlpack_device__()[0] != DEVICE_TYPES["cuda"]:
             raise BufferError(f"DLPack cannot order work on {self.device}: use foveal.to")
-        if stream != _NO_ORDERING:
+        if stream != _NO_SYNC_STREAM:
             self._device_buffer.order_before(stream or 0)
         return self._device_buffer.export().__dlpack__(**options)
 

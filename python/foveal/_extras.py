@@ -8,7 +8,7 @@ from typing import Any
 
 
 def _install_command(extra: str) -> str:
-    """foveal is on no package index, so the command names the place that it came from."""
+    """foveal is on no package index, so the command names the URL that it was installed from."""
     try:
         origin = json.loads(metadata.distribution("foveal").read_text("direct_url.json") or "")
         url = origin["url"]

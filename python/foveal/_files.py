@@ -1,4 +1,4 @@
-"""Careful reading and writing of files."""
+"""Bounded reads and atomic writes."""
 
 import contextlib
 import os
@@ -17,7 +17,7 @@ def open_input(path: Path) -> BinaryIO:
 
 
 def read_small(path: Path) -> bytes:
-    """A file of settings or names. A large one, given by mistake, is refused without being read."""
+    """Reads a settings or names file. A large file, given by mistake, is rejected early."""
     with open_input(path) as file:
         data = file.read(_MAX_SMALL_BYTES + 1)
     if len(data) > _MAX_SMALL_BYTES:
@@ -27,7 +27,7 @@ def read_small(path: Path) -> bytes:
 
 @contextlib.contextmanager
 def staged(path: Path, write: Callable[[BinaryIO], object]) -> Iterator[Path]:
-    """A finished temporary file beside `path`, which is removed unless the block renames it."""
+    """Writes a temporary file beside `path`, and removes it unless the block renames it."""
     temporary = path.with_name(f".foveal-{os.urandom(8).hex()}")
     try:
         with temporary.open("xb") as file:
@@ -42,7 +42,7 @@ def staged(path: Path, write: Callable[[BinaryIO], object]) -> Iterator[Path]:
             temporary.unlink()
 
 
-def write_whole(path: Path, write: Callable[[BinaryIO], object]) -> None:
-    """Leaves the old file or the new one, never a part, and never writes through a link."""
+def write_atomically(path: Path, write: Callable[[BinaryIO], object]) -> None:
+    """Leaves either the old file or the complete new one, and never writes through a symlink."""
     with staged(path, write) as temporary:
         temporary.replace(path)

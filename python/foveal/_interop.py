@@ -36,24 +36,24 @@ def _export(array: Array, writable: bool, **options: int) -> object:
 
 
 @lru_cache(maxsize=64)
-def _version_bumper(kind: type) -> Callable[[Array], object] | None:
-    """What tells the library's autograd that a tensor it may have saved has changed."""
+def _version_incrementer(kind: type) -> Callable[[Array], object] | None:
+    """The function that tells the library's autograd that a tensor was modified in place."""
     package = _package_of(kind)
     if getattr(package, "__name__", None) == "torch":
-        bump: Callable[[Array], object] = package.autograd.graph.increment_version
-        return bump
+        increment: Callable[[Array], object] = package.autograd.graph.increment_version
+        return increment
     return getattr(kind, "_bump_inplace_version", None)  # Paddle's.
 
 
 def mark_written(array: Array) -> None:
-    if bump := _version_bumper(array.__class__):
-        bump(array)
+    if increment := _version_incrementer(array.__class__):
+        increment(array)
 
 
 def _check_mutable(array: Array) -> None:
-    """JAX and TensorFlow export their immutable arrays as writable, but refuse any assignment."""
+    """JAX and TensorFlow export their immutable arrays as writable, but reject any assignment."""
     is_indexable = hasattr(array, "__getitem__") or hasattr(array, "__setitem__")
-    if not is_indexable or _version_bumper(array.__class__):
+    if not is_indexable or _version_incrementer(array.__class__):
         return
     try:
         array[:0, ...] = 0
@@ -68,7 +68,7 @@ def to_capsule(array: Array, stream: int, writable: bool) -> tuple[object, int, 
     Returns:
         The capsule, the stream, and the array that was exported, which may be a copy.
     """
-    # DLPack has no word for torch's lazy negation, which torch exports as if it were not there.
+    # DLPack cannot express torch's lazy negation, and torch would export the un-negated values.
     if hasattr(array, "resolve_neg") and array.is_neg():
         if writable:
             raise ValueError("expected a plain tensor, got one with its negative bit set")
@@ -125,7 +125,7 @@ def is_masked(array: Array) -> bool:
 
 
 def as_array(operator: str, name: str, given: Array) -> Array:
-    """A DLPack array that has a shape and can be sliced as it is, and anything else as NumPy's."""
+    """Passes through a DLPack array that has a shape and slicing. Converts the rest to NumPy."""
     if type(given) is np.ndarray:
         return given
     if not hasattr(given, "__dlpack__"):
@@ -154,7 +154,7 @@ def native_copy(array: Array) -> Array:
 
 
 def unboxed(objects: Array) -> Array:
-    """Python's numbers as NumPy's. A slice of a table with a column of names holds such objects."""
+    """Converts an object array of numbers, such as a slice of a table that has a text column."""
     return np.array(objects.tolist()) if objects.size else np.empty(objects.shape)
 
 

@@ -46,7 +46,7 @@ class Ragged(Generic[ArrayT]):
         if bounds.size == 0 or bounds[0] != 0 or bounds[-1] != rows:
             raise ValueError(f"Ragged: offsets must run from 0 to the {rows} rows, got {bounds}")
         if (bounds[1:] < bounds[:-1]).any():
-            raise ValueError(f"Ragged: offsets must not fall, got {bounds}")
+            raise ValueError(f"Ragged: offsets must not decrease, got {bounds}")
 
     @classmethod
     def from_lengths(cls, values: ArrayT, lengths: Array) -> Ragged[ArrayT]:
@@ -64,7 +64,7 @@ class Ragged(Generic[ArrayT]):
 
     @classmethod
     def from_list(cls, arrays: Iterable[ArrayT]) -> Ragged[ArrayT]:
-        """Joins one array an item. Without rows or a shape, the values are no boxes: [0, 4]."""
+        """Concatenates one array per item. If none has a row shape, the values are [0, 4]."""
         items = [_interop.as_array("Ragged", "arrays", array) for array in arrays]
         lengths = [_rows_of(item) for item in items]
         # An empty item often has an accidental shape and type, as `np.array([])` does.
@@ -92,7 +92,7 @@ class Ragged(Generic[ArrayT]):
 
     @property
     def lengths(self) -> Indices:
-        """[N], the rows of each item."""
+        """[N], the number of rows in each item."""
         return np.diff(self._offsets)
 
     def __len__(self) -> int:
@@ -125,7 +125,7 @@ def trusted_ragged(values: ArrayT, offsets: Indices) -> Ragged[ArrayT]:
 
 
 def with_values(batch: Ragged[Any], values: ArrayT) -> Ragged[ArrayT]:
-    """Other values for the same rows. No two batches share offsets, which can be written to."""
+    """A batch with the same offsets and new values. The offsets are mutable, so are copied."""
     return trusted_ragged(values, batch._offsets.copy())
 
 

@@ -11,7 +11,7 @@ from foveal import _core
 
 @dataclass(frozen=True)
 class BackendInfo:
-    """What `describe_backends` says of one backend."""
+    """One entry of `describe_backends`."""
 
     name: str
     available: bool
@@ -20,12 +20,12 @@ class BackendInfo:
 
 
 def describe_backends() -> list[BackendInfo]:
-    """Every backend that foveal knows, the preferred first, whether or not it can run here."""
+    """Every backend that foveal knows, in order of preference, whether or not it can run here."""
     return [BackendInfo(*row) for row in _core.describe_backends()]
 
 
 def backends() -> list[str]:
-    """The names of the backends that can run here, the preferred first."""
+    """The names of the backends that can run here, in order of preference."""
     return [info.name for info in describe_backends() if info.available]
 
 
@@ -43,7 +43,7 @@ def get_num_threads() -> int:
 
 
 def set_cache_limit(nbytes: int) -> None:
-    """Caps the freed memory that is kept for later calls, and releases any excess at once.
+    """Caps the freed memory that is cached for reuse, and releases any excess at once.
 
     The default is 512 MiB, or an eighth of the memory if that is less.
     """
@@ -56,12 +56,12 @@ def get_cache_limit() -> int:
 
 
 def cached_bytes() -> int:
-    """The freed memory that is being kept now."""
+    """The bytes of freed memory that are currently cached."""
     return _core.cached_bytes()
 
 
 def release_device_memory() -> None:
-    """Gives the freed GPU memory that is being kept for later calls back to the drivers."""
+    """Returns cached GPU memory to the drivers."""
     _core.release_device_memory()
 
 
@@ -72,8 +72,8 @@ def context(*, stream: int | None = None, check_values: bool | None = None) -> I
     Args:
         stream: The handle of a device's stream or queue. With 0, the default, work goes on the
             current stream of the first CUDA array's library, or else on the device's default.
-        check_values: Whether to refuse bad boxes, indices and sites, which costs a synchronisation
-            on a device. Kernels are memory-safe either way.
+        check_values: Whether to reject invalid boxes, indices and sites, which costs a
+            synchronisation on a device. Kernels are memory-safe either way.
     """
     handle, check = _core.settings.get() or (0, True)
     if stream is not None:

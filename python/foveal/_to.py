@@ -8,7 +8,7 @@ from foveal._device_array import DEVICE_TYPES
 from foveal._ragged import Ragged, with_values
 
 
-def _parsed(device: str) -> tuple[int, int]:
+def _parse_device(device: str) -> tuple[int, int]:
     if not isinstance(device, str):
         raise TypeError(f"to: device must be a string, got {device!r}")
     match = re.fullmatch(r"cpu|(cuda|opencl)(?::([0-9]{1,9}))?", device)
@@ -24,13 +24,13 @@ def to(obj: Any, device: str) -> Any:
 
     Args:
         obj: The offsets of a Ragged stay on the host.
-        device: "cpu", "cuda" or "opencl", the last two maybe with a number, as in "cuda:1".
+        device: "cpu", "cuda" or "opencl", the last two with an optional index, as in "cuda:1".
 
     Returns:
         The same kind of object. Its arrays are NumPy's on "cpu", and a copy on a GPU is a
         DeviceArray.
     """
-    target = _parsed(device)
+    target = _parse_device(device)
     if isinstance(obj, Ragged):
         return with_values(obj, to(obj.values, device))
     if isinstance(obj, sparse.Tensor):

@@ -74,7 +74,7 @@ def test_the_preset_is_worked_out(outputs, metadata, expected, capsys):
         ([(1, 7, 84)], {"names": "['a']"}, "1 class names for 3 classes"),
         ([np.full((1, 7, 84), -5, np.float32)], {}, "no built-in preset fits"),
         ([export(300, [0.2, 0.2, 0.5, 0.5, 0.9, 0])], {}, "--preset end_to_end or --preset rtdetr"),
-        ([np.full((1, 84, 20), 0.5, np.float32)], {}, "nothing settles"),
+        ([np.full((1, 84, 20), 0.5, np.float32)], {}, "cannot determine the preset"),
     ],
 )
 def test_it_does_not_guess(outputs, metadata, message, tmp_path, capsys):

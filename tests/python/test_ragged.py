@@ -42,7 +42,7 @@ def test_a_list_of_empty_items_holds_no_boxes():
     [
         (lambda: fv.Ragged(VALUES, []), ValueError, "from 0 to the 5 rows"),
         (lambda: fv.Ragged(VALUES, [1, 5]), ValueError, "from 0 to the 5 rows"),
-        (lambda: fv.Ragged(VALUES, [0, 6, 5]), ValueError, "must not fall"),
+        (lambda: fv.Ragged(VALUES, [0, 6, 5]), ValueError, "must not decrease"),
         (lambda: fv.Ragged(VALUES, [0.0, 5.0]), TypeError, "offsets must be integers"),
         (lambda: fv.Ragged(VALUES, [[0, 5]]), ValueError, "offsets must have one axis"),
         (lambda: fv.Ragged(3.0, [0]), ValueError, "values must be an array"),

@@ -12,7 +12,7 @@ _INDEXED = re.compile(r"(\d+)(?:\s*[:,;]\s*|\s+)(\S.*)")
 
 
 def _without_indices(lines: list[str]) -> list[str]:
-    """Takes "0: cat", "1: dog" for "cat", "dog"."""
+    """Strips the indices from lines like "0: cat", "1: dog"."""
     matches = [match for line in lines if (match := _INDEXED.fullmatch(line))]
     is_indexed = [match[1] for match in matches] == [str(i) for i in range(len(lines))]
     return [match[2] for match in matches] if is_indexed else lines
@@ -33,7 +33,7 @@ def read_names(path: Path) -> list[str]:
 
 
 def names_in_metadata(names: Any) -> list[str]:
-    """Exporters write a list, or a dictionary from each index."""
+    """Exporters write a list, or a dictionary keyed by index."""
     if isinstance(names, dict):
         by_index = {str(index): name for index, name in names.items()}
         if by_index.keys() != set(map(str, range(len(by_index)))):

@@ -41,7 +41,7 @@ def _canonical(name: str) -> str:
 
 
 def category_ids(names: Sequence[str]) -> list[int]:
-    """COCO's numbers if these are its 80 classes, in any order and spelling; else none."""
+    """COCO's ids if these are its 80 classes, in any order and spelling. Otherwise empty."""
     ids = dict(zip(map(_canonical, NAMES), _CATEGORY_IDS, strict=True))
     if len(names) != len(ids) or set(map(_canonical, names)) != ids.keys():
         return []

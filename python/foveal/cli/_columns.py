@@ -1,20 +1,21 @@
-"""What the columns of an export can be, going by their values for a blank image."""
+"""Classifies the columns of an export by their values for a blank image."""
 
 import numpy as np
 
 from foveal._types import Array
 
-_ROUNDING = 0.01  # Of quantised and float16 scores.
-_MAX_BACKGROUND = 0.01
-_MAX_NORMALIZED = 2.0  # A box may reach past the input.
-_MIN_ORDERED_SHARE = 0.9  # Rows of low scores may hold any box.
+# Rough estimates, like the thresholds of src/ops/yolo/values.cc.
+_TOLERANCE = 0.01  # How far quantised and float16 scores may lie outside 0..1.
+_MAX_BACKGROUND = 0.01  # The median class probability of a blank image.
+_MAX_NORMALIZED = 2.0  # A normalised box may extend past the input.
+_MIN_ORDERED_SHARE = 0.9  # Of rows with x2 >= x1 and y2 >= y1. Low-scoring rows may hold any box.
 
-# Each with the fewest cells that count, since a small number may match a rare grid by chance.
+# Strides, and the minimum number of cells: a small count may match a rare grid by chance.
 _GRIDS = {(8, 16, 32): 0, (8, 16, 32, 64): 1000, (4, 8, 16, 32): 1000}
 
 
 def strides_of_grid(cells: float, size: tuple[int, int]) -> tuple[int, ...] | None:
-    """The usual strides that divide an input of this size into so many cells."""
+    """The usual strides that divide an input of this size into this many cells."""
     for strides, min_cells in _GRIDS.items():
         if min_cells <= cells == sum(-(-size[0] // s) * -(-size[1] // s) for s in strides):
             return strides
@@ -22,7 +23,7 @@ def strides_of_grid(cells: float, size: tuple[int, int]) -> tuple[int, ...] | No
 
 
 def are_probabilities(values: Array) -> bool:
-    return not ((values < -_ROUNDING) | (values > 1 + _ROUNDING)).any()
+    return not ((values < -_TOLERANCE) | (values > 1 + _TOLERANCE)).any()
 
 
 def is_background(probabilities: Array) -> bool:
@@ -30,7 +31,7 @@ def is_background(probabilities: Array) -> bool:
     return bool(0 < np.median(probabilities) < _MAX_BACKGROUND)
 
 
-def are_whole(values: Array) -> bool:
+def are_integers(values: Array) -> bool:
     return bool((values == np.rint(values)).all())
 
 

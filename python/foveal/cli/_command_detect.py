@@ -34,7 +34,7 @@ def add_command(commands: Any) -> None:
     add(
         "--preset",
         type=_preset,
-        help=f"{', '.join(_PRESETS)} or a preset file (default: worked out from the model)",
+        help=f"{', '.join(_PRESETS)} or a preset file (default: detected from the model)",
     )
     add(
         "-o",
@@ -42,15 +42,20 @@ def add_command(commands: Any) -> None:
         type=Path,
         default=Path("detections"),
         metavar="FOLDER",
-        help="for the pictures and detections.json (default: detections)",
+        help="where to write the pictures and detections.json (default: detections)",
     )
     add("--score", type=float, help="keep scores above this (default: the preset's, 0.25)")
     add("--iou", type=float, help="the IoU threshold of NMS (default: the preset's)")
-    add("--max-detections", type=int, metavar="N", help="for a photo (default: the preset's, 300)")
-    add("--multi-label", action="store_true", help="keep every class of a box that passes")
+    add(
+        "--max-detections",
+        type=int,
+        metavar="N",
+        help="maximum detections per photo (default: the preset's, 300)",
+    )
+    add("--multi-label", action="store_true", help="keep every class above the threshold")
     add("--class-agnostic", action="store_true", help="let classes suppress each other")
-    add("--size", type=_size, metavar="W[xH]", help="the input's, where the model leaves it open")
-    add("--names", type=Path, metavar="FILE", help="class names, one on each line")
+    add("--size", type=_size, metavar="W[xH]", help="the input size, for a dynamic-shape model")
+    add("--names", type=Path, metavar="FILE", help="class names, one per line")
     add("--no-pictures", dest="pictures", action="store_false", help="write only the JSON")
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 import foveal as fv
 from foveal._extras import require
-from foveal._files import write_whole
+from foveal._files import write_atomically
 from foveal.cli._birds_eye import birds_eye_view
 from foveal.cli._text import printable
 
@@ -48,12 +48,12 @@ def add_command(commands: Any) -> None:
         type=float,
         nargs=6,
         metavar=("X0", "Y0", "Z0", "X1", "Y1", "Z1"),
-        help="the least corner, then the greatest (default: the preset's, or for a cloud that lies "
-        "elsewhere, the cloud's)",
+        help="the minimum corner, then the maximum (default: the preset's range, or the cloud's "
+        "bounds if it lies outside that)",
     )
-    parser.add_argument("--max-points", type=int, metavar="N", help="the most that a voxel keeps")
-    parser.add_argument("--max-voxels", type=int, metavar="N", help="the most that are kept")
-    parser.add_argument("--columns", type=int, metavar="N", help="how many a .bin file has")
+    parser.add_argument("--max-points", type=int, metavar="N", help="maximum points per voxel")
+    parser.add_argument("--max-voxels", type=int, metavar="N", help="maximum number of voxels")
+    parser.add_argument("--columns", type=int, metavar="N", help="columns in a .bin file")
     parser.add_argument(
         "-o", "--output", type=Path, help="the picture (default: the sweep's name + .png, here)"
     )
@@ -69,16 +69,16 @@ def _timed(work: Callable[[], Result]) -> tuple[Result, str]:
 def _default_range(
     positions: NDArray[Any], size: Sequence[float], preset: Sequence[float]
 ) -> Sequence[float]:
-    """The preset's, which lies about a sensor, unless it holds no point: then the cloud's."""
+    """The preset's range, which surrounds the sensor, or the cloud's bounds if that is empty."""
     is_inside = ((positions >= preset[:3]) & (positions < preset[3:])).all(axis=1)
     is_valid_size = len(size) in (2, 3) and all(0 < side < math.inf for side in size)
     if is_inside.any() or len(positions) == 0 or not is_valid_size:
         return preset
     sides = np.array([*size, 1][:3])
     # Whole cells, and one to spare so that rounding drops no point.
-    least = np.floor(positions.min(axis=0) / sides) - 1
-    greatest = np.floor(positions.max(axis=0) / sides) + 2
-    return [*map(float, least * sides), *map(float, greatest * sides)]
+    low = np.floor(positions.min(axis=0) / sides) - 1
+    high = np.floor(positions.max(axis=0) / sides) + 2
+    return [*map(float, low * sides), *map(float, high * sides)]
 
 
 def run(options: argparse.Namespace) -> int:
@@ -109,7 +109,7 @@ def run(options: argparse.Namespace) -> int:
     dropped = ", ".join(f"{count:,} {cause}" for cause, count in causes.items() if count)
 
     drawn = images.fromarray(birds_eye_view(voxels.tensor))
-    write_whole(picture, lambda file: drawn.save(file, picture_format))
+    write_atomically(picture, lambda file: drawn.save(file, picture_format))
 
     cells = " x ".join(map(str, voxels.tensor.shape[:0:-1]))
     backend = next(info for info in fv.describe_backends() if info.available)

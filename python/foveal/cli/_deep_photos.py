@@ -1,4 +1,4 @@
-"""Photos of signed samples or more than 8 bits, which Pillow clips, truncates or misreads."""
+"""Photos with signed or high-bit-depth samples, which Pillow clips, truncates or misreads."""
 
 import sys
 from collections.abc import Callable
@@ -20,7 +20,7 @@ def _tiff_tag(image: Any, name: str, default: int) -> int | None:
     return int(np.ravel(image.tag_v2.get(ExifTags.Base[name], default))[0])
 
 
-def _refuse_misread_tiff(image: Any) -> None:
+def _check_tiff_is_readable(image: Any) -> None:
     if (_tiff_tag(image, "BitsPerSample", 1) or 0) <= 8:
         return
     if _tiff_tag(image, "Compression", _UNCOMPRESSED) != _UNCOMPRESSED:
@@ -73,16 +73,16 @@ def _colour(image: Any, again: Any) -> Image.Image:
     return Image.fromarray(levels)
 
 
-def from_deep(image: Any, open_again: Callable[[], Any]) -> Image.Image | None:
-    """The upright photo in 8 bits, or None if Pillow reads it right. It must not be loaded yet."""
-    _refuse_misread_tiff(image)
+def read_high_depth(image: Any, open_again: Callable[[], Any]) -> Image.Image | None:
+    """The upright photo in 8 bits, or None if Pillow reads it correctly. Call before `load`."""
+    _check_tiff_is_readable(image)
     if image.mode.startswith(("I", "F")) or (image.mode == "L" and _is_signed(image)):
-        shallow = _grey(image)
+        converted = _grey(image)
     elif image.format in ("PNG", "TIFF") and any(
         _raw_mode(tile).startswith(("RGB;16", "RGBA;16", "RGBX;16")) for tile in image.tile
     ):
-        shallow = _colour(image, open_again())
+        converted = _colour(image, open_again())
     else:
         return None
-    shallow.info["icc_profile"] = image.info.get("icc_profile")
-    return shallow
+    converted.info["icc_profile"] = image.info.get("icc_profile")
+    return converted

@@ -1,4 +1,4 @@
-"""The work of `foveal detect`."""
+"""The main loop of `foveal detect`."""
 
 import argparse
 import contextlib
@@ -23,12 +23,12 @@ from foveal.cli._tables import table_of_objects, table_of_photos
 from foveal.cli._text import printable
 
 
-def _counted(count: int, noun: str) -> str:
+def _pluralize(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 @contextlib.contextmanager
-def _unwinding_on_sigterm() -> Iterator[None]:
+def _exit_on_sigterm() -> Iterator[None]:
     previous = signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     try:
         yield
@@ -52,20 +52,20 @@ class DetectionRun:
         photos = self._find_photos()
         detector = Detector(options)
         painter = Painter(detector.names) if options.pictures else None
-        self._say(detector.summary)
+        self._log(detector.summary)
         options.output.mkdir(parents=True, exist_ok=True)
 
         is_single = len(options.photos) == 1 and not options.photos[0].is_dir()
         work = list(zip(photos, _coco.image_ids([photo.path for photo in photos]), strict=True))
         try:
-            with _unwinding_on_sigterm():
+            with _exit_on_sigterm():
                 for photo, image_id in track(
                     work, "Detecting", console=self._err, disable=is_single
                 ):
                     self._detect(photo, image_id, detector, painter)
         finally:  # An interrupted run keeps what it has found.
             is_written = bool(self._results) and self._write_results()
-            self._say_what_became_of_pictures(painter)
+            self._report_on_pictures(painter)
         if self._results:
             self._report(is_single, is_written)
         return 1 if self._failed else 0
@@ -103,29 +103,29 @@ class DetectionRun:
         results = [result for each in self._results.values() for result in each]
         try:
             if kept := write_results(self._results_path, results):
-                self._say(f"The earlier {RESULTS_NAME} is kept as {kept}")
+                self._log(f"The earlier {RESULTS_NAME} is kept as {kept}")
         except OSError as error:
             self._fail("write", self._results_path, error)
             return False
         return True
 
-    def _say_what_became_of_pictures(self, painter: Painter | None) -> None:
+    def _report_on_pictures(self, painter: Painter | None) -> None:
         if kept := self._kept_pictures:
             others = f", and {len(kept) - 1} more likewise" if len(kept) > 1 else ""
-            self._say(f"An earlier picture is kept as {kept[0]}{others}")
+            self._log(f"An earlier picture is kept as {kept[0]}{others}")
         if painter is not None and painter.undrawable:
-            self._say(
+            self._log(
                 f"No installed font can write {painter.undrawable[0]}, so pictures give such a "
                 "class by its number. For Chinese, Japanese and Korean, install Noto Sans CJK"
             )
 
-    def _say(self, message: str) -> None:
+    def _log(self, message: str) -> None:
         self._err.print(printable(message))
 
     def _fail(self, action: str, path: object, error: Exception) -> None:
         self._failed = True
         reason = getattr(error, "strerror", None) or error
-        self._say(f"foveal detect: cannot {action} {path}: {reason}")
+        self._log(f"foveal detect: cannot {action} {path}: {reason}")
 
     def _report(self, is_single: bool, is_written: bool) -> None:
         total = sum(map(len, self._results.values()))
@@ -133,6 +133,8 @@ class DetectionRun:
             self._out.print(table_of_photos(self._results))
         elif total > 0:
             self._out.print(table_of_objects(*self._results.values()))
-        summary = f"Found {_counted(total, 'object')} in {_counted(len(self._results), 'photo')}."
+        summary = (
+            f"Found {_pluralize(total, 'object')} in {_pluralize(len(self._results), 'photo')}."
+        )
         where = f" Results are in {self._options.output}" if is_written else ""
         self._out.print(printable(summary + where), soft_wrap=True)

@@ -1,4 +1,4 @@
-"""A network with its preset and class names, as the options of `foveal detect` ask."""
+"""A network with its preset and class names, configured by the options of `foveal detect`."""
 
 import argparse
 from pathlib import Path
@@ -36,7 +36,7 @@ class Detector:
         classes = f"{preset.num_classes} classes" if names or shown_classes else "unnamed classes"
         self.summary = (
             f"{network.path.name}: preset {preset.name}, {network.size[1]} x {network.size[0]}, "
-            f"{classes}{', taken for those of COCO' if is_coco_assumed else ''}"
+            f"{classes}{', assumed to be those of COCO' if is_coco_assumed else ''}"
         )
 
     def detect(self, pixels: Array) -> fv.yolo.Detections:

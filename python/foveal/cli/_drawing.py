@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from PIL import Image, ImageDraw, ImageFont
 
 from foveal.cli._coco import name_of
-from foveal.cli._fonts import default_font, font_for, has_letters, resized
+from foveal.cli._fonts import default_font, font_for, has_glyphs, resized
 from foveal.cli._text import printable
 from foveal.yolo import Detections
 
-_MAX_NAME_LETTERS = 40
+_MAX_NAME_LENGTH = 40
 _MAX_ENLARGED_SIDE = 2048
 _MAX_JPEG_SIDE = 65500
 _PADDING = 2  # Pixels around a label's text.
@@ -34,19 +34,19 @@ class Painter:
         self._names = names
         self._default_font = default_font()
         self._titles: dict[int, tuple[str, ImageFont.FreeTypeFont]] = {}
-        #: The names that no installed font has the letters for.
+        #: The names that no installed font has the glyphs for.
         self.undrawable: list[str] = []
 
     def _title(self, label: int) -> tuple[str, ImageFont.FreeTypeFont]:
         """What to write for a class, and in which font."""
         if label not in self._titles:
             name = unicodedata.normalize("NFC", printable(name_of(label, self._names)))
-            if len(name) > _MAX_NAME_LETTERS:
-                name = f"{name[:_MAX_NAME_LETTERS]}..."
+            if len(name) > _MAX_NAME_LENGTH:
+                name = f"{name[:_MAX_NAME_LENGTH]}..."
             if (font := font_for(f"{name}.0123456789")) is None:
                 self.undrawable.append(name)
                 font = self._default_font
-                rest = "".join(letter for letter in name if has_letters(font, letter))
+                rest = "".join(letter for letter in name if has_glyphs(font, letter))
                 name = " ".join(["class", str(label), *rest.split()])
             self._titles[label] = name, font
         return self._titles[label]
@@ -85,9 +85,9 @@ class Painter:
             pen.rectangle(box, outline=colour, width=_line_width(image.size))
         for box, colour, (text, font) in objects:  # After all lines, so that none crosses a label.
             _, top, right, bottom = font.getbbox(text)
-            across, down = right + 2 * _PADDING, bottom - top + 2 * _PADDING
-            x, y = max(min(box[0], image.width - across), 0), max(box[1] - down, 0)
-            pen.rectangle((x, y, x + across, y + down), fill=colour)
+            label_width, label_height = right + 2 * _PADDING, bottom - top + 2 * _PADDING
+            x, y = max(min(box[0], image.width - label_width), 0), max(box[1] - label_height, 0)
+            pen.rectangle((x, y, x + label_width, y + label_height), fill=colour)
             pen.text((round(x) + _PADDING, round(y) + _PADDING - top), text, "black", font)
         file = io.BytesIO()
         image.save(file, "JPEG", quality=90)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from foveal.cli._output import DRAWN_SUFFIX
 
-# Pillow cannot read all of these, and a photo that it cannot read should be named, not passed over.
+# Pillow cannot read all of these, and a photo that it cannot read should be reported, not skipped.
 _LISTED = "avif bmp gif heic heif hif jfif jp2 jpe jpeg jpg jxl pbm pgm png pnm ppm tif tiff webp"
 _SUFFIXES = {f".{suffix}" for suffix in _LISTED.split()}
 
@@ -37,7 +37,7 @@ def _in_folder(folder: Path, on_error: Callable[[OSError], None]) -> Iterator[Pa
 def find_photos(
     given: Sequence[Path], output: Path, on_error: Callable[[OSError], None]
 ) -> list[Photo]:
-    """Each photo once. No picture is to be drawn over a photo or over another picture."""
+    """Lists each photo once, with an output path that collides with no input or other output."""
 
     def identity(path: Path) -> str:
         return os.path.realpath(path).casefold()  # Some file systems ignore case.
@@ -52,7 +52,7 @@ def find_photos(
     repeats: dict[Path, int] = {}
     photos = []
     for path, relative in found.values():
-        # Room for a number, a date and the suffix within the 255 bytes of a file's name.
+        # Leaves space for a number, a date and the suffix within a file name's 255 bytes.
         stem = os.fsencode(relative.stem)[:200].decode(errors="ignore")
         first = drawn = output / relative.parent / f"{stem}{DRAWN_SUFFIX}"
         while identity(drawn) in taken:

@@ -1,4 +1,4 @@
-"""Fonts that have a label's letters."""
+"""Finds a font with the glyphs for a label."""
 
 import contextlib
 import functools
@@ -48,13 +48,13 @@ def _fonts() -> Iterator[ImageFont.FreeTypeFont]:
     yield from filter(None, map(_system_font, _SYSTEM_FONTS))
 
 
-def has_letters(font: ImageFont.FreeTypeFont, text: str) -> bool:
+def has_glyphs(font: ImageFont.FreeTypeFont, text: str) -> bool:
     empty_box = bytes(font.getmask(_NO_CHARACTER))
     return all(bytes(font.getmask(letter)) != empty_box for letter in set(text) - {" "})
 
 
 def font_for(text: str) -> ImageFont.FreeTypeFont | None:
-    return next((font for font in _fonts() if has_letters(font, text)), None)
+    return next((font for font in _fonts() if has_glyphs(font, text)), None)
 
 
 @functools.lru_cache(maxsize=32)

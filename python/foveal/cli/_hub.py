@@ -1,4 +1,4 @@
-"""Models that are files, or on the Hugging Face hub."""
+"""Locates a model: a local file, or a download from the Hugging Face hub."""
 
 import os
 import posixpath

@@ -1,18 +1,19 @@
-"""Brings samples of more than 8 bits to 0..255. Files seldom say which level is white."""
+"""Scales high-bit-depth samples to 0..255. Files seldom say which level is white."""
 
 import numpy as np
 
 from foveal._types import Array
 
 _USUAL_WHITES = (1, *(2**bits - 1 for bits in (8, 10, 12, 14, 16, 31, 32)))
+# These four are rough estimates, which trade clipped highlights against a dark picture.
 _OUTLIER_SHARE = 0.001  # Hot pixels and highlights, which must not set the range.
-_GLARE_SHARE = 0.02  # Nor must this many, if they would turn all the others black.
+_GLARE_SHARE = 0.02  # Also ignored, if they would turn all the other pixels black.
 _FLOAT_OVERSHOOT = 1.5  # Resampling and sharpening push a few floats past their range.
 _MIN_CONTRAST = 1 / 16  # A photo that spans less than this share of its range looks blank.
 
 
 def _usual_white(peak: float, bulk: float, overshoot: float) -> float:
-    """The least that holds the peak, and the bulk with a tenth of the overshoot."""
+    """The lowest usual white that covers `peak` with overshoot, and `bulk` with a tenth of it."""
     needed = max(peak / overshoot, bulk / (1 + (overshoot - 1) / 10))
     return next((white for white in _USUAL_WHITES if needed <= white), peak)
 

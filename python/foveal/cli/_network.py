@@ -31,7 +31,7 @@ def _one_line(error: Exception) -> str:
 
 
 class Network:
-    """`size` is the input's (height, width), for a model that leaves it open."""
+    """`size` is the input's (height, width), for a model with dynamic shapes."""
 
     def __init__(self, path: Path, size: tuple[int, int] | None) -> None:
         onnxruntime = require("onnxruntime", "foveal detect")
@@ -73,7 +73,7 @@ class Network:
             )
 
     def metadata(self, key: str) -> Any:
-        """An exporter's note, parsed if it is a Python literal, or None."""
+        """A metadata value, parsed if it is a Python literal, or None."""
         text = self._metadata.get(key)
         try:
             return ast.literal_eval(text)
@@ -81,7 +81,7 @@ class Network:
             return text
 
     def run(self, batch: Array) -> list[Array]:
-        """The outputs for a batch that starts with the one image of `batch`."""
+        """Runs a one-image batch, repeating the image if the model has a fixed batch size."""
         if self.batch_size > 1:
             batch = batch.repeat(self.batch_size, 0)
         feed = {self._input_name: batch}

@@ -1,4 +1,4 @@
-"""Tells models for masks, keypoints and angles from detectors, whose layouts they extend."""
+"""Recognises segmentation, pose and OBB models, whose outputs extend a detector's layout."""
 
 from collections.abc import Sequence
 
@@ -7,9 +7,9 @@ import numpy as np
 from foveal._types import Array
 from foveal.cli._columns import (
     are_corners,
+    are_integers,
     are_normalized,
     are_probabilities,
-    are_whole,
     is_background,
     strides_of_grid,
 )
@@ -26,7 +26,8 @@ _MASK_COEFFICIENTS = 32
 _DFL_CHANNELS = 64
 
 # In most cells of a blank image, every class scores nearly 0. Normalised keypoints and angles may
-# lie in 0..1 too, but are far above that.
+# lie in 0..1 too, but their median is above this, and this many times the first class's. Both are
+# rough estimates.
 _MIN_EXTRA_MEDIAN = 0.01
 _MIN_EXTRA_RATIO = 50
 
@@ -43,7 +44,7 @@ def task_in_metadata(network: Network) -> str | None:
 def _extras_after_class(rows: Array) -> int:
     """How many columns follow (box, score, class) in an end-to-end export."""
     boxes = rows[:, :4]
-    if rows.shape[1] <= 6 or not are_whole(rows[:, 5]):
+    if rows.shape[1] <= 6 or not are_integers(rows[:, 5]):
         return 0
     if are_normalized(boxes) and not (are_corners(boxes) and rows[:, 6:].any(axis=1).all()):
         return 0  # RT-DETR's scores, which may be rounded to 0.
@@ -51,9 +52,9 @@ def _extras_after_class(rows: Array) -> int:
 
 
 def _extras_after_scores(scores: Array, has_objectness: bool) -> int:
-    """How many columns there are from the first that cannot be a class's score."""
+    """The number of columns from the first one that cannot be a class score to the end."""
     is_extra = np.array([not are_probabilities(column) for column in scores.T])
-    if not has_objectness:  # Beside one, a class may score anything.
+    if not has_objectness:  # With an objectness, a class may score anything.
         medians = np.median(scores, axis=0)
         is_extra |= medians > max(_MIN_EXTRA_MEDIAN, _MIN_EXTRA_RATIO * medians[0])
     return 0 if is_extra[0] or not is_extra.any() else len(is_extra) - int(is_extra.argmax())

@@ -22,7 +22,7 @@ Result = dict[str, Any]
 
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """Makes runs that share a folder take turns."""
+    """Serialises runs that share a folder."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         with contextlib.suppress(OSError):  # Some network file systems have no locks.
@@ -33,7 +33,7 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 def _dated_name(path: Path, suffix: str) -> Path:
-    """A free name that says when the file was written."""
+    """An unused name that holds the file's modification time."""
     date = time.strftime("%Y%m%d-%H%M%S", time.localtime(path.lstat().st_mtime))
     stem = f"{path.name.removesuffix(suffix)}.{date}"
     repeats = itertools.chain([""], (f"-{n}" for n in itertools.count(2)))
@@ -42,7 +42,7 @@ def _dated_name(path: Path, suffix: str) -> Path:
 
 
 def _write(path: Path, suffix: str, data: bytes, includes: Callable[[bytes], bool]) -> Path | None:
-    """Renames what is at `path` unless `data` `includes` it, and returns its new name."""
+    """Writes `data`. Backs up any old file that fails `includes`, and returns the backup's path."""
 
     def is_redundant() -> bool:
         status = path.lstat()
@@ -63,17 +63,17 @@ def _write(path: Path, suffix: str, data: bytes, includes: Callable[[bytes], boo
 
 
 def write_picture(path: Path, jpeg: bytes) -> Path | None:
-    """Returns where a different picture of that name has gone, if there was one."""
+    """Returns the backup's path, if a different picture had this name."""
     return _write(path, DRAWN_SUFFIX, jpeg, lambda earlier: earlier == jpeg)
 
 
 def _findings(results: Sequence[Result]) -> set[str]:
-    # Photos are numbered again whenever one is added.
+    # Photos are renumbered whenever one is added.
     return {json.dumps({**result, "image_id": None}) for result in results}
 
 
 def write_results(path: Path, results: Sequence[Result]) -> Path | None:
-    """Returns where the earlier file has gone, if it held anything that `results` lack."""
+    """Returns the backup's path, if the earlier file held anything that `results` lack."""
 
     def includes(earlier: bytes) -> bool:
         stored = json.loads(earlier)

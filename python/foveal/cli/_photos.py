@@ -1,4 +1,4 @@
-"""From a photo's file to the pixels that a viewer shows."""
+"""Decodes a photo to the pixels that a viewer would show."""
 
 import contextlib
 import functools
@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from foveal._files import open_input
-from foveal.cli._deep_photos import from_deep
+from foveal.cli._deep_photos import read_high_depth
 
-_MAX_PIXELS = 1 << 28  # Pillow's own limit would refuse the 200 million of some phones.
+_MAX_PIXELS = 1 << 28  # Pillow's own limit would reject some phones' 200-megapixel photos.
 
 _HEIC = "HEIC needs a Pillow plug-in: pip install pillow-heif"
 _AVIF = "AVIF needs a newer Pillow, or a plug-in: pip install pillow-avif-plugin"
@@ -53,11 +53,11 @@ def _open(file: BinaryIO) -> Any:
 
 
 def _decode(file: BinaryIO) -> Any:
-    """The upright photo, with 8 bits a sample."""
-    Image.MAX_IMAGE_PIXELS = _MAX_PIXELS // 2  # Pillow warns above this, and refuses above twice.
+    """The upright photo, with 8 bits per sample."""
+    Image.MAX_IMAGE_PIXELS = _MAX_PIXELS // 2  # Pillow warns above this, and fails above twice it.
     image = _open(file)
-    if shallow := from_deep(image, lambda: _open(file)):
-        return shallow
+    if converted := read_high_depth(image, lambda: _open(file)):
+        return converted
     image.load()
     ImageOps.exif_transpose(image, in_place=True)
     return image

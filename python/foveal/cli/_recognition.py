@@ -1,4 +1,4 @@
-"""Works out a network's preset: from its metadata, then `--preset`, then a run on a blank image."""
+"""Detects a network's preset: from its metadata, then `--preset`, then a run on a blank image."""
 
 import json
 import re
@@ -13,8 +13,8 @@ from foveal.cli._other_tasks import TASKS, task_in_metadata, task_in_outputs
 from foveal.cli._readings import Reading, readings_of
 from foveal.yolo import Preset
 
-_MAX_PHANTOMS = 5  # A trained detector finds nothing in a plain image.
-_MAX_CLASSES = 1 << 24  # A preset's limit, which lets any class of an unknown number through.
+_MAX_FALSE_DETECTIONS = 5  # A rough estimate. A trained detector finds nothing in a uniform image.
+_MAX_CLASSES = 1 << 24  # A preset's limit. Used when the count is unknown, so any class passes.
 
 
 def _family_of(given: Preset | str | None) -> str | None:
@@ -24,7 +24,7 @@ def _family_of(given: Preset | str | None) -> str | None:
 
 
 def _family_in_metadata(network: Network) -> str | None:
-    """Ultralytics' exports of six columns, which their shape does not tell apart."""
+    """Identifies Ultralytics' six-column exports, which all have the same shape."""
     head, arguments = network.metadata("head"), network.metadata("args")
     # Older exports have no head, and start their description with the name of the architecture.
     description = str(network.metadata("description"))
@@ -36,7 +36,7 @@ def _family_in_metadata(network: Network) -> str | None:
     return "end_to_end" if has_nms or network.metadata("end2end") is True else None
 
 
-def _refuse_other_task(network: Network, task: str | None, evidence: str) -> None:
+def _check_task(network: Network, task: str | None, evidence: str) -> None:
     if task not in (None, "detect"):
         results = f" ({TASKS[task]})" if task in TASKS else ""
         raise ValueError(
@@ -70,7 +70,7 @@ def _choose(
     if family:
         problem = f"the preset {family} does not fit {outputs_are}"
     elif readings:
-        problem = f"nothing settles the preset of {outputs_are}"
+        problem = f"cannot determine the preset of {outputs_are}"
     else:
         problem = f"no built-in preset fits {outputs_are}"
     # Only NMS in the graph gives nothing but zeros.
@@ -79,10 +79,10 @@ def _choose(
 
 
 def _check_pixel_range(network: Network, preset: Preset, black: Sequence[Array]) -> None:
-    """YOLOv6 and others have the layout of a decoded YOLOX. Its pixels of 0 to 255 blind them."""
+    """Rejects YOLOv6 and others that have a decoded YOLOX's layout, but expect pixels in 0..1."""
     grey = np.full((1, 3, *network.size), preset.pad_value, network.dtype)
     before, after = (len(fv.yolo.postprocess(o, preset)[0]) for o in (black, network.run(grey)))
-    if after >= before + _MAX_PHANTOMS:
+    if after >= before + _MAX_FALSE_DETECTIONS:
         fields = {"head": "yolox", "decoded_export": True, "num_classes": preset.num_classes}
         fields |= {"std": 255, "channel_order": "rgb", "resize": "center", "rounding": "nearest"}
         raise ValueError(
@@ -92,46 +92,48 @@ def _check_pixel_range(network: Network, preset: Preset, black: Sequence[Array])
 
 
 def recognise(
-    network: Network, given: Preset | str | None, named: int | None
+    network: Network, given: Preset | str | None, name_count: int | None
 ) -> tuple[Preset, int | None]:
     """The preset, and the number of classes if the outputs show it.
 
-    `given` is a preset file's content or a preset's name, and `named` counts the class names.
+    `given` is a preset file's content or a preset's name, and `name_count` counts the class names.
     """
     task = task_in_metadata(network)
-    _refuse_other_task(network, task, "its metadata")
+    _check_task(network, task, "its metadata")
     outputs = network.run(np.zeros((1, 3, *network.size), network.dtype))
     described = f"{network.path}, whose outputs are {_shapes(outputs)}"
-    readings = readings_of(outputs, network.size, named)
+    readings = readings_of(outputs, network.size, name_count)
     family = _family_of(given)
-    # Layouts with an objectness leave no doubt once their values fit, and others once names do.
+    # It is a detector if its values fit a layout with objectness, or if the class names fit.
     has_objectness = outputs[0].ndim == 3 and family in ("yolov5", "yolox")
     is_detector = any(
-        (has_objectness and each.family == family) or (named and each.num_classes == named)
+        (has_objectness and each.family == family)
+        or (name_count and each.num_classes == name_count)
         for each in readings
     )
     if task is None and not is_detector:
         evidence = f"its outputs {_shapes(outputs)}"
-        _refuse_other_task(network, task_in_outputs(outputs, network.size), evidence)
+        _check_task(network, task_in_outputs(outputs, network.size), evidence)
 
-    # Metadata outlives a graph that is cut back to its raw heads, so it counts only if it fits.
-    noted = _family_in_metadata(network)
-    if any(each.family == noted for each in readings):
-        if family not in (None, noted):
+    # A graph that was cut back to its raw heads keeps its metadata, so trust that only if it fits.
+    metadata_family = _family_in_metadata(network)
+    if any(each.family == metadata_family for each in readings):
+        if family not in (None, metadata_family):
             raise ValueError(
-                f"{network.path} is, by its metadata, {noted} and not {family}. Leave out --preset"
+                f"{network.path} is, by its metadata, {metadata_family} and not {family}. "
+                "Leave out --preset"
             )
-        family = noted
+        family = metadata_family
 
     if isinstance(given, Preset):
         preset = given.replace(size=network.size)
         ends_in_class = preset.head in ("end_to_end", "rtdetr") and outputs[0].shape[-1:] == (6,)
         shown = None if ends_in_class or outputs[0].ndim == 2 else preset.num_classes
     else:
-        names = f", with {named} class names" if named else ""
+        names = f", with {name_count} class names" if name_count else ""
         reading = _choose(readings, family, not outputs[0].any(), described + names)
         shown = reading.num_classes
-        count = shown or named or _MAX_CLASSES
+        count = shown or name_count or _MAX_CLASSES
         name = given or reading.family
         preset = fv.yolo.preset(name, size=network.size, num_classes=count, **reading.changes)
     try:

@@ -1,4 +1,4 @@
-"""Other people's text, made safe to show."""
+"""Escapes untrusted text for display."""
 
 import unicodedata
 
@@ -7,7 +7,7 @@ _UNPRINTABLE_CATEGORIES = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 _JOINERS = "\u200c\u200d"  # Part of the spelling of Persian, Indic scripts and emoji.
 
 
-def _shown(character: str) -> str:
+def _escape(character: str) -> str:
     if character in _JOINERS or unicodedata.category(character) not in _UNPRINTABLE_CATEGORIES:
         return character
     if "\udc80" <= character <= "\udcff":  # Python's stand-in for a byte that is not UTF-8.
@@ -17,4 +17,4 @@ def _shown(character: str) -> str:
 
 def printable(text: object) -> str:
     """`str(text)` on one line, with an escape for each character that a terminal would act on."""
-    return "".join(map(_shown, str(text)))
+    return "".join(map(_escape, str(text)))

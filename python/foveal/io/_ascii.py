@@ -1,4 +1,4 @@
-"""Numbers written as text."""
+"""Parses the body of an ASCII PLY or PCD file."""
 
 import io
 import re
@@ -14,7 +14,7 @@ from foveal.io._fields import Array, float32_suffices, quoted
 from foveal.io._header import Header
 
 _MAX_TEXT_BYTES = 1 << 30
-_TAIL_BYTES = 1 << 13
+_TAIL_BYTES = 1 << 13  # Enough lines at the end of a file to show how they are formatted.
 _WINDOWS_NAN = re.compile(r"[+-]?(nan\(\w*\)|1\.#(QNAN|SNAN|IND)0*)", re.IGNORECASE)
 _UNFINISHED = re.compile(rb"[0-9][,;|]$|[0-9][,;| \t]-$")
 _DECIMALS = re.compile(rb"[0-9]\.([0-9]+)$|[ \t;]-?[0-9]+,([0-9]+)$")
@@ -24,12 +24,12 @@ class Body(NamedTuple):
     """What follows the header of an ASCII file."""
 
     numbers: Array
-    widths: Array  # How many of them each line has
+    widths: Array  # The count of numbers on each line
     first_line: int
     has_last_line_end: bool
 
     def check_rows(self, first_row: int, count: int, width: int) -> None:
-        """Those of the lines that are not blank must have one point each."""
+        """Checks that `count` non-blank lines, from `first_row` on, have `width` numbers each."""
         lines = np.flatnonzero(self.widths)
         rows = lines[first_row : first_row + count]
         if (wrong := rows[self.widths[rows] != width]).size:
@@ -82,13 +82,13 @@ def _parse_unusual_line(line: str, number: int) -> list[float]:
             cause = "damaged" if line.endswith("\n") else "truncated or damaged"
             hint = ": the format has decimal points and no commas" if "," in word else ""
             raise ValueError(
-                f"it is {cause}: line {number} has {quoted(word)}, which is no number{hint}"
+                f"it is {cause}: line {number} has {quoted(word)}, which is not a number{hint}"
             ) from None
     return row
 
 
 def check_last_line(path: Path) -> None:
-    """Refuses a last line that has no line end, and stops short of how the lines before do."""
+    """Rejects an unterminated last line that looks cut short, compared with the lines before it."""
     with path.open("rb") as file:
         file.seek(max(path.stat().st_size - _TAIL_BYTES, 0))
         tail = file.read()
@@ -103,7 +103,7 @@ def check_last_line(path: Path) -> None:
     if is_fixed and len(_last_decimals(last)) < len(fractions[0]):
         raise ValueError(
             f"it is truncated: its last number lacks some of the {len(fractions[0])} decimals that "
-            "the lines before have. If it is whole, end its last line"
+            "the lines before have. If it is complete, end its last line"
         )
 
 
@@ -115,7 +115,7 @@ def _last_decimals(line: bytes) -> bytes:
 def with_declared_types(
     blocks: Sequence[Array], types: Sequence[np.dtype[np.generic]]
 ) -> list[Array]:
-    """Rounds the fields that a header calls float32, unless their text has more to keep."""
+    """Rounds the fields that a header calls float32, unless their text has more precision."""
     declared = {index for index, dtype in enumerate(types) if dtype == np.float32}
     with np.errstate(all="ignore"):
         printed = {index for index in declared if _is_printed_float32(blocks[index])}
@@ -131,6 +131,6 @@ def _is_printed_float32(values: Array) -> bool:
     exact, rounded = values / first_digit, values.astype(np.float32) / first_digit
     is_printed = np.zeros(values.shape, bool)
     for scale in (1e5, 1e6, 1e7, 1e8):
-        is_whole = np.abs(np.rint(exact * scale) - exact * scale) < 1e-6
-        is_printed |= is_whole & (np.abs(rounded - exact) * scale < 0.5 + 1e-6)
+        has_no_more_digits = np.abs(np.rint(exact * scale) - exact * scale) < 1e-6
+        is_printed |= has_no_more_digits & (np.abs(rounded - exact) * scale < 0.5 + 1e-6)
     return bool(is_printed.all())

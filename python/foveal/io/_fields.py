@@ -1,4 +1,4 @@
-"""From a file's fields to one array of points."""
+"""Combines a file's fields into one array of points."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,8 +10,8 @@ Array = NDArray[Any]
 
 MAX_FILE_BYTES = 4 << 30
 
-# How far float32 may move a value: 0.1 mm or 0.1 ms, which it keeps to below 2,048. Coarse
-# units need the second bound, a share of the column's range.
+# The rounding error allowed for float32: 0.1 mm or 0.1 ms, which holds for values below 2,048. The
+# second bound is relative to the column's range, for data in coarse units.
 _MAX_ERROR = 1e-4
 _MAX_RELATIVE_ERROR = 1e-5
 _MAX_DEGREES_ERROR = 1e-9  # 0.1 mm on the ground
@@ -23,7 +23,7 @@ class Field(NamedTuple):
 
 
 class Geographic(list[Array]):
-    """Columns of which the file says that x and y are degrees."""
+    """Columns whose x and y the file declares to be degrees."""
 
 
 def quoted(text: str) -> str:
@@ -52,7 +52,7 @@ def stack_columns(blocks: Sequence[Array], dtype: np.dtype[Any] | None) -> Array
     tables = [block[:, None] if block.ndim == 1 else block for block in blocks]
     with np.errstate(all="ignore"):  # Signalling NaNs, and values past float32's range
         if dtype is None:
-            suffices = all(map(float32_suffices, blocks)) and not _blurs_degrees(
+            suffices = all(map(float32_suffices, blocks)) and not _degrees_need_float64(
                 tables, isinstance(blocks, Geographic)
             )
             dtype = np.dtype(np.float32 if suffices else np.float64)
@@ -63,7 +63,7 @@ def stack_columns(blocks: Sequence[Array], dtype: np.dtype[Any] | None) -> Array
 
 
 def float32_suffices(block: Array) -> bool:
-    """Whether rounding to it keeps each column within both bounds."""
+    """Whether rounding to float32 keeps each column within both bounds."""
     if block.size == 0 or np.can_cast(block.dtype, np.float32):
         return True
     # Column by column in memory, where NumPy reduces fastest.
@@ -71,11 +71,11 @@ def float32_suffices(block: Array) -> bool:
     values[np.isinf(values)] = np.nan
     error = np.fmax.reduce(np.abs(values.astype(np.float32) - values))
     spread = np.fmax.reduce(values) - np.fmin.reduce(values)
-    is_blurred = (spread > 0) & (error > _MAX_RELATIVE_ERROR * spread)
-    return not np.any((error > _MAX_ERROR) | is_blurred)
+    is_too_coarse = (spread > 0) & (error > _MAX_RELATIVE_ERROR * spread)
+    return not np.any((error > _MAX_ERROR) | is_too_coarse)
 
 
-def _blurs_degrees(tables: Sequence[Array], is_geographic: bool) -> bool:
+def _degrees_need_float64(tables: Sequence[Array], is_geographic: bool) -> bool:
     """Whether x and y may be degrees, and float32 would move them too far on the ground."""
     axes = [column for table in tables[:3] for column in table.T[:3]][:3]
     if all(np.can_cast(axis.dtype, np.float32) for axis in axes[:2]):
@@ -91,8 +91,8 @@ def _blurs_degrees(tables: Sequence[Array], is_geographic: bool) -> bool:
 def _may_be_degrees(x: Array, y: Array, z: Array) -> bool:
     """A sensor is in or near its cloud. A site in degrees is far from the origin for its width."""
     low, high = np.array([x.min(), y.min()]), np.array([x.max(), y.max()])
-    reach = np.maximum(-low, high)
-    if reach.max() > 360 or reach.min() > 90:
+    extent = np.maximum(-low, high)
+    if extent.max() > 360 or extent.min() > 90:
         return False
     width, distance = (high - low).max(), np.hypot(*np.clip(0, low, high))
     # Heights in metres dwarf a width in degrees, if there are any.

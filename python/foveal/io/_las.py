@@ -14,7 +14,7 @@ from foveal.io._fields import MAX_FILE_BYTES, Array, quoted
 
 _MIN_HEADER_BYTES = 227
 _VLR_HEADER_BYTES = 54
-_BATCH_BYTES = 16 << 20
+_BATCH_BYTES = 16 << 20  # Bounds the memory that a false point count can waste.
 _POINTWISE = 1  # The oldest compressor, which has no chunks.
 _LAYERED = 3  # That of point formats 6 to 10.
 _LAYERS = {10: 9, 11: 1, 12: 2, 13: 1}  # By item type. Extra bytes have a layer each.
@@ -25,13 +25,13 @@ def read_las(path: Path) -> list[Array]:
     size = path.stat().st_size
     with path.open("rb") as file:
         _check_header(file, size)
-        with _blaming_the_file("its header is damaged"):
+        with _as_file_error("its header is damaged"):
             header = laspy.LasHeader.read_from(file)
         if header.are_points_compressed:
             end = _check_compressed(file, header, size)
         else:
             end = _check_records(header, size)
-    with _blaming_the_file("its points are truncated or damaged"), np.errstate(all="ignore"):
+    with _as_file_error("its points are truncated or damaged"), np.errstate(all="ignore"):
         records = _read_records(laspy, path, end)
         points = laspy.ScaleAwarePointRecord(
             records, header.point_format, header.scales, header.offsets
@@ -54,19 +54,19 @@ def _read_records(laspy: Any, path: Path, end: int) -> Array:
 
 
 def _with_usable_chunk_size(description: bytes) -> bytes:
-    """lazrs heeds it even where there are no chunks, and panics if it says that they vary."""
+    """lazrs reads the chunk size even if there are no chunks, and panics if it is "variable"."""
     if int.from_bytes(description[:2], "little") != _POINTWISE:
         return description
     return description[:12] + struct.pack("<I", 2**32 - 2) + description[16:]
 
 
 @contextmanager
-def _blaming_the_file(problem: str) -> Iterator[None]:
+def _as_file_error(problem: str) -> Iterator[None]:
     try:
         yield
     except (KeyboardInterrupt, MemoryError, SystemExit):
         raise
-    except BaseException as error:  # A panic in Rust is no Exception.
+    except BaseException as error:  # A panic in Rust is not an Exception.
         raise ValueError(f"{problem}: {quoted(f'{type(error).__name__}: {error}')}") from error
 
 
@@ -82,7 +82,7 @@ def _unpack_at(file: BinaryIO, position: int, layout: str) -> tuple[Any, ...]:
 
 def _check_header(file: BinaryIO, size: int) -> None:
     if not b"LASF".startswith(file.read(4)):
-        raise ValueError("it is no LAS or LAZ file: it does not start with 'LASF'")
+        raise ValueError("it is not a LAS or LAZ file: it does not start with 'LASF'")
     points_start, vlr_count = _unpack_at(file, 96, "<II")
     if size < points_start:
         raise ValueError(f"it is truncated: its points start at byte {points_start} of {size}")
@@ -113,7 +113,7 @@ def _check_compressed(file: BinaryIO, header: Any, size: int) -> int:
     end = _find_end(header, size)
     if count == 0 and end - header.offset_to_point_data < 16 + point_size:
         return end
-    with _blaming_the_file("its description of the compression is damaged"):
+    with _as_file_error("its description of the compression is damaged"):
         description = header.vlrs.get("LasZipVlr")[0].record_data
         vlr = lazrs.LazVlr(description)
         compressor, item_count = struct.unpack_from("<H30xH", description)
@@ -123,16 +123,18 @@ def _check_compressed(file: BinaryIO, header: Any, size: int) -> int:
     if compressor != _POINTWISE:
         end = _find_chunk_table(file, header, size)
         file.seek(header.offset_to_point_data)
-        with _blaming_the_file("its table of chunks is truncated or damaged"):
+        with _as_file_error("its table of chunks is truncated or damaged"):
             chunks = [chunk for chunk in lazrs.read_chunk_table(file, vlr) if chunk[1] > point_size]
-        # Of the last chunk, the table may give only how many points it has room for.
+        # Of the last chunk, the table may give only its capacity.
         capacities = [capacity for capacity, _ in chunks]
-        least, most = sum(capacities[:-1]) + bool(chunks), sum(capacities)
+        min_count, max_count = sum(capacities[:-1]) + bool(chunks), sum(capacities)
         if compressor == _LAYERED:
             layer_count = sum(_LAYERS.get(kind, item_size) for kind, item_size in items)
-            least = most = _count_layered(file, header, [size for _, size in chunks], layer_count)
-        if not least <= count <= most:
-            cause, found = ("it is truncated: ", "fewer") if count > most else ("", "more")
+            min_count = max_count = _count_layered(
+                file, header, [size for _, size in chunks], layer_count
+            )
+        if not min_count <= count <= max_count:
+            cause, found = ("it is truncated: ", "fewer") if count > max_count else ("", "more")
             raise ValueError(f"{cause}its header says {count} points, and {found} follow")
     if count * point_size > MAX_FILE_BYTES:
         raise ValueError(

@@ -16,7 +16,7 @@ def read_npy(path: Path, columns: int | None) -> list[Array]:
             array = np.asarray(np.lib.format.open_memmap(path, mode="r"))
     except (OverflowError, SyntaxError, TokenError, TypeError, ValueError) as error:
         raise ValueError(
-            f"it is truncated, or no .npy file of numbers: {quoted(str(error))}"
+            f"it is truncated, or not a .npy file of numbers: {quoted(str(error))}"
         ) from error
     if array.dtype.names:
         return position_first(

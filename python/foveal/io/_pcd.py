@@ -17,7 +17,7 @@ _MAX_COLUMNS = 1 << 16
 _MAX_LZF_RATIO = 88  # Its longest back-reference turns 3 bytes into 264.
 
 
-class _Declared(NamedTuple):
+class _FieldSpec(NamedTuple):
     name: str
     dtype: np.dtype[Any]
     width: int
@@ -31,14 +31,14 @@ class _Declared(NamedTuple):
         return self.name in ("rgb", "rgba") and self.width == 1 and self.size == 4
 
 
-_Blocks = list[tuple[_Declared, Array]]
+_Blocks = list[tuple[_FieldSpec, Array]]
 
 
 def read_pcd(path: Path) -> list[Array]:
     if (header := read_header(path, rb"DATA[ \t]+(?:ascii|binary|binary_compressed)")) is None:
         raise ValueError(
             "it has no DATA line that says ascii, binary or binary_compressed: it is truncated, "
-            "or no PCD file"
+            "or not a PCD file"
         )
     entries = _parse_entries(header)
     declared, count = _parse_fields(entries), _parse_point_count(entries)
@@ -68,7 +68,7 @@ def _parse_entries(header: Header) -> dict[str, list[str]]:
     return entries
 
 
-def _parse_fields(entries: dict[str, list[str]]) -> list[_Declared]:
+def _parse_fields(entries: dict[str, list[str]]) -> list[_FieldSpec]:
     if not (names := entries.get("FIELDS") or entries.get("COLUMNS")):
         raise ValueError("its header has no FIELDS line")
     defaults = {"TYPE": "F", "SIZE": "4", "COUNT": "1"}
@@ -82,7 +82,7 @@ def _parse_fields(entries: dict[str, list[str]]) -> list[_Declared]:
                 f"its field {quoted(name)} has an unknown TYPE and SIZE: {quoted(f'{kind} {size}')}"
             )
         dtype = np.dtype(f"<{kind.lower()}{size}")
-        fields.append(_Declared(name, dtype, parse_count(width, "COUNT")))
+        fields.append(_FieldSpec(name, dtype, parse_count(width, "COUNT")))
     if not 1 <= sum(field.width for field in fields) <= _MAX_COLUMNS:
         raise ValueError(f"its COUNT line must add up to between 1 and {_MAX_COLUMNS} columns")
     return fields
@@ -103,7 +103,7 @@ def _parse_point_count(entries: dict[str, list[str]]) -> int:
     return width * height
 
 
-def _without_padding(fields: list[_Declared]) -> list[_Declared]:
+def _without_padding(fields: list[_FieldSpec]) -> list[_FieldSpec]:
     """Some writers declare padding, and store it only in the uncompressed binary form."""
     return [field for field in fields if field.name != _PADDING]
 
@@ -112,7 +112,7 @@ def _split(table: Array, widths: list[int]) -> list[Array]:
     return np.split(table, np.cumsum(widths)[:-1], axis=-1)
 
 
-def _read_ascii(path: Path, header: Header, fields: list[_Declared], count: int) -> _Blocks:
+def _read_ascii(path: Path, header: Header, fields: list[_FieldSpec], count: int) -> _Blocks:
     unpadded = sum(field.width for field in _without_padding(fields))
     body = read_body(path, header, count * unpadded)
     if body.widths.max(initial=0) == unpadded > 0:
@@ -125,9 +125,11 @@ def _read_ascii(path: Path, header: Header, fields: list[_Declared], count: int)
     blocks = _split(body.numbers.reshape(count, sum(widths)), widths)
     with np.errstate(all="ignore"):
         for index, field in enumerate(fields):
-            if field.is_colour:  # Its bits count, in the type that it was printed from.
-                whole = blocks[index] if field.dtype.kind == "f" else blocks[index].astype(np.int64)
-                blocks[index] = whole.astype(field.dtype).view("<u4")
+            if field.is_colour:  # Recover its bits, through the type that it was printed from.
+                numbers = (
+                    blocks[index] if field.dtype.kind == "f" else blocks[index].astype(np.int64)
+                )
+                blocks[index] = numbers.astype(field.dtype).view("<u4")
     types = [np.dtype("<u4") if field.is_colour else field.dtype for field in fields]
     return list(zip(fields, with_declared_types(blocks, types), strict=True))
 
@@ -137,7 +139,7 @@ def _check_length(data: memoryview, needed: int) -> None:
         raise ValueError(f"it is truncated: it needs {needed} bytes of data, and has {len(data)}")
 
 
-def _read_binary(data: memoryview, fields: list[_Declared], count: int) -> _Blocks:
+def _read_binary(data: memoryview, fields: list[_FieldSpec], count: int) -> _Blocks:
     sizes = [field.size for field in fields]
     _check_length(data, needed := count * sum(sizes))
     if bytes(data[needed:]).strip(b"\0\r\n"):  # PCL pads with zeros.
@@ -146,8 +148,8 @@ def _read_binary(data: memoryview, fields: list[_Declared], count: int) -> _Bloc
     return [(field, part.view(field.dtype)) for field, part in zip(fields, parts, strict=True)]
 
 
-def _read_compressed(data: memoryview, fields: list[_Declared], count: int) -> _Blocks:
-    """LZF of one field after another."""
+def _read_compressed(data: memoryview, fields: list[_FieldSpec], count: int) -> _Blocks:
+    """The data is LZF-compressed, and stored field by field."""
     if count == 0:
         return _read_binary(data[:0], fields, 0)
     _check_length(data, 8)

@@ -40,7 +40,7 @@ class _Element(NamedTuple):
 
 def read_ply(path: Path) -> list[Array]:
     if (header := read_header(path, b"end_header")) is None:
-        raise ValueError("it has no end_header line: it is truncated, or no PLY file")
+        raise ValueError("it has no end_header line: it is truncated, or not a PLY file")
     encoding, elements = _parse_header(header)
     found = [item for item in elements if item.name.lower() in ("vertex", "vertices")]
     if len(found) != 1:
@@ -59,7 +59,7 @@ def read_ply(path: Path) -> list[Array]:
 
 def _parse_header(header: Header) -> tuple[str, list[_Element]]:
     if header.lines[0][0].lower() != "ply":
-        raise ValueError("it is no PLY file: it does not start with 'ply'")
+        raise ValueError("it is not a PLY file: it does not start with 'ply'")
     encoding = None
     elements: list[_Element] = []
     for words in header.lines:
@@ -82,7 +82,7 @@ def _parse_header(header: Header) -> tuple[str, list[_Element]]:
 
 
 def _read_ascii(path: Path, header: Header, elements: list[_Element], index: int) -> list[Array]:
-    """Parsed text is a binary body in which each number is a float64."""
+    """Parses the text to float64s, then reads those as a binary body."""
     body = read_body(path, header, sum(item.size * len(item.properties) for item in elements))
     as_parsed = [
         item._replace(properties=[_Property(n, "d", t and "d") for n, _, t in item.properties])
@@ -138,7 +138,7 @@ def _read_element(data: memoryview, start: int, order: str, element: _Element) -
         return np.empty(0, scalars), start
     layout = _Layout(element, order)
     try:
-        table, end = layout.read_alike(data, start) or layout.read_each(data, start)
+        table, end = layout.read_uniform(data, start) or layout.read_each(data, start)
     except (EOFError, OverflowError, struct.error):
         raise ValueError(
             f"it is truncated: its header says {element.size:,} of the element "
@@ -164,7 +164,7 @@ class _Layout:
         self.min_size = sum(self.runs) + sum(length.size for length, _ in self.lists)
 
     def _find_runs(self, data: memoryview, position: int, count: int) -> tuple[Array, int]:
-        """Where each run of so many records starts, and where the last ends."""
+        """Where each run of `count` records starts, and where the last ends."""
         if position + count * self.min_size > len(data):
             raise EOFError
         starts = array("q")
@@ -182,7 +182,7 @@ class _Layout:
             raise EOFError
         return np.asarray(starts).reshape(count, len(self.runs)), position
 
-    def read_alike(self, data: memoryview, start: int) -> tuple[Array, int] | None:
+    def read_uniform(self, data: memoryview, start: int) -> tuple[Array, int] | None:
         """The scalars' bytes and the end, if all records' lists are as long as the first's."""
         starts, first_end = self._find_runs(data, start, 1)
         end = start + self.count * (first_end - start)

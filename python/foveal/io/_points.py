@@ -22,20 +22,20 @@ def read_points(
 ) -> NDArray[np.floating[Any]]:
     """Reads a point cloud as [P, F]: x, y, z, then the file's other numbers in its order.
 
-    The name tells the format: KITTI's .bin (4 columns), nuScenes' .pcd.bin (5), .npy, .pcd, .ply,
-    .las, .laz, or text (.xyz, .txt, .csv, .tsv, .pts, .asc). LAS, LAZ and compressed PCD need the
-    `cli` extra. A PCD's packed colour becomes the number 0xRRGGBB.
+    The extension selects the format: KITTI's .bin (4 columns), nuScenes' .pcd.bin (5), .npy, .pcd,
+    .ply, .las, .laz, or text (.xyz, .txt, .csv, .tsv, .pts, .asc). LAS, LAZ and compressed PCD need
+    the `cli` extra. A PCD's packed colour becomes the number 0xRRGGBB.
 
     Args:
-        columns: How many the file has. A .bin has no header, so without this its name decides, and
-            it is refused if its numbers disagree.
+        columns: The file's number of columns. A .bin has no header, so by default its name decides,
+            and it is rejected if its contents disagree.
         dtype: float32 or float64. By default float32, unless that would move a value by more than
             0.0001, or by more than 0.00001 of its column's range, or a position in degrees by
             more than 0.1 mm. So UTM coordinates, longitudes and Unix times give float64.
 
     Raises:
-        ValueError: The file is truncated or damaged, or its columns are in doubt. Or it has more
-            than 4 GiB, or as text 1 GiB.
+        ValueError: The file is truncated or damaged, or its columns are ambiguous, or it exceeds
+            4 GiB (1 GiB for text).
     """
     if columns is not None:
         if not hasattr(columns, "__index__"):

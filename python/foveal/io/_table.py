@@ -1,4 +1,4 @@
-"""Text with one point per line: .xyz, .csv, .pts and their like."""
+"""Text with one point per line: .xyz, .csv, .pts and similar."""
 
 import csv
 import json
@@ -19,10 +19,10 @@ from foveal.io._table_cells import MISSING, filled_width, plain, split_lines, wi
 from foveal.io._table_layout import Layout, find_layout
 
 _MAX_LINE_LENGTH = 1 << 17
-_LAYOUT_LINES = 1 << 10
-# Swapped, so that a point among decimal commas is no number.
+_LAYOUT_LINES = 1 << 10  # Non-blank lines from which the layout is inferred.
+# Swapped, so that a decimal point among decimal commas fails to parse.
 _COMMA_TO_POINT = str.maketrans(",.", ".,")
-# A column of these is not left out as text, as one of labels or dates is.
+# A column of these is an error, whereas a column of labels or dates is skipped.
 _NEARLY_A_NUMBER = re.compile(
     r"[+-]?\d{1,3}([,.'\s]\d{3})+([.,]\d+)?"
     r"|[+-]?\d+([.,]\d+(\s?([eEdD][+-]?\d+|[cm]?m|ft|%|°))?|\s[cm]?m|°.*)"
@@ -55,10 +55,10 @@ def _lines(file: TextIO) -> Iterator[str]:
     while line := file.readline(_MAX_LINE_LENGTH):
         number += 1
         if "\0" in line:
-            raise ValueError(f"it is no text, or damaged: line {number} has a zero byte")
+            raise ValueError(f"it is not text, or damaged: line {number} has a zero byte")
         if len(line) == _MAX_LINE_LENGTH:
             raise ValueError(f"line {number} must have fewer than {_MAX_LINE_LENGTH} characters")
-        yield line.strip("\ufeff\x1a")  # Joined files keep their marks of start and end.
+        yield line.strip("\ufeff\x1a")  # Concatenated files keep their BOM and EOF marks.
 
 
 def _take_head(lines: Iterator[str]) -> list[str]:
@@ -83,7 +83,7 @@ class _Table:
     def __init__(self, layout: Layout, head: list[str]) -> None:
         self.layout = layout
         self.parse = _parse_decimal_comma if layout.has_decimal_comma else float
-        # Joined files repeat the lines above the points.
+        # Concatenated files repeat the lines above the points.
         self.titles = {
             tuple(row)
             for line in head[: layout.point_line - 1]
@@ -93,7 +93,7 @@ class _Table:
         self.row_count = 0
         self.first_text: dict[int, tuple[int, str]] = {}  # By column: the line and the cell
         self.empty_counts = [0] * layout.width
-        self.announced: tuple[int, int] | None = None  # A count's line, and the rows up to its last
+        self.announced: tuple[int, int] | None = None  # A count's line, and the row where it ends
 
     def read(self, lines: Iterator[str]) -> None:
         rows: Any = split_lines(map(without_comment, lines), self.layout.delimiter, strict=True)
@@ -121,7 +121,7 @@ class _Table:
             )
 
     def _parse_unusual_row(self, cells: list[str], line: int, rest: Iterator[Any]) -> list[float]:
-        """A row with other cells than numbers, or a line that is no point."""
+        """Parses a row with non-numeric cells, or a line that is not a point."""
         filled = [cell.strip() for cell in cells if cell.strip()]
         if not filled:
             return []
@@ -168,11 +168,11 @@ class _Table:
                 line, cell = self.first_text[column]
                 if _NEARLY_A_NUMBER.fullmatch(cell):
                     raise ValueError(
-                        f"line {line} has {quoted(cell)}, which is no number: use one decimal mark "
-                        "throughout, and no thousands separators or units"
+                        f"line {line} has {quoted(cell)}, which is not a number: use one decimal "
+                        "mark throughout, and no thousands separators or units"
                     )
                 if name in ("x", "y", "z") or not np.isnan(values).all():
-                    raise ValueError(f"line {line} has {quoted(cell)}, which is no number")
+                    raise ValueError(f"line {line} has {quoted(cell)}, which is not a number")
                 continue
             is_empty = self.empty_counts[column] == self.row_count
             is_index = names is not None and column == 0  # pandas and R give theirs no name.

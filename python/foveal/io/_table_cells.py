@@ -8,7 +8,7 @@ MISSING = {"na", "n/a", "#n/a", "null", "none", "-nan(ind)", "nan(ind)"}
 DELIMITERS = ";\t|, "  # In the order of preference
 COMMENT = re.compile(r'[ \t"]*(//|%|#(?!N/A|[A-Z/0]+[!?]))')  # Not a spreadsheet's #DIV/0!
 NUMBER = re.compile(r"[+-]?((\d+(\.\d*|,\d+)?|[.,]\d+)(e[+-]?\d+)?|nan|inf|infinity)", re.I)
-# Digits in threes, with decimals or another sign that the separator is no decimal mark.
+# Digits grouped in threes, where the separator cannot be a decimal mark.
 _GROUPED = re.compile(
     r"[+-]?\d{1,3}([,.'\s])\d{3}(\1\d{3})*(?!\1)[.,]\d+"
     r"|[+-]?\d{1,3}(['\xa0\u202f])\d{3}(\3\d{3})*"
@@ -23,7 +23,7 @@ def split_lines(lines: Iterable[str], delimiter: str, strict: bool = False) -> I
 
 
 def plain(cell: str) -> str:
-    """The cell without the typography that a number may have."""
+    """The cell without thousands separators, and with an ASCII minus sign."""
     cell = cell.strip().replace("\u2212", "-")
     found = _GROUPED.fullmatch(cell)
     return cell.replace(found[1] or found[3], "") if found else cell
@@ -42,5 +42,5 @@ def without_comment(line: str) -> str:
 
 
 def filled_width(cells: Sequence[str]) -> int:
-    """Without the empty cells at the end."""
+    """The number of cells, not counting empty ones at the end."""
     return max((index + 1 for index, cell in enumerate(cells) if cell.strip()), default=0)

@@ -1,4 +1,4 @@
-"""Which columns of a text table are x, y and z, as the lines above its points say."""
+"""Finds the x, y and z columns of a text table from the lines above its points."""
 
 import re
 from collections.abc import Sequence
@@ -30,12 +30,12 @@ _Z_NAMES = [
     _AFFIXED.format("elev|elevation|alt|altitude|height"),
     "h(_m)?",
 ]
-# A title that happens to have a word per column is told from a header by these.
+# These words mark a title that happens to have one word per column, as opposed to a header.
 _PROSE = re.compile(r"and|at|by|for|from|in|is|of|on|the|with|cloud|data|file|points|.*:|v?[\d.]+")
 
 
 class Names(NamedTuple):
-    columns: list[str]  # With the position's as x, y and z
+    columns: list[str]  # The position's columns are renamed to x, y and z
     is_geographic: bool
 
     @property
@@ -44,15 +44,15 @@ class Names(NamedTuple):
 
 
 def find_names(above: Sequence[tuple[int, str]], point: str, delimiter: str) -> Names | None:
-    """From the last of the numbered lines that has x, y and z. None means the first three."""
+    """Reads the last line in `above` that names x, y and z. None means the first three columns."""
     row = split_cells(point, delimiter)
     width = filled_width(row)
-    doubt = None
+    ambiguous = None
     for number, line in reversed(above):
-        said = f"line {number}, {quoted(line.strip())},"
+        where = f"line {number}, {quoted(line.strip())},"
         is_comment = bool(COMMENT.match(line))
-        readings = _readings(line, delimiter)
-        named = [names for names in readings if len({*names.position}) == 3]
+        candidates = _header_candidates(line, delimiter)
+        named = [names for names in candidates if len({*names.position}) == 3]
         for names in named:
             count = filled_width(names.columns)
             if not row or width <= count <= len(row):
@@ -67,23 +67,23 @@ def find_names(above: Sequence[tuple[int, str]], point: str, delimiter: str) -> 
             count = filled_width(named[0].columns)
             cause = "it is truncated, or " if width < count and not is_comment else ""
             raise ValueError(
-                f"{cause}{said} names {count} columns, and the first point has {width}: give each "
+                f"{cause}{where} names {count} columns, and the first point has {width}: give each "
                 "column one name, without spaces"
             )
-        cells = readings[0].columns
+        cells = candidates[0].columns
         if not is_comment and filled_width(cells) == width and count_numbers(cells[:1]):
-            raise ValueError(f"{said} starts like a point, and is none: mend it, or remove it")
-        if any(_is_header(names.columns, width, line) for names in readings):
-            doubt = doubt or said
-    if doubt:
+            raise ValueError(f"{where} starts like a point, but is not one: fix it, or remove it")
+        if any(_is_header(names.columns, width, line) for names in candidates):
+            ambiguous = ambiguous or where
+    if ambiguous:
         raise ValueError(
-            f"{doubt} does not name the columns x, y and z: name them so, or remove the line if "
-            "they are the first three"
+            f"{ambiguous} does not name the columns x, y and z: name them so, or remove the line "
+            "if they are the first three"
         )
     return None
 
 
-def _readings(line: str, delimiter: str) -> list[Names]:
+def _header_candidates(line: str, delimiter: str) -> list[Names]:
     """A header need not have the points' delimiter, and may follow a label: "# Columns: x y z"."""
     text = re.sub(r'^\s*("?)[#/%]+ *', r"\1", _UNIT.sub("", line))
     texts = [part for part in (text.partition(": ")[2], text) if part] or [text]
@@ -105,7 +105,7 @@ def _with_axes(cells: list[str]) -> Names:
 
 
 def _has_row_name(point: str, row: list[str]) -> bool:
-    """R quotes it, unlike the numbers, and gives it no cell in the header."""
+    """R quotes a row's name, unlike its numbers, and gives it no cell in the header."""
     return point.startswith('"') and point.count('"') < 2 * len(row)
 
 

@@ -1,4 +1,4 @@
-"""How a text table is written, as its first lines show: delimiter, decimal mark and header."""
+"""Infers a text table's delimiter, decimal mark and header from its first lines."""
 
 import re
 from collections.abc import Sequence
@@ -29,19 +29,19 @@ class Layout(NamedTuple):
 
 
 def _best_delimiter(lines: Sequence[str]) -> str:
-    """The first that gives three numbers and leaves no two in one cell, or failing that, most."""
+    """The first delimiter that yields three numbers in separate cells, or else the most numbers."""
 
-    def merit(delimiter: str) -> tuple[int, bool]:
+    def score(delimiter: str) -> tuple[int, bool]:
         rows = [split_cells(line, delimiter) for line in lines]
         joined = (cell.split() for row in rows for cell in row)
         is_clean = not any(1 < len(words) == count_numbers(words) for words in joined)
         return min(max(map(count_numbers, rows), default=0), 3), is_clean
 
-    return max(DELIMITERS, key=merit)
+    return max(DELIMITERS, key=score)
 
 
 def _is_data(line: str) -> bool:
-    """A damaged point counts too, so that it is refused and not skipped as a title."""
+    """A damaged point counts too, so that it is rejected and not skipped as a title."""
     cells = list(filter(None, split_cells(line, _best_delimiter([line]))))
     numbers = count_numbers(cells)
     return numbers >= 3 or 2 * numbers > len(cells)
@@ -77,7 +77,7 @@ def _has_decimal_comma(rows: dict[int, list[str]], delimiter: str) -> bool:
     with_comma = [(line, cell) for line, cell in numbers if "," in cell]
     if len(with_comma) <= sum("." in cell for _, cell in numbers):
         return False
-    # Semicolons are what a decimal comma makes a spreadsheet write.
+    # Spreadsheets delimit with semicolons where the decimal mark is a comma.
     if delimiter != ";" and all(_MAYBE_THOUSANDS.fullmatch(cell) for _, cell in with_comma):
         line, cell = with_comma[0]
         raise ValueError(
@@ -92,7 +92,7 @@ def _has_decimals(cell: str) -> bool:
 
 
 def _check_no_index(rows: dict[int, list[str]]) -> None:
-    """Numbers that label columns or rows would pass for coordinates."""
+    """Rejects column or row indices, which would be mistaken for coordinates."""
     table = list(rows.values())
     if len(table) < 2:
         return
@@ -102,7 +102,7 @@ def _check_no_index(rows: dict[int, list[str]]) -> None:
             f"line {next(iter(rows))} may be a point, or number the columns: put a header such as "
             "x,y,z in its place or above it"
         )
-    # Point numbers are whole, start anywhere and skip, and few repeat. A position follows them.
+    # Point ids are integers that start anywhere, have gaps and rarely repeat. A position follows.
     columns = [cells for cells in zip(*table, strict=False) if count_numbers(cells)]
     if len(table) < 3 or len(columns) < 4:
         return

@@ -1,4 +1,4 @@
-"""How a call reaches a kernel: tensors, streams and gradients."""
+"""Glue between Paddle and the kernels: tensors, streams and gradients."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ import foveal as fv
 
 
 def detached(caller: str, name: str, tensor: Any) -> Tensor:
-    """DLPack refuses a tensor that wants a gradient."""
+    """DLPack cannot export a tensor that requires a gradient."""
     if not isinstance(tensor, paddle.Tensor) or not tensor.is_dense():
         raise TypeError(
             f"{caller}: {name} must be a dense Paddle tensor in dynamic mode, "
@@ -25,7 +25,7 @@ def small_data(value: Any) -> Any:
 
 
 @contextmanager
-def running_like(tensor: Tensor) -> Iterator[None]:
+def execution_context(tensor: Tensor) -> Iterator[None]:
     """Puts foveal's calls on Paddle's current stream."""
     on_gpu = tensor.place.is_gpu_place()
     stream = paddle.device.current_stream(tensor.place).stream_base.cuda_stream if on_gpu else None
@@ -34,17 +34,17 @@ def running_like(tensor: Tensor) -> Iterator[None]:
 
 
 class WithGradient(paddle.autograd.PyLayer):
-    """Records a result as a function of `x`, whose gradient `pull_back` computes."""
+    """Records a result as a function of `x`, whose gradient `backward_fn` computes."""
 
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, result: Callable[[], Tensor], pull_back: Callable[[Tensor], Tensor]
+        ctx: Any, x: Tensor, result: Callable[[], Tensor], backward_fn: Callable[[Tensor], Tensor]
     ) -> Tensor:
-        ctx.pull_back = pull_back
-        with running_like(x):
+        ctx.backward_fn = backward_fn
+        with execution_context(x):
             return result().contiguous()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
-        with running_like(grad):
-            return ctx.pull_back(grad.detach()).contiguous()
+        with execution_context(grad):
+            return ctx.backward_fn(grad.detach()).contiguous()

@@ -8,7 +8,7 @@ from paddle import Tensor
 
 import foveal as fv
 from foveal._types import Sizes
-from foveal.paddle._bridge import WithGradient, detached, running_like, small_data
+from foveal.paddle._bridge import WithGradient, detached, execution_context, small_data
 
 
 def _ragged(caller: str, boxes: Tensor, boxes_num: Any) -> fv.Ragged[Tensor]:
@@ -36,7 +36,7 @@ def roi_align(
         boxes: Finite [R, 4] of (x1, y1, x2, y2), image after image. They get no gradient.
         boxes_num: [N], how many boxes each image has.
         output_size: Output bins per box, as one number or (height, width).
-        spatial_scale: From box coordinates to pixels of `x`.
+        spatial_scale: Converts box coordinates to pixels of `x`.
         sampling_ratio: Samples per bin along each axis. Zero or less: ceil(bin size).
         aligned: Puts pixel centres at half-integers.
         name: Has no effect.
@@ -74,7 +74,7 @@ def yolo_box(
     As in Paddle, they have no gradient.
     """
     logits = detached("yolo_box", "x", x)
-    with running_like(logits):
+    with execution_context(logits):
         return fv.yolo_box(
             logits,
             small_data(img_size),
@@ -97,35 +97,35 @@ def nms(
     categories: Sequence[int] | None = None,
     top_k: int | None = None,
 ) -> Tensor:
-    """`paddle.vision.ops.nms`: the int64 indices of the boxes kept, by falling score.
+    """`paddle.vision.ops.nms`: the int64 indices of the boxes kept, by descending score.
 
     Args:
         boxes: [R, 4] of (x1, y1, x2, y2). float64 and integer boxes are compared in float64.
-        iou_threshold: A box is dropped when its IoU with a better kept box is above this.
-        scores: Floats [R]. None: an earlier box is better.
+        iou_threshold: A box is suppressed when its IoU with a higher-scoring kept box exceeds this.
+        scores: Floats [R]. None: boxes rank in their given order.
         category_idxs: Integers [R]. Categories do not suppress each other.
         categories: Only boxes of these categories take part. None: all.
         top_k: Keeps at most this many.
     """
     corners = detached("nms", "boxes", boxes)
     if scores is None:  # On a tie the lower index wins.
-        merits = paddle.zeros(corners.shape[:1], "float32").to(corners.place)
+        confidences = paddle.zeros(corners.shape[:1], "float32").to(corners.place)
     else:
-        merits = detached("nms", "scores", scores)
+        confidences = detached("nms", "scores", scores)
     classes = None if category_idxs is None else detached("nms", "category_idxs", category_idxs)
-    if classes is not None and categories is not None and classes.shape == merits.shape:
+    if classes is not None and categories is not None and classes.shape == confidences.shape:
         is_listed = np.isin(classes.numpy(), small_data(categories))
         if not is_listed.all():  # A NaN score is dropped, and suppresses nothing.
-            is_left_out = paddle.to_tensor(~is_listed, place=merits.place)
-            merits = merits.masked_fill(is_left_out, float("nan"))
-    with running_like(corners):
-        return fv.nms(corners, merits, iou_threshold, classes=classes, max_detections=top_k)
+            is_left_out = paddle.to_tensor(~is_listed, place=confidences.place)
+            confidences = confidences.masked_fill(is_left_out, float("nan"))
+    with execution_context(corners):
+        return fv.nms(corners, confidences, iou_threshold, classes=classes, max_detections=top_k)
 
 
 def box_clip(input: Tensor, im_info: Tensor, boxes_num: Tensor | None = None) -> Tensor:
     """Paddle's `box_clip`: keeps x in [0, width - 1] and y in [0, height - 1].
 
-    A coordinate that was not moved passes its gradient on.
+    The gradient flows only through coordinates that were not clipped.
 
     Args:
         input: Floats [R, 4], [R, K, 4] or [R, 4K], image after image.
@@ -135,7 +135,7 @@ def box_clip(input: Tensor, im_info: Tensor, boxes_num: Tensor | None = None) ->
     """
     boxes = detached("box_clip", "input", input)
     batch = _ragged("box_clip", boxes, boxes.shape[:1] if boxes_num is None else boxes_num)
-    with running_like(boxes):
+    with execution_context(boxes):
         clipped = fv.box_clip(batch, np.atleast_2d(small_data(im_info))).values
     if input.stop_gradient:
         return clipped
@@ -153,7 +153,7 @@ def im2sequence(
     sizes: Tensor | Sequence[Sequence[int]] | None = None,
     out_stride: Sizes = 1,
 ) -> tuple[Tensor, Tensor]:
-    """`foveal.im2sequence`, whose arguments it has, with a gradient.
+    """`foveal.im2sequence` with a gradient. The arguments are the same.
 
     Returns:
         The windows, [rows, C * kernel height * kernel width], and int64 offsets [N + 1] on the CPU,

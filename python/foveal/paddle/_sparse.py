@@ -6,11 +6,11 @@ from paddle import Tensor
 
 import foveal as fv
 from foveal._types import Sizes
-from foveal.paddle._bridge import WithGradient, running_like
+from foveal.paddle._bridge import WithGradient, execution_context
 
 
 def _symmetric(padding: Any) -> Any:
-    """One number an axis, from any of Paddle's ways to write a padding."""
+    """One number per axis, from any of Paddle's ways to write a padding."""
     if isinstance(padding, str):
         if padding.upper() != "VALID":
             raise ValueError(f"max_pool3d: padding must be numbers or 'VALID', got {padding!r}")
@@ -40,7 +40,7 @@ def max_pool3d(
 
     Args:
         x: A sparse COO tensor [N, D, H, W, C] whose channels are dense.
-        kernel_size: One number or (depth, height, width), like the next two.
+        kernel_size: One number or (depth, height, width), as are `stride` and `padding`.
         stride: None: `kernel_size`.
         padding: On both sides of an axis.
         ceil_mode: Must be False.
@@ -60,21 +60,23 @@ def max_pool3d(
     if data_format != "NDHWC":
         raise ValueError(f"max_pool3d: data_format must be 'NDHWC', got {data_format!r}")
     coords, features = x.indices().detach(), values.detach()
-    if not values.stop_gradient:  # Changing `x` before the backward pass must not change that.
+    if (
+        not values.stop_gradient
+    ):  # Changing `x` before the backward pass must not change the gradient.
         coords, features = coords.clone(), features.clone()
     sites = fv.sparse.Tensor(coords.T, features, list(x.shape)[:4])
-    with running_like(values):
+    with execution_context(values):
         steps = kernel_size if stride is None else stride
         rulebook = fv.sparse.rulebook(sites, kernel_size, stride=steps, padding=_symmetric(padding))
 
-    def pull_back(grad: Tensor) -> Tensor:
+    def backward_fn(grad: Tensor) -> Tensor:
         # Pooling again, rather than keeping the result, lets an in-place activation follow.
         return fv.sparse.max_pool_backward(
             grad, sites, fv.sparse.max_pool(sites, rulebook), rulebook
         )
 
     pooled = WithGradient.apply(
-        values, lambda: fv.sparse.max_pool(sites, rulebook).values, pull_back
+        values, lambda: fv.sparse.max_pool(sites, rulebook).values, backward_fn
     )
     indices = rulebook.output_coords.T.contiguous().astype(x.indices().dtype)
     shape = [*rulebook.output_shape, x.shape[4]]

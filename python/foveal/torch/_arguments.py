@@ -1,4 +1,4 @@
-"""Checks of arguments, whose errors are both foveal's types and those that torchvision raises."""
+"""Argument checks. Their exceptions derive from both foveal's types and torchvision's."""
 
 import operator
 from typing import Any
@@ -51,14 +51,14 @@ def integer(caller: str, name: str, value: Any) -> int:
         raise ArgumentTypeError(f"{caller}: {name} must be an integer, got {value!r}") from None
 
 
-def integers(caller: str, name: str, value: Any, count: int, least: int) -> list[int]:
-    """One number for each of `count` axes, from that many or from one."""
-    if type(value) is int and value >= least:
+def integers(caller: str, name: str, value: Any, count: int, minimum: int) -> list[int]:
+    """One integer per axis, from a sequence of `count` or from a single number."""
+    if type(value) is int and value >= minimum:
         return [value] * count
-    is_several = isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) > 0
-    numbers = [integer(caller, name, item) for item in (value if is_several else [value] * count)]
+    is_sequence = isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) > 0
+    numbers = [integer(caller, name, item) for item in (value if is_sequence else [value] * count)]
     if len(numbers) != count:
         raise ArgumentValueError(f"{caller}: {name} must be one integer or {count}, got {value!r}")
-    if any(number < least for number in numbers):
-        raise ArgumentValueError(f"{caller}: {name} must be at least {least}, got {value!r}")
+    if any(number < minimum for number in numbers):
+        raise ArgumentValueError(f"{caller}: {name} must be at least {minimum}, got {value!r}")
     return numbers

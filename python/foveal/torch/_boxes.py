@@ -8,7 +8,7 @@ from torch import Tensor
 import foveal as fv
 from foveal._types import BoxFormat
 from foveal.torch._arguments import ArgumentValueError, check_tensor, real
-from foveal.torch._bridge import as_array, as_tensor, empty, new_result, running_like
+from foveal.torch._bridge import as_array, as_tensor, empty, execution_context, new_result
 from foveal.torch._operator import fx_leaf, operator
 
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
@@ -23,10 +23,10 @@ def geometry_type(boxes: Tensor) -> torch.dtype:
 @operator("nms")
 def _nms(boxes: Tensor, scores: Tensor, classes: Tensor | None, iou_threshold: float) -> Tensor:
     if iou_threshold < 0 and boxes.shape[1:] == (4,):
-        # Even boxes that are apart overlap by more, so all act as one box. A non-finite one is NaN.
+        # Even disjoint boxes exceed this, so make all boxes identical. Non-finite ones become NaN.
         boxes, iou_threshold = boxes * 0.0 + boxes.new_tensor([0, 0, 1, 1]), 0
     threshold = min(iou_threshold, 1)
-    with running_like(boxes):
+    with execution_context(boxes):
         kept = fv.nms(as_array(boxes), as_array(scores), threshold, classes=as_array(classes))
     return as_tensor(kept)
 
@@ -38,10 +38,10 @@ def _fake_nms(boxes: Tensor, *_others: Any) -> Tensor:
 
 @fx_leaf
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
-    """`torchvision.ops.nms`: the int64 indices of the boxes kept, by falling score.
+    """`torchvision.ops.nms`: the int64 indices of the boxes kept, by descending score.
 
-    A box is dropped when its IoU with a better kept box is above `iou_threshold`. The lower index
-    wins a tie. A NaN score or a non-finite box is dropped, and suppresses nothing.
+    A box is suppressed when its IoU with a higher-scoring kept box exceeds `iou_threshold`. The
+    lower index wins a tie. A NaN score or a non-finite box is dropped, and suppresses nothing.
 
     Args:
         boxes: [R, 4] of (x1, y1, x2, y2). float64 and integer boxes are compared in float64.
@@ -54,7 +54,7 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
 
 @fx_leaf
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
-    """`torchvision.ops.batched_nms`: `nms` in which only boxes with equal `idxs` [R] compete."""
+    """`torchvision.ops.batched_nms`: `nms` within each group of boxes with equal `idxs` [R]."""
     check_tensor("batched_nms", "boxes", boxes)
     if boxes.dim() != 2 and boxes.numel() == 0:  # As from torch.tensor([]).
         return boxes.new_empty(0, dtype=torch.int64)
@@ -67,7 +67,7 @@ def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: floa
             f"got {list(idxs.shape)}"
         )
     if idxs.is_floating_point():
-        # Equal numbers have equal bits, once adding zero has removed the sign of -0.
+        # Use the bits as class ids. Adding zero turns -0 into +0.
         idxs = (idxs.detach().double() + 0.0).view(torch.int64)
     threshold = real("batched_nms", "iou_threshold", iou_threshold)
     return _nms(boxes.detach(), scores.detach(), idxs.long(), threshold)
@@ -76,7 +76,7 @@ def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: floa
 @operator("clip_boxes")
 def _clip(boxes: Tensor, height: int, width: int) -> Tensor:
     out = new_result(boxes, boxes.shape)
-    with running_like(boxes):
+    with execution_context(boxes):
         rows, target = (boxes, out) if boxes.dim() > 1 else (boxes[None], out[None])
         fv.box_clip(as_array(rows), (height, width), inclusive=False, out=as_array(target))
     return out
@@ -109,8 +109,10 @@ def clip_boxes_to_image(boxes: Tensor, size: Sequence[int]) -> Tensor:
     if len(size) != 2:
         raise ValueError(f"clip_boxes_to_image: size must be (height, width), got {size}")
     height, width = size
-    is_whole = all(isinstance(side, (int, torch.SymInt)) and side > 0 for side in (height, width))
-    if is_whole and boxes.is_floating_point() and boxes.shape[-1] % 4 == 0:
+    is_integer_size = all(
+        isinstance(side, (int, torch.SymInt)) and side > 0 for side in (height, width)
+    )
+    if is_integer_size and boxes.is_floating_point() and boxes.shape[-1] % 4 == 0:
         return _clip(boxes, height, width)
     # torchvision also takes integer boxes, points, and sizes that are tensors or fractions.
     pairs = (boxes[..., 0::2].clamp(0, width), boxes[..., 1::2].clamp(0, height))
@@ -121,7 +123,7 @@ def clip_boxes_to_image(boxes: Tensor, size: Sequence[int]) -> Tensor:
 def _box_iou(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     """[B, M, 4] and [B, K, 4], as corners, to [B, M, K]."""
     out = new_result(boxes1, (*boxes1.shape[:2], boxes2.shape[1]))
-    with running_like(boxes1):
+    with execution_context(boxes1):
         for first, second, target in zip(*map(as_array, (boxes1, boxes2, out)), strict=True):
             fv.box_iou(first, second, out=target)
     return out
@@ -140,19 +142,22 @@ def _box_iou_backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
     sides1, sides2 = one[..., 2:] - one[..., :2], other[..., 2:] - other[..., :2]
     overlap = common[..., :1] * common[..., 1:]
     areas = sides1[..., :1] * sides1[..., 1:] + sides2[..., :1] * sides2[..., 1:]
-    # The IoU is overlap / (areas - overlap), and constant where boxes are apart.
-    touch = overlap > 0
-    factor = torch.where(touch, grad[..., None], 0) / torch.where(touch, areas - overlap, 1) ** 2
-    for_common = factor * areas * common.flip(-1)
+    # The IoU is overlap / (areas - overlap), and constant where boxes are disjoint.
+    intersects = overlap > 0
+    factor = (
+        torch.where(intersects, grad[..., None], 0)
+        / torch.where(intersects, areas - overlap, 1) ** 2
+    )
+    grad_common = factor * areas * common.flip(-1)
 
-    def for_corners(own: Tensor, rival: Tensor, sides: Tensor) -> Tensor:
-        for_sides = -factor * overlap * sides.flip(-1)
-        # 1 where this box's edge bounds the overlap, 0 where the rival's does, a half on a tie.
-        low = (1 + torch.sign(own[..., :2] - rival[..., :2])) / 2
-        high = (1 + torch.sign(rival[..., 2:] - own[..., 2:])) / 2
-        return torch.cat([-for_sides - low * for_common, for_sides + high * for_common], dim=-1)
+    def grad_corners(own: Tensor, counterpart: Tensor, sides: Tensor) -> Tensor:
+        grad_sides = -factor * overlap * sides.flip(-1)
+        # 1 where this box's edge bounds the overlap, 0 where the other's does, 0.5 on a tie.
+        low = (1 + torch.sign(own[..., :2] - counterpart[..., :2])) / 2
+        high = (1 + torch.sign(counterpart[..., 2:] - own[..., 2:])) / 2
+        return torch.cat([-grad_sides - low * grad_common, grad_sides + high * grad_common], dim=-1)
 
-    return for_corners(one, other, sides1).sum(2), for_corners(other, one, sides2).sum(1)
+    return grad_corners(one, other, sides1).sum(2), grad_corners(other, one, sides2).sum(1)
 
 
 _box_iou.register_autograd(
@@ -181,7 +186,7 @@ def _broadcast_iou(first: Tensor, second: Tensor) -> Tensor:
 
 @fx_leaf
 def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: BoxFormat = "xyxy") -> Tensor:
-    """`torchvision.ops.box_iou`: the intersection over union of every pair of upright boxes.
+    """`torchvision.ops.box_iou`: the intersection over union of every pair of axis-aligned boxes.
 
     Args:
         boxes1: [..., M, 4].

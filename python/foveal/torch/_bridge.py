@@ -1,4 +1,4 @@
-"""How a `torch.library` operator reaches a kernel: tensors, results, threads and streams."""
+"""Glue between `torch.library` operators and kernels: tensors, results, threads and streams."""
 
 import ctypes
 import math
@@ -17,8 +17,9 @@ import foveal as fv
 from foveal import _core
 from foveal._types import Array
 
-# From this size on malloc tends to map fresh pages, whose faults cost more than a kernel.
-_SMALLEST_CACHED_BYTES = 1 << 20
+# Results of this size or more come from foveal's buffer cache. A rough estimate of where malloc
+# starts to map fresh pages, whose page faults cost more than a kernel.
+_MIN_CACHED_BYTES = 1 << 20
 _NUMPY_TYPES = frozenset(
     {torch.float16, torch.float32, torch.float64, torch.int32, torch.int64, torch.uint8}
 )
@@ -30,7 +31,7 @@ _PF_FORKNOEXEC = 0x40  # In the ninth field of Linux's /proc/PID/stat.
 
 
 def _is_forked() -> bool:
-    """Whether this process is a copy of another. The fork may have come before this import."""
+    """Whether this process was forked without exec. The fork may have come before this import."""
     if os.getpid() != _FIRST_PROCESS:
         return True
     try:
@@ -63,8 +64,8 @@ def _on_current_stream(device: torch.device) -> Iterator[None]:
         yield
 
 
-class _OnTorchsThreads:
-    """A class, since a generator would take as long as a small kernel."""
+class _OnTorchThreads:
+    """A class, since `contextmanager` would cost as much as a small kernel."""
 
     def __enter__(self) -> None:
         _core.lend_threads(torch.get_num_threads(), _openmp_entry(os.getpid()))
@@ -73,13 +74,13 @@ class _OnTorchsThreads:
         _core.lend_threads(0, 0)
 
 
-def running_like(tensor: Tensor) -> AbstractContextManager[None]:
+def execution_context(tensor: Tensor) -> AbstractContextManager[None]:
     """Runs foveal's calls where torch would run its own: on its threads, or its current stream."""
-    return _on_current_stream(tensor.device) if tensor.is_cuda else _OnTorchsThreads()
+    return _on_current_stream(tensor.device) if tensor.is_cuda else _OnTorchThreads()
 
 
 def as_array(tensor: Tensor | None) -> Array:
-    """A tensor's memory in the form that foveal takes fastest, for the length of one call."""
+    """A view of a tensor in the form that foveal imports fastest. Valid for one call."""
     if tensor is None:
         return None
     if tensor.is_cpu and tensor.dtype in _NUMPY_TYPES:
@@ -89,13 +90,13 @@ def as_array(tensor: Tensor | None) -> Array:
 
 
 def sum_of(tensor: Tensor) -> float:
-    """On torch's threads, unless a fork has lost them."""
+    """Sums with torch, or with NumPy where torch's threads were lost in a fork."""
     has_threads = not tensor.is_cpu or _openmp_entry(os.getpid()) != 0
     return float((tensor if has_threads else as_array(tensor)).sum())
 
 
 def as_tensor(array: Array) -> Tensor:
-    """A result of foveal's as a contiguous tensor of torch's own, which nothing else refers to."""
+    """Copies one of foveal's results into a new contiguous tensor that torch owns."""
     if not isinstance(array, np.ndarray):
         return array.clone(memory_format=torch.contiguous_format)
     # NumPy copies, since it takes read-only arrays and needs no threads that a fork may have lost.
@@ -104,15 +105,15 @@ def as_tensor(array: Array) -> Tensor:
     return tensor
 
 
-def adopted(array: Array) -> Tensor:
-    """`as_tensor` of a new array. A large one stays in its buffer, as with `new_result`."""
-    if array.nbytes < _SMALLEST_CACHED_BYTES:
+def adopt_array(array: Array) -> Tensor:
+    """Like `as_tensor`, but a large array is wrapped without a copy, as in `new_result`."""
+    if array.nbytes < _MIN_CACHED_BYTES:
         return as_tensor(array)
     return torch.from_numpy(array) if isinstance(array, np.ndarray) else array
 
 
 def is_channels_last(tensor: Tensor) -> bool:
-    """Whether a map's channels lie side by side, even if it is a crop of a larger one."""
+    """Whether a map's channels are adjacent in memory, even if it is a crop of a larger one."""
     return tensor.dim() == 4 and tensor.shape[1] > 1 and tensor.stride(1) == 1 < tensor.stride(3)
 
 
@@ -136,7 +137,7 @@ def resizable_result(like: Tensor, shape: Sequence[int]) -> Tensor:
 def new_result(like: Tensor, shape: Sequence[int], channels_last: bool = False) -> Tensor:
     """`empty` for a kernel to fill. A large one on the host comes from foveal's buffer cache."""
     nbytes = math.prod(shape) * like.element_size()
-    if not like.is_cpu or nbytes < _SMALLEST_CACHED_BYTES:
+    if not like.is_cpu or nbytes < _MIN_CACHED_BYTES:
         return empty(like, shape, channels_last)
     try:
         buffer = _core.cached_buffer(min(nbytes, 1 << 62))

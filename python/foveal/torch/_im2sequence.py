@@ -8,13 +8,13 @@ import foveal as fv
 from foveal._types import Sizes
 from foveal.torch._arguments import check_tensor, integers
 from foveal.torch._bridge import (
-    adopted,
+    adopt_array,
     as_array,
     as_tensor,
     empty,
+    execution_context,
     is_channels_last,
     new_result,
-    running_like,
 )
 from foveal.torch._operator import fx_leaf, operator
 
@@ -33,9 +33,9 @@ def _keywords(window: Sequence[int], sizes: Tensor | None) -> dict[str, Any]:
 
 @operator("im2sequence")
 def _im2sequence(x: Tensor, sizes: Tensor | None, window: Sequence[int]) -> tuple[Tensor, Tensor]:
-    with running_like(x):
+    with execution_context(x):
         batch = fv.im2sequence(as_array(x), **_keywords(window, sizes))
-    return adopted(batch.values), as_tensor(batch.offsets)
+    return adopt_array(batch.values), as_tensor(batch.offsets)
 
 
 @_im2sequence.register_fake
@@ -63,7 +63,7 @@ def _im2sequence_backward(
     channels_last: bool,
 ) -> Tensor:
     out = new_result(grad, shape, channels_last)
-    with running_like(grad):
+    with execution_context(grad):
         fv.im2sequence_backward(
             as_array(grad), shape, out=as_array(out), **_keywords(window, sizes)
         )
@@ -72,11 +72,7 @@ def _im2sequence_backward(
 
 @_im2sequence_backward.register_fake
 def _fake_backward(
-    grad: Tensor,
-    sizes: Tensor | None,
-    window: Sequence[int],
-    shape: Sequence[int],
-    channels_last: bool,
+    grad: Tensor, _sizes: Any, _window: Any, shape: Sequence[int], channels_last: bool
 ) -> Tensor:
     return empty(grad, shape, channels_last)
 
@@ -122,7 +118,7 @@ def im2sequence(
     Args:
         input: [N, C, H, W].
         kernel_size: One number or (height, width), like `stride`, `dilation` and `out_stride`.
-        padding: Zeros around an image: one number, (height, width) or (top, left, bottom, right).
+        padding: Zero padding: one number, (height, width) or (top, left, bottom, right).
         sizes: [N, 2], each image's real (height, width). An image is cropped to
             ceil(size / out_stride) before it is padded.
 
@@ -133,12 +129,12 @@ def im2sequence(
     caller = "im2sequence"
     check_tensor(caller, "input", input, rank=4)
     has_four_sides = hasattr(padding, "__len__") and len(padding) > 2
-    sides = integers(caller, "padding", padding, 4 if has_four_sides else 2, least=0)
+    sides = integers(caller, "padding", padding, 4 if has_four_sides else 2, minimum=0)
     window = [
-        *integers(caller, "kernel_size", kernel_size, 2, least=1),
-        *integers(caller, "stride", stride, 2, least=1),
-        *integers(caller, "dilation", dilation, 2, least=1),
-        *integers(caller, "out_stride", out_stride, 2, least=1),
+        *integers(caller, "kernel_size", kernel_size, 2, minimum=1),
+        *integers(caller, "stride", stride, 2, minimum=1),
+        *integers(caller, "dilation", dilation, 2, minimum=1),
+        *integers(caller, "out_stride", out_stride, 2, minimum=1),
         *(sides if has_four_sides else sides * 2),
     ]
     return _im2sequence(input, None if sizes is None else torch.as_tensor(sizes).detach(), window)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 import foveal as fv
 from foveal._types import Sizes
 from foveal.torch._arguments import ArgumentValueError, check_floats, integer, integers, real
-from foveal.torch._bridge import as_array, empty, is_channels_last, new_result, running_like
+from foveal.torch._bridge import as_array, empty, execution_context, is_channels_last, new_result
 from foveal.torch._operator import fx_leaf, operator
 from foveal.torch._pyramid_scales import pyramid_scales
 from foveal.torch._roi_align import as_rois, roi_align
@@ -32,8 +32,8 @@ def _keywords(scales: Sequence[float], ratio: int, side: float, level: int) -> d
     }
 
 
-def _shapes_in(flat: Sequence[int]) -> list[Sequence[int]]:
-    """A schema has no list of lists, so shapes travel end to end."""
+def _unflatten_shapes(flat: Sequence[int]) -> list[Sequence[int]]:
+    """A schema has no list of lists, so the shapes are passed flattened."""
     return [flat[first : first + 4] for first in range(0, len(flat), 4)]
 
 
@@ -50,7 +50,7 @@ def _pool(
     first = maps[0]
     out = new_result(first, (rois.shape[0], first.shape[1], *bins), is_channels_last(first))
     options = _keywords(scales, ratio, canonical_scale, canonical_level)
-    with running_like(first):
+    with execution_context(first):
         arrays = [as_array(x) for x in maps]
         fv.multi_scale_roi_align(arrays, as_array(rois), bins, out=as_array(out), **options)
     return out
@@ -72,12 +72,12 @@ def _pool_backward(
     canonical_scale: float,
     canonical_level: int,
 ) -> list[Tensor]:
-    out = [new_result(grad, shape, channels_last) for shape in _shapes_in(shapes)]
+    out = [new_result(grad, shape, channels_last) for shape in _unflatten_shapes(shapes)]
     options = _keywords(scales, ratio, canonical_scale, canonical_level)
-    with running_like(grad):
+    with execution_context(grad):
         arrays = [as_array(x) for x in out]
         fv.multi_scale_roi_align_backward(
-            as_array(grad), as_array(rois), _shapes_in(shapes), out=arrays, **options
+            as_array(grad), as_array(rois), _unflatten_shapes(shapes), out=arrays, **options
         )
     return out
 
@@ -86,7 +86,7 @@ def _pool_backward(
 def _fake_backward(
     grad: Tensor, rois: Tensor, shapes: Sequence[int], channels_last: bool, *_options: Any
 ) -> list[Tensor]:
-    return [empty(grad, shape, channels_last) for shape in _shapes_in(shapes)]
+    return [empty(grad, shape, channels_last) for shape in _unflatten_shapes(shapes)]
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -110,7 +110,7 @@ def pool_level_by_level(
     canonical_scale: float,
     canonical_level: int,
 ) -> Tensor:
-    """The native operator's rule from `roi_align` alone, which is all that a GPU backend needs."""
+    """`_pool` composed of one `roi_align` per level, so a GPU backend needs no other kernel."""
     corners = rois[:, 1:].double()
     areas = (corners[:, 2:] - corners[:, :2]).prod(dim=1)
     levels = [round(-math.log2(scale)) for scale in scales]
@@ -164,7 +164,7 @@ def _pool_pyramid(
     return pool(
         maps,
         as_rois(_NAME, boxes, maps[0]),
-        integers(_NAME, "output_size", output_size, 2, least=1),
+        integers(_NAME, "output_size", output_size, 2, minimum=1),
         scales,
         integer(_NAME, "sampling_ratio", sampling_ratio),
         real(_NAME, "canonical_scale", canonical_scale),
@@ -195,7 +195,7 @@ class MultiScaleRoIAlign(_Base):
     ) -> None:
         nn.Module.__init__(self)
         self.featmap_names = featmap_names
-        self.output_size = tuple(integers(_NAME, "output_size", output_size, 2, least=1))
+        self.output_size = tuple(integers(_NAME, "output_size", output_size, 2, minimum=1))
         self.sampling_ratio = sampling_ratio
         self.canonical_scale = canonical_scale
         self.canonical_level = canonical_level
@@ -203,7 +203,7 @@ class MultiScaleRoIAlign(_Base):
 
     @property
     def scales(self) -> list[float] | None:
-        """From box coordinates to each map's pixels. Unless they are set, each call infers them."""
+        """The scales from box coordinates to each map's pixels. Inferred per call unless set."""
         return self._given_scales or self._last_inferred
 
     @scales.setter

@@ -1,4 +1,4 @@
-"""An operator of `torch.library` that `torch.func` and `torch.fx` can use too."""
+"""A `torch.library` custom operator that also works with `torch.func` and `torch.fx`."""
 
 from collections.abc import Callable, Iterable
 from functools import partial, wraps
@@ -12,13 +12,13 @@ from foveal.torch._arguments import ArgumentTypeError, ArgumentValueError
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
-_HOLDERS_OF_PROXIES = (Proxy, list, tuple, dict)
+_PROXY_CONTAINERS = (Proxy, list, tuple, dict)
 
 # torch has no public name for this. Without it, only `torch.func` stops working.
 _is_inside_torch_func = getattr(torch._C, "_are_functorch_transforms_active", lambda: False)
 
 
-def _with_torchs_errors(kernel: Callable[..., Any]) -> Callable[..., Any]:
+def _with_torch_errors(kernel: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(kernel)
     def run(*arguments: Any) -> Any:
         try:
@@ -32,12 +32,12 @@ def _with_torchs_errors(kernel: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Operator:
-    """Only its first argument may be a list of tensors."""
+    """A registered custom operator. Only its first argument may be a list of tensors."""
 
     def __init__(self, name: str, kernel: Callable[..., Any]) -> None:
         self.name = f"foveal::{name}"
         self.registered = torch.library.custom_op(self.name, mutates_args=())(
-            _with_torchs_errors(kernel)
+            _with_torch_errors(kernel)
         )
         self.backward: Callable[..., Any] | None = None
         self.setup_context: Callable[..., Any] | None = None
@@ -56,12 +56,12 @@ class Operator:
             return self.registered(*arguments)
         if not _is_inside_torch_func():
             tensors = _tensors_in(*arguments)
-            # torch would drop a tangent without a word.
+            # torch would silently drop a tangent.
             if getattr(forward_ad, "_current_level", -1) >= 0 and any(map(_has_tangent, tensors)):
                 raise NotImplementedError(f"{self.name} has no forward-mode derivative")
             if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
                 return self.registered(*arguments)
-            # What the operator's autograd kernel would do, less one trip into Python.
+            # What the operator's autograd kernel would do, with one call into Python fewer.
             with torch._C._AutoDispatchBelowAutograd():
                 return self.registered(*arguments)
         first, *rest = arguments
@@ -71,7 +71,7 @@ class Operator:
 
 
 def operator(name: str) -> Callable[[Callable[..., Any]], Operator]:
-    """Makes a kernel the operator foveal::NAME."""
+    """A decorator that registers a kernel as the operator foveal::NAME."""
     return partial(Operator, name)
 
 
@@ -91,7 +91,7 @@ def fx_leaf(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _
 
 def _proxy_in(values: Iterable[Any]) -> Proxy | None:
     for value in values:
-        if isinstance(value, _HOLDERS_OF_PROXIES):
+        if isinstance(value, _PROXY_CONTAINERS):
             if isinstance(value, Proxy):
                 return value
             inner = _proxy_in(value.values() if isinstance(value, dict) else value)
@@ -109,32 +109,32 @@ def _has_tangent(tensor: torch.Tensor) -> bool:
     return forward_ad.unpack_dual(tensor).tangent is not None
 
 
-def _gathered(listed: int | None, *flat: Any) -> tuple[Any, ...]:
-    return flat if listed is None else (list(flat[:listed]), *flat[listed:])
+def _unflatten(list_length: int | None, *flat: Any) -> tuple[Any, ...]:
+    return flat if list_length is None else (list(flat[:list_length]), *flat[list_length:])
 
 
 class _Transformable(torch.autograd.Function):
-    """An operator's rule in the one form that `torch.func` takes, in which no list holds tensors.
+    """An operator as an `autograd.Function` with no tensor lists, which `torch.func` requires.
 
-    The arguments are the operator, the length of its list or None, and then its own.
+    The arguments are the operator, its list's length or None, and its flattened arguments.
     """
 
     generate_vmap_rule = True  # torch then loops over the batch.
 
     @staticmethod
-    def forward(owner: Operator, *arguments: Any) -> Any:
-        result = owner.registered(*_gathered(*arguments))
+    def forward(op: Operator, *arguments: Any) -> Any:
+        result = op.registered(*_unflatten(*arguments))
         return tuple(result) if isinstance(result, list) else result
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        ctx.owner, ctx.listed = inputs[:2]
-        if ctx.owner.setup_context is not None:
-            ctx.owner.setup_context(ctx, _gathered(*inputs[1:]), output)
+        ctx.op, ctx.list_length = inputs[:2]
+        if ctx.op.setup_context is not None:
+            ctx.op.setup_context(ctx, _unflatten(*inputs[1:]), output)
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-        if ctx.owner.backward is None:
-            raise RuntimeError(f"{ctx.owner.name} has no derivative")
-        first, *rest = ctx.owner.backward(ctx, *grads)
-        return None, None, *([first] if ctx.listed is None else first), *rest
+        if ctx.op.backward is None:
+            raise RuntimeError(f"{ctx.op.name} has no derivative")
+        first, *rest = ctx.op.backward(ctx, *grads)
+        return None, None, *([first] if ctx.list_length is None else first), *rest

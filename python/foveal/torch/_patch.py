@@ -1,8 +1,8 @@
-"""Puts foveal's kernels under torchvision's operators.
+"""Routes torchvision's operators to foveal's kernels.
 
-No Python of torchvision's changes. The kernels sit at the dispatcher's last stop before the
-device's own kernel, BackendSelect: below autograd, autocast, `torch.func` and every tracer, which
-therefore see only torchvision's operators, and above torchvision's kernels, which stay in reach.
+None of torchvision's Python changes. The kernels are registered at BackendSelect, the last dispatch
+key before the device's. That is below autograd, autocast, `torch.func` and the tracers, which
+therefore see only torchvision's operators, and above torchvision's kernels, which remain callable.
 """
 
 import threading
@@ -26,7 +26,7 @@ _BELOW = torch._C._dispatch_keyset_full_after(DispatchKey.BackendSelect)
 
 _lock = threading.Lock()
 _open_patches: dict["TorchvisionPatch", frozenset[DispatchKey]] = {}
-#: The union of those. It is replaced whole, so that calls read it without the lock.
+#: The union of the open patches' keys. It is replaced, not mutated, so calls read it lock-free.
 _patched: frozenset[DispatchKey] = frozenset()
 
 
@@ -56,7 +56,7 @@ def _router(name: str, kernel: Callable[..., Tensor | None]) -> Callable[..., Te
 
 @cache
 def _register() -> torch.library.Library:
-    """For the life of the process: torch would free a kernel while another thread is inside it."""
+    """Never unregistered: torch would free a kernel while another thread is inside it."""
     _extras.require("torchvision.ops", "patch_torchvision", extra="torch")
     library = torch.library.Library("torchvision", "IMPL")
     for name, kernel in KERNELS.items():
@@ -75,7 +75,7 @@ def _dispatch_keys(devices: Iterable[str]) -> frozenset[DispatchKey]:
 
 
 class TorchvisionPatch:
-    """What `patch_torchvision` returns. It holds until `undo`, or the end of a `with` block."""
+    """What `patch_torchvision` returns. It is active until `undo`, or the end of a `with` block."""
 
     def __init__(self, *, devices: Iterable[str] = ("cpu",)) -> None:
         global _patched
@@ -86,7 +86,7 @@ class TorchvisionPatch:
             _patched |= keys
 
     def undo(self) -> None:
-        """Gives torchvision back the devices that no other patch holds. It may be called twice."""
+        """Ends this patch; other open patches stay active. Calling it again does nothing."""
         global _patched
         with _lock:
             _open_patches.pop(self, None)
@@ -102,13 +102,13 @@ class TorchvisionPatch:
 def patch_torchvision(*, devices: Iterable[str] = ("cpu",)) -> TorchvisionPatch:
     """Runs torchvision's `nms` and `roi_align` on foveal's kernels, in the whole process.
 
-    That speeds up all that is built on them, such as `batched_nms`, `MultiScaleRoIAlign` and the
+    That speeds up everything built on them, such as `batched_nms`, `MultiScaleRoIAlign` and the
     detection models, whether eager, scripted or compiled. Nothing else changes but the rounding
-    of pooled values: a call that foveal would answer differently, or refuse, goes to torchvision.
+    of pooled values: a call that foveal would answer differently, or reject, goes to torchvision.
 
     Args:
-        devices: The types of device whose tensors go to foveal: "cpu", "cuda" or both. Where
-            foveal has no backend for one, torchvision keeps it.
+        devices: The types of device whose tensors go to foveal: "cpu", "cuda" or both. If
+            foveal has no backend for a device, its calls stay with torchvision.
 
     Returns:
         A context manager, which also has `undo()`.

@@ -8,8 +8,12 @@ import foveal as fv
 from foveal._types import Sizes
 from foveal.torch._arguments import RoisError, check_floats, check_tensor, integer, integers, real
 from foveal.torch._boxes import geometry_type
-from foveal.torch._bridge import as_array, empty, is_channels_last, new_result, running_like
+from foveal.torch._bridge import as_array, empty, execution_context, is_channels_last, new_result
 from foveal.torch._operator import fx_leaf, operator
+
+
+def sampling_options(scale: float, ratio: int, aligned: bool) -> dict[str, Any]:
+    return {"spatial_scale": scale, "sampling_ratio": ratio, "aligned": aligned}
 
 
 @operator("roi_align")
@@ -17,16 +21,9 @@ def _roi_align(
     x: Tensor, rois: Tensor, bins: Sequence[int], scale: float, ratio: int, aligned: bool
 ) -> Tensor:
     out = new_result(x, (rois.shape[0], x.shape[1], *bins), is_channels_last(x))
-    with running_like(x):
-        fv.roi_align(
-            as_array(x),
-            as_array(rois),
-            bins,
-            spatial_scale=scale,
-            sampling_ratio=ratio,
-            aligned=aligned,
-            out=as_array(out),
-        )
+    options = sampling_options(scale, ratio, aligned)
+    with execution_context(x):
+        fv.roi_align(as_array(x), as_array(rois), bins, out=as_array(out), **options)
     return out
 
 
@@ -46,16 +43,9 @@ def _roi_align_backward(
     aligned: bool,
 ) -> Tensor:
     out = new_result(grad, shape, channels_last)
-    with running_like(grad):
-        fv.roi_align_backward(
-            as_array(grad),
-            as_array(rois),
-            shape,
-            spatial_scale=scale,
-            sampling_ratio=ratio,
-            aligned=aligned,
-            out=as_array(out),
-        )
+    options = sampling_options(scale, ratio, aligned)
+    with execution_context(grad):
+        fv.roi_align_backward(as_array(grad), as_array(rois), shape, out=as_array(out), **options)
     return out
 
 
@@ -96,14 +86,14 @@ def _check_rows(caller: str, name: str, boxes: Any, columns: int) -> None:
 
 
 def as_rois(caller: str, boxes: Tensor | Sequence[Tensor], like: Tensor) -> Tensor:
-    """[R, 5] with the image's index first, from that or from one [k, 4] an image."""
+    """[R, 5] with the image's index first, from that or from one [k, 4] per image."""
     if not isinstance(boxes, (list, tuple)):
         _check_rows(caller, "boxes", boxes, 5)
         return torch.detach(boxes)
     rows = []
     for image, corners in enumerate(boxes):
         _check_rows(caller, f"boxes[{image}]", corners, 4)
-        # A narrow float would round the index of a late image.
+        # float16 and bfloat16 would round a large image index.
         wide = corners.to(geometry_type(corners))
         rows.append(torch.constant_pad_nd(wide.detach(), (1, 0), image))
     if len(rows) == 1:
@@ -125,9 +115,9 @@ def roi_align(
     Args:
         input: Floats [N, C, H, W]. Channels-last gives a channels-last result.
         boxes: Finite (x1, y1, x2, y2) of any float type: [R, 5] with the image's index first, or
-            a list with one [k, 4] an image. They get no gradient.
+            a list with one [k, 4] per image. They get no gradient.
         output_size: Output bins per box, as one number or (height, width).
-        spatial_scale: From box coordinates to pixels of `input`.
+        spatial_scale: Converts box coordinates to pixels of `input`.
         sampling_ratio: Samples per bin along each axis. Zero or less: ceil(bin size).
         aligned: Puts pixel centres at half-integers.
 
@@ -136,7 +126,7 @@ def roi_align(
     """
     check_floats("roi_align", "input", input, rank=4)
     rois = as_rois("roi_align", boxes, input)
-    bins = integers("roi_align", "output_size", output_size, 2, least=1)
+    bins = integers("roi_align", "output_size", output_size, 2, minimum=1)
     scale = real("roi_align", "spatial_scale", spatial_scale)
     ratio = integer("roi_align", "sampling_ratio", sampling_ratio)
     return _roi_align(input, rois, bins, scale, ratio, aligned)

@@ -19,7 +19,7 @@ _VOXEL_COUNT = "max_num_voxels_during_training"
 
 
 class _WindowLayer(SparseModule):
-    """What convolutions and poolings share: a window, and the sites that it leads to."""
+    """The base of convolution and pooling layers: the window's geometry and the output sites."""
 
     ndim: int
     _kind = REGULAR
@@ -38,17 +38,17 @@ class _WindowLayer(SparseModule):
         layer = type(self).__name__
         if not hasattr(self, "ndim"):
             raise TypeError(f"{layer} is a base class: make a layer such as SubMConv3d")
-        self.kernel_size = integers(layer, "kernel_size", kernel_size, self.ndim, least=1)
-        self.stride = integers(layer, "stride", stride, self.ndim, least=1)
-        self.padding = integers(layer, "padding", padding, self.ndim, least=0)
-        self.dilation = integers(layer, "dilation", dilation, self.ndim, least=1)
+        self.kernel_size = integers(layer, "kernel_size", kernel_size, self.ndim, minimum=1)
+        self.stride = integers(layer, "stride", stride, self.ndim, minimum=1)
+        self.padding = integers(layer, "padding", padding, self.ndim, minimum=0)
+        self.dilation = integers(layer, "dilation", dilation, self.ndim, minimum=1)
         self.indice_key = indice_key
         self.record_voxel_count = record_voxel_count
         if record_voxel_count:
             self.register_buffer(_VOXEL_COUNT, torch.zeros(1, dtype=torch.int32))
 
     def get_max_num_voxels(self) -> Tensor | None:
-        """With `record_voxel_count`, the most output sites so far."""
+        """With `record_voxel_count`, the maximum number of output sites so far."""
         return getattr(self, _VOXEL_COUNT, None)
 
     def extra_repr(self) -> str:
@@ -60,7 +60,7 @@ class _WindowLayer(SparseModule):
             state_dict.setdefault(prefix + _VOXEL_COUNT, torch.zeros(1, dtype=torch.int32))
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
-    def _refusal(self, problem: str) -> ValueError:
+    def _error(self, problem: str) -> ValueError:
         return ValueError(f"{type(self).__name__}: {problem}")
 
     def _check_input(self, x: SparseConvTensor) -> None:
@@ -70,10 +70,10 @@ class _WindowLayer(SparseModule):
                 f"got {type(x).__module__}.{type(x).__name__}"
             )
         if len(x.spatial_shape) != self.ndim:
-            raise self._refusal(f"input must have a {self.ndim}D grid, got {x.spatial_shape}")
+            raise self._error(f"input must have a {self.ndim}D grid, got {x.spatial_shape}")
 
     def _pairing(self, x: SparseConvTensor) -> Pairing:
-        """The one under this layer's key, if it may be reused, and else a new one."""
+        """The pairing stored under this layer's `indice_key` if it can be reused, or a new one."""
         shape = (x.batch_size, *x.spatial_shape)
         # As in spconv, a submanifold layer ignores its stride and padding.
         steps = [*self.stride, *self.padding]
@@ -83,23 +83,24 @@ class _WindowLayer(SparseModule):
         key = self.indice_key
         if key is None or key not in x.indice_dict:
             if self._kind == INVERSE:
-                raise self._refusal(f"indice_key must be in {list(x.indice_dict)}, got {key!r}")
+                raise self._error(f"indice_key must be in {list(x.indice_dict)}, got {key!r}")
             outputs = _sparse_ops.output_sites(x.indices, shape, window, self._kind)
             return x.indices, outputs, shape, window, self._kind
 
         stored = x.indice_dict[key]
-        _, _, its_shape, its_window, its_kind = stored
+        _, _, stored_shape, stored_window, stored_kind = stored
         if self._kind == REGULAR:
-            raise self._refusal(f"indice_key must be new, but an earlier layer used {key!r}")
+            raise self._error(f"indice_key must be new, but an earlier layer used {key!r}")
         if self._kind == INVERSE:
-            wanted, got = (REGULAR, window[: self.ndim]), (its_kind, its_window[: self.ndim])
+            wanted, got = (REGULAR, window[: self.ndim]), (stored_kind, stored_window[: self.ndim])
             if got != wanted:
-                raise self._refusal(f"indice_key {key!r} must be of a {wanted} kernel, got {got}")
-        elif (its_kind, its_shape, its_window) != (SUBMANIFOLD, shape, window):
-            raise self._refusal(
+                raise self._error(f"indice_key {key!r} must be of a {wanted} kernel, got {got}")
+        elif (stored_kind, stored_shape, stored_window) != (SUBMANIFOLD, shape, window):
+            raise self._error(
                 f"indice_key {key!r} must be of a submanifold layer with this kernel_size and "
-                f"dilation on the grid {shape}, got a {its_kind} one on {its_shape} whose "
-                f"kernel_size is {its_window[: self.ndim]} and dilation {its_window[-self.ndim :]}"
+                f"dilation on the grid {shape}, got a {stored_kind} one on {stored_shape} whose "
+                f"kernel_size is {stored_window[: self.ndim]} and dilation "
+                f"{stored_window[-self.ndim :]}"
             )
         return stored
 
@@ -122,7 +123,7 @@ class _WindowLayer(SparseModule):
 
 
 def _autocast(tensors: Sequence[Tensor | None], device_type: str) -> Sequence[Any]:
-    """As autocast treats the arguments of a dense convolution."""
+    """Casts as autocast does for the arguments of a dense convolution."""
     if device_type == "meta" or not torch.is_autocast_enabled(device_type):
         return tensors
     dtype = torch.get_autocast_dtype(device_type)
@@ -133,13 +134,13 @@ class SparseConvolution(_WindowLayer):
     """The base of the convolutions. `weight` is [out_channels, *kernel_size, in_channels].
 
     Args:
-        kernel_size: One number, or one for each axis; like the next three.
+        kernel_size: A single number or one per axis, as are `stride`, `padding` and `dilation`.
         groups: Must be 1, as in spconv.
-        indice_key: Submanifold layers with one key share a rulebook, and an inverse layer
+        indice_key: Submanifold layers with the same key share a rulebook, and an inverse layer
             reverses the regular layer or pooling with its key.
         algo: Has no effect, like `fp32_accum` and `large_kernel_fast_algo`. Sums are always in
             float32 or wider.
-        record_voxel_count: Keeps the most output sites so far in a buffer.
+        record_voxel_count: Keeps the maximum number of output sites so far in a buffer.
     """
 
     def __init__(
@@ -163,17 +164,17 @@ class SparseConvolution(_WindowLayer):
             kernel_size, stride, padding, dilation, indice_key, record_voxel_count, name
         )
         layer = type(self).__name__
-        (self.in_channels,) = integers(layer, "in_channels", in_channels, 1, least=1)
-        (self.out_channels,) = integers(layer, "out_channels", out_channels, 1, least=1)
+        (self.in_channels,) = integers(layer, "in_channels", in_channels, 1, minimum=1)
+        (self.out_channels,) = integers(layer, "out_channels", out_channels, 1, minimum=1)
         if groups != 1:
-            raise self._refusal(f"groups must be 1, got {groups}")
+            raise self._error(f"groups must be 1, got {groups}")
         if self._kind == SUBMANIFOLD and any(size % 2 == 0 for size in self.kernel_size):
-            raise self._refusal(f"kernel_size must be odd, got {self.kernel_size}")
+            raise self._error(f"kernel_size must be odd, got {self.kernel_size}")
         steps = [] if self._kind == SUBMANIFOLD else self.stride
         #: Whether the layer is a matrix product. spconv then reads `weight` as [in, out].
         self.conv1x1 = math.prod([*self.kernel_size, *steps]) == 1
         if self.conv1x1 and self._kind == REGULAR and any(self.padding):
-            raise self._refusal(f"padding must be 0 at kernel_size and stride 1, got {padding}")
+            raise self._error(f"padding must be 0 at kernel_size and stride 1, got {padding}")
         self.weight = nn.Parameter(torch.empty(out_channels, *self.kernel_size, in_channels))
         self.bias = nn.Parameter(torch.empty(out_channels)) if bias else None
         self.reset_parameters()
@@ -187,7 +188,7 @@ class SparseConvolution(_WindowLayer):
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         self._check_input(input)
         if input.features.shape[1] != self.in_channels:
-            raise self._refusal(
+            raise self._error(
                 f"input must have {self.in_channels} channels, got {input.features.shape[1]}"
             )
         features, weight, bias = _autocast(
@@ -210,10 +211,10 @@ class SparseConvolution(_WindowLayer):
         key = prefix + "weight"
         saved = state_dict.get(key)
         if isinstance(saved, Tensor) and saved.shape != self.weight.shape:
-            readings = [in_current_layout(saved, layout, self) for layout in WEIGHT_LAYOUTS]
-            fitting = [weight for weight in readings if weight is not None]
+            candidates = [in_current_layout(saved, layout, self) for layout in WEIGHT_LAYOUTS]
+            fitting = [weight for weight in candidates if weight is not None]
             if len(fitting) > 1 and not self.conv1x1:
-                raise self._refusal(
+                raise self._error(
                     f"{key} has an early layout of spconv's, and its shape {list(saved.shape)} "
                     "does not say which. Name it to foveal.torch.convert_spconv_state_dict"
                 )
@@ -288,7 +289,7 @@ class _MaxPool(_WindowLayer):
 
 
 class SparseConv3d(SparseConvolution):
-    """A convolution with an output wherever its window meets a site, sorted by (n, z, y, x)."""
+    """A convolution with an output wherever its window covers a site, sorted by (n, z, y, x)."""
 
     ndim = 3
 

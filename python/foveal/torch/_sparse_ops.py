@@ -1,4 +1,4 @@
-"""The sparse operators, as `torch.library` sees them.
+"""The sparse operators as `torch.library` custom operators.
 
 A graph can hold tensors but not a rulebook. So each operator takes all that defines its rulebook,
 and is a pure function of that. The rulebook itself is only cached, on the storage of the output
@@ -14,7 +14,7 @@ from torch import Tensor
 
 import foveal as fv
 from foveal._types import Array
-from foveal.torch._bridge import as_array, as_tensor, empty, new_result, running_like
+from foveal.torch._bridge import as_array, as_tensor, empty, execution_context, new_result
 from foveal.torch._operator import operator
 
 REGULAR, SUBMANIFOLD, INVERSE = "regular", "submanifold", "inverse"
@@ -61,9 +61,9 @@ def _rulebook(
 
 @operator("sparse_sites")
 def output_sites(inputs: Tensor, shape: Sequence[int], window: Sequence[int], kind: str) -> Tensor:
-    """`shape` is (N, *grid), and `window` the kernel, stride, padding and dilation, end to end."""
+    """`shape` is (N, *grid), and `window` the kernel, stride, padding and dilation, flattened."""
     geometry = (tuple(shape), tuple(window), kind == SUBMANIFOLD)
-    with running_like(inputs):
+    with execution_context(inputs):
         rulebook = _build(inputs, geometry)
     outputs = as_tensor(rulebook.output_coords).to(inputs.dtype)
     _rulebooks[outputs.untyped_storage()] = (geometry, rulebook)
@@ -94,7 +94,7 @@ def conv(
     kind: str,
 ) -> Tensor:
     """`indices` are the sites of `features`. The arguments after it define the rulebook."""
-    with running_like(features):
+    with execution_context(features):
         rulebook = _rulebook(inputs, outputs, shape, window, kind)
         out = new_result(features, (rulebook.num_outputs, weight.shape[0]))
         x = _sparse(indices, features, rulebook.input_shape)
@@ -103,17 +103,8 @@ def conv(
 
 
 @conv.register_fake
-def _fake_conv(
-    features: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    indices: Tensor,
-    inputs: Tensor,
-    outputs: Tensor,
-    shape: Sequence[int],
-    window: Sequence[int],
-    kind: str,
-) -> Tensor:
+def _fake_conv(features: Tensor, weight: Tensor, *others: Any) -> Tensor:
+    _bias, _indices, inputs, outputs, _shape, _window, kind = others
     sites = {REGULAR: outputs, SUBMANIFOLD: features, INVERSE: inputs}[kind]
     return empty(features, (sites.shape[0], weight.shape[0]))
 
@@ -139,7 +130,7 @@ def _conv_backward(
 ) -> list[Tensor]:
     grads = [new_result(grad, sizes) for sizes in _gradient_shapes(features, weight, wanted)]
     out = [as_array(each) if flag else None for each, flag in zip(grads, wanted, strict=True)]
-    with running_like(grad):
+    with execution_context(grad):
         rulebook = _rulebook(inputs, outputs, shape, window, kind)
         x = _sparse(indices, features, rulebook.input_shape)
         fv.sparse.conv_backward(as_array(grad), x, rulebook, _channels_in_last(weight), out=out)
@@ -173,7 +164,7 @@ def max_pool(
     features: Tensor, inputs: Tensor, outputs: Tensor, shape: Sequence[int], window: Sequence[int]
 ) -> Tensor:
     out = new_result(features, (outputs.shape[0], features.shape[1]))
-    with running_like(features):
+    with execution_context(features):
         rulebook = _rulebook(inputs, outputs, shape, window, REGULAR)
         fv.sparse.max_pool(_sparse(inputs, features, shape), rulebook, out=as_array(out))
     return out
@@ -194,7 +185,7 @@ def _max_pool_backward(
     window: Sequence[int],
 ) -> Tensor:
     out = new_result(grad, features.shape)
-    with running_like(grad):
+    with execution_context(grad):
         rulebook = _rulebook(inputs, outputs, shape, window, REGULAR)
         x = _sparse(inputs, features, shape)
         # Pooling again, rather than saving the result, lets an in-place activation follow.
@@ -229,7 +220,7 @@ def to_dense(
     features: Tensor, indices: Tensor, shape: Sequence[int], channels_first: bool
 ) -> Tensor:
     out = new_result(features, _dense_shape(features, shape, channels_first))
-    with running_like(features):
+    with execution_context(features):
         target = as_array(out if channels_first else out.movedim(-1, 1))
         fv.sparse.to_dense(_sparse(indices, features, shape), out=target)
     return out

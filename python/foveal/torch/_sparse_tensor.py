@@ -12,7 +12,7 @@ from foveal.torch._arguments import check_tensor, integers
 
 _NAME = "SparseConvTensor"
 
-#: What a layer leaves under its `indice_key`: its input sites, its output sites, the input's
+#: What a layer stores under its `indice_key`: its input sites, its output sites, the input's
 #: (N, *grid), its window and its kind. A plain tuple, so that pickles need no private class.
 Pairing = tuple[Tensor, Tensor, tuple[int, ...], tuple[int, ...], str]
 
@@ -23,11 +23,11 @@ class SparseConvTensor:
     Args:
         features: Floats [nnz, C].
         indices: int32 or int64 [nnz, 4] as (n, z, y, x), or [nnz, 3] as (n, y, x), in any order.
-            Layers refuse a duplicate site, or one outside the grid.
+            Layers reject a duplicate site, or one outside the grid.
         spatial_shape: (D, H, W) or (H, W).
         batch_size: N.
         grid: Has no effect, like `voxel_num` and the arguments after `indice_dict`.
-        indice_dict: What earlier layers left under their `indice_key`.
+        indice_dict: What earlier layers stored under their `indice_key`.
     """
 
     def __init__(
@@ -61,8 +61,8 @@ class SparseConvTensor:
             )
         self.features = features
         self.indices = indices
-        self.spatial_shape = integers(_NAME, "spatial_shape", spatial_shape, axes, least=0)
-        (self.batch_size,) = integers(_NAME, "batch_size", batch_size, 1, least=0)
+        self.spatial_shape = integers(_NAME, "spatial_shape", spatial_shape, axes, minimum=0)
+        (self.batch_size,) = integers(_NAME, "batch_size", batch_size, 1, minimum=0)
         self.indice_dict = {} if indice_dict is None else indice_dict
 
     @classmethod
@@ -74,7 +74,7 @@ class SparseConvTensor:
 
     @property
     def spatial_size(self) -> int:
-        """The cells of one grid."""
+        """The number of cells in one grid."""
         return math.prod(self.spatial_shape)
 
     def replace_feature(self, feature: Tensor) -> SparseConvTensor:
@@ -84,7 +84,7 @@ class SparseConvTensor:
         )
 
     def shadow_copy(self) -> SparseConvTensor:
-        """Another object that shares this one's tensors."""
+        """A shallow copy, which shares this one's tensors."""
         return self.replace_feature(self.features)
 
     def dense(self, channels_first: bool = True) -> Tensor:

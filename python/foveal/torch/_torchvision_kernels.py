@@ -19,30 +19,32 @@ from torch import Tensor
 import foveal as fv
 from foveal._types import Array
 from foveal.torch._arguments import ArgumentValueError
-from foveal.torch._bridge import as_array, as_tensor, resizable_result, running_like, sum_of
+from foveal.torch._bridge import as_array, as_tensor, execution_context, resizable_result, sum_of
+from foveal.torch._roi_align import sampling_options
 
-# torchvision refuses other types, or rounds float16 after every step.
-_WIDE_TYPES = (torch.float32, torch.float64)
+# torchvision rejects other types, or rounds float16 after every step.
+_SUPPORTED_TYPES = (torch.float32, torch.float64)
 # Above this, a sum of two boxes' areas may overflow float32.
 _MAX_COORDINATE = 1e18
-# torchvision takes one sample in about the time that a sum takes to read this many elements.
+# Each RoIAlign call first sums the map, to find non-finite values. These rough estimates decide
+# when that pass costs more than foveal saves. They are the elements summed in the time of one of
+# torchvision's bilinear samples, and in the time of a call's fixed overhead.
 _ELEMENTS_SUMMED_PER_SAMPLE = 16
-# A sum of this many elements takes about as long as a call's fixed costs.
 _ELEMENTS_SUMMED_PER_CALL = 1 << 18
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor | None:
-    if boxes.dtype not in _WIDE_TYPES or scores.dtype != boxes.dtype:
+    if boxes.dtype not in _SUPPORTED_TYPES or scores.dtype != boxes.dtype:
         return None
     if scores.device != boxes.device or (boxes.dim(), scores.dim()) != (2, 1):
         return None
     if boxes.numel() == 0 or scores.numel() == 0:
         return None
-    corners, ranks = as_array(boxes), as_array(scores)
-    if not abs(corners).max() < _MAX_COORDINATE or math.isnan(ranks.max()):
+    corners, values = as_array(boxes), as_array(scores)
+    if not abs(corners).max() < _MAX_COORDINATE or math.isnan(values.max()):
         return None  # torchvision keeps a non-finite box, and ranks a NaN score first.
-    with suppress(ValueError), running_like(boxes):
-        return as_tensor(fv.nms(corners, ranks, iou_threshold))
+    with suppress(ValueError), execution_context(boxes):
+        return as_tensor(fv.nms(corners, values, iou_threshold))
     return None
 
 
@@ -57,7 +59,7 @@ def _is_worth_summing(x: Tensor, rois: Array, scale: float, bins: int, ratio: in
 
 
 class _Sampling(NamedTuple):
-    """What both directions of RoIAlign share."""
+    """The arguments that RoIAlign's forward and backward share."""
 
     rois: Tensor
     maps_shape: Sequence[int]
@@ -71,7 +73,7 @@ class _Sampling(NamedTuple):
         rois = self.rois
         if source.dim() != 4 or rois.shape[1:] != (5,) or rois.device != source.device:
             return False
-        if rois.dtype != source.dtype or source.dtype not in (*_WIDE_TYPES, torch.float16):
+        if rois.dtype != source.dtype or source.dtype not in (*_SUPPORTED_TYPES, torch.float16):
             return False
         return min(len(rois), self.maps_shape[1], *self.bins) > 0 and min(self.maps_shape) >= 0
 
@@ -79,24 +81,20 @@ class _Sampling(NamedTuple):
         self, kernel: Callable[..., Any], source: Tensor, size: Sequence[int], shape: Sequence[int]
     ) -> Tensor | None:
         rois = as_array(self.rois)
-        if source.dtype not in _WIDE_TYPES or 0 in self.maps_shape:
+        if source.dtype not in _SUPPORTED_TYPES or 0 in self.maps_shape:
             return None
         if self.aligned and self.ratio <= 0 and (rois[:, 3:] < rois[:, 1:3]).any():
             return None  # torchvision's count of samples is then negative, which may be an error.
         if not math.isfinite(sum_of(source)):
             return None  # torchvision multiplies by weights of zero, which spreads NaN.
         out = resizable_result(source, shape)
-        options = {
-            "spatial_scale": self.scale,
-            "sampling_ratio": self.ratio,
-            "aligned": self.aligned,
-        }
-        with suppress(ValueError), running_like(source):
+        options = sampling_options(self.scale, self.ratio, self.aligned)
+        with suppress(ValueError), execution_context(source):
             kernel(as_array(source), rois, size, out=as_array(out), **options)
             return out
         return None
 
-    def refuse_wild_addresses(self) -> None:
+    def check_in_bounds(self) -> None:
         """torchvision checks none of this, and would read or write outside the maps."""
         images, _, height, width = self.maps_shape
         rois = as_array(self.rois)
@@ -128,7 +126,7 @@ def roi_align(
     if _is_worth_summing(x, as_array(rois), scale, rows * columns, ratio):
         out = sampling.run(fv.roi_align, x, bins, (len(rois), x.shape[1], *bins))
     if out is None:
-        sampling.refuse_wild_addresses()
+        sampling.check_in_bounds()
     return out
 
 
@@ -142,7 +140,7 @@ def roi_align_backward(
         return None
     out = sampling.run(fv.roi_align_backward, grad, shape, shape)
     if out is None:
-        sampling.refuse_wild_addresses()
+        sampling.check_in_bounds()
     return out
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from foveal import _core
-from foveal._files import read_small, write_whole
+from foveal._files import read_small, write_atomically
 from foveal._types import Sizes
 
 #: Of `Preset.to_dict`, and so of preset files and pickles. New fields leave it as it is.
@@ -105,7 +105,7 @@ class Preset:
         """Writes `to_dict()` as JSON."""
         lines = [f'  "{name}": {json.dumps(value)}' for name, value in self.to_dict().items()]
         text = "{\n" + ",\n".join(lines) + "\n}\n"
-        write_whole(Path(path), lambda file: file.write(text.encode()))
+        write_atomically(Path(path), lambda file: file.write(text.encode()))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Preset":

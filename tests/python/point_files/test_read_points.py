@@ -152,7 +152,7 @@ def test_npy_layouts(read):
         (np.zeros((3, 48, 64)), "transpose"),
         (np.zeros(12), r"\[P, F\]"),
         (np.zeros((2, 3), complex), "must hold numbers"),
-        (np.zeros((2, 3), object), "no .npy file of numbers"),
+        (np.zeros((2, 3), object), "not a .npy file of numbers"),
     ],
 )
 def test_an_array_that_is_no_cloud_is_refused(read, array, words):

@@ -120,7 +120,7 @@ def test_values(read, table, expected):
         (each_line("{1},{0}", 2 * CSV), "may be x, or number the points"),
         (text(np.ones((3, 100))), "transpose"),
         ("ncols 3\nnrows 1\n1 2 3\n", "raster"),
-        (XYZ + "\0", "no text"),
+        (XYZ + "\0", "not text"),
         ("1 " * 2**17, "line 1 must have fewer"),
     ],
     ids=lambda value: repr(value[:20]),
