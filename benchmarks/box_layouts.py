@@ -1,4 +1,4 @@
-"""Boxes that are spread in ways that defeat a spatial index, as [count, 4] corners in float64."""
+"""Box distributions that are hard for a spatial index, as [count, 4] corners in float64."""
 
 import numpy as np
 from numpy.random import Generator
@@ -45,7 +45,7 @@ def nested_scales(rng: Generator, count: int) -> Floats:
 
 
 def table_rules(rng: Generator, count: int) -> Floats:
-    """Rows that each cross all columns."""
+    """A table's ruling lines: each horizontal line crosses all the vertical ones."""
     lines = 4.0 * np.arange(count) // 2
     boxes = np.stack([np.zeros(count), lines, np.full(count, 2.0 * count), lines + 1], 1)
     boxes[1::2] = boxes[1::2, [1, 0, 3, 2]]
@@ -77,7 +77,7 @@ def any_shape(rng: Generator, count: int) -> Floats:
 
 
 def equal_areas(rng: Generator, count: int) -> Floats:
-    """A crowd of every aspect ratio up to 10^8."""
+    """Crowded boxes of every aspect ratio up to 10^8."""
     widths = _log_uniform(rng, 1e-4, 1e4, (count, 1))
     return _around(rng.uniform(0, 1000, (count, 2)), np.hstack([widths, 1 / widths]))
 

@@ -45,10 +45,10 @@ def wait_for_idle_threads() -> None:
             return
 
 
-def seconds_a_call(call: Callable[[], Any], least_seconds: float) -> float:
+def seconds_per_call(call: Callable[[], Any], min_seconds: float) -> float:
     """The mean over enough calls to be measurable."""
     calls, elapsed = 0, 0.0
-    while elapsed < least_seconds:
+    while elapsed < min_seconds:
         batch = max(calls // 2, 1)
         start = time.perf_counter()
         for _ in range(batch):
@@ -59,7 +59,7 @@ def seconds_a_call(call: Callable[[], Any], least_seconds: float) -> float:
 
 
 class Contender(Protocol):
-    def sample(self, least_seconds: float) -> float: ...
+    def sample(self, min_seconds: float) -> float: ...
 
 
 @dataclass
@@ -67,11 +67,11 @@ class Foveal:
     call: Callable[[], Any]
     threads: int
 
-    def sample(self, least_seconds: float) -> float:
+    def sample(self, min_seconds: float) -> float:
         usual = fv.get_num_threads()
         fv.set_num_threads(self.threads)
         try:
-            return seconds_a_call(self.call, least_seconds)
+            return seconds_per_call(self.call, min_seconds)
         finally:
             fv.set_num_threads(usual)
 
@@ -86,8 +86,8 @@ class LocalPeer:
         wait_for_idle_threads()
         return result
 
-    def sample(self, least_seconds: float) -> float:
-        seconds = seconds_a_call(self._call, least_seconds)
+    def sample(self, min_seconds: float) -> float:
+        seconds = seconds_per_call(self._call, min_seconds)
         wait_for_idle_threads()
         return seconds
 
@@ -118,10 +118,10 @@ class RemotePeer:
     def result(self) -> Any:
         return _helper().submit(self._serve, "result").result()
 
-    def sample(self, least_seconds: float) -> float:
-        return float(_helper().submit(self._serve, "sample", least_seconds).result())
+    def sample(self, min_seconds: float) -> float:
+        return float(_helper().submit(self._serve, "sample", min_seconds).result())
 
 
-def dismiss_helper() -> None:
+def shutdown_helper() -> None:
     _helper().shutdown()
     _helper.cache_clear()

@@ -1,4 +1,4 @@
-"""The types and layouts in which the sweep hands arrays over."""
+"""The dtypes and memory layouts that the sweep tries."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 
 from inputs import channels_last
 
-#: None fills a vector evenly. 490 is a position-sensitive map's: 7 x 7 x 10.
+#: None of these is a multiple of a SIMD width. 490 is a position-sensitive map's: 7 x 7 x 10.
 CHANNELS = (1, 3, 17, 490)
 
 

@@ -45,7 +45,7 @@ def kernel_seconds(call: Call) -> Counter[str]:
 
 
 def ceilings() -> tuple[float, float]:
-    """The bytes that a copy reads and writes in a second, and the FLOPs of a float32 product."""
+    """The bandwidth of a copy in bytes per second, and the FLOP/s of a float32 matmul."""
     source, target = torch.randn(2, 8192, 8192, device="cuda")
     copy, product = medians([partial(target.copy_, source), partial(torch.mm, source, source)], 3)
     return 2 * source.nbytes / copy, 2 * 8192**3 / product

@@ -19,7 +19,7 @@ DATA = Path(os.environ.get("FOVEAL_DATA") or Path(__file__).resolve().parents[2]
 
 
 def has_data(name: str) -> bool:
-    """Whether a real file is there. Says so if it is not, since its rows are then left out."""
+    """Whether a data file exists. Warns if it does not, since its rows are then skipped."""
     if not (DATA / name).exists():
         print(f"Leaving out the rows on {DATA / name}: set FOVEAL_DATA", file=sys.stderr)
     return (DATA / name).exists()
@@ -43,7 +43,7 @@ def channels_last(array: Floats) -> Floats:
 
 
 def copy_of(floats: int) -> Peer:
-    """A copy into memory that exists, on the benchmark's threads."""
+    """A copy into preallocated memory, on the benchmark's threads."""
 
     def setup() -> Callable[[], Any]:
         import torch
@@ -53,7 +53,7 @@ def copy_of(floats: int) -> Peer:
             return partial(np.copyto, target, source)
         return partial(torch.from_numpy(target).copy_, torch.from_numpy(source))
 
-    return Peer("a copy", setup, lambda result: None, is_yardstick=True)
+    return Peer("a copy", setup, lambda result: None, is_baseline=True)
 
 
 def onnx_call(operator: str, inputs: dict[str, Any], **attributes: Any) -> Callable[[], Any]:

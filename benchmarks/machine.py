@@ -1,4 +1,4 @@
-"""What this machine is, and its floor: how fast it streams memory and multiplies."""
+"""Describes this machine, and measures its peak memory bandwidth and FLOP/s."""
 
 import os
 import platform
@@ -26,7 +26,7 @@ PEER_PACKAGES = {
 
 @dataclass(frozen=True)
 class Peaks:
-    """Bytes read, bytes written and float32 operations, a second."""
+    """Bytes read, bytes written and float32 operations, per second."""
 
     read: float
     write: float

@@ -10,35 +10,35 @@ from typing import NamedTuple
 
 import foveal as fv
 import workloads
-from contenders import Contender, Foveal, LocalPeer, RemotePeer, dismiss_helper
+from contenders import Contender, Foveal, LocalPeer, RemotePeer, shutdown_helper
 from machine import Peaks
 from page import duration
 from results import Timing
 from workload import SWEEP, Row
 
-HOPELESS = 2.0  # A peer this many times slower than the best one leaves after one round.
-QUICK_SECONDS = 0.005
+DROP_FACTOR = 2.0  # A peer this many times slower than the best one is dropped after one round.
+SHORT_CALL_SECONDS = 0.005  # Calls shorter than this get a warm-up before each sample.
 
 
-class Effort(NamedTuple):
-    """Rounds go on from the least to the most number while they have taken less than `seconds`."""
+class Budget(NamedTuple):
+    """Runs `min_rounds`, then continues up to `max_rounds` until `seconds` have passed."""
 
-    least_rounds: int
-    most_rounds: int
+    min_rounds: int
+    max_rounds: int
     seconds: float
     sample_seconds: float
 
 
-FOR_WORKLOADS = Effort(3, 15, 2, 0.02)
-FOR_SWEEP = Effort(5, 15, 0.15, 0.002)
-FOR_CLIFFS = Effort(9, 45, 1, 0.005)
+FOR_WORKLOADS = Budget(3, 15, 2, 0.02)
+FOR_SWEEP = Budget(5, 15, 0.15, 0.002)
+FOR_CLIFFS = Budget(9, 45, 1, 0.005)
 
 #: A row's name and a field of Timing, or PEER and a peer's name.
 Key = tuple[str, str]
 PEER = ""
 
 
-def enter(rows: list[Row], alone: bool) -> dict[Key, Contender]:
+def set_up(rows: list[Row], alone: bool) -> dict[Key, Contender]:
     """Sets up the contenders of rows that share their peers, and compares their results."""
     threads = fv.get_num_threads()
     contenders: dict[Key, Contender] = {}
@@ -56,28 +56,28 @@ def enter(rows: list[Row], alone: bool) -> dict[Key, Contender]:
         contenders[PEER, peer.name] = contender
         theirs = contender.result()
         for row, ours in zip(rows, results, strict=True):
-            if row.check is not None and not peer.is_yardstick:
+            if row.check is not None and not peer.is_baseline:
                 row.check(ours, theirs)
     return contenders
 
 
-def race(contenders: dict[Key, Contender], effort: Effort) -> dict[Key, float]:
-    """The median seconds a call of each, over interleaved rounds."""
+def time_interleaved(contenders: dict[Key, Contender], budget: Budget) -> dict[Key, float]:
+    """Each contender's median seconds per call, over interleaved rounds."""
     samples: dict[Key, list[float]] = {key: [] for key in contenders}
     ours = [key for key in contenders if key[0] != PEER]
     peers = [key for key in contenders if key[0] == PEER]
-    deadline = time.perf_counter() + effort.seconds
-    for number in range(effort.most_rounds):
-        if number >= effort.least_rounds and time.perf_counter() > deadline:
+    deadline = time.perf_counter() + budget.seconds
+    for number in range(budget.max_rounds):
+        if number >= budget.min_rounds and time.perf_counter() > deadline:
             break
         for key in ours + peers:
-            # The others have emptied the caches, which only a quick call notices.
-            if number > 0 and samples[key][0] < QUICK_SECONDS:
-                contenders[key].sample(effort.sample_seconds)
-            samples[key].append(contenders[key].sample(effort.sample_seconds))
-        ours.append(ours.pop(0))  # Each takes its turn to follow the peers.
+            # The other contenders have evicted the caches, which matters only to a short call.
+            if number > 0 and samples[key][0] < SHORT_CALL_SECONDS:
+                contenders[key].sample(budget.sample_seconds)
+            samples[key].append(contenders[key].sample(budget.sample_seconds))
+        ours.append(ours.pop(0))  # Rotate which one runs right after the peers.
         best = min((min(samples[key]) for key in peers), default=0)
-        peers = [key for key in peers if min(samples[key]) < HOPELESS * best]
+        peers = [key for key in peers if min(samples[key]) < DROP_FACTOR * best]
     return {key: statistics.median(times) for key, times in samples.items()}
 
 
@@ -108,17 +108,17 @@ def progress_line(name: str, timing: Timing) -> str:
 
 
 def time_together(rows: list[Row], peaks: Peaks, rounds: int | None, alone: bool) -> list[Timing]:
-    contenders = enter(rows, alone)
+    contenders = set_up(rows, alone)
 
-    def timings(effort: Effort) -> list[Timing]:
-        medians = race(contenders, effort)
+    def timings(budget: Budget) -> list[Timing]:
+        medians = time_interleaved(contenders, budget)
         return [timing_of(row, medians, peaks) for row in rows]
 
     is_of_sweep = rows[0].name.startswith(SWEEP)
-    effort = FOR_SWEEP if is_of_sweep else FOR_WORKLOADS
+    budget = FOR_SWEEP if is_of_sweep else FOR_WORKLOADS
     if rounds is not None:
-        return timings(effort._replace(least_rounds=rounds, most_rounds=rounds))
-    found = timings(effort)
+        return timings(budget._replace(min_rounds=rounds, max_rounds=rounds))
+    found = timings(budget)
     return timings(FOR_CLIFFS) if is_of_sweep and any(t.cliffs() for t in found) else found
 
 
@@ -139,5 +139,5 @@ def measure(
                 print(progress_line(row.name, timing), flush=True)
         except Exception:
             print(f"{rows[0].name} FAILED\n{traceback.format_exc()}", flush=True)
-    dismiss_helper()
+    shutdown_helper()
     return peaks, timings

@@ -17,7 +17,7 @@ THRESHOLDS = (0, 0.0001, 0.001, 0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.999)
 
 
 def seconds(boxes: Floats, threshold: float) -> list[float]:
-    """With scores that are random, and that fall with the index."""
+    """With scores that are random, and that decrease with the index."""
     count = len(boxes)
     calls = [
         partial(fv.nms, boxes.astype(np.float32), order.astype(np.float32), threshold)
@@ -27,7 +27,7 @@ def seconds(boxes: Floats, threshold: float) -> list[float]:
 
 
 def main(count: int = 15_000) -> None:
-    print(f"| Layout | Most ms for {10 * count:,} boxes | Most growth from {count:,} | At IoU |")
+    print(f"| Layout | Max ms for {10 * count:,} boxes | Max growth from {count:,} | At IoU |")
     print("|---|--:|--:|--:|")
     for layout in LAYOUTS:
         few, many = (

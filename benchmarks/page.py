@@ -4,8 +4,9 @@ import textwrap
 from collections.abc import Callable, Iterable
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
-from results import MOST_ALLOCATING_COST, NOISE, Record, Results, Timing
+from results import MAX_ALLOCATION_COST, NOISE, Record, Results, Timing
 from workload import SWEEP
 
 START = "<!-- `make bench` writes from here -->"
@@ -77,14 +78,14 @@ def operator_and_case(record: Record) -> tuple[str, str]:
 
 
 def extreme(
-    records: list[Record], counts: list[int], figure: Callable[[Timing], float], least: bool = True
+    records: list[Record], counts: list[int], figure: Callable[[Timing], float], pick: Any = min
 ) -> str:
-    """The least or greatest figure that was taken, and its case."""
+    """The minimum or maximum measured figure, and its case."""
     timings = ((r, r.timings.get(threads)) for r in records for threads in counts)
     found = [(figure(t), operator_and_case(r)[1]) for r, t in timings if t and figure(t)]
     if not found:
         return ""
-    value, case = min(found) if least else max(found)
+    value, case = pick(found)
     return f"{times(value)}, {case}"
 
 
@@ -101,11 +102,11 @@ def sweep_table(records: list[Record], counts: list[int]) -> str:
                 str(len(cases)),
                 *(extreme(cases, [threads], lambda t: t.ratio) for threads in counts),
                 extreme(cases, counts, lambda t: t.on_one_thread / t.foveal),
-                extreme(cases, counts, lambda t: t.with_out and t.foveal / t.with_out, least=False),
+                extreme(cases, counts, lambda t: t.with_out and t.foveal / t.with_out, max),
             ]
         )
-    ratios = [f"Least ratio, {threads_in_words(threads)}" for threads in counts]
-    header = ["Operator", "Cases", *ratios, "Least gain from threads", "Most cost of allocating"]
+    ratios = [f"Lowest ratio, {threads_in_words(threads)}" for threads in counts]
+    header = ["Operator", "Cases", *ratios, "Lowest gain from threads", "Highest allocation cost"]
     return table(header, "lr" + "l" * (len(counts) + 2), rows)
 
 
@@ -118,7 +119,7 @@ def cliff_list(records: list[Record]) -> str:
     ]
     rule = paragraph(
         f"A cliff is a case in which foveal is slower than a peer, or takes over {NOISE}x its time "
-        f"on one thread, or over {MOST_ALLOCATING_COST}x its time with `out=`. The {len(records)} "
+        f"on one thread, or over {MAX_ALLOCATION_COST}x its time with `out=`. The {len(records)} "
         f"cases have {'these:' if found else 'none.'}"
     )
     return "\n".join([rule, "", *found]).strip()

@@ -1,4 +1,4 @@
-// Prints this machine's peaks on N threads: bytes read, bytes written and FLOPs, a second.
+// Prints this machine's peaks on N threads: bytes read, bytes written and FLOPs, per second.
 // With --version, prints what it, and so foveal, was built with.
 
 #include <hwy/cache_control.h>
@@ -22,9 +22,9 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr hn::CappedTag<float, 16> kTag;
 constexpr size_t kLanes = hn::MaxLanes(kTag);
-constexpr size_t kFloats = size_t{1} << 26;  // A thread: far more than any cache.
-constexpr size_t kStreams = 4;
-constexpr size_t kChains = 12;
+constexpr size_t kFloats = size_t{1} << 26;  // Per thread: 256 MiB, to exceed the caches.
+constexpr size_t kStreams = 4;  // Concurrent read streams, to keep the prefetchers busy.
+constexpr size_t kChains = 12;  // Independent FMA chains: enough to hide their latency.
 constexpr size_t kSteps = size_t{1} << 22;
 
 void read_all(float* data) {

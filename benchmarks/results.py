@@ -10,14 +10,15 @@ from workload import SWEEP
 
 FORMAT = 2
 
-MOST_ALLOCATING_COST = 1.3
+#: A call that allocates its result counts as a cliff above this multiple of its time with `out=`.
+MAX_ALLOCATION_COST = 1.3
 #: Medians of the very same call differ by up to this factor.
 NOISE = 1.1
 
 
 @dataclass
 class Timing:
-    """One row at one thread count. Times are seconds a call, and 0 where they were not taken."""
+    """One row at one thread count. Times are seconds per call, and 0 if not measured."""
 
     foveal: float
     floor: float = 0
@@ -40,7 +41,7 @@ class Timing:
             found.append(f"{self.ratio:.2f}x {self.fastest_peer}")
         if self.on_one_thread and self.foveal > NOISE * self.on_one_thread:
             found.append(f"{self.foveal / self.on_one_thread:.2f}x the time on one thread")
-        if self.with_out and self.foveal > MOST_ALLOCATING_COST * self.with_out:
+        if self.with_out and self.foveal > MAX_ALLOCATION_COST * self.with_out:
             found.append(f"{self.foveal / self.with_out:.2f}x the time with `out=`")
         return found
 
@@ -63,7 +64,7 @@ class Results:
     records: list[Record] = field(default_factory=list)
 
     def update(self, newer: "Results", names: list[str]) -> None:
-        """Takes over `newer`'s timings, and puts the rows that have these names first, in order."""
+        """Merges in `newer`'s timings, and puts the rows with these names first, in that order."""
         by_name = {record.name: record for record in self.records}
         for record in newer.records:
             record.timings = by_name.get(record.name, record).timings | record.timings
@@ -73,7 +74,7 @@ class Results:
         self.records = [*named, *by_name.values()]
 
     def save(self, path: Path) -> None:
-        """With a line a row, and four digits a time."""
+        """Writes one line per row, with times rounded to four significant digits."""
         fields = json.loads(
             json.dumps(asdict(self)), parse_float=lambda s: float(f"{float(s):.4g}")
         )

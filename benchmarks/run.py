@@ -18,7 +18,7 @@ RESULTS, PAGE, CHART = (DOCS / f"benchmarks.{kind}" for kind in ("json", "md", "
 
 
 def is_chosen(row: Row, parts: list[str]) -> bool:
-    """A part finds rows of the sweep only if it starts as their names do."""
+    """A filter matches rows of the sweep only if it starts with "sweep"."""
     is_of_sweep = row.name.startswith(SWEEP)
     words = [(part.removeprefix("sweep").lstrip(": "), part.startswith("sweep")) for part in parts]
     return not parts or any(word in row.name and sweeps == is_of_sweep for word, sweeps in words)
@@ -48,12 +48,12 @@ def publish(results: Results) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("only", nargs="*", help="parts of the names of rows, such as nms, sweep or sweep:nms")
+    add("only", nargs="*", help="substrings of row names, such as nms, sweep or sweep:nms")
     add("--threads", type=int, help="default: 1, then all cores")
-    add("--rounds", type=int, help="default: from 3 to 15, by the time that they take")
+    add("--rounds", type=int, help="default: from 3 to 15, depending on how long a round takes")
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--alone", action="store_true", help="leave the peers out, for tuning")
-    mode("--save", action="store_true", help="put a partial run's rows among the stored results")
+    mode("--save", action="store_true", help="merge a partial run into the stored results")
     mode("--redraw", action="store_true", help="time nothing, and draw the stored results")
     options = parser.parse_args()
     if options.redraw:

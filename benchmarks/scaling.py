@@ -173,7 +173,7 @@ def resident_mebibytes(field: str) -> float:
 
 
 def measure(call: Call) -> tuple[float, float]:
-    """The least milliseconds of several calls, and the most memory that one adds, in MiB."""
+    """The minimum milliseconds over several calls, and one call's peak extra memory in MiB."""
     repeats = int(np.clip(0.15 / timeit.timeit(call, number=1), 2, 30))
     seconds = min(timeit.repeat(call, number=1, repeat=repeats))
     limit = fv.get_cache_limit()
@@ -191,7 +191,7 @@ def main(words: list[str]) -> None:
     fv.set_num_threads(1)
     # Otherwise malloc would keep the small size's memory, and fault in only the large one's.
     ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 1 << 17)
-    print("| What grows, and its usual size | ms | Time, times | MiB | Memory, times |")
+    print("| Operator: the size that grows | ms | Time growth | MiB | Memory growth |")
     print("|---|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
         for name, make in rows_in(Path(folder)).items():

@@ -1,4 +1,4 @@
-"""What a benchmark row is made of."""
+"""The definition of a benchmark row."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -30,8 +30,8 @@ class Peer:
     result: Callable[[Any], Any] = to_numpy
     #: torch and Paddle do not share a process, so Paddle's calls run in a helper.
     uses_paddle: bool = False
-    #: Not the same work, so its result is not checked.
-    is_yardstick: bool = False
+    #: A point of comparison that does different work, so its result is not checked.
+    is_baseline: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,9 @@ class Row:
     #: The operator, a comma, and the case.
     name: str
     foveal: Setup
-    #: Neighbouring rows with the very same list are timed together, and share the peers' times.
+    #: Neighbouring rows that share one list object are timed together, and share the peers' times.
     peers: list[Peer]
-    #: The unavoidable work, for the floor; asked after the setups have run.
+    #: The unavoidable work, for the floor; evaluated after the setups have run.
     read_bytes: Callable[[], float] = lambda: 0
     written_bytes: Callable[[], float] = lambda: 0
     flops: Callable[[], float] = lambda: 0

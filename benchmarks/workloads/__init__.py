@@ -1,7 +1,7 @@
-"""One module an operator family. Peers are imported inside setups.
+"""The workloads. Every module here is discovered automatically, and imports peers in its setups.
 
-A module's `rows()` are the workloads of the table and the chart, and its `cliffs()` the cases of
-the sweep, away from those. It may have either or both.
+A module's `rows()` are the workloads of the table and the chart. Its `cliffs()` are the unusual
+cases that the sweep tries, to find performance cliffs. It may define either or both.
 """
 
 import importlib
@@ -12,7 +12,7 @@ from functools import cache
 from workload import SWEEP, Row
 
 
-def _gathered(function: str) -> list[Row]:
+def _collect(function: str) -> list[Row]:
     names = [f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__)]
     modules = map(importlib.import_module, names)
     return [row for module in modules for row in getattr(module, function, list)()]
@@ -20,4 +20,4 @@ def _gathered(function: str) -> list[Row]:
 
 @cache
 def rows() -> list[Row]:
-    return _gathered("rows") + [replace(row, name=SWEEP + row.name) for row in _gathered("cliffs")]
+    return _collect("rows") + [replace(row, name=SWEEP + row.name) for row in _collect("cliffs")]

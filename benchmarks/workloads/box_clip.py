@@ -27,7 +27,7 @@ def into_existing(count: int) -> Callable[[], Any]:
 
 
 def in_wide_rows(count: int, form: Form) -> list[Any]:
-    """Boxes and their limits, 16 boxes a row if the count allows: one box fills no vector."""
+    """Boxes and their limits, 16 boxes per row if possible: one box cannot fill a vector."""
     width = gcd(count, 16)
     limits = np.zeros(4 * width), np.tile(SIZE[::-1] - 1, 2 * width)
     return [form(array) for array in (boxes_of(count).reshape(-1, 4 * width), *limits)]

@@ -1,4 +1,4 @@
-"""Arithmetic on boxes, and Paddle's yolo_box. They are only swept."""
+"""Box arithmetic and Paddle's yolo_box. They appear only in the sweep."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ ANCHORS = [10, 13, 16, 30, 33, 23]
 
 
 def boxes_of(count: int, seed: int = 0) -> Floats:
-    """Their corners are whole and below 256, and so exact in every type."""
+    """Their corners are integers below 256, and so exact in every type."""
     rng = np.random.default_rng(seed)
     corner = rng.integers(128, size=(count, 2))
     return np.hstack([corner, corner + rng.integers(16, 128, (count, 2))]).astype(np.float32)
@@ -79,7 +79,7 @@ def box_rows(operator: str) -> list[Row]:
 
 
 def yolo_box_call(classes: int, side: int, form: Form, with_paddle: bool) -> Call:
-    """About one row in seven passes. Paddle is spared the conversion of what it does not take."""
+    """About one row in seven passes. Converting the input for Paddle is not timed."""
     logits = noise(1, 3, 5 + classes, side, side)
     logits[:, :, 4] -= 1
     x = form(logits.reshape(1, -1, side, side))

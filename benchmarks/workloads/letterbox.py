@@ -80,8 +80,8 @@ def letterbox_row(width: int, height: int, rows_read: int) -> Row:
 
 
 def rows() -> list[Row]:
-    # At a scale of exactly 1/3, two source rows in three have no weight. The second row has no
-    # such luck.
+    # At a scale of exactly 1/3, two source rows in three have no weight. The second case has
+    # no such shortcut.
     return [letterbox_row(1920, 1080, 360), letterbox_row(1600, 1200, 960)]
 
 

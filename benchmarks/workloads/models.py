@@ -89,7 +89,7 @@ def pyramid() -> list[Floats]:
 
 
 def pyramid_pooling_in_openvino() -> Call:
-    """A RoIAlign a level, from and to NCHW. It is spared sorting the boxes into levels and back."""
+    """One RoIAlign per level, from and to NCHW. Sorting the boxes into levels is not timed."""
     boxes, maps = proposals(), pyramid()
     rois = [boxes[levels_of(boxes) == level] for level in LEVELS]
 

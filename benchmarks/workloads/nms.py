@@ -17,7 +17,7 @@ Scene = Callable[[], tuple[Floats, Floats]]
 
 
 def clustered(count: int) -> tuple[Floats, Floats]:
-    """Twenty jittered boxes an object, in a 1333 x 800 image."""
+    """Twenty jittered boxes per object, in a 1333 x 800 image."""
     rng = np.random.default_rng(0)
     objects = count // 20
     centres = rng.uniform(0, [1333, 800], (objects, 2))
@@ -70,7 +70,7 @@ class Case:
         return [self.form(array) for array in self.scene()]
 
     def plain_arrays(self) -> list[Floats]:
-        """For peers that have float32 alone, and are spared the conversion."""
+        """For peers that support only float32. The conversion is not timed."""
         return [PLAIN(array) for array in self.arrays()]
 
 

@@ -36,7 +36,7 @@ class Case:
         return np.column_stack([image, corner, corner + size]).astype(np.float32)
 
     def touched_bytes(self) -> int:
-        """Of the map: the pixels that get a gradient."""
+        """The bytes of the map's pixels that get a gradient."""
         ones = np.ones((self.count, 1, self.bins, self.bins), np.float32)
         shape = (self.shape[0], 1, *self.shape[2:])
         grad = fv.roi_align_backward(ones, self.boxes(), shape, **self.options())
@@ -139,7 +139,7 @@ def peers_of(case: Case, form: Form, backward: bool) -> list[Peer]:
         paddle = partial(with_paddle, case, backward)
         # Its backward widens boxes that are smaller than a pixel.
         differs = backward and case.sides[0] * case.scale < 1
-        peers.append(Peer("Paddle", paddle, some_channels, uses_paddle=True, is_yardstick=differs))
+        peers.append(Peer("Paddle", paddle, some_channels, uses_paddle=True, is_baseline=differs))
     if given is PLAIN and not backward:
         peers += [
             Peer("onnxruntime", partial(onnxruntime_forward, case), some_channels),

@@ -77,11 +77,9 @@ def foveal_conv(channels: int, backward: bool) -> Call:
 
 
 def spconv_ops() -> Any:
-    from spconv.pytorch import ops
+    from networks import import_spconv
 
-    # Its backward passes ask for a CUDA stream even on the CPU, which fails without a GPU.
-    ops.get_current_stream = lambda: 0
-    return ops
+    return import_spconv().ops
 
 
 def to_torch(array: Any) -> Any:
@@ -133,13 +131,10 @@ def spconv_conv(channels: int, backward: bool) -> Call:
 
 def on_one_thread(setup: Setup) -> Any:
     """The result to check: on several threads, spconv's convolution gets some rows wrong."""
-    import torch
+    from networks import one_thread
 
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    result = setup()()
-    torch.set_num_threads(threads)
-    return result
+    with one_thread():
+        return setup()()
 
 
 def paddle_parts(channels: int) -> list[Any]:
@@ -192,7 +187,7 @@ def assert_all_close(ours: Any, theirs: Any) -> None:
 
 
 def from_paddle(setup: Setup) -> Peer:
-    return Peer("Paddle in 16 parts", setup, len, uses_paddle=True, is_yardstick=True)
+    return Peer("Paddle in 16 parts", setup, len, uses_paddle=True, is_baseline=True)
 
 
 def voxelize_row() -> Row:

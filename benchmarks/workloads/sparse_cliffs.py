@@ -1,4 +1,4 @@
-"""The sparse operators' part of the sweep, on the first voxels of the real sweep."""
+"""The sparse operators' unusual cases, on the first voxels of the real LiDAR sweep."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -114,7 +114,7 @@ def rulebook_row(name: str, layer: Layer, submanifold: bool) -> Row:
 
 
 def voxelize_row(name: str, count: int, form: Form) -> Row:
-    """spconv takes dense float32 alone, and is spared the conversion."""
+    """spconv takes only contiguous float32. The conversion is not timed."""
     caps = {"max_points": sparse.MAX_POINTS, "max_voxels": count}
 
     def with_foveal() -> Call:

@@ -25,7 +25,7 @@ int main() {
   try {
     nms(context, boxes, to(context, foveal::view(size.data(), {1}), toy::kDevice), {});
   } catch (const foveal::Error& error) {
-    std::cout << "What it lacks is refused: " << error.what() << '\n';
+    std::cout << "A missing kernel is an error: " << error.what() << '\n';
     return error.kind() == foveal::ErrorKind::Unsupported ? 0 : 1;
   }
   return 1;
