@@ -33,7 +33,7 @@ test-peers: build peers-env
 	$(PEERS)/bin/python -m pytest -q tests/peers --ignore tests/peers/with_paddle
 	$(PEERS)/bin/python -m pytest -q tests/peers/with_paddle
 
-# The C++ tests under a sanitizer or another toolchain: see docs/install.md.
+# The C++ tests under a sanitizer or another toolchain: see docs/testing.md.
 $(VARIANT_TESTS): test-%:
 	scripts/build-variant.sh $* $(BUILD)/$* $(CACHE)
 	ctest --test-dir $(BUILD)/$* --output-on-failure --no-tests=error --parallel 2
