@@ -6,7 +6,6 @@
 #include "backends/gpu/opencl/driver.h"
 #include "backends/kernels.h"
 #include "backends/reference/backend.h"
-#include "backends/shared/pad_indices.h"
 #include "core/registry.h"
 #include "foveal/runtime.h"
 
