@@ -59,6 +59,7 @@ lint: $(BUILD)/build.ninja
 	@clang-format --dry-run --Werror $(SOURCES)
 	ruff format --check .
 	ruff check .
+	cmake --build $(BUILD) --target _core_stub
 	mypy --cache-dir $(CACHE)/mypy
 	$(DEV)/bin/python scripts/tidy.py $(BUILD) --cache $(CACHE)/tidy
 
@@ -69,7 +70,7 @@ format: dev-env
 	ruff format --quiet .
 
 clean:
-	rm -rf $(BUILD) python/foveal/_core.*.so
+	rm -rf $(BUILD) python/foveal/_core.*
 
 $(BUILD)/build.ninja: | dev-env
 	cmake -S . -B $(BUILD) -G Ninja -DPython_EXECUTABLE=$(DEV)/bin/python \

@@ -1,4 +1,5 @@
-// The one list of operators: a table per family.
+// The one list of operators: a table per family. A row names an operator's description, and the
+// kernels that it is the first to need, with the backends that have them.
 
 #include "backends/kernels.h"
 #include "foveal/backend/box_clip.h"
@@ -18,8 +19,10 @@
 #include "foveal/backend/yolo_decode.h"
 #include "foveal/backend/yolo_postprocess.h"
 #include "foveal/backend/yolo_preprocess.h"
+#include "ops/description.h"
 
 namespace foveal {
+namespace ops {
 namespace {
 
 // Who implements a kernel.
@@ -44,49 +47,96 @@ void kernel(backend::BuiltInKernels& sets) {
 #endif
 }
 
+struct Row {
+  Description (*describe)();
+  std::array<void (*)(backend::BuiltInKernels&), 2> kernels;
+};
+
 }  // namespace
+
+constexpr Row kBoxes[]{
+    {describe<struct BoxClip>, {kernel<backend::BoxClip, kHost | kGpu>}},
+    {describe<struct BoxIou>, {kernel<backend::BoxIou, kHost | kGpu>}},
+    {describe<struct BoxConvert>, {kernel<backend::BoxConvert, kHost>}},
+    {describe<struct BoxEncode>, {kernel<backend::BoxEncode, kHost>}},
+    {describe<struct BoxDecode>, {kernel<backend::BoxDecode, kHost>}},
+};
+
+constexpr Row kNms[]{
+    {describe<struct Nms>, {kernel<backend::Nms, kHost | kGpu>, kernel<backend::Copy, kGpu>}},
+    {describe<struct NmsPadded>, {kernel<backend::PadIndices, kShared | kGpu>}},
+};
+
+constexpr Row kRoi[]{
+    {describe<struct RoiAlign>,
+     {kernel<backend::RoiAlign, kHost | kGpu>, kernel<backend::CheckRois, kHost | kGpu>}},
+    {describe<struct RoiAlignBackward>, {kernel<backend::RoiAlignBackward, kHost | kGpu>}},
+    {describe<struct MultiScaleRoiAlign>, {kernel<backend::MultiScaleRoiAlign, kHost>}},
+    {describe<struct MultiScaleRoiAlignBackward>,
+     {kernel<backend::MultiScaleRoiAlignBackward, kHost>}},
+};
+
+constexpr Row kYolo[]{
+    {describe<struct YoloBox>, {kernel<backend::YoloBox, kHost>}},
+    {describe<struct YoloDecode>, {kernel<backend::YoloDecode, kHost | kGpu>}},
+    {describe<struct YoloPreprocess>, {kernel<backend::YoloPreprocess, kHost | kGpu>}},
+    {describe<struct YoloPostprocess>, {kernel<backend::YoloPostprocess, kHost | kGpu>}},
+    {describe<struct YoloPostprocessPadded>, {}},
+};
+
+constexpr Row kSequence[]{
+    {describe<struct Im2Sequence>, {kernel<backend::Im2Sequence, kHost | kGpu>}},
+    {describe<struct Im2SequenceBackward>, {kernel<backend::Im2SequenceBackward, kHost | kGpu>}},
+};
+
+constexpr Row kSparse[]{
+    {describe<struct SparseVoxelize>, {kernel<backend::Voxelize, kHost | kGpu>}},
+    {describe<struct SparseCoalesce>, {kernel<backend::Coalesce, kHost>}},
+    {describe<struct SparseRulebook>, {kernel<backend::BuildRulebook, kHost | kGpu>}},
+    {describe<struct SparseRulebookFromPairs>, {kernel<backend::ImportPairs, kShared>}},
+    {describe<struct SparseExportPairs>, {kernel<backend::ExportPairs, kShared | kGpu>}},
+    {describe<struct SparsePackWeight>, {kernel<backend::PackWeight, kHost | kGpu>}},
+    {describe<struct SparseConv>,
+     {kernel<backend::SparseConv, kHost | kGpu>, kernel<backend::CompareSites, kShared | kGpu>}},
+    {describe<struct SparseConvBackward>, {kernel<backend::SparseConvBackward, kHost | kGpu>}},
+    {describe<struct SparseMaxPool>, {kernel<backend::SparseMaxPool, kHost | kGpu>}},
+    {describe<struct SparseMaxPoolBackward>,
+     {kernel<backend::SparseMaxPoolBackward, kHost | kGpu>}},
+    {describe<struct SparseAvgPool>, {kernel<backend::SparseAvgPool, kHost>}},
+    {describe<struct SparseAvgPoolBackward>, {kernel<backend::SparseAvgPoolBackward, kHost>}},
+    {describe<struct SparseToDense>,
+     {kernel<backend::ScatterSites, kHost | kGpu>, kernel<backend::CheckSites, kHost | kGpu>}},
+    {describe<struct SparseToDenseBackward>, {kernel<backend::GatherSites, kHost | kGpu>}},
+    {describe<struct SparseFromDense>, {kernel<backend::FindSites, kHost | kGpu>}},
+    {describe<struct SparseFromDenseBackward>, {}},
+};
+
+constexpr std::pair<std::string_view, std::span<const Row>> kFamilies[]{
+    {"boxes", kBoxes}, {"nms", kNms},           {"roi", kRoi},
+    {"yolo", kYolo},   {"sequence", kSequence}, {"sparse", kSparse}};
+
+std::span<const Description> operators() {
+  // Never destroyed: a detached thread may call while the process exits.
+  static const auto* const all = [] {
+    auto descriptions = std::make_unique<std::vector<Description>>();
+    for (const auto& [family, rows] : kFamilies) {
+      for (const Row& row : rows) descriptions->emplace_back(row.describe()).family = family;
+    }
+    return descriptions.release();
+  }();
+  return *all;
+}
+
+}  // namespace ops
 
 backend::BuiltInKernels backend::built_in_kernels() {
   BuiltInKernels sets;
-  for (const auto add : {
-           kernel<BoxClip, kHost | kGpu>,
-           kernel<BoxIou, kHost | kGpu>,
-           kernel<Nms, kHost | kGpu>,
-           kernel<CheckRois, kHost | kGpu>,
-           kernel<RoiAlign, kHost | kGpu>,
-           kernel<RoiAlignBackward, kHost | kGpu>,
-           kernel<Im2Sequence, kHost | kGpu>,
-           kernel<Im2SequenceBackward, kHost | kGpu>,
-           kernel<YoloDecode, kHost | kGpu>,
-           kernel<YoloPreprocess, kHost | kGpu>,
-           kernel<YoloPostprocess, kHost | kGpu>,
-           kernel<PackWeight, kHost | kGpu>,
-           kernel<SparseConv, kHost | kGpu>,
-           kernel<SparseConvBackward, kHost | kGpu>,
-           kernel<ScatterSites, kHost | kGpu>,
-           kernel<GatherSites, kHost | kGpu>,
-           kernel<FindSites, kHost | kGpu>,
-           kernel<SparseMaxPool, kHost | kGpu>,
-           kernel<SparseMaxPoolBackward, kHost | kGpu>,
-           kernel<BuildRulebook, kHost | kGpu>,
-           kernel<CheckSites, kHost | kGpu>,
-           kernel<Voxelize, kHost | kGpu>,
-           kernel<BoxConvert, kHost>,
-           kernel<BoxEncode, kHost>,
-           kernel<BoxDecode, kHost>,
-           kernel<MultiScaleRoiAlign, kHost>,
-           kernel<MultiScaleRoiAlignBackward, kHost>,
-           kernel<YoloBox, kHost>,
-           kernel<Coalesce, kHost>,
-           kernel<SparseAvgPool, kHost>,
-           kernel<SparseAvgPoolBackward, kHost>,
-           kernel<PadIndices, kShared | kGpu>,
-           kernel<CompareSites, kShared | kGpu>,
-           kernel<ExportPairs, kShared | kGpu>,
-           kernel<ImportPairs, kShared>,
-           kernel<Copy, kGpu>,
-       }) {
-    add(sets);
+  for (const auto& [family, rows] : ops::kFamilies) {
+    for (const ops::Row& row : rows) {
+      for (const auto add : row.kernels) {
+        if (add != nullptr) add(sets);
+      }
+    }
   }
   return sets;
 }

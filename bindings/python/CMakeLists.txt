@@ -42,4 +42,7 @@ if(SKBUILD)
 else()
   # Beside the sources, so that PYTHONPATH=python imports this build.
   set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/foveal)
+  nanobind_add_stub(_core_stub MODULE _core DEPENDS _core PYTHON_PATH $<TARGET_FILE_DIR:_core>
+    OUTPUT ${PROJECT_SOURCE_DIR}/python/foveal/_core.pyi
+    PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/stub_patterns.txt)
 endif()

@@ -57,7 +57,7 @@ void bind_device_array(nb::module_& module) {
              self.order_before(reinterpret_cast<void*>(stream));
            })
       .def("export", [](const DeviceBuffer& self) { return export_dlpack(self.tensor); });
-  define(module, "copy_to", copy_to);
+  define(module, "copy_to(array: Array, device_type: int, index: int) -> Array", copy_to);
 }
 
 }  // namespace foveal::python

@@ -7,6 +7,17 @@
 #include "bindings/python/whole_numbers.h"
 
 namespace foveal::python {
+namespace {
+
+bool is_ragged(nb::handle object) {
+  // Not a static initialiser, whose lock would be held while an import releases the GIL.
+  static nb::handle type;
+  if (!type.is_valid())
+    type = nb::object(nb::module_::import_("foveal._ragged").attr("Ragged")).release();
+  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(type.ptr())) != 0;
+}
+
+}  // namespace
 
 nb::handle settings_variable() {
   static PyObject* const variable = PyContextVar_New("foveal.context", Py_None);
@@ -19,7 +30,15 @@ nb::object tuple_of(const Dims& dims) {
   return nb::tuple(numbers);
 }
 
-Invocation::Invocation(const char* operator_name, nb::handle backend)
+std::string quoted(std::span<const std::string_view> words) {
+  std::string list;
+  for (const std::string_view word : words) {
+    list.append(list.empty() ? "'" : ", '").append(word).append("'");
+  }
+  return list;
+}
+
+Invocation::Invocation(std::string_view operator_name, nb::handle backend)
     : operator_name_(operator_name) {
   context_.executor = lent_executor();
   if (!backend.is_none()) context_.backend = string("backend", backend);
@@ -42,7 +61,7 @@ void Invocation::expected(ErrorKind kind, const char* name, const std::string& w
   fail(kind, name, " must be " + what + ", got " + text_of(call_function("reprlib", "repr", got)));
 }
 
-View Invocation::keep(const char* name, nb::handle array, Use use) {
+View Invocation::borrow_array(const char* name, nb::handle array, Use use) {
   try {
     Borrowed borrowed = borrow(array, use == Use::Write, context_.stream);
     if (borrowed.is_bool && use != Use::ReadIndices) {
@@ -62,33 +81,33 @@ View Invocation::keep(const char* name, nb::handle array, Use use) {
 
 ConstView Invocation::indices(const char* name, nb::handle array) {
   if (!like_.is_valid()) like_ = array;
-  return keep(name, array, Use::ReadIndices);
+  return borrow_array(name, values_of(name, array), Use::ReadIndices);
 }
 
 ConstView Invocation::input(const char* name, nb::handle array) {
   if (!like_.is_valid()) like_ = array;
-  return keep(name, array, Use::Read);
+  return borrow_array(name, values_of(name, array), Use::Read);
 }
 
-std::optional<ConstView> Invocation::optional_input(const char* name, nb::handle array) {
-  if (array.is_none()) return std::nullopt;
-  return input(name, array);
+MaybeRagged Invocation::batch(const char* name, nb::handle value, int64_t columns,
+                              bool has_image_column) {
+  if (!is_ragged(value)) return as_rows(input(name, value), columns + (has_image_column ? 1 : 0));
+  static const nb::handle values = interned("_values");
+  static const nb::handle offsets = interned("_offsets");
+  const ConstView rows = as_rows(input(name, hold(attribute_or_none(value, values))), columns);
+  batch_offsets_ = attribute_or_none(value, offsets);
+  return {rows, input("offsets", batch_offsets_)};
 }
 
-RaggedView Invocation::ragged(const char* name, nb::handle values, nb::handle offsets,
-                              int64_t columns) {
-  const ConstView rows = as_rows(input(name, values), columns);
-  return {rows, input("offsets", offsets)};
-}
-
-MaybeRagged Invocation::maybe_ragged(const char* name, nb::handle values, nb::handle offsets,
-                                     int64_t plain_columns) {
-  if (offsets.is_none()) return as_rows(input(name, values), plain_columns);
-  return ragged(name, values, offsets);
+nb::handle Invocation::values_of(const char* name, nb::handle array) {
+  if (!batch_offsets_.is_valid() || !is_ragged(array)) return array;
+  return hold(call_function("foveal._ragged", "values_like",
+                            nb::str(operator_name_.data(), operator_name_.size()), nb::str(name),
+                            array, batch_offsets_));
 }
 
 View Invocation::output(const char* name, nb::handle array) {
-  return keep(name, array, Use::Write);
+  return borrow_array(name, array, Use::Write);
 }
 
 int64_t Invocation::integer(const char* name, nb::handle value) const {
@@ -171,29 +190,14 @@ std::string Invocation::string(const char* name, nb::handle value) const {
 }
 
 size_t Invocation::choice(const char* name, nb::handle value,
-                          std::initializer_list<std::string_view> words) const {
+                          std::span<const std::string_view> words) const {
   const bool is_string = nb::isinstance<nb::str>(value);
   if (const char* word = is_string ? PyUnicode_AsUTF8(value.ptr()) : nullptr) {
-    const auto* found = std::find(words.begin(), words.end(), word);
+    const auto found = std::find(words.begin(), words.end(), word);
     if (found != words.end()) return found - words.begin();
   }
-  std::string list;
-  for (const std::string_view word : words)
-    list.append(list.empty() ? "'" : ", '").append(word) += "'";
-  expected(is_string ? ErrorKind::InvalidValue : ErrorKind::InvalidType, name, "one of " + list,
-           value);
-}
-
-BoxFormat Invocation::box_format(const char* name, nb::handle value) const {
-  return static_cast<BoxFormat>(choice(name, value, {"xyxy", "xywh", "cxcywh"}));
-}
-
-Layout Invocation::layout(nb::handle channels_last) const {
-  return flag("channels_last", channels_last) ? Layout::ChannelsLast : Layout::Contiguous;
-}
-
-nb::object Invocation::result(RaggedTensor batch) const {
-  return nb::make_tuple(result(std::move(batch.values)), wrap(std::move(batch.offsets), {}));
+  expected(is_string ? ErrorKind::InvalidValue : ErrorKind::InvalidType, name,
+           "one of " + quoted(words), value);
 }
 
 }  // namespace foveal::python

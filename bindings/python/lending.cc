@@ -91,9 +91,10 @@ Executor* lent_executor() {
 
 void bind_lending(nb::module_& module) {
   module.def("lend_threads", lend_threads);
-  module.def("cached_buffer", cached_buffer);
+  define(module, "cached_buffer(nbytes: int) -> Array", cached_buffer);
   module.def("advise_huge_pages", advise_huge_pages);
-  module.def("numpy_view", numpy_view, nb::rv_policy::reference);
+  module.def("numpy_view", numpy_view, nb::rv_policy::reference,
+             nb::sig("def numpy_view(tensor: object, capsule: object, /) -> Array"));
 }
 
 }  // namespace foveal::python

@@ -29,20 +29,25 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 
 }  // namespace
 
+std::vector<std::string> names_in(const std::string& signature) {
+  std::vector<std::string> names{signature.substr(0, signature.find('('))};
+  for (size_t end = 0; (end = signature.find(':', end + 1)) != std::string::npos;) {
+    const size_t start = signature.find_last_of("( ", end) + 1;
+    names.push_back(signature.substr(start, end - start));
+  }
+  return names;
+}
+
 NB_MODULE(_core, module) {
   // Frameworks keep tensors, and with them rulebooks, past the end. That is no leak of foveal's.
   nb::set_leak_warnings(false);
   import_numpy();
   nb::register_exception_translator(translate);
-  bind_box_clip(module);
-  bind_detection(module);
-  bind_im2sequence(module);
   bind_lending(module);
-  bind_nms(module);
-  bind_roi_align(module);
+  bind_operators(module);
   bind_runtime(module);
-  bind_sparse(module);
-  bind_yolo_decode(module);
+  bind_sparse_handles(module);
+  bind_yolo_presets(module);
 }
 
 }  // namespace foveal::python

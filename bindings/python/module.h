@@ -1,24 +1,38 @@
 #pragma once
 
+#include <string>
+#include <utility>
+#include <vector>
+
 #include "bindings/python/invocation.h"
 
 namespace foveal::python {
 
-/// Binds a function whose parameters are all nb::handle. nanobind would otherwise refuse None.
-template <class... Handles>
-void define(nb::module_& module, const char* name, nb::object (*function)(Handles...)) {
-  module.def(name, function, (static_cast<void>(sizeof(Handles)), nb::arg().none())...);
+/// The function's name and then its parameters', from a signature "f(a: A, b: B) -> R".
+std::vector<std::string> names_in(const std::string& signature);
+
+/// Binds a function of kCount arguments, any of which may be None: nanobind would refuse that.
+template <size_t kCount, class Function>
+void define_named(nb::module_& module, const std::string& signature, Function function) {
+  const std::vector<std::string> names = names_in(signature);
+  const std::string line = "def " + signature;
+  [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
+    module.def(names[0].c_str(), std::move(function), nb::sig(line.c_str()),
+               nb::arg(names.at(kIndex + 1).c_str()).none()...);
+  }
+  (std::make_index_sequence<kCount>());
 }
 
-// One for each binding file, or folder of them.
-void bind_box_clip(nb::module_& module);
-void bind_detection(nb::module_& module);
-void bind_im2sequence(nb::module_& module);
+/// Binds a function under a Python signature, which names its arguments and goes into the stub.
+template <class Result, class... Arguments>
+void define(nb::module_& module, const std::string& signature, Result (*function)(Arguments...)) {
+  define_named<sizeof...(Arguments)>(module, signature, function);
+}
+
 void bind_lending(nb::module_& module);
-void bind_nms(nb::module_& module);
-void bind_roi_align(nb::module_& module);
+void bind_operators(nb::module_& module);
 void bind_runtime(nb::module_& module);
-void bind_sparse(nb::module_& module);
-void bind_yolo_decode(nb::module_& module);
+void bind_sparse_handles(nb::module_& module);
+void bind_yolo_presets(nb::module_& module);
 
 }  // namespace foveal::python

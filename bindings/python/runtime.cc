@@ -48,12 +48,12 @@ nb::object copy_of(nb::handle array) {
 void bind_runtime(nb::module_& module) {
   module.attr("version") = nb::str(version().data(), version().size());
   module.attr("settings") = settings_variable();
-  define(module, "describe_backends", describe);
-  define(module, "set_num_threads", set_threads);
-  define(module, "set_cache_limit", set_limit);
-  define(module, "to_numpy", to_numpy);
-  define(module, "copy_of", copy_of);
-  module.def("holds_mask", holds_mask, nb::arg().none());
+  define(module, "describe_backends() -> list[tuple[str, bool, str]]", describe);
+  define(module, "set_num_threads(count: int) -> None", set_threads);
+  define(module, "set_cache_limit(limit: int) -> None", set_limit);
+  define(module, "to_numpy(operator: str, name: str, array: Array) -> Array", to_numpy);
+  define(module, "copy_of(array: ArrayT) -> ArrayT", copy_of);
+  define(module, "holds_mask(array: Array) -> bool", holds_mask);
   bind_device_array(module);
   module.def("release_device_memory", release_device_memory, nb::call_guard<WithoutGil>());
   module.def("get_num_threads", get_num_threads);

@@ -4,27 +4,72 @@ A result has the first array's type. It is computed in float64 if either array o
 and else in float32.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from numbers import Real
-from typing import Any, cast
+from typing import Any, cast, overload
 
 from foveal import _core
-from foveal._ragged import Ragged, values_like, with_values
+from foveal._ragged import Ragged, with_values
 from foveal._types import Array, ArrayT, BoxFormat
 
-
-def _on_values(operator: str, first: Any, run: Callable[..., Any], **others: Any) -> Any:
-    """Calls run(first, *others). A Ragged is worked on by its values, and gives a Ragged."""
-    if not isinstance(first, Ragged):
-        return run(first, *others.values())
-    rest = [values_like(operator, name, other, first.offsets) for name, other in others.items()]
-    return with_values(first, run(first.values, *rest))
+__all__ = ["box_clip", "box_convert", "box_decode", "box_encode", "box_iou"]
 
 
-def _constants_or_array(variances: Any) -> Any:
-    if not isinstance(variances, (list, tuple)):
-        return variances
-    return tuple(variances) if all(isinstance(v, Real) for v in variances) else list(variances)
+def _like(first: ArrayT, result: Array) -> ArrayT:
+    """A Ragged gives a Ragged."""
+    return cast("ArrayT", with_values(first, result) if isinstance(first, Ragged) else result)
+
+
+def _split_variances(operator: str, variances: Any) -> tuple[Sequence[float], Array | None]:
+    """Four constants, and the array that takes their place."""
+    if isinstance(variances, list | tuple) and all(isinstance(v, Real) for v in variances):
+        return variances, None
+    if variances is None:
+        raise TypeError(f"{operator}: variances must be four numbers or an array, got None")
+    return (1.0, 1.0, 1.0, 1.0), variances
+
+
+@overload
+def box_clip(
+    boxes: Ragged[ArrayT],
+    im_info: Array,
+    *,
+    inclusive: bool = True,
+    out: Ragged[ArrayT] | ArrayT | None = None,
+    backend: str | None = None,
+) -> Ragged[ArrayT]: ...
+@overload
+def box_clip(
+    boxes: ArrayT,
+    im_info: Array,
+    *,
+    inclusive: bool = True,
+    out: ArrayT | None = None,
+    backend: str | None = None,
+) -> ArrayT: ...
+def box_clip(
+    boxes: Any,
+    im_info: Array,
+    *,
+    inclusive: bool = True,
+    out: Any = None,
+    backend: str | None = None,
+) -> Any:
+    """Clips (x1, y1, x2, y2) boxes to their images. NaN stays NaN.
+
+    Args:
+        boxes: Floats or integers [R, 4], [R, K, 4] or [R, 4K]: a Ragged, or one image's array.
+        im_info: A row an image, (height, width, scale) or (height, width). The image measures
+            round(height / scale) by round(width / scale), halves away from zero.
+        inclusive: Clips to size - 1, as Paddle does. False clips to the size, like torchvision.
+        out: Where to write; it may be `boxes`.
+        backend: Forces a backend.
+
+    Returns:
+        The clipped boxes in their own type, as a Ragged if `boxes` is one.
+    """
+    clipped, _ = _core.box_clip(boxes, im_info, inclusive, out, backend)
+    return with_values(boxes, clipped) if isinstance(boxes, Ragged) else clipped
 
 
 def box_iou(
@@ -48,7 +93,7 @@ def box_iou(
         [M, K], of the type of `boxes1`, or float64 for integers. An empty or inverted box gives 0,
         and a non-finite one NaN.
     """
-    return cast("ArrayT", _core.detection.box_iou(boxes1, boxes2, box_format, out, backend))
+    return _core.box_iou(boxes1, boxes2, box_format, out, backend)
 
 
 def box_convert(
@@ -68,11 +113,7 @@ def box_convert(
         out: Where to write; it may be `boxes`.
         backend: Forces a backend.
     """
-
-    def run(values: Array, target: Array) -> Array:
-        return _core.detection.box_convert(values, in_fmt, out_fmt, target, backend)
-
-    return cast("ArrayT", _on_values("box_convert", boxes, run, out=out))
+    return _like(boxes, _core.box_convert(boxes, in_fmt, out_fmt, out, backend))
 
 
 def box_encode(
@@ -98,13 +139,8 @@ def box_encode(
         out: Where to write; it may be `boxes`.
         backend: Forces a backend.
     """
-
-    def run(values: Array, origins: Array, spread: Array, target: Array) -> Array:
-        options = (_constants_or_array(spread), inclusive, target, backend)
-        return _core.detection.box_encode(values, isinstance(boxes, Ragged), origins, *options)
-
-    others = {"priors": priors, "variances": variances, "out": out}
-    return cast("ArrayT", _on_values("box_encode", boxes, run, **others))
+    split = _split_variances("box_encode", variances)
+    return _like(boxes, _core.box_encode(boxes, priors, *split, inclusive, out, backend))
 
 
 def box_decode(
@@ -128,10 +164,6 @@ def box_decode(
         out: Where to write; it may be `deltas`.
         backend: Forces a backend.
     """
-
-    def run(values: Array, origins: Array, spread: Array, target: Array) -> Array:
-        options = (_constants_or_array(spread), inclusive, max_log_scale, target, backend)
-        return _core.detection.box_decode(values, isinstance(deltas, Ragged), origins, *options)
-
-    others = {"priors": priors, "variances": variances, "out": out}
-    return cast("ArrayT", _on_values("box_decode", deltas, run, **others))
+    split = _split_variances("box_decode", variances)
+    boxes = _core.box_decode(deltas, priors, *split, inclusive, max_log_scale, out, backend)
+    return _like(deltas, boxes)

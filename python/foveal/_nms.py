@@ -1,8 +1,10 @@
 from typing import Any, overload
 
 from foveal import _core
-from foveal._ragged import Ragged, trusted_ragged, values_like
+from foveal._ragged import Ragged, trusted_ragged
 from foveal._types import Array, ArrayT, BoxFormat
+
+__all__ = ["nms", "nms_padded"]
 
 
 @overload
@@ -60,13 +62,10 @@ def nms(
         int64 indices by falling score, the lower index first on ties. For ragged boxes, a Ragged
         whose item `i` indexes `boxes[i]`.
     """
-    options = (score_threshold, max_detections, box_format, backend)
-    if not isinstance(boxes, Ragged):
-        return _core.nms(boxes, None, scores, iou_threshold, classes, *options)
-    scores = values_like("nms", "scores", scores, boxes.offsets)
-    classes = values_like("nms", "classes", classes, boxes.offsets)
-    kept = _core.nms(boxes.values, boxes.offsets, scores, iou_threshold, classes, *options)
-    return trusted_ragged(*kept)
+    kept, offsets = _core.nms(
+        boxes, scores, iou_threshold, classes, score_threshold, max_detections, box_format, backend
+    )
+    return kept if offsets is None else trusted_ragged(kept, offsets)
 
 
 def nms_padded(
@@ -91,11 +90,5 @@ def nms_padded(
     """
     if out is not None and not (isinstance(out, tuple) and len(out) == 2):
         raise TypeError(f"nms_padded: out must be (indices, counts), got {type(out).__name__}")
-    offsets = None
-    if isinstance(boxes, Ragged):
-        boxes, offsets = boxes.values, boxes.offsets
-        scores = values_like("nms_padded", "scores", scores, offsets)
-        classes = values_like("nms_padded", "classes", classes, offsets)
-    options = (iou_threshold, classes, score_threshold, max_detections, box_format, out, backend)
-    result: tuple[Array, Array] = _core.nms_padded(boxes, offsets, scores, *options)
-    return result
+    options = (iou_threshold, classes, score_threshold, max_detections, box_format)
+    return _core.nms_padded(boxes, scores, *options, out, backend)

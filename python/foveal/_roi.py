@@ -6,20 +6,27 @@ from foveal import _core
 from foveal._ragged import Ragged
 from foveal._types import Array, ArrayT, Sizes
 
+__all__ = [
+    "multi_scale_roi_align",
+    "multi_scale_roi_align_backward",
+    "roi_align",
+    "roi_align_backward",
+]
+
 
 def _is_row(item: Any) -> bool:
     return isinstance(item, list | tuple) and len(item) == 5 and isinstance(item[0], Real)
 
 
-def _split(operator: str, boxes: Any) -> tuple[Array, Array | None]:
-    """The rows, and their offsets unless the rows name their images."""
+def _batch_of(operator: str, boxes: Any) -> Array:
+    """Joins a list with one array per image into a Ragged."""
     if isinstance(boxes, list | tuple) and boxes and not _is_row(boxes[0]):
         try:
             boxes = Ragged.from_list(boxes)
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"{operator}: boxes: {str(error).removeprefix('Ragged: ')}") from None
-    return (boxes.values, boxes.offsets) if isinstance(boxes, Ragged) else (boxes, None)
+    return boxes
 
 
 def roi_align(
@@ -50,10 +57,10 @@ def roi_align(
     Returns:
         [R, C, height, width], of the type of `x`.
     """
-    sampling = (spatial_scale, sampling_ratio, aligned)
-    rois = _split("roi_align", boxes)
-    result: ArrayT = _core.roi_align(x, *rois, output_size, *sampling, out, backend)
-    return result
+    rois = _batch_of("roi_align", boxes)
+    return _core.roi_align(
+        x, rois, output_size, spatial_scale, sampling_ratio, aligned, out, backend
+    )
 
 
 def roi_align_backward(
@@ -82,16 +89,15 @@ def roi_align_backward(
         [N, C, H, W], of the type of `grad`.
     """
     options = (spatial_scale, sampling_ratio, aligned, channels_last, out, backend)
-    rois = _split("roi_align_backward", boxes)
-    result: ArrayT = _core.roi_align_backward(grad, *rois, input_shape, *options)
-    return result
+    rois = _batch_of("roi_align_backward", boxes)
+    return _core.roi_align_backward(grad, rois, input_shape, *options)
 
 
-def _one_a_map(operator: str, name: str, items: Any) -> tuple[Any, ...]:
+def _one_per_map(operator: str, name: str, items: Any) -> tuple[Any, ...]:
     if isinstance(items, list | tuple) or getattr(items, "ndim", 0) in (1, 2):
         return tuple(items)
     raise TypeError(
-        f"{operator}: {name} must be a list with one item a map, got {type(items).__name__}"
+        f"{operator}: {name} must be a list with one item per map, got {type(items).__name__}"
     )
 
 
@@ -127,12 +133,11 @@ def multi_scale_roi_align(
         [R, C, height, width], in the order of `boxes`.
     """
     operator = "multi_scale_roi_align"
-    maps = _one_a_map(operator, "features", features)
-    scales = _one_a_map(operator, "spatial_scales", spatial_scales)
+    maps = _one_per_map(operator, "features", features)
+    scales = _one_per_map(operator, "spatial_scales", spatial_scales)
     options = (scales, sampling_ratio, aligned, canonical_scale, canonical_level, out, backend)
-    rois = _split(operator, boxes)
-    result: ArrayT = _core.multi_scale_roi_align(maps, *rois, output_size, *options)
-    return result
+    rois = _batch_of(operator, boxes)
+    return _core.multi_scale_roi_align(maps, rois, output_size, *options)
 
 
 def multi_scale_roi_align_backward(
@@ -161,10 +166,11 @@ def multi_scale_roi_align_backward(
         backend: Forces a backend.
     """
     operator = "multi_scale_roi_align_backward"
-    shapes = _one_a_map(operator, "input_shapes", input_shapes)
-    scales = _one_a_map(operator, "spatial_scales", spatial_scales)
-    targets = None if out is None else _one_a_map(operator, "out", out)
+    shapes = _one_per_map(operator, "input_shapes", input_shapes)
+    scales = _one_per_map(operator, "spatial_scales", spatial_scales)
+    targets = None if out is None else _one_per_map(operator, "out", out)
     options = (scales, sampling_ratio, aligned, canonical_scale, canonical_level, channels_last)
-    return _core.multi_scale_roi_align_backward(
-        grad, *_split(operator, boxes), shapes, *options, targets, backend
+    rois = _batch_of(operator, boxes)
+    return list(
+        _core.multi_scale_roi_align_backward(grad, rois, shapes, *options, targets, backend)
     )

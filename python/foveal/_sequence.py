@@ -4,6 +4,8 @@ from foveal import _core
 from foveal._ragged import Ragged, trusted_ragged
 from foveal._types import Array, ArrayT, Sizes
 
+__all__ = ["im2sequence", "im2sequence_backward"]
+
 
 def im2sequence(
     x: ArrayT,
@@ -64,7 +66,5 @@ def im2sequence_backward(
     Returns:
         [N, C, H, W], zero outside each image's real size.
     """
-    rows = (grad.values, grad.offsets) if isinstance(grad, Ragged) else (grad, None)
     options = (kernel_size, stride, padding, dilation, sizes, out_stride, channels_last)
-    result: ArrayT = _core.im2sequence_backward(*rows, input_shape, *options, out, backend)
-    return result
+    return _core.im2sequence_backward(grad, input_shape, *options, out, backend)

@@ -4,11 +4,16 @@
 
 #include "core/elements.h"
 #include "core/strides.h"
+#include "ops/broadcast.h"
 #include "ops/overlap.h"
 #include "ops/transfer.h"
 
 namespace foveal {
 namespace {
+
+// Capacities with which most calls grow each vector once.
+constexpr size_t kUsualArrays = 4;
+constexpr size_t kUsualOutputs = 2;
 
 /// Whether no axis is negative, and the size fits 64 bits even without the empty axes.
 bool is_possible(const Dims& shape) {
@@ -26,8 +31,8 @@ bool has_possible_strides(const ConstView& view) {
   for (int axis = 0; axis < view.rank(); ++axis) {
     const int64_t bytes =
         view.size() == 0 ? kHuge / std::max<int64_t>(view.shape[axis], 1) : int64_t{1} << 48;
-    const int64_t most = bytes / size_of(view.dtype);
-    if (view.strides[axis] < -most || view.strides[axis] > most) return false;
+    const int64_t max_stride = bytes / size_of(view.dtype);
+    if (view.strides[axis] < -max_stride || view.strides[axis] > max_stride) return false;
   }
   return byte_range_of(view).has_value();
 }
@@ -59,6 +64,13 @@ void Call::check_input(std::string_view name, const ConstView& view, DTypeSet dt
   } else if (view.device != *device_) {
     refuse(name, " must be on ", *device_, " like the first array, got ", view.device);
   }
+  protect(name, view);
+}
+
+void Call::protect(std::string_view name, const ConstView& view) {
+  if (!out_count()) return;
+  if (protected_.empty()) protected_.reserve(kUsualArrays);
+  protected_.push_back({std::string(name), view});
 }
 
 void Call::check_small_input(std::string_view name, const ConstView& view, DTypeSet dtypes) const {
@@ -79,14 +91,14 @@ void Call::check_shape(std::string_view name, const ConstView& view, const Dims&
          view.shape);
 }
 
-void Call::check_range(std::string_view name, int64_t value, int64_t least, int64_t most) const {
-  if (value < least) refuse(name, " must be at least ", least, ", got ", value);
-  if (value > most) refuse(name, " must be at most ", most, ", got ", value);
+void Call::check_range(std::string_view name, int64_t value, int64_t min, int64_t max) const {
+  if (value < min) refuse(name, " must be at least ", min, ", got ", value);
+  if (value > max) refuse(name, " must be at most ", max, ", got ", value);
 }
 
-void Call::check_range(std::string_view name, Size2d value, int64_t least, int64_t most) const {
-  check_range(name, value.height, least, most);
-  check_range(name, value.width, least, most);
+void Call::check_range(std::string_view name, Size2d value, int64_t min, int64_t max) const {
+  check_range(name, value.height, min, max);
+  check_range(name, value.width, min, max);
 }
 
 void Call::check_image_shape(std::string_view name, const Dims& shape) const {
@@ -98,30 +110,20 @@ void Call::check_image_shape(std::string_view name, const Dims& shape) const {
   }
 }
 
-void Call::check_output(std::string_view name, const ConstView& view, const Dims& shape,
-                        DType dtype, std::initializer_list<Argument> inputs) {
-  check_input(name, view, {dtype});
-  if (view.shape != shape) refuse(name, " must have shape ", shape, ", got ", view.shape);
-  if (may_overlap_itself(view)) {
-    refuse(name, " must not overlap itself, got shape ", shape, " with strides ", view.strides);
-  }
-  for (const Argument& input : inputs) {
-    if (may_overlap(view, input.view)) refuse(name, " must not share memory with ", input.name);
-  }
-}
-
-void Call::check_same_or_apart(const Argument& output, const Argument& input) const {
-  if (may_overlap(output.view, input.view) && !is_same_array(output.view, input.view)) {
-    refuse(output.name, " must be ", input.name, " itself or share no memory with it");
-  }
-}
-
 ConstView Call::on_host(const ConstView& view) {
   if (view.device.is_host()) return view;
   return named([&] { return download(context_, view, scratch_); });
 }
 
-std::span<const int64_t> Call::offsets_of(std::string_view name, const RaggedView& batch) {
+std::span<const int64_t> Call::offsets_of(std::string_view name, const MaybeRagged& batch) {
+  if (batch.ragged()) return checked_offsets(name, *batch.ragged());
+  const std::span<int64_t> offsets = take<int64_t>(2);
+  offsets[0] = 0;
+  offsets[1] = batch.values().shape[0];
+  return offsets;
+}
+
+std::span<const int64_t> Call::checked_offsets(std::string_view name, const RaggedView& batch) {
   const bool lengths = batch.has_lengths();
   const std::string_view label = lengths ? "lengths" : "offsets";
   check_small_input(label, batch.partition(), kIndexTypes);
@@ -154,28 +156,77 @@ std::span<const int64_t> Call::offsets_of(std::string_view name, const RaggedVie
   return offsets;
 }
 
-std::span<const int64_t> Call::one_item(const ConstView& values) {
-  const std::span<int64_t> offsets = take<int64_t>(2);
-  offsets[0] = 0;
-  offsets[1] = values.shape[0];
-  return offsets;
+std::optional<size_t> Call::out_count() const {
+  if (outputs_ == nullptr || !outputs_->given) return std::nullopt;
+  return outputs_->given->size();
+}
+
+ops::Output& Call::declare(ops::Output output) {
+  if (outputs_->list.empty()) outputs_->list.reserve(kUsualOutputs);
+  return outputs_->list.emplace_back(std::move(output));
+}
+
+void Call::check_out(const OutputSpec& spec, const ConstView& out) {
+  check_input(spec.name, out, {spec.dtype});  // Protects it from the later outputs too.
+  if (out.shape != spec.shape) {
+    refuse(spec.name, " must have shape ", spec.shape, ", got ", out.shape);
+  }
+  if (may_overlap_itself(out)) {
+    refuse(spec.name, " must not overlap itself, got shape ", out.shape, " with strides ",
+           out.strides);
+  }
+  for (const auto& [name, view] : std::span(protected_).first(protected_.size() - 1)) {
+    if (!may_overlap(out, view)) continue;
+    if (name != spec.in_place) refuse(spec.name, " must not share memory with ", name);
+    if (!is_same_array(out, broadcast(view, out.shape))) {
+      refuse(spec.name, " must be ", name, " itself or share no memory with it");
+    }
+  }
+}
+
+View Call::output(const OutputSpec& spec) {
+  const size_t index = outputs_->list.size();
+  ops::Output& declared = declare({ops::Output::Kind::Array, spec.shape, spec.dtype, spec.layout});
+  if (outputs_->shapes_only) {
+    check_result_size(spec.shape, spec.dtype);
+    return {nullptr, 0, spec.dtype, spec.shape, strides_of(spec.shape, spec.layout), device()};
+  }
+  has_elements_to_write_ |= std::find(spec.shape.begin(), spec.shape.end(), 0) == spec.shape.end();
+  if (index < out_count().value_or(0)) {
+    if (const std::optional<View>& out = (*outputs_->given)[index]) {
+      check_out(spec, *out);
+      return *out;
+    }
+  }
+  return declared.tensor.emplace(allocate(spec.shape, spec.dtype, spec.layout));
+}
+
+void Call::offsets_output(std::span<const int64_t> offsets) {
+  ops::Output& declared = declare({ops::Output::Kind::Offsets, {std::ssize(offsets)}});
+  if (outputs_->shapes_only) return;
+  Tensor& copy = declared.tensor.emplace(
+      named([&] { return Tensor(context_, declared.shape, DType::Int64); }));
+  std::copy(offsets.begin(), offsets.end(), copy.elements<int64_t>().begin());
+}
+
+void Call::shape_output(const Dims& shape) { declare({ops::Output::Kind::Shape, shape}); }
+
+void Call::deferred_output(const Dims& shape, DType dtype, ops::Output::Kind kind) {
+  declare({kind, shape, dtype});
+}
+
+void Call::check_result_size(const Dims& shape, DType dtype) const {
+  if (is_possible(shape)) return;
+  fail(ErrorKind::OutOfMemory, text("the result, ", dtype, " ", shape, ", is too large"));
 }
 
 Tensor Call::allocate(const Dims& shape, DType dtype, Layout layout) const {
-  if (!is_possible(shape)) {
-    fail(ErrorKind::OutOfMemory, text("the result, ", dtype, " ", shape, ", is too large"));
-  }
+  check_result_size(shape, dtype);
   try {
     return {context_, shape, dtype, device(), layout};
   } catch (const Error& error) {
     fail(error.kind(), text(error.what(), " for the result, ", dtype, " ", shape));
   }
-}
-
-Tensor Call::offsets_tensor(std::span<const int64_t> offsets) const {
-  Tensor result = named([&] { return Tensor(context_, {std::ssize(offsets)}, DType::Int64); });
-  std::copy(offsets.begin(), offsets.end(), result.elements<int64_t>().begin());
-  return result;
 }
 
 }  // namespace foveal

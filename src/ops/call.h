@@ -1,34 +1,42 @@
 #pragma once
 
-#include <initializer_list>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/buffer.h"
 #include "core/registry.h"
 #include "core/text.h"
-#include "foveal/ragged.h"
+#include "ops/description.h"
 
 namespace foveal {
 
-/// In an expected shape, an axis of any size.
-inline constexpr int64_t kAnySize = -1;
+using ops::kAnySize;
 
 /// The limit on image sides, kernel sizes and box counts, which lets kernels index in 32 bits.
 inline constexpr int64_t kMaxExtent = (int64_t{1} << 30) - 1;
 
-/// An argument and its name, for messages.
-struct Argument {
-  std::string_view name;
-  const ConstView& view;
+/// For messages about a list of arrays, such as "features[2]".
+inline std::string item_name(std::string_view list, size_t index) {
+  return std::string(list).append("[").append(std::to_string(index)).append("]");
+}
+
+struct OutputSpec {
+  Dims shape;
+  DType dtype;
+  Layout layout = Layout::Contiguous;  ///< If it is allocated.
+  std::string_view name = "out";
+  std::string_view in_place{};  ///< The input that the caller may pass as this output too.
 };
 
-/// One call of an operator, as its front end sees it: checks, refusals in words, and dispatch.
+/// One call of an operator, as its front end sees it: argument checks, outputs and dispatch.
+/// Every error message starts with the operator's name.
 class Call {
  public:
-  Call(const Context& context, std::string_view operator_name)
-      : scratch_(context), context_(context), name_(operator_name) {}
+  Call(const Context& context, std::string_view operator_name, ops::Outputs* outputs = nullptr)
+      : scratch_(context), context_(context), name_(operator_name), outputs_(outputs) {}
 
   const Context& context() const { return context_; }
   Scratch& scratch() { return scratch_; }
@@ -36,54 +44,57 @@ class Call {
   Device device() const { return device_.value_or(Device{}); }
 
   template <class... Parts>
-  [[noreturn]] void refuse(const Parts&... parts) const {
+  [[noreturn, gnu::cold]] void refuse(const Parts&... parts) const {
     fail(ErrorKind::InvalidValue, text(parts...));
   }
   [[noreturn]] void fail(ErrorKind kind, const std::string& message) const;
 
-  /// Checks that a view is well formed, of one of these types, and on the call's device.
+  /// Checks that a view is well formed, of one of these types, and on the call's device. No output
+  /// may overlap it.
   void check_input(std::string_view name, const ConstView& view, DTypeSet dtypes);
-  /// The same for small data, which may also be on the host.
+  /// The same for small data, which may also be on the host, and which plan() reads itself.
   void check_small_input(std::string_view name, const ConstView& view, DTypeSet dtypes) const;
-  /// Checks an input that is well formed. `pattern` says `expected` in words, such as "[R, 4]".
+  /// Keeps outputs from overlapping small data that a kernel reads.
+  void protect(std::string_view name, const ConstView& view);
+  /// Checks an input that is well formed. `pattern` is `expected` for messages, such as "[R, 4]".
   void check_shape(std::string_view name, const ConstView& view, const Dims& expected,
                    std::string_view pattern) const;
-  void check_range(std::string_view name, int64_t value, int64_t least, int64_t most) const;
-  void check_range(std::string_view name, Size2d value, int64_t least, int64_t most) const;
+  void check_range(std::string_view name, int64_t value, int64_t min, int64_t max) const;
+  void check_range(std::string_view name, Size2d value, int64_t min, int64_t max) const;
   /// Checks a shape [N, C, H, W] that the caller gave as numbers or through a view.
   void check_image_shape(std::string_view name, const Dims& shape) const;
-
-  /// Checks a caller's output: its shape, type and device, and that it shares no memory with
-  /// itself or with `inputs`.
-  void check_output(std::string_view name, const ConstView& view, const Dims& shape, DType dtype,
-                    std::initializer_list<Argument> inputs);
-  /// Lets an output be the very same view as this input, and refuses any other overlap.
-  void check_same_or_apart(const Argument& output, const Argument& input) const;
 
   /// A checked view that front-end code may read: itself, or its copy from the device.
   ConstView on_host(const ConstView& view);
   /// The checked offsets of a batch whose values have been checked and have at least one axis.
-  std::span<const int64_t> offsets_of(std::string_view name, const RaggedView& batch);
-  /// The offsets of a batch whose one item is all rows of `values`.
-  std::span<const int64_t> one_item(const ConstView& values);
+  /// A plain array is a batch of one item.
+  std::span<const int64_t> offsets_of(std::string_view name, const MaybeRagged& batch);
 
-  /// A result on the call's device.
+  // plan() declares the outputs in their order, after it has checked the inputs.
+
+  /// A new array, or the caller's, whose shape, type, device and overlap are checked.
+  View output(const OutputSpec& spec);
+  void offsets_output(std::span<const int64_t> offsets);
+  void shape_output(const Dims& shape);
+  /// For an optional output that is not wanted.
+  void absent_output() { declare({}); }
+  /// An output that run() allocates and passes to set_output(), as its size may depend on the data.
+  void deferred_output(const Dims& shape, DType dtype,
+                       ops::Output::Kind kind = ops::Output::Kind::Array);
+  void set_output(size_t index, Tensor tensor) { outputs_->list[index].tensor = std::move(tensor); }
+
+  /// The number of `out` arrays, if the caller passed any.
+  std::optional<size_t> out_count() const;
+  bool has_elements_to_write() const { return has_elements_to_write_; }
+
+  /// An array on the call's device.
   Tensor allocate(const Dims& shape, DType dtype, Layout layout = Layout::Contiguous) const;
-  /// A host int64 tensor of these offsets.
-  Tensor offsets_tensor(std::span<const int64_t> offsets) const;
 
   template <class Operator>
   typename Operator::Result run(const Operator& arguments) const {
     return named([&] {
       return backend::Registry::instance().select(context_, arguments).run(context_, arguments);
     });
-  }
-
-  /// Runs an operator that writes its member `out`, unless there is nothing to write.
-  template <class Operator>
-  void fill(Operator& arguments, const View& out) const {
-    arguments.out = out;
-    if (out.size() > 0) run(arguments);
   }
 
   /// Runs lower-level code, and puts the operator's name before its errors.
@@ -104,13 +115,30 @@ class Call {
     return named([&] { return scratch_.take_span<T>(count); });
   }
 
+  /// A dense array of scratch on the call's device.
+  View take_array(const Dims& shape, DType dtype) {
+    return named([&] { return scratch_.take_array(shape, dtype, device()); });
+  }
+
  private:
+  struct NamedView {
+    std::string name;
+    ConstView view;
+  };
+
+  std::span<const int64_t> checked_offsets(std::string_view name, const RaggedView& batch);
+  ops::Output& declare(ops::Output output);
+  void check_result_size(const Dims& shape, DType dtype) const;
+  void check_out(const OutputSpec& spec, const ConstView& out);
   void check_view(std::string_view name, const ConstView& view, DTypeSet dtypes) const;
 
   Scratch scratch_;
   const Context& context_;
   std::string_view name_;
   std::optional<Device> device_;
+  ops::Outputs* outputs_;
+  std::vector<NamedView> protected_;  // Filled only if there is an `out`.
+  bool has_elements_to_write_ = false;
 };
 
 }  // namespace foveal

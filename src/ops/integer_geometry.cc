@@ -6,8 +6,7 @@
 namespace foveal {
 
 View float64_copy(Call& call, const ConstView& view) {
-  const View copy =
-      call.named([&] { return call.scratch().take_array(view.shape, DType::Float64); });
+  const View copy = call.take_array(view.shape, DType::Float64);
   convert_elements(view, copy);
   return copy;
 }

@@ -10,6 +10,10 @@ inline DTypeSet geometry_types_on(Device device) {
   return device.is_host() ? kAllTypes : kFloatTypes;
 }
 
+inline DType float_type_of(const ConstView& view) {
+  return kFloatTypes.contains(view.dtype) ? view.dtype : DType::Float64;
+}
+
 /// A copy of a checked host view, in the call's scratch.
 View float64_copy(Call& call, const ConstView& view);
 

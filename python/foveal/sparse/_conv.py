@@ -15,7 +15,7 @@ class PackedWeight:
     # The extension reads `_native_weight`.
     __slots__ = ("_native_weight", "_weight")
 
-    _native_weight: Any
+    _native_weight: _core.NativeWeight
     _weight: Array
 
     def __init__(self, *_arguments: object) -> None:
@@ -42,7 +42,7 @@ def pack_weight(weight: Array, *, backend: str | None = None) -> PackedWeight:
         backend: Forces a backend.
     """
     packed = object.__new__(PackedWeight)
-    packed._native_weight, packed._weight = _core.sparse.pack_weight(weight, backend)
+    packed._native_weight, packed._weight = _core.sparse_pack_weight(weight, backend)
     return packed
 
 
@@ -67,7 +67,7 @@ def conv(
         out: Where to write the values, [outputs, Cout].
         backend: Forces a backend.
     """
-    return on_output_sites(_core.sparse.conv(x, rulebook, weight, bias, out, backend), rulebook)
+    return on_output_sites(_core.sparse_conv(x, rulebook, weight, bias, out, backend), rulebook)
 
 
 def conv_backward(
@@ -96,12 +96,9 @@ def conv_backward(
         or None where it was left out.
     """
     wanted = (input_grad, weight_grad, bias_grad)
-    places: Sequence[Array | None] = (None, None, None)
     if out is not None:
         if not isinstance(out, tuple | list) or len(out) != 3:
             raise TypeError("sparse.conv_backward: out must be a tuple (dx, dweight, dbias)")
-        places = [place if flag else None for place, flag in zip(out, wanted, strict=True)]
-        wanted = (places[0] is not None, places[1] is not None, places[2] is not None)
-    results = _core.sparse.conv_backward(grad, x, rulebook, weight, *wanted, *places, backend)
-    dx, dweight, dbias = results or places
-    return dx, dweight, dbias
+        out = [array if flag else None for array, flag in zip(out, wanted, strict=True)]
+        wanted = (out[0] is not None, out[1] is not None, out[2] is not None)
+    return _core.sparse_conv_backward(grad, x, rulebook, weight, *wanted, out, backend)

@@ -21,8 +21,7 @@ def to_dense(
         out: Where to write. All of it is overwritten.
         backend: Forces a backend.
     """
-    result: ArrayT = _core.sparse.to_dense(x, channels_last, out, backend)
-    return result
+    return _core.sparse_to_dense(x, channels_last, out, backend)
 
 
 def to_dense_backward(
@@ -36,8 +35,7 @@ def to_dense_backward(
         out: Where to write.
         backend: Forces a backend.
     """
-    result: ArrayT = _core.sparse.to_dense_backward(grad, x, out, backend)
-    return result
+    return _core.sparse_to_dense_backward(grad, x, out, backend)
 
 
 def from_dense(dense: ArrayT, *, backend: str | None = None) -> Tensor[ArrayT]:
@@ -47,7 +45,7 @@ def from_dense(dense: ArrayT, *, backend: str | None = None) -> Tensor[ArrayT]:
         dense: Floats [N, C, D, H, W] or [N, C, H, W].
         backend: Forces a backend.
     """
-    return trusted_tensor(*_core.sparse.from_dense(dense, backend))
+    return trusted_tensor(*_core.sparse_from_dense(dense, backend))
 
 
 def from_dense_backward(
@@ -67,5 +65,4 @@ def from_dense_backward(
         out: Where to write. All of it is overwritten.
         backend: Forces a backend.
     """
-    result: ArrayT = _core.sparse.from_dense_backward(grad, y, channels_last, out, backend)
-    return result
+    return _core.sparse_from_dense_backward(grad, y, channels_last, out, backend)

@@ -18,7 +18,7 @@ def max_pool(
         out: Where to write the values, [outputs, C].
         backend: Forces a backend.
     """
-    return on_output_sites(_core.sparse.max_pool(x, rulebook, out, backend), rulebook)
+    return on_output_sites(_core.sparse_max_pool(x, rulebook, out, backend), rulebook)
 
 
 def max_pool_backward(
@@ -41,8 +41,7 @@ def max_pool_backward(
         out: Where to write. It is overwritten, not added to.
         backend: Forces a backend.
     """
-    result: ArrayT = _core.sparse.max_pool_backward(grad, x, y, rulebook, ties, out, backend)
-    return result
+    return _core.sparse_max_pool_backward(grad, x, y, rulebook, ties, out, backend)
 
 
 def avg_pool(
@@ -55,7 +54,7 @@ def avg_pool(
         out: Where to write the values, [outputs, C].
         backend: Forces a backend.
     """
-    return on_output_sites(_core.sparse.avg_pool(x, rulebook, out, backend), rulebook)
+    return on_output_sites(_core.sparse_avg_pool(x, rulebook, out, backend), rulebook)
 
 
 def avg_pool_backward(
@@ -68,5 +67,4 @@ def avg_pool_backward(
         out: Where to write. It is overwritten, not added to.
         backend: Forces a backend.
     """
-    result: ArrayT = _core.sparse.avg_pool_backward(grad, rulebook, out, backend)
-    return result
+    return _core.sparse_avg_pool_backward(grad, rulebook, out, backend)

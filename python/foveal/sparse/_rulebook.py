@@ -16,7 +16,7 @@ class Rulebook:
     # The extension reads `_native_rulebook`. The coordinates are its memory, and stay private.
     __slots__ = ("_input_coords", "_native_rulebook", "_output_coords", "_output_shape")
 
-    _native_rulebook: Any
+    _native_rulebook: _core.NativeRulebook
     _input_coords: Array
     _output_coords: Array
     _output_shape: tuple[int, ...]
@@ -62,12 +62,12 @@ class Rulebook:
     @property
     def pairs(self) -> Array:
         """A new int32 [3, M] in Paddle's layout: tap, input row, output row; by tap, then input."""
-        return _core.sparse.export_pairs(self, self._input_coords)[0]
+        return _core.sparse_export_pairs(self, self._input_coords)[0]
 
     @property
     def counts(self) -> Array:
         """A new int32 [taps]: the pairs of each tap, like Paddle's `counter`."""
-        return _core.sparse.export_pairs(self, self._input_coords)[1]
+        return _core.sparse_export_pairs(self, self._input_coords)[1]
 
     def inverse(self) -> Rulebook:
         """The same pairs with inputs and outputs swapped, at no cost.
@@ -81,7 +81,7 @@ class Rulebook:
         inputs, outputs = self.input_coords, self.output_coords
         x = Tensor(inputs, inputs[:, :0], self.input_shape)
         y = Tensor(outputs, outputs[:, :0], self._output_shape)
-        pairs, counts = _core.sparse.export_pairs(self, self._input_coords)
+        pairs, counts = _core.sparse_export_pairs(self, self._input_coords)
         return rulebook_from_pairs, (x, y, pairs, counts, self.kernel_size)
 
     def __repr__(self) -> str:
@@ -92,7 +92,7 @@ class Rulebook:
         )
 
 
-def _wrap(native: Any, input_coords: Array, output_coords: Array) -> Rulebook:
+def _wrap(native: _core.NativeRulebook, input_coords: Array, output_coords: Array) -> Rulebook:
     wrapped = object.__new__(Rulebook)
     wrapped._native_rulebook = native
     wrapped._input_coords = input_coords
@@ -130,7 +130,7 @@ def rulebook(
         backend: Forces a backend.
     """
     geometry = (kernel_size, stride, padding, dilation, submanifold)
-    return _wrap(*_core.sparse.rulebook(x, *geometry, backend))
+    return _wrap(*_core.sparse_rulebook(x, *geometry, backend))
 
 
 def rulebook_from_pairs(
@@ -155,4 +155,4 @@ def rulebook_from_pairs(
         kernel_size: One number, or one for each spatial axis.
         backend: Forces a backend.
     """
-    return _wrap(*_core.sparse.rulebook_from_pairs(x, y, pairs, counts, kernel_size, backend))
+    return _wrap(*_core.sparse_rulebook_from_pairs(x, y, pairs, counts, kernel_size, backend))

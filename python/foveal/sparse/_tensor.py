@@ -111,4 +111,4 @@ def coalesce(
         reduce: How a site's rows combine, channel by channel. NaN wins a maximum.
         backend: Forces a backend.
     """
-    return trusted_tensor(*_core.sparse.coalesce(x, reduce, backend))
+    return trusted_tensor(*_core.sparse_coalesce(x, reduce, backend))

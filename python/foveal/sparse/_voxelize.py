@@ -67,7 +67,5 @@ def voxelize(
         max_voxels: A sweep keeps so many voxels: those whose first points come first.
         backend: Forces a backend.
     """
-    rows = (points.values, points.offsets) if isinstance(points, Ragged) else (points, None)
-    options = (voxel_size, point_range, max_points, max_voxels, backend)
-    parts, *arrays = _core.sparse.voxelize(*rows, *options)
-    return Voxels(trusted_tensor(*parts), *arrays)
+    arrays = _core.sparse_voxelize(points, voxel_size, point_range, max_points, max_voxels, backend)
+    return Voxels(trusted_tensor(*arrays[:3]), *arrays[3:])

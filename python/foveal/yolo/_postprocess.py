@@ -114,7 +114,7 @@ def postprocess(
     """
     inputs = _inputs_of("yolo.postprocess", outputs, preset, letterbox)
     options = (score_threshold, iou_threshold, max_detections, multi_label, class_agnostic)
-    found = _core.detection.postprocess(inputs + options, backend)
+    found = _core.yolo_postprocess(*inputs, *options, backend)
     _check_letterbox("yolo.postprocess", len(found), letterbox, inputs[2])
     return [Detections(*arrays) for arrays in found]
 
@@ -145,6 +145,6 @@ def postprocess_padded(
     if out is not None:
         _check_letterbox(name, len(out[4]), letterbox, inputs[2])
     options = (score_threshold, iou_threshold, max_detections, multi_label, class_agnostic)
-    found = PaddedDetections(*_core.detection.postprocess_padded(inputs + options, out, backend))
+    found = PaddedDetections(*_core.yolo_postprocess_padded(*inputs, *options, backend, out))
     _check_letterbox(name, len(found.counts), letterbox, inputs[2])
     return found

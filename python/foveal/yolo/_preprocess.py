@@ -81,7 +81,7 @@ def preprocess(
     for image in given if isinstance(given, tuple) else (given,):
         _check_mode(image)
     fields = fields_of("yolo.preprocess", preset)
-    batch, placements = _core.detection.preprocess(
+    batch, placements = _core.yolo_preprocess(
         given, fields, channel_order, _name_of(dtype), out, backend
     )
     return batch, [Letterbox(*placement) for placement in placements]

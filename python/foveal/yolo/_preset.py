@@ -76,9 +76,7 @@ class Preset:
             raise TypeError(
                 f"yolo.preset: there is no field {unknown[0]!r}. The fields are {', '.join(_NAMES)}"
             )
-        return Preset(
-            *_core.detection.checked_preset(_values(dataclasses.replace(self, **changes)))
-        )
+        return Preset(*_core.yolo_checked_preset(_values(dataclasses.replace(self, **changes))))
 
     def to_dict(self) -> dict[str, Any]:
         """The fields, and the version of the format, in types that JSON can hold."""
@@ -165,5 +163,5 @@ def preset(name: str, *, size: Sizes = 640, num_classes: int = 80, **changes: An
         num_classes: How many classes the network scores.
         **changes: Any other fields of `Preset`.
     """
-    family = Preset(*_core.detection.named_preset(name))
+    family = Preset(*_core.yolo_named_preset(name))
     return family.replace(size=size, num_classes=num_classes, **changes)

@@ -5,9 +5,11 @@
 #include <cmath>
 
 #include "foveal/box_format.h"
-#include "ops/call.h"
+#include "ops/operator.h"
 
-namespace foveal {
+namespace foveal::ops {
+
+inline constexpr std::array<std::string_view, 3> kBoxFormats{"xyxy", "xywh", "cxcywh"};
 
 /// The largest float that is not above the threshold: a float exceeds both or neither.
 inline float checked_iou_threshold(const Call& call, double threshold) {
@@ -30,4 +32,4 @@ inline void check_box_format(const Call& call, std::string_view name, BoxFormat 
   }
 }
 
-}  // namespace foveal
+}  // namespace foveal::ops

@@ -8,44 +8,53 @@
 #include "foveal/boxes.h"
 #include "ops/boxes/options.h"
 #include "ops/broadcast.h"
-#include "ops/call.h"
 #include "ops/integer_geometry.h"
 
 namespace foveal {
+namespace ops {
 namespace {
 
-ConstView checked_boxes(Call& call, const Argument& boxes) {
-  call.check_input(boxes.name, boxes.view, geometry_types_on(boxes.view.device));
-  if (boxes.view.rank() == 0 || boxes.view.shape.back() != 4) {
-    call.refuse(boxes.name, " must have shape [..., 4], got ", boxes.view.shape);
+ConstView checked_boxes(Call& call, std::string_view name, const ConstView& boxes) {
+  call.check_input(name, boxes, geometry_types_on(boxes.device));
+  if (boxes.rank() == 0 || boxes.shape.back() != 4) {
+    call.refuse(name, " must have shape [..., 4], got ", boxes.shape);
   }
-  return as_floats(call, boxes.view);
+  return as_floats(call, boxes);
 }
 
 /// The shape that both `shape` and the argument's broadcast to.
-Dims joined(const Call& call, const Dims& shape, const Argument& next) {
-  const Dims& other = next.view.shape;
+Dims broadcast_shape(const Call& call, const Dims& shape, std::string_view name,
+                     const Dims& other) {
   Dims result = shape.size() >= other.size() ? shape : other;
   for (int back = 1; back <= std::min(shape.size(), other.size()); ++back) {
     const int64_t ours = shape[shape.size() - back];
     const int64_t theirs = other[other.size() - back];
     if (ours != theirs && ours != 1 && theirs != 1) {
-      call.refuse(next.name, " must broadcast against ", shape, ", got ", other);
+      call.refuse(name, " must broadcast against ", shape, ", got ", other);
     }
     result[result.size() - back] = ours == 1 ? theirs : ours;
   }
   return result;
 }
 
-backend::BoxCoding prepare(Call& call, const Argument& values, const ConstView& priors,
-                           const BoxCodingOptions& options) {
-  const ConstView subject = checked_boxes(call, values);
-  const ConstView origins = checked_boxes(call, {"priors", priors});
-  Dims shape = joined(call, values.view.shape, {"priors", priors});
+backend::BoxCoding plan_coding(Call& call, std::string_view name, const MaybeRagged& batch,
+                               const ConstView& given_priors, const BoxCodingOptions& options) {
+  const ConstView values = checked_boxes(call, name, batch.values());
+  Dims shape = values.shape;
+  const auto operand = [&](std::string_view operand_name, const ConstView& given) {
+    const ConstView floats = checked_boxes(call, operand_name, given);
+    shape = broadcast_shape(call, shape, operand_name, given.shape);
+    // The result of a ragged batch has its offsets.
+    if (batch.ragged() && (shape.size() != values.rank() || shape[0] != values.shape[0])) {
+      call.refuse(operand_name, " must not add rows or axes to a Ragged of shape ", values.shape,
+                  ", got ", given.shape);
+    }
+    return floats;
+  };
+  const ConstView priors = operand("priors", given_priors);
   std::optional<ConstView> prior_variances;
   if (options.prior_variances) {
-    const ConstView variances = checked_boxes(call, {"variances", *options.prior_variances});
-    shape = joined(call, shape, {"variances", variances});
+    const ConstView variances = operand("variances", *options.prior_variances);
     prior_variances = broadcast(variances, shape);
   }
   for (const double variance : options.variances) {
@@ -53,83 +62,111 @@ backend::BoxCoding prepare(Call& call, const Argument& values, const ConstView& 
       call.refuse("variances must be positive and finite, got ", variance);
     }
   }
-  return {broadcast(subject, shape), broadcast(origins, shape), prior_variances,
-          options.variances,         options.inclusive,         {}};
-}
-
-backend::BoxDecode prepare_decode(Call& call, const ConstView& deltas, const ConstView& priors,
-                                  const BoxCodingOptions& options) {
-  const double cap = options.max_log_scale.value_or(std::numeric_limits<double>::infinity());
-  if (std::isnan(cap)) call.refuse("max_log_scale must be a number, got nan");
-  return {prepare(call, {"deltas", deltas}, priors, options), cap};
-}
-
-backend::BoxConvert prepare_convert(Call& call, const ConstView& boxes, BoxFormat in_fmt,
-                                    BoxFormat out_fmt) {
-  const ConstView floats = checked_boxes(call, {"boxes", boxes});
-  check_box_format(call, "in_fmt", in_fmt);
-  check_box_format(call, "out_fmt", out_fmt);
-  return {floats, in_fmt, out_fmt, {}};
-}
-
-template <class Operator>
-Tensor run(Call& call, Operator arguments) {
-  Tensor result = call.allocate(arguments.subject().shape, arguments.subject().dtype);
-  call.fill(arguments, result);
-  return result;
-}
-
-/// `first` names the subject, which alone may share memory with `out`.
-template <class Operator>
-void run_into(Call& call, Operator arguments, std::string_view first, const View& out) {
-  const ConstView& subject = arguments.subject();
-  call.check_output("out", out, subject.shape, subject.dtype, {});
-  call.check_same_or_apart({"out", out}, {first, subject});
-  if constexpr (std::is_base_of_v<backend::BoxCoding, Operator>) {
-    call.check_output("out", out, subject.shape, subject.dtype,
-                      {{"priors", arguments.priors},
-                       {"variances", arguments.prior_variances.value_or(arguments.priors)}});
-  }
-  call.fill(arguments, out);
+  const View out = call.output({.shape = shape, .dtype = values.dtype, .in_place = name});
+  return {broadcast(values, shape), broadcast(priors, shape), prior_variances,
+          options.variances,        options.inclusive,        out};
 }
 
 }  // namespace
 
+struct BoxConvert {
+  static constexpr Traits kTraits{.name = "box_convert", .is_exact = true};
+
+  MaybeRagged boxes = ConstView{};
+  BoxFormat in_fmt;
+  BoxFormat out_fmt;
+
+  auto parameters() {
+    return list({{"boxes", &boxes, 4},
+                 {"in_fmt", Choice(&in_fmt, kBoxFormats)},
+                 {"out_fmt", Choice(&out_fmt, kBoxFormats)}});
+  }
+
+  backend::BoxConvert plan(Call& call) const {
+    const ConstView floats = checked_boxes(call, "boxes", boxes.values());
+    check_box_format(call, "in_fmt", in_fmt);
+    check_box_format(call, "out_fmt", out_fmt);
+    return {floats, in_fmt, out_fmt,
+            call.output({.shape = floats.shape, .dtype = floats.dtype, .in_place = "boxes"})};
+  }
+};
+template Description describe<BoxConvert>();
+
+struct BoxEncode {
+  static constexpr Traits kTraits{.name = "box_encode"};
+
+  MaybeRagged boxes = ConstView{};
+  ConstView priors;
+  BoxCodingOptions options;
+
+  auto parameters() {
+    return list({{"boxes", &boxes, 4},
+                 {"priors", &priors, 4},
+                 {"variances", options.variances},
+                 {"prior_variances", &options.prior_variances, 4},
+                 {"inclusive", &options.inclusive}});
+  }
+
+  backend::BoxEncode plan(Call& call) const {
+    return {plan_coding(call, "boxes", boxes, priors, options)};
+  }
+};
+template Description describe<BoxEncode>();
+
+struct BoxDecode {
+  static constexpr Traits kTraits{.name = "box_decode"};
+
+  MaybeRagged deltas = ConstView{};
+  ConstView priors;
+  BoxCodingOptions options;
+
+  auto parameters() {
+    return list({{"deltas", &deltas, 4},
+                 {"priors", &priors, 4},
+                 {"variances", options.variances},
+                 {"prior_variances", &options.prior_variances, 4},
+                 {"inclusive", &options.inclusive},
+                 {"max_log_scale", &options.max_log_scale}});
+  }
+
+  backend::BoxDecode plan(Call& call) const {
+    const double cap = options.max_log_scale.value_or(std::numeric_limits<double>::infinity());
+    if (std::isnan(cap)) call.refuse("max_log_scale must be a number, got nan");
+    return {plan_coding(call, "deltas", deltas, priors, options), cap};
+  }
+};
+template Description describe<BoxDecode>();
+
+}  // namespace ops
+
 Tensor box_convert(const Context& context, const ConstView& boxes, BoxFormat in_fmt,
                    BoxFormat out_fmt) {
-  Call call(context, backend::BoxConvert::kName);
-  return run(call, prepare_convert(call, boxes, in_fmt, out_fmt));
+  return ops::run(context, ops::BoxConvert{boxes, in_fmt, out_fmt}).take();
 }
 
 void box_convert(const Context& context, const ConstView& boxes, BoxFormat in_fmt,
                  BoxFormat out_fmt, const View& out) {
-  Call call(context, backend::BoxConvert::kName);
-  run_into(call, prepare_convert(call, boxes, in_fmt, out_fmt), "boxes", out);
+  ops::run(context, ops::BoxConvert{boxes, in_fmt, out_fmt}, {out});
 }
 
 Tensor box_encode(const Context& context, const ConstView& boxes, const ConstView& priors,
                   const BoxCodingOptions& options) {
-  Call call(context, backend::BoxEncode::kName);
-  return run(call, backend::BoxEncode{prepare(call, {"boxes", boxes}, priors, options)});
+  return ops::run(context, ops::BoxEncode{boxes, priors, options}).take();
 }
 
 void box_encode(const Context& context, const ConstView& boxes, const ConstView& priors,
                 const BoxCodingOptions& options, const View& out) {
-  Call call(context, backend::BoxEncode::kName);
-  run_into(call, backend::BoxEncode{prepare(call, {"boxes", boxes}, priors, options)}, "boxes",
-           out);
+  ops::run(context, ops::BoxEncode{boxes, priors, options}, {out});
 }
 
 Tensor box_decode(const Context& context, const ConstView& deltas, const ConstView& priors,
                   const BoxCodingOptions& options) {
-  Call call(context, backend::BoxDecode::kName);
-  return run(call, prepare_decode(call, deltas, priors, options));
+  return ops::run(context, ops::BoxDecode{deltas, priors, options}).take();
 }
 
 void box_decode(const Context& context, const ConstView& deltas, const ConstView& priors,
                 const BoxCodingOptions& options, const View& out) {
-  Call call(context, backend::BoxDecode::kName);
-  run_into(call, prepare_decode(call, deltas, priors, options), "deltas", out);
+  ops::run(context, ops::BoxDecode{deltas, priors, options}, {out});
 }
 
 }  // namespace foveal

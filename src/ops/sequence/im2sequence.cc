@@ -4,9 +4,10 @@
 
 #include "core/elements.h"
 #include "foveal/backend/im2sequence.h"
-#include "ops/call.h"
+#include "ops/operator.h"
 
 namespace foveal {
+namespace ops {
 namespace {
 
 using backend::WindowGrid;
@@ -41,13 +42,13 @@ void check_geometry(const Call& call, Size2d canvas, const Im2SequenceOptions& o
 
 Size2d real_size(const Call& call, const ConstView& sizes, int64_t image, Size2d canvas,
                  Size2d out_stride) {
-  const auto side = [&](int axis, int64_t most, int64_t divisor) {
+  const auto side = [&](int axis, int64_t limit, int64_t divisor) {
     const auto given = load_as<double>(sizes, offset_of(sizes, image, axis));
-    if (!(given >= 0 && std::trunc(given) <= static_cast<double>(most * divisor))) {
+    if (!(given >= 0 && std::trunc(given) <= static_cast<double>(limit * divisor))) {
       call.refuse("sizes must be from 0 to the canvas ", canvas, " times out_stride ", out_stride,
                   ", got ", given, " for image ", image);
     }
-    return std::min(ceil_div(static_cast<int64_t>(given), divisor), most);
+    return std::min(ceil_div(static_cast<int64_t>(given), divisor), limit);
   };
   return {side(0, canvas.height, out_stride.height), side(1, canvas.width, out_stride.width)};
 }
@@ -86,68 +87,90 @@ Sequences sequences_of(Call& call, const Dims& input, const Im2SequenceOptions& 
           {offsets.back(), saturating_product(input[1], kernel.height * kernel.width)}};
 }
 
-Sequences prepare_forward(Call& call, const ConstView& x, const Im2SequenceOptions& options) {
-  call.check_input("x", x, kAllTypes);
-  call.check_image_shape("x", x.shape);
-  return sequences_of(call, x.shape, options);
-}
+}  // namespace
 
-backend::Im2SequenceBackward prepare_backward(Call& call, const MaybeRagged& grad,
-                                              const Dims& input_shape,
-                                              const Im2SequenceOptions& options) {
-  call.check_input("grad", grad.values(), kFloatTypes);
-  call.check_image_shape("input_shape", input_shape);
-  const Sequences sequences = sequences_of(call, input_shape, options);
-  call.check_shape("grad", grad.values(), sequences.shape, "[windows, C * Kh * Kw]");
-  if (grad.ragged()) {
-    const auto given = call.offsets_of("grad", *grad.ragged());
-    if (!std::equal(given.begin(), given.end(), sequences.offsets.begin(),
-                    sequences.offsets.end())) {
+struct Im2Sequence {
+  static constexpr Traits kTraits{
+      .name = "im2sequence", .outputs = 2, .is_exact = true, .adjoint = "im2sequence_backward"};
+
+  ConstView x;
+  Im2SequenceOptions options;
+
+  auto parameters() {
+    return list({{"x", &x},
+                 {"kernel_size", &options.kernel_size},
+                 {"stride", &options.stride},
+                 {"padding", &options.padding},
+                 {"dilation", &options.dilation},
+                 {"sizes", &options.sizes},
+                 {"out_stride", &options.out_stride}});
+  }
+
+  backend::Im2Sequence plan(Call& call) const {
+    call.check_input("x", x, kAllTypes);
+    call.check_image_shape("x", x.shape);
+    const Sequences sequences = sequences_of(call, x.shape, options);
+    const View out = call.output({sequences.shape, x.dtype});
+    call.offsets_output(sequences.offsets);
+    return {x, sequences.grid, out};
+  }
+};
+template Description describe<Im2Sequence>();
+
+struct Im2SequenceBackward {
+  static constexpr Traits kTraits{.name = "im2sequence_backward"};
+
+  MaybeRagged grad = ConstView{};
+  Dims input_shape;
+  Im2SequenceOptions options;
+
+  auto parameters() {
+    return list({{"grad", &grad},
+                 {"input_shape", &input_shape, 4},
+                 {"kernel_size", &options.kernel_size},
+                 {"stride", &options.stride},
+                 {"padding", &options.padding},
+                 {"dilation", &options.dilation},
+                 {"sizes", &options.sizes},
+                 {"out_stride", &options.out_stride},
+                 {"channels_last", &options.layout}});
+  }
+
+  backend::Im2SequenceBackward plan(Call& call) const {
+    const ConstView& values = grad.values();
+    call.check_input("grad", values, kFloatTypes);
+    call.check_image_shape("input_shape", input_shape);
+    const Sequences sequences = sequences_of(call, input_shape, options);
+    call.check_shape("grad", values, sequences.shape, "[windows, C * Kh * Kw]");
+    if (grad.ragged() && !std::ranges::equal(call.offsets_of("grad", grad), sequences.offsets)) {
       call.refuse("grad must have the offsets that im2sequence gives for these sizes and options");
     }
+    return {values, sequences.grid, call.output({input_shape, values.dtype, options.layout})};
   }
-  return {grad.values(), sequences.grid, {}};
-}
+};
+template Description describe<Im2SequenceBackward>();
 
-}  // namespace
+}  // namespace ops
 
 RaggedTensor im2sequence(const Context& context, const ConstView& x,
                          const Im2SequenceOptions& options) {
-  Call call(context, "im2sequence");
-  const Sequences sequences = prepare_forward(call, x, options);
-  RaggedTensor result{call.allocate(sequences.shape, x.dtype),
-                      call.offsets_tensor(sequences.offsets)};
-  backend::Im2Sequence arguments{x, sequences.grid, {}};
-  call.fill(arguments, result.values);
-  return result;
+  ops::Outputs outputs = ops::run(context, ops::Im2Sequence{x, options});
+  return {outputs.take(0), outputs.take(1)};
 }
 
 Tensor im2sequence(const Context& context, const ConstView& x, const Im2SequenceOptions& options,
                    const View& out) {
-  Call call(context, "im2sequence");
-  const Sequences sequences = prepare_forward(call, x, options);
-  call.check_output("out", out, sequences.shape, x.dtype, {{"x", x}});
-  Tensor offsets = call.offsets_tensor(sequences.offsets);
-  backend::Im2Sequence arguments{x, sequences.grid, {}};
-  call.fill(arguments, out);
-  return offsets;
+  return ops::run(context, ops::Im2Sequence{x, options}, {out}).take(1);
 }
 
 Tensor im2sequence_backward(const Context& context, const MaybeRagged& grad,
                             const Dims& input_shape, const Im2SequenceOptions& options) {
-  Call call(context, "im2sequence_backward");
-  auto arguments = prepare_backward(call, grad, input_shape, options);
-  Tensor result = call.allocate(input_shape, arguments.grad.dtype, options.layout);
-  call.fill(arguments, result);
-  return result;
+  return ops::run(context, ops::Im2SequenceBackward{grad, input_shape, options}).take();
 }
 
 void im2sequence_backward(const Context& context, const MaybeRagged& grad, const Dims& input_shape,
                           const Im2SequenceOptions& options, const View& out) {
-  Call call(context, "im2sequence_backward");
-  auto arguments = prepare_backward(call, grad, input_shape, options);
-  call.check_output("out", out, input_shape, arguments.grad.dtype, {{"grad", arguments.grad}});
-  call.fill(arguments, out);
+  ops::run(context, ops::Im2SequenceBackward{grad, input_shape, options}, {out});
 }
 
 }  // namespace foveal

@@ -6,7 +6,7 @@
 namespace foveal::sparse {
 namespace {
 
-/// Leaves kernels the room to number the cells of a grid with margins in 63 bits.
+/// Lets kernels number the cells of a grid, with its margins, in 63 bits.
 constexpr int64_t kMaxCells = int64_t{1} << 59;
 
 Dims site_in_row(Call& call, const ConstView& coords, int64_t row) {
@@ -68,8 +68,8 @@ backend::SiteList checked_tensor(Call& call, const SparseName& name, const Spars
   call.check_input(name.values, x.values, kFloatTypes);
   const backend::SiteList sites = checked_sites(call, name, x);
   if (x.values.rank() != 2 || x.values.shape[0] != x.coords.shape[0]) {
-    call.refuse(name.values, " must have shape [", x.coords.shape[0], ", C], a row a site, got ",
-                x.values.shape);
+    call.refuse(name.values, " must have shape [", x.coords.shape[0],
+                ", C], one row per site, got ", x.values.shape);
   }
   call.check_range("the number of channels", x.values.shape[1], 0, kMaxExtent);
   return sites;
@@ -106,16 +106,6 @@ SparseTensor on_output_sites(const Context& context, const Rulebook& rulebook, T
   const Tensor& own = rulebook.output_coords();
   return {RulebookState::results_share_coords(rulebook) ? own : to(context, own, Device{}),
           std::move(values), rulebook.output_shape()};
-}
-
-Destination destination(Call& call, std::string_view name, const View* out, const Dims& shape,
-                        DType dtype, std::initializer_list<Argument> inputs, Layout layout) {
-  if (out != nullptr) {
-    call.check_output(name, *out, shape, dtype, inputs);
-    return {{}, *out};
-  }
-  Tensor result = call.allocate(shape, dtype, layout);
-  return {result, result.view()};
 }
 
 }  // namespace foveal::sparse

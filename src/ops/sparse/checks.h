@@ -4,7 +4,7 @@
 
 #include "foveal/backend/sparse/rulebook.h"
 #include "foveal/sparse/rulebook.h"
-#include "ops/call.h"
+#include "ops/operator.h"
 
 namespace foveal::sparse {
 
@@ -42,7 +42,7 @@ backend::Site checked_grid(const Call& call, std::string_view name, const Dims& 
 backend::SiteList checked_sites(Call& call, const SparseName& name, const SparseSites& x);
 backend::SiteList checked_tensor(Call& call, const SparseName& name, const SparseView& x);
 
-/// Refuses the call for a kernel's finding, unless the context has turned value checks off.
+/// Throws for a bad site that a kernel found, unless the context has turned value checks off.
 void report(Call& call, const SparseName& name, const SparseSites& x,
             const std::optional<backend::SiteFault>& fault);
 
@@ -52,15 +52,6 @@ void check_site_values(Call& call, const SparseName& name, const SparseSites& x)
 /// Checks a tensor, and that its sites are the rulebook's, row for row.
 void check_rulebook_input(Call& call, const SparseView& x, const Rulebook& rulebook);
 void check_rulebook_output(Call& call, const SparseView& y, const Rulebook& rulebook);
-
-/// Where a kernel writes: the caller's view, checked, or without one a new tensor.
-struct Destination {
-  Tensor result;
-  View view;
-};
-Destination destination(Call& call, std::string_view name, const View* out, const Dims& shape,
-                        DType dtype, std::initializer_list<Argument> inputs,
-                        Layout layout = Layout::Contiguous);
 
 /// Gives an array of a 2D grid the depth axis that kernels expect, at position `axis`.
 template <class Memory>
@@ -80,6 +71,18 @@ BasicView<Memory> with_five_axes(const BasicView<Memory>& view, int axis) {
 }
 
 inline int64_t output_rows(const Rulebook& rulebook) { return rulebook.output_coords().shape()[0]; }
+
+/// Declares the first three outputs as a sparse tensor's coordinates, values and shape.
+inline void sparse_output(Call& call, const Dims& shape, DType index_type, int64_t channels,
+                          DType dtype) {
+  call.deferred_output({kAnySize, shape.size()}, index_type);
+  call.deferred_output({kAnySize, channels}, dtype);
+  call.shape_output(shape);
+}
+
+inline SparseTensor take_sparse(ops::Outputs& outputs) {
+  return {outputs.take(0), outputs.take(1), outputs.list[2].shape};
+}
 
 SparseTensor on_output_sites(const Context& context, const Rulebook& rulebook, Tensor values);
 

@@ -3,18 +3,45 @@
 #include "foveal/backend/sparse/coalesce.h"
 #include "ops/sparse/checks.h"
 
-namespace foveal::sparse {
+namespace foveal {
+namespace ops {
 
-SparseTensor coalesce(const Context& context, const SparseView& x, const CoalesceOptions& options) {
-  Call call(context, "sparse.coalesce");
-  const backend::SiteList sites = checked_tensor(call, kX, x);
-  const Reduce reduce = options.reduce;
-  if (reduce != Reduce::Sum && reduce != Reduce::Mean && reduce != Reduce::Max) {
-    call.refuse("reduce must be Sum, Mean or Max, got ", static_cast<int>(reduce));
+using namespace sparse;
+
+struct SparseCoalesce {
+  static constexpr Traits kTraits{.name = "sparse.coalesce", .outputs = 3, .out_arrays = 0};
+  static constexpr std::array<std::string_view, 3> kReductions{"sum", "mean", "max"};
+
+  SparseView x;
+  CoalesceOptions options;
+
+  auto parameters() { return list({{"x", &x}, {"reduce", Choice(&options.reduce, kReductions)}}); }
+
+  backend::Coalesce plan(Call& call) const {
+    const backend::SiteList sites = checked_tensor(call, kX, x);
+    const Reduce reduce = options.reduce;
+    if (reduce != Reduce::Sum && reduce != Reduce::Mean && reduce != Reduce::Max) {
+      call.refuse("reduce must be Sum, Mean or Max, got ", static_cast<int>(reduce));
+    }
+    sparse_output(call, x.shape, x.coords.dtype, x.values.shape[1], x.values.dtype);
+    return {sites, x.values, reduce};
   }
-  const backend::Coalesce::Result merged = call.run(backend::Coalesce{sites, x.values, reduce});
-  report(call, kX, x, merged.fault);
-  return {merged.coords, merged.values, x.shape};
+
+  void run(Call& call, const backend::Coalesce& plan) const {
+    const backend::Coalesce::Result merged = call.run(plan);
+    report(call, kX, x, merged.fault);
+    call.set_output(0, merged.coords);
+    call.set_output(1, merged.values);
+  }
+};
+template Description describe<SparseCoalesce>();
+
+}  // namespace ops
+
+SparseTensor sparse::coalesce(const Context& context, const SparseView& x,
+                              const CoalesceOptions& options) {
+  ops::Outputs outputs = ops::run(context, ops::SparseCoalesce{x, options});
+  return take_sparse(outputs);
 }
 
-}  // namespace foveal::sparse
+}  // namespace foveal

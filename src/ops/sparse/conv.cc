@@ -1,12 +1,11 @@
 #include "foveal/sparse/conv.h"
 
 #include "foveal/backend/sparse/conv.h"
-#include "ops/overlap.h"
 #include "ops/sparse/checks.h"
 
-namespace foveal::sparse {
+namespace foveal {
 
-struct PackedWeightState {
+struct sparse::PackedWeightState {
   static const backend::WeightPacking* packing_of(const PackedWeight& packed) {
     return &packed.state_->packing;
   }
@@ -19,7 +18,10 @@ struct PackedWeightState {
   backend::WeightPacking packing;
 };
 
+namespace ops {
 namespace {
+
+using namespace sparse;
 
 /// Checks the input and the weight, and returns the shape of the output's values.
 Dims check_layer(Call& call, const SparseView& x, const Rulebook& rulebook,
@@ -28,130 +30,161 @@ Dims check_layer(Call& call, const SparseView& x, const Rulebook& rulebook,
   call.check_input("weight", weight, {x.values.dtype});
   Dims expected = rulebook.kernel_size();
   expected.push_back(x.values.shape[1]);
-  expected.push_back(kAnySize);
-  call.check_shape("weight", weight, expected,
-                   text("[kernel_size..., Cin, Cout] for the kernel ", rulebook.kernel_size(),
-                        " and ", x.values.shape[1], " input channels"));
+  if (weight.rank() != expected.size() + 1 ||
+      !std::equal(expected.begin(), expected.end(), weight.shape.begin())) {
+    call.refuse("weight must have shape [kernel_size..., Cin, Cout] for the kernel ",
+                rulebook.kernel_size(), " and ", x.values.shape[1], " input channels, got ",
+                weight.shape);
+  }
   call.check_range("the number of output channels", weight.shape.back(), 0, kMaxExtent);
   return {output_rows(rulebook), weight.shape.back()};
 }
 
-Tensor convolve(const Context& context, const SparseView& x, const Rulebook& rulebook,
-                const ConstView& weight, const backend::WeightPacking* packing,
-                const ConvOptions& options, const View* out) {
-  Call call(context, "sparse.conv");
-  const Dims shape = check_layer(call, x, rulebook, weight);
-  if (options.bias) {
-    call.check_input("bias", *options.bias, {weight.dtype});
-    call.check_shape("bias", *options.bias, {shape[1]}, "[Cout]");
-  }
-  const Destination y = destination(
-      call, "out", out, shape, weight.dtype,
-      {{kX.values, x.values}, {"weight", weight}, {"bias", options.bias.value_or(weight)}});
-  if (y.view.size() > 0) {
-    call.run(backend::SparseConv{x.values, RulebookState::tensors_of(rulebook).forward,
-                                 with_five_axes(weight, 0), packing, options.bias, y.view});
-  }
-  return y.result;
-}
-
-void check_apart(const Call& call, std::string_view names, const std::optional<View>& a,
-                 const std::optional<View>& b) {
-  if (a && b && may_overlap(*a, *b)) call.refuse(names, " must not share memory");
-}
-
-ConvGradients<Tensor> gradients(const Context& context, const ConstView& grad, const SparseView& x,
-                                const Rulebook& rulebook, const ConstView& weight,
-                                const ConvBackwardOptions& options,
-                                const ConvGradients<View>* out) {
-  Call call(context, "sparse.conv_backward");
-  const Dims shape = check_layer(call, x, rulebook, weight);
-  call.check_input("grad", grad, {weight.dtype});
-  call.check_shape("grad", grad, shape, "[outputs, Cout]");
-
-  const auto place = [&](std::string_view name, bool wanted, const std::optional<View>& given,
-                         const Dims& its_shape, std::optional<Tensor>& result) {
-    std::optional<View> view;
-    if (!wanted || (out != nullptr && !given)) return view;
-    const Destination found =
-        destination(call, name, given ? &*given : nullptr, its_shape, grad.dtype,
-                    {{"grad", grad}, {kX.values, x.values}, {"weight", weight}});
-    result = found.result;
-    if (found.view.size() > 0) view = found.view;
-    return view;
-  };
-  const ConvGradients<View> given = out != nullptr ? *out : ConvGradients<View>{};
-  ConvGradients<Tensor> results;
-  ConvGradients<View> views{
-      place("the input's out", options.input_grad, given.input, x.values.shape, results.input),
-      place("the weight's out", options.weight_grad, given.weight, weight.shape, results.weight),
-      place("the bias's out", options.bias_grad, given.bias, {shape[1]}, results.bias)};
-  check_apart(call, "the input's and the weight's out", views.input, views.weight);
-  check_apart(call, "the input's and the bias's out", views.input, views.bias);
-  check_apart(call, "the weight's and the bias's out", views.weight, views.bias);
-
-  if (views.weight) views.weight = with_five_axes(*views.weight, 0);
-  if (views.input || views.weight || views.bias) {
-    const backend::RulebookTensors& pairs = RulebookState::tensors_of(rulebook);
-    call.run(backend::SparseConvBackward{grad, x.values, pairs.forward, pairs.backward,
-                                         with_five_axes(weight, 0), views});
-  }
-  return results;
-}
-
 }  // namespace
+
+struct SparsePackWeight {
+  static constexpr Traits kTraits{
+      .name = "sparse.pack_weight", .outputs = 0, .out_arrays = 0, .is_exact = true};
+
+  ConstView weight;
+
+  backend::PackWeight plan(Call& call) const {
+    call.check_input("weight", weight, kFloatTypes);
+    if (weight.rank() != 4 && weight.rank() != 5) {
+      call.refuse("weight must have shape [Kd, Kh, Kw, Cin, Cout] or [Kh, Kw, Cin, Cout], got ",
+                  weight.shape);
+    }
+    return {with_five_axes(weight, 0), {}};
+  }
+
+  PackedWeight run(const Call& call, backend::PackWeight& plan) const {
+    PackedWeightState state{call.allocate(weight.shape, weight.dtype), {}};
+    plan.copy = with_five_axes(state.weight.view(), 0);
+    if (weight.size() > 0) state.packing = call.run(plan);
+    return std::move(state).share();
+  }
+};
+template Description describe<SparsePackWeight>();
+
+struct SparseConv {
+  static constexpr Traits kTraits{.name = "sparse.conv", .adjoint = "sparse.conv_backward"};
+
+  SparseView x;
+  const Rulebook* rulebook;
+  Weight weight;
+  ConvOptions options;
+
+  auto parameters() {
+    return list({{"x", &x}, {"rulebook", &rulebook}, {"weight", &weight}, {"bias", &options.bias}});
+  }
+
+  backend::SparseConv plan(Call& call) const {
+    const Dims shape = check_layer(call, x, *rulebook, weight.view);
+    if (options.bias) {
+      call.check_input("bias", *options.bias, {x.values.dtype});
+      call.check_shape("bias", *options.bias, {shape[1]}, "[Cout]");
+    }
+    return {x.values,
+            RulebookState::tensors_of(*rulebook).forward,
+            with_five_axes(weight.view, 0),
+            weight.packed != nullptr ? PackedWeightState::packing_of(*weight.packed) : nullptr,
+            options.bias,
+            call.output({shape, x.values.dtype})};
+  }
+};
+template Description describe<SparseConv>();
+
+struct SparseConvBackward {
+  static constexpr Traits kTraits{.name = "sparse.conv_backward", .outputs = 3, .out_arrays = 3};
+
+  ConstView grad;
+  SparseView x;
+  const Rulebook* rulebook;
+  Weight weight;
+  ConvBackwardOptions options;
+
+  auto parameters() {
+    return list({{"grad", &grad},
+                 {"x", &x},
+                 {"rulebook", &rulebook},
+                 {"weight", &weight},
+                 {"input_grad", &options.input_grad},
+                 {"weight_grad", &options.weight_grad},
+                 {"bias_grad", &options.bias_grad}});
+  }
+
+  backend::SparseConvBackward plan(Call& call) const {
+    const Dims shape = check_layer(call, x, *rulebook, weight.view);
+    call.check_input("grad", grad, {x.values.dtype});
+    call.check_shape("grad", grad, shape, "[outputs, Cout]");
+    const auto gradient = [&](bool is_wanted, std::string_view name,
+                              const Dims& its_shape) -> std::optional<View> {
+      if (!is_wanted) {
+        call.absent_output();
+        return std::nullopt;
+      }
+      const View view = call.output({.shape = its_shape, .dtype = grad.dtype, .name = name});
+      return view.size() > 0 ? std::optional(view) : std::nullopt;
+    };
+    ConvGradients<View> out{gradient(options.input_grad, "the input's out", x.values.shape),
+                            gradient(options.weight_grad, "the weight's out", weight.view.shape),
+                            gradient(options.bias_grad, "the bias's out", {shape[1]})};
+    if (out.weight) out.weight = with_five_axes(*out.weight, 0);
+    const backend::RulebookTensors& pairs = RulebookState::tensors_of(*rulebook);
+    return {grad, x.values, pairs.forward, pairs.backward, with_five_axes(weight.view, 0), out};
+  }
+};
+template Description describe<SparseConvBackward>();
+
+}  // namespace ops
+
+namespace sparse {
 
 const Tensor& PackedWeight::weight() const { return state_->weight; }
 
 PackedWeight pack_weight(const Context& context, const ConstView& weight) {
-  Call call(context, "sparse.pack_weight");
-  call.check_input("weight", weight, kFloatTypes);
-  if (weight.rank() != 4 && weight.rank() != 5) {
-    call.refuse("weight must have shape [Kd, Kh, Kw, Cin, Cout] or [Kh, Kw, Cin, Cout], got ",
-                weight.shape);
-  }
-  PackedWeightState state{call.allocate(weight.shape, weight.dtype), {}};
-  if (weight.size() > 0) {
-    state.packing = call.run(
-        backend::PackWeight{with_five_axes(weight, 0), with_five_axes(state.weight.view(), 0)});
-  }
-  return std::move(state).share();
+  return ops::make(context, ops::SparsePackWeight{weight});
 }
 
 SparseTensor conv(const Context& context, const SparseView& x, const Rulebook& rulebook,
                   const ConstView& weight, const ConvOptions& options) {
-  return on_output_sites(context, rulebook,
-                         convolve(context, x, rulebook, weight, nullptr, options, nullptr));
+  const ops::SparseConv op{x, &rulebook, {weight}, options};
+  return on_output_sites(context, rulebook, ops::run(context, op).take());
 }
 
 void conv(const Context& context, const SparseView& x, const Rulebook& rulebook,
           const ConstView& weight, const ConvOptions& options, const View& out) {
-  convolve(context, x, rulebook, weight, nullptr, options, &out);
+  ops::run(context, ops::SparseConv{x, &rulebook, {weight}, options}, {out});
 }
 
 SparseTensor conv(const Context& context, const SparseView& x, const Rulebook& rulebook,
                   const PackedWeight& weight, const ConvOptions& options) {
-  return on_output_sites(context, rulebook,
-                         convolve(context, x, rulebook, weight.weight(),
-                                  PackedWeightState::packing_of(weight), options, nullptr));
+  const ops::SparseConv op{x, &rulebook, {weight.weight(), &weight}, options};
+  return on_output_sites(context, rulebook, ops::run(context, op).take());
 }
 
 void conv(const Context& context, const SparseView& x, const Rulebook& rulebook,
           const PackedWeight& weight, const ConvOptions& options, const View& out) {
-  convolve(context, x, rulebook, weight.weight(), PackedWeightState::packing_of(weight), options,
-           &out);
+  ops::run(context, ops::SparseConv{x, &rulebook, {weight.weight(), &weight}, options}, {out});
 }
 
 ConvGradients<Tensor> conv_backward(const Context& context, const ConstView& grad,
                                     const SparseView& x, const Rulebook& rulebook,
                                     const ConstView& weight, const ConvBackwardOptions& options) {
-  return gradients(context, grad, x, rulebook, weight, options, nullptr);
+  const auto all =
+      ops::run(context, ops::SparseConvBackward{grad, x, &rulebook, {weight}, options});
+  return {all.list[0].tensor, all.list[1].tensor, all.list[2].tensor};
 }
 
 void conv_backward(const Context& context, const ConstView& grad, const SparseView& x,
                    const Rulebook& rulebook, const ConstView& weight,
                    const ConvBackwardOptions& options, const ConvGradients<View>& out) {
-  gradients(context, grad, x, rulebook, weight, options, &out);
+  const ConvBackwardOptions wanted{options.input_grad && out.input,
+                                   options.weight_grad && out.weight,
+                                   options.bias_grad && out.bias};
+  ops::run(context, ops::SparseConvBackward{grad, x, &rulebook, {weight}, wanted},
+           {out.input, out.weight, out.bias});
 }
 
-}  // namespace foveal::sparse
+}  // namespace sparse
+}  // namespace foveal

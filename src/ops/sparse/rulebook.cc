@@ -5,21 +5,24 @@
 #include "core/elements.h"
 #include "ops/sparse/checks.h"
 
-namespace foveal::sparse {
+namespace foveal {
+namespace ops {
 namespace {
+
+using namespace sparse;
 
 constexpr int64_t kMaxTaps = int64_t{1} << 16;
 constexpr int64_t kMaxVisits = int64_t{1} << 32;
 
 /// One number for each spatial axis.
-Dims per_axis(const Call& call, std::string_view name, const Dims& given, int axes, int64_t least) {
+Dims per_axis(const Call& call, std::string_view name, const Dims& given, int axes, int64_t min) {
   if (given.size() != 1 && given.size() != axes) {
     call.refuse(name, " must be 1 or ", axes, " integers, got ", given);
   }
   Dims sizes;
   for (int axis = 0; axis < axes; ++axis) {
     sizes.push_back(given[given.size() == 1 ? 0 : axis]);
-    call.check_range(name, sizes.back(), least, kMaxExtent);
+    call.check_range(name, sizes.back(), min, kMaxExtent);
   }
   return sizes;
 }
@@ -122,6 +125,96 @@ Tensor checked_tap_offsets(Call& call, const ConstView& counts, int64_t taps, in
 
 }  // namespace
 
+struct SparseRulebook {
+  static constexpr Traits kTraits{
+      .name = "sparse.rulebook", .outputs = 0, .out_arrays = 0, .is_exact = true};
+
+  SparseSites x;
+  RulebookOptions options;
+
+  struct Plan {
+    backend::BuildRulebook build;
+    Dims kernel_size{};
+    Dims output_shape{};
+  };
+
+  Plan plan(Call& call) const {
+    Plan plan{{checked_sites(call, kX, x), {}, {}, options.submanifold}};
+    plan.kernel_size = checked_kernel_size(call, options.kernel_size, x.shape.size() - 1);
+    plan.output_shape = plan_window(call, x.shape, plan.kernel_size, options, plan.build);
+    check_visits(call, plan.build);
+    return plan;
+  }
+
+  Rulebook run(Call& call, const Plan& plan) const {
+    auto [tensors, fault] = call.run(plan.build);
+    report(call, kX, x, fault);
+    return RulebookState{plan.kernel_size, x.shape, plan.output_shape, std::move(tensors)}.share();
+  }
+};
+template Description describe<SparseRulebook>();
+
+struct SparseRulebookFromPairs {
+  static constexpr Traits kTraits{
+      .name = "sparse.rulebook_from_pairs", .outputs = 0, .out_arrays = 0, .is_exact = true};
+
+  SparseSites x;
+  SparseSites y;
+  ConstView pairs;
+  ConstView counts;
+  Dims kernel_size;
+
+  struct Plan {
+    Dims kernel_size;
+    Tensor tap_offsets;
+  };
+
+  Plan plan(Call& call) const {
+    checked_sites(call, kX, x);
+    checked_sites(call, kY, y);
+    if (y.shape.size() != x.shape.size() || y.shape[0] != x.shape[0]) {
+      call.refuse("y.shape must have the axes and batch size of ", x.shape, ", got ", y.shape);
+    }
+    const Dims sizes = checked_kernel_size(call, kernel_size, x.shape.size() - 1);
+    call.check_input("pairs", pairs, kIndexTypes);
+    if (pairs.rank() != 2 || (pairs.shape[0] != 2 && pairs.shape[0] != 3)) {
+      call.refuse("pairs must have shape [3, M] or [2, M], got ", pairs.shape);
+    }
+    const Tensor tap_offsets = checked_tap_offsets(call, counts, taps_of(sizes), pairs.shape[1]);
+    check_site_values(call, kX, x);
+    check_site_values(call, kY, y);
+    return {sizes, tap_offsets};
+  }
+
+  Rulebook run(const Call& call, const Plan& plan) const {
+    auto [tensors, fault] =
+        call.run(backend::ImportPairs{x.coords, y.coords, pairs, plan.tap_offsets});
+    if (fault) refuse_pairs(call, *fault, x.coords.shape[0], y.coords.shape[0]);
+    return RulebookState{plan.kernel_size, x.shape, y.shape, std::move(tensors)}.share();
+  }
+};
+template Description describe<SparseRulebookFromPairs>();
+
+struct SparseExportPairs {
+  static constexpr Traits kTraits{
+      .name = "sparse.export_pairs", .outputs = 2, .out_arrays = 0, .is_exact = true};
+
+  const Rulebook& rulebook;
+
+  backend::ExportPairs plan(Call& call) const {
+    call.check_input("rulebook", rulebook.input_coords(), kIndexTypes);
+    const backend::PairList& backward = RulebookState::tensors_of(rulebook).backward;
+    return {rulebook.input_coords(), backward,
+            call.output({{3, rulebook.num_pairs()}, DType::Int32}),
+            call.output({{backward.taps()}, DType::Int32})};
+  }
+};
+template Description describe<SparseExportPairs>();
+
+}  // namespace ops
+
+namespace sparse {
+
 const Dims& Rulebook::kernel_size() const { return state_->kernel_size; }
 const Dims& Rulebook::input_shape() const { return state_->input_shape; }
 const Dims& Rulebook::output_shape() const { return state_->output_shape; }
@@ -144,47 +237,19 @@ Rulebook Rulebook::sharing_coords() const {
 }
 
 Rulebook rulebook(const Context& context, const SparseSites& x, const RulebookOptions& options) {
-  Call call(context, "sparse.rulebook");
-  backend::BuildRulebook plan{checked_sites(call, kX, x), {}, {}, options.submanifold};
-  const Dims kernel_size = checked_kernel_size(call, options.kernel_size, x.shape.size() - 1);
-  const Dims output_shape = plan_window(call, x.shape, kernel_size, options, plan);
-  check_visits(call, plan);
-  backend::BuildRulebook::Result built = call.run(plan);
-  report(call, kX, x, built.fault);
-  return RulebookState{kernel_size, x.shape, output_shape, std::move(built.rulebook)}.share();
+  return ops::make(context, ops::SparseRulebook{x, options});
 }
 
 Rulebook rulebook_from_pairs(const Context& context, const SparseSites& x, const SparseSites& y,
                              const ConstView& pairs, const ConstView& counts,
                              const Dims& kernel_size) {
-  Call call(context, "sparse.rulebook_from_pairs");
-  checked_sites(call, kX, x);
-  checked_sites(call, kY, y);
-  if (y.shape.size() != x.shape.size() || y.shape[0] != x.shape[0]) {
-    call.refuse("y.shape must have the axes and batch size of ", x.shape, ", got ", y.shape);
-  }
-  const Dims sizes = checked_kernel_size(call, kernel_size, x.shape.size() - 1);
-  call.check_input("pairs", pairs, kIndexTypes);
-  if (pairs.rank() != 2 || (pairs.shape[0] != 2 && pairs.shape[0] != 3)) {
-    call.refuse("pairs must have shape [3, M] or [2, M], got ", pairs.shape);
-  }
-  const Tensor tap_offsets = checked_tap_offsets(call, counts, taps_of(sizes), pairs.shape[1]);
-  check_site_values(call, kX, x);
-  check_site_values(call, kY, y);
-  backend::ImportPairs::Result imported =
-      call.run(backend::ImportPairs{x.coords, y.coords, pairs, tap_offsets});
-  if (imported.fault) refuse_pairs(call, *imported.fault, x.coords.shape[0], y.coords.shape[0]);
-  return RulebookState{sizes, x.shape, y.shape, std::move(imported.rulebook)}.share();
+  return ops::make(context, ops::SparseRulebookFromPairs{x, y, pairs, counts, kernel_size});
 }
 
 RulebookPairs export_pairs(const Context& context, const Rulebook& rulebook) {
-  Call call(context, "sparse.export_pairs");
-  call.check_input("rulebook", rulebook.input_coords(), kIndexTypes);
-  const backend::PairList& backward = RulebookState::tensors_of(rulebook).backward;
-  RulebookPairs result{call.allocate({3, rulebook.num_pairs()}, DType::Int32),
-                       call.allocate({backward.taps()}, DType::Int32)};
-  call.run(backend::ExportPairs{rulebook.input_coords(), backward, result.pairs, result.counts});
-  return result;
+  ops::Outputs outputs = ops::run(context, ops::SparseExportPairs{rulebook});
+  return {outputs.take(0), outputs.take(1)};
 }
 
-}  // namespace foveal::sparse
+}  // namespace sparse
+}  // namespace foveal

@@ -7,8 +7,11 @@
 #include "ops/integer_geometry.h"
 #include "ops/sparse/checks.h"
 
-namespace foveal::sparse {
+namespace foveal {
+namespace ops {
 namespace {
+
+using namespace sparse;
 
 /// Beyond this, float32 no longer tells neighbouring cells apart.
 constexpr int64_t kMaxCellsAlongAxis = int64_t{1} << 24;
@@ -29,61 +32,99 @@ ConstView checked_points(Call& call, const ConstView& points) {
 int64_t plan_axis(const Call& call, const VoxelizeOptions& options, size_t axis,
                   backend::Voxelize& plan) {
   const char name = "xyz"[axis];
-  const double least = options.point_range[axis];
-  const double greatest = options.point_range[axis + 3];
-  if (!(is_float32(least) && is_float32(greatest - least) && least < greatest)) {
-    call.refuse("point_range must be the least x, y and z and then the greatest, all finite, got ",
-                least, " to ", greatest, " for ", name);
+  const double low = options.point_range[axis];
+  const double high = options.point_range[axis + 3];
+  if (!(is_float32(low) && is_float32(high - low) && low < high)) {
+    call.refuse("point_range must be (xmin, ymin, zmin, xmax, ymax, zmax), all finite, got ", low,
+                " to ", high, " for ", name);
   }
-  const double size =
-      axis < options.voxel_size.size() ? options.voxel_size[axis] : greatest - least;
+  const double size = axis < options.voxel_size.size() ? options.voxel_size[axis] : high - low;
   if (!(is_float32(size) && size >= std::numeric_limits<float>::min())) {
     call.refuse("voxel_size must be positive and finite, got ", size, " for ", name);
   }
-  const double cells = std::round((greatest - least) / size);
+  const double cells = std::round((high - low) / size);
   if (cells < 1 || cells > kMaxCellsAlongAxis) {
     call.refuse("voxel_size must cut point_range into 1 to ", kMaxCellsAlongAxis, " cells, got ",
                 cells, " for ", name);
   }
-  plan.origin[axis] = least;
+  plan.origin[axis] = low;
   plan.voxel_size[axis] = size;
   return static_cast<int64_t>(cells);
 }
 
-Voxels run(Call& call, const ConstView& points, std::span<const int64_t> offsets,
-           const VoxelizeOptions& options) {
-  const int64_t axes = std::ssize(options.voxel_size);
-  if (axes != 2 && axes != 3) {
-    call.refuse("voxel_size must be (x, y, z), or (x, y) for pillars, got ", axes, " numbers");
-  }
-  if (options.max_points) call.check_range("max_points", *options.max_points, 1, kMaxExtent);
-  const int64_t max_voxels = options.max_voxels.value_or(kHuge);
-  call.check_range("max_voxels", max_voxels, 0, kHuge);
-
-  backend::Voxelize plan{points, offsets, {}, {}, {}, axes + 1, options.max_points, max_voxels};
-  const int64_t width = plan_axis(call, options, 0, plan);
-  const int64_t height = plan_axis(call, options, 1, plan);
-  const int64_t depth = plan_axis(call, options, 2, plan);
-  const int64_t sweeps = std::ssize(offsets) - 1;
-  const Dims shape = axes == 3 ? Dims{sweeps, depth, height, width} : Dims{sweeps, height, width};
-  plan.grid = checked_grid(call, "the grid of voxel_size and point_range", shape);
-  Voxels voxels = call.run(plan);
-  voxels.tensor.shape = shape;
-  return voxels;
+Voxels take_voxels(Outputs outputs) {
+  return {take_sparse(outputs), outputs.take(3), outputs.take(4), outputs.list[5].tensor};
 }
 
 }  // namespace
 
+struct SparseVoxelize {
+  static constexpr Traits kTraits{
+      .name = "sparse.voxelize", .outputs = 6, .out_arrays = 0, .is_exact = true};
+
+  MaybeRagged batch = ConstView{};
+  VoxelizeOptions options;
+
+  auto parameters() {
+    return list({{"points", &batch, 3},
+                 {"voxel_size", &options.voxel_size},
+                 {"point_range", options.point_range},
+                 {"max_points", &options.max_points},
+                 {"max_voxels", &options.max_voxels}});
+  }
+
+  backend::Voxelize plan(Call& call) const {
+    const ConstView points = checked_points(call, batch.values());
+    const auto offsets = call.offsets_of("points", batch);
+    const int64_t axes = std::ssize(options.voxel_size);
+    if (axes != 2 && axes != 3) {
+      call.refuse("voxel_size must be (x, y, z), or (x, y) for pillars, got ", axes, " numbers");
+    }
+    if (options.max_points) call.check_range("max_points", *options.max_points, 1, kMaxExtent);
+    const int64_t max_voxels = options.max_voxels.value_or(kHuge);
+    call.check_range("max_voxels", max_voxels, 0, kHuge);
+
+    backend::Voxelize plan{points, offsets, {}, {}, {}, axes + 1, options.max_points, max_voxels};
+    const int64_t width = plan_axis(call, options, 0, plan);
+    const int64_t height = plan_axis(call, options, 1, plan);
+    const int64_t depth = plan_axis(call, options, 2, plan);
+    const int64_t sweeps = std::ssize(offsets) - 1;
+    const Dims shape = axes == 3 ? Dims{sweeps, depth, height, width} : Dims{sweeps, height, width};
+    plan.grid = checked_grid(call, "the grid of voxel_size and point_range", shape);
+
+    sparse_output(call, shape, DType::Int32, points.shape[1], points.dtype);
+    call.deferred_output({kAnySize}, DType::Int32);
+    call.deferred_output({points.shape[0]}, DType::Int32);
+    if (options.max_points) {
+      call.deferred_output({kAnySize, *options.max_points, points.shape[1]}, points.dtype);
+    } else {
+      call.absent_output();
+    }
+    return plan;
+  }
+
+  static void run(Call& call, const backend::Voxelize& plan) {
+    const Voxels voxels = call.run(plan);
+    call.set_output(0, voxels.tensor.coords);
+    call.set_output(1, voxels.tensor.values);
+    call.set_output(3, voxels.counts);
+    call.set_output(4, voxels.point_voxel);
+    if (voxels.points) call.set_output(5, *voxels.points);
+  }
+};
+template Description describe<SparseVoxelize>();
+
+}  // namespace ops
+
+namespace sparse {
+
 Voxels voxelize(const Context& context, const ConstView& points, const VoxelizeOptions& options) {
-  Call call(context, "sparse.voxelize");
-  const ConstView floats = checked_points(call, points);
-  return run(call, floats, call.one_item(points), options);
+  return ops::take_voxels(ops::run(context, ops::SparseVoxelize{points, options}));
 }
 
 Voxels voxelize(const Context& context, const RaggedView& points, const VoxelizeOptions& options) {
-  Call call(context, "sparse.voxelize");
-  const ConstView floats = checked_points(call, points.values());
-  return run(call, floats, call.offsets_of("points", points), options);
+  return ops::take_voxels(ops::run(context, ops::SparseVoxelize{points, options}));
 }
 
-}  // namespace foveal::sparse
+}  // namespace sparse
+}  // namespace foveal

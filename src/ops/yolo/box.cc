@@ -4,14 +4,15 @@
 
 #include "core/elements.h"
 #include "foveal/backend/yolo_box.h"
-#include "ops/call.h"
+#include "ops/operator.h"
 
 namespace foveal {
+namespace ops {
 namespace {
 
-using backend::YoloBox;
+using Extent = backend::YoloBox::Extent;
 
-std::span<const YoloBox::Extent> anchors_of(Call& call, const std::vector<double>& sides) {
+std::span<const Extent> anchors_of(Call& call, const std::vector<double>& sides) {
   if (sides.empty() || sides.size() % 2 != 0) {
     call.refuse("anchors must be pairs of width and height, got ", sides.size(), " numbers");
   }
@@ -20,16 +21,16 @@ std::span<const YoloBox::Extent> anchors_of(Call& call, const std::vector<double
       call.refuse("anchors must be positive and finite, got ", side);
     }
   }
-  const auto anchors = call.take<YoloBox::Extent>(std::ssize(sides) / 2);
+  const auto anchors = call.take<Extent>(std::ssize(sides) / 2);
   for (size_t i = 0; i < anchors.size(); ++i) anchors[i] = {sides[2 * i], sides[2 * i + 1]};
   return anchors;
 }
 
-std::span<const YoloBox::Extent> images_of(Call& call, const ConstView& img_size, int64_t count) {
+std::span<const Extent> images_of(Call& call, const ConstView& img_size, int64_t count) {
   call.check_small_input("img_size", img_size, kAllTypes);
   call.check_shape("img_size", img_size, {count, 2}, "[N, 2]");
   const ConstView sizes = call.on_host(img_size);
-  const auto images = call.take<YoloBox::Extent>(count);
+  const auto images = call.take<Extent>(count);
   for (int64_t n = 0; n < count; ++n) {
     const auto side = [&](int axis) {
       const auto value = load_as<double>(sizes, offset_of(sizes, n, axis));
@@ -43,68 +44,79 @@ std::span<const YoloBox::Extent> images_of(Call& call, const ConstView& img_size
   return images;
 }
 
-/// The views of the outputs have their shapes, and nothing else yet.
-YoloBox prepare(Call& call, const ConstView& x, const ConstView& img_size,
-                const YoloBoxOptions& options) {
-  call.check_input("x", x, kFloatTypes);
-  call.check_image_shape("x", x.shape);
-  call.check_range("class_num", options.class_num, 1, kMaxExtent);
-  call.check_range("downsample_ratio", options.downsample_ratio, 1, kMaxExtent);
-  if (std::isnan(options.conf_thresh)) call.refuse("conf_thresh must be a number, got nan");
-  if (!std::isfinite(options.scale_x_y)) {
-    call.refuse("scale_x_y must be finite, got ", options.scale_x_y);
-  }
-  if (!(options.iou_aware_factor >= 0 && options.iou_aware_factor <= 1)) {
-    call.refuse("iou_aware_factor must be from 0 to 1, got ", options.iou_aware_factor);
-  }
-  const auto anchors = anchors_of(call, options.anchors);
-  const int64_t channels =
-      saturating_product(std::ssize(anchors), options.class_num + (options.iou_aware ? 6 : 5));
-  if (x.shape[1] != channels) {
-    call.refuse("x must have ", channels, " channels for ", anchors.size(), " anchors and ",
-                options.class_num, " classes", options.iou_aware ? " with iou_aware" : "",
-                ", got shape ", x.shape);
-  }
-  const int64_t rows = std::ssize(anchors) * x.shape[2] * x.shape[3];
-  return {x,
-          images_of(call, img_size, x.shape[0]),
-          anchors,
-          x.dtype == DType::Float64 ? options.conf_thresh : static_cast<float>(options.conf_thresh),
-          options.downsample_ratio,
-          options.clip_bbox,
-          options.scale_x_y,
-          options.iou_aware,
-          options.iou_aware_factor,
-          {.shape = {x.shape[0], rows, 4}},
-          {.shape = {x.shape[0], rows, options.class_num}}};
-}
-
-void run(const Call& call, YoloBox& arguments, const View& boxes, const View& scores) {
-  arguments.boxes = boxes;
-  arguments.scores = scores;
-  if (boxes.size() > 0) call.run(arguments);
-}
-
 }  // namespace
+
+struct YoloBox {
+  static constexpr Traits kTraits{.name = "yolo_box", .outputs = 2, .out_arrays = 2};
+
+  ConstView x;
+  ConstView img_size;
+  YoloBoxOptions options;
+
+  auto parameters() {
+    return list({{"x", &x},
+                 {"img_size", &img_size},
+                 {"anchors", &options.anchors, 2},
+                 {"class_num", &options.class_num},
+                 {"conf_thresh", &options.conf_thresh},
+                 {"downsample_ratio", &options.downsample_ratio},
+                 {"clip_bbox", &options.clip_bbox},
+                 {"scale_x_y", &options.scale_x_y},
+                 {"iou_aware", &options.iou_aware},
+                 {"iou_aware_factor", &options.iou_aware_factor}});
+  }
+
+  backend::YoloBox plan(Call& call) const {
+    call.check_input("x", x, kFloatTypes);
+    call.check_image_shape("x", x.shape);
+    call.check_range("class_num", options.class_num, 1, kMaxExtent);
+    call.check_range("downsample_ratio", options.downsample_ratio, 1, kMaxExtent);
+    if (std::isnan(options.conf_thresh)) call.refuse("conf_thresh must be a number, got nan");
+    if (!std::isfinite(options.scale_x_y)) {
+      call.refuse("scale_x_y must be finite, got ", options.scale_x_y);
+    }
+    if (!(options.iou_aware_factor >= 0 && options.iou_aware_factor <= 1)) {
+      call.refuse("iou_aware_factor must be from 0 to 1, got ", options.iou_aware_factor);
+    }
+    const auto anchors = anchors_of(call, options.anchors);
+    const int64_t channels =
+        saturating_product(std::ssize(anchors), options.class_num + (options.iou_aware ? 6 : 5));
+    if (x.shape[1] != channels) {
+      call.refuse("x must have ", channels, " channels for ", anchors.size(), " anchors and ",
+                  options.class_num, " classes", options.iou_aware ? " with iou_aware" : "",
+                  ", got shape ", x.shape);
+    }
+    const int64_t rows = std::ssize(anchors) * x.shape[2] * x.shape[3];
+    const auto output = [&](std::string_view name, int64_t columns) {
+      return call.output({.shape = {x.shape[0], rows, columns}, .dtype = x.dtype, .name = name});
+    };
+    return {
+        x,
+        images_of(call, img_size, x.shape[0]),
+        anchors,
+        x.dtype == DType::Float64 ? options.conf_thresh : static_cast<float>(options.conf_thresh),
+        options.downsample_ratio,
+        options.clip_bbox,
+        options.scale_x_y,
+        options.iou_aware,
+        options.iou_aware_factor,
+        output("out boxes", 4),
+        output("out scores", options.class_num)};
+  }
+};
+template Description describe<YoloBox>();
+
+}  // namespace ops
 
 YoloBoxes yolo_box(const Context& context, const ConstView& x, const ConstView& img_size,
                    const YoloBoxOptions& options) {
-  Call call(context, YoloBox::kName);
-  YoloBox arguments = prepare(call, x, img_size, options);
-  YoloBoxes result{call.allocate(arguments.boxes.shape, x.dtype),
-                   call.allocate(arguments.scores.shape, x.dtype)};
-  run(call, arguments, result.boxes, result.scores);
-  return result;
+  ops::Outputs outputs = ops::run(context, ops::YoloBox{x, img_size, options});
+  return {outputs.take(0), outputs.take(1)};
 }
 
 void yolo_box(const Context& context, const ConstView& x, const ConstView& img_size,
               const YoloBoxOptions& options, const View& boxes, const View& scores) {
-  Call call(context, YoloBox::kName);
-  YoloBox arguments = prepare(call, x, img_size, options);
-  call.check_output("out boxes", boxes, arguments.boxes.shape, x.dtype, {{"x", x}});
-  call.check_output("out scores", scores, arguments.scores.shape, x.dtype,
-                    {{"x", x}, {"out boxes", boxes}});
-  run(call, arguments, boxes, scores);
+  ops::run(context, ops::YoloBox{x, img_size, options}, {boxes, scores});
 }
 
 }  // namespace foveal

@@ -7,7 +7,6 @@
 #include "foveal/backend/copy.h"
 #include "foveal/yolo.h"
 #include "ops/boxes/options.h"
-#include "ops/overlap.h"
 #include "ops/yolo/advice.h"
 #include "ops/yolo/grids.h"
 #include "ops/yolo/preset.h"
@@ -15,13 +14,16 @@
 #include "ops/yolo/shapes.h"
 #include "ops/yolo/values.h"
 
-namespace foveal::yolo {
+namespace foveal {
+namespace ops {
 namespace {
 
-using backend::YoloPostprocess;
+using namespace yolo;
+using Mapping = backend::YoloPostprocess::Mapping;
 
-/// Room for an image's detections starts at this and grows only if it is filled, so that a call
-/// without a cap does not allocate for every row and class.
+/// The capacity for an image's detections starts at this, and is multiplied each time that it is
+/// filled, so that a call without a cap does not allocate for every row and class. Real images fit
+/// the first, and the steep growth keeps the repeats of the kernel to a few.
 constexpr int64_t kFirstCapacity = 4096;
 constexpr int64_t kCapacityGrowth = 16;
 
@@ -44,9 +46,10 @@ Grids checked_grids(Call& call, std::span<const ConstView> outputs, const Preset
                     Size2d input) {
   if (outputs.empty()) call.refuse("outputs must have at least one array, got none");
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const std::string name = "outputs[" + std::to_string(i) + "]";
+    const std::string name = item_name("outputs", i);
     if (i == 1 && outputs[i].rank() == 1) {
       call.check_small_input(name, outputs[i], kIndexTypes);
+      call.protect(name, outputs[i]);
     } else {
       call.check_input(name, outputs[i], kFloatTypes);
     }
@@ -57,8 +60,8 @@ Grids checked_grids(Call& call, std::span<const ConstView> outputs, const Preset
   return read;
 }
 
-/// An axis's real scale. One from before the side was rounded to `resized` pixels gives way to
-/// that.
+/// An axis's scale: resized over original size, if `given` differs from that only by the rounding
+/// to whole pixels.
 float real_scale(const Call& call, double given, int64_t side, int64_t resized) {
   const auto rounded = static_cast<float>(given);
   if (!std::isnormal(rounded) || rounded < 0) {
@@ -72,7 +75,7 @@ float real_scale(const Call& call, double given, int64_t side, int64_t resized) 
   return to / scale < from ? std::nextafter(scale, 0.0F) : scale;
 }
 
-YoloPostprocess::Mapping mapping_of(const Call& call, const Letterbox& letterbox) {
+Mapping mapping_of(const Call& call, const Letterbox& letterbox) {
   call.check_range("letterbox.image_size", letterbox.image_size, 1, kMaxExtent);
   const auto [height, width] = letterbox.image_size;
   return {static_cast<float>(letterbox.left),
@@ -83,13 +86,13 @@ YoloPostprocess::Mapping mapping_of(const Call& call, const Letterbox& letterbox
           static_cast<float>(height)};
 }
 
-/// A checked call, which lacks only its outputs.
+/// A checked call, without its outputs.
 struct Prepared {
   const Preset& preset;
   Grids read;  ///< Moving this keeps the grids where `arguments` points.
-  YoloPostprocess arguments;
+  backend::YoloPostprocess arguments;
   int64_t max_detections;
-  int64_t possible;  ///< The most candidates that an image can have.
+  int64_t max_candidates;  ///< Per image.
 
   int64_t images() const { return arguments.subject().shape[0]; }
 };
@@ -104,16 +107,16 @@ Prepared prepare(Call& call, std::span<const ConstView> outputs, const Preset& p
     call.refuse("letterbox must have an entry for each of the ", shape[0],
                 " images in outputs, got ", letterboxes.size());
   }
-  const auto mappings = call.take<YoloPostprocess::Mapping>(std::ssize(letterboxes));
+  const auto mappings = call.take<Mapping>(std::ssize(letterboxes));
   std::transform(letterboxes.begin(), letterboxes.end(), mappings.begin(),
                  [&](const Letterbox& letterbox) { return mapping_of(call, letterbox); });
 
   const int64_t max_detections = options.max_detections.value_or(preset.max_detections);
   call.check_range("max_detections", max_detections, 0, kHuge);
-  const int64_t possible = read.rows * (options.multi_label ? shape[1] : 1);
-  call.check_range("rows times classes, with multi_label,", possible, 0, kMaxExtent);
+  const int64_t max_candidates = read.rows * (options.multi_label ? shape[1] : 1);
+  call.check_range("rows times classes, with multi_label,", max_candidates, 0, kMaxExtent);
 
-  YoloPostprocess arguments{};
+  backend::YoloPostprocess arguments{};
   arguments.grids = read.grids;
   arguments.coding = read.coding;
   arguments.logits = read.logits;
@@ -134,26 +137,25 @@ Prepared prepare(Call& call, std::span<const ConstView> outputs, const Preset& p
         find_contradiction(call, read, preset, arguments.score_threshold, kSmallSample);
     if (found) call.refuse(found->message);
   }
-  return {preset, std::move(read), arguments, max_detections, possible};
+  return {preset, std::move(read), arguments, max_detections, max_candidates};
 }
 
 /// Runs the kernel into the arrays that the arguments have been given, and checks what it found.
-void run(Call& call, const Prepared& prepared) {
+void run_kernel(Call& call, const Prepared& prepared) {
   call.run(prepared.arguments);
   if (call.context().check_values) {
     check_best_detection(call, prepared.read, prepared.preset, prepared.arguments);
   }
 }
 
-/// Runs the kernel with room for `capacity` detections an image.
+/// Runs the kernel with a capacity of so many detections per image.
 std::vector<Detections> detect(Call& call, Prepared& prepared, int64_t capacity) {
-  YoloPostprocess& arguments = prepared.arguments;
+  backend::YoloPostprocess& arguments = prepared.arguments;
   const int64_t images = prepared.images();
-  const int64_t places = saturating_product(images, capacity);
-  Detections all{call.allocate({places, 4}, DType::Float32),
-                 call.allocate({places}, DType::Float32), call.allocate({places}, DType::Int64),
-                 call.allocate({places}, DType::Int64)};
-  if (places == 0) return call.named([&] { return std::vector<Detections>(images, all); });
+  const int64_t slots = saturating_product(images, capacity);
+  Detections all{call.allocate({slots, 4}, DType::Float32), call.allocate({slots}, DType::Float32),
+                 call.allocate({slots}, DType::Int64), call.allocate({slots}, DType::Int64)};
+  if (slots == 0) return call.named([&] { return std::vector<Detections>(images, all); });
 
   Tensor counts = call.allocate({images}, DType::Int64);
   arguments.capacity = capacity;
@@ -162,7 +164,7 @@ std::vector<Detections> detect(Call& call, Prepared& prepared, int64_t capacity)
   arguments.classes = all.classes;
   arguments.rows = all.rows;
   arguments.counts = counts;
-  run(call, prepared);
+  run_kernel(call, prepared);
   if (!call.device().is_host()) counts = to(call.context(), counts, Device{});
 
   std::vector<Detections> results;
@@ -174,29 +176,6 @@ std::vector<Detections> detect(Call& call, Prepared& prepared, int64_t capacity)
     first += capacity;
   }
   return results;
-}
-
-/// Checks the arrays that a caller gave for padded detections.
-void check_padded(Call& call, const Prepared& prepared, std::span<const ConstView> outputs,
-                  const PaddedDetections<View>& out) {
-  const int64_t images = prepared.images();
-  const int64_t places = prepared.max_detections;
-  std::vector<ConstView> others(outputs.begin(), outputs.end());
-  const auto check = [&](std::string_view name, const View& view, const Dims& shape, DType dtype) {
-    call.check_output(name, view, shape, dtype, {});
-    const bool is_aligned = !view.device.is_host() ||
-                            reinterpret_cast<uintptr_t>(address_of(view)) % size_of(dtype) == 0;
-    if (!view.is_dense() || !is_aligned) call.refuse(name, " must be contiguous and aligned");
-    for (const ConstView& other : others) {
-      if (may_overlap(view, other)) call.refuse(name, " must share no memory with another array");
-    }
-    others.push_back(view);
-  };
-  check("out.boxes", out.boxes, {images, places, 4}, DType::Float32);
-  check("out.scores", out.scores, {images, places}, DType::Float32);
-  check("out.classes", out.classes, {images, places}, DType::Int64);
-  check("out.rows", out.rows, {images, places}, DType::Int64);
-  check("out.counts", out.counts, {images}, DType::Int64);
 }
 
 /// Copies `count` values to the front of a row of `size`, and pads the rest.
@@ -218,22 +197,21 @@ void detect_padded(Call& call, Prepared& prepared, const PaddedDetections<View>&
   const int64_t images = prepared.images();
   const int64_t capacity = prepared.max_detections;
   if (images == 0) return;
-  // A refusal must leave `out` as it is, so a kernel that one may follow writes to a draft. So does
-  // a host kernel, which takes scratch image by image and does not pad.
-  const bool has_draft = call.device().is_host() || call.context().check_values;
-  const auto place = [&](const View& view, const Dims& shape) {
-    if (!has_draft) return reshaped(view, shape);
-    return call.named([&] { return call.scratch().take_array(shape, view.dtype, view.device); });
+  // An error must leave `out` as it is, so results are staged in scratch where the value checks may
+  // still raise one. So are those of a host kernel, which allocates per image and does not pad.
+  const bool is_staged = call.device().is_host() || call.context().check_values;
+  const auto target = [&](const View& view, const Dims& shape) {
+    return is_staged ? call.take_array(shape, view.dtype) : reshaped(view, shape);
   };
-  YoloPostprocess& found = prepared.arguments;
+  backend::YoloPostprocess& found = prepared.arguments;
   found.capacity = capacity;
-  found.boxes = place(out.boxes, {images * capacity, 4});
-  found.scores = place(out.scores, {images * capacity});
-  found.classes = place(out.classes, {images * capacity});
-  found.rows = place(out.rows, {images * capacity});
-  found.counts = place(out.counts, {images});
-  run(call, prepared);
-  if (!has_draft) return;
+  found.boxes = target(out.boxes, {images * capacity, 4});
+  found.scores = target(out.scores, {images * capacity});
+  found.classes = target(out.classes, {images * capacity});
+  found.rows = target(out.rows, {images * capacity});
+  found.counts = target(out.counts, {images});
+  run_kernel(call, prepared);
+  if (!is_staged) return;
   if (!call.device().is_host()) {
     for (const auto& [from, to] : {std::pair{found.boxes, out.boxes},
                                    {found.scores, out.scores},
@@ -256,17 +234,71 @@ void detect_padded(Call& call, Prepared& prepared, const PaddedDetections<View>&
 
 }  // namespace
 
+struct YoloPostprocess {
+  static constexpr Traits kTraits{
+      .name = "yolo.postprocess", .outputs = 0, .out_arrays = 0, .is_exact = true};
+
+  std::span<const ConstView> outputs;
+  const Preset& preset;
+  std::span<const Letterbox> letterboxes;
+  const PostprocessOptions& options;
+
+  Prepared plan(Call& call) const { return prepare(call, outputs, preset, letterboxes, options); }
+
+  static std::vector<Detections> run(Call& call, Prepared& plan) {
+    const int64_t limit = std::min(plan.max_detections, plan.max_candidates);
+    for (int64_t capacity = kFirstCapacity;; capacity *= kCapacityGrowth) {
+      std::vector<Detections> results = detect(call, plan, std::min(capacity, limit));
+      const auto is_full = [&](const Detections& result) { return result.size() == capacity; };
+      if (capacity >= limit || std::ranges::none_of(results, is_full)) return results;
+    }
+  }
+};
+template Description describe<YoloPostprocess>();
+
+struct YoloPostprocessPadded {
+  static constexpr Traits kTraits{
+      .name = "yolo.postprocess_padded", .outputs = 5, .out_arrays = 5, .is_exact = true};
+
+  YoloPostprocess unpadded;
+
+  struct Plan {
+    Prepared prepared;
+    PaddedDetections<View> out;
+  };
+
+  Plan plan(Call& call) const {
+    Prepared prepared = unpadded.plan(call);
+    const int64_t images = prepared.images();
+    const int64_t slots = prepared.max_detections;
+    call.check_range("max_detections", slots, 1, kMaxExtent);
+    const auto output = [&](std::string_view name, const Dims& shape, DType dtype) {
+      const View view = call.output({.shape = shape, .dtype = dtype, .name = name});
+      const bool is_aligned = !view.device.is_host() ||
+                              reinterpret_cast<uintptr_t>(address_of(view)) % size_of(dtype) == 0;
+      if (!view.is_dense() || !is_aligned) call.refuse(name, " must be contiguous and aligned");
+      return view;
+    };
+    return {std::move(prepared),
+            {output("out.boxes", {images, slots, 4}, DType::Float32),
+             output("out.scores", {images, slots}, DType::Float32),
+             output("out.classes", {images, slots}, DType::Int64),
+             output("out.rows", {images, slots}, DType::Int64),
+             output("out.counts", {images}, DType::Int64)}};
+  }
+
+  static void run(Call& call, Plan& plan) { detect_padded(call, plan.prepared, plan.out); }
+};
+template Description describe<YoloPostprocessPadded>();
+
+}  // namespace ops
+
+namespace yolo {
+
 std::vector<Detections> postprocess(const Context& context, std::span<const ConstView> outputs,
                                     const Preset& preset, std::span<const Letterbox> letterboxes,
                                     const PostprocessOptions& options) {
-  Call call(context, YoloPostprocess::kName);
-  Prepared prepared = prepare(call, outputs, preset, letterboxes, options);
-  const int64_t most = std::min(prepared.max_detections, prepared.possible);
-  for (int64_t capacity = kFirstCapacity;; capacity *= kCapacityGrowth) {
-    std::vector<Detections> results = detect(call, prepared, std::min(capacity, most));
-    const auto is_full = [&](const Detections& result) { return result.size() == capacity; };
-    if (capacity >= most || std::none_of(results.begin(), results.end(), is_full)) return results;
-  }
+  return ops::make(context, ops::YoloPostprocess{outputs, preset, letterboxes, options});
 }
 
 PaddedDetections<Tensor> postprocess_padded(const Context& context,
@@ -274,26 +306,17 @@ PaddedDetections<Tensor> postprocess_padded(const Context& context,
                                             const Preset& preset,
                                             std::span<const Letterbox> letterboxes,
                                             const PostprocessOptions& options) {
-  Call call(context, "yolo.postprocess_padded");
-  Prepared prepared = prepare(call, outputs, preset, letterboxes, options);
-  call.check_range("max_detections", prepared.max_detections, 1, kMaxExtent);
-  const Dims shape{prepared.images(), prepared.max_detections};
-  PaddedDetections<Tensor> all{
-      call.allocate({shape[0], shape[1], 4}, DType::Float32), call.allocate(shape, DType::Float32),
-      call.allocate(shape, DType::Int64), call.allocate(shape, DType::Int64),
-      call.allocate({shape[0]}, DType::Int64)};
-  detect_padded(call, prepared, {all.boxes, all.scores, all.classes, all.rows, all.counts});
-  return all;
+  ops::Outputs all =
+      ops::run(context, ops::YoloPostprocessPadded{{outputs, preset, letterboxes, options}});
+  return {all.take(0), all.take(1), all.take(2), all.take(3), all.take(4)};
 }
 
 void postprocess_padded(const Context& context, std::span<const ConstView> outputs,
                         const Preset& preset, std::span<const Letterbox> letterboxes,
                         const PostprocessOptions& options, const PaddedDetections<View>& out) {
-  Call call(context, "yolo.postprocess_padded");
-  Prepared prepared = prepare(call, outputs, preset, letterboxes, options);
-  call.check_range("max_detections", prepared.max_detections, 1, kMaxExtent);
-  check_padded(call, prepared, outputs, out);
-  detect_padded(call, prepared, out);
+  ops::run(context, ops::YoloPostprocessPadded{{outputs, preset, letterboxes, options}},
+           {out.boxes, out.scores, out.classes, out.rows, out.counts});
 }
 
-}  // namespace foveal::yolo
+}  // namespace yolo
+}  // namespace foveal

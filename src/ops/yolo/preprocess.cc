@@ -4,12 +4,14 @@
 #include <cmath>
 
 #include "foveal/yolo.h"
+#include "ops/operator.h"
 #include "ops/yolo/preset.h"
 
-namespace foveal::yolo {
+namespace foveal {
+namespace ops {
 namespace {
 
-using backend::YoloPreprocess;
+using namespace yolo;
 
 /// A checked image as [H, W, 3], with its channels in the network's order.
 ConstView pixels_of(Call& call, const std::string& name, const ConstView& image, bool reversed) {
@@ -37,10 +39,10 @@ Size2d resized_size(const Preset& preset, Size2d image) {
   if (preset.resize == Resize::Stretch) return preset.size;
   const double scale =
       std::min(ratio(preset.size.width, image.width), ratio(preset.size.height, image.height));
-  const auto side = [&](int64_t pixels, int64_t most) {
+  const auto side = [&](int64_t pixels, int64_t limit) {
     const double exact = static_cast<double>(pixels) * scale;
     const double whole = preset.rounding == Rounding::Down ? exact : std::nearbyint(exact);
-    return std::clamp<int64_t>(static_cast<int64_t>(whole), 1, most);
+    return std::clamp<int64_t>(static_cast<int64_t>(whole), 1, limit);
   };
   return {side(image.height, preset.size.height), side(image.width, preset.size.width)};
 }
@@ -63,105 +65,111 @@ Size2d input_size_for(const Preset& preset, std::span<const Letterbox> letterbox
           needed.width + (preset.size.width - needed.width) % preset.pad_multiple};
 }
 
-/// A checked call, without its output.
-class Plan {
- public:
-  Plan(const Context& context, std::span<const ConstView> images, const Preset& preset,
-       const PreprocessOptions& options)
-      : call_(context, YoloPreprocess::kName), preset_(preset), dtype_(options.dtype) {
-    check_preset(call_, preset);
-    check_enum(call_, "channel_order", options.channel_order, ChannelOrder::Bgr);
-    if (!kFloatTypes.contains(dtype_)) {
-      call_.fail(ErrorKind::InvalidType, text("dtype must be ", kFloatTypes, ", got ", dtype_));
-    }
-    call_.check_range("the number of images", std::ssize(images), 0, kMaxImages);
-    const bool reversed = options.channel_order != preset.channel_order;
-    for (size_t i = 0; i < images.size(); ++i) {
-      const ConstView pixels = pixels_of(call_, name_of_image(i), images[i], reversed);
-      letterboxes_.push_back(scaled(preset, {pixels.shape[0], pixels.shape[1]}));
-      images_.push_back({pixels, letterboxes_.back().resized_size, 0, 0});
-    }
-    const Size2d input = input_size_for(preset, letterboxes_);
-    shape_ = {std::ssize(images), 3, input.height, input.width};
-    for (size_t i = 0; i < images.size(); ++i) {
-      letterboxes_[i].input_size = input;
-      if (preset.resize != Resize::Center) continue;
-      images_[i].left = letterboxes_[i].left = (input.width - images_[i].resized.width) / 2;
-      images_[i].top = letterboxes_[i].top = (input.height - images_[i].resized.height) / 2;
-    }
-  }
-
-  Tensor allocate() const { return call_.allocate(shape_, dtype_); }
-
-  void check_output(const View& out) {
-    call_.check_output("out", out, shape_, dtype_, {});
-    for (size_t i = 0; i < images_.size(); ++i) {
-      call_.check_output("out", out, shape_, dtype_, {{name_of_image(i), images_[i].pixels}});
-    }
-  }
-
-  std::vector<Letterbox> run(const View& out) {
-    if (!images_.empty()) {
-      call_.run(YoloPreprocess{images_, preset_.interpolation,
-                               static_cast<uint8_t>(preset_.pad_value), preset_.mean, preset_.std,
-                               out});
-    }
-    return std::move(letterboxes_);
-  }
-
- private:
-  static std::string name_of_image(size_t index) { return "images[" + std::to_string(index) + "]"; }
-
-  Call call_;
-  const Preset& preset_;
-  DType dtype_;
-  Dims shape_;
-  std::vector<YoloPreprocess::Image> images_;
-  std::vector<Letterbox> letterboxes_;
-};
-
-/// The images of a stack, or else the one image.
-std::span<const ConstView> unstacked(Call& call, const ConstView& images) {
-  if (images.rank() != 4) return {&images, 1};
-  call.check_input("images", images, {DType::UInt8});
-  call.check_range("the number of images", images.shape[0], 0, kMaxImages);
-  const std::span<ConstView> each = call.take<ConstView>(images.shape[0]);
-  for (int64_t i = 0; i < images.shape[0]; ++i) {
-    each[i] = images.sliced(0, i, i + 1);
-    each[i].shape = {images.shape[1], images.shape[2], images.shape[3]};
-    each[i].strides = {images.strides[1], images.strides[2], images.strides[3]};
+/// The images of a stack [N, H, W, C].
+std::span<const ConstView> unstacked(Call& call, const ConstView& stack) {
+  call.check_input("images", stack, {DType::UInt8});
+  call.check_range("the number of images", stack.shape[0], 0, kMaxImages);
+  const std::span<ConstView> each = call.take<ConstView>(stack.shape[0]);
+  for (int64_t i = 0; i < stack.shape[0]; ++i) {
+    each[i] = stack.sliced(0, i, i + 1);
+    each[i].shape = {stack.shape[1], stack.shape[2], stack.shape[3]};
+    each[i].strides = {stack.strides[1], stack.strides[2], stack.strides[3]};
   }
   return each;
 }
 
 }  // namespace
 
+struct YoloPreprocess {
+  static constexpr Traits kTraits{.name = "yolo.preprocess", .is_exact = true};
+
+  std::span<const ConstView> arrays;
+  bool is_stack;  ///< Whether the one array holds all images.
+  const Preset& preset;
+  PreprocessOptions options;
+
+  struct Plan {
+    std::vector<backend::YoloPreprocess::Image> images;
+    std::vector<Letterbox> letterboxes;
+    View out;
+  };
+
+  Plan plan(Call& call) const {
+    const std::span<const ConstView> images = is_stack ? unstacked(call, arrays[0]) : arrays;
+    check_preset(call, preset);
+    check_enum(call, "channel_order", options.channel_order, ChannelOrder::Bgr);
+    if (!kFloatTypes.contains(options.dtype)) {
+      call.fail(ErrorKind::InvalidType,
+                text("dtype must be ", kFloatTypes, ", got ", options.dtype));
+    }
+    call.check_range("the number of images", std::ssize(images), 0, kMaxImages);
+    const bool reversed = options.channel_order != preset.channel_order;
+    Plan plan;
+    for (size_t i = 0; i < images.size(); ++i) {
+      const ConstView pixels = pixels_of(call, item_name("images", i), images[i], reversed);
+      plan.letterboxes.push_back(scaled(preset, {pixels.shape[0], pixels.shape[1]}));
+      plan.images.push_back({pixels, plan.letterboxes.back().resized_size, 0, 0});
+    }
+    const Size2d input = input_size_for(preset, plan.letterboxes);
+    for (size_t i = 0; i < images.size(); ++i) {
+      Letterbox& letterbox = plan.letterboxes[i];
+      letterbox.input_size = input;
+      if (preset.resize != Resize::Center) continue;
+      plan.images[i].left = letterbox.left = (input.width - letterbox.resized_size.width) / 2;
+      plan.images[i].top = letterbox.top = (input.height - letterbox.resized_size.height) / 2;
+    }
+    plan.out = call.output({{std::ssize(images), 3, input.height, input.width}, options.dtype});
+    return plan;
+  }
+
+  std::vector<Letterbox> run(const Call& call, Plan& plan) const {
+    if (call.has_elements_to_write()) {
+      call.run(backend::YoloPreprocess{plan.images, preset.interpolation,
+                                       static_cast<uint8_t>(preset.pad_value), preset.mean,
+                                       preset.std, plan.out});
+    }
+    return std::move(plan.letterboxes);
+  }
+};
+template Description describe<YoloPreprocess>();
+
+}  // namespace ops
+
+namespace yolo {
+namespace {
+
+/// The batch is empty if there is an `out`.
+Preprocessed evaluate(const Context& context, const ops::YoloPreprocess& op,
+                      const std::optional<View>& out = {}) {
+  ops::Outputs outputs;
+  if (out) outputs.given = std::span(&out, 1);
+  std::vector<Letterbox> letterboxes = ops::evaluate(context, op, outputs);
+  return {out ? Tensor() : outputs.take(), std::move(letterboxes)};
+}
+
+}  // namespace
+
 Preprocessed preprocess(const Context& context, std::span<const ConstView> images,
                         const Preset& preset, const PreprocessOptions& options) {
-  Plan plan(context, images, preset, options);
-  Tensor batch = plan.allocate();
-  return {batch, plan.run(batch)};
+  return evaluate(context, {images, false, preset, options});
 }
 
 std::vector<Letterbox> preprocess(const Context& context, std::span<const ConstView> images,
                                   const Preset& preset, const PreprocessOptions& options,
                                   const View& out) {
-  Plan plan(context, images, preset, options);
-  plan.check_output(out);
-  return plan.run(out);
+  return evaluate(context, {images, false, preset, options}, out).letterboxes;
 }
 
 Preprocessed preprocess(const Context& context, const ConstView& images, const Preset& preset,
                         const PreprocessOptions& options) {
-  Call call(context, YoloPreprocess::kName);
-  return preprocess(context, unstacked(call, images), preset, options);
+  return evaluate(context, {{&images, 1}, images.rank() == 4, preset, options});
 }
 
 std::vector<Letterbox> preprocess(const Context& context, const ConstView& images,
                                   const Preset& preset, const PreprocessOptions& options,
                                   const View& out) {
-  Call call(context, YoloPreprocess::kName);
-  return preprocess(context, unstacked(call, images), preset, options, out);
+  return evaluate(context, {{&images, 1}, images.rank() == 4, preset, options}, out).letterboxes;
 }
 
-}  // namespace foveal::yolo
+}  // namespace yolo
+}  // namespace foveal

@@ -1,19 +1,19 @@
-#include "bindings/python/detection/yolo_data.h"
+#include "bindings/python/yolo_fields.h"
 
 namespace foveal::python {
 namespace {
 
-// Each enumeration's words, in its order.
-using Words = std::initializer_list<std::string_view>;
-const Words kHeads{"yolov5", "yolov8", "yolox", "ppyoloe", "end_to_end", "rtdetr"};
-const Words kChannelOrders{"rgb", "bgr"};
-const Words kResizes{"center", "top_left", "stretch"};
-const Words kRoundings{"nearest", "down"};
-const Words kInterpolations{"bilinear", "bicubic"};
+// The names of each enumeration's values, in its order.
+using Words = std::span<const std::string_view>;
+constexpr std::string_view kHeads[]{"yolov5", "yolov8", "yolox", "ppyoloe", "end_to_end", "rtdetr"};
+constexpr std::string_view kChannelOrders[]{"rgb", "bgr"};
+constexpr std::string_view kResizes[]{"center", "top_left", "stretch"};
+constexpr std::string_view kRoundings[]{"nearest", "down"};
+constexpr std::string_view kInterpolations[]{"bilinear", "bicubic"};
 
 template <class Enum>
 nb::str word_of(Enum value, Words words) {
-  const std::string_view word = words.begin()[static_cast<size_t>(value)];
+  const std::string_view word = words[static_cast<size_t>(value)];
   return nb::str(word.data(), word.size());
 }
 
@@ -26,7 +26,7 @@ nb::object tuple_of(const Items& items, const Convert& convert) {
   return nb::tuple(list);
 }
 
-// Python takes True for 1 and any number for a flag. In a preset, either is a slip.
+// Python takes True for 1 and any number for a flag. In a preset, either is a mistake.
 
 bool is_bool(nb::handle value) {
   if (PyBool_Check(value.ptr())) return true;

@@ -1,4 +1,7 @@
-#include "bindings/python/sparse/module.h"
+// The sparse operators that make a handle: a rulebook or a packed weight.
+
+#include "bindings/python/module.h"
+#include "bindings/python/parameters.h"
 
 namespace foveal::python {
 namespace {
@@ -7,7 +10,7 @@ using sparse::Rulebook;
 
 /// (native rulebook, input coordinates, output coordinates). The package gives out only copies.
 nb::object with_coords(const Invocation& call, const Rulebook& rulebook) {
-  return nb::make_tuple(rulebook.sharing_coords(), call.result(rulebook.input_coords()),
+  return nb::make_tuple(rulebook, call.result(rulebook.input_coords()),
                         call.result(rulebook.output_coords()));
 }
 
@@ -45,24 +48,45 @@ nb::object from_pairs(nb::handle x, nb::handle y, nb::handle pairs, nb::handle c
 nb::object to_pairs(nb::handle rulebook, nb::handle like) {
   Invocation call("sparse.export_pairs", nb::none());
   call.input("rulebook", like);
-  const Rulebook native = rulebook_argument(call, rulebook);
+  const Rulebook& native = rulebook_argument(call, rulebook);
   const sparse::RulebookPairs exported =
       call.run([&](const Context& context) { return sparse::export_pairs(context, native); });
   return nb::make_tuple(call.result(exported.pairs), call.result(exported.counts));
 }
 
+nb::object pack_weight(nb::handle weight, nb::handle backend) {
+  Invocation call("sparse.pack_weight", backend);
+  const ConstView plain = call.input("weight", weight);
+  const sparse::PackedWeight packed =
+      call.run([&](const Context& context) { return sparse::pack_weight(context, plain); });
+  return nb::make_tuple(packed, call.result(packed.weight()));
+}
+
 }  // namespace
 
-void bind_sparse_rulebook(nb::module_& module) {
-  nb::class_<Rulebook>(module, "Rulebook")
+void bind_sparse_handles(nb::module_& module) {
+  nb::class_<Rulebook>(module, "NativeRulebook")
       .def("kernel_size", [](const Rulebook& self) { return tuple_of(self.kernel_size()); })
       .def("input_shape", [](const Rulebook& self) { return tuple_of(self.input_shape()); })
       .def("output_shape", [](const Rulebook& self) { return tuple_of(self.output_shape()); })
       .def("num_pairs", &Rulebook::num_pairs)
       .def("inverse", &Rulebook::inverse);
-  define(module, "rulebook", build);
-  define(module, "rulebook_from_pairs", from_pairs);
-  define(module, "export_pairs", to_pairs);
+  const nb::class_<sparse::PackedWeight> opaque(module, "NativeWeight");
+  define(module,
+         "sparse_rulebook(x: Tensor[Array], kernel_size: Sizes, stride: Sizes, padding: Sizes, "
+         "dilation: Sizes, submanifold: bool, backend: str | None) -> "
+         "tuple[NativeRulebook, Array, Array]",
+         build);
+  define(module,
+         "sparse_rulebook_from_pairs(x: Tensor[Array], y: Tensor[Array], pairs: Array, "
+         "counts: Array, kernel_size: Sizes, backend: str | None) -> "
+         "tuple[NativeRulebook, Array, Array]",
+         from_pairs);
+  define(module, "sparse_export_pairs(rulebook: Rulebook, like: ArrayT) -> tuple[ArrayT, ArrayT]",
+         to_pairs);
+  define(module,
+         "sparse_pack_weight(weight: ArrayT, backend: str | None) -> tuple[NativeWeight, ArrayT]",
+         pack_weight);
 }
 
 }  // namespace foveal::python

@@ -1,0 +1,124 @@
+#pragma once
+
+// Operators as a binding sees them: a list of names, parameters and outputs, with no templates.
+// operator.h says how to describe one.
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "foveal/im2sequence.h"
+#include "foveal/ragged.h"
+#include "foveal/sparse/conv.h"
+
+namespace foveal::ops {
+
+/// A count of outputs: one for each map of a feature pyramid.
+inline constexpr int kOnePerMap = -1;
+
+/// In a shape: an axis of any size, or one whose size depends on the data.
+inline constexpr int64_t kAnySize = -1;
+
+struct Traits {
+  std::string_view name;  ///< As in Python, such as "sparse.conv".
+  int outputs = 1;
+  int out_arrays = 1;          ///< How many of the first outputs a caller may supply as `out`.
+  bool is_exact = false;       ///< Whether floats have the same bits on every backend.
+  std::string_view adjoint{};  ///< The name of its backward.
+};
+
+/// An enumeration, by the names of its values.
+struct Choice {
+  template <class Enum>
+  Choice(Enum* value, std::span<const std::string_view> names_in_order)
+      : names(names_in_order),
+        target(value),
+        set([](void* to, size_t index) { *static_cast<Enum*>(to) = static_cast<Enum>(index); }) {}
+
+  std::span<const std::string_view> names;
+  void* target;
+  void (*set)(void* target, size_t index);
+};
+
+/// An optional array of whole numbers, which a binding may convert to int32 or int64.
+struct Indices {
+  std::optional<ConstView>* target;
+};
+
+/// A convolution's weight, and the PackedWeight that it belongs to, if any.
+struct Weight {
+  ConstView view;
+  const sparse::PackedWeight* packed = nullptr;
+};
+
+/// A parameter's name, and the field of the description that holds its argument.
+struct Parameter {
+  using Field =
+      std::variant<ConstView*, std::optional<ConstView>*, Indices, MaybeRagged*,
+                   std::vector<ConstView>*, SparseView*, SparseSites*, const sparse::Rulebook**,
+                   Weight*, bool*, int64_t*, double*, std::optional<int64_t>*,
+                   std::optional<double>*, Choice, Size2d*, Padding2d*, Dims*, std::vector<Dims>*,
+                   std::span<double>, std::vector<double>*, Layout*, std::optional<Layout>*>;
+
+  const char* name;
+  Field field;
+  /// Of a shape, or of a row where a list may not tell: `[]` is no boxes, and anchors may be flat.
+  int length = 0;
+  /// Whether rows have their image's index before that, unless they are in a ragged batch.
+  bool has_image_column = false;
+};
+
+/// What plan() declared, and after the call, the result.
+struct Output {
+  enum class Kind {
+    Array,
+    Offsets,  ///< Of a ragged batch: int64, on the host.
+    Shape,    ///< Of a sparse tensor. `shape` is the value itself.
+    Absent,
+  };
+
+  Kind kind = Kind::Absent;
+  Dims shape{};
+  DType dtype = DType::Int64;
+  Layout layout = Layout::Contiguous;
+  std::optional<Tensor> tensor{};  ///< Unless the caller supplied the array.
+};
+
+/// Where a call's outputs go.
+struct Outputs {
+  /// The caller's `out` arrays, by position. Outputs without one are allocated.
+  std::optional<std::span<const std::optional<View>>> given{};
+  /// Stops after plan(), and allocates no output.
+  bool shapes_only = false;
+  std::vector<Output> list{};
+
+  /// Moves out a result that the call allocated.
+  Tensor take(size_t index = 0) { return std::move(list[index].tensor).value(); }
+};
+
+/// The arguments of one call, which start at their defaults.
+class FOVEAL_API Arguments {
+ public:
+  virtual ~Arguments() = default;
+
+  virtual std::span<const Parameter> parameters() const = 0;
+  virtual void run(const Context& context, Outputs& outputs) const = 0;
+};
+
+struct Description : Traits {
+  std::string_view family;
+  /// Null for an operator on presets or one that makes a handle, which is bound by hand.
+  std::unique_ptr<Arguments> (*make_arguments)();
+};
+
+/// Every operator, from the tables in operators.cc.
+FOVEAL_API std::span<const Description> operators();
+
+/// Instantiated in the operator's own file.
+template <class Operator>
+Description describe();
+
+}  // namespace foveal::ops

@@ -1,0 +1,85 @@
+#pragma once
+
+// An operator is described by one struct, from which its C++ overloads and its bindings derive:
+//
+//   kTraits       its name, outputs, exactness and adjoint
+//   fields        its arguments
+//   parameters()  their names, for bindings
+//   plan(call)    checks them, declares the outputs with call.output(), and returns the kernel's
+//                 arguments
+//   run(call, plan)   only where there is more to do than to run that kernel
+//
+// call.output() allocates a result, or checks the caller's `out`, so plan() serves both.
+
+#include <array>
+#include <initializer_list>
+
+#include "ops/call.h"
+#include "ops/description.h"
+
+namespace foveal::ops {
+
+/// Plans and runs a call. Returns what the operator's run() does, such as a handle.
+template <class Operator>
+auto evaluate(const Context& context, const Operator& op, Outputs& outputs) {
+  Call call(context, Operator::kTraits.name, &outputs);
+  auto plan = op.plan(call);
+  if constexpr (requires { op.run(call, plan); }) {
+    return op.run(call, plan);
+  } else if (call.has_elements_to_write()) {
+    call.run(plan);
+  }
+}
+
+/// The allocating call, or with `out`, the call that writes there.
+template <class Operator>
+Outputs run(const Context& context, const Operator& op,
+            std::initializer_list<std::optional<View>> out = {}) {
+  Outputs outputs;
+  if (out.size() > 0) outputs.given = out;
+  evaluate(context, op, outputs);
+  outputs.given.reset();
+  return outputs;
+}
+
+/// For an operator whose run() returns the result.
+template <class Operator>
+auto make(const Context& context, const Operator& op) {
+  Outputs none;
+  return evaluate(context, op, none);
+}
+
+/// What parameters() returns.
+template <size_t kCount>
+std::array<Parameter, kCount> list(Parameter (&&parameters)[kCount]) {
+  return std::to_array(std::move(parameters));
+}
+
+template <class Operator>
+class ArgumentsOf final : public Arguments {
+ public:
+  std::span<const Parameter> parameters() const override { return parameters_; }
+
+  void run(const Context& context, Outputs& outputs) const override {
+    if (!outputs.shapes_only) return evaluate(context, op_, outputs);
+    Call call(context, Operator::kTraits.name, &outputs);
+    op_.plan(call);
+  }
+
+ private:
+  Operator op_{};
+  decltype(op_.parameters()) parameters_ = op_.parameters();
+};
+
+template <class Operator>
+Description describe() {
+  Description description{Operator::kTraits, {}, nullptr};
+  if constexpr (requires(Operator op) { op.parameters(); }) {
+    description.make_arguments = [] {
+      return std::unique_ptr<Arguments>(new ArgumentsOf<Operator>);
+    };
+  }
+  return description;
+}
+
+}  // namespace foveal::ops
