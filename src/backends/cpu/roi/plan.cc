@@ -9,9 +9,12 @@
 namespace foveal::cpu {
 namespace {
 
-constexpr int64_t kFreePlanBytes = int64_t{1} << 20;
+/// Cached plans may take half the size of the call's arrays, or this much if that is more.
+constexpr int64_t kMinPlanCacheBytes = int64_t{1} << 20;
+/// Plans built per task. A rough balance between scheduling cost and even loads.
 constexpr int64_t kBoxesPerTask = 64;
-constexpr int64_t kBytesLikeOnePlan = 16 << 10;  // What could be streamed in its time.
+/// The cost of building one plan, in workers_for()'s bytes. A rough estimate.
+constexpr int64_t kPlanCostBytes = 16 << 10;
 /// Bands may cost this many times the work of planning each box once.
 constexpr double kMaxReplans = 2;
 constexpr double kZeroOrOne[] = {0, 1};
@@ -21,30 +24,30 @@ T* carve(std::byte*& memory, int64_t count) {
   return reinterpret_cast<T*>(std::exchange(memory, memory + round_up(count * sizeof(T), 8)));
 }
 
-/// Room for one axis's plan, in either direction.
+/// Memory for one axis's plan, in either direction.
 template <class Weight>
 struct AxisMemory {
-  // A bin shares at most two slots with the bins before it. One more place is a spare.
-  static int64_t taps_at_most(int64_t slots, int64_t bins) { return slots + 2 * bins + 1; }
+  // A bin shares at most two slots with the bins before it. One more entry is a spare.
+  static int64_t max_taps(int64_t slots, int64_t bins) { return slots + 2 * bins + 1; }
 
   static int64_t bytes(int64_t slots, int64_t bins) {
     return round_up((slots + 1) * sizeof(int32_t), 8) +
            (std::max(slots, bins) + 2) * sizeof(int64_t) +
-           taps_at_most(slots, bins) * sizeof(Tap<Weight>);
+           max_taps(slots, bins) * sizeof(Tap<Weight>);
   }
 
   AxisMemory(std::byte*& memory, int64_t slots, int64_t bins)
       : pixels(carve<int32_t>(memory, slots + 1)),
         starts(carve<int64_t>(memory, std::max(slots, bins) + 2)),
-        taps(carve<Tap<Weight>>(memory, taps_at_most(slots, bins))) {}
+        taps(carve<Tap<Weight>>(memory, max_taps(slots, bins))) {}
 
   int32_t* pixels;
   int64_t* starts;
   Tap<Weight>* taps;
 };
 
-/// Walks the samples by rising position, so that a pixel is either new or one of the last two.
-/// Rounding may put a sample behind its predecessor or past [first, end): it is held back.
+/// Walks the samples in ascending order, so that a pixel is either new or one of the last two.
+/// A sample that rounding puts before its predecessor or outside [first, end) is clamped.
 template <class Weight, class Axis>
 AxisPlan<Weight> merge_samples(const Axis& axis, int64_t bins, int32_t first, int32_t end,
                                const AxisMemory<Weight>& to) {
@@ -59,8 +62,8 @@ AxisPlan<Weight> merge_samples(const Axis& axis, int64_t bins, int32_t first, in
     int64_t tap_of_slot_0 = 0;
     int32_t previous = -2;
     double sums[2] = {};
-    // A sample's place between pixels is random, so nothing here branches on it. What is written
-    // too early, one place past the end at most, is overwritten or never read.
+    // Branchless, since a sample's position between pixels is unpredictable. Speculative writes go
+    // at most one entry past the end, and are overwritten or never read.
     const auto add = [&](double t) {
       position = std::min<double>(std::max(t, position), end - 1);
       const auto low = static_cast<int32_t>(position);
@@ -101,7 +104,8 @@ AxisPlan<Weight> transposed(const AxisPlan<Weight>& plan, int64_t bins,
                             const AxisMemory<Weight>& to) {
   const size_t slots = plan.pixels.size();
   std::copy(plan.pixels.begin(), plan.pixels.end(), to.pixels);
-  // Counted two places on, so that filling moves each start to where it belongs.
+  // A counting sort. Counts are offset by two, so that filling leaves each start in its final
+  // entry.
   std::fill_n(to.starts, slots + 2, 0);
   for (int64_t i = 0; i < plan.starts[bins]; ++i) ++to.starts[plan.taps[i].index + 2];
   std::partial_sum(to.starts, to.starts + slots + 2, to.starts);
@@ -128,7 +132,7 @@ RoiPlanner<Weight>::RoiPlanner(const Context& context, const RoiSelection& selec
       image_starts_(scratch_.take<int64_t>(map.shape[0] + 1)) {
   const backend::RoiSampling& rois = selection.rois;
   std::fill_n(image_starts_, map.shape[0] + 1, 0);
-  // In steps of planning: for each box once, and for each once on every row that it covers.
+  // The cost of planning each box once, and of planning it again for every row that it covers.
   double plan_steps = 0;
   double row_steps = 0;
   for (int64_t box = 0; box < selection.count; ++box) {
@@ -143,45 +147,46 @@ RoiPlanner<Weight>::RoiPlanner(const Context& context, const RoiSelection& selec
     }
     ++image_starts_[area.image + 1];
 
-    const int64_t row_slots = slots_at_most(area.bottom - area.top, bins_.height);
-    const int64_t column_slots = slots_at_most(area.right - area.left, bins_.width);
-    most_rows_ = std::max<int64_t>(most_rows_, area.bottom - area.top);
-    most_column_slots_ = std::max(most_column_slots_, column_slots);
-    largest_plan_ = std::max(largest_plan_, bytes_for(area));
-    work_ = saturating_sum(work_, row_slots * column_slots + bins_.height * bins_.width);
+    const int64_t row_slots = max_slots(area.bottom - area.top, bins_.height);
+    const int64_t column_slots = max_slots(area.right - area.left, bins_.width);
+    max_rows_ = std::max<int64_t>(max_rows_, area.bottom - area.top);
+    max_column_slots_ = std::max(max_column_slots_, column_slots);
+    max_plan_bytes_ = std::max(max_plan_bytes_, bytes_for(area));
+    cost_ = saturating_sum(cost_, row_slots * column_slots + bins_.height * bins_.width);
     const auto steps = static_cast<double>(row_slots + column_slots + bins_.height + bins_.width);
     plan_steps += steps;
     row_steps += steps * (area.bottom - area.top);
   }
-  row_steps += static_cast<double>(selection.count * most_rows_);
-  // A step takes as long as writing some eight pixels.
+  row_steps += static_cast<double>(selection.count * max_rows_);
+  // A step of planning takes roughly as long as writing eight pixels.
   const double pixel_steps = static_cast<double>(map.shape[0] * map_.height * map_.width) / 8;
   min_band_rows_ += static_cast<int64_t>(row_steps / (kMaxReplans * plan_steps + pixel_steps + 1));
-  work_ = saturating_sum(saturating_product(work_, round_up(map.shape[1], 4) * sizeof(Weight)),
-                         selection.count * kBytesLikeOnePlan);
+  cost_ = saturating_sum(saturating_product(cost_, round_up(map.shape[1], 4) * sizeof(Weight)),
+                         selection.count * kPlanCostBytes);
   std::partial_sum(image_starts_, image_starts_ + map.shape[0] + 1, image_starts_);
 }
 
 template <class Weight>
-void RoiPlanner<Weight>::sort_boxes(Purpose purpose) {
+void RoiPlanner<Weight>::sort_boxes(Traversal traversal) {
   const int64_t count = box_count();
   auto* keys = scratch_.take<Keyed<uint64_t>>(2 * count);
-  const int64_t band = std::max<int64_t>(most_rows_ / 2, 1);
-  const int64_t places = std::max(map_.height + 1, (map_.height / band + 1) * 256);
+  const int64_t band = std::max<int64_t>(max_rows_ / 2, 1);
+  const int64_t keys_per_image = std::max(map_.height + 1, (map_.height / band + 1) * 256);
   for (uint32_t box = 0; box < count; ++box) {
     const Footprint& area = footprints_[box];
-    int64_t place = purpose == Purpose::Backward ? area.top : area.bottom;
-    if (purpose == Purpose::ForwardInPlace) {
-      place = (area.top + area.bottom) / 2 / band * 256 +
-              (area.left + area.right) * int64_t{127} / map_.width;
+    int64_t key = traversal == Traversal::Backward ? area.top : area.bottom;
+    if (traversal == Traversal::ForwardInPlace) {
+      // The band, and then the centre's column scaled to under 256.
+      key = (area.top + area.bottom) / 2 / band * 256 +
+            (area.left + area.right) * int64_t{127} / map_.width;
     }
-    keys[box] = {static_cast<uint64_t>(area.image * places + place), box};
+    keys[box] = {static_cast<uint64_t>(area.image * keys_per_image + key), box};
   }
   order_ = radix_sort(std::span(keys, count), keys + count);
 }
 
 template <class Weight>
-int64_t RoiPlanner<Weight>::slots_at_most(int64_t reach, int64_t bins) const {
+int64_t RoiPlanner<Weight>::max_slots(int64_t reach, int64_t bins) const {
   const int64_t ratio = selection_.rois.sampling_ratio;
   return ratio == 0 ? reach : std::min(reach, 2 * bins * ratio);
 }
@@ -189,24 +194,24 @@ int64_t RoiPlanner<Weight>::slots_at_most(int64_t reach, int64_t bins) const {
 template <class Weight>
 int64_t RoiPlanner<Weight>::bytes_for(const Footprint& footprint) const {
   const auto axis_bytes = [&](int64_t reach, int64_t bins) {
-    return AxisMemory<Weight>::bytes(slots_at_most(reach, bins), bins);
+    return AxisMemory<Weight>::bytes(max_slots(reach, bins), bins);
   };
   return axis_bytes(footprint.bottom - footprint.top, bins_.height) +
          axis_bytes(footprint.right - footprint.left, bins_.width);
 }
 
 template <class Weight>
-void RoiPlanner<Weight>::prepare(Purpose purpose, int workers) {
-  is_backward_ = purpose == Purpose::Backward;
-  sort_boxes(purpose);
-  largest_plan_ = round_up(largest_plan_, Allocator::kAlignment);
-  workshops_ = scratch_.take<std::byte>(2 * workers * largest_plan_);
-  if (purpose != Purpose::ForwardInPlace) keep_plans(workers);
+void RoiPlanner<Weight>::prepare(Traversal traversal, int workers) {
+  is_backward_ = traversal == Traversal::Backward;
+  sort_boxes(traversal);
+  max_plan_bytes_ = round_up(max_plan_bytes_, Allocator::kAlignment);
+  buffers_ = scratch_.take<std::byte>(2 * workers * max_plan_bytes_);
+  if (traversal != Traversal::ForwardInPlace) cache_plans(workers);
 }
 
 template <class Weight>
-void RoiPlanner<Weight>::keep_plans(int workers) {
-  const int64_t budget = std::max(array_bytes_ / 2, kFreePlanBytes);
+void RoiPlanner<Weight>::cache_plans(int workers) {
+  const int64_t budget = std::max(array_bytes_ / 2, kMinPlanCacheBytes);
   int64_t count = 0;
   int64_t bytes = 0;
   auto* task_offsets = scratch_.take<int64_t>(box_count() / kBoxesPerTask + 1);
@@ -217,28 +222,28 @@ void RoiPlanner<Weight>::keep_plans(int workers) {
     bytes += more;
   }
   auto* memory = scratch_.take<std::byte>(bytes);
-  kept_ = scratch_.take<BoxPlan<Weight>>(count);
+  cached_ = scratch_.take<BoxPlan<Weight>>(count);
   const int64_t tasks = ceil_div(count, kBoxesPerTask);
   const int planners = static_cast<int>(std::min<int64_t>(workers, tasks));
   parallel_for(context_, planners, tasks, [&](int64_t task, int worker) {
-    std::byte* place = memory + task_offsets[task];
+    std::byte* next = memory + task_offsets[task];
     for (int64_t box = task * kBoxesPerTask; box < std::min(count, (task + 1) * kBoxesPerTask);
          ++box) {
-      kept_[box] = build(box, place, worker);
-      place += bytes_for(footprints_[box]);
+      cached_[box] = build(box, next, worker);
+      next += bytes_for(footprints_[box]);
     }
   });
-  kept_count_ = count;
+  cached_count_ = count;
 }
 
 template <class Weight>
 BoxPlan<Weight> RoiPlanner<Weight>::build(int64_t box, std::byte* memory, int worker) const {
   const Footprint& area = footprints_[box];
   const auto plan_axis = [&](const auto& axis, int64_t bins, int32_t first, int32_t end) {
-    const int64_t slots = slots_at_most(end - first, bins);
+    const int64_t slots = max_slots(end - first, bins);
     const AxisMemory<Weight> result(memory, slots, bins);
     if (!is_backward_) return merge_samples(axis, bins, first, end, result);
-    std::byte* spare = workshop(worker) + largest_plan_;
+    std::byte* spare = buffer_of(worker) + max_plan_bytes_;
     const AxisMemory<Weight> draft(spare, slots, bins);
     return transposed(merge_samples(axis, bins, first, end, draft), bins, result);
   };

@@ -1,6 +1,6 @@
 #pragma once
 
-// RoIAlign is separable: pooled = Ay * map * Ax^T, with one sparse matrix an axis. A plan holds a
+// RoIAlign is separable: pooled = Ay * map * Ax^T, with one sparse matrix per axis. A plan holds a
 // box's two matrices, with the samples that share a pixel merged, so that fixed and adaptive
 // sampling share the kernels and a huge box costs no more than the map.
 
@@ -13,18 +13,17 @@
 
 namespace foveal::cpu {
 
-/// A ring of rows up to this size fits each thread's fixed share of scratch.
-inline constexpr int64_t kFreeRingBytes = int64_t{4} << 20;
-
+/// A non-zero entry of a matrix.
 template <class Weight>
 struct Tap {
   int32_t index;
   Weight weight;
 };
 
+/// A matrix in CSR form.
 template <class Weight>
 struct AxisPlan {
-  /// The pixels that are touched, rising. A position in this list is a slot.
+  /// The pixels that are touched, in ascending order. An index into this list is a slot.
   std::span<const int32_t> pixels;
   const int64_t* starts;
   const Tap<Weight>* taps;
@@ -45,13 +44,13 @@ struct BoxPlan {
 struct Footprint {
   int32_t image;
   int32_t top;
-  int32_t bottom;  // one past
+  int32_t bottom;  // exclusive, like `right`
   int32_t left;
   int32_t right;
 };
 
 /// Which kernel the plans are for. That decides their direction, and the order of an image's boxes.
-enum class Purpose {
+enum class Traversal {
   ForwardThroughRing,  ///< By last row.
   ForwardInPlace,      ///< Band by band, from left to right: neighbours share what is in cache.
   Backward,            ///< By first row.
@@ -65,7 +64,7 @@ class RoiPlanner {
   RoiPlanner(const Context& context, const RoiSelection& selection, const ConstView& map,
              const ConstView& pooled);
 
-  /// An image's boxes, in the purpose's order and then by index.
+  /// An image's boxes, in the traversal's order and then by index.
   std::span<const Keyed<uint64_t>> boxes_of(int64_t image) const {
     return order_.subspan(image_starts_[image], image_starts_[image + 1] - image_starts_[image]);
   }
@@ -73,33 +72,33 @@ class RoiPlanner {
   std::span<const Keyed<uint64_t>> boxes() const { return order_; }
 
   const Footprint& footprint(int64_t box) const { return footprints_[box]; }
-  /// A box's row of the pooled array.
+  /// The box's row in the pooled array.
   int64_t row_of(int64_t box) const { return selection_.row_of(box); }
   int64_t box_count() const { return std::ssize(footprints_); }
-  int64_t most_rows() const { return most_rows_; }
-  int64_t most_column_slots() const { return most_column_slots_; }
-  /// About how many bytes could be streamed in the boxes' time.
-  int64_t work() const { return work_; }
-  /// The lowest bands into which the map can be cut at a cost that is linear in the plans and the
-  /// map. A band passes over the boxes above it, and may plan anew each box that crosses it.
+  int64_t max_rows() const { return max_rows_; }
+  int64_t max_column_slots() const { return max_column_slots_; }
+  /// The estimated cost of all boxes, in workers_for()'s bytes.
+  int64_t cost() const { return cost_; }
+  /// The smallest band height that keeps the cost linear in the plans and the map. Each band skips
+  /// over the boxes above it, and may rebuild the plan of each box that crosses it.
   int64_t min_band_rows() const { return min_band_rows_; }
 
-  /// Readies the order, and plan() for this many workers. Where a kernel needs a plan many times,
-  /// plans are made now and kept, as far as the size of the call's arrays allows; the others are
-  /// made again whenever they are asked for.
-  void prepare(Purpose purpose, int workers);
+  /// Sorts the boxes, and allocates what plan() needs for this many workers. If the kernel uses a
+  /// plan many times, plans are built now and cached, up to a memory budget; the others are rebuilt
+  /// on each call of plan().
+  void prepare(Traversal traversal, int workers);
 
   /// Valid until the worker's next call.
   BoxPlan<Weight> plan(int64_t box, int worker) const {
-    return box < kept_count_ ? kept_[box] : build(box, workshop(worker), worker);
+    return box < cached_count_ ? cached_[box] : build(box, buffer_of(worker), worker);
   }
 
  private:
-  void sort_boxes(Purpose purpose);
-  void keep_plans(int workers);
-  int64_t slots_at_most(int64_t reach, int64_t bins) const;
+  void sort_boxes(Traversal traversal);
+  void cache_plans(int workers);
+  int64_t max_slots(int64_t reach, int64_t bins) const;
   int64_t bytes_for(const Footprint& footprint) const;
-  std::byte* workshop(int worker) const { return workshops_ + 2 * worker * largest_plan_; }
+  std::byte* buffer_of(int worker) const { return buffers_ + 2 * worker * max_plan_bytes_; }
   BoxPlan<Weight> build(int64_t box, std::byte* memory, int worker) const;
 
   Scratch scratch_;
@@ -114,15 +113,15 @@ class RoiPlanner {
   std::span<Footprint> footprints_;
   std::span<const Keyed<uint64_t>> order_;
   int64_t* image_starts_;
-  int64_t most_rows_ = 0;
-  int64_t most_column_slots_ = 0;
-  int64_t work_ = 0;
+  int64_t max_rows_ = 0;
+  int64_t max_column_slots_ = 0;
+  int64_t cost_ = 0;
   int64_t min_band_rows_ = 1;
-  int64_t largest_plan_ = 0;
+  int64_t max_plan_bytes_ = 0;
 
-  std::byte* workshops_ = nullptr;  // Room for two of the largest plans, a worker.
-  BoxPlan<Weight>* kept_ = nullptr;
-  int64_t kept_count_ = 0;
+  std::byte* buffers_ = nullptr;  // Space for two of the largest plans per worker.
+  BoxPlan<Weight>* cached_ = nullptr;
+  int64_t cached_count_ = 0;
 };
 
 }  // namespace foveal::cpu

@@ -1,7 +1,8 @@
 #pragma once
 
-// A row of windows is a transpose: kernel element (c, i, j) of all its windows is one line of the
-// image. Narrow kernels go through tiles of such lines; wide ones copy their rows as they are.
+// Unfolding a row of windows is a transpose: kernel element (c, i, j) of all its windows is a run
+// of one image row, called a line. Narrow kernels transpose tiles of lines; wide ones copy kernel
+// rows.
 
 #include <algorithm>
 #include <numeric>
@@ -18,8 +19,8 @@ struct Range {
   int64_t size() const { return end - first; }
 };
 
-/// The i of `among` for which origin + i * step lies in `target`.
-inline Range hits(int64_t origin, int64_t step, Range target, Range among) {
+/// The i in `among` for which origin + i * step lies in `target`.
+inline Range indices_within(int64_t origin, int64_t step, Range target, Range among) {
   const auto reaching = [&](int64_t position) {
     return step == 1 ? position - origin : ceil_div(position - origin, step);
   };
@@ -36,10 +37,10 @@ inline int64_t x_of(const backend::WindowGrid& grid, int64_t column, int64_t j) 
   return column * grid.stride.width + j * grid.dilation.width - grid.padding.width;
 }
 
-/// Whether to copy a kernel's rows rather than transpose lines.
-inline bool goes_by_rows(const backend::WindowGrid& grid, int64_t element_bytes) {
-  constexpr int64_t kMostLines = 4096;  // Bounds the scratch.
-  if (grid.kernel.height * grid.kernel.width > kMostLines) return true;
+/// Whether to copy a kernel's rows rather than transpose lines. The limits are rough estimates.
+inline bool copies_kernel_rows(const backend::WindowGrid& grid, int64_t element_bytes) {
+  constexpr int64_t kMaxLines = 4096;  // Bounds the scratch.
+  if (grid.kernel.height * grid.kernel.width > kMaxLines) return true;
   const auto is_narrow = [](const backend::WindowGrid::Image& image) {
     return image.windows.width <= 2;
   };
@@ -49,21 +50,25 @@ inline bool goes_by_rows(const backend::WindowGrid& grid, int64_t element_bytes)
   return grid.dilation.width == 1 && (fills_vectors || lines_are_strided);
 }
 
+/// The size of a tile of lines: three quarters of a 32 KiB L1 cache.
+inline constexpr int64_t kLineTileBytes = 24 << 10;
+
 /// How many windows and channels a tile of lines holds. It does not depend on the thread count.
 struct LineTile {
   LineTile(const backend::WindowGrid& grid, int64_t all_channels, int64_t element_bytes,
-           int64_t most_windows, int64_t bytes, int64_t run_bytes, int64_t margin = 0) {
+           int64_t max_windows, int64_t run_bytes, int64_t margin = 0) {
     const int64_t area = grid.kernel.height * grid.kernel.width;
+    const int64_t capacity = kLineTileBytes / element_bytes;
     int64_t widest = 1;
     for (const auto& image : grid.images) widest = std::max(widest, image.windows.width);
-    windows =
-        std::min({widest, most_windows, std::max<int64_t>(8 * bytes / element_bytes / area, 1)});
+    // A large kernel may exceed the capacity eightfold, so that its lines are not too short.
+    windows = std::min({widest, max_windows, std::max<int64_t>(8 * capacity / area, 1)});
     if (windows > 16 && windows < widest) windows -= windows % 16;  // Whole vectors.
     pitch = windows + margin < 16 ? windows + margin : round_up(windows + margin, 16);
-    // Where it can, a tile takes whole runs of each window.
+    // If possible, a tile takes a multiple of `run_bytes` from each window.
     const int64_t run = run_bytes / element_bytes;
     const int64_t unit = run / std::gcd(run, area);
-    const int64_t fitting = std::max<int64_t>(bytes / element_bytes / pitch / area, 1);
+    const int64_t fitting = std::max<int64_t>(capacity / pitch / area, 1);
     channels = std::min(
         all_channels, 4 * fitting >= unit ? std::max(fitting / unit, int64_t{1}) * unit : fitting);
     size = round_up(channels * area * pitch, 64);

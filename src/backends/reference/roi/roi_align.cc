@@ -1,3 +1,5 @@
+#include <list>
+
 #include "backends/kernels.h"
 #include "backends/reference/sums.h"
 #include "backends/shared/roi/geometry.h"
@@ -6,7 +8,7 @@
 namespace foveal::reference {
 namespace {
 
-/// pooled[box, :, bin_y, bin_x] takes `weight` of map[image, :, y, x].
+/// pooled[box, :, bin_y, bin_x] += weight * map[image, :, y, x]
 struct Term {
   int64_t box;
   int64_t bin_y;
@@ -60,17 +62,14 @@ void add_samples(const RoiSelection& selection, const ConstView& x, const Dims& 
   });
 }
 
-void write_gradient(const Context& context, const RoiSelection& selection, const ConstView& grad,
-                    const View& result, const WhenReady& when_ready) {
-  Sums out(context, result);
-  when_ready();
-  for_each_term(selection, result.shape, grad.shape, grad.dtype, [&](const Term& term) {
+void add_gradient(const RoiSelection& selection, const ConstView& grad, const Dims& map,
+                  Sums& out) {
+  for_each_term(selection, map, grad.shape, grad.dtype, [&](const Term& term) {
     for (int64_t c = 0; c < grad.shape[1]; ++c) {
       out(term.image, c, term.y, term.x) +=
           term.weight * load_as<double>(grad, offset_of(grad, term.box, c, term.bin_y, term.bin_x));
     }
   });
-  out.commit();
 }
 
 void roi_align(const Context& context, const backend::RoiAlign& call) {
@@ -80,7 +79,9 @@ void roi_align(const Context& context, const backend::RoiAlign& call) {
 }
 
 void roi_align_backward(const Context& context, const backend::RoiAlignBackward& call) {
-  write_gradient(context, RoiSelection(call.rois), call.grad, call.out, [] {});
+  Sums out(context, call.out);
+  add_gradient(RoiSelection(call.rois), call.grad, call.out.shape, out);
+  out.commit();
 }
 
 void multi_scale_roi_align(const Context& context, const backend::MultiScaleRoiAlign& call) {
@@ -97,10 +98,14 @@ void multi_scale_roi_align_backward(const Context& context,
                                     const backend::MultiScaleRoiAlignBackward& call) {
   Scratch scratch(context);
   const auto selections = split_by_level(call.rois, call.levels, scratch);
-  for_each_level(selections.size(), [&](size_t level, const WhenReady& when_ready) {
-    if (call.out[level].size() == 0) return when_ready();
-    write_gradient(context, selections[level], call.grad, call.out[level], when_ready);
-  });
+  // All levels are summed before any is written, so running out of memory modifies nothing.
+  std::list<Sums> gradients;
+  for (size_t level = 0; level < selections.size(); ++level) {
+    const View& out = call.out[level];
+    if (out.size() == 0) continue;
+    add_gradient(selections[level], call.grad, out.shape, gradients.emplace_back(context, out));
+  }
+  for (const Sums& gradient : gradients) gradient.commit();
 }
 
 }  // namespace

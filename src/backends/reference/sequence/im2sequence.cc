@@ -1,13 +1,13 @@
 #include "foveal/backend/im2sequence.h"
-#include "backends/kernels.h"
 
+#include "backends/kernels.h"
 #include "backends/reference/sums.h"
 
 namespace foveal::reference {
 namespace {
 
 /// sequences[row, column] is images[n, c, y, x], or zero where that is padding.
-struct Link {
+struct Element {
   int64_t row;
   int64_t column;
   int64_t n;
@@ -18,7 +18,7 @@ struct Link {
 };
 
 template <class Visitor>
-void for_each_link(const backend::WindowGrid& grid, int64_t columns, const Visitor& visit) {
+void for_each_element(const backend::WindowGrid& grid, int64_t columns, const Visitor& visit) {
   for (int64_t n = 0; n < std::ssize(grid.images); ++n) {
     const auto& [size, windows, first_row] = grid.images[n];
     for (int64_t window = 0; window < windows.height * windows.width; ++window) {
@@ -31,7 +31,7 @@ void for_each_link(const backend::WindowGrid& grid, int64_t columns, const Visit
         const int64_t x = window % windows.width * grid.stride.width + j * grid.dilation.width -
                           grid.padding.width;
         const bool is_padding = y < 0 || y >= size.height || x < 0 || x >= size.width;
-        visit(Link{first_row + window, column, n, c, y, x, is_padding});
+        visit(Element{first_row + window, column, n, c, y, x, is_padding});
       }
     }
   }
@@ -39,20 +39,21 @@ void for_each_link(const backend::WindowGrid& grid, int64_t columns, const Visit
 
 void im2sequence(const Context& /*context*/, const backend::Im2Sequence& call) {
   visit_bits(call.x.dtype, [&]<class T>(T zero) {
-    for_each_link(call.grid, call.out.shape[1], [&](const Link& link) {
-      store(call.out, offset_of(call.out, link.row, link.column),
-            link.is_padding ? zero
-                            : load<T>(call.x, offset_of(call.x, link.n, link.c, link.y, link.x)));
+    for_each_element(call.grid, call.out.shape[1], [&](const Element& element) {
+      store(call.out, offset_of(call.out, element.row, element.column),
+            element.is_padding
+                ? zero
+                : load<T>(call.x, offset_of(call.x, element.n, element.c, element.y, element.x)));
     });
   });
 }
 
 void im2sequence_backward(const Context& context, const backend::Im2SequenceBackward& call) {
   Sums out(context, call.out);
-  for_each_link(call.grid, call.grad.shape[1], [&](const Link& link) {
-    if (link.is_padding) return;
-    out(link.n, link.c, link.y, link.x) +=
-        load_as<double>(call.grad, offset_of(call.grad, link.row, link.column));
+  for_each_element(call.grid, call.grad.shape[1], [&](const Element& element) {
+    if (element.is_padding) return;
+    out(element.n, element.c, element.y, element.x) +=
+        load_as<double>(call.grad, offset_of(call.grad, element.row, element.column));
   });
   out.commit();
 }

@@ -24,7 +24,7 @@ class RoiAxis {
         bins_(bins),
         length_(length) {}
 
-  /// Samples per bin, on the map or not; maybe far more than any integer type holds.
+  /// Samples per bin, on the map or not. It can exceed every integer type.
   Real grid() const { return axis_.grid; }
   bool is_mirrored() const { return axis_.bin < 0; }
 
@@ -40,8 +40,8 @@ class RoiAxis {
     return {pixel(low), pixel(std::ceil(high)) + 1};
   }
 
-  /// Calls visit(t) for the bin's samples that fall on the map, by rising t in [0, length - 1].
-  /// The time is bounded by the map, however large the bin.
+  /// Calls visit(t) for the bin's samples that fall on the map, in ascending order and clamped to
+  /// [0, length - 1]. The time is bounded by the map, however large the bin.
   template <class Visitor>
   void for_each_sample(int64_t bin, const Visitor& visit) const {
     const SampleRange<Real> range = samples_near_map(axis_, bin);
@@ -72,7 +72,7 @@ void visit_roi(const backend::RoiSampling& rois, int64_t box, DType features, Si
   in_type(float{});
 }
 
-/// Nothing, for an index that names no image.
+/// The box's image, or nullopt if its index is not that of an image.
 std::optional<int64_t> image_of(const backend::RoiSampling& rois, int64_t box, int64_t image_count);
 
 /// The check_rois kernel of the host backends.

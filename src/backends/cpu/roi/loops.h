@@ -1,0 +1,100 @@
+#pragma once
+
+// The SIMD inner loops of RoIAlign. Vectors run along the channels, which are processed in blocks.
+// Only these loops are compiled for each SIMD target; forward.cc and backward.cc schedule them.
+
+#include "backends/cpu/prefetcher.h"
+#include "backends/cpu/roi/plan.h"
+#include "core/elements.h"
+
+namespace foveal::cpu {
+
+/// Channels per block. 16 floats are a cache line and an AVX-512 vector. Small blocks waste fewer
+/// lanes on up to 4 channels. Large ones, for the backward pass alone, access channels-last memory
+/// in runs of several cache lines.
+inline constexpr int64_t kSmallBlock = 4;
+inline constexpr int64_t kDefaultBlock = 16;
+inline constexpr int64_t kLargeBlock = 64;
+
+/// A box is processed in pieces whose intermediate result, between the vertical and the horizontal
+/// pass, has at most this size. That leaves room for the inputs in a 32 KiB L1 cache.
+inline constexpr int64_t kIntermediateBytes = 20 << 10;
+
+/// Consecutive pixels of one block of channels, in a planar or a channels-last array.
+template <class T>
+struct PixelRun {
+  T* data;
+  int64_t pixels;
+  int64_t channels;
+  int64_t pixel_stride;  ///< 1 in a planar array.
+  int64_t channel_stride;
+};
+
+/// One image of a map whose pixels each hold `channels` adjacent values.
+template <class T>
+struct InterleavedMap {
+  const T* data;
+  Size2d strides;
+  int64_t channels;
+  bool prefetches;
+};
+
+/// A ring buffer of rows of the map, each [width][block].
+template <class W>
+struct Ring {
+  W* data;
+  const int64_t* row_offsets;  ///< Indexed by the row of the map.
+};
+
+/// Ring::row_offsets for a map of `height` rows.
+inline const int64_t* ring_row_offsets(int64_t height, int64_t ring_rows, int64_t row_size,
+                                       Scratch& scratch) {
+  auto* offsets = scratch.take<int64_t>(height);
+  for (int64_t y = 0; y < height; ++y) offsets[y] = y % ring_rows * row_size;
+  return offsets;
+}
+
+/// Bounds the scratch: every thread may have a ring of up to 4 MiB, and larger rings may together
+/// take four times the size of the call's arrays.
+inline int64_t max_rings(int64_t ring_bytes, int64_t array_bytes) {
+  return ring_bytes <= int64_t{4} << 20 ? kHuge : array_bytes / (ring_bytes / 4);
+}
+
+/// The rows of a box that fall in a band of the map.
+struct Crossing {
+  int64_t first_slot;
+  int64_t end_slot;
+  int64_t first_bin;
+  int64_t end_bin;
+};
+
+template <class T>
+struct RoiLoops {
+  using W = Wide<T>;
+
+  int64_t block;
+
+  /// Copies and widens a run to [pixels][block], and zeroes the unused lanes.
+  void (*load_block)(const PixelRun<const T>& from, W* to);
+  /// The inverse. `temporary` holds `block` rows of the pixels, which are rounded up to 16.
+  void (*store_block)(const W* from, const PixelRun<T>& to, W* temporary, bool streaming);
+  void (*store_zeros)(T* to, int64_t count, bool streaming);
+
+  /// Pools one box into `out`, [bins][channels]. `intermediate` holds a default block for each
+  /// column slot, or kIntermediateBytes if that is more, and then one block that may be read.
+  void (*pool_in_place)(const BoxPlan<W>& plan, const InterleavedMap<T>& map, Size2d bins,
+                        W* intermediate, T* out, bool streaming);
+  /// Pools one box into `pooled`, [bins][block]. Prefetches `steps` per row and column of bins.
+  void (*pool_from_ring)(const BoxPlan<W>& plan, Ring<W> ring, Size2d bins, W* intermediate,
+                         W* pooled, Prefetcher& prefetcher, int64_t steps);
+  /// Adds to the ring the crossing's rows of a box's gradient, [rows][bins_across][block].
+  void (*scatter_to_ring)(const BoxPlan<W>& plan, const Crossing& crossing, const W* grad,
+                          int64_t bins_across, W* intermediate, Ring<W> ring,
+                          Prefetcher prefetcher);
+};
+
+/// The current SIMD target's loops. `allows_large_block` is for callers that do not pool.
+template <class T>
+const RoiLoops<T>& roi_loops(int64_t channels, bool allows_large_block = false);
+
+}  // namespace foveal::cpu

@@ -1,0 +1,293 @@
+#include "backends/cpu/sequence/loops.h"
+
+#include <tuple>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/sequence/loops.cc"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/transpose-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace foveal::cpu::HWY_NAMESPACE {
+namespace {
+
+using backend::WindowGrid;
+
+template <class T>
+constexpr int64_t kRegisterTile = kLanes<TileTag<T>>* kTileWidth<TileTag<T>>;
+
+template <class T>
+void gather(const T* planes, int64_t count, int64_t plane_stride,
+            std::span<const LineSource> sources, int64_t step, T* lines, int64_t pitch) {
+  for (int64_t c = 0; c < count; ++c) {
+    for (const auto [offset, inside] : sources) {
+      copy_spaced(planes + c * plane_stride + offset, step, lines + inside.first, inside.size());
+      lines += pitch;
+    }
+  }
+}
+
+template <class T>
+void transpose_lines(const Lines<T>& lines, T* to, int64_t window_size,
+                     PacedPrefetcher& prefetcher) {
+  transpose(ListedRows<T>{lines.base, lines.offsets}, lines.count, lines.windows, to, window_size,
+            prefetcher);
+}
+
+/// Stores straight from registers, so that the stores drain during the shuffles.
+template <class T>
+void stream_transposed(const Lines<T>& lines, T* to, int64_t window_size, Prefetcher prefetcher) {
+  using D = TileTag<T>;
+  constexpr int64_t kHeight = kLanes<D>;
+  constexpr int kWidth = kTileWidth<D>;
+  constexpr int64_t kTiles = kCacheLine / sizeof(T) / kHeight;  // Register tiles per cache line.
+  const D d;
+  const ListedRows<T> rows{lines.base, lines.offsets};
+  const int64_t length = lines.count;
+  const int64_t windows = lines.windows;
+  const int64_t steps =
+      prefetcher.steps_for(ceil_div(windows, kWidth) * (length / (kTiles * kHeight)));
+  for (int64_t window = 0; window < windows; window += kWidth) {
+    for (int64_t k = 0; k < length; k += kTiles * kHeight) {
+      prefetcher.step(steps);
+      hn::Vec<D> tiles[kTiles][kWidth];
+#pragma GCC unroll 4
+      for (int64_t t = 0; t < kTiles; ++t) {
+        const auto row = [&](int i) HWY_ATTR {
+          return LoadU(TileRowTag<D>(), rows[k + t * kHeight + i] + window);
+        };
+        load_columns(d, row, tiles[t]);
+      }
+      T* target = to + window * window_size + k;
+#pragma GCC unroll 16
+      for (int i = 0; i < kWidth; ++i, target += window_size) {
+        if (window + i >= windows) break;
+        for (int64_t t = 0; t < kTiles; ++t) Stream(tiles[t][i], d, target + t * kHeight);
+      }
+    }
+  }
+}
+
+template <int64_t kBytes>
+HWY_INLINE void copy_chunk(const std::byte* from, std::byte* to) {
+  if constexpr (kBytes <= 16) {
+    std::memcpy(to, from, kBytes);
+  } else {
+    const hn::CappedTag<uint8_t, kBytes> d;
+    StoreU(LoadU(d, reinterpret_cast<const uint8_t*>(from)), d, reinterpret_cast<uint8_t*>(to));
+  }
+}
+
+/// Copies in the largest chunks that fit in a run. The last chunk overlaps the one before it.
+template <int64_t kBytes = std::max<int64_t>(kLanes<Tag<uint8_t>>, 16)>
+void copy_runs(const CopyLoop outer, const CopyLoop inner, const std::byte* from, std::byte* to,
+               int64_t bytes) {
+  if constexpr (kBytes > 2) {
+    if (bytes < kBytes) return copy_runs<kBytes / 2>(outer, inner, from, to, bytes);
+  }
+  const int64_t last = bytes - kBytes;
+  for (int64_t i = 0; i < outer.count; ++i) {
+    for (int64_t n = 0; n < inner.count; ++n) {
+      const std::byte* source = from + i * outer.from_step + n * inner.from_step;
+      std::byte* target = to + i * outer.to_step + n * inner.to_step;
+      if constexpr (kBytes >= std::max<int64_t>(kLanes<Tag<uint8_t>>, 16)) {
+        for (int64_t at = 0; at < last; at += kBytes) copy_chunk<kBytes>(source + at, target + at);
+      } else if (last > 0) {
+        copy_chunk<kBytes>(source, target);
+      }
+      copy_chunk<kBytes>(source + last, target + last);
+    }
+  }
+}
+
+template <class T>
+constexpr UnfoldLoops<T> unfold_loops() {
+  UnfoldLoops<T> loops{kRegisterTile<T>, gather<T>, transpose_lines<T>, nullptr, copy_runs<>};
+  if constexpr (!kIsFallbackTarget && kRegisterTile<T> != 1)
+    loops.stream_transposed = stream_transposed<T>;
+  return loops;
+}
+
+/// to[i * step] += from[i]
+template <class T>
+HWY_INLINE void add_run(const T* from, Wide<T>* to, int64_t step, int64_t count) {
+  const Tag<Wide<T>> d;
+  if (step != 1) {
+    for (int64_t i = 0; i < count; ++i) to[i * step] += convert<Wide<T>>(from[i]);
+    return;
+  }
+  write_run(d, to, count, false, [&](int64_t i, int64_t n) HWY_ATTR {
+    return Add(load_up_to(d, to + i, n), load_up_to(d, from + i, n));
+  });
+}
+
+/// The same for a line, past whose end a vector may be read.
+template <class W>
+HWY_INLINE void add_line(const W* from, W* to, int64_t step, int64_t count) {
+#if HWY_TARGET != HWY_SCALAR
+  if (step == 2) {
+    const Tag<W> d;
+    const auto twice = IndicesFromVec(d, hn::ShiftRight<1>(Iota(hn::RebindToSigned<Tag<W>>(), 0)));
+    return write_run(d, to, 2 * count - 1, false, [&](int64_t i, int64_t n) HWY_ATTR {
+      const auto sum = load_up_to(d, to + i, n);
+      return OddEven(sum, Add(sum, TableLookupLanes(LoadU(d, from + i / 2), twice)));
+    });
+  }
+#endif
+  add_run(from, to, step, count);
+}
+
+/// to[i] += the sum of element i of `terms` runs, which start `distance` apart.
+template <class W>
+HWY_INLINE void add_runs(const W* from, int64_t terms, int64_t distance, W* to, int64_t count) {
+  const Tag<W> d;
+  write_run(d, to, count, false, [&](int64_t i, int64_t n) HWY_ATTR {
+    auto sum = LoadU(d, from + i);
+    for (int64_t term = 1; term < terms; ++term)
+      sum = Add(sum, LoadU(d, from + i + term * distance));
+    return Add(load_up_to(d, to + i, n), sum);
+  });
+}
+
+/// Adds the lines of some windows and channels to the strip's sums.
+template <class W>
+HWY_NOINLINE void add_lines(const FoldStrip<W>& strip, Range windows, Range channels,
+                            const W* HWY_RESTRICT lines, int64_t pitch,
+                            PacedPrefetcher& prefetcher) {
+  const WindowGrid& grid = strip.grid;
+  const int64_t channel_pitch = grid.kernel.height * grid.kernel.width * pitch;
+  const int64_t step = grid.stride.width;
+  const int64_t plane_size = strip.plane_size;
+  const int64_t overhang = overhang_of(grid);
+  const int64_t terms = overhang > 0 ? grid.kernel.width : 1;
+  const int64_t distance = pitch - grid.dilation.width;
+  for (int64_t j = 0; j < grid.kernel.width; j += terms) {
+    const int64_t x = x_of(grid, windows.first, j);
+    const Range inside = indices_within(x, step, strip.pixels, {0, windows.size() + overhang});
+    if (inside.size() == 0) continue;
+    for (int64_t i = strip.rows.first; i < strip.rows.end; ++i) {
+      const W* line = lines + (i * grid.kernel.width + j) * pitch + inside.first;
+      W* to = strip.sums + channels.first * plane_size + (i - strip.rows.first) * strip.row_step +
+              (x + inside.first * step - strip.pixels.first);
+      // Channels innermost: a load that overlaps a store just before it would stall.
+      for (int64_t c = 0; c < channels.size(); ++c, line += channel_pitch, to += plane_size) {
+        prefetcher();
+        if (!kIsFallbackTarget && terms == 3) {
+          add_runs(line, 3, distance, to, inside.size());
+        } else if (terms > 1) {
+          add_runs(line, terms, distance, to, inside.size());
+        } else {
+          add_line(line, to, step, inside.size());
+        }
+      }
+    }
+  }
+}
+
+/// Zeroes the overhang before the first of `count` lines, and each one from `length` on.
+template <class W>
+HWY_NOINLINE void zero_margins(W* lines, int64_t count, int64_t length, int64_t pitch,
+                               int64_t overhang) {
+  std::fill_n(lines - overhang, overhang, W{0});
+  for (int64_t k = 0; k < count; ++k) zero_run(lines + k * pitch + length, pitch - length);
+}
+
+template <class T>
+void add_through_lines(const FoldStrip<Wide<T>>& strip, const T* from, const LineTile& tile,
+                       Wide<T>* lines) {
+  const Size2d kernel = strip.grid.kernel;
+  const int64_t area = kernel.height * kernel.width;
+  const int64_t overhang = overhang_of(strip.grid);
+  const int64_t needed = strip.rows.size() * kernel.width;  // Lines per channel.
+  const int64_t line_count = strip.channels * needed;
+  using D = TileTag<Wide<T>>;
+  const int64_t transposes = ceil_div(strip.windows.size(), kLanes<D>) * line_count / kTileWidth<D>;
+  const int64_t additions =
+      ceil_div(strip.windows.size(), tile.windows) * line_count / (overhang > 0 ? kernel.width : 1);
+  PacedPrefetcher prefetcher(strip.next, transposes + additions);
+
+  for (int64_t column = strip.windows.first; column < strip.windows.end; column += tile.windows) {
+    const Range windows{column, std::min(column + tile.windows, strip.windows.end)};
+    if (overhang > 0)
+      zero_margins(lines, tile.channels * area, windows.size(), tile.pitch, overhang);
+    for (int64_t channel = 0; channel < strip.channels; channel += tile.channels) {
+      const Range channels{channel, std::min(channel + tile.channels, strip.channels)};
+      const auto transpose_part = [&](int64_t first, int64_t count) HWY_ATTR {
+        const T* source = from + column * strip.window_size + channel * area + first;
+        transpose(EvenRows<T>{source, strip.window_size}, windows.size(), count,
+                  lines + first * tile.pitch, tile.pitch, prefetcher);
+      };
+      // Kernel rows outside the tile are skipped if that saves a register tile per channel.
+      if (area - needed < 16) {
+        transpose_part(0, channels.size() * area);
+      } else {
+        for (int64_t c = 0; c < channels.size(); ++c)
+          transpose_part(c * area + strip.rows.first * kernel.width, needed);
+      }
+      add_lines(strip, windows, channels, lines, tile.pitch, prefetcher);
+    }
+  }
+}
+
+template <class T>
+void add_by_rows(const FoldStrip<Wide<T>>& strip, const T* windows) {
+  const Size2d kernel = strip.grid.kernel;
+  const int64_t step = strip.grid.dilation.width;
+  for (int64_t column = strip.windows.first; column < strip.windows.end; ++column) {
+    const Range inside =
+        indices_within(x_of(strip.grid, column, 0), step, strip.pixels, {0, kernel.width});
+    if (inside.size() == 0) continue;
+    const int64_t left = x_of(strip.grid, column, inside.first) - strip.pixels.first;
+    for (int64_t c = 0; c < strip.channels; ++c) {
+      const T* from = windows + column * strip.window_size +
+                      (c * kernel.height + strip.rows.first) * kernel.width + inside.first;
+      Wide<T>* to = strip.sums + c * strip.plane_size + left;
+      for (int64_t i = 0; i < strip.rows.size(); ++i) {
+        add_run(from + i * kernel.width, to + i * strip.row_step, step, inside.size());
+      }
+    }
+  }
+}
+
+template <class T>
+void store_sums(const Wide<T>* sums, T* to, int64_t count, bool streaming) {
+  copy_run(sums, to, count, streaming);
+}
+
+template <class T>
+constexpr FoldLoops<T> kFoldLoops{add_through_lines<T>, add_by_rows<T>, store_sums<T>};
+
+constexpr std::tuple kLoops{unfold_loops<uint8_t>(),  unfold_loops<uint16_t>(),
+                            unfold_loops<uint32_t>(), unfold_loops<uint64_t>(),
+                            kFoldLoops<float>,        kFoldLoops<double>,
+                            kFoldLoops<Float16>,      kFoldLoops<BFloat16>};
+
+}  // namespace
+
+const auto* all_sequence_loops() { return &kLoops; }
+
+}  // namespace foveal::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace foveal::cpu {
+
+HWY_EXPORT(all_sequence_loops);
+
+template <class Loops>
+const Loops& sequence_loops() {
+  return std::get<Loops>(*HWY_DYNAMIC_DISPATCH(all_sequence_loops)());
+}
+
+template const UnfoldLoops<uint8_t>& sequence_loops();
+template const UnfoldLoops<uint16_t>& sequence_loops();
+template const UnfoldLoops<uint32_t>& sequence_loops();
+template const UnfoldLoops<uint64_t>& sequence_loops();
+template const FoldLoops<float>& sequence_loops();
+template const FoldLoops<double>& sequence_loops();
+template const FoldLoops<Float16>& sequence_loops();
+template const FoldLoops<BFloat16>& sequence_loops();
+
+}  // namespace foveal::cpu
+#endif
