@@ -82,4 +82,7 @@ std::span<Item> radix_sort(std::span<Item> items, Item* spare) {
   return items;
 }
 
+extern template std::span<Keyed<uint32_t>> radix_sort(std::span<Keyed<uint32_t>>, Keyed<uint32_t>*);
+extern template std::span<Keyed<uint64_t>> radix_sort(std::span<Keyed<uint64_t>>, Keyed<uint64_t>*);
+
 }  // namespace foveal::cpu

@@ -14,11 +14,10 @@ HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kTaskElements = int64_t{1} << 16;
-
 /// Clips a run of alternating x and y.
 template <class T>
-void clip_run(const T* from, T* to, int64_t count, backend::BoxClip::Limit limit, bool streaming) {
+HWY_NOINLINE void clip_run(const T* from, T* to, int64_t count, backend::BoxClip::Limit limit,
+                           bool streaming) {
   using D = Tag<Wide<T>>;
   const D d;
   Wide<T> limits[kLanes<D> + 1];
@@ -27,45 +26,20 @@ void clip_run(const T* from, T* to, int64_t count, backend::BoxClip::Limit limit
   const auto x_first = LoadU(d, limits);
   const auto y_first = LoadU(d, limits + 1);
   write_run(d, to, count, streaming, [&](int64_t i, int64_t n) HWY_ATTR {
-    const auto most = i % 2 == 0 ? x_first : y_first;
+    const auto upper = i % 2 == 0 ? x_first : y_first;
     const auto value = load_up_to(d, from + i, n);
     // Comparisons keep NaN; Min and Max treat it differently on each instruction set.
-    return IfThenZeroElse(Lt(value, Zero(d)), IfThenElse(Gt(value, most), most, value));
-  });
-}
-
-template <class T>
-void clip(const Context& context, const backend::BoxClip& call, const T* from, T* to) {
-  const int64_t total = call.boxes.size();
-  const int64_t row_size = total / call.boxes.shape[0];
-  const bool streaming = from != to && should_stream(total * sizeof(T));
-  const int64_t tasks = ceil_div(total, kTaskElements);
-  const int workers = workers_for(context, tasks, 2 * total * sizeof(Wide<T>));
-  parallel_for(context, workers, tasks, [&](int64_t task, int /*worker*/) HWY_ATTR {
-    int64_t at = task * kTaskElements;
-    const int64_t end = std::min(at + kTaskElements, total);
-    auto next = std::upper_bound(call.offsets.begin(), call.offsets.end(), at / row_size);
-    for (; at < end; ++next) {
-      const int64_t stop = std::min(end, *next * row_size);
-      clip_run(from + at, to + at, stop - at, call.limits[next - call.offsets.begin() - 1],
-               streaming);
-      at = stop;
-    }
-    finish_streaming(streaming);
+    return IfThenZeroElse(Lt(value, Zero(d)), IfThenElse(Gt(value, upper), upper, value));
   });
 }
 
 }  // namespace
 
-void box_clip(const Context& context, const backend::BoxClip& call) {
-  Scratch scratch(context);
-  const ConstView boxes = dense_input(context, call.boxes, scratch);
-  const DenseOutput out(call.out, scratch);
-  visit_float(boxes.dtype, [&](auto tag) HWY_ATTR {
-    using T = decltype(tag);
-    clip(context, call, address_of<T>(boxes), address_of<T>(out.view()));
+void clip_range(const ConstView& boxes, const View& out, int64_t first, int64_t count,
+                backend::BoxClip::Limit limit, bool streaming) {
+  visit_float(boxes.dtype, [&]<class T>(T) HWY_ATTR {
+    clip_run(address_of<T>(boxes) + first, address_of<T>(out) + first, count, limit, streaming);
   });
-  out.commit(context);
 }
 
 }  // namespace foveal::cpu::HWY_NAMESPACE
@@ -74,11 +48,44 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace foveal::cpu {
 
-HWY_EXPORT(box_clip);
+HWY_EXPORT(clip_range);
+
+namespace {
+
+/// Elements per task, 256 KiB of float32. A rough estimate, which trades overhead for load balance.
+constexpr int64_t kTaskElements = int64_t{1} << 16;
+
+void box_clip(const Context& context, const backend::BoxClip& call) {
+  Scratch scratch(context);
+  const ConstView boxes = dense_input(context, call.boxes, scratch);
+  const DenseOutput out(call.out, scratch);
+  const int64_t total = call.boxes.size();
+  const int64_t row_size = total / call.boxes.shape[0];
+  const int64_t bytes = total * size_of(boxes.dtype);
+  const bool streaming = address_of(boxes) != address_of(out.view()) && should_stream(bytes);
+  const int64_t tasks = ceil_div(total, kTaskElements);
+  // A half type takes as long as float32.
+  const int workers = workers_for(context, tasks, 2 * std::max(bytes, 4 * total));
+  parallel_for(context, workers, tasks, [&](int64_t task, int /*worker*/) {
+    int64_t at = task * kTaskElements;
+    const int64_t end = std::min(at + kTaskElements, total);
+    auto next = std::upper_bound(call.offsets.begin(), call.offsets.end(), at / row_size);
+    for (; at < end; ++next) {
+      const int64_t stop = std::min(end, *next * row_size);
+      const auto limit = call.limits[next - call.offsets.begin() - 1];
+      HWY_DYNAMIC_DISPATCH(clip_range)(boxes, out.view(), at, stop - at, limit, streaming);
+      at = stop;
+    }
+    finish_streaming(streaming);
+  });
+  out.commit(context);
+}
+
+}  // namespace
 
 template <>
 backend::Kernel<backend::BoxClip> kernel() {
-  return {FOVEAL_DISPATCH(box_clip)};
+  return {box_clip};
 }
 
 }  // namespace foveal::cpu

@@ -1,4 +1,6 @@
-#include "backends/cpu/staging.h"
+#include <variant>
+
+#include "backends/cpu/boxes/blocks.h"
 #include "backends/kernels.h"
 #include "core/parallel.h"
 #include "foveal/backend/boxes.h"
@@ -7,18 +9,15 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/boxes/transforms.cc"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/boxes/blocks-inl.h"
+#include "backends/cpu/boxes/lanes-inl.h"
 #include "backends/cpu/exponential-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kTaskBoxes = 64 * kBlockBoxes;
-
-/// A prior's centre and size.
 template <class D>
-HWY_INLINE Axis<D> measure(D d, Axis<D> prior, hn::Vec<D> extra) {
+HWY_INLINE Axis<D> center_and_size(D d, Axis<D> prior, hn::Vec<D> extra) {
   const auto size = Add(Sub(prior.second, prior.first), extra);
   return {Add(prior.first, Mul(size, Set(d, 0.5))), size};
 }
@@ -27,7 +26,7 @@ template <class D>
 HWY_INLINE Axis<D> transform(D d, const backend::BoxEncode& call, Axis<D> box, Axis<D> prior,
                              Axis<D> variance) {
   const auto extra = Set(d, call.inclusive ? 1 : 0);
-  const auto [prior_center, prior_size] = measure(d, prior, extra);
+  const auto [prior_center, prior_size] = center_and_size(d, prior, extra);
   const auto center = Mul(Add(box.first, box.second), Set(d, 0.5));
   const auto size = Add(Sub(box.second, box.first), extra);
   return {Div(Div(Sub(center, prior_center), prior_size), variance.first),
@@ -39,35 +38,36 @@ HWY_INLINE Axis<D> transform(D d, const backend::BoxDecode& call, Axis<D> delta,
                              Axis<D> variance) {
   const auto extra = Set(d, call.inclusive ? 1 : 0);
   const auto cap = Set(d, static_cast<hn::TFromD<D>>(call.max_log_scale));
-  const auto [prior_center, prior_size] = measure(d, prior, extra);
+  const auto [prior_center, prior_size] = center_and_size(d, prior, extra);
   const auto center = Add(Mul(Mul(variance.first, delta.first), prior_size), prior_center);
   const auto exponent = Mul(variance.second, delta.second);
   const auto scale = exp_of_lanes(d, IfThenElse(Gt(exponent, cap), cap, exponent));
-  const auto reach = Mul(Mul(scale, prior_size), Set(d, 0.5));
-  return {Sub(center, reach), Sub(Add(center, reach), extra)};
+  const auto half_size = Mul(Mul(scale, prior_size), Set(d, 0.5));
+  return {Sub(center, half_size), Sub(Add(center, half_size), extra)};
 }
 
 template <class Float>
-void transform_boxes(const backend::BoxConvert& call, const View& out, int64_t begin, int64_t end) {
+HWY_NOINLINE void transform_boxes(const backend::BoxConvert& call, const View& out, int64_t begin,
+                                  int64_t end) {
   const Tag<Float> d;
   Blocks<Float> boxes(call.boxes);
   Blocks<Float> results(out);
   for (int64_t first = begin; first < end; first += kBlockBoxes) {
     const int64_t count = std::min(kBlockBoxes, end - first);
     const Float* const from = boxes.read(first, count);
-    results.write(out, first, count, [&](Float* to) HWY_ATTR {
-      for (int64_t i = 0; i < 4 * count; i += 4 * kLanes<Tag<Float>>) {
-        const auto box = load_axes(d, from + i);
-        const auto x = converted(d, call.in_fmt, call.out_fmt, box[0]);
-        const auto y = converted(d, call.in_fmt, call.out_fmt, box[1]);
-        StoreInterleaved4(x.first, y.first, x.second, y.second, d, to + i);
-      }
-    });
+    Float* const to = results.start_writing(out, first, count);
+    for (int64_t i = 0; i < 4 * count; i += 4 * kLanes<Tag<Float>>) {
+      const auto box = load_axes(d, from + i);
+      const auto x = converted(d, call.in_fmt, call.out_fmt, box[0]);
+      const auto y = converted(d, call.in_fmt, call.out_fmt, box[1]);
+      StoreInterleaved4(x.first, y.first, x.second, y.second, d, to + i);
+    }
+    results.finish_writing(out, first, count);
   }
 }
 
 template <class Float, class Coding>
-void transform_boxes(const Coding& call, const View& out, int64_t begin, int64_t end) {
+HWY_NOINLINE void transform_boxes(const Coding& call, const View& out, int64_t begin, int64_t end) {
   using D = Tag<Float>;
   const D d;
   const auto constant = [&](int i)
@@ -83,50 +83,34 @@ void transform_boxes(const Coding& call, const View& out, int64_t begin, int64_t
     const Float* const prior_block = priors.read(first, count);
     const Float* const variance_block =
         call.prior_variances ? variances.read(first, count) : nullptr;
-    results.write(out, first, count, [&](Float* to) HWY_ATTR {
-      for (int64_t i = 0; i < 4 * count; i += 4 * kLanes<D>) {
-        const auto value = load_axes(d, value_block + i);
-        const auto prior = load_axes(d, prior_block + i);
-        const auto variance =
-            variance_block != nullptr ? load_axes(d, variance_block + i) : constants;
-        const auto x = transform(d, call, value[0], prior[0], variance[0]);
-        const auto y = transform(d, call, value[1], prior[1], variance[1]);
-        StoreInterleaved4(x.first, y.first, x.second, y.second, d, to + i);
-      }
-    });
+    Float* const to = results.start_writing(out, first, count);
+    for (int64_t i = 0; i < 4 * count; i += 4 * kLanes<D>) {
+      const auto value = load_axes(d, value_block + i);
+      const auto prior = load_axes(d, prior_block + i);
+      const auto variance =
+          variance_block != nullptr ? load_axes(d, variance_block + i) : constants;
+      const auto x = transform(d, call, value[0], prior[0], variance[0]);
+      const auto y = transform(d, call, value[1], prior[1], variance[1]);
+      StoreInterleaved4(x.first, y.first, x.second, y.second, d, to + i);
+    }
+    results.finish_writing(out, first, count);
   }
-}
-
-template <class Operator>
-void transform_all(const Context& context, const Operator& call) {
-  Scratch scratch(context);
-  const DenseOutput out(call.out, scratch);
-  const int64_t boxes = call.out.size() / 4;
-  const int64_t tasks = ceil_div(boxes, kTaskBoxes);
-  // Arithmetic, not memory, sets the pace, and coding has a logarithm or an exponential a side.
-  constexpr int64_t kBytesLikeOneBox = std::is_same_v<Operator, backend::BoxConvert> ? 48 : 128;
-  const int workers = workers_for(context, tasks, saturating_product(boxes, kBytesLikeOneBox));
-  parallel_for(context, workers, tasks, [&](int64_t task, int /*worker*/) HWY_ATTR {
-    visit_float(call.arithmetic_type(), [&](auto tag) HWY_ATTR {
-      transform_boxes<Wide<decltype(tag)>>(call, out.view(), task * kTaskBoxes,
-                                           std::min((task + 1) * kTaskBoxes, boxes));
-    });
-  });
-  out.commit(context);
 }
 
 }  // namespace
 
-void box_convert(const Context& context, const backend::BoxConvert& call) {
-  transform_all(context, call);
-}
-
-void box_encode(const Context& context, const backend::BoxEncode& call) {
-  transform_all(context, call);
-}
-
-void box_decode(const Context& context, const backend::BoxDecode& call) {
-  transform_all(context, call);
+/// Transforms the boxes [begin, end) into the dense `out`.
+void transform_range(
+    std::variant<const backend::BoxConvert*, const backend::BoxEncode*, const backend::BoxDecode*>
+        operation,
+    const View& out, int64_t begin, int64_t end) {
+  std::visit(
+      [&](const auto* call) HWY_ATTR {
+        if (call->arithmetic_type() == DType::Float64)
+          return transform_boxes<double>(*call, out, begin, end);
+        transform_boxes<float>(*call, out, begin, end);
+      },
+      operation);
 }
 
 }  // namespace foveal::cpu::HWY_NAMESPACE
@@ -135,23 +119,45 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace foveal::cpu {
 
-HWY_EXPORT(box_convert);
-HWY_EXPORT(box_encode);
-HWY_EXPORT(box_decode);
+HWY_EXPORT(transform_range);
+
+namespace {
+
+/// Boxes per task, 128 KiB of float32. A rough estimate, which trades overhead for load balance.
+constexpr int64_t kTaskBoxes = 64 * kBlockBoxes;
+
+template <class Operator>
+void transform_all(const Context& context, const Operator& call) {
+  Scratch scratch(context);
+  const DenseOutput out(call.out, scratch);
+  const int64_t boxes = call.out.size() / 4;
+  const int64_t tasks = ceil_div(boxes, kTaskBoxes);
+  // The cost of a box in bytes of memory traffic, roughly. Arithmetic is the bottleneck, and coding
+  // takes a logarithm or an exponential per axis.
+  constexpr int64_t kBoxCostBytes = std::is_same_v<Operator, backend::BoxConvert> ? 48 : 128;
+  const int workers = workers_for(context, tasks, saturating_product(boxes, kBoxCostBytes));
+  parallel_for(context, workers, tasks, [&](int64_t task, int /*worker*/) {
+    const int64_t end = std::min((task + 1) * kTaskBoxes, boxes);
+    HWY_DYNAMIC_DISPATCH(transform_range)(&call, out.view(), task * kTaskBoxes, end);
+  });
+  out.commit(context);
+}
+
+}  // namespace
 
 template <>
 backend::Kernel<backend::BoxConvert> kernel() {
-  return {FOVEAL_DISPATCH(box_convert)};
+  return {transform_all};
 }
 
 template <>
 backend::Kernel<backend::BoxEncode> kernel() {
-  return {FOVEAL_DISPATCH(box_encode)};
+  return {transform_all};
 }
 
 template <>
 backend::Kernel<backend::BoxDecode> kernel() {
-  return {FOVEAL_DISPATCH(box_decode)};
+  return {transform_all};
 }
 
 }  // namespace foveal::cpu

@@ -1,9 +1,9 @@
-// Bounds on sixteen groups of boxes, and from them the greatest IoU that a box can have with each.
+// Bounds on sixteen groups of boxes, and from them the best case for a box's overlap with each.
 //
 // Along one axis, a group's boxes overlap a given box by at most its overlap with their hull, and
-// at most their longest side. They stick out of it by at least what their common part does, and
-// are at least as long as their shortest side. The IoU of such a best case bounds the group's. It
-// is exact for one box, so it prunes at any threshold, by place, by size and by shape alike.
+// by at most their longest side. They extend beyond it by at least as much as their common part
+// does, and are at least as long as their shortest side. This best case is exact for a group of one
+// box, so it prunes at any threshold: by position, by size and by aspect ratio.
 
 #if defined(FOVEAL_BOX_BOUNDS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef FOVEAL_BOX_BOUNDS_INL_H
@@ -14,49 +14,43 @@
 
 #include <limits>
 
-#include "backends/cpu/nms/box_block-inl.h"
+#include "backends/cpu/nms/overlap-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 
 template <class T>
-class alignas(64) GroupBounds {
+class alignas(kCacheLine) GroupBounds {
   using D = BlockTag<T>;
   using V = hn::Vec<D>;
   using Limits = std::numeric_limits<T>;
-  /// Each has its y after it.
+  /// Each is for x, and is followed by its counterpart for y.
   enum Field { kStart = 0, kEnd = 2, kSide = 4, kFields = 6 };
 
  public:
-  /// The k of `reachable`. IoU > t means intersection > k * (sum of areas), with k = t / (1 + t).
-  static T factor_for(T threshold) {
-    // The bound and iou() round some twenty times each, by half an epsilon at most.
-    const T lowered = threshold * (1 - 32 * Limits::epsilon());
-    return lowered / (1 + lowered);
-  }
-
-  /// A bit for each group in which a box may have an IoU with `box` above the threshold.
-  HWY_INLINE uint64_t reachable(const BasicBox<T>& box, T k) const {
+  /// A bit for each group of which `shape`, whose bounds are `box`, may suppress a member.
+  template <class Test>
+  HWY_INLINE uint64_t reachable(const Test& test, const ShapeOf<Test>& shape,
+                                const BasicBox<T>& box) const {
     const D d;
-    // The margin covers products that underflow.
-    const V own_share = Set(d, k * box_area(box) - 8 * Limits::denorm_min());
     uint64_t bits = 0;
     for (int i = 0; i < kBlockSize; i += kLanes<D>) {
-      const BestCase x = best_case(0, i, Set(d, box.x1), Set(d, box.x2));
-      const BestCase y = best_case(1, i, Set(d, box.y1), Set(d, box.y2));
-      const V area = Min(Mul(x.side, y.side), Set(d, Limits::max()));
-      const auto is_enough = Ge(Mul(x.overlap, y.overlap), MulAdd(Set(d, k), area, own_share));
-      bits |= bits_of(d, And(Gt(Min(x.overlap, y.overlap), Zero(d)), is_enough)) << i;
+      const AxisCase x = best_case(0, i, Set(d, box.x1), Set(d, box.x2));
+      const AxisCase y = best_case(1, i, Set(d, box.y1), Set(d, box.y2));
+      const BestCase<D> best{Mul(x.overlap, y.overlap), Mul(x.side, y.side),
+                             Mul(Load(d, min_[kSide] + i), Load(d, min_[kSide + 1] + i))};
+      const auto intersects = Gt(Min(x.overlap, y.overlap), Zero(d));
+      bits |= bits_of(d, And(intersects, test.may_exceed(shape, best))) << i;
     }
-    return box_area(box) > Limits::max() / 1024 ? bits & ~overflowing(box_area(box)) : bits;
+    return bits;
   }
 
-  /// Makes a group of those of a block's boxes that have a bit in `members`.
-  HWY_INLINE void fit(int group, const T* block, int64_t pitch, uint64_t members) {
+  /// Fits a group to those planar boxes that have a bit in `members`.
+  HWY_INLINE void fit(int group, const T* planes, int64_t pitch, uint64_t members) {
     const D d;
     for (int axis = 0; axis < 2; ++axis) {
-      const auto start = [&](int i) HWY_ATTR { return LoadU(d, block + axis * pitch + i); };
-      const auto end = [&](int i) HWY_ATTR { return LoadU(d, block + (axis + 2) * pitch + i); };
+      const auto start = [&](int i) HWY_ATTR { return LoadU(d, planes + axis * pitch + i); };
+      const auto end = [&](int i) HWY_ATTR { return LoadU(d, planes + (axis + 2) * pitch + i); };
       const auto side = [&](int i) HWY_ATTR { return Sub(end(i), start(i)); };
       fit_field(kStart + axis, group, members, start, start);
       fit_field(kEnd + axis, group, members, end, end);
@@ -64,7 +58,7 @@ class alignas(64) GroupBounds {
     }
   }
 
-  /// Makes a group of those groups of `inner` that have a bit in `members`.
+  /// Fits a group to those groups of `inner` that have a bit in `members`.
   HWY_INLINE void fit(int group, const GroupBounds& inner, uint64_t members) {
     const D d;
     for (int field = 0; field < kFields; ++field) {
@@ -75,20 +69,12 @@ class alignas(64) GroupBounds {
   }
 
  private:
-  struct BestCase {
+  struct AxisCase {
     V overlap;
     V side;
   };
 
-  /// The groups all of whose areas overflow when added to this one, which makes the IoU 0.
-  HWY_NOINLINE uint64_t overflowing(T area) const {
-    uint64_t bits = 0;
-    for (int i = 0; i < kBlockSize; ++i)
-      bits |= uint64_t{std::isinf(area + min_[kSide][i] * min_[kSide + 1][i])} << i;
-    return bits;
-  }
-
-  HWY_INLINE BestCase best_case(int axis, int i, V start, V end) const {
+  HWY_INLINE AxisCase best_case(int axis, int i, V start, V end) const {
     const D d;
     const auto min = [&](Field field) HWY_ATTR { return Load(d, min_[field + axis] + i); };
     const auto max = [&](Field field) HWY_ATTR { return Load(d, max_[field + axis] + i); };
@@ -103,7 +89,7 @@ class alignas(64) GroupBounds {
     const D d;
     const hn::RebindToUnsigned<D> du;
     using Bits = hn::TFromD<decltype(du)>;
-    alignas(64) static constexpr Bits kBits[kBlockSize] = {
+    alignas(kCacheLine) static constexpr Bits kBits[kBlockSize] = {
         0x1,   0x2,   0x4,   0x8,   0x10,   0x20,   0x40,   0x80,
         0x100, 0x200, 0x400, 0x800, 0x1000, 0x2000, 0x4000, 0x8000};
     V low = Set(d, Limits::infinity());

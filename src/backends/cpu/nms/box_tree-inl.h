@@ -1,4 +1,4 @@
-// A k-d tree of boxes, collapsed to sixteen children a node so that one step tests them all.
+// A k-d tree over shapes' bounds, collapsed to sixteen children per node, which one step tests.
 
 #if defined(FOVEAL_BOX_TREE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef FOVEAL_BOX_TREE_INL_H
@@ -16,33 +16,29 @@
 HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 
-/// Whether a box's IoU can be above zero.
-template <class T>
-HWY_INLINE bool can_overlap(const BasicBox<T>& box) {
-  return box.x2 > box.x1 && box_area(box) > 0 && std::isfinite(box_area(box));
-}
-
-/// Boxes that can be suppressed by overlap. Its memory is linear, whatever their sizes.
-template <class T>
+/// Tracks which shapes are suppressed. Its memory is linear in their number, whatever their sizes.
+template <SimdOverlapTest Test>
 class BoxTree {
+  using T = FloatOf<Test>;
+  using Shape = ShapeOf<Test>;
+
  public:
-  /// It holds none of `boxes` until it is built.
-  BoxTree(const Context& context, std::span<const BasicBox<T>> boxes, T threshold)
+  /// It holds none of `shapes` until it is built.
+  BoxTree(const Context& context, std::span<const Shape> shapes, const Test& test)
       : context_(context),
         scratch_(context),
-        boxes_(boxes),
-        threshold_(threshold),
-        k_(GroupBounds<T>::factor_for(threshold)),
+        shapes_(shapes),
+        test_(test),
         // The odd cache line keeps planes in different sets.
-        pitch_(round_up(std::ssize(boxes) + kBlockSize, 32) + 16),
+        pitch_(round_up(std::ssize(shapes) + kBlockSize, 32) + 16),
         buffers_(scratch_.take<T>(2 * TaggedBoxes<T>::kPlanes * pitch_)),
-        slots_(scratch_.take<uint32_t>(std::ssize(boxes))),
-        suppressed_(scratch_.take_span<uint64_t>((kFirstSlot + std::ssize(boxes)) / 64 + 2)) {
-    std::fill_n(slots_, boxes.size(), kNeverSuppressed);
+        slots_(scratch_.take<uint32_t>(std::ssize(shapes))),
+        suppressed_(scratch_.take_span<uint64_t>((kFirstSlot + std::ssize(shapes)) / 64 + 2)) {
+    std::fill_n(slots_, shapes.size(), kNeverSuppressed);
   }
 
-  /// Makes it a tree of the boxes from position `first` on that are not suppressed.
-  void build(uint32_t first) {
+  /// Builds it from the shapes from position `first` on that are not suppressed.
+  HWY_NOINLINE void build(uint32_t first) {
     const uint32_t size = load_boxes(first);
     std::fill(suppressed_.begin(), suppressed_.end(), 0);
     suppressed_[0] = 1U << kAlreadySuppressed;
@@ -54,35 +50,40 @@ class BoxTree {
     spare_nodes_ = {};
     auto* children = nodes_->take<Child>(int64_t{kBlockSize} * (max_depth + 2));
     root_ = make_node(children, build(0, size, 0, children));
-    visits_left_ = visits_per_box_ * (std::ssize(boxes_) - first);
-    visits_per_box_ += visits_per_box_ / 2;  // If searches stay long, the shape is not to blame.
+    visits_left_ = visits_per_box_ * (std::ssize(shapes_) - first);
+    visits_per_box_ += visits_per_box_ / 2;  // Back off, in case rebuilding does not help.
   }
 
-  /// A tree is shaped for all its boxes, and may suit those that survive badly. This tells when its
-  /// searches have cost more than building it again from what is left.
-  bool is_worn_out() const { return visits_left_ < 0; }
+  /// The splits were chosen for all boxes, and may suit the remaining ones badly. This tells when
+  /// the searches have cost more than a rebuild would.
+  bool should_rebuild() const { return visits_left_ < 0; }
 
   /// The first position from this one on whose box is not suppressed, or else the end.
   HWY_NOINLINE uint32_t next_survivor(uint32_t position) const {
-    while (position < boxes_.size() && is_suppressed(position)) ++position;
+    while (position < shapes_.size() && is_suppressed(position)) ++position;
     return position;
   }
 
   /// Boxes with nearby slots lie near each other, in space and in memory.
   uint32_t slot_of(uint32_t position) const { return slots_[position]; }
 
-  /// Suppresses every box whose IoU with `box` is above the threshold.
-  HWY_INLINE void suppress_around(const BasicBox<T>& box) {
-    if (can_overlap(box)) search(root_, box);
+  /// Suppresses every shape whose overlap with `shape` exceeds the threshold.
+  HWY_INLINE void suppress_around(const Shape& shape) {
+    if constexpr (kIsUpright<Test>) {
+      if (can_overlap(shape)) search(root_, shape, shape);
+    } else if (const BasicBox<T> bounds = Test::Kind::bounds(shape); can_overlap(bounds)) {
+      search(root_, shape, bounds);
+    }
   }
 
  private:
-  /// A split costs more than the vectors that it saves a leaf. 16, 32 and 48 measured slower.
+  /// Boxes per leaf, at most. A split costs more than the vector steps it saves: 16, 32 and 48
+  /// measured slower.
   static constexpr int kLeafSize = 64;
-  /// Visits of nodes and leaves, for each box, that take some five times as long as building does.
+  /// Visits of nodes and leaves per box before a rebuild. They take some five times as long as one.
   static constexpr int64_t kVisitsPerBuild = 2;
-  /// Bounds that boxes have left are refitted once they have let this many searches through in
-  /// vain. Sooner costs a usual scene more than it saves.
+  /// Bounds that have lost boxes are refitted after this many searches that found nothing in them.
+  /// On usual scenes, refitting sooner costs more than it saves.
   static constexpr uint8_t kMissesPerRefit = 16;
 
   /// A box's slot is its bit in suppressed_. Boxes outside the tree share the first two.
@@ -93,18 +94,18 @@ class BoxTree {
   struct Node;
 
   struct Child {
-    Node* node;      ///< Null for a leaf.
-    const T* block;  ///< A leaf's boxes.
+    Node* node;  ///< Null for a leaf.
+    T* planes;   ///< A leaf's boxes, and their positions as tags.
     uint32_t first_slot;
     int size;
-    uint64_t live;  ///< A bit for each child or box that is still there.
+    uint64_t live;  ///< A bit for each child or box that is not suppressed.
   };
 
   struct Node {
     GroupBounds<T> bounds;
     std::array<Child, kBlockSize> children;
     std::array<uint8_t, kBlockSize> misses_to_refit;
-    uint32_t leaves;  ///< A bit for each child that is one.
+    uint32_t leaves;  ///< A bit for each child that is a leaf.
   };
 
   static uint64_t first_bits(int64_t count) {
@@ -129,18 +130,17 @@ class BoxTree {
     const TaggedBoxes<T> all = buffer(0);
     const bool is_first_build = !nodes_;
     uint32_t size = 0;
-    for (uint32_t position = first; position < boxes_.size(); position += kLanes<D>) {
-      const int64_t count = std::min(kLanes<D>, std::ssize(boxes_) - position);
-      const BasicBox<T>* from = &boxes_[position];
+    for (uint32_t position = first; position < shapes_.size(); position += kLanes<D>) {
+      const int64_t count = std::min(kLanes<D>, std::ssize(shapes_) - position);
       std::array<BasicBox<T>, kLanes<D>> padded;
-      if (count < kLanes<D>) {
-        std::fill(std::copy_n(from, count, padded.begin()), padded.end(), BasicBox<T>{});
-        from = padded.data();
+      const T* from = reinterpret_cast<const T*>(&shapes_[position]);
+      if (!kIsUpright<Test> || count < kLanes<D>) {
+        padded = {};
+        for (int i = 0; i < count; ++i) padded[i] = Test::Kind::bounds(shapes_[position + i]);
+        from = &padded[0].x1;
       }
-      hn::Vec<D> x1, y1, x2, y2;
-      LoadInterleaved4(d, &from->x1, x1, y1, x2, y2);
-      const auto area = Mul(Sub(x2, x1), Sub(y2, y1));
-      uint64_t members = bits_of(d, And(And(Gt(x2, x1), Gt(area, Zero(d))), IsFinite(area)));
+      const auto box = BoxLanes<D>::load_interleaved(from, BoxFormat::Xyxy);
+      uint64_t members = bits_of(d, can_overlap(box));
       for (int i = 0; !is_first_build && i < count; ++i) {
         if (!is_suppressed(position + i)) continue;
         slots_[position + i] = kAlreadySuppressed;
@@ -149,7 +149,7 @@ class BoxTree {
       const auto tags = BitCast(d, Add(Iota(du, 0), Set(du, position)));
       const auto order = partition_order(d, members);
       int plane = 0;
-      for (const auto& values : {x1, y1, x2, y2, tags})
+      for (const auto& values : {box.x1, box.y1, box.x2, box.y2, tags})
         StoreU(TableLookupLanes(values, order), d, all.plane(plane++) + size);
       size += std::popcount(members);
     }
@@ -161,7 +161,7 @@ class BoxTree {
 
   /// Writes at most kBlockSize subtrees that hold these boxes, and returns their number. What
   /// follows them in `children` is its stack.
-  int build(uint32_t first, uint32_t count, int depth, Child* children) {
+  HWY_NOINLINE int build(uint32_t first, uint32_t count, int depth, Child* children) {
     const TaggedBoxes<T> boxes = buffer(depth).from(first);
     if (count <= kLeafSize) {
       for (uint32_t i = 0; i < count; ++i) slots_[boxes.tags()[i]] = kFirstSlot + first + i;
@@ -180,8 +180,8 @@ class BoxTree {
     return 2;
   }
 
-  Child make_node(const Child* children, int count) {
-    // A tree takes about one node for 200 boxes.
+  HWY_NOINLINE Child make_node(const Child* children, int count) {
+    // A tree takes about one node per 200 boxes.
     if (spare_nodes_.empty()) spare_nodes_ = nodes_->take_span<Node>(pitch_ / 512 + 1);
     Node& node = spare_nodes_.front();
     spare_nodes_ = spare_nodes_.subspan(1);
@@ -199,15 +199,15 @@ class BoxTree {
   HWY_NOINLINE void fit(Node& node, int i) const {
     const Child& child = node.children[i];
     if (child.node != nullptr) return node.bounds.fit(i, child.node->bounds, child.live);
-    node.bounds.fit(i, child.block, pitch_, child.live);
+    node.bounds.fit(i, child.planes, pitch_, child.live);
   }
 
   /// Returns whether the node's bounds could now be tighter. Few branches here depend on a test's
-  /// result, so that the tests of several leaves overlap.
-  HWY_NOINLINE bool search(Child& parent, const BasicBox<T>& query) {
-    const BasicBox<T> box = query;
+  /// result, so that the CPU can overlap the tests of several leaves.
+  HWY_NOINLINE bool search(Child& parent, const Shape& shape, const BasicBox<T>& bounds) {
+    const BasicBox<T> box = bounds;  // A copy, which the stores below cannot alias.
     Node& node = *parent.node;
-    const uint64_t near = node.bounds.reachable(box, k_) & parent.live;
+    const uint64_t near = node.bounds.reachable(test_, shape, box) & parent.live;
     visits_left_ -= std::popcount(near);
     bool has_shrunk = false;
     const auto visit_each = [&](uint64_t children, const auto& visit) HWY_ATTR {
@@ -222,22 +222,29 @@ class BoxTree {
       }
     };
     visit_each(near & node.leaves, [&](Child& leaf) HWY_ATTR {
-      const uint64_t hits = overlapping(leaf.block, pitch_, leaf.size, box, threshold_) & leaf.live;
+      uint64_t hits = screen_planes(test_, shape, box, leaf.planes, pitch_, leaf.size) & leaf.live;
+      if constexpr (!kIsUpright<Test>) {
+        const auto* const positions = TaggedBoxes<T>{leaf.planes, pitch_}.tags();
+        for (uint64_t bits = hits; bits != 0; bits &= bits - 1) {
+          const int i = std::countr_zero(bits);
+          if (!test_.exceeds(shape, shapes_[positions[i]])) hits &= ~(uint64_t{1} << i);
+        }
+      }
       leaf.live &= ~hits;
       const uint32_t shift = leaf.first_slot % 64;
       suppressed_[leaf.first_slot / 64] |= hits << shift;
       suppressed_[leaf.first_slot / 64 + 1] |= hits >> 1 >> (63 - shift);
       return hits != 0;
     });
-    visit_each(near & ~node.leaves, [&](Child& child) HWY_ATTR { return search(child, query); });
+    visit_each(near & ~node.leaves,
+               [&](Child& child) HWY_ATTR { return search(child, shape, bounds); });
     return has_shrunk;
   }
 
   const Context& context_;
   Scratch scratch_;
-  std::span<const BasicBox<T>> boxes_;
-  T threshold_;
-  T k_;
+  std::span<const Shape> shapes_;
+  Test test_;
   int64_t pitch_;
   T* buffers_;
   uint32_t* slots_;  // By position in the ranking.

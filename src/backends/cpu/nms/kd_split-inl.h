@@ -1,8 +1,8 @@
 // One split of a k-d tree whose points are boxes, (x1, y1, x2, y2).
 //
 // Boxes with a high IoU have nearby corners, measured in widths along x and in heights along y. So
-// the split goes through the coordinate that spans the most of those. That rule has no scale of its
-// own: it parts outliers from a scene, giants from specks, and rows from columns.
+// the split cuts the coordinate with the largest spread in those units. That rule is scale-free:
+// it separates outliers from a scene, huge boxes from tiny ones, and wide ones from tall ones.
 
 #if defined(FOVEAL_KD_SPLIT_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef FOVEAL_KD_SPLIT_INL_H
@@ -44,7 +44,7 @@ T bisect(T low, T high) {
   return low < 0 ? -std::bit_cast<T>(sum / 2) : std::bit_cast<T>((sum + 1) / 2);
 }
 
-/// Boxes as a block whose fifth plane holds a tag for each.
+/// Planar boxes, with a fifth plane that holds a tag for each.
 template <class T>
 struct TaggedBoxes {
   static constexpr int kPlanes = 5;
@@ -61,7 +61,7 @@ struct TaggedBoxes {
 template <class T>
 using SplitTag = hn::CappedTag<T, 8>;
 
-/// Along one axis, the coordinate that spans more.
+/// Along one axis, the coordinate with the larger spread.
 template <class T>
 struct AxisSpread {
   int coordinate;
@@ -77,7 +77,7 @@ HWY_INLINE AxisSpread<T> spread_along(int axis, TaggedBoxes<T> boxes, int64_t co
   const D d;
   const T* const starts = boxes.plane(axis);
   const T* const ends = boxes.plane(axis + 2);
-  // The last vector steps back over its neighbour, which only weighs some boxes twice.
+  // The last vector overlaps its neighbour, which only counts some boxes twice.
   const int64_t last = count - kLanes<D>;
   auto min_start = LoadU(d, starts + last);
   auto max_start = min_start;
@@ -97,9 +97,9 @@ HWY_INLINE AxisSpread<T> spread_along(int axis, TaggedBoxes<T> boxes, int64_t co
     sides = Add(sides, Sub(end, start));
     offsets = Add(offsets, Sub(start, origin));
   }
-  const T share = 1 / static_cast<T>(round_up(count, kLanes<D>));
-  const T side = GetLane(SumOfLanes(d, sides)) * share;
-  const T mean = GetLane(SumOfLanes(d, offsets)) * share + starts[0];
+  const T weight = 1 / static_cast<T>(round_up(count, kLanes<D>));
+  const T side = GetLane(SumOfLanes(d, sides)) * weight;
+  const T mean = GetLane(SumOfLanes(d, offsets)) * weight + starts[0];
   const std::array<AxisSpread<T>, 2> both{
       {{axis, GetLane(MinOfLanes(d, min_start)), GetLane(MaxOfLanes(d, max_start)), mean, side},
        {axis + 2, GetLane(MinOfLanes(d, min_end)), GetLane(MaxOfLanes(d, max_end)), mean + side,
@@ -128,11 +128,11 @@ HWY_INLINE int64_t kd_split(TaggedBoxes<T> from, TaggedBoxes<T> to, int64_t coun
   const auto below = [&](int64_t i) HWY_ATTR {
     return bits_of(d, Lt(LoadU(d, keys + i), Set(d, split.pivot)));
   };
-  // The parts grow from both ends. Each is given a whole vector, whose surplus falls in the gap
-  // between them. The odd boxes go first, so that the last vector just fills that gap.
+  // The parts grow from both ends. Each store is a whole vector, whose unused lanes fall in the gap
+  // between them. The remainder goes first, so that the last vector exactly fills that gap.
   int64_t left = 0;
   int64_t right = count;
-  const auto place = [&](int64_t i, uint64_t to_left, uint64_t not_to_right) HWY_ATTR {
+  const auto distribute = [&](int64_t i, uint64_t to_left, uint64_t not_to_right) HWY_ATTR {
     const auto left_order = partition_order(d, to_left);
     const auto right_order = partition_order(d, not_to_right);
     for (int plane = 0; plane < TaggedBoxes<T>::kPlanes; ++plane) {
@@ -143,14 +143,14 @@ HWY_INLINE int64_t kd_split(TaggedBoxes<T> from, TaggedBoxes<T> to, int64_t coun
     left += std::popcount(to_left);
     right -= kStep - std::popcount(not_to_right);
   };
-  const int64_t odd = count % kStep;
-  const uint64_t beyond = (uint64_t{1} << kStep) - (uint64_t{1} << odd);
-  place(0, below(0) & ~beyond, below(0) | beyond);
-  for (int64_t i = odd; i < count; i += kStep) {
+  const int64_t remainder = count % kStep;
+  const uint64_t beyond = (uint64_t{1} << kStep) - (uint64_t{1} << remainder);
+  distribute(0, below(0) & ~beyond, below(0) | beyond);
+  for (int64_t i = remainder; i < count; i += kStep) {
     const uint64_t is_below = below(i);
-    place(i, is_below, is_below);
+    distribute(i, is_below, is_below);
   }
-  // No pivot parts boxes that are equal, or that seem so where subnormals are flushed to zero.
+  // No pivot separates boxes that are equal, or that seem so where subnormals are flushed to zero.
   return left > 0 && left < count ? left : count / 2;
 }
 

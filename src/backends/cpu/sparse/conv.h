@@ -3,19 +3,10 @@
 // The parts of a convolution. They compute in float32, or in float64 for float64 arrays.
 
 #include "backends/cpu/sparse/conv_packing.h"
-#include "core/buffer.h"
+#include "backends/cpu/sparse/rows.h"
 #include "foveal/backend/sparse/conv.h"
 
 namespace foveal::cpu {
-
-enum class RowEnd {
-  Exact,
-  WholeVectors,  ///< Zeros follow each row, so that its last vector can be loaded whole.
-};
-
-/// A matrix in its compute type, aligned, with contiguous rows: itself where it qualifies.
-ConstView compute_matrix(const Context& context, const ConstView& matrix, RowEnd row_end,
-                         Scratch& scratch);
 
 /// out[target] = bias + the sum over its pairs of x[source] * matrices[tap].
 /// `x` is a compute matrix, and `out` is dense, aligned and not empty.

@@ -1,10 +1,9 @@
 // Gather, multiply and accumulate in one kernel. A block takes a few pairs of one tap, broadcasts
-// their inputs from where they lie, holds the products in registers, and adds them to a tile of
+// their inputs straight from memory, holds the products in registers, and adds them to a tile of
 // outputs that stays in cache. No product is spent on an empty cell.
 
 #include "backends/cpu/sparse/conv.h"
 #include "backends/cpu/sparse/tiles.h"
-#include "backends/cpu/staging.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/sparse/conv_rows.cc"
@@ -16,11 +15,12 @@ HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Longer tiles make longer runs of pairs, and so use each tap's weights more often.
+/// Limits on a tile of outputs: rough estimates of what stays in the L2 cache. Longer tiles make
+/// longer runs of pairs, and so reuse each tap's weights more.
 constexpr int64_t kTileBytes = 256 << 10;
-constexpr int64_t kMostTileRows = 1024;
-/// Weights beyond this would not stay in cache between their packing and their use.
-constexpr int64_t kMostCachedWeightBytes = 4 << 20;
+constexpr int64_t kMaxTileRows = 1024;
+/// Larger weights would not stay in cache between their packing and their use. A rough estimate.
+constexpr int64_t kMaxCachedWeightBytes = 4 << 20;
 
 /// A range of the columns of one tap's product.
 template <class Real>
@@ -93,18 +93,18 @@ HWY_NOINLINE void multiply_run(const Product<Real> product, const PairRun run) {
 }
 
 /// The depth of one vector of columns whose weights fit the registers.
-constexpr int kHeldDepth = kHas32Registers ? 16 : 8;
+constexpr int kResidentDepth = kHas32Registers ? 16 : 8;
 
 /// For a single vector of columns, a block does too little to pay for loading its weights. Here
-/// they stay in registers, and the pairs go by.
+/// they stay in registers, while the pairs stream past.
 template <class Real>
-HWY_NOINLINE void multiply_by_held_weights(const Product<Real> product, const PairRun run) {
+HWY_NOINLINE void multiply_by_resident_weights(const Product<Real> product, const PairRun run) {
   using D = Tag<Real>;
-  constexpr int kRows = 4;  // Enough independent sums to hide the latency of each.
-  constexpr int kAhead = 4 * kRows;
+  constexpr int kRows = 4;           // Enough independent sums to hide the latency of each.
+  constexpr int kAhead = 4 * kRows;  // The prefetch distance in pairs. A rough estimate.
   const D d;
-  hn::Vec<D> weights[kHeldDepth];
-  FOVEAL_UNROLLED for (int k = 0; k < kHeldDepth; ++k) {
+  hn::Vec<D> weights[kResidentDepth];
+  FOVEAL_UNROLLED for (int k = 0; k < kResidentDepth; ++k) {
     weights[k] = Load(d, product.weights + k * panel_width(dtype_of<Real>()));
   }
   const auto multiply = [&](int64_t first, auto count) HWY_ATTR {
@@ -115,7 +115,7 @@ HWY_NOINLINE void multiply_by_held_weights(const Product<Real> product, const Pa
       inputs[r] = product.x + run.sources[first + r] * product.x_stride;
       sums[r] = Mul(Set(d, inputs[r][0]), weights[0]);
     }
-    FOVEAL_UNROLLED for (int k = 1; k < kHeldDepth; ++k) {
+    FOVEAL_UNROLLED for (int k = 1; k < kResidentDepth; ++k) {
       FOVEAL_UNROLLED for (int r = 0; r < kCount; ++r) {
         sums[r] = MulAdd(Set(d, inputs[r][k]), weights[k], sums[r]);
       }
@@ -129,7 +129,8 @@ HWY_NOINLINE void multiply_by_held_weights(const Product<Real> product, const Pa
   for (; i + kRows <= run.size; i += kRows) {
     if (i + kAhead + kRows <= run.tap_size) {
       FOVEAL_UNROLLED for (int r = 0; r < kRows; ++r) {
-        hwy::Prefetch(product.x + run.sources[i + kAhead + r] * product.x_stride + kHeldDepth - 1);
+        hwy::Prefetch(product.x + run.sources[i + kAhead + r] * product.x_stride + kResidentDepth -
+                      1);
       }
     }
     multiply(i, std::integral_constant<int, kRows>());
@@ -146,10 +147,10 @@ void multiply_tap(const Product<Real>& whole, const PairRun& run) {
     part.tile += column;
     part.is_first = column == 0;
     constexpr int kVectors = decltype(vectors)::value;
-    for (; kVectors == 1 && part.depth >= kHeldDepth; part.depth -= kHeldDepth) {
-      multiply_by_held_weights(part, run);
-      part.x += kHeldDepth;
-      part.weights += kHeldDepth * kPanel;
+    for (; kVectors == 1 && part.depth >= kResidentDepth; part.depth -= kResidentDepth) {
+      multiply_by_resident_weights(part, run);
+      part.x += kResidentDepth;
+      part.weights += kResidentDepth * kPanel;
     }
     if (part.depth > 0) multiply_run<kVectors>(part, run);
   });
@@ -166,23 +167,23 @@ void convolve(const Context& context, const ConstView& x, const backend::PairLis
   Scratch scratch(context);
   // A tile reads all the weights, so where those are large it is worth outgrowing the cache.
   const int64_t tile_rows =
-      std::clamp<int64_t>(std::max(kTileBytes / row_bytes, 2 * depth), 1, kMostTileRows);
-  // With few tiles, each packs a tap as it comes to it, and so finds that in cache.
+      std::clamp<int64_t>(std::max(kTileBytes / row_bytes, 2 * depth), 1, kMaxTileRows);
+  // With few tiles, each packs a tap just before its use, and so finds it in cache.
   Dims shape = matrices.packed_shape();
   const int64_t tap_size = shape[1] * shape[2] * shape[3];
-  const bool is_large = shape[0] * tap_size * int64_t{sizeof(Real)} > kMostCachedWeightBytes;
-  const bool packs_late =
+  const bool is_large = shape[0] * tap_size * int64_t{sizeof(Real)} > kMaxCachedWeightBytes;
+  const bool packs_per_tile =
       matrices.packed == nullptr && out.shape[0] <= (is_large ? 4 : 1) * tile_rows;
   Tiling tiling(context, list, out.shape[0], tile_rows,
                 work_of_products(list.targets.size() + out.shape[0], depth, width), scratch,
-                packs_late ? 1 : Tiling::kTasksPerWorker);
+                packs_per_tile ? 1 : Tiling::kTasksPerWorker);
   const auto* packed = static_cast<const Real*>(matrices.packed);
   Real* packing = nullptr;
   if (packed == nullptr) {
-    if (packs_late) shape[0] = tiling.workers();
-    const View room = scratch.take_array(shape, dtype_of<Real>());
-    if (!packs_late) matrices.pack_all(context, room);
-    packed = packing = address_of<Real>(room);
+    if (packs_per_tile) shape[0] = tiling.workers();
+    const View buffer = scratch.take_array(shape, dtype_of<Real>());
+    if (!packs_per_tile) matrices.pack_all(context, buffer);
+    packed = packing = address_of<Real>(buffer);
   }
   const int64_t tile_size = tiling.tile_rows() * width;
   auto* const tiles = scratch.take<Real>(tiling.workers() * tile_size);
@@ -191,7 +192,8 @@ void convolve(const Context& context, const ConstView& x, const backend::PairLis
     start[c] = bias && c < out.shape[1] ? load_as<Real>(*bias, offset_of(*bias, c)) : 0;
   }
 
-  tiling.for_each([&](int64_t first, int64_t rows, TapCursors& cursors, int worker) HWY_ATTR {
+  const auto convolve_tile = [&](int64_t first, int64_t rows, TapCursors& cursors,
+                                 int worker) HWY_ATTR {
     Real* const tile = tiles + worker * tile_size;
     const int64_t stride = width;
     const Real* const initial = start;
@@ -202,54 +204,18 @@ void convolve(const Context& context, const ConstView& x, const backend::PairLis
     for (int64_t tap = 0; tap < cursors.taps() && depth > 0; ++tap) {
       const PairRun run = cursors.take(tap, first + rows);
       if (run.size == 0) continue;
-      Real* const own = packs_late ? packing + worker * tap_size : nullptr;
-      if (packs_late) matrices.pack_tap(tap, own);
-      const Real* const weights = packs_late ? own : packed + tap * tap_size;
+      Real* const own = packs_per_tile ? packing + worker * tap_size : nullptr;
+      if (packs_per_tile) matrices.pack_tap(tap, own);
+      const Real* const weights = packs_per_tile ? own : packed + tap * tap_size;
       multiply_tap<Real>({address_of<Real>(x), x.strides[0], depth, weights, tile, width, first},
                          run);
     }
     write_rows(tile, width, first, rows, out, streaming);
-  });
-}
-
-template <class T>
-void widen_rows(const Context& context, const ConstView& dense, const View& wide) {
-  const int64_t rows = dense.shape[0];
-  const int64_t channels = dense.shape[1];
-  const int64_t stride = wide.shape[1];
-  const int64_t task_rows = ceil_div(16384, stride);
-  const int64_t tasks = ceil_div(rows, task_rows);
-  const int workers = workers_for(context, tasks, 2 * wide.size() * sizeof(Wide<T>));
-  parallel_for(context, workers, tasks, [&](int64_t task, int /*worker*/) HWY_ATTR {
-    const int64_t count = std::min(task_rows, rows - task * task_rows);
-    const T* const from = address_of<T>(dense) + task * task_rows * channels;
-    Wide<T>* const to = address_of<Wide<T>>(wide) + task * task_rows * stride;
-    if (stride == channels) return copy_run(from, to, count * channels);
-    zero_run(to, count * stride);
-    for (int64_t row = 0; row < count; ++row) {
-      copy_run(from + row * channels, to + row * stride, channels);
-    }
-  });
+  };
+  tiling.for_each(std::cref(convolve_tile));
 }
 
 }  // namespace
-
-ConstView to_compute_matrix(const Context& context, const ConstView& matrix, RowEnd row_end,
-                            Scratch& scratch) {
-  const int64_t rows = matrix.shape[0];
-  const int64_t channels = matrix.shape[1];
-  return visit_float(matrix.dtype, [&](auto tag) HWY_ATTR -> ConstView {
-    using T = decltype(tag);
-    const int64_t stride = row_end == RowEnd::Exact ? channels : padded_width<Wide<T>>(channels);
-    if (stride == channels && !kIsNarrowFloat<T>) {
-      return view(address_of<T>(dense_input(context, matrix, scratch)), matrix.shape);
-    }
-    const View wide = scratch.take_array({rows, stride}, dtype_of<Wide<T>>());
-    Scratch staging(context);
-    if (wide.size() > 0) widen_rows<T>(context, dense_input(context, matrix, staging), wide);
-    return wide.sliced(1, 0, channels);
-  });
-}
 
 void convolve_any(const Context& context, const ConstView& x, const backend::PairList& list,
                   const TapMatrices& matrices, const std::optional<ConstView>& bias,
@@ -264,13 +230,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace foveal::cpu {
 
-HWY_EXPORT(to_compute_matrix);
 HWY_EXPORT(convolve_any);
-
-ConstView compute_matrix(const Context& context, const ConstView& matrix, RowEnd row_end,
-                         Scratch& scratch) {
-  return HWY_DYNAMIC_DISPATCH(to_compute_matrix)(context, matrix, row_end, scratch);
-}
 
 void convolve_rows(const Context& context, const ConstView& x, const backend::PairList& list,
                    const TapMatrices& matrices, const std::optional<ConstView>& bias,

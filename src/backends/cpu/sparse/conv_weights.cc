@@ -1,8 +1,9 @@
 // The gradient of a tap's weights is the sum over its pairs of the outer product of an input and
-// an output's gradient. A block of that matrix stays in registers while a run of pairs goes by.
+// an output's gradient. A block of that matrix stays in registers during a run of pairs.
 
 #include "backends/cpu/sparse/conv.h"
 #include "backends/cpu/sparse/tiles.h"
+#include "core/parallel.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/sparse/conv_weights.cc"
@@ -14,19 +15,22 @@ HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Of inputs and gradients together, which every block of every tap reads again.
+/// Limits on a tile's inputs and gradients together, which every block of every tap reads again:
+/// rough estimates of what stays in the L2 cache.
 constexpr int64_t kTileBytes = 256 << 10;
-constexpr int64_t kMostTileRows = 1024;
-constexpr int64_t kMostSegments = 64;
+constexpr int64_t kMaxTileRows = 1024;
+/// More segments allow more threads, but each has sums of its own to clear and to add up. These
+/// three constants and kCopiedPairs set the order of the additions, and so the result's bits.
+constexpr int64_t kMaxSegments = 64;
 
-/// The rows of a matrix that a run of pairs names.
+/// The rows of a matrix that a run of pairs indexes.
 template <class Real>
-struct NamedRows {
+struct IndexedRows {
   const Real* first;
   int64_t stride;
-  const int32_t* names;
+  const int32_t* indices;
 
-  HWY_INLINE const Real* operator[](int64_t pair) const { return first + names[pair] * stride; }
+  HWY_INLINE const Real* operator[](int64_t pair) const { return first + indices[pair] * stride; }
 };
 
 /// Copies of such rows, one after the other.
@@ -74,7 +78,7 @@ HWY_NOINLINE void add_block(const OuterProduct<Real, Rows>& product, int64_t fir
         sums[r][v] = MulAdd(input, grads[v], sums[r][v]);
       }
     }
-    if constexpr (std::is_same_v<Rows, NamedRows<Real>>) {
+    if constexpr (std::is_same_v<Rows, IndexedRows<Real>>) {
       hwy::Prefetch(inputs + kCacheLine / sizeof(Real));  // For a later block, or the next site.
     }
   } while (++i < product.pairs);
@@ -86,7 +90,7 @@ HWY_NOINLINE void add_block(const OuterProduct<Real, Rows>& product, int64_t fir
 }
 
 template <class Real, class Rows>
-void add_blocks(const OuterProduct<Real, Rows>& whole) {
+HWY_NOINLINE void add_blocks(const OuterProduct<Real, Rows>& whole) {
   const int64_t depth = whole.depth;
   for_column_blocks<Real>(whole.width, [&](int64_t column, auto vectors) HWY_ATTR {
     constexpr int kVectors = decltype(vectors)::value;
@@ -94,7 +98,7 @@ void add_blocks(const OuterProduct<Real, Rows>& whole) {
     OuterProduct<Real, Rows> part = whole;
     part.grad.first += column;
     part.sums += column;
-    // Tall blocks go on only while fours can still cover what is left.
+    // Use one tall block fewer if blocks of four rows can then cover the rest.
     int64_t tall = depth / kRows;
     if (tall > 0 && (depth - tall * kRows) % 4 != 0 && depth % 4 == 0) --tall;
     int64_t row = 0;
@@ -104,6 +108,7 @@ void add_blocks(const OuterProduct<Real, Rows>& whole) {
   });
 }
 
+/// Pairs whose rows are copied at a time. A rough estimate: 24 KiB at 32 float32 channels each.
 constexpr int64_t kCopiedPairs = 96;
 
 /// Where rows are long, a column of them falls in a few sets of the cache, so each block fetches
@@ -120,35 +125,37 @@ constexpr int64_t pitch_of(int64_t length) {
 }
 
 template <class Real>
-CopiedRows<Real> copy_rows(const NamedRows<Real> rows, int64_t first, int64_t count, int64_t length,
-                           Real* room) {
-  constexpr int64_t kAhead = 8;
+HWY_NOINLINE CopiedRows<Real> copy_rows(const IndexedRows<Real> rows, int64_t first, int64_t count,
+                                        int64_t length, Real* buffer) {
+  constexpr int64_t kAhead = 8;  // The prefetch distance in rows. A rough estimate.
   const int64_t pitch = pitch_of<Real>(length);
   for (int64_t i = 0; i < count; ++i) {
     if (i + kAhead < count)
-      prefetch_rows<1>(rows.first, rows.stride, length, rows.names + first + i + kAhead);
-    copy_run(rows[first + i], room + i * pitch, length);
+      prefetch_rows<1>(rows.first, rows.stride, length, rows.indices + first + i + kAhead);
+    copy_run(rows[first + i], buffer + i * pitch, length);
   }
-  return {room, pitch};
+  return {buffer, pitch};
 }
 
 template <class Real>
-void add_blocks_of_copies(const OuterProduct<Real, NamedRows<Real>>& whole, Real* room) {
+void add_blocks_of_copies(const OuterProduct<Real, IndexedRows<Real>>& whole, Real* buffer) {
   const int64_t step = ceil_div(whole.pairs, ceil_div(whole.pairs, kCopiedPairs));
-  Real* const grad_room = room + step * pitch_of<Real>(whole.depth);
+  Real* const grad_buffer = buffer + step * pitch_of<Real>(whole.depth);
   for (int64_t first = 0; first < whole.pairs; first += step) {
     const int64_t count = std::min(step, whole.pairs - first);
-    add_blocks<Real, CopiedRows<Real>>({copy_rows(whole.x, first, count, whole.depth, room),
-                                        copy_rows(whole.grad, first, count, whole.width, grad_room),
-                                        count, whole.sums, whole.depth, whole.width});
+    add_blocks<Real, CopiedRows<Real>>(
+        {copy_rows(whole.x, first, count, whole.depth, buffer),
+         copy_rows(whole.grad, first, count, whole.width, grad_buffer), count, whole.sums,
+         whole.depth, whole.width});
   }
 }
 
 /// Adds `count` rows, `stride` apart, to the `width` sums.
 template <class Real>
-void add_rows(const Real* rows, int64_t count, int64_t stride, int64_t width, Real* sums) {
+HWY_NOINLINE void add_rows(const Real* rows, int64_t count, int64_t stride, int64_t width,
+                           Real* sums) {
   using D = Tag<Real>;
-  constexpr int64_t kRowsAtOnce = 16;
+  constexpr int64_t kRowsAtOnce = 16;  // Summed in a register. It affects the result's bits.
   const D d;
   for (int64_t first = 0; first < count; first += kRowsAtOnce) {
     const int64_t end = std::min(first + kRowsAtOnce, count);
@@ -171,17 +178,17 @@ SegmentSums sum_as(const Context& context, const ConstView& grad, const std::opt
   const int64_t cached_rows = kTileBytes / ((depth + width) * static_cast<int64_t>(sizeof(Real)));
   const bool copies = is_worth_copying(depth, width);
   const int64_t tile_rows =
-      copies ? kMostTileRows
+      copies ? kMaxTileRows
              : std::clamp<int64_t>(std::max(cached_rows, 2 * std::min(depth, width)), 16,
-                                   kMostTileRows);
+                                   kMaxTileRows);
   // The sums take at most a sixteenth of the features' memory, or else that of one weight.
   const int64_t tiles = ceil_div(outputs, tile_rows);
   const int64_t affordable = outputs * (depth + width) / (16 * (taps * depth + 1) * width);
-  const int64_t segments = std::clamp<int64_t>(std::min(tiles, affordable), 1, kMostSegments);
+  const int64_t segments = std::clamp<int64_t>(std::min(tiles, affordable), 1, kMaxSegments);
   const SegmentSums sums{scratch.take_array({segments, taps * depth, width}, grad.dtype),
                          scratch.take_array({segments, 1, width}, grad.dtype)};
 
-  // Taps do not mix, so sharing them out by the number of workers leaves the bits alone.
+  // Taps are independent, so splitting them by the number of workers does not change the bits.
   const int workers =
       workers_for(context, segments * taps, work_of_products(forward.targets.size(), depth, width));
   const int64_t groups = workers == 1 ? 1 : std::min(taps, ceil_div(4 * workers, segments));
@@ -189,39 +196,42 @@ SegmentSums sum_as(const Context& context, const ConstView& grad, const std::opt
   all_cursors.reserve(workers);
   for (int worker = 0; worker < workers; ++worker) all_cursors.emplace_back(forward, scratch);
 
-  const int64_t room = copies ? kCopiedPairs * (pitch_of<Real>(depth) + pitch_of<Real>(width)) : 0;
-  Real* const rooms = scratch.take<Real>(workers * room);
+  const int64_t buffer_size =
+      copies ? kCopiedPairs * (pitch_of<Real>(depth) + pitch_of<Real>(width)) : 0;
+  Real* const buffers = scratch.take<Real>(workers * buffer_size);
 
-  parallel_for(context, workers, segments * groups, [&](int64_t task, int worker) HWY_ATTR {
-    const int64_t segment = task / groups;
-    const int64_t group = task % groups;
-    const int64_t begin = outputs * segment / segments;
-    const int64_t end = outputs * (segment + 1) / segments;
-    Real* const weight = address_of<Real>(sums.weight) + segment * taps * depth * width;
-    Real* const bias = address_of<Real>(sums.bias) + segment * width;
-    if (group == 0) zero_run(bias, width);
-    TapCursors& cursors = all_cursors[worker];
-    cursors.seek(begin);
-    const Real* const grads = address_of<Real>(grad);
-    // An empty segment still has sums to clear.
-    for (int64_t first = begin; first < end || first == begin; first += tile_rows) {
-      const int64_t rows = std::min(tile_rows, end - first);
-      if (group == 0) add_rows(grads + first * width, rows, width, width, bias);
-      for (int64_t tap = group; tap < taps && x; tap += groups) {
-        if (first == begin) zero_run(weight + tap * depth * width, depth * width);
-        const PairRun run = cursors.take(tap, first + rows);
-        if (run.size == 0) continue;
-        const OuterProduct<Real, NamedRows<Real>> product{
-            {address_of<Real>(*x), x->strides[0], run.sources},
-            {grads, width, run.targets},
-            run.size,
-            weight + tap * depth * width,
-            depth,
-            width};
-        copies ? add_blocks_of_copies(product, rooms + worker * room) : add_blocks(product);
-      }
-    }
-  });
+  parallel_for(
+      context, workers, segments * groups, [&](int64_t task, int worker) HWY_ATTR HWY_NOINLINE {
+        const int64_t segment = task / groups;
+        const int64_t group = task % groups;
+        const int64_t begin = outputs * segment / segments;
+        const int64_t end = outputs * (segment + 1) / segments;
+        Real* const weight = address_of<Real>(sums.weight) + segment * taps * depth * width;
+        Real* const bias = address_of<Real>(sums.bias) + segment * width;
+        if (group == 0) zero_run(bias, width);
+        TapCursors& cursors = all_cursors[worker];
+        cursors.seek(begin);
+        const Real* const grads = address_of<Real>(grad);
+        // An empty segment still has sums to clear.
+        for (int64_t first = begin; first < end || first == begin; first += tile_rows) {
+          const int64_t rows = std::min(tile_rows, end - first);
+          if (group == 0) add_rows(grads + first * width, rows, width, width, bias);
+          for (int64_t tap = group; tap < taps && x; tap += groups) {
+            if (first == begin) zero_run(weight + tap * depth * width, depth * width);
+            const PairRun run = cursors.take(tap, first + rows);
+            if (run.size == 0) continue;
+            const OuterProduct<Real, IndexedRows<Real>> product{
+                {address_of<Real>(*x), x->strides[0], run.sources},
+                {grads, width, run.targets},
+                run.size,
+                weight + tap * depth * width,
+                depth,
+                width};
+            copies ? add_blocks_of_copies(product, buffers + worker * buffer_size)
+                   : add_blocks(product);
+          }
+        }
+      });
   return sums;
 }
 
@@ -229,7 +239,8 @@ template <class Real>
 void add_segments_as(const Context& context, const View& segments, const View& out) {
   const int64_t rows = segments.shape[1];
   const int64_t width = segments.shape[2];
-  const int64_t task_rows = ceil_div(2048, width);
+  constexpr int64_t kTaskElements = 2048;  // Their sums stay in the L1 cache.
+  const int64_t task_rows = ceil_div(kTaskElements, width);
   const int64_t tasks = ceil_div(rows, task_rows);
   const int workers = workers_for(context, tasks, segments.size() * sizeof(Real));
   parallel_for(context, workers, tasks, [&](int64_t task, int /*worker*/) HWY_ATTR {

@@ -1,5 +1,5 @@
-// These only move bits, at the speed of memory. A task has a span of one item's cells, so that each
-// line of the dense array is cleared and filled, or read, while it is in cache.
+// These only move bits, at the speed of memory. A task has a span of one batch item's cells, so
+// that each line of the dense array is cleared and filled, or read, while it is in cache.
 
 #include "foveal/backend/sparse/dense.h"
 #include "backends/kernels.h"
@@ -48,6 +48,8 @@ class Spans {
   int64_t channels;
 
  private:
+  /// Elements per channels-last span: 64 KiB of float32, in L2 cache. A channels-first span has a
+  /// quarter as many cells, so that one channel of it stays in L1 cache.
   static constexpr int64_t kElements = 16384;
 
   int64_t items_;
@@ -93,9 +95,10 @@ void scatter_sites(const Context& context, const backend::ScatterSites& call) {
   out.commit(context);
 }
 
+/// Rows per task. A rough estimate, small enough that their outputs stay in cache for all channels.
 constexpr int64_t kGatherRows = 128;
 
-/// Reads the dense array in place, whatever its strides: it is far larger than what is wanted.
+/// Reads the dense array in place, whatever its strides: it is far larger than the result.
 template <class Bits>
 void gather(const backend::GatherSites& call, int64_t first, int64_t count, Bits* __restrict out) {
   const ConstView dense = call.dense;

@@ -42,39 +42,31 @@ HWY_INLINE void store_doubles(hn::Vec<Doubles> value, T* to, int64_t count) {
   }
 }
 
-template <Reduce kReduce, class T>
-HWY_FLATTEN void reduce_part(const T* values, int64_t channels, const int32_t* rows,
-                             std::span<const Group> groups, T* out) {
+/// Reduces up to a vector of channels of up to kGroupsAtOnce groups. `values` and `out` point to
+/// the first of those channels.
+template <bool kIsWholeVector, class T>
+HWY_NOINLINE HWY_FLATTEN void reduce_channels(const T* values, int64_t channels,
+                                              const int32_t* rows, std::span<const Group> groups,
+                                              Reduce reduce, T* out) {
   const Doubles d;
-  const auto combine = [](auto result, auto value) HWY_ATTR {
-    if constexpr (kReduce != Reduce::Max) return Add(result, value);
-    return IfThenElse(Or(Gt(value, result), IsNaN(value)), value, result);
-  };
+  const int64_t count = kIsWholeVector ? kLanes<Doubles> : channels % kLanes<Doubles>;
   HWY_ALIGN double results[kGroupsAtOnce][kLanes<Doubles>];
-  const auto reduce = [&](std::span<const Group> part, int64_t c, int64_t count) HWY_ATTR {
-    const auto member = [&](int32_t place) HWY_ATTR {
-      return load_doubles(values + rows[place] * channels + c, count);
-    };
-    for_each_member(
-        part,
-        [&](int32_t group, int32_t place) HWY_ATTR { Store(member(place), d, results[group]); },
-        [&](int32_t group, int32_t place, int32_t /*slot*/) HWY_ATTR {
-          Store(combine(Load(d, results[group]), member(place)), d, results[group]);
-        });
-    for (int64_t group = 0; group < std::ssize(part); ++group) {
-      const auto result = Load(d, results[group]);
-      store_doubles(kReduce == Reduce::Mean ? Div(result, Set(d, part[group].size)) : result,
-                    out + group * channels + c, count);
-    }
-  };
-  // Wide rows come a few groups at a time, so that each pass finds them in cache.
-  const int64_t at_once = std::clamp<int64_t>(2048 / channels, 4, kGroupsAtOnce);
-  for (int64_t first = 0; first < std::ssize(groups); first += at_once) {
-    const auto part = groups.subspan(first, std::min(at_once, std::ssize(groups) - first));
-    int64_t c = 0;
-    for (; c + kLanes<Doubles> <= channels; c += kLanes<Doubles>) reduce(part, c, kLanes<Doubles>);
-    if (c < channels) reduce(part, c, channels - c);
-    out += std::ssize(part) * channels;
+  const auto member = [&](int32_t index)
+                          HWY_ATTR { return load_doubles(values + rows[index] * channels, count); };
+  for_each_member(
+      groups,
+      [&](int32_t group, int32_t index) HWY_ATTR { Store(member(index), d, results[group]); },
+      [&](int32_t group, int32_t index, int32_t /*slot*/) HWY_ATTR {
+        const auto value = member(index);
+        const auto old = Load(d, results[group]);
+        Store(reduce == Reduce::Max ? IfThenElse(Or(Gt(value, old), IsNaN(value)), value, old)
+                                    : Add(old, value),
+              d, results[group]);
+      });
+  for (int64_t group = 0; group < std::ssize(groups); ++group) {
+    const auto result = Load(d, results[group]);
+    store_doubles(reduce == Reduce::Mean ? Div(result, Set(d, groups[group].size)) : result,
+                  out + group * channels, count);
   }
 }
 
@@ -82,13 +74,22 @@ HWY_FLATTEN void reduce_part(const T* values, int64_t channels, const int32_t* r
 
 void reduce_rows(const ConstView& values, const int32_t* rows, std::span<const Group> groups,
                  Reduce reduce, const View& out) {
-  visit_float(values.dtype, [&](auto tag) HWY_ATTR {
-    using T = decltype(tag);
-    const auto part = reduce == Reduce::Sum    ? reduce_part<Reduce::Sum, T>
-                      : reduce == Reduce::Mean ? reduce_part<Reduce::Mean, T>
-                                               : reduce_part<Reduce::Max, T>;
-    part(address_of<T>(values), values.shape[1], rows, groups, address_of<T>(out));
-  });
+  // Wide rows are reduced a few groups at a time, so that each pass finds them in cache. The number
+  // of elements is a rough estimate: a quarter of the L1 cache, if each group has one float32 row.
+  constexpr int64_t kElementsAtOnce = 2048;
+  const int64_t channels = values.shape[1];
+  const int64_t at_once = std::clamp<int64_t>(kElementsAtOnce / channels, 4, kGroupsAtOnce);
+  for (int64_t first = 0; first < std::ssize(groups); first += at_once) {
+    const auto part = groups.subspan(first, std::min(at_once, std::ssize(groups) - first));
+    for (int64_t c = 0; c < channels; c += kLanes<Doubles>) {
+      visit_float(values.dtype, [&]<class T>(T) HWY_ATTR {
+        const auto run = c + kLanes<Doubles> <= channels ? reduce_channels<true, T>
+                                                         : reduce_channels<kLanes<Doubles> == 1, T>;
+        run(address_of<T>(values) + c, channels, rows, part, reduce,
+            address_of<T>(out) + first * channels + c);
+      });
+    }
+  }
 }
 
 }  // namespace foveal::cpu::HWY_NAMESPACE
@@ -109,7 +110,8 @@ Tensor reduce_groups(const Context& context, const ConstView& values, const int3
   const int64_t count = std::ssize(groups);
   Tensor result(context, {count, values.shape[1]}, values.dtype);
   if (result.size() == 0) return result;
-  const int64_t task_rows = ceil_div(16384, values.shape[1]);
+  constexpr int64_t kTaskElements = 16384;  // A rough estimate: overhead against load balance.
+  const int64_t task_rows = ceil_div(kTaskElements, values.shape[1]);
   const int64_t tasks = ceil_div(count, task_rows);
   const int workers = workers_for(context, tasks, 16 * values.size());
   parallel_for(context, workers, tasks, [&](int64_t task, int /*worker*/) {

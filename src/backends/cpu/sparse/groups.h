@@ -8,16 +8,16 @@
 
 namespace foveal::cpu {
 
-/// Consecutive places in a list of rows that is sorted by site.
+/// A range of a list of rows that is sorted by site.
 struct Group {
   int32_t start;
   int32_t size;
 };
 
-/// The most groups that `for_each_member` takes.
+/// The most groups that `for_each_member` takes. A vector of sums for each is 8 KiB, in L1 cache.
 inline constexpr int64_t kGroupsAtOnce = 256;
 
-/// Calls first(group, place) for each group's first member, and then later(group, place, slot) for
+/// Calls first(group, index) for each group's first member, and then later(group, index, slot) for
 /// each second, each third and so on. A loop over one group's members would mostly be mispredicted.
 template <class First, class Later>
 [[gnu::always_inline]] inline void for_each_member(std::span<const Group> groups,
@@ -41,20 +41,20 @@ template <class First, class Later>
   }
 }
 
-/// Finds the runs among `size` sorted keys, counting places from `first_place`, and returns how
+/// Finds the runs among `size` sorted keys, counting indices from `first_index`, and returns how
 /// many there are. `keys` gets the key of each, and may be what `key_at` reads.
 template <class KeyAt>
-int64_t find_groups(int64_t size, const KeyAt& key_at, int64_t first_place, int64_t* keys,
+int64_t find_groups(int64_t size, const KeyAt& key_at, int64_t first_index, int64_t* keys,
                     Group* groups) {
   // Each key is written as if it ended its run, so that nothing branches.
   int64_t count = 0;
   for (int64_t i = 0; i < size; ++i) {
     const auto key = static_cast<int64_t>(key_at(i));
     keys[count] = key;
-    groups[count].size = static_cast<int32_t>(first_place + i + 1);
+    groups[count].size = static_cast<int32_t>(first_index + i + 1);
     count += i + 1 == size || key != static_cast<int64_t>(key_at(i + 1));
   }
-  auto start = static_cast<int32_t>(first_place);
+  auto start = static_cast<int32_t>(first_index);
   for (Group& group : std::span(groups, count)) {
     const int32_t end = group.size;
     group = {start, end - start};

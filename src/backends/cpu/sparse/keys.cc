@@ -28,7 +28,7 @@ void collect_keys(const Index* coords, int64_t count, const Site grid, const Sit
   int32_t* const rows = sites.rows;
   int64_t kept = 0;
   int64_t previous = -1;
-  bool rising = true;
+  bool is_ascending = true;
   for (int32_t row = 0; row < count; ++row, coords += kColumns) {
     const Site site{coords[0], kColumns == 4 ? coords[1] : 0, coords[kColumns - 2],
                     coords[kColumns - 1]};
@@ -37,12 +37,12 @@ void collect_keys(const Index* coords, int64_t count, const Site grid, const Sit
       continue;
     }
     const int64_t key = key_of(site, key_grid);
-    rising &= key > std::exchange(previous, key);
+    is_ascending &= key > std::exchange(previous, key);
     keys[kept] = key;
     rows[kept++] = row;
   }
   sites.keys = sites.keys.first(kept);
-  sites.is_as_given = rising && kept == count;
+  sites.is_canonical = is_ascending && kept == count;
 }
 
 void end_with_sentinels(std::span<int64_t> keys) {
@@ -71,7 +71,7 @@ void write_coords(std::span<const int64_t> keys, const Site grid, Index* coords)
 
 void sort_keys(const Context& context, std::span<int64_t> keys, int32_t* rows, int64_t limit) {
   if (std::is_sorted(keys.begin(), keys.end())) return;
-  if (limit > kMostShortKeys) return sort_as<uint64_t>(context, keys, rows);
+  if (limit > kMaxCellsFor32BitKeys) return sort_as<uint64_t>(context, keys, rows);
   sort_as<uint32_t>(context, keys, rows);
 }
 
@@ -86,7 +86,7 @@ SortedSites sort_sites(const Context& context, const backend::SiteList& sites, c
     const auto collect = coords.shape[1] == 4 ? collect_keys<Index, 4> : collect_keys<Index, 3>;
     collect(address_of<Index>(coords), count, sites.grid, key_grid, sorted);
   });
-  if (!sorted.is_as_given) sort_keys(context, sorted.keys, sorted.rows, cells_in(key_grid));
+  if (!sorted.is_canonical) sort_keys(context, sorted.keys, sorted.rows, cells_in(key_grid));
   end_with_sentinels(sorted.keys);
   return sorted;
 }
@@ -94,26 +94,26 @@ SortedSites sort_sites(const Context& context, const backend::SiteList& sites, c
 SortedSites distinct_sites(const Context& context, const backend::SiteList& sites,
                            const Site& key_grid, Scratch& scratch) {
   SortedSites sorted = sort_sites(context, sites, key_grid, scratch);
-  if (sorted.is_as_given) return sorted;
-  std::optional<backend::SiteFault> repeat;
+  if (sorted.is_canonical) return sorted;
+  std::optional<backend::SiteFault> duplicate;
   size_t kept = 0;
   for (size_t i = 0; i < sorted.keys.size(); ++i) {
     if (kept == 0 || sorted.keys[i] != sorted.keys[kept - 1]) {
       sorted.keys[kept] = sorted.keys[i];
       sorted.rows[kept++] = sorted.rows[i];
-    } else if (!repeat || sorted.rows[i] < repeat->row) {
-      repeat = {sorted.rows[i], sorted.rows[kept - 1]};
+    } else if (!duplicate || sorted.rows[i] < duplicate->row) {
+      duplicate = {sorted.rows[i], sorted.rows[kept - 1]};
     }
   }
   sorted.keys = sorted.keys.first(kept);
   end_with_sentinels(sorted.keys);
-  if (!sorted.fault) sorted.fault = repeat;
+  if (!sorted.fault) sorted.fault = duplicate;
   return sorted;
 }
 
 Tensor coords_of(const Context& context, std::span<const int64_t> keys, const Site& grid,
                  int64_t columns, DType dtype) {
-  constexpr int64_t kTaskRows = 8192;
+  constexpr int64_t kTaskRows = 8192;  // A rough estimate: overhead against load balance.
   const int64_t count = std::ssize(keys);
   host::check_site_count(count);
   Tensor coords(context, {count, columns}, dtype);

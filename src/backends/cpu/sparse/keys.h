@@ -1,6 +1,6 @@
 #pragma once
 
-// A site's key is its cell's number in row-major order. Keys sort as sites do, and a step along an
+// A site's key is its cell's index in row-major order. Keys sort as sites do, and a step along an
 // axis is an addition, so kernels work on sorted keys and never on the grid.
 
 #include <span>
@@ -18,20 +18,20 @@ constexpr int64_t key_of(const Site& site, const Site& grid) {
 
 constexpr int64_t cells_in(const Site& grid) { return grid[0] * grid[1] * grid[2] * grid[3]; }
 
-/// Keys of a grid of up to so many cells are sorted as 32 bits.
-inline constexpr int64_t kMostShortKeys = int64_t{1} << 32;
+/// Keys of a grid of up to this many cells are sorted as 32 bits.
+inline constexpr int64_t kMaxCellsFor32BitKeys = int64_t{1} << 32;
 
-/// A stable sort of keys below `limit`, which takes their rows along.
+/// A stable sort of keys below `limit`, which permutes `rows` with them.
 void sort_keys(const Context& context, std::span<int64_t> keys, int32_t* rows, int64_t limit);
 
 /// The sites inside a grid, by key and then by row.
 struct SortedSites {
-  /// So many keys of kHuge follow the last, which ends any search and lets it read ahead.
+  /// This many keys of kHuge follow the last. They end any search, and cover two vector loads.
   static constexpr int64_t kSentinels = 16;
 
   std::span<int64_t> keys;
   int32_t* rows;
-  bool is_as_given;  ///< Every row is here, in its place, and no two have one key.
+  bool is_canonical;  ///< The input was sorted, inside the grid and free of duplicates.
   std::optional<backend::SiteFault> fault;
 };
 

@@ -11,7 +11,7 @@
 
 #include "backends/cpu/simd-inl.h"
 
-// Compiled for each target for the sake of its instructions that count bits.
+// Compiled per target to use its popcount instruction.
 HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 
@@ -35,7 +35,7 @@ int64_t rank_in_bitmap(const Context& context, std::span<int64_t> keys, int64_t 
         distinct += std::popcount(bitmap[word]);
       });
 
-  constexpr int64_t kTaskKeys = 16384;
+  constexpr int64_t kTaskKeys = 16384;  // A rough estimate: overhead against load balance.
   const int64_t count = std::ssize(keys);
   const int64_t tasks = ceil_div(count, kTaskKeys);
   const auto rank_part = [=](int64_t task, int /*worker*/) HWY_ATTR {

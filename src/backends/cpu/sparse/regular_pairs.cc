@@ -13,7 +13,7 @@ namespace foveal::cpu {
 namespace {
 
 using backend::BuildRulebook;
-constexpr int64_t kTaskSites = 4096;
+constexpr int64_t kTaskSites = 4096;  // A rough estimate: overhead against load balance.
 
 using Cell = std::array<uint32_t, 3>;
 
@@ -37,7 +37,7 @@ class Divider {
 struct PhaseGroups {
   Site phase_grid;
   std::span<int64_t> phases;
-  int32_t* places;
+  int32_t* ranks;
   std::array<uint32_t*, 3> cells;
   int64_t* cell_keys;  ///< In the output's grid, of which a cell may lie outside.
 };
@@ -65,8 +65,8 @@ PhaseGroups group_by_phase(const Context& context, const BuildRulebook& call,
   const int64_t columns = coords.shape[1];
   const Index* const all_rows = address_of<Index>(coords);
   const int32_t* const rows = sites.rows;
-  const auto split = [=](int64_t place, Site& cell, Site& phase) {
-    const Index* row = all_rows + rows[place] * columns;
+  const auto split = [=](int64_t rank, Site& cell, Site& phase) {
+    const Index* row = all_rows + rows[rank] * columns;
     const Site site{row[0], columns == 4 ? row[1] : 0, row[columns - 2], row[columns - 1]};
     cell[0] = site[0];
     for (int axis = 0; axis < 3; ++axis) {
@@ -83,18 +83,18 @@ PhaseGroups group_by_phase(const Context& context, const BuildRulebook& call,
       for (int64_t i = task * kTaskSites; i < end; ++i) own_visit(i);
     });
   };
-  for_each_site([=](int64_t place) {
+  for_each_site([=](int64_t rank) {
     Site cell{};
     Site phase{};
-    split(place, cell, phase);
-    groups.phases[place] = key_of(phase, phase_grid);
-    groups.places[place] = static_cast<int32_t>(place);
+    split(rank, cell, phase);
+    groups.phases[rank] = key_of(phase, phase_grid);
+    groups.ranks[rank] = static_cast<int32_t>(rank);
   });
-  sort_keys(context, groups.phases, groups.places, cells_in(phase_grid));
+  sort_keys(context, groups.phases, groups.ranks, cells_in(phase_grid));
   for_each_site([=](int64_t i) {
     Site cell{};
     Site phase{};
-    split(groups.places[i], cell, phase);
+    split(groups.ranks[i], cell, phase);
     for (int axis = 0; axis < 3; ++axis) groups.cells[axis][i] = cell[axis + 1];
     groups.cell_keys[i] = key_of(cell, output_grid);
   });
@@ -108,9 +108,9 @@ class TapReader {
     const auto position = host::position_of_tap(call.window, tap);
     Site phase{};
     for (int axis = 0; axis < 3; ++axis) {
-      const int64_t reach = position[axis] * call.window[axis].dilation;
-      step_[axis] = static_cast<uint32_t>(reach / call.window[axis].stride);
-      phase[axis + 1] = reach % call.window[axis].stride;
+      const int64_t offset = position[axis] * call.window[axis].dilation;
+      step_[axis] = static_cast<uint32_t>(offset / call.window[axis].stride);
+      phase[axis + 1] = offset % call.window[axis].stride;
       extent_[axis] = static_cast<uint32_t>(call.output_grid[axis + 1]);
     }
     const auto [first, last] = std::equal_range(groups.phases.begin(), groups.phases.end(),
@@ -126,15 +126,15 @@ class TapReader {
     return total;
   }
 
-  void write(int64_t count, int32_t* __restrict places, int64_t* __restrict output_keys) const {
+  void write(int64_t count, int32_t* __restrict ranks, int64_t* __restrict output_keys) const {
     if (count == end_ - begin_) {
-      std::copy_n(groups_.places + begin_, count, places);
+      std::copy_n(groups_.ranks + begin_, count, ranks);
       for (int64_t i = 0; i < count; ++i) output_keys[i] = groups_.cell_keys[begin_ + i] - shift_;
       return;
     }
     for (int64_t i = begin_; i < end_; ++i) {
       if (!feeds_an_output(i)) continue;
-      *places++ = groups_.places[i];
+      *ranks++ = groups_.ranks[i];
       *output_keys++ = groups_.cell_keys[i] - shift_;
     }
   }

@@ -1,13 +1,13 @@
 #pragma once
 
-// Pairs are found among sorted sites, and name them by their place in that order. A tap shifts
+// Pairs are found among sorted sites, and refer to them by their rank in that order. A tap shifts
 // every site alike, so such a list is sorted by its sources as well as by its targets.
 
 #include "backends/cpu/sparse/keys.h"
 
 namespace foveal::cpu {
 
-/// The neighbouring keys that one search settles.
+/// The consecutive keys that one search looks up: a row of the usual 3 x 3 x 3 kernel.
 inline constexpr int kRunKeys = 3;
 
 /// The input's grid with margins so wide that no tap reaches from one line into the next.
@@ -26,7 +26,7 @@ struct RegularPairs {
 RegularPairs regular_pairs(const Context& context, const backend::BuildRulebook& call,
                            const ConstView& coords, const SortedSites& sites);
 
-/// Returns the distinct keys in order, and writes the place of each of `keys` among them.
+/// Returns the distinct keys in order, and writes the rank of each of `keys` among them.
 /// The keys, fewer than 2^31, are below `limit`, and are overwritten by the result.
 std::span<const int64_t> rank_keys(const Context& context, std::span<int64_t> keys, int64_t limit,
                                    int32_t* ranks);

@@ -1,7 +1,7 @@
 #pragma once
 
-// Keeping some items of many, where which ones cannot be foreseen. A branch for each would be
-// mispredicted, and a store whose address waits for each test holds up the loads behind it.
+// Stream compaction with an unpredictable condition. A branch per item would be mispredicted, and
+// a store whose address depends on each test delays the loads behind it.
 
 #include <algorithm>
 #include <bit>
@@ -10,7 +10,7 @@
 namespace foveal::cpu {
 
 /// Calls visit(i), in order, for each i below `count` of which test(i) is true. Tests run up to 64
-/// places ahead of the visits.
+/// items ahead of the visits.
 template <class Test, class Visit>
 [[gnu::always_inline]] inline void for_each_where(int64_t count, const Test& test,
                                                   const Visit& visit) {
@@ -21,12 +21,12 @@ template <class Test, class Visit>
   }
 }
 
-/// What `select_rows` may write beyond its results, and read beyond `count`.
-inline constexpr int64_t kSelectSlack = 16;
+/// Elements that `select_rows` may write beyond its results, and read beyond `count`: one vector.
+inline constexpr int64_t kSelectPadding = 16;
 
-/// Writes each of `candidates` that is not negative to `rows`, and `first` plus its place to
-/// `places`. Returns how many there are.
-int64_t select_rows(const int32_t* candidates, int64_t count, int32_t first, int32_t* places,
+/// Writes each of `candidates` that is not negative to `rows`, and `first` plus its index to
+/// `indices`. Returns how many there are.
+int64_t select_rows(const int32_t* candidates, int64_t count, int32_t first, int32_t* indices,
                     int32_t* rows);
 
 }  // namespace foveal::cpu

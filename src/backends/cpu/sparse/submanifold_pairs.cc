@@ -32,8 +32,8 @@ void find_runs(std::span<const int64_t> all_keys, uint8_t* HWY_RESTRICT runs) {
   runs[count] = 0;
 }
 
-/// Gives each site its bound as a candidate if bit 0 of `present` is set, or else -1, and moves
-/// both on by one key.
+/// Gives each site its bound as a candidate if bit 0 of `present` is set, or else -1, and advances
+/// both by one key.
 void step_bounds(int64_t count, int32_t* HWY_RESTRICT bounds, int32_t* HWY_RESTRICT present,
                  int32_t* HWY_RESTRICT candidates) {
   for (int64_t i = 0; i < count; ++i) {
@@ -51,7 +51,7 @@ void find_lower_bounds(std::span<const int64_t> all_keys, int64_t first, int64_t
                        int32_t* HWY_RESTRICT present) {
   using D = hn::CappedTag<int64_t, 8>;
   constexpr int64_t kWindow = std::min(2 * kLanes<D>, SortedSites::kSentinels);
-  // A step waits for the one before it, so several parts of the list advance side by side.
+  // Each step depends on the one before, so several parts of the list are searched interleaved.
   constexpr int kStreams = 4;
   const D d;
   const int64_t* const keys = all_keys.data();
@@ -98,6 +98,7 @@ namespace {
 
 using backend::BuildRulebook;
 
+/// Sites per task. A chunk's three int32 work arrays take 24 KiB, and so stay in the L1 cache.
 constexpr int64_t kChunkSites = 2048;
 
 /// One tap's pairs in one chunk of sites.
@@ -114,10 +115,10 @@ class Matcher {
       : scratch_(context),
         keys_(keys),
         runs_(runs),
-        most_(std::min(std::ssize(keys), kChunkSites) + kSelectSlack),
-        bounds_(scratch_.take<int32_t>(most_)),
-        present_(scratch_.take<int32_t>(most_)),
-        candidates_(scratch_.take<int32_t>(most_)) {}
+        chunk_capacity_(std::min(std::ssize(keys), kChunkSites) + kSelectPadding),
+        bounds_(scratch_.take<int32_t>(chunk_capacity_)),
+        present_(scratch_.take<int32_t>(chunk_capacity_)),
+        candidates_(scratch_.take<int32_t>(chunk_capacity_)) {}
 
   void start_chunk(int64_t first) {
     first_ = first;
@@ -135,14 +136,14 @@ class Matcher {
     HWY_DYNAMIC_DISPATCH(step_bounds)(count_, bounds_, present_, candidates_);
     shift_of_bounds_ = shift + 1;
     --steps_left_;
-    if (room_ < most_) {
-      room_ = 16 * most_;
-      targets_ = scratch_.take<int32_t>(room_);
-      sources_ = scratch_.take<int32_t>(room_);
+    if (free_capacity_ < chunk_capacity_) {
+      free_capacity_ = 16 * chunk_capacity_;
+      targets_ = scratch_.take<int32_t>(free_capacity_);
+      sources_ = scratch_.take<int32_t>(free_capacity_);
     }
     const int64_t found =
         select_rows(candidates_, count_, static_cast<int32_t>(first_), targets_, sources_);
-    room_ -= found;
+    free_capacity_ -= found;
     return {std::exchange(targets_, targets_ + found), std::exchange(sources_, sources_ + found),
             found};
   }
@@ -151,7 +152,7 @@ class Matcher {
   Scratch scratch_;
   std::span<const int64_t> keys_;
   const uint8_t* runs_;
-  int64_t most_;
+  int64_t chunk_capacity_;
   int32_t* bounds_;
   int32_t* present_;
   int32_t* candidates_;
@@ -161,7 +162,7 @@ class Matcher {
   int steps_left_ = 0;
   int32_t* targets_ = nullptr;
   int32_t* sources_ = nullptr;
-  int64_t room_ = 0;
+  int64_t free_capacity_ = 0;
 };
 
 /// What a tap adds to an output's key to give its input's. Nothing, if it spans the whole grid.
@@ -197,7 +198,7 @@ backend::PairList join_and_mirror(const Context& context, int64_t taps, int64_t 
   int32_t* const sources = list.sources.elements<int32_t>().data();
   const int workers = workers_for(context, centre + 1, 12 * offsets.back());
   parallel_for(context, workers, centre + 1, [&](int64_t task, int /*worker*/) {
-    const int64_t tap = centre - task;  // The fullest taps first.
+    const int64_t tap = centre - task;  // The taps with the most pairs first.
     int64_t at = offsets[tap];
     if (tap == centre) {
       std::iota(targets + at, targets + at + sites, 0);

@@ -1,13 +1,12 @@
 #pragma once
 
-// Kernels that follow a rulebook give each worker a range of target rows. It goes through them a
-// tile at a time, small enough to stay in cache while every tap adds to it. Each row thus has one
-// owner, and takes its taps in order, whatever the tiles and threads.
+// Kernels that follow a rulebook give each worker a range of target rows. It processes them one
+// tile at a time, small enough to stay in cache while every tap (kernel offset) adds to it. Each
+// row thus has one owner, and adds its taps in order, whatever the tile size and thread count.
 
-#include <algorithm>
+#include <functional>
 
 #include "core/buffer.h"
-#include "core/parallel.h"
 #include "foveal/backend/sparse/rulebook.h"
 
 namespace foveal::cpu {
@@ -17,43 +16,34 @@ struct PairRun {
   const int32_t* targets;
   const int32_t* sources;
   int64_t size;
-  int64_t tap_size;  ///< From the same first pair to the end of the tap, for looking ahead.
+  int64_t tap_size;  ///< From the same first pair to the end of the tap, for prefetching.
 };
 
-/// One worker's place in each tap of a pair list.
+/// One worker's position in each tap of a pair list.
 class TapCursors {
  public:
-  TapCursors(const backend::PairList& list, Scratch& scratch)
-      : offsets_(list.tap_offsets.elements<int64_t>().data()),
-        targets_(list.targets.elements<int32_t>().data()),
-        sources_(list.sources.elements<int32_t>().data()),
-        places_(scratch.take_span<int64_t>(list.taps())) {}
+  TapCursors(const backend::PairList& list, Scratch& scratch);
 
-  int64_t taps() const { return std::ssize(places_); }
+  int64_t taps() const { return std::ssize(positions_); }
 
   /// Moves every tap to its first target from `row` on.
-  void seek(int64_t row) {
-    for (int64_t tap = 0; tap < taps(); ++tap) {
-      places_[tap] =
-          std::lower_bound(targets_ + offsets_[tap], targets_ + offsets_[tap + 1], row) - targets_;
-    }
-  }
+  void seek(int64_t row);
 
   /// Takes a tap's pairs whose targets are before `end_row`.
   PairRun take(int64_t tap, int64_t end_row) {
-    constexpr int64_t kLeap = 16;
-    const int64_t begin = places_[tap];
+    constexpr int64_t kSkip = 16;  // Pairs skipped at a time: a cache line of targets.
+    const int64_t begin = positions_[tap];
     const int64_t limit = offsets_[tap + 1];
     int64_t end = begin;
-    while (end + kLeap <= limit && targets_[end + kLeap - 1] < end_row) end += kLeap;
-    if (end + kLeap <= limit) {
+    while (end + kSkip <= limit && targets_[end + kSkip - 1] < end_row) end += kSkip;
+    if (end + kSkip <= limit) {
       int32_t more = 0;
-      for (int64_t i = 0; i < kLeap; ++i) more += targets_[end + i] < static_cast<int32_t>(end_row);
+      for (int64_t i = 0; i < kSkip; ++i) more += targets_[end + i] < static_cast<int32_t>(end_row);
       end += more;
     } else {
       while (end < limit && targets_[end] < end_row) ++end;
     }
-    places_[tap] = end;
+    positions_[tap] = end;
     return {targets_ + begin, sources_ + begin, end - begin, limit - begin};
   }
 
@@ -61,44 +51,26 @@ class TapCursors {
   const int64_t* offsets_;
   const int32_t* targets_;
   const int32_t* sources_;
-  std::span<int64_t> places_;
+  std::span<int64_t> positions_;
 };
 
-/// Shares the tiles of `rows` targets among workers.
+/// Distributes the tiles of `rows` targets over workers.
 class Tiling {
  public:
+  /// A rough estimate: more tasks balance better, but each starts with a search in every tap.
   static constexpr int64_t kTasksPerWorker = 16;
 
-  /// Tiles have at most `most_rows`. `work_bytes` is the whole work, as for workers_for.
-  Tiling(const Context& context, const backend::PairList& list, int64_t rows, int64_t most_rows,
-         int64_t work_bytes, Scratch& scratch, int64_t tasks_per_worker = kTasksPerWorker)
-      : context_(context),
-        rows_(rows),
-        workers_(workers_for(context, ceil_div(rows, kLeastSharedRows), work_bytes)) {
-    const int64_t share = ceil_div(rows, workers_ == 1 ? 1 : tasks_per_worker * workers_);
-    tile_rows_ = std::min(most_rows, std::max(share, std::min(rows, kLeastSharedRows)));
-    task_rows_ = round_up(share, tile_rows_);
-    for (int worker = 0; worker < workers_; ++worker) cursors_.emplace_back(list, scratch);
-  }
+  /// Tiles have at most `max_rows`. `work_bytes` is the whole work, as for workers_for.
+  Tiling(const Context& context, const backend::PairList& list, int64_t rows, int64_t max_rows,
+         int64_t work_bytes, Scratch& scratch, int64_t tasks_per_worker = kTasksPerWorker);
 
   int workers() const { return workers_; }
   int64_t tile_rows() const { return tile_rows_; }
 
   /// Calls body(first_row, rows, cursors, worker) for each tile.
-  template <class Body>
-  void for_each(const Body& body) {
-    parallel_for(context_, workers_, ceil_div(rows_, task_rows_), [&](int64_t task, int worker) {
-      const int64_t end = std::min(rows_, (task + 1) * task_rows_);
-      cursors_[worker].seek(task * task_rows_);
-      for (int64_t first = task * task_rows_; first < end; first += tile_rows_) {
-        body(first, std::min(tile_rows_, end - first), cursors_[worker], worker);
-      }
-    });
-  }
+  void for_each(const std::function<void(int64_t, int64_t, TapCursors&, int)>& body);
 
  private:
-  static constexpr int64_t kLeastSharedRows = 64;
-
   const Context& context_;
   int64_t rows_;
   int workers_;

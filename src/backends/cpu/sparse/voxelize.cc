@@ -1,11 +1,12 @@
 // Points are sorted by their cell's key. The sort is stable, so a voxel's points stay in their
-// order, and the caps only shorten and drop runs. Nothing is as large as the grid.
+// order, and the limits only shorten and drop runs. Nothing is as large as the grid.
 
 #include "foveal/backend/sparse/voxelize.h"
 #include "backends/kernels.h"
 
 #include <variant>
 
+#include "backends/cpu/convert.h"
 #include "backends/cpu/radix_sort.h"
 #include "backends/cpu/sparse/groups.h"
 #include "backends/cpu/sparse/keys.h"
@@ -22,7 +23,11 @@ HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 namespace {
 
+/// Points per block. Their positions and cells take 6 KiB in float32, and stay in the L1 cache.
 constexpr int64_t kBlockPoints = 256;
+
+template <class T>
+using Planes = T[3][kBlockPoints];
 
 /// Sets the cells of positions along one axis, or -1 outside the grid.
 template <class Real>
@@ -34,8 +39,8 @@ void find_cells(const backend::Voxelize& call, int axis, const Real* positions, 
   const auto size = Set(d, static_cast<Real>(call.voxel_size[axis]));
   const auto extent = Set(d, static_cast<Real>(call.grid[3 - axis]));
   for (int64_t i = 0; i < count; i += kLanes<Tag<Real>>) {
-    const auto place = Div(Sub(Load(d, positions + i), origin), size);
-    const auto cell = IfThenElse(And(Ge(place, Zero(d)), Lt(place, extent)), place, Set(d, -1));
+    const auto scaled = Div(Sub(Load(d, positions + i), origin), size);
+    const auto cell = IfThenElse(And(Ge(scaled, Zero(d)), Lt(scaled, extent)), scaled, Set(d, -1));
     if constexpr (std::is_same_v<Real, float>) {
       Store(ConvertTo(d32, cell), d32, cells + i);
     } else {
@@ -44,35 +49,51 @@ void find_cells(const backend::Voxelize& call, int axis, const Real* positions, 
   }
 }
 
-/// Copies the first three columns apart. A constant `columns` lets the compiler shuffle vectors.
+/// Copies the first three columns of `count` points into planes.
 template <class T>
-HWY_INLINE void split_axes(const T* HWY_RESTRICT points, int64_t columns, int64_t count,
-                           Wide<T> (*HWY_RESTRICT positions)[kBlockPoints]) {
-  for (int64_t i = 0; i < count; ++i) {
-    for (int axis = 0; axis < 3; ++axis) {
-      positions[axis][i] = convert<Wide<T>>(points[i * columns + axis]);
+HWY_NOINLINE void split_axes(const T* HWY_RESTRICT points, int64_t columns, int64_t count,
+                             T (*HWY_RESTRICT planes)[kBlockPoints]) {
+  const auto split = [&](auto step) HWY_ATTR {
+    for (int64_t i = 0; i < count; ++i) {
+      for (int axis = 0; axis < 3; ++axis) planes[axis][i] = points[i * step + axis];
     }
+  };
+  // With a constant step, the compiler shuffles vectors.
+  columns == 4 ? split(std::integral_constant<int64_t, 4>()) : split(columns);
+}
+
+template <class Real>
+HWY_NOINLINE void find_block_cells(const backend::Voxelize& call, const ConstView& points,
+                                   int64_t first, int64_t count, Planes<int32_t>& cells) {
+  const int64_t columns = points.shape[1];
+  HWY_ALIGN Planes<Real> positions;
+  if (points.dtype == dtype_of<Real>()) {
+    split_axes(address_of<Real>(points) + first * columns, columns, count, positions);
+  } else {
+    Planes<uint16_t> narrow;
+    split_axes(address_of<uint16_t>(points) + first * columns, columns, count, narrow);
+    for (int axis = 0; axis < 3; ++axis)
+      convert_run(narrow[axis], points.dtype, positions[axis], dtype_of<Real>(), count);
+  }
+#pragma GCC unroll 1
+  for (int axis = 0; axis < 3; ++axis) {
+    std::fill(positions[axis] + count, positions[axis] + round_up(count, kLanes<Tag<Real>>), 0);
+    find_cells(call, axis, positions[axis], count, cells[axis]);
   }
 }
 
-template <class T, class Key>
-int64_t locate(const backend::Voxelize& call, const T* points, int64_t begin, int64_t end,
+template <class Key>
+int64_t locate(const backend::Voxelize& call, const ConstView& points, int64_t begin, int64_t end,
                Keyed<Key>* HWY_RESTRICT items) {
-  const int64_t columns = call.points.shape[1];
   const auto height = static_cast<Key>(call.grid[2]);
   const auto width = static_cast<Key>(call.grid[3]);
-  HWY_ALIGN Wide<T> positions[3][kBlockPoints] = {};
-  HWY_ALIGN int32_t cells[3][kBlockPoints];
+  const auto find =
+      points.dtype == DType::Float64 ? find_block_cells<double> : find_block_cells<float>;
+  HWY_ALIGN Planes<int32_t> cells;
   int64_t kept = 0;
   for (int64_t first = begin; first < end; first += kBlockPoints) {
     const int64_t count = std::min(kBlockPoints, end - first);
-    if (columns == 4) {
-      split_axes(points + first * 4, 4, count, positions);
-    } else {
-      split_axes(points + first * columns, columns, count, positions);
-    }
-    for (int axis = 0; axis < 3; ++axis)
-      find_cells(call, axis, positions[axis], count, cells[axis]);
+    find(call, points, first, count, cells);
     const auto outside = [&](int64_t i)
                              HWY_ATTR { return (cells[0][i] | cells[1][i] | cells[2][i]) >> 31; };
     int32_t any_outside = 0;
@@ -100,11 +121,8 @@ int64_t locate(const backend::Voxelize& call, const T* points, int64_t begin, in
 /// Writes the key, within its sweep, and the row of each point inside the grid. Returns how many.
 int64_t locate_points(const backend::Voxelize& call, const ConstView& points, int64_t begin,
                       int64_t end, std::variant<Keyed<uint32_t>*, Keyed<uint64_t>*> items) {
-  return visit_float(points.dtype, [&](auto tag) HWY_ATTR {
-    const auto* values = address_of<decltype(tag)>(points);
-    return items.index() == 0 ? locate(call, values, begin, end, std::get<0>(items))
-                              : locate(call, values, begin, end, std::get<1>(items));
-  });
+  return items.index() == 0 ? locate(call, points, begin, end, std::get<0>(items))
+                            : locate(call, points, begin, end, std::get<1>(items));
 }
 
 }  // namespace foveal::cpu::HWY_NAMESPACE
@@ -117,31 +135,31 @@ HWY_EXPORT(locate_points);
 
 namespace {
 
-/// Each array has a place for every point, and a sweep works within the places of its own.
+/// Each array has an element per point, and a sweep (point cloud) uses only its own points' range.
 struct Workspace {
   int64_t* keys;
   int32_t* rows;
   Group* voxels;
 };
 
-/// Keeps the `most` voxels whose first points come first, in their order.
+/// Keeps the `max_voxels` voxels whose first points come first, in their order.
 void keep_earliest(const Context& context, std::span<Group> voxels, int64_t* keys,
-                   const int32_t* rows, int64_t most) {
+                   const int32_t* rows, int64_t max_voxels) {
   Scratch scratch(context);
   const std::span<int32_t> firsts = scratch.take_span<int32_t>(std::ssize(voxels));
   std::transform(voxels.begin(), voxels.end(), firsts.begin(),
                  [&](const Group& voxel) { return rows[voxel.start]; });
-  std::nth_element(firsts.begin(), firsts.begin() + most, firsts.end());
+  std::nth_element(firsts.begin(), firsts.begin() + max_voxels, firsts.end());
   size_t kept = 0;
   for (size_t i = 0; i < voxels.size(); ++i) {
-    const bool is_early = rows[voxels[i].start] < firsts[most];
+    const bool is_early = rows[voxels[i].start] < firsts[max_voxels];
     keys[kept] = keys[i];
     voxels[kept] = voxels[i];
     kept += is_early;
   }
 }
 
-/// Returns the number of a sweep's voxels, which it leaves at the front of its places.
+/// Returns the number of a sweep's voxels, which it leaves at the front of its range.
 template <class Key>
 int64_t group_sweep(const Context& context, const backend::Voxelize& call, const ConstView& points,
                     int64_t sweep, const Workspace& work) {
@@ -168,19 +186,20 @@ int64_t group_batch(const Context& context, const backend::Voxelize& call, const
   const int64_t sweeps = call.grid[0];
   Scratch scratch(context);
   auto* const counts = scratch.take<int64_t>(sweeps);
-  const bool has_short_keys = sweeps > 0 && cells_in(call.grid) / sweeps <= kMostShortKeys;
-  const auto group = has_short_keys ? group_sweep<uint32_t> : group_sweep<uint64_t>;
-  const int workers = workers_for(context, sweeps, 200 * points.shape[0]);
+  const bool has_32_bit_keys = sweeps > 0 && cells_in(call.grid) / sweeps <= kMaxCellsFor32BitKeys;
+  const auto group = has_32_bit_keys ? group_sweep<uint32_t> : group_sweep<uint64_t>;
+  constexpr int64_t kPointCostBytes = 200;  // In memory traffic, mostly for the sort. Rough.
+  const int workers = workers_for(context, sweeps, kPointCostBytes * points.shape[0]);
   parallel_for(context, workers, sweeps, [&](int64_t sweep, int /*worker*/) {
     counts[sweep] = group(context, call, points, sweep, work);
   });
-  const auto most = static_cast<int32_t>(call.max_points.value_or(backend::kMaxSites));
+  const auto max_points = static_cast<int32_t>(call.max_points.value_or(backend::kMaxSites));
   int64_t total = 0;
   for (int64_t sweep = 0; sweep < sweeps; ++sweep) {
     const int64_t first_key = key_of({sweep}, call.grid);
     for (int64_t i = call.offsets[sweep], end = i + counts[sweep]; i < end; ++i, ++total) {
       work.keys[total] = first_key + work.keys[i];
-      work.voxels[total] = {work.voxels[i].start, std::min(work.voxels[i].size, most)};
+      work.voxels[total] = {work.voxels[i].start, std::min(work.voxels[i].size, max_points)};
     }
   }
   return total;
@@ -188,7 +207,7 @@ int64_t group_batch(const Context& context, const backend::Voxelize& call, const
 
 /// A point is usually too short to be worth a call of memcpy.
 void copy_point(const std::byte* from, std::byte* to, int64_t bytes) {
-  constexpr int64_t kPiece = 16;
+  constexpr int64_t kPiece = 16;  // Bytes: one vector move, and one point of four floats.
   if (bytes < kPiece || bytes > 2 * kPiece) {
     std::memcpy(to, from, bytes);
   } else {
@@ -208,8 +227,8 @@ void describe_voxels(const ConstView& points, const int32_t* rows, std::span<con
 
   int32_t* const point_voxel = result.point_voxel.elements<int32_t>().data();
   const auto for_each_point = [&](const auto& visit) {
-    const auto member = [=](int32_t voxel, int32_t place, int32_t slot = 0) {
-      const int32_t point = rows[place];
+    const auto member = [=](int32_t voxel, int32_t index, int32_t slot = 0) {
+      const int32_t point = rows[index];
       point_voxel[point] = static_cast<int32_t>(first + voxel);
       visit(voxel, slot, point);
     };

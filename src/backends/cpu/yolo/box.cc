@@ -1,11 +1,20 @@
 // Most rows are dropped, so the time goes into writing zeros. Only a kept cell's class logits are
 // read at all, straight from the head's own layout.
 
+#include "backends/cpu/convert.h"
 #include "backends/cpu/prefetcher.h"
 #include "backends/cpu/staging.h"
 #include "backends/kernels.h"
 #include "backends/shared/yolo/box_anchor.h"
 #include "core/parallel.h"
+
+#ifndef FOVEAL_YOLO_BOX_ONCE
+#define FOVEAL_YOLO_BOX_ONCE
+namespace foveal::cpu {
+/// Cells per task. A rough estimate: a task's lists take about 13 KiB, and so fit the L1 cache.
+constexpr int64_t kTaskCells = 256;
+}  // namespace foveal::cpu
+#endif
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/yolo/box.cc"
@@ -17,18 +26,15 @@ HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kTaskCells = 256;
+/// The prefetch distance, in class planes. A rough estimate of what hides a cache miss.
 constexpr int64_t kPlanesAhead = 4;
-constexpr int64_t kBytesLikeOneCell = 256;  // What could be streamed in its time, besides classes.
 
 /// A task's cells, and then those of them that are kept. Each step is a loop over all, so that the
 /// exponentials fill vectors and nothing waits on a branch.
-template <class T>
+template <class W>
 struct Cells {
-  using W = Wide<T>;
-
   /// Lists `count` cells from `first` on, and keeps those whose confidence passes.
-  Cells(const backend::YoloBox& call, const YoloBoxAnchor<T>& anchor, int64_t first,
+  Cells(const backend::YoloBox& call, const YoloBoxAnchor<W>& anchor, int64_t first,
         int64_t count) {
     const int64_t width = call.x.shape[3];
     for (int64_t i = 0, y = first / width, x = first % width; i < count; x = 0, ++y) {
@@ -53,8 +59,21 @@ struct Cells {
   }
 
   /// Each cell's logit in the plane that starts at `plane`.
-  HWY_INLINE void read(const ConstView x, int64_t plane, W* HWY_RESTRICT to) const {
-    for (int64_t k = 0; k < size; ++k) to[k] = convert<W>(load<T>(x, plane + offsets[k]));
+  HWY_NOINLINE HWY_FLATTEN void read(const ConstView& x, int64_t plane, W* HWY_RESTRICT to) const {
+    visit_stored<W>(x.dtype, [&]<class T>(T) HWY_ATTR {
+      for (int64_t k = 0; k < size; ++k) to[k] = convert<W>(load<T>(x, plane + offsets[k]));
+    });
+  }
+
+  /// Stores each cell's four `fields` in its row of `boxes`.
+  HWY_NOINLINE HWY_FLATTEN void write(const W (&fields)[4][kTaskCells], DType dtype,
+                                      void* HWY_RESTRICT boxes) const {
+    visit_stored<W>(dtype, [&]<class T>(T) HWY_ATTR {
+      for (int64_t k = 0; k < size; ++k) {
+        for (int i = 0; i < 4; ++i)
+          static_cast<T*>(boxes)[4 * rows[k] + i] = convert<T>(fields[i][k]);
+      }
+    });
   }
 
   int64_t size;
@@ -66,13 +85,15 @@ struct Cells {
   W confidences[kTaskCells];
 };
 
-template <class T>
-void write_boxes(const ConstView& x, const YoloBoxAnchor<T>& anchor, const Cells<T>& cells,
-                 T* HWY_RESTRICT boxes) {
-  Wide<T> fields[4][kTaskCells];
+/// `boxes` has the type of `x`.
+template <class W>
+HWY_INLINE void write_boxes(const ConstView& x, const YoloBoxAnchor<W>& anchor,
+                            const Cells<W>& cells, void* boxes) {
+  W fields[4][kTaskCells];
+#pragma GCC unroll 1
   for (int field = 0; field < 4; ++field) {
-    Wide<T>* const values = fields[field];
-    const int64_t size = round_up(cells.size, kLanes<Tag<Wide<T>>>);
+    W* const values = fields[field];
+    const int64_t size = round_up(cells.size, kLanes<Tag<W>>);
     std::fill(values + cells.size, values + size, 0);
     cells.read(x, anchor.offset(field, 0, 0), values);
     if (field < 2) {
@@ -85,18 +106,17 @@ void write_boxes(const ConstView& x, const YoloBoxAnchor<T>& anchor, const Cells
     const int64_t row = cells.rows[k];
     const auto box = anchor.box_of({fields[0][k], fields[1][k], fields[2][k], fields[3][k]},
                                    cells.ys[row], cells.xs[row]);
-    for (int i = 0; i < 4; ++i) boxes[4 * row + i] = convert<T>(box[i]);
+    for (int i = 0; i < 4; ++i) fields[i][k] = box[i];
   }
+  cells.write(fields, x.dtype, boxes);
 }
 
-/// The logits come plane by plane, which reads each cache line once, and are scored where they
-/// land.
+/// Copies the logits plane by plane, which reads each cache line once, and scores them in place.
 template <class T>
-void write_scores(const ConstView x, const YoloBoxAnchor<T>& anchor, const Cells<T>& cells,
-                  int64_t classes, T* HWY_RESTRICT scores) {
+HWY_NOINLINE void write_scores(const ConstView x, int64_t first_plane, const Cells<Wide<T>>& cells,
+                               int64_t classes, T* HWY_RESTRICT scores) {
   const Tag<Wide<T>> d;
-  const int64_t first_plane = anchor.offset(anchor.kFirstClass, 0, 0);
-  // The hardware does not foresee the leap to a later plane.
+  // The hardware prefetcher does not follow the jump to a later plane.
   const int64_t ahead = kPlanesAhead * x.strides[1] * int64_t{sizeof(T)};
   for (int64_t label = 0; label < classes && cells.size > 0; ++label) {
     const int64_t plane = first_plane + label * x.strides[1];
@@ -115,44 +135,33 @@ void write_scores(const ConstView x, const YoloBoxAnchor<T>& anchor, const Cells
   }
 }
 
-/// Writes the rows of `count` cells from `first` on.
-template <class T>
-void decode_cells(const backend::YoloBox& call, const YoloBoxAnchor<T>& anchor, int64_t first,
-                  int64_t count, T* boxes, T* scores) {
+/// Writes the dense outputs' rows for `count` cells of one image and anchor, from `first` on.
+template <class W>
+HWY_NOINLINE void decode_cells(const backend::YoloBox& call, int64_t plane, int64_t first,
+                               int64_t count, const View& boxes, const View& scores) {
+  const int64_t anchors = std::ssize(call.anchors);
   const int64_t classes = call.scores.shape[2];
-  const Cells<T> cells(call, anchor, first, count);
-  zero_run(boxes, 4 * count);
-  zero_run(scores, count * classes);
-  write_boxes(call.x, anchor, cells, boxes);
-  write_scores(call.x, anchor, cells, classes, scores);
+  const int64_t row = plane * call.x.shape[2] * call.x.shape[3] + first;
+  const int64_t element_bytes = size_of(call.x.dtype);
+  uint8_t* const own_boxes = address_of<uint8_t>(boxes) + 4 * row * element_bytes;
+  uint8_t* const own_scores = address_of<uint8_t>(scores) + row * classes * element_bytes;
+  const YoloBoxAnchor<W> anchor(call, plane / anchors, plane % anchors);
+  const Cells<W> cells(call, anchor, first, count);
+  zero_run(own_boxes, 4 * count * element_bytes);
+  zero_run(own_scores, count * classes * element_bytes);
+  write_boxes(call.x, anchor, cells, own_boxes);
+  visit_stored<W>(call.x.dtype, [&]<class T>(T) HWY_ATTR {
+    write_scores(call.x, anchor.offset(anchor.kFirstClass, 0, 0), cells, classes,
+                 reinterpret_cast<T*>(own_scores));
+  });
 }
 
 }  // namespace
 
-void yolo_box(const Context& context, const backend::YoloBox& call) {
-  Scratch scratch(context);
-  const DenseOutput boxes(call.boxes, scratch);
-  const DenseOutput scores(call.scores, scratch);
-  const int64_t anchors = std::ssize(call.anchors);
-  const int64_t cells = call.x.shape[2] * call.x.shape[3];
-  const int64_t parts = ceil_div(cells, kTaskCells);
-  const int64_t tasks = std::ssize(call.images) * anchors * parts;
-  const int workers = workers_for(
-      context, tasks,
-      call.x.size() * size_of(call.x.dtype) + call.boxes.size() / 4 * kBytesLikeOneCell);
-  parallel_for(context, workers, tasks, [&](int64_t task, int /*worker*/) HWY_ATTR {
-    const int64_t plane = task / parts;
-    const int64_t first = task % parts * kTaskCells;
-    const int64_t row = plane * cells + first;
-    visit_float(call.x.dtype, [&](auto tag) HWY_ATTR {
-      using T = decltype(tag);
-      decode_cells(call, YoloBoxAnchor<T>(call, plane / anchors, plane % anchors), first,
-                   std::min(kTaskCells, cells - first), address_of<T>(boxes.view()) + 4 * row,
-                   address_of<T>(scores.view()) + row * call.scores.shape[2]);
-    });
-  });
-  boxes.commit(context);
-  scores.commit(context);
+void decode_task(const backend::YoloBox& call, int64_t plane, int64_t first, int64_t count,
+                 const View& boxes, const View& scores) {
+  const auto decode = call.x.dtype == DType::Float64 ? decode_cells<double> : decode_cells<float>;
+  decode(call, plane, first, count, boxes, scores);
 }
 
 }  // namespace foveal::cpu::HWY_NAMESPACE
@@ -161,11 +170,37 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace foveal::cpu {
 
-HWY_EXPORT(yolo_box);
+HWY_EXPORT(decode_task);
+
+namespace {
+
+/// The cost of a cell besides its classes, in bytes of memory traffic. A rough estimate.
+constexpr int64_t kCellCostBytes = 256;
+
+void yolo_box(const Context& context, const backend::YoloBox& call) {
+  Scratch scratch(context);
+  const DenseOutput boxes(call.boxes, scratch);
+  const DenseOutput scores(call.scores, scratch);
+  const int64_t cells = call.x.shape[2] * call.x.shape[3];
+  const int64_t parts = ceil_div(cells, kTaskCells);
+  const int64_t tasks = std::ssize(call.images) * std::ssize(call.anchors) * parts;
+  const int workers =
+      workers_for(context, tasks,
+                  call.x.size() * size_of(call.x.dtype) + call.boxes.size() / 4 * kCellCostBytes);
+  parallel_for(context, workers, tasks, [&](int64_t task, int /*worker*/) {
+    const int64_t first = task % parts * kTaskCells;
+    HWY_DYNAMIC_DISPATCH(decode_task)
+    (call, task / parts, first, std::min(kTaskCells, cells - first), boxes.view(), scores.view());
+  });
+  boxes.commit(context);
+  scores.commit(context);
+}
+
+}  // namespace
 
 template <>
 backend::Kernel<backend::YoloBox> kernel() {
-  return {FOVEAL_DISPATCH(yolo_box)};
+  return {yolo_box};
 }
 
 }  // namespace foveal::cpu

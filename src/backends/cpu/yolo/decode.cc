@@ -8,6 +8,7 @@
 
 #include <bit>
 
+#include "backends/cpu/convert.h"
 #include "backends/cpu/prefetcher.h"
 #include "backends/cpu/staging.h"
 #include "core/parallel.h"
@@ -23,54 +24,14 @@ HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 namespace {
 
-// A block stays in the first-level cache, and its streamed stores drain during the next one.
-constexpr int64_t kBlockElements = 2048;
-constexpr int64_t kBlocksPerTask = 16;
-constexpr int64_t kBytesLikeOneRow = 64;  // What could be streamed while its box is decoded.
-constexpr int64_t kPrefetchBytes = 2048;
-
-/// A broadcast operand as aligned values of type W, converting only those that it really holds.
-template <class W>
-ConstView widened(const ConstView& operand, Scratch& scratch) {
-  if (operand.dtype == dtype_of<W>() && is_aligned(operand)) return operand;
-  ConstView held = operand;
-  for (int axis = 0; axis < held.rank(); ++axis) {
-    if (held.strides[axis] == 0) held.shape[axis] = 1;
-  }
-  View result = scratch.take_array(held.shape, dtype_of<W>());
-  visit_any(held.dtype, [&]<class From>(From) HWY_ATTR {
-    // A line at a time along the longest axis: the last is only a pair.
-    const int axis = static_cast<int>(std::max_element(held.shape.begin(), held.shape.end()) -
-                                      held.shape.begin());
-    Dims lines = held.shape;
-    const int64_t length = std::exchange(lines[axis], 1);
-    const int64_t from_step = held.strides[axis];
-    const int64_t to_step = result.strides[axis];
-    Odometer<2> at(lines, {held.strides, result.strides});
-    for (int64_t done = 0, size = held.size(); done < size; done += length, at.advance()) {
-      W* const to = address_of<W>(result) + at.offset(1);
-      const int64_t from = at.offset(0);
-      for (int64_t i = 0; i < length; ++i)
-        to[i * to_step] = convert<W>(load<From>(held, from + i * from_step));
-    }
-  });
-  for (int axis = 0; axis < held.rank(); ++axis) {
-    if (held.strides[axis] == 0) result.strides[axis] = 0;
-  }
-  result.shape = operand.shape;
-  return result;
-}
-
-/// Grid, stride and anchors, as runs of rows in which each moves in equal steps.
+/// Grid, stride and anchors, as runs of rows in which each has a constant stride.
 template <class W>
 class Geometry {
   using Pair = hn::CappedTag<W, 2>;
 
  public:
-  Geometry(const backend::YoloDecode& call, Scratch& scratch)
-      : offset_(static_cast<W>(call.offset)) {
-    const std::array views{widened<W>(call.grid, scratch), widened<W>(call.stride, scratch),
-                           widened<W>(call.anchor_grid, scratch)};
+  explicit Geometry(const backend::YoloDecode& call) : offset_(static_cast<W>(call.offset)) {
+    const std::array views{call.grid, call.stride, call.anchor_grid};
     const int run_axis = call.x.rank() - 2;
     run_ = run_axis >= 0 ? call.x.shape[run_axis] : 1;
     for (int axis = 0; axis < run_axis; ++axis) shape_.push_back(call.x.shape[axis]);
@@ -93,14 +54,14 @@ class Geometry {
       const Operand anchor = operands_[2].moved(run.offset(2));
       const int64_t end = std::min(run_, i + count);
       count -= end - i;
-      const auto decode_run = [&](auto is_usual) HWY_ATTR {
+      const auto decode_run = [&](auto is_usual_layout) HWY_ATTR {
         for (; i < end; ++i, rows += fields) {
           for (int k = 0; k < 2; k += kLanes<Pair>) {
             const auto centre = Mul(two, LoadU(d, rows + k));
             const auto size = Mul(two, LoadU(d, rows + 2 + k));
-            const auto cell = is_usual ? grid.adjacent(i, k) : grid.at(i, k);
-            const auto step = is_usual ? stride.repeated(i) : stride.at(i, k);
-            const auto scale = is_usual ? anchor.adjacent(i, k) : anchor.at(i, k);
+            const auto cell = is_usual_layout ? grid.adjacent(i, k) : grid.at(i, k);
+            const auto step = is_usual_layout ? stride.repeated(i) : stride.at(i, k);
+            const auto scale = is_usual_layout ? anchor.adjacent(i, k) : anchor.at(i, k);
             StoreU(Mul(Add(Sub(centre, offset), cell), step), d, rows + k);
             StoreU(Mul(Mul(size, size), scale), d, rows + 2 + k);
           }
@@ -148,9 +109,10 @@ class Geometry {
 };
 
 template <class T>
-void sigmoid_run(const T* from, Wide<T>* to, int64_t count) {
+HWY_NOINLINE void sigmoid_run(const T* from, Wide<T>* to, int64_t count) {
   using D = Tag<Wide<T>>;
-  constexpr int kChains = 4;  // One chain is too long for the CPU to overlap with the next.
+  constexpr int64_t kPrefetchBytes = 2048;  // A rough estimate of what hides a cache miss.
+  constexpr int kChains = 4;  // Vectors in flight: one sigmoid is too long to overlap the next.
   const D d;
   int64_t at = 0;
   for (; at + kChains * kLanes<D> <= count; at += kChains * kLanes<D>) {
@@ -184,67 +146,44 @@ auto largest_magnitude(const W* values, int64_t count) {
   return GetLane(MaxOfLanes(di, largest));
 }
 
-template <class T>
-void decode(const Context& context, const backend::YoloDecode& call, const T* x, T* out) {
-  using W = Wide<T>;
-  using Bits = hwy::MakeSigned<W>;
+template <class W>
+double decode_rows(const backend::YoloDecode& call, int64_t begin, int64_t end, int64_t block_rows,
+                   W* buffer, bool streaming) {
+  const Geometry<W> geometry(call);
   const int64_t fields = call.x.shape.back();
-  const int64_t rows = call.x.size() / fields;
-  const int64_t block_rows = round_up(ceil_div(kBlockElements, fields), fields <= 256 ? 16 : 1);
-  const int64_t task_rows = block_rows * kBlocksPerTask;
-  const int64_t tasks = ceil_div(rows, task_rows);
-  const int workers =
-      workers_for(context, tasks, 2 * call.x.size() * sizeof(W) + rows * kBytesLikeOneRow);
-
-  Scratch scratch(context);
-  const Geometry<W> geometry(call, scratch);
-  // Narrow types are rounded once, after all steps.
-  const bool streaming = x != out && should_stream(call.x.size() * sizeof(T));
-  const bool is_staged = kIsNarrowFloat<T> || streaming;
-  const int64_t room = is_staged ? round_up(block_rows * fields, 16) : 0;
-  W* blocks = scratch.take<W>(workers * room);
-  const std::span<Bits> largest = scratch.take_span<Bits>(tasks);
-
-  parallel_for(context, workers, tasks, [&](int64_t task, int worker) HWY_ATTR {
-    Bits task_largest = 0;
-    const int64_t end = std::min(rows, (task + 1) * task_rows);
-    for (int64_t row = task * task_rows; row < end; row += block_rows) {
-      const int64_t count = std::min(block_rows, end - row) * fields;
-      const T* from = x + row * fields;
-      W* block = blocks + worker * room;
-      if constexpr (!kIsNarrowFloat<T>) block = is_staged ? block : out + row * fields;
-      if (call.logits) {
-        sigmoid_run(from, block, count);
-      } else {
-        copy_run(from, block, count);
-      }
-      geometry.decode(block, fields, row, count / fields);
-      if (call.max_abs) task_largest = std::max(task_largest, largest_magnitude(block, count));
-      if (is_staged) copy_run(block, out + row * fields, count, streaming);
+  const DType dtype = call.x.dtype;
+  hwy::MakeSigned<W> largest = 0;
+  for (int64_t row = begin; row < end; row += block_rows) {
+    const int64_t count = std::min(block_rows, end - row) * fields;
+    const void* const from = address_of(call.x) + row * fields * size_of(dtype);
+    void* const to = address_of(call.out) + row * fields * size_of(dtype);
+    W* const block = buffer != nullptr ? buffer : static_cast<W*>(to);
+    if (call.logits) {
+      visit_stored<W>(dtype, [&]<class T>(T) HWY_ATTR {
+        sigmoid_run(static_cast<const T*>(from), block, count);
+      });
+    } else if (from != block) {
+      convert_run(from, dtype, block, dtype_of<W>(), count);
     }
-    largest[task] = task_largest;
-    finish_streaming(streaming);
-  });
-  if (call.max_abs) {
-    const auto exact = std::bit_cast<W>(*std::max_element(largest.begin(), largest.end()));
-    store(*call.max_abs, 0, convert<W>(convert<T>(exact)));
+    geometry.decode(block, fields, row, count / fields);
+    if (call.max_abs) largest = std::max(largest, largest_magnitude(block, count));
+    if (dtype != dtype_of<W>()) convert_run(block, dtype_of<W>(), to, dtype, count);
+    if (streaming) copy_run(block, static_cast<W*>(to), count, true);
   }
+  finish_streaming(streaming);
+  return std::bit_cast<W>(largest);
 }
 
 }  // namespace
 
-void yolo_decode(const Context& context, const backend::YoloDecode& call) {
-  if (call.x.size() == 0) {
-    if (call.max_abs) store_float(*call.max_abs, 0, 0.0);
-    return;
-  }
-  Scratch scratch(context);
-  const DenseOutput out(call.out, scratch);
-  const ConstView x = dense_input(context, call.x, scratch);
-  visit_float(x.dtype, [&]<class T>(T) HWY_ATTR {
-    decode(context, call, address_of<T>(x), address_of<T>(out.view()));
-  });
-  out.commit(context);
+/// Decodes the rows [begin, end), a block at a time: in `buffer`, or if that is null, in `out`.
+/// Returns their largest magnitude, if the call asks for it. `x` and `out` are dense and aligned,
+/// and the other operands aligned and of the compute type.
+double decode_task(const backend::YoloDecode& call, int64_t begin, int64_t end, int64_t block_rows,
+                   void* buffer, bool streaming) {
+  if (call.x.dtype == DType::Float64)
+    return decode_rows(call, begin, end, block_rows, static_cast<double*>(buffer), streaming);
+  return decode_rows(call, begin, end, block_rows, static_cast<float*>(buffer), streaming);
 }
 
 }  // namespace foveal::cpu::HWY_NAMESPACE
@@ -253,11 +192,106 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace foveal::cpu {
 
-HWY_EXPORT(yolo_decode);
+HWY_EXPORT(decode_task);
+
+namespace {
+
+/// Elements per block, 8 KiB of float32: it stays in the L1 cache, and its non-temporal stores
+/// drain while the next block is computed.
+constexpr int64_t kBlockElements = 2048;
+/// A rough estimate, which trades overhead for load balance.
+constexpr int64_t kBlocksPerTask = 16;
+/// The cost of decoding a row's box, in bytes of memory traffic. A rough estimate.
+constexpr int64_t kRowCostBytes = 64;
+
+template <class W, class From>
+void convert_line(const std::byte* from, int64_t from_step, W* to, int64_t to_step, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    From value;
+    std::memcpy(&value, from + i * from_step * int64_t{sizeof value}, sizeof value);
+    to[i * to_step] = convert<W>(value);
+  }
+}
+
+/// A broadcast operand as aligned values of type W, converting each stored value once.
+template <class W>
+ConstView widened(const ConstView& operand, Scratch& scratch) {
+  if (operand.dtype == dtype_of<W>() && is_aligned(operand)) return operand;
+  ConstView stored = operand;
+  for (int axis = 0; axis < stored.rank(); ++axis) {
+    if (stored.strides[axis] == 0) stored.shape[axis] = 1;
+  }
+  View result = scratch.take_array(stored.shape, dtype_of<W>());
+  const auto convert_one =
+      visit_any(stored.dtype, []<class From>(From) { return &convert_line<W, From>; });
+  // A line at a time along the longest axis: the last is only a pair.
+  const auto axis = static_cast<int>(std::ranges::max_element(stored.shape) - stored.shape.begin());
+  Dims lines = stored.shape;
+  const int64_t length = std::exchange(lines[axis], 1);
+  Odometer<2> at(lines, {stored.strides, result.strides});
+  for (int64_t done = 0, size = stored.size(); done < size; done += length, at.advance()) {
+    convert_one(address_of(stored) + at.offset(0) * size_of(stored.dtype), stored.strides[axis],
+                address_of<W>(result) + at.offset(1), result.strides[axis], length);
+  }
+  for (int i = 0; i < stored.rank(); ++i) {
+    if (stored.strides[i] == 0) result.strides[i] = 0;
+  }
+  result.shape = operand.shape;
+  return result;
+}
+
+void decode_staged(const Context& context, const backend::YoloDecode& call, Scratch& scratch) {
+  const int64_t fields = call.x.shape.back();
+  const int64_t rows = call.x.size() / fields;
+  // Blocks of 16 rows are whole cache lines. Longer rows than 256 would make them too large.
+  const int64_t block_rows = round_up(ceil_div(kBlockElements, fields), fields <= 256 ? 16 : 1);
+  const int64_t task_rows = block_rows * kBlocksPerTask;
+  const int64_t tasks = ceil_div(rows, task_rows);
+  const int64_t wide_size = size_of(call.grid.dtype);
+  const int workers =
+      workers_for(context, tasks, 2 * call.x.size() * wide_size + rows * kRowCostBytes);
+
+  const bool is_narrow = call.x.dtype != call.grid.dtype;  // It is rounded once, after all steps.
+  const bool streaming = !is_narrow && address_of(call.x) != address_of(call.out) &&
+                         should_stream(call.x.size() * wide_size);
+  const int64_t buffer_bytes = round_up(block_rows * fields * wide_size, kCacheLine);
+  std::byte* const buffers =
+      is_narrow || streaming ? scratch.take<std::byte>(workers * buffer_bytes) : nullptr;
+  // As integers, magnitudes keep their order and NaN is the largest.
+  const std::span<int64_t> largest = scratch.take_span<int64_t>(tasks);
+  parallel_for(context, workers, tasks, [&](int64_t task, int worker) {
+    largest[task] = std::bit_cast<int64_t>(HWY_DYNAMIC_DISPATCH(decode_task)(
+        call, task * task_rows, std::min(rows, (task + 1) * task_rows), block_rows,
+        buffers != nullptr ? buffers + worker * buffer_bytes : nullptr, streaming));
+  });
+  if (!call.max_abs) return;
+  const auto exact = std::bit_cast<double>(std::ranges::max(largest));
+  visit_float(call.x.dtype,
+              [&]<class T>(T) { store(*call.max_abs, 0, convert<Wide<T>>(convert<T>(exact))); });
+}
+
+void yolo_decode(const Context& context, const backend::YoloDecode& call) {
+  if (call.x.size() == 0) {
+    if (call.max_abs) store_float(*call.max_abs, 0, 0.0);
+    return;
+  }
+  Scratch scratch(context);
+  const DenseOutput out(call.out, scratch);
+  backend::YoloDecode staged = call;
+  staged.x = dense_input(context, call.x, scratch);
+  staged.out = out.view();
+  const auto widen = call.x.dtype == DType::Float64 ? widened<double> : widened<float>;
+  for (ConstView* operand : {&staged.grid, &staged.stride, &staged.anchor_grid})
+    *operand = widen(*operand, scratch);
+  decode_staged(context, staged, scratch);
+  out.commit(context);
+}
+
+}  // namespace
 
 template <>
 backend::Kernel<backend::YoloDecode> kernel() {
-  return {FOVEAL_DISPATCH(yolo_decode)};
+  return {yolo_decode};
 }
 
 }  // namespace foveal::cpu

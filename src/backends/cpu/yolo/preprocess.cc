@@ -1,5 +1,5 @@
-// Each source row that has any weight is resized across, once, into three planes of integers. A
-// row of the output is then a weighted sum of two or four of those, normalised as it is stored.
+// Each source row that has any weight is resized horizontally, once, into three planes of integers.
+// A row of the output is then a weighted sum of two or four of those, normalised as it is stored.
 
 #include "backends/kernels.h"
 #include "foveal/backend/yolo_preprocess.h"
@@ -12,7 +12,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/yolo/preprocess.cc"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/yolo/resize_across-inl.h"
+#include "backends/cpu/yolo/resize_horizontal-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
@@ -22,6 +22,8 @@ using backend::YoloPreprocess;
 using DF = Tag<float>;
 using DI = Tag<int32_t>;
 
+/// Output rows per task. A rough estimate: each band resizes its first source rows again, and
+/// larger ones balance worse.
 constexpr int64_t kBandRows = 32;
 
 /// The resized source rows that make up one row of the output.
@@ -31,18 +33,18 @@ struct Blend {
   std::array<int32_t, kMaxTaps> weights{};
 };
 
-/// One worker's memory, and the rows that it has resized last.
-class RowMaker {
+/// One worker's memory, with a cache of the source rows that it resized last.
+class RowWriter {
  public:
-  RowMaker(const YoloPreprocess& call, Scratch& scratch)
+  HWY_NOINLINE RowWriter(const YoloPreprocess& call, Scratch& scratch)
       : call_(call),
         // With a spare vector, since a streamed row's loads may start at any element.
-        room_(round_up(call.out.shape[3], TapPair::kStep) + TapPair::kStep),
+        pitch_(round_up(call.out.shape[3], TapPair::kStep) + TapPair::kStep),
         taps_(tap_count(call.interpolation == yolo::Interpolation::Bicubic)),
-        columns_(scratch.take<Taps>(room_)),
-        pairs_{TapPair(room_, scratch), TapPair(taps_ > 2 ? room_ : 0, scratch)},
-        resized_(scratch.take<int32_t>(3 * room_ * taps_)) {
-    std::fill_n(resized_, 3 * room_ * taps_, 0);
+        columns_(scratch.take<Taps>(pitch_)),
+        pairs_{TapPair(pitch_, scratch), TapPair(taps_ > 2 ? pitch_ : 0, scratch)},
+        resized_(scratch.take<int32_t>(3 * pitch_ * taps_)) {
+    std::fill_n(resized_, 3 * pitch_ * taps_, 0);
   }
 
   /// Writes row `y` of an image's three output planes.
@@ -60,11 +62,11 @@ class RowMaker {
       const int64_t right = image.left + image.resized.width;
       pad(channel, row, image.left, streaming);
       if (blend.count == 1) {
-        mix<1>(blend, channel, row + image.left, image.resized.width, streaming);
+        write_blend<1>(blend, channel, row + image.left, image.resized.width, streaming);
       } else if (taps_ == 2) {
-        mix<2>(blend, channel, row + image.left, image.resized.width, streaming);
+        write_blend<2>(blend, channel, row + image.left, image.resized.width, streaming);
       } else {
-        mix<4>(blend, channel, row + image.left, image.resized.width, streaming);
+        write_blend<4>(blend, channel, row + image.left, image.resized.width, streaming);
       }
       pad(channel, row + right, width - right, streaming);
     }
@@ -73,9 +75,9 @@ class RowMaker {
  private:
   bool is_bicubic() const { return call_.interpolation == yolo::Interpolation::Bicubic; }
 
-  void turn_to(const YoloPreprocess::Image& image) {
+  HWY_NOINLINE void start_image(const YoloPreprocess::Image& image) {
     image_ = &image;
-    held_.fill(-1);
+    cached_.fill(-1);
     const int64_t width = image.resized.width;
     for (int64_t x = 0; x < width; ++x) {
       columns_[x] = taps_of(is_bicubic(), x, image.pixels.shape[1], width);
@@ -85,8 +87,8 @@ class RowMaker {
     }
   }
 
-  Blend blend_of(const YoloPreprocess::Image& image, int64_t y) {
-    if (image_ != &image) turn_to(image);
+  HWY_NOINLINE Blend blend_of(const YoloPreprocess::Image& image, int64_t y) {
+    if (image_ != &image) start_image(image);
     const int64_t height = image.pixels.shape[0];
     const Taps taps = taps_of(is_bicubic(), y, height, image.resized.height);
     const Taps next = taps_of(is_bicubic(), y + 1, height, image.resized.height);
@@ -98,11 +100,11 @@ class RowMaker {
       if (taps.weights[tap] == 0) continue;
       const int64_t source = tap_source(taps, tap, height);
       const int64_t slot = source % taps_;
-      int32_t* const planes = resized_ + slot * 3 * room_;
-      if (std::exchange(held_[slot], source) != source) {
-        const uint8_t* const later = row(tap_source(next, tap, height));
-        pairs_[0].weigh<false>(row(source), later, planes);
-        if (taps_ > 2) pairs_[1].weigh<true>(row(source), later, planes);
+      int32_t* const planes = resized_ + slot * 3 * pitch_;
+      if (std::exchange(cached_[slot], source) != source) {
+        const uint8_t* const next_row = row(tap_source(next, tap, height));
+        pairs_[0].apply<false>(row(source), next_row, planes);
+        if (taps_ > 2) pairs_[1].apply<true>(row(source), next_row, planes);
       }
       blend.rows[blend.count] = planes;
       blend.weights[blend.count++] = taps.weights[tap];
@@ -126,7 +128,7 @@ class RowMaker {
   }
 
   template <class T>
-  void pad(int channel, T* to, int64_t count, bool streaming) const {
+  HWY_NOINLINE void pad(int channel, T* to, int64_t count, bool streaming) const {
     const auto value =
         Set(DF(), (static_cast<float>(call_.pad_value) - call_.mean[channel]) / call_.std[channel]);
     write_floats(to, count, streaming,
@@ -134,14 +136,14 @@ class RowMaker {
   }
 
   template <int kRows, class T>
-  HWY_NOINLINE void mix(const Blend& blend, int channel, T* to, int64_t count,
-                        bool streaming) const {
+  HWY_NOINLINE void write_blend(const Blend& blend, int channel, T* to, int64_t count,
+                                bool streaming) const {
     const DF df;
     const DI di;
     const int32_t* rows[kRows];
     hn::Vec<DI> weights[kRows];
     for (int k = 0; k < kRows; ++k) {
-      rows[k] = blend.rows[k] + channel * room_;
+      rows[k] = blend.rows[k] + channel * pitch_;
       weights[k] = Set(di, blend.weights[k]);
     }
     const auto mean = Set(df, call_.mean[channel]);
@@ -155,13 +157,13 @@ class RowMaker {
   }
 
   const YoloPreprocess& call_;
-  int64_t room_;
+  int64_t pitch_;
   int taps_;
   Taps* columns_;
   std::array<TapPair, 2> pairs_;
-  int32_t* resized_;  // [taps][3][room]
+  int32_t* resized_;  // [taps][3][pitch]
   const YoloPreprocess::Image* image_ = nullptr;
-  std::array<int64_t, kMaxTaps> held_{};  // The source row in each slot of `resized_`.
+  std::array<int64_t, kMaxTaps> cached_{};  // The source row in each slot of `resized_`.
 };
 
 }  // namespace
@@ -175,16 +177,16 @@ void yolo_preprocess(const Context& context, const YoloPreprocess& call) {
   const int64_t bands = ceil_div(height, kBandRows);
   const int64_t tasks = std::ssize(call.images) * bands;
   const int workers = workers_for(context, tasks, 2 * bytes);
-  RowMaker* const makers = scratch.take<RowMaker>(workers);
-  for (int worker = 0; worker < workers; ++worker) new (makers + worker) RowMaker(call, scratch);
+  RowWriter* const writers = scratch.take<RowWriter>(workers);
+  for (int worker = 0; worker < workers; ++worker) new (writers + worker) RowWriter(call, scratch);
 
-  parallel_for(context, workers, tasks, [&](int64_t task, int worker) HWY_ATTR {
+  parallel_for(context, workers, tasks, [&](int64_t task, int worker) HWY_ATTR HWY_NOINLINE {
     const int64_t image = task / bands;
     const int64_t top = task % bands * kBandRows;
     visit_float(call.out.dtype, [&](auto tag) HWY_ATTR {
       auto* planes = address_of<decltype(tag)>(out.view()) + image * 3 * height * call.out.shape[3];
       for (int64_t y = top; y < std::min(top + kBandRows, height); ++y) {
-        makers[worker].write(call.images[image], y, planes, streaming);
+        writers[worker].write(call.images[image], y, planes, streaming);
       }
     });
     finish_streaming(streaming);

@@ -19,7 +19,7 @@ using D = Tag<float>;
 using V = hn::Vec<D>;
 
 inline constexpr int64_t kStep = kLanes<D>;
-inline constexpr int64_t kWordCells = 64;
+inline constexpr int64_t kWordCells = 64;  // Bits per word of the bitmap.
 inline constexpr float kLowest = -std::numeric_limits<float>::infinity();
 
 /// One image's [channels, cells] of a grid. One of the steps is 1, unless there is one channel.
@@ -42,35 +42,43 @@ constexpr uint64_t low_bits(int64_t count) {
   return count >= 64 ? ~uint64_t{0} : (uint64_t{1} << count) - 1;
 }
 
+HWY_NOINLINE inline void narrow_first(const double* from, int64_t count, float* lanes) {
+  for (int64_t i = 0; i < kStep; ++i) lanes[i] = i < count ? static_cast<float>(from[i]) : 0;
+}
+
 /// Up to a vector of elements, as floats. The other lanes are zero.
 template <class T>
 HWY_INLINE V load_floats(const T* from, int64_t count = kStep) {
   if constexpr (std::is_same_v<T, double>) {
-    float lanes[kStep] = {};
-    for (int64_t i = 0; i < std::min(count, kStep); ++i) lanes[i] = static_cast<float>(from[i]);
+    float lanes[kStep];
+    if (count == kStep) {
+      std::copy_n(from, kStep, lanes);
+    } else {
+      narrow_first(from, count, lanes);
+    }
     return LoadU(D(), lanes);
   } else {
     return load_up_to(D(), from, count);
   }
 }
 
-/// Bit i says whether element i of `count`, at most a vector, reaches the gate.
+/// Bit i says whether element i of `count`, at most a vector, reaches the cutoff.
 template <class T>
-HWY_INLINE uint64_t reaching(const T* from, int64_t count, V gate) {
-  return bits_of(D(), Ge(load_floats(from, count), gate)) & low_bits(count);
+HWY_INLINE uint64_t at_least(const T* from, int64_t count, V cutoff) {
+  return bits_of(D(), Ge(load_floats(from, count), cutoff)) & low_bits(count);
 }
 
-/// Marks the cells of whole words [begin, end) that reach the gate in any of kRows planes.
+/// Marks the cells of whole words [begin, end) that reach the cutoff in any of kRows planes.
 template <int kRows, class T>
 HWY_INLINE void mark_in_planes(const T* first, int64_t plane_step, int64_t begin, int64_t end,
-                               V gate, uint64_t* marks) {
+                               V cutoff, uint64_t* marks) {
   for (int64_t word = begin; word < end; ++word) {
     uint64_t bits = 0;
     for (int64_t i = 0; i < kWordCells; i += kStep) {
       const T* const from = first + word * kWordCells + i;
-      auto any = Ge(load_floats(from), gate);
+      auto any = Ge(load_floats(from), cutoff);
       for (int row = 1; row < kRows; ++row) {
-        any = Or(any, Ge(load_floats(from + row * plane_step), gate));
+        any = Or(any, Ge(load_floats(from + row * plane_step), cutoff));
       }
       bits |= bits_of(D(), any) << i;
     }
@@ -78,11 +86,12 @@ HWY_INLINE void mark_in_planes(const T* first, int64_t plane_step, int64_t begin
   }
 }
 
-/// Fills words [begin, end) of `marks` with a bit a cell: whether any channel reaches `least`.
+/// Fills words [begin, end) of `marks` with a bit per cell: whether any channel reaches
+/// `min_value`.
 template <class T>
-HWY_NOINLINE void mark_cells(const Scores<T> scores, float least, int64_t begin, int64_t end,
+HWY_NOINLINE void mark_cells(const Scores<T> scores, float min_value, int64_t begin, int64_t end,
                              uint64_t* HWY_RESTRICT marks) {
-  const V gate = Set(D(), least);
+  const V cutoff = Set(D(), min_value);
   std::fill(marks + begin, marks + end, 0);
   const int64_t last_cell = std::min(end * kWordCells, scores.cells);
   if (scores.is_planar()) {
@@ -91,15 +100,16 @@ HWY_NOINLINE void mark_cells(const Scores<T> scores, float least, int64_t begin,
     const int64_t whole = last_cell / kWordCells;
     int64_t channel = 0;
     for (; channel + kRows <= scores.channels; channel += kRows) {
-      mark_in_planes<kRows>(scores.at(channel, 0), scores.channel_step, begin, whole, gate, marks);
+      mark_in_planes<kRows>(scores.at(channel, 0), scores.channel_step, begin, whole, cutoff,
+                            marks);
     }
     for (; channel < scores.channels; ++channel) {
-      mark_in_planes<1>(scores.at(channel, 0), 0, begin, whole, gate, marks);
+      mark_in_planes<1>(scores.at(channel, 0), 0, begin, whole, cutoff, marks);
     }
     for (int64_t cell = whole * kWordCells; cell < last_cell; cell += kStep) {
       const int64_t count = std::min(kStep, last_cell - cell);
       for (channel = 0; channel < scores.channels; ++channel) {
-        marks[whole] |= reaching(scores.at(channel, cell), count, gate) << cell % kWordCells;
+        marks[whole] |= at_least(scores.at(channel, cell), count, cutoff) << cell % kWordCells;
       }
     }
     return;
@@ -112,7 +122,7 @@ HWY_NOINLINE void mark_cells(const Scores<T> scores, float least, int64_t begin,
       T column[kWordCells];
       for (int64_t i = 0; i < count; ++i) column[i] = *scores.at(0, first + i);
       for (int64_t i = 0; i < count; i += kStep) {
-        bits |= reaching(column + i, std::min(kStep, count - i), gate) << i;
+        bits |= at_least(column + i, std::min(kStep, count - i), cutoff) << i;
       }
     } else {
       for (int64_t i = 0; i < count; ++i) {
@@ -120,10 +130,10 @@ HWY_NOINLINE void mark_cells(const Scores<T> scores, float least, int64_t begin,
         uint64_t any = 0;
         int64_t channel = 0;
         for (; channel + kStep <= scores.channels; channel += kStep) {
-          any |= reaching(from + channel, kStep, gate);
+          any |= at_least(from + channel, kStep, cutoff);
         }
         if (channel < scores.channels)
-          any |= reaching(from + channel, scores.channels - channel, gate);
+          any |= at_least(from + channel, scores.channels - channel, cutoff);
         bits |= uint64_t{any != 0} << i;
       }
     }
@@ -131,15 +141,15 @@ HWY_NOINLINE void mark_cells(const Scores<T> scores, float least, int64_t begin,
   }
 }
 
-/// In each lane, the largest value so far and the first channel that had it. NaN never leads.
+/// In each lane, the largest value so far and the first channel that had it. NaN never wins.
 /// Channels are held as floats, which is exact up to 2^24.
-struct Leaders {
+struct ArgMax {
   V value;
   V channel;
 
-  static HWY_INLINE Leaders none() { return {Set(D(), kLowest), Set(D(), -1)}; }
+  static HWY_INLINE ArgMax none() { return {Set(D(), kLowest), Set(D(), -1)}; }
 
-  HWY_INLINE void challenge(V other, V later_channel) {
+  HWY_INLINE void update(V other, V later_channel) {
     const auto wins = Gt(other, value);
     value = IfThenElse(wins, other, value);
     channel = IfThenElse(wins, later_channel, channel);
@@ -148,47 +158,46 @@ struct Leaders {
 
 /// The best channel of each of `count` neighbouring cells, at most a vector, of planar scores.
 template <class T>
-HWY_INLINE Leaders best_of_cells(const Scores<T>& scores, int64_t cell, int64_t count) {
+HWY_INLINE ArgMax best_of_cells(const Scores<T>& scores, int64_t cell, int64_t count) {
   const D d;
   // Several runs of channels at once, since each comparison waits for the one before.
   constexpr int kRuns = 4;
   const int64_t run = count == kStep ? scores.channels / kRuns : 0;
   const int64_t run_step = run * scores.channel_step;
-  Leaders leaders[kRuns];
-  for (Leaders& each : leaders) each = Leaders::none();
+  ArgMax best[kRuns];
+  for (ArgMax& each : best) each = ArgMax::none();
   const T* from = scores.at(0, cell);
   V index = Zero(d);
   for (int64_t i = 0; i < run; ++i) {
     for (int k = 0; k < kRuns; ++k) {
-      leaders[k].challenge(load_floats(from + k * run_step + i * scores.channel_step), index);
+      best[k].update(load_floats(from + k * run_step + i * scores.channel_step), index);
     }
     index = Add(index, Set(d, 1));
   }
   for (int k = 1; k < kRuns; ++k) {
-    leaders[0].challenge(leaders[k].value,
-                         Add(leaders[k].channel, Set(d, static_cast<float>(k * run))));
+    best[0].update(best[k].value, Add(best[k].channel, Set(d, static_cast<float>(k * run))));
   }
   for (int64_t channel = kRuns * run; channel < scores.channels; ++channel) {
-    leaders[0].challenge(load_floats(scores.at(channel, cell), count),
-                         Set(d, static_cast<float>(channel)));
+    best[0].update(load_floats(scores.at(channel, cell), count),
+                   Set(d, static_cast<float>(channel)));
   }
-  return leaders[0];
+  return best[0];
 }
 
 /// The best channel of one cell whose channels are neighbours, in every lane.
 template <class T>
-HWY_INLINE Leaders best_of_cell(const Scores<T>& scores, int64_t cell) {
+HWY_INLINE ArgMax best_of_cell(const Scores<T>& scores, int64_t cell) {
   const D d;
-  Leaders leaders = Leaders::none();
+  ArgMax best = ArgMax::none();
   for (int64_t channel = 0; channel < scores.channels; channel += kStep) {
     const int64_t count = std::min(kStep, scores.channels - channel);
     const V values = load_floats(scores.at(channel, cell), count);
-    leaders.challenge(IfThenElse(FirstN(d, count), values, Set(d, kLowest)),
-                      Add(Iota(d, 0), Set(d, static_cast<float>(channel))));
+    best.update(IfThenElse(FirstN(d, count), values, Set(d, kLowest)),
+                Add(Iota(d, 0), Set(d, static_cast<float>(channel))));
   }
-  const V largest = MaxOfLanes(d, leaders.value);
+  const V largest = MaxOfLanes(d, best.value);
   return {largest,
-          MinOfLanes(d, IfThenElse(Eq(leaders.value, largest), leaders.channel, Set(d, -kLowest)))};
+          MinOfLanes(d, IfThenElse(Eq(best.value, largest), best.channel, Set(d, -kLowest)))};
 }
 
 }  // namespace foveal::cpu::HWY_NAMESPACE::scan

@@ -27,7 +27,7 @@ double reduced(const ConstView& values, const std::vector<int64_t>& rows, int64_
   return reduce == Reduce::Mean ? result / static_cast<double>(rows.size()) : result;
 }
 
-/// A tensor, without its shape, with one row a group.
+/// A tensor, without its shape, with one row per group.
 SparseTensor merge(const Context& context, const Groups& groups, const ConstView& values,
                    Reduce reduce, int64_t columns, DType index_type) {
   SparseTensor merged{Tensor(context, {std::ssize(groups), columns}, index_type),

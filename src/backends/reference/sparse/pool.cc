@@ -11,12 +11,12 @@ namespace {
 void max_pool(const Context& /*context*/, const backend::SparseMaxPool& call) {
   const auto inputs = links_of(call.forward, call.out.shape[0]);
   fill_matrix(call.out, [&](int64_t output, int64_t channel) {
-    double most = inputs[output].empty() ? 0 : -HUGE_VAL;
+    double largest = inputs[output].empty() ? 0 : -HUGE_VAL;
     for (const Link& link : inputs[output]) {
       const double value = value_at(call.x, link.source, channel);
-      if (value > most || std::isnan(value)) most = value;
+      if (value > largest || std::isnan(value)) largest = value;
     }
-    return most;
+    return largest;
   });
 }
 
@@ -26,15 +26,15 @@ void max_pool_backward(const Context& /*context*/, const backend::SparseMaxPoolB
   fill_matrix(call.out, [&](int64_t input, int64_t channel) {
     double sum = 0;
     for (const Link& link : outputs[input]) {
-      const double most = value_at(call.y, link.source, channel);
+      const double largest = value_at(call.y, link.source, channel);
       const auto is_maximum = [&](int64_t row) {
         const double value = value_at(call.x, row, channel);
-        return value == most || (std::isnan(value) && std::isnan(most));
+        return value == largest || (std::isnan(value) && std::isnan(largest));
       };
       bool wins = is_maximum(input);
       if (call.ties == sparse::Ties::First) {
-        for (const Link& rival : inputs[link.source]) {
-          if (rival.tap < link.tap && is_maximum(rival.source)) wins = false;
+        for (const Link& other : inputs[link.source]) {
+          if (other.tap < link.tap && is_maximum(other.source)) wins = false;
         }
       }
       if (wins) sum += value_at(call.grad, link.source, channel);

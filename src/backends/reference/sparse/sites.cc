@@ -4,16 +4,16 @@ namespace foveal::reference {
 
 SiteIndex index_sites(const backend::SiteList& sites) {
   SiteIndex index;
-  std::optional<backend::SiteFault> repeat;
+  std::optional<backend::SiteFault> duplicate;
   for (int32_t row = 0; row < sites.coords.shape[0]; ++row) {
     const Site site = host::site_at(sites.coords, row);
     if (!host::is_inside(site, sites.grid)) {
       if (!index.fault) index.fault = {row, std::nullopt};
-    } else if (const auto [first, is_new] = index.rows.emplace(site, row); !is_new && !repeat) {
-      repeat = {row, first->second};
+    } else if (const auto [first, is_new] = index.rows.emplace(site, row); !is_new && !duplicate) {
+      duplicate = {row, first->second};
     }
   }
-  if (!index.fault) index.fault = repeat;
+  if (!index.fault) index.fault = duplicate;
   return index;
 }
 

@@ -21,7 +21,7 @@ struct Link {
   int64_t source;
 };
 
-/// What feeds each of `rows` targets, by rising tap.
+/// The pairs of each of `rows` targets, in ascending order of tap.
 std::vector<std::vector<Link>> links_of(const backend::PairList& list, int64_t rows);
 
 template <class... Index>

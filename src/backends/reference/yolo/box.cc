@@ -4,9 +4,9 @@
 namespace foveal::reference {
 namespace {
 
-template <class T>
+template <class Float>
 void decode_anchor(const backend::YoloBox& call, int64_t n, int64_t a) {
-  const YoloBoxAnchor<T> anchor(call, n, a);
+  const YoloBoxAnchor<Float> anchor(call, n, a);
   const int64_t height = call.x.shape[2];
   const int64_t width = call.x.shape[3];
   for (int64_t y = 0; y < height; ++y) {
@@ -31,7 +31,7 @@ void decode_anchor(const backend::YoloBox& call, int64_t n, int64_t a) {
 void yolo_box(const Context& /*context*/, const backend::YoloBox& call) {
   for (int64_t n = 0; n < std::ssize(call.images); ++n) {
     for (int64_t a = 0; a < std::ssize(call.anchors); ++a) {
-      visit_float(call.x.dtype, [&](auto tag) { decode_anchor<decltype(tag)>(call, n, a); });
+      (call.x.dtype == DType::Float64 ? decode_anchor<double> : decode_anchor<float>)(call, n, a);
     }
   }
 }

@@ -17,8 +17,7 @@ float probability_of(const YoloPostprocess& call, float stored) {
 Box decode_cell(const YoloPostprocess& call, const YoloPostprocess::Grid& grid, int64_t image,
                 int64_t y, int64_t x) {
   float fields[kMaxBoxFields] = {};
-  visit_float(grid.boxes.dtype,
-              [&](auto tag) { read_box_fields<decltype(tag)>(grid, image, y, x, fields); });
+  read_box_fields(grid.boxes, image, y, x, fields);
   activate_box_fields(call, fields, grid.boxes.shape[1]);
   return box_of(call, grid, y, x, fields);
 }

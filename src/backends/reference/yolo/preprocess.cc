@@ -9,21 +9,21 @@ namespace {
 
 using backend::YoloPreprocess;
 
-/// The grey level at (y, x) of the resized image, which is padded all round.
+/// The grey level at (y, x) of the resized image, which is padded on all sides.
 int32_t level_at(const YoloPreprocess& call, const YoloPreprocess::Image& image, int64_t channel,
                  int64_t y, int64_t x) {
   if (y < 0 || y >= image.resized.height || x < 0 || x >= image.resized.width)
     return call.pad_value;
   const ConstView& pixels = image.pixels;
   const bool is_bicubic = call.interpolation == yolo::Interpolation::Bicubic;
-  const Taps down = taps_of(is_bicubic, y, pixels.shape[0], image.resized.height);
-  const Taps across = taps_of(is_bicubic, x, pixels.shape[1], image.resized.width);
+  const Taps vertical = taps_of(is_bicubic, y, pixels.shape[0], image.resized.height);
+  const Taps horizontal = taps_of(is_bicubic, x, pixels.shape[1], image.resized.width);
   int32_t sum = 0;
   for (int i = 0; i < tap_count(is_bicubic); ++i) {
     for (int j = 0; j < tap_count(is_bicubic); ++j) {
-      const int64_t at = offset_of(pixels, tap_source(down, i, pixels.shape[0]),
-                                   tap_source(across, j, pixels.shape[1]), channel);
-      sum += down.weights[i] * across.weights[j] * load<uint8_t>(pixels, at);
+      const int64_t at = offset_of(pixels, tap_source(vertical, i, pixels.shape[0]),
+                                   tap_source(horizontal, j, pixels.shape[1]), channel);
+      sum += vertical.weights[i] * horizontal.weights[j] * load<uint8_t>(pixels, at);
     }
   }
   return grey_level_of(sum);

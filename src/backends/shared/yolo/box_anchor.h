@@ -9,11 +9,10 @@
 
 namespace foveal {
 
-/// yolo_box's formulas for the cells of one anchor of one image, whose logits are of type T.
-template <class T>
+/// yolo_box's formulas for the cells of one anchor of one image.
+template <class Float>
 class YoloBoxAnchor {
  public:
-  using Float = Wide<T>;
   static constexpr int64_t kObjectness = 4;
   static constexpr int64_t kFirstClass = 5;
 
@@ -29,14 +28,14 @@ class YoloBoxAnchor {
   }
 
   Float logit(int64_t field, int64_t y, int64_t x) const {
-    return convert<Float>(load<T>(call_.x, offset(field, y, x)));
+    return load_as<Float>(call_.x, offset(field, y, x));
   }
 
   /// `objectness` is after its sigmoid.
   Float confidence(Float objectness, int64_t y, int64_t x) const {
     if (!call_.iou_aware) return objectness;
     const auto factor = static_cast<Float>(call_.iou_aware_factor);
-    const auto iou = convert<Float>(load<T>(call_.x, offset_of(call_.x, image_, anchor_, y, x)));
+    const auto iou = load_as<Float>(call_.x, offset_of(call_.x, image_, anchor_, y, x));
     return std::pow(objectness, 1 - factor) * std::pow(portable_sigmoid(iou), factor);
   }
 
@@ -60,12 +59,13 @@ class YoloBoxAnchor {
   }
 
  private:
-  std::array<Float, 2> sides(Float position, Float growth, int64_t cell, int64_t cells,
+  std::array<Float, 2> sides(Float position, Float size_factor, int64_t cell, int64_t cells,
                              Float anchor, Float image) const {
     const auto scale = static_cast<Float>(call_.scale_x_y);
     const Float shift = scale * position - (scale - 1) / 2;
     const Float center = (static_cast<Float>(cell) + shift) * image / static_cast<Float>(cells);
-    const Float size = growth * anchor * image / static_cast<Float>(call_.downsample_ratio * cells);
+    const Float size =
+        size_factor * anchor * image / static_cast<Float>(call_.downsample_ratio * cells);
     const Float low = center - size / 2;
     const Float high = center + size / 2;
     if (!call_.clip_bbox) return {low, high};

@@ -13,6 +13,20 @@ Box in_image(const Box& box, const backend::YoloPostprocess::Mapping& to) {
 
 }  // namespace
 
+[[gnu::flatten]] void read_box_fields(const ConstView& boxes, int64_t image, int64_t y, int64_t x,
+                                      float* __restrict t) {
+  const int64_t bins = boxes.shape[1] / 4;
+  const int64_t cell = offset_of(boxes, image, 0, y, x);
+  visit_float(boxes.dtype, [&]<class T>(T) {
+    for (int64_t bin = 0; bin < bins; ++bin) {
+      for (int side = 0; side < 4; ++side) {
+        t[4 * bin + side] =
+            convert<float>(load<T>(boxes, cell + (side * bins + bin) * boxes.strides[1]));
+      }
+    }
+  });
+}
+
 void keep_best(const Context& context, const backend::YoloPostprocess& call, int64_t image,
                std::span<const YoloCandidate> candidates,
                void (*nms)(const Context&, const backend::Nms&)) {
@@ -35,12 +49,12 @@ void keep_best(const Context& context, const backend::YoloPostprocess& call, int
   const int64_t first_row = call.row_offsets.empty() ? 0 : call.row_offsets[image];
   for (int64_t i = 0; i < kept[1]; ++i) {
     const YoloCandidate& candidate = candidates[keep[i]];
-    const int64_t place = image * call.capacity + i;
-    address_of<Box>(call.boxes)[place] =
+    const int64_t slot = image * call.capacity + i;
+    address_of<Box>(call.boxes)[slot] =
         call.mappings.empty() ? candidate.box : in_image(candidate.box, call.mappings[image]);
-    address_of<float>(call.scores)[place] = candidate.score;
-    address_of<int64_t>(call.classes)[place] = candidate.label;
-    address_of<int64_t>(call.rows)[place] = candidate.row - first_row;
+    address_of<float>(call.scores)[slot] = candidate.score;
+    address_of<int64_t>(call.classes)[slot] = candidate.label;
+    address_of<int64_t>(call.rows)[slot] = candidate.row - first_row;
   }
   address_of<int64_t>(call.counts)[image] = kept[1];
 }

@@ -27,12 +27,12 @@ inline constexpr int64_t kMaxBoxFields = 4 * backend::YoloPostprocess::kMaxBins;
   for (int64_t i = 0; i < count; ++i) values[i] = portable_sigmoid(values[i]);
 }
 
-/// The class that a cell of a grid with labels names, or -1.
+/// The class stored for a cell of a grid with labels, or -1.
 inline int32_t label_of(const ConstView& labels, int64_t image, int64_t y, int64_t x) {
   return class_label(load_as<float>(labels, offset_of(labels, image, 0, y, x)));
 }
 
-/// Each side's mean bin under a softmax. `logits` is [bins][4], and is used up.
+/// The expected bin of each side, under a softmax (DFL). `logits` is [bins][4], and is overwritten.
 [[gnu::always_inline]] inline std::array<float, 4> mean_bins(float* logits, int bins) {
   std::array<float, 4> largest{logits[0], logits[1], logits[2], logits[3]};
   for (int bin = 1; bin < bins; ++bin) {
@@ -57,20 +57,8 @@ inline int32_t label_of(const ConstView& labels, int64_t image, int64_t y, int64
 
 // Decoding has three steps, so that a backend can take many cells through each at once.
 
-/// Reads the box fields of cell (y, x), which are of type T, as [bins][4].
-template <class T>
-[[gnu::always_inline]] inline void read_box_fields(const backend::YoloPostprocess::Grid& grid,
-                                                   int64_t image, int64_t y, int64_t x, float* t) {
-  const ConstView& boxes = grid.boxes;
-  const int64_t bins = boxes.shape[1] / 4;
-  const int64_t cell = offset_of(boxes, image, 0, y, x);
-  for (int64_t bin = 0; bin < bins; ++bin) {
-    for (int side = 0; side < 4; ++side) {
-      t[4 * bin + side] =
-          convert<float>(load<T>(boxes, cell + (side * bins + bin) * boxes.strides[1]));
-    }
-  }
-}
+/// Reads the box fields of cell (y, x) as [bins][4].
+void read_box_fields(const ConstView& boxes, int64_t image, int64_t y, int64_t x, float* t);
 
 /// Takes the fields of any number of cells.
 [[gnu::always_inline]] inline void activate_box_fields(const backend::YoloPostprocess& call,
@@ -79,7 +67,7 @@ template <class T>
     apply_sigmoid(t, count);
 }
 
-/// The box of cell (y, x), in the network's pixels. Its fields are used up.
+/// The box of cell (y, x), in the network's pixels. It overwrites the fields.
 [[gnu::always_inline]] inline Box box_of(const backend::YoloPostprocess& call,
                                          const backend::YoloPostprocess::Grid& grid, int64_t y,
                                          int64_t x, float* t) {

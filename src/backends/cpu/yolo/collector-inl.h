@@ -1,10 +1,10 @@
-// Turns the cells and classes that have reached a gate into candidates.
+// Turns the cells and classes that passed the prefilter into candidates.
 
-#if defined(FOVEAL_YOLO_JUDGE_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef FOVEAL_YOLO_JUDGE_INL_H
-#undef FOVEAL_YOLO_JUDGE_INL_H
+#if defined(FOVEAL_YOLO_COLLECTOR_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef FOVEAL_YOLO_COLLECTOR_INL_H
+#undef FOVEAL_YOLO_COLLECTOR_INL_H
 #else
-#define FOVEAL_YOLO_JUDGE_INL_H
+#define FOVEAL_YOLO_COLLECTOR_INL_H
 #endif
 
 #include <hwy/highway.h>
@@ -16,11 +16,11 @@ HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 
 /// Collects one image's candidates. A sigmoid is a long chain of dependent steps, so scores and
-/// boxes are worked out in batches, in loops that become vectors.
-class Judge {
+/// boxes are computed in batches, in loops that vectorise.
+class Collector {
  public:
-  /// The list starts with room for `expected` candidates, and grows.
-  Judge(const backend::YoloPostprocess& call, int64_t image, int64_t expected, Scratch& scratch)
+  /// The list starts with capacity for `expected` candidates, and grows.
+  Collector(const backend::YoloPostprocess& call, int64_t image, int64_t expected, Scratch& scratch)
       : call_(call),
         image_(image),
         scratch_(scratch),
@@ -31,29 +31,29 @@ class Judge {
     first_of_grid_ = count_;
   }
 
-  /// Takes stored values, by rising cell and channel. Without objectness, any number will do.
-  HWY_INLINE void consider(int64_t cell, int64_t channel, float objectness, float value) {
-    cells_[waiting_] = static_cast<int32_t>(cell);
-    channels_[waiting_] = static_cast<int32_t>(channel);
-    objectness_[waiting_] = objectness;
-    values_[waiting_] = value;
-    if (++waiting_ == kBatch) score_waiting();
+  /// Takes stored values, in ascending order of cell and channel. Without objectness, that argument
+  /// is ignored.
+  HWY_INLINE void add(int64_t cell, int64_t channel, float objectness, float value) {
+    cells_[pending_] = static_cast<int32_t>(cell);
+    channels_[pending_] = static_cast<int32_t>(channel);
+    objectness_[pending_] = objectness;
+    values_[pending_] = value;
+    if (++pending_ == kBatch) score_pending();
   }
 
   void end_grid() {
-    score_waiting();
-    visit_float(grid_->boxes.dtype, [&](auto tag) HWY_ATTR {
-      for (size_t next = first_of_grid_; next < count_;) next = decode_batch<decltype(tag)>(next);
-    });
+    score_pending();
+    for (size_t next = first_of_grid_; next < count_;) next = decode_batch(next);
   }
 
   std::span<const YoloCandidate> candidates() const { return list_.first(count_); }
 
  private:
+  /// Scores per batch: four of the widest vectors, so that their sigmoids overlap.
   static constexpr int kBatch = 64;
 
-  HWY_NOINLINE void score_waiting() {
-    const int count = std::exchange(waiting_, 0);
+  HWY_NOINLINE void score_pending() {
+    const int count = std::exchange(pending_, 0);
     const bool has_objectness = grid_->objectness.has_value();
     if (call_.logits) apply_sigmoid(values_, round_up(count, 16));
     if (call_.logits && has_objectness) apply_sigmoid(objectness_, round_up(count, 16));
@@ -86,11 +86,11 @@ class Judge {
     list_ = larger;
   }
 
-  /// Gives boxes to candidates from `first` on, once for each row. Returns where it stopped.
-  template <class T>
+  /// Decodes the boxes of the candidates from `first` on, once for each row. Returns where it
+  /// stopped.
   HWY_NOINLINE size_t decode_batch(size_t first) const {
     const backend::YoloPostprocess::Grid& grid = *grid_;
-    const int64_t each = grid.boxes.shape[1];
+    const int64_t per_box = grid.boxes.shape[1];
     const auto width = static_cast<uint32_t>(grid.boxes.shape[3]);
     const auto cell_of = [&](size_t i) HWY_ATTR {
       const auto cell = static_cast<uint32_t>(list_[i].row - grid.first_row);
@@ -102,17 +102,17 @@ class Judge {
     float fields[kMaxBoxFields];
     int64_t filled = 0;
     size_t end = first;
-    for (; end < count_ && (repeats(end) || filled + each <= kMaxBoxFields); ++end) {
+    for (; end < count_ && (repeats(end) || filled + per_box <= kMaxBoxFields); ++end) {
       if (repeats(end)) continue;
       const auto [y, x] = cell_of(end);
-      read_box_fields<T>(grid, image_, y, x, fields + std::exchange(filled, filled + each));
+      read_box_fields(grid.boxes, image_, y, x, fields + std::exchange(filled, filled + per_box));
     }
     activate_box_fields(call_, fields, filled);
     float* next = fields;
     for (size_t i = first; i < end; ++i) {
       const auto [y, x] = cell_of(i);
       list_[i].box = repeats(i) ? list_[i - 1].box
-                                : box_of(call_, grid, y, x, std::exchange(next, next + each));
+                                : box_of(call_, grid, y, x, std::exchange(next, next + per_box));
     }
     return end;
   }
@@ -125,7 +125,7 @@ class Judge {
   const backend::YoloPostprocess::Grid* grid_ = nullptr;
   size_t first_of_grid_ = 0;
 
-  int waiting_ = 0;
+  int pending_ = 0;
   int32_t cells_[kBatch] = {};
   int32_t channels_[kBatch] = {};
   float objectness_[kBatch] = {};

@@ -1,14 +1,14 @@
-// Resizes the rows of a uint8 image across, into three planes of weighted sums.
+// Resizes the rows of a uint8 image horizontally, into three planes of weighted sums.
 //
 // Taps come in pairs. A 16-byte window holds the pairs of two neighbouring results, a byte shuffle
-// sorts them by channel, and one multiply-add weighs a pair. The shuffles are made once an image,
-// so they also take care of the edges, the channel order and the size of a pixel.
+// sorts them by channel, and one multiply-add applies the weights of a pair. The shuffles are made
+// once per image, so they also take care of the edges, the channel order and the size of a pixel.
 
-#if defined(FOVEAL_RESIZE_ACROSS_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef FOVEAL_RESIZE_ACROSS_INL_H
-#undef FOVEAL_RESIZE_ACROSS_INL_H
+#if defined(FOVEAL_RESIZE_HORIZONTAL_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef FOVEAL_RESIZE_HORIZONTAL_INL_H
+#undef FOVEAL_RESIZE_HORIZONTAL_INL_H
 #else
-#define FOVEAL_RESIZE_ACROSS_INL_H
+#define FOVEAL_RESIZE_HORIZONTAL_INL_H
 #endif
 
 #include "backends/cpu/simd-inl.h"
@@ -18,22 +18,22 @@
 HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 
-/// One pair of taps for every pixel of a resized row. Bilinear has one such, and bicubic two.
+/// One pair of taps for every pixel of a resized row. Bilinear has one pair, and bicubic two.
 class TapPair {
  public:
   /// The results that one step of the vector loop makes.
   static constexpr int64_t kStep = std::max<int64_t>(kLanes<Tag<int32_t>>, 4);
 
-  /// `room` is a multiple of kStep, and at least any resized width.
-  TapPair(int64_t room, Scratch& scratch)
-      : room_(room),
-        pixels_(scratch.take<std::array<int64_t, 2>>(room)),
-        weights_(scratch.take<std::array<int16_t, 2>>(room)),
-        windows_(scratch.take<int64_t>(room)),
-        shuffles_(scratch.take<uint8_t>(room * kHalfWindow)),
-        gathered_(scratch.take<uint8_t>(room * kHalfWindow)) {
-    std::fill_n(shuffles_, room * kHalfWindow, 0);
-    std::fill_n(gathered_, room * kHalfWindow, 0);
+  /// `pitch` is a multiple of kStep, and at least any resized width.
+  TapPair(int64_t pitch, Scratch& scratch)
+      : pitch_(pitch),
+        pixels_(scratch.take<std::array<int64_t, 2>>(pitch)),
+        weights_(scratch.take<std::array<int16_t, 2>>(pitch)),
+        windows_(scratch.take<int64_t>(pitch)),
+        shuffles_(scratch.take<uint8_t>(pitch * kHalfWindow)),
+        gathered_(scratch.take<uint8_t>(pitch * kHalfWindow)) {
+    std::fill_n(shuffles_, pitch * kHalfWindow, 0);
+    std::fill_n(gathered_, pitch * kHalfWindow, 0);
   }
 
   /// Takes taps `first` and `first + 1` of each of `taps`, for rows of `image` [H, W, 3].
@@ -50,47 +50,49 @@ class TapPair {
       }
     }
     row_ = bytes_of_pixels(0, (length - 1) * step);
-    reach_ = place_windows(2) ? Reach::Windows : place_windows(1) ? Reach::Halves : Reach::Bytes;
+    loading_ = find_windows(2)   ? Loading::Windows
+               : find_windows(1) ? Loading::Halves
+                                 : Loading::Bytes;
     for (int64_t x = 0; x < width_; ++x) make_shuffle(x);
   }
 
-  /// Writes, or adds to, three planes that are `room` apart. What will be needed of the row
-  /// `later` comes into the cache meanwhile: hardware does not foresee the jump to it.
+  /// Writes, or adds to, three planes that are `pitch` apart. Meanwhile it prefetches from
+  /// `next_row`, since the hardware prefetcher does not follow the jump to that row.
   template <bool kAdds>
-  void weigh(const uint8_t* row, [[maybe_unused]] const uint8_t* later, int32_t* planes) const {
+  void apply(const uint8_t* row, [[maybe_unused]] const uint8_t* next_row, int32_t* planes) const {
 #if HWY_TARGET == HWY_SCALAR
     for (int c = 0; c < 3; ++c) {
       for (int64_t x = 0; x < width_; ++x) {
         const uint8_t* const channel = row + c * channel_step_;
-        int32_t& sum = planes[c * room_ + x];
+        int32_t& sum = planes[c * pitch_ + x];
         sum = (kAdds ? sum : 0) + channel[pixels_[x][0]] * weights_[x][0] +
               channel[pixels_[x][1]] * weights_[x][1];
       }
     }
 #else
-    if (reach_ == Reach::Windows) {
+    if (loading_ == Loading::Windows) {
       const int64_t* const windows = windows_;
       const auto locate = [=](int64_t i) HWY_ATTR {
-        if (i % 2 == 0) hwy::Prefetch(later + windows[i]);
+        if (i % 2 == 0) hwy::Prefetch(next_row + windows[i]);
         return row + windows[i];
       };
-      return weigh_windows<kAdds>(locate, planes);
+      return apply_to_windows<kAdds>(locate, planes);
     }
-    gather(row, later, gathered_);
+    gather(row, next_row, gathered_);
     const uint8_t* const gathered = gathered_;
-    weigh_windows<kAdds>([=](int64_t i) HWY_ATTR { return gathered + i * kWindow; }, planes);
+    apply_to_windows<kAdds>([=](int64_t i) HWY_ATTR { return gathered + i * kWindow; }, planes);
 #endif
   }
 
  private:
-  static constexpr int64_t kWindow = 16;
+  static constexpr int64_t kWindow = 16;  // Bytes, the span of a byte shuffle.
   static constexpr int64_t kHalfWindow = 8;
 
-  /// How the bytes of a row get into windows.
-  enum class Reach {
-    Windows,  ///< They lie close enough as they are: up to a third of the size, for RGB.
-    Halves,   ///< Each result's are copied with one 8-byte load.
-    Bytes,    ///< One by one, from planes or far strides.
+  /// How the bytes of a row are loaded into windows.
+  enum class Loading {
+    Windows,  ///< Loaded in place: for RGB, when shrinking by up to 3x.
+    Halves,   ///< Each result's bytes are copied with one 8-byte load.
+    Bytes,    ///< One by one, for planar images or large strides.
   };
 
   /// Offsets from a row's first pixel.
@@ -105,7 +107,7 @@ class TapPair {
   }
 
   /// Finds, for each `group` results, one load inside the row that has all their taps.
-  bool place_windows(int64_t group) {
+  HWY_NOINLINE bool find_windows(int64_t group) {
     const int64_t size = group * kHalfWindow;
     if (row_.end - row_.begin < size) return false;
     for (int64_t i = 0; i < width_ / group; ++i) {
@@ -123,22 +125,24 @@ class TapPair {
     uint8_t* const shuffle = shuffles_ + (x - lane) * kHalfWindow + lane / 2 % 2 * kStep * 4 +
                              lane / 4 * kWindow + lane % 2 * 2;
     const int64_t half = lane % 2 * kHalfWindow;
-    const int64_t origin = reach_ == Reach::Windows  ? windows_[x / 2]
-                           : reach_ == Reach::Halves ? windows_[x] - half
-                                                     : 0;
+    const int64_t origin = loading_ == Loading::Windows  ? windows_[x / 2]
+                           : loading_ == Loading::Halves ? windows_[x] - half
+                                                         : 0;
     for (int c = 0; c < 3; ++c) {
       for (int k = 0; k < 2; ++k) {
-        shuffle[4 * c + k] = static_cast<uint8_t>(
-            reach_ == Reach::Bytes ? half + 2 * c + k : pixels_[x][k] + c * channel_step_ - origin);
+        shuffle[4 * c + k] = static_cast<uint8_t>(loading_ == Loading::Bytes
+                                                      ? half + 2 * c + k
+                                                      : pixels_[x][k] + c * channel_step_ - origin);
       }
     }
   }
 
   /// Plain loads and stores, which beat gather instructions on most CPUs.
-  void gather(const uint8_t* row, const uint8_t* later, uint8_t* HWY_RESTRICT to) const {
-    if (reach_ == Reach::Halves) {
+  HWY_NOINLINE void gather(const uint8_t* row, const uint8_t* next_row,
+                           uint8_t* HWY_RESTRICT to) const {
+    if (loading_ == Loading::Halves) {
       for (int64_t x = 0; x < width_; x += 2) {
-        hwy::Prefetch(later + windows_[x]);
+        hwy::Prefetch(next_row + windows_[x]);
         std::memcpy(to + x * kHalfWindow, row + windows_[x], kHalfWindow);
         std::memcpy(to + (x + 1) * kHalfWindow, row + windows_[x + 1], kHalfWindow);
       }
@@ -167,7 +171,7 @@ class TapPair {
   }
 
   template <bool kAdds, class Locate>
-  HWY_NOINLINE void weigh_windows(const Locate locate, int32_t* HWY_RESTRICT planes) const {
+  HWY_NOINLINE void apply_to_windows(const Locate locate, int32_t* HWY_RESTRICT planes) const {
     const Tag<uint8_t> d8;
     const Tag<int16_t> d16;
     const Tag<int32_t> d32;
@@ -191,13 +195,13 @@ class TapPair {
         Store(kAdds ? Add(sum, Load(d32, to)) : sum, d32, to);
       };
       store(InterleaveLower(d8, two_channels, Zero(d8)), planes + x);
-      store(InterleaveUpper(d8, two_channels, Zero(d8)), planes + room_ + x);
-      store(InterleaveLower(d8, third_channel, Zero(d8)), planes + 2 * room_ + x);
+      store(InterleaveUpper(d8, two_channels, Zero(d8)), planes + pitch_ + x);
+      store(InterleaveLower(d8, third_channel, Zero(d8)), planes + 2 * pitch_ + x);
     }
   }
 #endif
 
-  int64_t room_;
+  int64_t pitch_;
   std::array<int64_t, 2>* pixels_;  // The offsets of each result's two pixels.
   std::array<int16_t, 2>* weights_;
   int64_t* windows_;
@@ -206,7 +210,7 @@ class TapPair {
   int64_t width_ = 0;
   int64_t channel_step_ = 0;
   Extent row_{};
-  Reach reach_ = Reach::Bytes;
+  Loading loading_ = Loading::Bytes;
 };
 
 }  // namespace foveal::cpu::HWY_NAMESPACE

@@ -1,0 +1,114 @@
+#pragma once
+
+// From ranked rows to kept rows, for one kind of box: gathers the shapes, drops those that are not
+// finite, and suppresses within each class. None of this depends on the SIMD target.
+
+#include "backends/cpu/convert.h"
+#include "backends/cpu/nms/batch.h"
+#include "backends/shared/nms/overlap.h"
+#include "core/buffer.h"
+#include "core/elements.h"
+
+namespace foveal::cpu {
+
+/// Greedy suppression of finite shapes of one class, given best first. Writes the positions of at
+/// most `max_count` survivors to `kept`, in ascending order, and returns their number.
+template <BoxKind Kind>
+using Suppress = int64_t (*)(const Context& context, std::span<const typename Kind::Shape> shapes,
+                             typename Kind::Float threshold, int64_t max_count, uint32_t* kept);
+
+template <BoxKind Kind>
+[[gnu::flatten]] void gather_shapes(const NmsImage& image, std::span<const uint32_t> rows,
+                                    typename Kind::Shape* shapes) {
+  using T = typename Kind::Float;
+  using Row = std::array<T, Kind::kColumns>;
+  const ConstView source = image.call.boxes;
+  const BoxFormat format = image.call.box_format;
+  const int64_t begin = image.begin;
+  if (source.dtype == dtype_of<T>() && format == BoxFormat::Xyxy && source.strides[1] == 1) {
+    for (const uint32_t row : rows) {
+      Row columns;
+      std::memcpy(&columns,
+                  address_of(source) + offset_of(source, begin + row) * int64_t{sizeof(T)},
+                  sizeof columns);
+      *shapes++ = Kind::shape_of(BoxFormat::Xyxy, columns);
+    }
+    return;
+  }
+  visit_stored<T>(source.dtype, [&]<class Stored>(Stored) {
+    for (const uint32_t row : rows) {
+      Row columns;
+      for (int i = 0; i < Kind::kColumns; ++i)
+        columns[i] = convert<T>(load<Stored>(source, offset_of(source, begin + row, i)));
+      *shapes++ = Kind::shape_of(format, columns);
+    }
+  });
+}
+
+/// Packs the finite ones among the shapes of `rows`, and returns their rows.
+template <class T, class Shape>
+std::span<const uint32_t> keep_finite(std::span<const uint32_t> rows, Shape* shapes,
+                                      Scratch& scratch) {
+  // Packing makes each store depend on the one before, so it is done only if needed.
+  if (are_all_finite<T>(shapes, std::ssize(rows))) return rows;
+  auto* finite_rows = scratch.take<uint32_t>(std::ssize(rows));
+  size_t count = 0;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (!are_all_finite<T>(shapes + i, 1)) continue;
+    shapes[count] = shapes[i];
+    finite_rows[count++] = rows[i];
+  }
+  return {finite_rows, count};
+}
+
+/// Calls suppress(shapes of one class) for each class, and merges what those calls leave in `kept`.
+template <class Shape, class SuppressClass>
+int64_t suppress_by_class(const Context& context, const NmsImage& image, const Shape* shapes,
+                          std::span<const uint32_t> rows, const SuppressClass& suppress,
+                          uint32_t* kept) {
+  const int64_t count = std::ssize(rows);
+  Scratch scratch(context);
+  auto* sorted = scratch.take<Keyed<uint32_t>>(count);
+  sort_by_class(context, image, rows, sorted);
+  auto* members = scratch.take<Shape>(count);
+  bool* survives = scratch.take<bool>(count);
+  std::fill_n(survives, count, false);
+  for (int64_t first = 0, end = 0; first < count; first = end) {
+    for (; end < count && sorted[end].key == sorted[first].key; ++end) {
+      members[end - first] = shapes[sorted[end].index];
+    }
+    const int64_t survivors = suppress(std::span(members, end - first));
+    for (int64_t i = 0; i < survivors; ++i) survives[sorted[first + kept[i]].index] = true;
+  }
+  int64_t total = 0;
+  for (uint32_t i = 0; i < count && total < image.max_kept; ++i) {
+    kept[total] = i;
+    total += survives[i] ? 1 : 0;
+  }
+  return total;
+}
+
+template <BoxKind Kind>
+[[gnu::noinline]] void nms_of_kind(const Context& context, const backend::Nms& call,
+                                   Suppress<Kind> suppress, SelectUnsorted select_unsorted) {
+  using T = typename Kind::Float;
+  using Shape = typename Kind::Shape;
+  const auto select = [&](const NmsImage& image, std::span<const uint32_t> ranked, int64_t* keep) {
+    Scratch scratch(context);
+    auto* shapes = scratch.take<Shape>(std::ssize(ranked));
+    auto* kept = scratch.take<uint32_t>(std::ssize(ranked));
+    gather_shapes<Kind>(image, ranked, shapes);
+    const std::span<const uint32_t> rows = keep_finite<T>(ranked, shapes, scratch);
+    const auto suppress_class = [&](std::span<const Shape> members) {
+      return suppress(context, members, static_cast<T>(call.iou_threshold), image.max_kept, kept);
+    };
+    const int64_t count =
+        call.classes ? suppress_by_class(context, image, shapes, rows, suppress_class, kept)
+                     : suppress_class({shapes, rows.size()});
+    for (int64_t i = 0; i < count; ++i) keep[i] = rows[kept[i]];
+    return count;
+  };
+  batched_nms(context, call, std::cref(select), select_unsorted);
+}
+
+}  // namespace foveal::cpu
