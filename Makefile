@@ -52,7 +52,7 @@ bench: $(BUILD)/build.ninja peers-env
 	cmake --build $(BUILD) --target _core peaks
 	$(PEERS)/bin/python benchmarks/run.py $(ARGS)
 
-SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.cc' '*.cuh')
+SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.cc' '*.cuh' '*.cl')
 
 lint: $(BUILD)/build.ninja
 	scripts/system-packages.sh lint

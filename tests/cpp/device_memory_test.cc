@@ -21,7 +21,7 @@ struct Ledger final : Driver {
   bool recording = false;
   std::vector<std::shared_ptr<void>> graph;
 
-  std::optional<std::string> obstacle() override { return std::nullopt; }
+  std::optional<std::string> unavailable_reason() override { return std::nullopt; }
   std::string description() override { return {}; }
   bool has_float64(Stream) override { return true; }
   size_t total_bytes(Stream) override { return kTotal; }
@@ -29,8 +29,8 @@ struct Ledger final : Driver {
   void download(Stream, const void*, int64_t, size_t, void*) override {}
   void launch(Stream, KernelName, int64_t, std::span<const KernelArgument>) override {}
   const void* identity(Stream stream) override { return stream.handle; }
-  bool is_recording(Stream) override { return recording; }
-  void attach_to_recording(Stream, const std::shared_ptr<void>& token) override {
+  bool is_capturing(Stream) override { return recording; }
+  void attach_to_capture(Stream, const std::shared_ptr<void>& token) override {
     graph.push_back(token);
   }
 

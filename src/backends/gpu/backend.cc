@@ -2,11 +2,13 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 
 #include "backends/gpu/memory.h"
 #include "core/registry.h"
+#include "core/text.h"
 
 namespace foveal::gpu {
 namespace {
@@ -26,24 +28,24 @@ class DeviceBackend final : public backend::Backend {
 
   std::optional<std::string> obstacle() const override {
     pid_t none = 0;
-    starter_.compare_exchange_strong(none, getpid());
+    first_user_.compare_exchange_strong(none, getpid());
     if (is_forked()) {
       return "its driver was started before this process was forked, and does not survive that";
     }
-    return driver_->obstacle();
+    return driver_->unavailable_reason();
   }
 
-  bool is_forked() const { return starter_ != 0 && starter_ != getpid(); }
+  bool is_forked() const { return first_user_ != 0 && first_user_ != getpid(); }
 
  private:
   std::string_view name_;
   DeviceType type_;
   std::unique_ptr<Driver> driver_;
   mutable CachedMemory memory_;
-  mutable std::atomic<pid_t> starter_{0};
+  mutable std::atomic<pid_t> first_user_{0};  // The process that started the driver.
 };
 
-/// Set while the registry is first made, which then owns the backend for good.
+/// Set while the registry is first made, which then owns the backend until the process ends.
 const DeviceBackend*& backend_of(DeviceType type) {
   static std::array<const DeviceBackend*, 2> backends{};
   return backends[type == DeviceType::Cuda ? 0 : 1];
@@ -56,6 +58,15 @@ std::unique_ptr<backend::Backend> make_backend(std::string_view name, DeviceType
   auto made = std::make_unique<DeviceBackend>(name, type, std::move(driver));
   backend_of(type) = made.get();
   return made;
+}
+
+const void* find_code(std::span<const KernelEntry> entries, KernelName kernel) {
+  const auto name_of = [](const KernelEntry& entry) { return entry.kernel.name; };
+  for (auto entry = std::ranges::lower_bound(entries, kernel.name, {}, name_of);
+       entry != entries.end() && name_of(*entry) == kernel.name; ++entry) {
+    if (entry->kernel.variant == kernel.variant) return entry->code;
+  }
+  throw Error(ErrorKind::Device, text("no kernel ", kernel.name, " for ", kernel.variant));
 }
 
 Driver& driver_of(DeviceType type) { return backend_of(type)->driver(); }

@@ -8,50 +8,52 @@
 namespace foveal::gpu {
 namespace {
 
-/// The cache is trimmed to this part of the device's memory before it asks for more.
+/// Before it grows, the cache is trimmed to the device's memory divided by this. A rough estimate:
+/// more cache saves allocations, and leaves less for the framework in the same process.
 constexpr size_t kCachedFraction = 8;
 
-/// Eight sizes to a doubling, so that calls of slightly different sizes share blocks.
+/// Eight sizes per power of two, at least 512 bytes apart, so that calls of similar sizes share
+/// blocks. A large block wastes at most an eighth.
 size_t block_size(size_t bytes) {
-  const size_t grain = std::max<size_t>(std::bit_floor(bytes) / 8, 512);
-  return (bytes + grain - 1) / grain * grain;
+  const size_t step = std::max<size_t>(std::bit_floor(bytes) / 8, 512);
+  return (bytes + step - 1) / step * step;
 }
 
 }  // namespace
 
-CachedMemory::Blocks::node_type CachedMemory::take_block(Stream stream, size_t size) {
-  const Shelf shelf{stream.device, driver_.identity(stream), size};
+CachedMemory::FreeBlocks::node_type CachedMemory::take_block(Stream stream, size_t size) {
+  const SizeClass size_class{stream.device, driver_.identity(stream), size};
   {
     const std::lock_guard lock(mutex_);
-    if (auto block = free_.extract(shelf)) return block;
+    if (auto block = free_.extract(size_class)) return block;
   }
   const size_t total = driver_.total_bytes(stream);
   if (size > total) return {};
-  const bool may_trim = !driver_.is_recording(stream);
+  const bool may_trim = !driver_.is_capturing(stream);
   if (may_trim) trim(total / kCachedFraction);
-  Blocks fresh{{shelf, nullptr}};
+  FreeBlocks fresh{{size_class, nullptr}};
   void*& buffer = fresh.begin()->second;
   buffer = driver_.allocate(stream, size);
   if (buffer == nullptr && may_trim) {
     trim(0);
     buffer = driver_.allocate(stream, size);
   }
-  return buffer == nullptr ? Blocks::node_type{} : fresh.extract(fresh.begin());
+  return buffer == nullptr ? FreeBlocks::node_type{} : fresh.extract(fresh.begin());
 }
 
 void* CachedMemory::allocate(size_t bytes, Device device, void* stream) {
   const Stream where{device.index, stream};
-  auto block = std::make_unique<Blocks::node_type>();
+  auto block = std::make_unique<FreeBlocks::node_type>();
   *block = take_block(where, block_size(bytes));
   if (block->empty()) return nullptr;
   void* buffer = block->mapped();
   // The block keeps its node of the map, so that giving it back cannot fail.
-  const std::shared_ptr<void> lease(block.release(), [this](Blocks::node_type* held) {
-    const std::unique_ptr<Blocks::node_type> owned(held);
+  const std::shared_ptr<void> lease(block.release(), [this](FreeBlocks::node_type* held) {
+    const std::unique_ptr<FreeBlocks::node_type> owned(held);
     const std::lock_guard lock(mutex_);
     free_.insert(std::move(*owned));
   });
-  if (driver_.is_recording(where)) driver_.attach_to_recording(where, lease);
+  if (driver_.is_capturing(where)) driver_.attach_to_capture(where, lease);
   const std::lock_guard lock(mutex_);
   leases_.emplace(buffer, lease);
   return buffer;
@@ -59,13 +61,13 @@ void* CachedMemory::allocate(size_t bytes, Device device, void* stream) {
 
 void CachedMemory::deallocate(void* buffer, size_t /*bytes*/, Device /*device*/,
                               void* /*stream*/) noexcept {
-  decltype(leases_)::node_type lease;  // Dies after the lock.
+  decltype(leases_)::node_type lease;  // Destroyed after the lock is released.
   const std::lock_guard lock(mutex_);
   lease = leases_.extract(buffer);
 }
 
 void CachedMemory::trim(size_t bytes) {
-  Blocks surplus;
+  FreeBlocks surplus;
   {
     const std::lock_guard lock(mutex_);
     std::map<int, size_t> kept;
@@ -79,7 +81,7 @@ void CachedMemory::trim(size_t bytes) {
       }
     }
   }
-  for (const auto& [shelf, buffer] : surplus) driver_.release(std::get<0>(shelf), buffer);
+  for (const auto& [size_class, buffer] : surplus) driver_.release(std::get<0>(size_class), buffer);
 }
 
 void CachedMemory::upload(const Context& context, const void* source, const View& target) {

@@ -14,7 +14,7 @@ namespace foveal::gpu {
 /// A driver's memory behind a cache, because allocating synchronises the whole device.
 ///
 /// A freed block serves only later work on the stream that it was allocated for, so nothing needs
-/// to wait for it. A block that a graph has recorded is not free until that graph is gone too.
+/// to wait for it. A block that a graph has captured is not free until that graph is gone too.
 class CachedMemory final : public backend::DeviceMemory {
  public:
   explicit CachedMemory(Driver& driver) : driver_(driver) {}
@@ -28,15 +28,16 @@ class CachedMemory final : public backend::DeviceMemory {
   void trim(size_t bytes);
 
  private:
-  using Shelf = std::tuple<int, const void*, size_t>;  // device, stream's identity, size
-  using Blocks = std::multimap<Shelf, void*>;
+  using SizeClass = std::tuple<int, const void*, size_t>;  // device, stream's identity, size
+  using FreeBlocks = std::multimap<SizeClass, void*>;
 
-  Blocks::node_type take_block(Stream stream, size_t size);
+  FreeBlocks::node_type take_block(Stream stream, size_t size);
 
   Driver& driver_;
-  std::mutex mutex_;  // Never held during a driver call: graphs die on the driver's threads.
-  Blocks free_;
-  /// Dropping the last reference to a lease puts its block on its shelf.
+  /// Never held during a driver call, because graphs are destroyed on the driver's threads.
+  std::mutex mutex_;
+  FreeBlocks free_;
+  /// Dropping the last reference to a lease returns its block to `free_`.
   std::unordered_map<void*, std::shared_ptr<void>> leases_;
 };
 

@@ -1,26 +1,29 @@
 #include "backends/kernels.h"
 #include "foveal/backend/box_clip.h"
 
-#include "backends/gpu/job.h"
+#include "backends/gpu/executor.h"
 
 namespace foveal::gpu {
+
+#include "backends/gpu/boxes/clip.cl"
+
 namespace {
 
 void box_clip(const Context& context, const backend::BoxClip& call) {
   const int64_t count = call.boxes.size() / 4;
   std::vector<int64_t> offsets(call.offsets.begin(), call.offsets.end());
   for (int64_t& offset : offsets) offset *= count / call.boxes.shape[0];
-  std::vector<Number> limits;
-  for (const auto& [x, y] : call.limits) limits.insert(limits.end(), {number_of(x), number_of(y)});
+  std::vector<Scalar> limits;
+  for (const auto& [x, y] : call.limits) limits.insert(limits.end(), {scalar_of(x), scalar_of(y)});
 
-  Job job(context, call.boxes.device);
-  const ConstView boxes = job.input(call.boxes);
-  const View out = job.output(call.out);
+  Executor exec(context, call.boxes.device);
+  const ConstView boxes = exec.input(call.boxes);
+  const View out = exec.output(call.out);
   const int last = boxes.rank() - 1;
-  job.launch({"clip_boxes", boxes.dtype}, count, job.walk(boxes), job.walk(out), job.table(offsets),
-             job.table(limits), call.limits.size(), count,
-             has_quads(boxes, last) && has_quads(out, last));
-  job.finish();
+  exec.launch(kKernel<clip_boxes>, Threads{count, boxes.dtype}, boxes, out, exec.upload(offsets),
+              exec.upload(limits), call.limits.size(), count,
+              has_quads(boxes, last) && has_quads(out, last));
+  exec.finish();
 }
 
 }  // namespace

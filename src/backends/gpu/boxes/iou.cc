@@ -1,15 +1,19 @@
-#include "backends/gpu/job.h"
+#include "backends/gpu/executor.h"
 #include "backends/kernels.h"
 #include "foveal/backend/boxes.h"
 
 namespace foveal::gpu {
+
+#include "backends/gpu/boxes/iou.cl"
+
 namespace {
 
 void box_iou(const Context& context, const backend::BoxIou& call) {
-  Job job(context, call.out.device);
-  job.launch({"tabulate_ious", call.arithmetic_type()}, call.out.size(), job.input(call.boxes1),
-             job.input(call.boxes2), call.box_format, job.output(call.out));
-  job.finish();
+  Executor exec(context, call.out.device);
+  exec.launch(kKernel<pairwise_ious>, Threads{call.out.size(), call.arithmetic_type()},
+              exec.input(call.boxes1), exec.input(call.boxes2), call.box_format,
+              exec.output(call.out));
+  exec.finish();
 }
 
 }  // namespace

@@ -1,44 +1,33 @@
 #pragma once
 
-// What the neutral words of device/kernels/ mean to nvcc. opencl/dialect.cl is its twin.
+// The kernels' dialect, for nvcc. ../common/prelude.cl describes it.
 
-#include <cstdint>
+#include "backends/gpu/common/number_types.h"
+#include "math/all.h"
 
-using i8 = int8_t;
-using i16 = int16_t;
-using i32 = int32_t;
-using i64 = int64_t;
-using u8 = uint8_t;
-using u16 = uint16_t;
-using u32 = uint32_t;
-using u64 = uint64_t;
-using f32 = float;
-using f64 = double;
-
-#define HAS_FLOAT64 1
-// Without the second bound, ptxas spills registers to fit in one more group.
-#define KERNEL __global__ void __launch_bounds__(GROUP_SIZE, 2)
-#define FUNCTION [[maybe_unused]] __device__ __forceinline__
+// A template, so that only the variants that a kernel lists are compiled. Without the second bound,
+// ptxas spills registers to fit one more block on a multiprocessor.
+#define KERNEL       \
+  template <int = 0> \
+  __global__ void __launch_bounds__(BLOCK_THREADS, 2)
 #define GLOBAL
 #define SHARED __shared__
 #define SHARED_POINTER
 #define UNROLL _Pragma("unroll")
-#define SYNC_GROUP() __syncthreads()
-
-FUNCTION i64 group_index() { return blockIdx.x; }
-FUNCTION i32 lane_index() { return static_cast<i32>(threadIdx.x); }
+#define SYNC_THREADS() __syncthreads()
 
 #define ATOMIC_MIN atomicMin
 #define ATOMIC_MAX atomicMax
 #define ATOMIC_OR atomicOr
 #define ATOMIC_ADD atomicAdd
 
+namespace foveal::gpu {
+
+using Flag = i32;
+
+FUNCTION i64 block_index() { return blockIdx.x; }
+FUNCTION i32 thread_index() { return static_cast<i32>(threadIdx.x); }
 FUNCTION i32 count_bits(u64 word) { return __popcll(word); }
-FUNCTION u32 bits_of_f32(f32 value) { return __float_as_uint(value); }
-FUNCTION f32 f32_of_bits(u32 bits) { return __uint_as_float(bits); }
-FUNCTION u64 bits_of_f64(f64 value) { return static_cast<u64>(__double_as_longlong(value)); }
-FUNCTION f64 f64_of_bits(u64 bits) { return __longlong_as_double(static_cast<long long>(bits)); }
-FUNCTION f32 divide_f32(f32 a, f32 b) { return __fdiv_rn(a, b); }
 
 // cuda_fp16.h would take longer to compile than the kernels.
 FUNCTION f32 f32_of_f16(u16 bits) {
@@ -52,3 +41,5 @@ FUNCTION u16 f16_of_f32(f32 value) {
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
   return bits;
 }
+
+}  // namespace foveal::gpu

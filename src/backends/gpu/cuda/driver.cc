@@ -3,12 +3,9 @@
 #include <cuda_runtime_api.h>
 
 #include <array>
-#include <map>
 #include <mutex>
 
-#include "backends/gpu/cuda/compiled_kernel.h"
 #include "backends/gpu/cuda/cub.h"
-#include "backends/gpu/job.h"
 #include "core/text.h"
 
 namespace foveal::cuda {
@@ -31,9 +28,9 @@ void check(cudaError_t status, std::string_view what) {
 cudaStream_t handle_of(Stream stream) { return static_cast<cudaStream_t>(stream.handle); }
 
 /// Makes a device this thread's current one, and then puts the caller's back.
-class OnDevice {
+class DeviceGuard {
  public:
-  explicit OnDevice(int device) : device_(device) {
+  explicit DeviceGuard(int device) : device_(device) {
     check(cudaGetDevice(&previous_), "cudaGetDevice");
     if (device == previous_) return;
     const cudaError_t status = cudaSetDevice(device);
@@ -42,9 +39,9 @@ class OnDevice {
     }
     check(status, "cudaSetDevice");
   }
-  OnDevice(const OnDevice&) = delete;
-  OnDevice& operator=(const OnDevice&) = delete;
-  ~OnDevice() {
+  DeviceGuard(const DeviceGuard&) = delete;
+  DeviceGuard& operator=(const DeviceGuard&) = delete;
+  ~DeviceGuard() {
     if (device_ != previous_) failed(cudaSetDevice(previous_));
   }
 
@@ -55,7 +52,7 @@ class OnDevice {
 
 /// Runs a call that CUDA would refuse while any stream is being captured.
 template <class Call>
-cudaError_t despite_captures(const Call& call) {
+cudaError_t with_relaxed_capture(const Call& call) {
   cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
   check(cudaThreadExchangeStreamCaptureMode(&mode), "cudaThreadExchangeStreamCaptureMode");
   const cudaError_t status = call();
@@ -63,25 +60,10 @@ cudaError_t despite_captures(const Call& call) {
   return status;
 }
 
-const void* function_of(gpu::KernelName kernel) {
-  static const auto* const functions = [] {
-    auto* found = new std::map<std::pair<std::string_view, int>, const void*>;
-    for (const CompiledKernel* const* program = kPrograms; *program != nullptr; ++program) {
-      for (const CompiledKernel* entry = *program; entry->name != nullptr; ++entry) {
-        found->insert({{entry->name, entry->variant}, entry->function});
-      }
-    }
-    return found;
-  }();
-  const auto found = functions->find({kernel.name, static_cast<int>(kernel.variant)});
-  if (found != functions->end()) return found->second;
-  throw Error(ErrorKind::Device, text("no kernel ", kernel.name, " for ", kernel.variant));
-}
-
-class Cub final : public gpu::Library {
+class Cub final : public gpu::VendorPrimitives {
  public:
   size_t scan(Stream stream, void* scratch, size_t bytes, void* values, int count) override {
-    const OnDevice current(stream.device);
+    const DeviceGuard current(stream.device);
     check(cub_scan(scratch, bytes, static_cast<int32_t*>(values), count, handle_of(stream)),
           "CUB's scan");
     return bytes;
@@ -89,7 +71,7 @@ class Cub final : public gpu::Library {
 
   size_t sort(Stream stream, void* scratch, size_t bytes, const void* keys, const void* values,
               void* sorted_keys, void* sorted_values, int count) override {
-    const OnDevice current(stream.device);
+    const DeviceGuard current(stream.device);
     check(cub_sort(scratch, bytes, static_cast<const uint64_t*>(keys),
                    static_cast<const int32_t*>(values), static_cast<uint64_t*>(sorted_keys),
                    static_cast<int32_t*>(sorted_values), count, handle_of(stream)),
@@ -100,9 +82,9 @@ class Cub final : public gpu::Library {
 
 class CudaDriver final : public gpu::Driver {
  public:
-  std::optional<std::string> obstacle() override {
+  std::optional<std::string> unavailable_reason() override {
     std::call_once(probed_, [&] { probe(); });
-    return obstacle_;
+    return unavailable_reason_;
   }
 
   std::string description() override {
@@ -119,17 +101,17 @@ class CudaDriver final : public gpu::Driver {
   bool has_float64(Stream /*stream*/) override { return true; }
 
   size_t total_bytes(Stream stream) override {
-    const OnDevice current(stream.device);
+    const DeviceGuard current(stream.device);
     size_t free = 0;
     size_t total = 0;
-    check(despite_captures([&] { return cudaMemGetInfo(&free, &total); }), "cudaMemGetInfo");
+    check(with_relaxed_capture([&] { return cudaMemGetInfo(&free, &total); }), "cudaMemGetInfo");
     return total;
   }
 
   void* allocate(Stream stream, size_t bytes) override {
-    const OnDevice current(stream.device);
+    const DeviceGuard current(stream.device);
     void* buffer = nullptr;
-    const cudaError_t status = despite_captures([&] { return cudaMalloc(&buffer, bytes); });
+    const cudaError_t status = with_relaxed_capture([&] { return cudaMalloc(&buffer, bytes); });
     if (status == cudaErrorMemoryAllocation && failed(status)) return nullptr;
     check(status, "cudaMalloc");
     return buffer;
@@ -137,8 +119,8 @@ class CudaDriver final : public gpu::Driver {
 
   void release(int device, void* buffer) noexcept override {
     try {
-      const OnDevice current(device);
-      check(despite_captures([&] { return cudaFree(buffer); }), "cudaFree");
+      const DeviceGuard current(device);
+      check(with_relaxed_capture([&] { return cudaFree(buffer); }), "cudaFree");
     } catch (const std::exception&) {
       // Only a device that is lost fails here, and the next call on it says so.
     }
@@ -157,18 +139,19 @@ class CudaDriver final : public gpu::Driver {
                   cudaMemcpyDeviceToHost);
   }
 
-  void launch(Stream stream, gpu::KernelName kernel, int64_t groups,
+  void launch(Stream stream, gpu::KernelName kernel, int64_t blocks,
               std::span<const gpu::KernelArgument> arguments) override {
-    std::array<void*, gpu::kMostArguments> values{};
+    std::array<void*, gpu::kMaxArguments> values{};
     for (size_t i = 0; i < arguments.size(); ++i) values[i] = const_cast<void*>(arguments[i].value);
-    const OnDevice current(stream.device);
-    check(cudaLaunchKernel(function_of(kernel), dim3(static_cast<unsigned>(groups)),
-                           dim3(GROUP_SIZE), values.data(), 0, handle_of(stream)),
+    const DeviceGuard current(stream.device);
+    check(cudaLaunchKernel(gpu::find_code(kernel_entries(), kernel),
+                           dim3(static_cast<unsigned>(blocks)), dim3(gpu::kBlockThreads),
+                           values.data(), 0, handle_of(stream)),
           kernel.name);
   }
 
 #if FOVEAL_CUB
-  gpu::Library* library() override {
+  gpu::VendorPrimitives* vendor_primitives() override {
     static auto* const cub = new Cub;
     return cub;
   }
@@ -180,16 +163,16 @@ class CudaDriver final : public gpu::Driver {
     return handle_of(stream) == cudaStreamLegacy ? nullptr : stream.handle;
   }
 
-  bool is_recording(Stream stream) override {
+  bool is_capturing(Stream stream) override {
     if (identity(stream) == nullptr) return false;  // The default stream cannot be captured.
-    const OnDevice current(stream.device);
+    const DeviceGuard current(stream.device);
     cudaStreamCaptureStatus status{};
     check(cudaStreamIsCapturing(handle_of(stream), &status), "cudaStreamIsCapturing");
     return status != cudaStreamCaptureStatusNone;
   }
 
-  void attach_to_recording(Stream stream, const std::shared_ptr<void>& token) override {
-    const OnDevice current(stream.device);
+  void attach_to_capture(Stream stream, const std::shared_ptr<void>& token) override {
+    const DeviceGuard current(stream.device);
     cudaStreamCaptureStatus status{};
     cudaGraph_t graph = nullptr;
     check(cudaStreamGetCaptureInfo(handle_of(stream), &status, nullptr, &graph),
@@ -199,7 +182,7 @@ class CudaDriver final : public gpu::Driver {
     const auto drop = [](void* pointer) { delete static_cast<std::shared_ptr<void>*>(pointer); };
     check(cudaUserObjectCreate(&object, held.get(), drop, 1, cudaUserObjectNoDestructorSync),
           "cudaUserObjectCreate");
-    [[maybe_unused]] const void* now_the_objects = held.release();
+    [[maybe_unused]] const void* owned_by_object = held.release();
     const cudaError_t retained = cudaGraphRetainUserObject(graph, object, 1, 0);
     check(cudaUserObjectRelease(object, 1), "cudaUserObjectRelease");
     check(retained, "cudaGraphRetainUserObject");
@@ -209,29 +192,29 @@ class CudaDriver final : public gpu::Driver {
   void probe() {
     int version = 0;
     if (failed(cudaDriverGetVersion(&version)) || version == 0) {
-      obstacle_ = "no NVIDIA driver is installed";
+      unavailable_reason_ = "no NVIDIA driver is installed";
     } else if (const cudaError_t status = cudaGetDeviceCount(&device_count_); failed(status)) {
-      obstacle_ = cudaGetErrorString(status);
+      unavailable_reason_ = cudaGetErrorString(status);
     } else if (device_count_ == 0) {
-      obstacle_ = "no CUDA device was found";
+      unavailable_reason_ = "no CUDA device was found";
     }
   }
 
   void copy_and_wait(Stream stream, void* target, const void* source, size_t bytes,
                      cudaMemcpyKind kind) {
-    if (is_recording(stream)) {
+    if (is_capturing(stream)) {
       throw Error(
           ErrorKind::Unsupported,
           "a CUDA graph cannot capture a call that waits for the device. Turn check_values "
           "off, keep offsets and sizes on the host, and use the padded form if there is one");
     }
-    const OnDevice current(stream.device);
+    const DeviceGuard current(stream.device);
     check(cudaMemcpyAsync(target, source, bytes, kind, handle_of(stream)), "cudaMemcpyAsync");
     check(cudaStreamSynchronize(handle_of(stream)), "cudaStreamSynchronize");
   }
 
   std::once_flag probed_;
-  std::optional<std::string> obstacle_;
+  std::optional<std::string> unavailable_reason_;
   int device_count_ = 0;
 };
 

@@ -3,24 +3,27 @@
 
 #include <algorithm>
 
-#include "backends/gpu/primitives.h"
+#include "backends/gpu/common/primitives.h"
 #include "foveal/backend/pad_indices.h"
 
 namespace foveal::gpu {
+
+#include "backends/gpu/nms/nms.cl"
+
 namespace {
 
-#include "backends/gpu/kernels/nms.h"
+/// The rounds that run before the host first waits to learn whether more are needed. A rough
+/// estimate: it trades a wait against the launches of rounds that have nothing to do.
+constexpr int64_t kRoundsBeforeFirstCheck = 4;
 
-/// The rounds that pass before the host first asks whether more are needed.
-constexpr int64_t kRoundsBeforeAsking = 4;
+/// In a larger image, kept boxes are tested only against the chunks whose bounds they intersect. A
+/// rough estimate of where that repays a second sort.
+constexpr int64_t kMaxBoxesWithoutMortonOrder = 1 << 16;
 
-/// In an image of more boxes, it pays to test winners only against the chunks that lie near them.
-constexpr int64_t kMostBoxesWithoutCurve = 1 << 16;
-
-/// How the work on a ragged batch is cut up, so that every group gets a like share.
-class Shares {
+/// Each image's share of a ragged batch's rows, chunks, slots and tiles.
+class OffsetTable {
  public:
-  explicit Shares(std::span<const int64_t> offsets)
+  explicit OffsetTable(std::span<const int64_t> offsets)
       : stride_(std::ssize(offsets)), parts_(4 * offsets.size()) {
     for (int64_t image = 0; image + 1 < stride_; ++image) {
       const int64_t length = offsets[image + 1] - offsets[image];
@@ -31,7 +34,7 @@ class Shares {
       add(ROW_OFFSETS, length);
       add(CHUNK_OFFSETS, ceil_div(length, NMS_CHUNK));
       add(SLOT_OFFSETS, slots);
-      add(TILE_OFFSETS, ceil_div(slots, GROUP_SIZE) * ceil_div(slots, 32));
+      add(TILE_OFFSETS, ceil_div(slots, BLOCK_THREADS) * ceil_div(slots, 32));
       longest_ = std::max(longest_, length);
     }
   }
@@ -47,104 +50,105 @@ class Shares {
 };
 
 /// The rows by image, then by falling score, then by index.
-Array<i32> ranked_rows(Job& job, const ConstView& scores, Array<i64> offsets, int64_t images) {
-  const auto keys = job.take<u64>(scores.shape[0]);
-  job.launch("key_by_score", keys.size, scores, offsets, images, keys);
-  const Array<i32> rows = sort(job, keys).origins;
+Array<i32> ranked_rows(Executor& exec, const ConstView& scores, Array<i64> offsets,
+                       int64_t images) {
+  const auto keys = exec.take<u64>(scores.shape[0]);
+  exec.launch(kKernel<key_by_score>, Threads{keys.size}, scores, offsets, images, keys);
+  const Array<i32> rows = sort(exec, keys).origins;
   if (scores.dtype != DType::Float64 || images == 1) return rows;
-  job.launch("key_by_image", keys.size, rows, keys.size, offsets, images, keys);
-  return sort(job, keys).origins;
+  exec.launch(kKernel<key_by_image>, Threads{keys.size}, rows, keys.size, offsets, images, keys);
+  return sort(exec, keys).origins;
 }
 
-/// The places along a Z curve, and the hull of each chunk of that.
-struct Curve {
-  Array<i32> places{};
-  Array<u8> hulls{};
+/// The positions in Morton order, and the bounding box of each chunk of that.
+struct MortonOrder {
+  Array<i32> positions{};
+  Array<Box> chunk_bounds{};
 };
 
-/// Room for boxes whose corners are of type `real`.
-Array<u8> take_boxes(Job& job, int64_t count, DType real) {
-  return job.take<u8>(count * 4 * size_of(real));
-}
-
-Curve curve_of(Job& job, DType real, Array<u8> boxes, Array<u8> alive, Array<i64> shares,
-               int64_t images) {
-  const auto keys = job.take<u64>(alive.size);
+MortonOrder morton_order_of(Executor& exec, DType variant, Array<Box> boxes, Array<u8> alive,
+                            Array<i64> offset_table, int64_t images) {
+  const auto keys = exec.take<u64>(alive.size);
   const int64_t chunks = alive.size / NMS_CHUNK;
-  job.launch({"key_by_centre", real}, keys.size, boxes, alive, shares, images,
-             (64 - bits_for(images)) / 2, keys);
-  const Curve curve{sort(job, keys).origins, take_boxes(job, chunks, real)};
-  job.launch({"bound_chunks", real}, chunks, boxes, alive, curve.places, chunks, curve.hulls);
-  return curve;
+  exec.launch(kKernel<key_by_morton_code>, Threads{keys.size, variant}, boxes, alive, offset_table,
+              images, (64 - bits_for(images)) / 2, keys);
+  const MortonOrder morton_order{sort(exec, keys).origins, exec.take<Box>(chunks, variant)};
+  exec.launch(kKernel<bound_chunks>, Threads{chunks, variant}, boxes, alive, morton_order.positions,
+              chunks, morton_order.chunk_bounds);
+  return morton_order;
 }
 
 void nms(const Context& context, const backend::Nms& call) {
-  Job job(context, call.boxes.device);
-  suppress(job, call);
+  Executor exec(context, call.boxes.device);
+  suppress(exec, call);
 }
 
 void pad_indices(const Context& context, const backend::PadIndices& call) {
-  Job job(context, call.out.device);
-  job.launch("pad_indices", call.out.shape[0] * std::max<int64_t>(call.out.shape[1], 1),
-             call.values, call.offsets, job.output(call.out), job.output(call.counts));
-  job.finish();
+  Executor exec(context, call.out.device);
+  exec.launch(kKernel<pad_index_rows>,
+              Threads{call.out.shape[0] * std::max<int64_t>(call.out.shape[1], 1)}, call.values,
+              call.offsets, exec.output(call.out), exec.output(call.counts));
+  exec.finish();
 }
 
 }  // namespace
 
-void suppress(Job& job, const backend::Nms& call) {
+void suppress(Executor& exec, const backend::Nms& call) {
   const int64_t count = call.boxes.shape[0];
   const int64_t images = std::ssize(call.offsets) - 1;
-  const int64_t most = call.max_detections;
-  const DType real = call.is_float64() ? DType::Float64 : DType::Float32;
-  const Shares shares(call.offsets);
-  const ConstView scores = job.input(call.scores);
-  const auto table = job.table(shares.parts());
-  const Array<i32> rows = ranked_rows(job, scores, table, images);
+  const int64_t max_count = call.max_detections;
+  const DType variant = call.is_float64() ? DType::Float64 : DType::Float32;
+  const OffsetTable layout(call.offsets);
+  const ConstView scores = exec.input(call.scores);
+  const auto table = exec.upload(layout.parts());
+  const Array<i32> rows = ranked_rows(exec, scores, table, images);
 
-  const int64_t places = shares.total(CHUNK_OFFSETS) * NMS_CHUNK;
-  check_countable(places, "boxes");
-  const int64_t slots = shares.total(SLOT_OFFSETS);
-  const auto boxes = take_boxes(job, places, real);
-  const auto labels = job.take<i64>(places);
-  const auto alive = job.take<u8>(places);
-  const auto slot_places = job.take<i32>(slots);
-  const auto rival_words = job.take<u32>(slots);
-  const auto rivals =
-      job.take<u32>(slots * ceil_div(std::min<int64_t>(shares.longest(), NMS_ROUND), 32));
-  const auto progress = job.take<Progress>(images);
-  const auto kept = job.take<i32>(count);
-  const auto counts = job.take<i32>(images + 1);
-  job.launch({"place_boxes", real}, std::max(places, images + 1), job.input(call.boxes),
-             call.box_format, scores, call.score_threshold.has_value(),
-             call.score_threshold.value_or(0), job.input(call.classes.value_or(kAbsent)),
-             call.classes.has_value(), rows, table, images, boxes, labels, alive, rival_words,
-             progress, counts);
-  const bool has_curve = shares.longest() > kMostBoxesWithoutCurve;
-  const Curve curve = has_curve ? curve_of(job, real, boxes, alive, table, images) : Curve{};
+  const int64_t positions = layout.total(CHUNK_OFFSETS) * NMS_CHUNK;
+  check_fits_int32(positions, "boxes");
+  const int64_t slots = layout.total(SLOT_OFFSETS);
+  const auto boxes = exec.take<Box>(positions, variant);
+  const auto labels = exec.take<i64>(positions);
+  const auto alive = exec.take<u8>(positions);
+  const auto slot_positions = exec.take<i32>(slots);
+  const auto suppressor_words = exec.take<u32>(slots);
+  const auto suppressors =
+      exec.take<u32>(slots * ceil_div(std::min<int64_t>(layout.longest(), NMS_ROUND), 32));
+  const auto progress = exec.take<Progress>(images);
+  const auto kept = exec.take<i32>(count);
+  const auto counts = exec.take<i32>(images + 1);
+  exec.launch(kKernel<gather_ranked_boxes>, Threads{std::max(positions, images + 1), variant},
+              exec.input(call.boxes), call.box_format, scores, call.score_threshold.has_value(),
+              call.score_threshold.value_or(0), exec.input(call.classes.value_or(kAbsent)),
+              call.classes.has_value(), rows, table, images, boxes, labels, alive, suppressor_words,
+              progress, counts);
+  const bool has_morton_order = layout.longest() > kMaxBoxesWithoutMortonOrder;
+  const MortonOrder morton_order = has_morton_order
+                                       ? morton_order_of(exec, variant, boxes, alive, table, images)
+                                       : MortonOrder{};
 
-  // Most boxes are struck out early, so far fewer rounds than these usually do.
-  const int64_t most_rounds = ceil_div(shares.longest(), NMS_ROUND);
-  int64_t next_question = kRoundsBeforeAsking;
-  for (int64_t round = 0; round < most_rounds; ++round) {
-    if (call.may_wait && round == next_question && round + 1 < most_rounds) {
-      if (job.read(counts, images) < round) break;
-      next_question += round / 2;
+  // Most boxes are suppressed early, so far fewer rounds usually suffice.
+  const int64_t max_rounds = ceil_div(layout.longest(), NMS_ROUND);
+  int64_t next_check = kRoundsBeforeFirstCheck;
+  for (int64_t round = 0; round < max_rounds; ++round) {
+    if (call.may_wait && round == next_check && round + 1 < max_rounds) {
+      if (exec.read(counts, images) < round) break;
+      next_check += round / 2;
     }
     if (round > 0) {
-      job.launch_groups({"strike_out", real}, shares.total(CHUNK_OFFSETS), boxes, labels, alive,
-                        has_curve, curve.places, curve.hulls, table, images, call.iou_threshold,
-                        kept, progress, counts);
+      exec.launch(kKernel<suppress_later_boxes>, Blocks{layout.total(CHUNK_OFFSETS), variant},
+                  boxes, labels, alive, has_morton_order, morton_order.positions,
+                  morton_order.chunk_bounds, table, images, call.iou_threshold, kept, progress,
+                  counts);
     }
-    job.launch_groups({"find_rivals", real}, shares.total(TILE_OFFSETS), boxes, labels, alive,
-                      table, images, call.iou_threshold, counts, most, progress, slot_places,
-                      rival_words, rivals);
-    job.launch_groups("settle_round", images, slot_places, rival_words, rivals, table, images,
-                      round, most, progress, kept, counts);
+    exec.launch(kKernel<find_suppressors>, Blocks{layout.total(TILE_OFFSETS), variant}, boxes,
+                labels, alive, table, images, call.iou_threshold, counts, max_count, progress,
+                slot_positions, suppressor_words, suppressors);
+    exec.launch(kKernel<resolve_round>, Blocks{images}, slot_positions, suppressor_words,
+                suppressors, table, images, round, max_count, progress, kept, counts);
   }
-  scan(job, counts);
-  job.launch("pack_kept", std::max(count, images + 1), kept, rows, counts, table, images, call.keep,
-             call.keep_offsets);
+  scan(exec, counts);
+  exec.launch(kKernel<pack_kept>, Threads{std::max(count, images + 1)}, kept, rows, counts, table,
+              images, call.keep, call.keep_offsets);
 }
 
 template <>

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 
-#include "backends/gpu/job.h"
+#include "backends/gpu/driver.h"
 #include "core/text.h"
 
 namespace foveal::opencl {
 namespace {
 
+/// No kernel uses more shared memory than this, the minimum of OpenCL 1.2.
 constexpr cl_ulong kSharedBytes = 32 << 10;
 
 template <class T>
@@ -41,7 +42,8 @@ DeviceInfo examine(cl_device_id id) {
               text_property(id, CL_DEVICE_PROFILE) == "FULL_PROFILE",
           "the full profile of OpenCL 1.2");
   require(property<cl_bool>(id, CL_DEVICE_COMPILER_AVAILABLE) != 0, "a compiler");
-  require(property<size_t>(id, CL_DEVICE_MAX_WORK_GROUP_SIZE) >= GROUP_SIZE, "groups of 256 items");
+  require(property<size_t>(id, CL_DEVICE_MAX_WORK_GROUP_SIZE) >= gpu::kBlockThreads,
+          "work-groups of 256 work-items");
   require(property<cl_ulong>(id, CL_DEVICE_LOCAL_MEM_SIZE) >= kSharedBytes,
           "32 KiB of local memory");
   require((floats & CL_FP_DENORM) != 0, "subnormal floats");
@@ -49,7 +51,7 @@ DeviceInfo examine(cl_device_id id) {
   return info;
 }
 
-/// What an OpenCL function lists. Having none to list is an error to OpenCL.
+/// The results of an OpenCL function that fills a list. OpenCL reports an empty one as an error.
 template <class T, class List>
 std::vector<T> listed(const List& list) {
   cl_uint count = 0;
@@ -65,8 +67,8 @@ std::vector<DeviceInfo> find_devices() {
   std::vector<DeviceInfo> devices;
   std::string reasons;
   for (cl_platform_id platform : listed<cl_platform_id>(api().clGetPlatformIDs)) {
-    const auto list = [&](cl_uint room, cl_device_id* ids, cl_uint* count) {
-      return api().clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, room, ids, count);
+    const auto list = [&](cl_uint capacity, cl_device_id* ids, cl_uint* count) {
+      return api().clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, capacity, ids, count);
     };
     for (cl_device_id id : listed<cl_device_id>(list)) {
       try {

@@ -1,4 +1,4 @@
-// What the neutral words of device/kernels/ mean in OpenCL C 1.2. cuda/dialect.cuh is its twin.
+// The kernels' dialect, for OpenCL C 1.2. ../common/prelude.cl describes it.
 
 #pragma OPENCL FP_CONTRACT OFF
 
@@ -11,17 +11,18 @@ typedef ushort u16;
 typedef uint u32;
 typedef ulong u64;
 typedef float f32;
+typedef int Flag;
 
-#define KERNEL __kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void
+#define KERNEL __kernel __attribute__((reqd_work_group_size(BLOCK_THREADS, 1, 1))) void
 #define FUNCTION static inline __attribute__((always_inline))
 #define GLOBAL __global
 #define SHARED __local
 #define SHARED_POINTER __local
 #define UNROLL _Pragma("unroll")
-#define SYNC_GROUP() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define SYNC_THREADS() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 
-#define group_index() ((i64)get_group_id(0))
-#define lane_index() ((i32)get_local_id(0))
+#define block_index() ((i64)get_group_id(0))
+#define thread_index() ((i32)get_local_id(0))
 
 #define ATOMIC_MIN atomic_min
 #define ATOMIC_MAX atomic_max
@@ -48,6 +49,7 @@ FUNCTION f32 divide_f32(f32 a, f32 b) {
   return (f32)quotient;
 }
 #endif
+#define divide(a, b) (sizeof(real) == 4 ? divide_f32(a, b) : (a) / (b))
 
 FUNCTION f32 f32_of_f16(u16 bits) { return vload_half(0, (const __private half*)&bits); }
 

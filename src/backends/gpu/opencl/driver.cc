@@ -29,21 +29,21 @@ struct QueuesToFinish {
 
   ~QueuesToFinish() {
     if (process != getpid()) return;
-    for (cl_command_queue queue : queues) api().clFinish(queue);  // Nobody is left to tell.
+    for (cl_command_queue queue : queues) api().clFinish(queue);  // Errors cannot be reported here.
   }
 };
 
 class OpenClDriver final : public gpu::Driver {
  public:
-  std::optional<std::string> obstacle() override {
+  std::optional<std::string> unavailable_reason() override {
     std::call_once(probed_, [&] {
       try {
         devices_ = find_devices();
       } catch (const Error& error) {
-        obstacle_ = error.what();
+        unavailable_reason_ = error.what();
       }
     });
-    return obstacle_;
+    return unavailable_reason_;
   }
 
   std::string description() override {
@@ -92,12 +92,12 @@ class OpenClDriver final : public gpu::Driver {
           "clEnqueueReadBuffer");
   }
 
-  void launch(Stream stream, gpu::KernelName kernel, int64_t groups,
+  void launch(Stream stream, gpu::KernelName kernel, int64_t blocks,
               std::span<const gpu::KernelArgument> arguments) override {
     const Queue queue = queue_of(stream);
     static thread_local QueuesToFinish unfinished;
     if (stream.handle == nullptr) unfinished.queues.insert(queue.handle);
-    queue.programs->launch(queue.handle, kernel, groups, arguments);
+    queue.programs->launch(queue.handle, kernel, blocks, arguments);
   }
 
  private:
@@ -147,7 +147,7 @@ class OpenClDriver final : public gpu::Driver {
   }
 
   std::once_flag probed_;
-  std::optional<std::string> obstacle_;
+  std::optional<std::string> unavailable_reason_;
   std::vector<DeviceInfo> devices_;
   std::mutex mutex_;
   std::map<std::pair<int, void*>, Queue> queues_;

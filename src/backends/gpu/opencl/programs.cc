@@ -1,15 +1,14 @@
 #include "backends/gpu/opencl/programs.h"
 
-#include <cstring>
-
-#include "backends/gpu/job.h"
+#include "backends/gpu/opencl/driver.h"
 #include "core/text.h"
 
 namespace foveal::opencl {
 
 cl_program Programs::build(const char* source, DType variant) const {
   cl_int status = CL_SUCCESS;
-  cl_program program = api().clCreateProgramWithSource(context_, 1, &source, nullptr, &status);
+  const char* parts[] = {kPrelude, source};
+  cl_program program = api().clCreateProgramWithSource(context_, 2, parts, nullptr, &status);
   check(status, "clCreateProgramWithSource");
   const std::string options = text(
       "-cl-std=CL1.2 -w -DVARIANT=", static_cast<int>(variant),
@@ -31,18 +30,16 @@ cl_program Programs::build(const char* source, DType variant) const {
 cl_kernel Programs::kernel_of(gpu::KernelName name) {
   cl_kernel& kernel = kernels_[{name.name, name.variant}];
   if (kernel != nullptr) return kernel;
-  const KernelSource* source = kKernelSources;
-  while (source->name != nullptr && std::strcmp(source->name, name.name) != 0) ++source;
-  if (source->name == nullptr) throw Error(ErrorKind::Device, text("no kernel ", name.name));
-  cl_program& program = programs_[{source->program, name.variant}];
-  if (program == nullptr) program = build(source->program, name.variant);
+  const auto* source = static_cast<const char*>(gpu::find_code(kernel_entries(), name));
+  cl_program& program = programs_[{source, name.variant}];
+  if (program == nullptr) program = build(source, name.variant);
   cl_int status = CL_SUCCESS;
-  kernel = api().clCreateKernel(program, name.name, &status);
+  kernel = api().clCreateKernel(program, std::string(name.name).c_str(), &status);
   check(status, name.name);
   return kernel;
 }
 
-void Programs::launch(cl_command_queue queue, gpu::KernelName name, int64_t groups,
+void Programs::launch(cl_command_queue queue, gpu::KernelName name, int64_t blocks,
                       std::span<const gpu::KernelArgument> arguments) {
   const std::lock_guard lock(mutex_);
   cl_kernel kernel = kernel_of(name);
@@ -58,10 +55,10 @@ void Programs::launch(cl_command_queue queue, gpu::KernelName name, int64_t grou
     }
     check(api().clSetKernelArg(kernel, i, size, value), name.name);
   }
-  const size_t group_size = GROUP_SIZE;
-  const size_t items = groups * group_size;
-  check(api().clEnqueueNDRangeKernel(queue, kernel, 1, nullptr, &items, &group_size, 0, nullptr,
-                                     nullptr),
+  const size_t block_threads = gpu::kBlockThreads;
+  const size_t threads = blocks * block_threads;
+  check(api().clEnqueueNDRangeKernel(queue, kernel, 1, nullptr, &threads, &block_threads, 0,
+                                     nullptr, nullptr),
         name.name);
   check(api().clFlush(queue), "clFlush");
 }

@@ -2,18 +2,19 @@
 #include "backends/kernels.h"
 
 #include <algorithm>
-#include <bit>
 
-#include "backends/gpu/job.h"
-#include "core/elements.h"
+#include "backends/gpu/executor.h"
 #include "core/strides.h"
 
 namespace foveal::gpu {
+
+#include "backends/gpu/sequence/backward.cl"
+#include "backends/gpu/sequence/forward.cl"
+
 namespace {
 
-#include "backends/gpu/kernels/im2sequence.h"
-
-/// From this width on, a window's rows are runs long enough to read as they lie.
+/// From this width on, a window's row fills a 32-byte memory sector in float32, so that
+/// neighbouring threads read along it.
 constexpr int64_t kWideWindow = 8;
 
 struct Geometry {
@@ -22,7 +23,7 @@ struct Geometry {
   Array<WindowedImage> images;
 };
 
-Geometry geometry_of(Job& job, const backend::WindowGrid& grid) {
+Geometry geometry_of(Executor& exec, const backend::WindowGrid& grid) {
   std::vector<i64> first_rows;
   std::vector<WindowedImage> images;
   for (const auto& [size, windows, first_row] : grid.images) {
@@ -34,38 +35,39 @@ Geometry geometry_of(Job& job, const backend::WindowGrid& grid) {
            {grid.stride.height, grid.stride.width},
            {grid.dilation.height, grid.dilation.width},
            {grid.padding.height, grid.padding.width}},
-          job.table(first_rows),
-          job.table(images)};
+          exec.upload(first_rows),
+          exec.upload(images)};
 }
 
 void im2sequence(const Context& context, const backend::Im2Sequence& call) {
   // Elements are only moved, so a device needs no arithmetic for their type.
   ConstView x = call.x;
   View out = call.out;
-  x.dtype = out.dtype = visit_bits(x.dtype, [](auto tag) { return dtype_of<decltype(tag)>(); });
-  Job job(context, x.device);
-  const Geometry geometry = geometry_of(job, call.grid);
+  x.dtype = out.dtype = bits_dtype(x.dtype);
+  Executor exec(context, x.device);
+  const Geometry geometry = geometry_of(exec, call.grid);
   const bool reads_along_rows =
       layout_like(x) == Layout::Contiguous && call.grid.kernel.width < kWideWindow;
-  job.launch_groups({"cut_windows", x.dtype},
-                    ceil_div(out.shape[0], CUT_ROWS) * ceil_div(out.shape[1], CUT_COLUMNS),
-                    job.input(x), job.output(out), geometry.window, geometry.first_rows,
-                    geometry.images, reads_along_rows);
-  job.finish();
+  exec.launch(
+      kKernel<unfold_windows>,
+      Blocks{ceil_div(out.shape[0], UNFOLD_ROWS) * ceil_div(out.shape[1], UNFOLD_COLUMNS), x.dtype},
+      exec.input(x), exec.output(out), geometry.window, geometry.first_rows, geometry.images,
+      reads_along_rows);
+  exec.finish();
 }
 
 void im2sequence_backward(const Context& context, const backend::Im2SequenceBackward& call) {
-  Job job(context, call.grad.device);
-  const Geometry geometry = geometry_of(job, call.grid);
+  Executor exec(context, call.grad.device);
+  const Geometry geometry = geometry_of(exec, call.grid);
   const Dims& shape = call.out.shape;
-  const auto channel_bits = std::bit_width(static_cast<u64>(std::min<int64_t>(shape[1], 32) - 1));
+  const int channel_bits = bits_for(std::min<int64_t>(shape[1], FOLD_CHANNELS));
   const int64_t tiles = shape[0] * ceil_div(shape[1], 1 << channel_bits) *
                         ceil_div(shape[2] * shape[3], FOLD_TILE >> channel_bits);
-  job.launch_groups({"fold_windows", call.grad.dtype}, tiles, job.input(call.grad),
-                    job.output(call.out), geometry.window, geometry.first_rows, geometry.images,
-                    channel_bits, call.grid.kernel.width < kWideWindow,
-                    layout_like(call.out) == Layout::ChannelsLast);
-  job.finish();
+  exec.launch(kKernel<fold_windows>, Blocks{tiles, call.grad.dtype}, exec.input(call.grad),
+              exec.output(call.out), geometry.window, geometry.first_rows, geometry.images,
+              channel_bits, call.grid.kernel.width < kWideWindow,
+              layout_like(call.out) == Layout::ChannelsLast);
+  exec.finish();
 }
 
 }  // namespace

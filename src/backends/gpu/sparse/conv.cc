@@ -3,29 +3,31 @@
 
 #include <algorithm>
 
-#include "backends/gpu/kernels/sparse_conv.h"
-#include "backends/gpu/primitives.h"
-#include "backends/gpu/sparse/links.h"
+#include "backends/gpu/common/primitives.h"
+#include "backends/gpu/sparse/rulebook.h"
 #include "core/strides.h"
 
 namespace foveal::gpu {
+
+#include "backends/gpu/sparse/conv.cl"
+#include "backends/gpu/sparse/conv_weights.cl"
+
 namespace {
 
-/// About as many groups as fill a large GPU. The bits depend on it, so it is the same everywhere.
-constexpr int64_t kEnoughGroups = 1024;
-/// Larger calls make their products in batches.
-constexpr int64_t kMostProductBytes = int64_t{256} << 20;
-
-int64_t bytes_of_real(DType dtype) { return dtype == DType::Float64 ? 8 : 4; }
+/// The blocks that the weight's gradient is split into: a rough estimate of what fills a large GPU.
+/// The bits depend on it, so it is the same on every device.
+constexpr int64_t kTargetBlocks = 1024;
+/// Larger calls make their products in batches. A rough estimate that trades scratch for launches.
+constexpr int64_t kMaxProductBytes = int64_t{256} << 20;
 
 /// Which of the kernels for 16, 32 and 64 columns to take.
-size_t width_class(int64_t channels, DType dtype) {
+size_t tile_width_index(int64_t channels, DType dtype) {
   return channels <= 16 || dtype == DType::Float64 ? 0 : channels <= 32 ? 1 : 2;
 }
 
 /// The weight as [taps, Cin, Cout].
-ConstView by_tap(Job& job, const ConstView& weight) {
-  ConstView flat = job.dense_input(weight);
+ConstView by_tap(Executor& exec, const ConstView& weight) {
+  ConstView flat = exec.dense_input(weight);
   flat.shape = {weight.shape[0] * weight.shape[1] * weight.shape[2], weight.shape[3],
                 weight.shape[4]};
   flat.strides = strides_of(flat.shape);
@@ -33,111 +35,114 @@ ConstView by_tap(Job& job, const ConstView& weight) {
 }
 
 /// The view itself if its rows are whole quads, and else a copy that is padded with zeros.
-ConstView in_quads(Job& job, const ConstView& view) {
+ConstView padded_to_quads(Executor& exec, const ConstView& view) {
   const int last = view.rank() - 1;
-  if (has_quads(view, last)) return job.input(view);
+  if (has_quads(view, last)) return exec.input(view);
   Dims padded = view.shape;
   padded[last] = 4 * ceil_div(padded[last], 4);
-  const View copy = job.take_view(padded, view.dtype).sliced(last, 0, view.shape[last]);
-  if (padded != view.shape) job.fill(copy.buffer, bytes_of(padded, view.dtype) / 4, 0);
-  job.copy(job.input(view), copy);
+  const View copy = exec.take_view(padded, view.dtype).sliced(last, 0, view.shape[last]);
+  if (padded != view.shape) exec.fill(copy.buffer, bytes_of(padded, view.dtype) / 4, 0);
+  exec.copy(exec.input(view), copy);
   return copy;
 }
 
-void convolve(Job& job, const ConstView& x, const backend::PairList& list, const ConstView& weight,
-              const ConstView& bias, const View& out) {
-  constexpr std::array kKernels{"multiply_16_columns", "multiply_32_columns",
-                                "multiply_64_columns"};
+void convolve(Executor& exec, const ConstView& x, const backend::PairList& list,
+              const ConstView& weight, const ConstView& bias, const View& out) {
+  constexpr std::array kKernels{kKernel<multiply_16_columns>, kKernel<multiply_32_columns>,
+                                kKernel<multiply_64_columns>};
   const int64_t count = list.targets.size();
-  check_countable(count, "pairs");
+  check_fits_int32(count, "pairs");
   const int64_t row_quads = ceil_div(out.shape[1], 4);
-  const int64_t row_bytes = 4 * row_quads * bytes_of_real(x.dtype);
+  const int64_t row_bytes = 4 * row_quads * (x.dtype == DType::Float64 ? 8 : 4);
   const int64_t batch =
-      std::max<int64_t>(kMostProductBytes / row_bytes / CONV_PAIRS, 1) * CONV_PAIRS;
-  const Array<i32> pairs = pairs_of_rows(job, list, out.shape[0]);
-  const auto products = job.take<u8>(std::min(count, batch) * row_bytes);
-  const auto carried = job.take<u8>(count > batch ? out.shape[0] * row_bytes : 0);
-  const size_t width = width_class(out.shape[1], x.dtype);
+      std::max<int64_t>(kMaxProductBytes / row_bytes / CONV_PAIRS, 1) * CONV_PAIRS;
+  const Array<i32> pairs = pairs_of_rows(exec, list, out.shape[0]);
+  const auto products = exec.take<RealQuad>(std::min(count, batch) * row_quads, x.dtype);
+  const auto carried = exec.take<RealQuad>(count > batch ? out.shape[0] * row_quads : 0, x.dtype);
+  const size_t width = tile_width_index(out.shape[1], x.dtype);
   int64_t first = 0;
   do {
     const int64_t end = std::min(first + batch, count);
     const int64_t runs = (end - first) / CONV_PAIRS + list.taps();
-    job.launch_groups({kKernels[width], x.dtype}, runs * ceil_div(out.shape[1], 16 << width), x,
-                      weight, array_of<i64>(list.tap_offsets), array_of<i32>(list.sources), first,
-                      end, products);
-    job.launch({"add_products", x.dtype}, out.shape[0] * row_quads, products, first, end,
-               end == count, pairs, list.taps(), carried, bias, out, has_quads(out, 1));
+    exec.launch(kKernels[width], Blocks{runs * ceil_div(out.shape[1], 16 << width), x.dtype}, x,
+                weight, array_of<i64>(list.tap_offsets), array_of<i32>(list.sources), first, end,
+                products);
+    exec.launch(kKernel<add_products>, Threads{out.shape[0] * row_quads, x.dtype}, products, first,
+                end, end == count, pairs, list.taps(), carried, bias, out, has_quads(out, 1));
     first = end;
   } while (first < count);
 }
 
 /// Partial sums [count][out's size / taps] of a gradient, and where their totals go.
 struct Parts {
-  Array<u8> values;
+  Array<real> values;
   int64_t count;
   int64_t taps;
   int run_bits;
   View out;
 };
 
-Parts take_parts(Job& job, int64_t count, int64_t taps, int run_bits, const View& out) {
-  const int64_t bytes = saturating_product(out.size() / taps, count * bytes_of_real(out.dtype));
-  return {job.take<u8>(bytes), count, taps, run_bits, job.output(out)};
+Parts take_parts(Executor& exec, int64_t count, int64_t taps, int run_bits, const View& out) {
+  const int64_t size = saturating_product(out.size() / taps, count);
+  return {exec.take<real>(size, out.dtype), count, taps, run_bits, exec.output(out)};
 }
 
-Parts weight_parts(Job& job, const ConstView& x, const ConstView& grad,
+Parts weight_parts(Executor& exec, const ConstView& x, const ConstView& grad,
                    const backend::PairList& list, const View& out) {
-  constexpr std::array kKernels{"correlate_16_columns", "correlate_32_columns",
-                                "correlate_64_columns"};
-  const size_t width = width_class(std::max(x.shape[1], grad.shape[1]), x.dtype);
+  constexpr std::array kKernels{kKernel<correlate_16_columns>, kKernel<correlate_32_columns>,
+                                kKernel<correlate_64_columns>};
+  const size_t width = tile_width_index(std::max(x.shape[1], grad.shape[1]), x.dtype);
   const int64_t tiles = ceil_div(x.shape[1], 16 << width) * ceil_div(grad.shape[1], 16 << width);
   const int64_t count = list.targets.size();
   const int run_bits =
-      std::clamp(bits_for(count / std::max<int64_t>(kEnoughGroups / tiles, 1)), CONV_PAIR_BITS, 30);
+      std::clamp(bits_for(count / std::max<int64_t>(kTargetBlocks / tiles, 1)), CONV_PAIR_BITS, 30);
   const Parts parts =
-      take_parts(job, (count >> run_bits) + list.taps(), list.taps(), run_bits, out);
-  job.launch_groups({kKernels[width], x.dtype}, tiles * parts.count, x, grad,
-                    array_of<i64>(list.tap_offsets), list.taps(), array_of<i32>(list.sources),
-                    array_of<i32>(list.targets), run_bits, parts.values);
+      take_parts(exec, (count >> run_bits) + list.taps(), list.taps(), run_bits, out);
+  exec.launch(kKernels[width], Blocks{tiles * parts.count, x.dtype}, x, grad,
+              array_of<i64>(list.tap_offsets), list.taps(), array_of<i32>(list.sources),
+              array_of<i32>(list.targets), run_bits, parts.values);
   return parts;
 }
 
-Parts bias_parts(Job& job, const ConstView& grad, const View& out) {
-  const Parts parts = take_parts(job, ceil_div(grad.shape[0], BIAS_ROWS), 1, 0, out);
-  job.launch({"sum_rows", grad.dtype}, parts.count * out.size(), grad, parts.values);
+Parts bias_parts(Executor& exec, const ConstView& grad, const View& out) {
+  const Parts parts = take_parts(exec, ceil_div(grad.shape[0], BIAS_ROWS), 1, 0, out);
+  exec.launch(kKernel<sum_rows>, Threads{parts.count * out.size(), grad.dtype}, grad, parts.values);
   return parts;
 }
 
 backend::WeightPacking pack_weight(const Context& context, const backend::PackWeight& call) {
-  Job(context, call.copy.device).copy(call.weight, call.copy);
+  Executor(context, call.copy.device).copy(call.weight, call.copy);
   return {};
 }
 
 void conv(const Context& context, const backend::SparseConv& call) {
-  Job job(context, call.x.device);
-  convolve(job, in_quads(job, call.x), call.forward, in_quads(job, by_tap(job, call.weight)),
-           job.input(call.bias.value_or(kAbsent)), job.output(call.out));
-  job.finish();
+  Executor exec(context, call.x.device);
+  convolve(exec, padded_to_quads(exec, call.x), call.forward,
+           padded_to_quads(exec, by_tap(exec, call.weight)),
+           exec.input(call.bias.value_or(kAbsent)), exec.output(call.out));
+  exec.finish();
 }
 
 void conv_backward(const Context& context, const backend::SparseConvBackward& call) {
-  Job job(context, call.x.device);
-  const ConstView grad = in_quads(job, call.grad);
+  Executor exec(context, call.x.device);
+  const ConstView grad = padded_to_quads(exec, call.grad);
   std::vector<Parts> sums;
   if (call.out.weight) {
-    sums.push_back(weight_parts(job, in_quads(job, call.x), grad, call.forward, *call.out.weight));
+    sums.push_back(
+        weight_parts(exec, padded_to_quads(exec, call.x), grad, call.forward, *call.out.weight));
   }
-  if (call.out.bias) sums.push_back(bias_parts(job, grad, *call.out.bias));
+  if (call.out.bias) sums.push_back(bias_parts(exec, grad, *call.out.bias));
   if (call.out.input) {
-    convolve(job, grad, call.backward, in_quads(job, by_tap(job, call.weight).permuted({0, 2, 1})),
-             kAbsent, job.output(*call.out.input));
+    convolve(exec, grad, call.backward,
+             padded_to_quads(exec, by_tap(exec, call.weight).permuted({0, 2, 1})), kAbsent,
+             exec.output(*call.out.input));
   }
   for (const Parts& parts : sums) {
-    job.launch({"add_parts", grad.dtype}, parts.out.size(), parts.values, parts.count,
-               parts.out.size() / parts.taps, array_of<i64>(call.forward.tap_offsets), parts.taps,
-               parts.run_bits, job.walk(parts.out));
+    exec.launch(kKernel<add_parts>, Threads{parts.out.size(), grad.dtype}, parts.values,
+                parts.count, parts.out.size() / parts.taps, array_of<i64>(call.forward.tap_offsets),
+                parts.taps, parts.run_bits, parts.out);
   }
-  job.finish();
+  exec.finish();
 }
 
 }  // namespace

@@ -1,54 +1,53 @@
 #include "foveal/backend/sparse/dense.h"
 #include "backends/kernels.h"
 
-#include "backends/gpu/primitives.h"
-#include "backends/gpu/sparse/links.h"
+#include "backends/gpu/common/primitives.h"
+#include "backends/gpu/sparse/rulebook.h"
 
 namespace foveal::gpu {
-namespace {
 
-Array<u64> keys_of(Job& job, const backend::SiteList& sites) {
-  const auto keys = job.take<u64>(sites.coords.shape[0]);
-  job.launch("key_sites", keys.size, job.input(sites.coords), lattice_of(sites.grid), keys,
-             job.take_filled<u32>(1, ~0U));
-  return keys;
-}
+#include "backends/gpu/sparse/dense.cl"
+
+namespace {
 
 int64_t cells_of(const ConstView& dense) { return dense.size() / dense.shape[1]; }
 
 void scatter_sites(const Context& context, const backend::ScatterSites& call) {
-  Job job(context, call.dense.device);
-  const View dense = job.output(call.dense);
-  const Array<u64> keys = keys_of(job, call.sites);
-  const auto owners = job.take_filled<u32>(cells_of(dense), ~0U);
-  job.launch("claim_cells", keys.size, keys, keys.size, owners);
-  const int64_t lanes = dense.strides[1] == 1 ? std::min<int64_t>(dense.shape[1], 32) : 1;
-  job.launch({"scatter_sites", dense.dtype}, owners.size * lanes, job.input(call.values), owners,
-             owners.size, lanes, job.walk(dense.sliced(1, 0, 1)), dense.shape[1], dense.strides[1]);
-  job.finish();
+  Executor exec(context, call.dense.device);
+  const View dense = exec.output(call.dense);
+  const Array<u64> keys = keys_of(exec, call.sites, exec.take_filled<u32>(1, ~0U));
+  const auto cell_rows = exec.take_filled<u32>(cells_of(dense), ~0U);
+  exec.launch(kKernel<find_cell_rows>, Threads{keys.size}, keys, keys.size, cell_rows);
+  // With channels last, up to a warp writes one cell, so that its stores coalesce.
+  const int64_t cell_threads = dense.strides[1] == 1 ? std::min<int64_t>(dense.shape[1], 32) : 1;
+  exec.launch(kKernel<scatter_rows>, Threads{cell_rows.size * cell_threads, dense.dtype},
+              exec.input(call.values), cell_rows, cell_rows.size, cell_threads,
+              dense.sliced(1, 0, 1), dense.shape[1], dense.strides[1]);
+  exec.finish();
 }
 
 void gather_sites(const Context& context, const backend::GatherSites& call) {
-  Job job(context, call.dense.device);
-  const ConstView dense = job.input(call.dense);
-  job.launch({"gather_sites", dense.dtype}, call.values.size(), job.walk(dense.sliced(1, 0, 1)),
-             dense.shape[1], dense.strides[1], keys_of(job, call.sites), job.output(call.values));
-  job.finish();
+  Executor exec(context, call.dense.device);
+  const ConstView dense = exec.input(call.dense);
+  exec.launch(kKernel<gather_rows>, Threads{call.values.size(), dense.dtype}, dense.sliced(1, 0, 1),
+              dense.shape[1], dense.strides[1],
+              keys_of(exec, call.sites, exec.take_filled<u32>(1, ~0U)), exec.output(call.values));
+  exec.finish();
 }
 
 Tensor find_sites(const Context& context, const backend::FindSites& call) {
-  Job job(context, call.dense.device);
-  const ConstView dense = job.input(call.dense);
+  Executor exec(context, call.dense.device);
+  const ConstView dense = exec.input(call.dense);
   const Dims& shape = dense.shape;
   const int64_t cells = cells_of(dense);
-  check_countable(cells, "cells");
-  const auto places = job.take<i32>(cells + 1);
-  job.launch({"flag_cells", dense.dtype}, cells, job.walk(dense.sliced(1, 0, 1)), shape[1],
-             dense.strides[1], cells, places);
-  scan(job, places);
-  Tensor coords = job.allocate({job.read(places, cells), call.columns}, DType::Int32);
-  job.launch("list_cells", cells, places, cells,
-             lattice_of({shape[0], shape[2], shape[3], shape[4]}), coords);
+  check_fits_int32(cells, "cells");
+  const auto positions = exec.take<i32>(cells + 1);
+  exec.launch(kKernel<flag_cells>, Threads{cells, dense.dtype}, dense.sliced(1, 0, 1), shape[1],
+              dense.strides[1], cells, positions);
+  scan(exec, positions);
+  Tensor coords = exec.allocate({exec.read(positions, cells), call.columns}, DType::Int32);
+  exec.launch(kKernel<list_cells>, Threads{cells}, positions, cells,
+              site_grid({shape[0], shape[2], shape[3], shape[4]}), coords);
   return coords;
 }
 

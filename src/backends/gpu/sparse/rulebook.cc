@@ -1,11 +1,15 @@
+#include "backends/gpu/sparse/rulebook.h"
+
 #include <algorithm>
 
-#include "backends/gpu/primitives.h"
-#include "backends/gpu/sparse/links.h"
+#include "backends/gpu/common/primitives.h"
 #include "backends/kernels.h"
 #include "backends/shared/sparse/sites.h"
 
 namespace foveal::gpu {
+
+#include "backends/gpu/sparse/rulebook.cl"
+
 namespace {
 
 using backend::BuildRulebook;
@@ -21,30 +25,29 @@ struct Keys {
 struct CheckedKeys {
   Keys keys;
   Array<u32> faults;  ///< The first row outside the grid, and the first that is a repeat.
-  Array<i32> twins;
+  Array<i32> first_rows;
 };
 
-CheckedKeys index_sites(Job& job, const backend::SiteList& sites) {
+CheckedKeys index_sites(Executor& exec, const backend::SiteList& sites) {
   const int64_t count = sites.coords.shape[0];
-  const auto keys = job.take<u64>(count);
-  const auto faults = job.take_filled<u32>(2, ~0U);
-  job.launch("key_sites", count, job.input(sites.coords), lattice_of(sites.grid), keys, faults);
-  const Keys indexed{job.take<u64>(count), sort(job, keys)};
-  const auto twins = job.take<i32>(count);
-  job.launch("find_repeats", count, indexed.sorted.keys, indexed.sorted.origins, count,
-             indexed.by_row, twins, faults);
-  return {indexed, faults, twins};
+  const auto faults = exec.take_filled<u32>(2, ~0U);
+  const Array<u64> keys = keys_of(exec, sites, faults);
+  const Keys indexed{exec.take<u64>(count), sort(exec, keys)};
+  const auto first_rows = exec.take<i32>(count);
+  exec.launch(kKernel<find_repeats>, Threads{count}, indexed.sorted.keys, indexed.sorted.origins,
+              count, indexed.by_row, first_rows, faults);
+  return {indexed, faults, first_rows};
 }
 
-std::optional<SiteFault> fault_of(const Job& job, const CheckedKeys& checked) {
-  const auto [outside, repeat] = job.read(Array<std::array<u32, 2>>{checked.faults.buffer, 1});
+std::optional<SiteFault> fault_of(const Executor& exec, const CheckedKeys& checked) {
+  const auto [outside, repeat] = exec.read(Array<std::array<u32, 2>>{checked.faults.buffer, 1});
   if (outside != ~0U) return SiteFault{outside, std::nullopt};
-  if (repeat != ~0U) return SiteFault{repeat, job.read(checked.twins, repeat)};
+  if (repeat != ~0U) return SiteFault{repeat, exec.read(checked.first_rows, repeat)};
   return std::nullopt;
 }
 
 Stencil stencil_of(const BuildRulebook& call) {
-  Stencil stencil{{}, {}, {}, {}, lattice_of(call.input.grid), lattice_of(call.output_grid)};
+  Stencil stencil{{}, {}, {}, {}, site_grid(call.input.grid), site_grid(call.output_grid)};
   for (size_t axis = 0; axis < 3; ++axis) {
     stencil.size[axis] = call.window[axis].size;
     stencil.stride[axis] = call.window[axis].stride;
@@ -54,100 +57,123 @@ Stencil stencil_of(const BuildRulebook& call) {
   return stencil;
 }
 
-/// Room for a flag for each tap of each row, and for their total.
-Array<i32> take_places(Job& job, int64_t taps, int64_t rows) {
-  check_countable(taps * rows, "sites times taps");
-  return job.take<i32>(taps * rows + 1);
+/// Scratch for a flag for each tap of each row, and for their total.
+Array<i32> take_positions(Executor& exec, int64_t taps, int64_t rows) {
+  check_fits_int32(taps * rows, "sites times taps");
+  return exec.take<i32>(taps * rows + 1);
 }
 
-int64_t scan_to_total(Job& job, Array<i32> places) {
-  scan(job, places);
-  return job.read(places, places.size - 1);
+int64_t scan_to_total(Executor& exec, Array<i32> positions) {
+  scan(exec, positions);
+  return exec.read(positions, positions.size - 1);
 }
 
-/// The cells that some input feeds. Sets `coords` to them.
-Keys find_outputs(Job& job, const BuildRulebook& call, const Keys& inputs, Tensor& coords) {
+/// The cells that some input reaches. Sets `coords` to them.
+Keys find_outputs(Executor& exec, const BuildRulebook& call, const Keys& inputs, Tensor& coords) {
   const int64_t rows = inputs.by_row.size;
-  const Array<i32> places = take_places(job, call.taps(), rows);
+  const Array<i32> positions = take_positions(exec, call.taps(), rows);
   const auto list = [&](bool writes, Array<u64> cells) {
-    job.launch("list_fed_cells", places.size - 1, inputs.by_row, rows, call.taps(),
-               stencil_of(call), writes, places, cells);
+    exec.launch(kKernel<list_output_cells>, Threads{positions.size - 1}, inputs.by_row, rows,
+                call.taps(), stencil_of(call), writes, positions, cells);
   };
   list(false, {});
-  const auto fed = job.take<u64>(scan_to_total(job, places));
-  list(true, fed);
+  const auto repeated = exec.take<u64>(scan_to_total(exec, positions));
+  list(true, repeated);
 
-  const Array<u64> cells = sort(job, fed).keys;
-  const auto output_rows = job.take<i32>(cells.size + 1);
-  job.launch("flag_runs", cells.size, cells, cells.size, output_rows);
-  const int64_t count = scan_to_total(job, output_rows);
+  const Array<u64> cells = sort(exec, repeated).keys;
+  const auto output_rows = exec.take<i32>(cells.size + 1);
+  exec.launch(kKernel<flag_runs>, Threads{cells.size}, cells, cells.size, output_rows);
+  const int64_t count = scan_to_total(exec, output_rows);
   host::check_site_count(count);
-  coords = job.allocate({count, call.input.coords.shape[1]}, call.input.coords.dtype);
-  const Sorted outputs{job.take<u64>(count), job.take<i32>(count)};
-  job.launch("list_runs", cells.size, cells, cells.size, output_rows, lattice_of(call.output_grid),
-             outputs.keys, outputs.origins, coords);
+  coords = exec.allocate({count, call.input.coords.shape[1]}, call.input.coords.dtype);
+  const Sorted outputs{exec.take<u64>(count), exec.take<i32>(count)};
+  exec.launch(kKernel<list_runs>, Threads{cells.size}, cells, cells.size, output_rows,
+              site_grid(call.output_grid), outputs.keys, outputs.origins, coords);
   return {outputs.keys, outputs};
 }
 
 /// `count` saves a wait where the number of pairs is known.
-PairList pairs_of(Job& job, const BuildRulebook& call, const Keys& targets, const Keys& sources,
-                  bool targets_are_inputs, std::optional<int64_t> count) {
+PairList pairs_of(Executor& exec, const BuildRulebook& call, const Keys& targets,
+                  const Keys& sources, bool targets_are_inputs, std::optional<int64_t> count) {
   const int64_t rows = targets.by_row.size;
-  const Array<i32> places = take_places(job, call.taps(), rows);
+  const Array<i32> positions = take_positions(exec, call.taps(), rows);
   const auto list = [&](bool writes, const PairList& pairs) {
-    job.launch("list_pairs", std::max(places.size, call.taps() + 1), targets.by_row, rows,
-               call.taps(), stencil_of(call), targets_are_inputs, sources.sorted.keys,
-               sources.sorted.origins, sources.sorted.keys.size, writes, places,
-               array_of<i64>(pairs.tap_offsets), array_of<i32>(pairs.targets),
-               array_of<i32>(pairs.sources));
+    exec.launch(kKernel<list_pairs>, Threads{std::max(positions.size, call.taps() + 1)},
+                targets.by_row, rows, call.taps(), stencil_of(call), targets_are_inputs,
+                sources.sorted.keys, sources.sorted.origins, sources.sorted.keys.size, writes,
+                positions, array_of<i64>(pairs.tap_offsets), array_of<i32>(pairs.targets),
+                array_of<i32>(pairs.sources));
   };
   list(false, {});
-  scan(job, places);
-  const int64_t size = count ? *count : job.read(places, places.size - 1);
-  PairList pairs{job.allocate({call.taps() + 1}, DType::Int64), job.allocate({size}, DType::Int32),
-                 job.allocate({size}, DType::Int32)};
+  scan(exec, positions);
+  const int64_t size = count ? *count : exec.read(positions, positions.size - 1);
+  PairList pairs{exec.allocate({call.taps() + 1}, DType::Int64),
+                 exec.allocate({size}, DType::Int32), exec.allocate({size}, DType::Int32)};
   list(true, pairs);
   return pairs;
 }
 
 BuildRulebook::Result build_rulebook(const Context& context, const BuildRulebook& call) {
   const ConstView& coords = call.input.coords;
-  Job job(context, coords.device);
-  const CheckedKeys checked = index_sites(job, call.input);
+  Executor exec(context, coords.device);
+  const CheckedKeys checked = index_sites(exec, call.input);
   const Keys& inputs = checked.keys;
   backend::RulebookTensors rulebook;
-  rulebook.output_coords = rulebook.input_coords = job.allocate(coords.shape, coords.dtype);
-  job.copy(coords, rulebook.input_coords);
+  rulebook.output_coords = rulebook.input_coords = exec.allocate(coords.shape, coords.dtype);
+  exec.copy(coords, rulebook.input_coords);
   const Keys outputs =
-      call.submanifold ? inputs : find_outputs(job, call, inputs, rulebook.output_coords);
-  rulebook.backward = pairs_of(job, call, inputs, outputs, true, std::nullopt);
-  rulebook.forward = pairs_of(job, call, outputs, inputs, false, rulebook.backward.targets.size());
-  return {rulebook, context.check_values ? fault_of(job, checked) : std::nullopt};
+      call.submanifold ? inputs : find_outputs(exec, call, inputs, rulebook.output_coords);
+  rulebook.backward = pairs_of(exec, call, inputs, outputs, true, std::nullopt);
+  rulebook.forward = pairs_of(exec, call, outputs, inputs, false, rulebook.backward.targets.size());
+  return {rulebook, context.check_values ? fault_of(exec, checked) : std::nullopt};
 }
 
 std::optional<SiteFault> check_sites(const Context& context, const backend::CheckSites& call) {
-  Job job(context, call.sites.coords.device);
-  return fault_of(job, index_sites(job, call.sites));
+  Executor exec(context, call.sites.coords.device);
+  return fault_of(exec, index_sites(exec, call.sites));
 }
 
 std::optional<int64_t> compare_sites(const Context& context, const backend::CompareSites& call) {
-  Job job(context, call.coords.device);
-  const auto first_row = job.take_filled<u32>(1, ~0U);
-  job.launch("find_other_site", call.coords.shape[0], job.input(call.coords),
-             job.input(call.expected), first_row);
-  const u32 row = job.read(first_row);
+  Executor exec(context, call.coords.device);
+  const auto first_row = exec.take_filled<u32>(1, ~0U);
+  exec.launch(kKernel<find_different_site>, Threads{call.coords.shape[0]}, exec.input(call.coords),
+              exec.input(call.expected), first_row);
+  const u32 row = exec.read(first_row);
   return row == ~0U ? std::nullopt : std::optional<int64_t>(row);
 }
 
 void export_pairs(const Context& context, const backend::ExportPairs& call) {
   const PairList& list = call.backward;
-  Job job(context, call.pairs.device);
-  job.launch("export_pairs", std::max(list.targets.size(), list.taps()),
-             array_of<i64>(list.tap_offsets), list.taps(), array_of<i32>(list.targets),
-             array_of<i32>(list.sources), call.pairs, call.counts);
+  Executor exec(context, call.pairs.device);
+  exec.launch(kKernel<write_pair_table>, Threads{std::max(list.targets.size(), list.taps())},
+              array_of<i64>(list.tap_offsets), list.taps(), array_of<i32>(list.targets),
+              array_of<i32>(list.sources), call.pairs, call.counts);
+}
+
+Array<i32> table_of(Executor& exec, const PairList& list, int64_t rows, bool stores_pairs) {
+  const auto table = exec.take_filled<i32>(list.taps() * rows, ~0U);
+  exec.launch(kKernel<tabulate_pairs>, Threads{list.targets.size()},
+              array_of<i64>(list.tap_offsets), list.taps(), array_of<i32>(list.targets),
+              array_of<i32>(list.sources), rows, stores_pairs, table);
+  return table;
 }
 
 }  // namespace
+
+Array<u64> keys_of(Executor& exec, const backend::SiteList& sites, Array<u32> faults) {
+  const auto keys = exec.take<u64>(sites.coords.shape[0]);
+  exec.launch(kKernel<key_sites>, Threads{keys.size}, exec.input(sites.coords),
+              site_grid(sites.grid), keys, faults);
+  return keys;
+}
+
+Array<i32> sources_of_rows(Executor& exec, const PairList& list, int64_t rows) {
+  return table_of(exec, list, rows, false);
+}
+
+Array<i32> pairs_of_rows(Executor& exec, const PairList& list, int64_t rows) {
+  return table_of(exec, list, rows, true);
+}
 
 template <>
 backend::Kernel<BuildRulebook> kernel() {

@@ -1,9 +1,12 @@
 #include "backends/kernels.h"
 #include "foveal/backend/yolo_preprocess.h"
 
-#include "backends/gpu/job.h"
+#include "backends/gpu/executor.h"
 
 namespace foveal::gpu {
+
+#include "backends/gpu/yolo/preprocess.cl"
+
 namespace {
 
 void preprocess(const Context& context, const backend::YoloPreprocess& call) {
@@ -11,16 +14,16 @@ void preprocess(const Context& context, const backend::YoloPreprocess& call) {
   for (size_t i = 0; i < levels.size(); ++i) {
     levels[i] = (static_cast<float>(i % 256) - call.mean[i / 256]) / call.std[i / 256];
   }
-  Job job(context, call.out.device);
-  const auto table = job.table(levels);
-  const View out = job.output(call.out);
+  Executor exec(context, call.out.device);
+  const auto table = exec.upload(levels);
+  const View out = exec.output(call.out);
   for (int64_t n = 0; n < std::ssize(call.images); ++n) {
     const auto& [pixels, resized, left, top] = call.images[n];
-    job.launch({"letterbox_image", out.dtype}, out.shape[2] * out.shape[3], pixels, resized.height,
-               resized.width, top, left, call.interpolation == yolo::Interpolation::Bicubic,
-               call.pad_value, table, n, out);
+    exec.launch(kKernel<letterbox_image>, Threads{out.shape[2] * out.shape[3], out.dtype}, pixels,
+                resized.height, resized.width, top, left,
+                call.interpolation == yolo::Interpolation::Bicubic, call.pad_value, table, n, out);
   }
-  job.finish();
+  exec.finish();
 }
 
 }  // namespace

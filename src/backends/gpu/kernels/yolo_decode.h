@@ -1,1 +1,0 @@
-#define DECODE_TILE 2048

@@ -1,0 +1,188 @@
+// Lists the candidates for NMS, and gathers the ones that it keeps. `real` is float32 throughout.
+
+/// The values of YoloPostprocess::Coding.
+enum { CODING_CORNERS, CODING_CENTER_AND_SIZE, CODING_ANCHORED, CODING_OFFSETS, CODING_BINS };
+
+/// The options of a YoloPostprocess and of one of its grids.
+typedef struct {
+  i64 rows;  ///< Of all grids.
+  i64 first_row;
+  i32 coding;
+  i32 logits;
+  i32 multi_label;
+  i32 has_row_offsets;
+  f32 threshold;
+  f32 stride;
+  f32 anchor_width;
+  f32 anchor_height;
+  f32 unit_width;
+  f32 unit_height;
+} Head;
+
+FUNCTION f32 probability_of(Head head, f32 stored) {
+  return head.logits ? portable_sigmoid(stored) : stored;
+}
+
+/// One side's mean bin under a softmax.
+FUNCTION f32 mean_bin(INPUT(void, boxes), i64 image, i32 side, i64 y, i64 x) {
+  const i32 bins = (i32)SHAPE(boxes, 1) / 4;
+  f32 largest = REAL4(boxes, image, side * bins, y, x);
+  for (i32 bin = 1; bin < bins; ++bin) {
+    const f32 logit = REAL4(boxes, image, side * bins + bin, y, x);
+    largest = max_of(largest, logit);
+  }
+  f32 total = 0;
+  f32 moment = 0;
+  for (i32 bin = 0; bin < bins; ++bin) {
+    const f32 weight = portable_exp(REAL4(boxes, image, side * bins + bin, y, x) - largest);
+    total += weight;
+    moment += weight * (f32)bin;
+  }
+  return divide_f32(moment, total);
+}
+
+FUNCTION Box decode_cell(Head head, INPUT(void, boxes), i64 image, i64 y, i64 x) {
+  real t[4];
+  UNROLL for (i32 i = 0; i < 4; ++i) {
+    t[i] = head.coding == CODING_BINS ? mean_bin(PASS(boxes), image, i, y, x)
+                                      : REAL4(boxes, image, i, y, x);
+    if (head.coding == CODING_ANCHORED) t[i] = probability_of(head, t[i]);
+    if (head.coding <= CODING_CENTER_AND_SIZE)
+      t[i] *= i % 2 == 0 ? head.unit_width : head.unit_height;
+  }
+  const real column = (real)x;
+  const real row = (real)y;
+  const real stride = head.stride;
+  switch (head.coding) {
+    case CODING_CORNERS:
+      return box_from(kXyxy, t[0], t[1], t[2], t[3]);
+    case CODING_CENTER_AND_SIZE:
+      return box_from(kCxcywh, t[0], t[1], t[2], t[3]);
+    case CODING_ANCHORED:
+      return anchored_box(t, column, row, stride, (real)head.anchor_width,
+                          (real)head.anchor_height);
+    case CODING_OFFSETS:
+      return offset_box(t, column, row, stride);
+    default:
+      return distance_box(t, column, row, stride);
+  }
+}
+
+/// The class scores that are loaded together, so that their latencies overlap. A rough estimate
+/// that divides COCO's 80 classes; more take more registers.
+#define CLASS_UNROLL 20
+
+/// The next classes of a cell, with the last repeated past the end.
+FUNCTION void read_classes(f32* values, INPUT(void, classes), i64 cell, i32 first) {
+  const i32 last = (i32)SHAPE(classes, 1) - 1;
+  if (classes_axes.dtype == FLOAT32) {
+    UNROLL for (i32 i = 0; i < CLASS_UNROLL; ++i) {
+      values[i] = read_real(classes, FLOAT32, cell + min_of(first + i, last) * STRIDE(classes, 1));
+    }
+  } else if (classes_axes.dtype == FLOAT16) {
+    UNROLL for (i32 i = 0; i < CLASS_UNROLL; ++i) {
+      values[i] = read_real(classes, FLOAT16, cell + min_of(first + i, last) * STRIDE(classes, 1));
+    }
+  } else {
+    UNROLL for (i32 i = 0; i < CLASS_UNROLL; ++i) {
+      values[i] = read_real(classes, classes_axes.dtype,
+                            cell + min_of(first + i, last) * STRIDE(classes, 1));
+    }
+  }
+}
+
+/// One thread per cell. While `per_image` is 0, this counts each row's candidates into `starts`
+/// [N][rows]. After a scan of those it writes the candidates, image i's from i * per_image on.
+KERNEL list_candidates(Head head, INPUT(void, boxes), INPUT(void, classes), INPUT(void, objectness),
+                       INPUT(void, labels), GLOBAL const i64* row_offsets, i64 per_image,
+                       GLOBAL i32* starts, GLOBAL f32* found_boxes, GLOBAL f32* found_scores,
+                       GLOBAL i32* found_labels, GLOBAL i32* found_rows) {
+  const i64 cells = SHAPE(classes, 2) * SHAPE(classes, 3);
+  const i64 image = global_thread_index() / cells;
+  if (image >= SHAPE(classes, 0)) return;
+  const i64 cell = global_thread_index() - image * cells;
+  const i64 y = cell / SHAPE(classes, 3);
+  const i64 x = cell - y * SHAPE(classes, 3);
+  GLOBAL i32* start = starts + image * head.rows + head.first_row + cell;
+  if (per_image > 0 && start[0] == start[1]) return;
+
+  i64 row = head.first_row + cell;
+  bool is_candidate = true;
+  if (head.has_row_offsets) {
+    is_candidate = row >= row_offsets[image] && row < row_offsets[image + 1];
+    row -= row_offsets[image];
+  }
+  f32 prior = 1;
+  if (SHAPE(objectness, 0)) {
+    prior = probability_of(head, REAL4(objectness, image, 0, y, x));
+    is_candidate = is_candidate && prior > head.threshold;
+  }
+  const i32 label = SHAPE(labels, 0) ? class_label(REAL4(labels, image, 0, y, x)) : 0;
+  is_candidate = is_candidate && label >= 0;
+
+  i32 begin = 0;
+  i32 end = is_candidate ? (i32)SHAPE(classes, 1) : 0;
+  if (!head.multi_label) {
+    f32 largest = -INFINITY;
+    i32 best = -1;
+    for (i32 first = 0; first < end; first += CLASS_UNROLL) {
+      f32 values[CLASS_UNROLL];
+      read_classes(values, PASS(classes), OFFSET4(classes, image, 0, y, x), first);
+      UNROLL for (i32 i = 0; i < CLASS_UNROLL; ++i) {
+        best = values[i] > largest ? first + i : best;
+        largest = values[i] > largest ? values[i] : largest;
+      }
+    }
+    begin = max_of(best, 0);
+    end = best + 1;
+  }
+  Box box = {0, 0, 0, 0};
+  if (per_image > 0) box = decode_cell(head, PASS(boxes), image, y, x);
+  i32 count = 0;
+  for (i32 channel = begin; channel < end; ++channel) {
+    const f32 score = prior * probability_of(head, REAL4(classes, image, channel, y, x));
+    if (!(score > head.threshold)) continue;
+    // The count is checked again, in case the caller has changed the network's outputs meanwhile.
+    if (per_image > 0 && count < start[1] - start[0]) {
+      const i64 at = image * per_image + start[0] - starts[image * head.rows] + count;
+      ((GLOBAL Box*)found_boxes)[at] = box;
+      found_scores[at] = score;
+      found_labels[at] = SHAPE(labels, 0) ? label : channel;
+      found_rows[at] = (i32)row;
+    }
+    ++count;
+  }
+  if (per_image == 0) start[0] = count;
+}
+
+KERNEL find_max_candidates(GLOBAL const i32* starts, i64 images, i64 rows, GLOBAL i32* max_count) {
+  const i64 image = global_thread_index();
+  if (image < images) ATOMIC_MAX(max_count, starts[(image + 1) * rows] - starts[image * rows]);
+}
+
+/// One thread per slot of the results. `mappings` is [N][3][2]: padding, scale and size in x and y.
+KERNEL gather_detections(GLOBAL const f32* found_boxes, GLOBAL const f32* found_scores,
+                         GLOBAL const i32* found_labels, GLOBAL const i32* found_rows,
+                         i64 per_image, GLOBAL const i64* keep, GLOBAL const i64* keep_offsets,
+                         Flag has_mappings, GLOBAL const f32* mappings, i64 capacity,
+                         OUTPUT(f32, boxes), OUTPUT(f32, scores), OUTPUT(i64, classes),
+                         OUTPUT(i64, rows), OUTPUT(i64, counts)) {
+  const i64 slot = global_thread_index();
+  const i64 image = slot / capacity;
+  const i64 rank = slot - image * capacity;
+  if (image >= SHAPE(counts, 0)) return;
+  const i64 count = keep_offsets[image + 1] - keep_offsets[image];
+  if (rank == 0) AT1(counts, image) = count;
+  const i64 at = rank < count ? image * per_image + keep[keep_offsets[image] + rank] : -1;
+  UNROLL for (i32 i = 0; i < 4; ++i) {
+    f32 corner = at < 0 ? 0 : found_boxes[4 * at + i];
+    if (at >= 0 && has_mappings) {
+      GLOBAL const f32* mapping = mappings + 6 * image + i % 2;
+      corner = undo_letterbox(corner, mapping[0], mapping[2], mapping[4]);
+    }
+    AT2(boxes, slot, i) = corner;
+  }
+  AT1(scores, slot) = at < 0 ? 0 : found_scores[at];
+  AT1(classes, slot) = at < 0 ? -1 : found_labels[at];
+  AT1(rows, slot) = at < 0 ? -1 : found_rows[at];
+}

@@ -1,0 +1,9 @@
+#pragma once
+
+// The formulas that every GPU program can use.
+
+#include "math/box.h"
+#include "math/exponential.h"
+#include "math/resampling.h"
+#include "math/roi.h"
+#include "math/yolo.h"
