@@ -29,8 +29,11 @@ echo "== Small cases under Oclgrind"
 # Oclgrind exits with 0 whatever it finds, so its log decides.
 rm -f "$work/oclgrind.log"
 FOVEAL_TEST_DEVICE=opencl oclgrind --data-races --uniform-writes --check-api \
-  --log "$work/oclgrind.log" "$build/tests/cpp/every_kernel_test" | tee "$work/oclgrind.out"
+  --log "$work/oclgrind.log" "$build/tests/cpp/operators_test" \
+  --gtest_also_run_disabled_tests --gtest_filter='*SmallCases*' --gtest_brief=1 |
+  tee "$work/oclgrind.out"
 grep -q 'Running on Oclgrind' "$work/oclgrind.out" || fail "the cases did not run under Oclgrind"
+grep -q 'PASSED.* [1-9]' "$work/oclgrind.out" || fail "no case ran"
 [[ ! -s $work/oclgrind.log ]] || fail "Oclgrind says: $(head -n 60 "$work/oclgrind.log")"
 
 echo "== A backend from outside the tree"

@@ -1,15 +1,15 @@
-# The sources have a target in every build, so that clang-tidy reads them.
-file(GLOB fuzz_sources CONFIGURE_DEPENDS *.cc)
-add_library(fuzz_calls OBJECT EXCLUDE_FROM_ALL ${fuzz_sources})
-target_include_directories(fuzz_calls PRIVATE .. ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(fuzz_calls PUBLIC foveal::foveal)
-foveal_set_warnings(fuzz_calls)
+# The source has a target in every build, so that clang-tidy reads it.
+add_library(fuzz_main OBJECT EXCLUDE_FROM_ALL main.cc)
+target_link_libraries(fuzz_main PUBLIC test_support)
+foveal_set_warnings(fuzz_main)
 
 if(FOVEAL_BUILD_FUZZER)
   # Coverage of the harness itself would reward inputs that teach nothing about foveal.
-  target_compile_options(fuzz_calls PRIVATE -fno-sanitize-coverage=inline-8bit-counters,pc-table)
+  foreach(target fuzz_main test_support test_cases)
+    target_compile_options(${target} PRIVATE -fno-sanitize-coverage=inline-8bit-counters,pc-table)
+  endforeach()
   add_executable(fuzz)
-  target_link_libraries(fuzz PRIVATE fuzz_calls)
+  target_link_libraries(fuzz PRIVATE fuzz_main test_cases)
   target_link_options(fuzz PRIVATE -fsanitize=fuzzer LINKER:--wrap=posix_memalign)
 
   add_test(NAME fuzz

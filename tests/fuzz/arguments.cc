@@ -8,13 +8,14 @@
 #include "core/elements.h"
 #include "core/strides.h"
 
-namespace foveal::fuzz {
+namespace foveal::testing {
 namespace {
 
-constexpr int64_t kMostElements = 1 << 15;
+/// Per array. A rough limit that trades the size of calls for their number per second.
+constexpr int64_t kMaxElements = 1 << 15;
 
-/// Counts an empty axis as 1. kHuge for a negative one.
-int64_t room_for(const Dims& shape) {
+/// The number of elements if empty axes counted as 1, or kHuge if an axis is negative.
+int64_t padded_size(const Dims& shape) {
   int64_t count = 1;
   for (const int64_t extent : shape) {
     count = saturating_product(count, extent < 0 ? kHuge : std::max<int64_t>(extent, 1));
@@ -34,8 +35,8 @@ void store_number(const View& view, int64_t offset, double value) {
 }  // namespace
 
 bool has_elements(const View& view) {
-  return view.buffer != nullptr && room_for(view.shape) <= kMostElements && !is_empty(view.shape) &&
-         view.strides.size() == view.rank() && byte_range_of(view);
+  return view.buffer != nullptr && padded_size(view.shape) <= kMaxElements &&
+         !is_empty(view.shape) && view.strides.size() == view.rank() && byte_range_of(view);
 }
 
 int64_t Arguments::extent(int64_t usual) {
@@ -46,6 +47,12 @@ int64_t Arguments::extent(int64_t usual) {
 
 int64_t Arguments::channels() {
   return flag() ? extent(4) : one_of({7, 8, 15, 16, 17, 31, 32, 33, 48, 64, 65, 130});
+}
+
+Dims Arguments::image_shape() {
+  const int64_t depth = channels();
+  const int64_t side = depth > 8 ? 12 : 40;
+  return {extent(2), depth, extent(side), extent(side)};
 }
 
 Dims Arguments::shape_near(const Dims& shape) {
@@ -103,13 +110,13 @@ View Arguments::impossible(View view) {
 
 View Arguments::allocate(const Dims& shape, DType dtype, bool may_broadcast) {
   View view{.dtype = rarely() ? any_type() : dtype, .shape = shape_near(shape)};
-  if (room_for(view.shape) >= kHuge / 8 || is_empty(view.shape)) {
-    // No memory is needed, or none would do.
+  if (padded_size(view.shape) >= kHuge / 8 || is_empty(view.shape)) {
+    // The array needs no memory, or more than there is.
     for (int axis = 0; axis < view.rank(); ++axis) view.strides.push_back(integer(0, 1));
     if (flag()) view.buffer = buffers_.emplace_back(1).data() + 1;
     return view;
   }
-  if (room_for(view.shape) > kMostElements) throw TooLarge();
+  if (padded_size(view.shape) > kMaxElements) throw TooLarge();
   view.strides = strides_for(view.shape, may_broadcast);
   const std::optional<ByteRange> range = byte_range_of(view);
   if (!range) return view;
@@ -120,25 +127,26 @@ View Arguments::allocate(const Dims& shape, DType dtype, bool may_broadcast) {
 }
 
 View Arguments::array(const Dims& shape, DType dtype, const std::function<double(int64_t)>& value) {
-  const View view = allocate(shape, dtype, true);
+  const View view = inputs.emplace_back(allocate(shape, dtype, true));
   if (!has_elements(view)) return view;
   const int64_t size = view.size();
-  Odometer<1> place(view.shape, {view.strides});
-  for (int64_t i = 0; i < size; ++i, place.advance()) store_number(view, place.offset(0), value(i));
+  Odometer<1> position(view.shape, {view.strides});
+  for (int64_t i = 0; i < size; ++i, position.advance())
+    store_number(view, position.offset(0), value(i));
   const bool floats = kFloatTypes.contains(view.dtype);
   const int wild = between(0, floats ? 2 : 15) == 0 ? one_of({1, 2, 6}) : 0;
   for (int i = 0; i < wild; ++i) {
-    const auto position = static_cast<int64_t>(uniform(0, static_cast<double>(size)));
-    store_number(view, offset_of_position(view, position),
+    const auto index = static_cast<int64_t>(uniform(0, static_cast<double>(size)));
+    store_number(view, offset_of_position(view, index),
                  floats ? wild_real() : static_cast<double>(wild_integer()));
   }
   return view;
 }
 
-View Arguments::array(const Dims& shape, DType dtype, double least, double most) {
+View Arguments::array(const Dims& shape, DType dtype, double low, double high) {
   const bool ties = between(0, 3) == 0;
   return array(shape, dtype, [&](int64_t /*i*/) {
-    const double value = uniform(least, most);
+    const double value = uniform(low, high);
     return ties ? std::floor(2 * value) / 2 : value;
   });
 }
@@ -180,4 +188,4 @@ std::span<std::byte> Arguments::buffer_of(const ConstView& view) {
   return {};
 }
 
-}  // namespace foveal::fuzz
+}  // namespace foveal::testing

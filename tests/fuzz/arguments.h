@@ -1,15 +1,19 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <vector>
 
 #include "foveal/foveal.h"
 #include "fuzz/choices.h"
 
-namespace foveal::fuzz {
+namespace foveal::testing {
 
 /// Thrown where an argument would be too large to build.
 struct TooLarge {};
+
+/// For working out shapes from options that may be wild.
+inline int64_t clamped(int64_t value) { return std::clamp<int64_t>(value, 1, 1 << 10); }
 
 /// Whether there are elements to read and write, in a view that Arguments made.
 bool has_elements(const View& view);
@@ -23,7 +27,8 @@ class Arguments : public Choices {
   /// An axis of an array. It is often `usual` or less, and sometimes empty.
   int64_t extent(int64_t usual);
   int64_t channels();
-  Size2d pair(int64_t least, int64_t most) { return {integer(least, most), integer(least, most)}; }
+  Dims image_shape();
+  Size2d pair(int64_t low, int64_t high) { return {integer(low, high), integer(low, high)}; }
   /// Rarely, with an axis changed, added or dropped.
   Dims shape_near(const Dims& shape);
   /// With some axes 1, and some leading ones left out.
@@ -36,8 +41,8 @@ class Arguments : public Choices {
 
   /// Element i, in row-major order, is value(i), unless it is one of a few wild ones.
   View array(const Dims& shape, DType dtype, const std::function<double(int64_t)>& value);
-  View array(const Dims& shape, DType dtype, double least = -2, double most = 2);
-  /// The same elements, placed anew.
+  View array(const Dims& shape, DType dtype, double low = -2, double high = 2);
+  /// The same elements, with new strides.
   View copy(const ConstView& source);
   /// Corners around [0, extent], in rows of four.
   View boxes(const Dims& shape, double extent);
@@ -49,6 +54,12 @@ class Arguments : public Choices {
 
   std::span<std::byte> buffer_of(const ConstView& view);
 
+  /// Every input so far. The fuzzer sometimes passes one as an output too.
+  std::vector<View> inputs;
+  /// The reference backend's work per element of the result, for an entry to set where options can
+  /// make it vast. The fuzzer then skips that backend.
+  double reference_steps = 1;
+
  private:
   View allocate(const Dims& shape, DType dtype, bool may_broadcast);
   Dims strides_for(const Dims& shape, bool may_broadcast);
@@ -57,4 +68,4 @@ class Arguments : public Choices {
   std::vector<std::vector<std::byte>> buffers_;
 };
 
-}  // namespace foveal::fuzz
+}  // namespace foveal::testing

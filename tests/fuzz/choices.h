@@ -7,18 +7,18 @@
 #include <random>
 #include <span>
 
-namespace foveal::fuzz {
+namespace foveal::testing {
 
-/// Turns the fuzzer's input into decisions, a byte each. Most bytes give what a user would pass,
-/// so that calls get past the checks. A few give something wild.
+/// Turns the fuzzer's input into decisions, one byte each. Most bytes give what a user would pass,
+/// so that calls get past the checks. A few give an extreme ("wild") value.
 class Choices {
  public:
   explicit Choices(std::span<const uint8_t> bytes) : bytes_(bytes) {
     filler_.seed(byte() * 256U + 1);
   }
 
-  /// From `least` to `most`, which are less than 256 apart.
-  int64_t between(int64_t least, int64_t most) { return least + byte() % (most - least + 1); }
+  /// From `low` to `high`, which are less than 256 apart.
+  int64_t between(int64_t low, int64_t high) { return low + byte() % (high - low + 1); }
   bool flag() { return between(0, 1) == 1; }
   bool rarely() { return byte() == 255; }
 
@@ -46,8 +46,8 @@ class Choices {
     return flag() ? size : -size;
   }
 
-  int64_t integer(int64_t least, int64_t most) {
-    return rarely() ? wild_integer() : between(least, most);
+  int64_t integer(int64_t low, int64_t high) {
+    return rarely() ? wild_integer() : between(low, high);
   }
   int64_t integer(std::initializer_list<int64_t> usual) {
     return rarely() ? wild_integer() : one_of(usual);
@@ -55,6 +55,7 @@ class Choices {
   double real(std::initializer_list<double> usual) {
     return rarely() ? wild_real() : one_of(usual);
   }
+  float real32(double usual) { return static_cast<float>(real({usual})); }
 
   /// A value up to `last`, or rarely one that has no name.
   template <class Enum>
@@ -62,13 +63,13 @@ class Choices {
     return static_cast<Enum>(rarely() ? between(-1, 100) : between(0, static_cast<int>(last)));
   }
 
-  /// For bulk data: uniform in [least, most), at no cost in input.
-  double uniform(double least, double most) {
-    return least + (most - least) * 0x1p-31 * static_cast<double>(filler_());
+  /// For bulk data: uniform in [low, high), at no cost in input.
+  double uniform(double low, double high) {
+    return low + (high - low) * 0x1p-31 * static_cast<double>(filler_());
   }
 
  private:
-  /// A short input goes on at random.
+  /// Past the end of the input, bytes are pseudo-random.
   uint8_t byte() {
     if (next_ < bytes_.size()) return bytes_[next_++];
     return static_cast<uint8_t>(filler_() >> 12);
@@ -79,4 +80,4 @@ class Choices {
   std::minstd_rand filler_;
 };
 
-}  // namespace foveal::fuzz
+}  // namespace foveal::testing

@@ -1,4 +1,4 @@
-// Large outputs are written past the cache, by code that small cases never reach.
+// Large outputs are written with streaming stores, by code that small cases never reach.
 
 #include <cstring>
 
@@ -18,10 +18,9 @@ Tensor counting(const Dims& shape, Layout layout = Layout::Contiguous) {
   return result;
 }
 
-/// run(first, end) gives a range of items. All at once must equal them a few at a time.
+/// run(first, end) gives a range of items. The whole range must equal its quarters.
 void expect_whole_equals_parts(int64_t items, const std::function<Tensor(int64_t, int64_t)>& run) {
-  on_every_backend([&](const Context& context) {
-    if (context.backend != "cpu") return;
+  on_every_target([&] {
     const Tensor whole = run(0, items);
     ASSERT_GE(whole.size() * size_of(whole.dtype()), 12 << 20);
     const float* expected = whole.elements<float>().data();
@@ -69,20 +68,6 @@ TEST(LargeOutputs, RoiAlign) {
                                 {end - first, 80, 131, 77}, {0, 1, 2});
     });
   }
-}
-
-TEST(LargeOutputs, WindowTooLargeForLines) {
-  const Dims shape{1, 1, 73, 68};
-  const Array x = Array::random(shape, DType::Float32, Placement::Dense, 1);
-  const Im2SequenceOptions options{
-      .kernel_size = {70, 60}, .stride = {2, 9}, .padding = {1, 30}, .dilation = {1, 2}};
-  const Tensor windows = im2sequence({.backend = "reference"}, x, options).values;
-  expect_parity([&](const Context& context) { return im2sequence(context, x, options).values; }, 0);
-  expect_parity(
-      [&](const Context& context) {
-        return im2sequence_backward(context, windows, shape, options);
-      },
-      1e-5);
 }
 
 }  // namespace

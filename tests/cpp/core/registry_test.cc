@@ -130,9 +130,9 @@ TEST_F(Registry, ListsOnlyWhatCanRun) {
   EXPECT_THAT(backends(), Contains("mock"));
   EXPECT_THAT(backends(), Not(Contains("absent")));
   EXPECT_THAT(describe_backends(), Contains(::testing::Field(&BackendInfo::detail, "no driver")));
-  EXPECT_TRUE(is_refused(
-      [] { backend::register_backend(std::make_unique<MockBackend>("mock", DeviceType::Cpu), {}); },
-      {"already a backend named 'mock'"}));
+  EXPECT_REFUSED(
+      backend::register_backend(std::make_unique<MockBackend>("mock", DeviceType::Cpu), {}),
+      {"already a backend named 'mock'"});
 }
 
 TEST_F(Registry, FrontEndsReachADeviceOnlyThroughItsBackend) {
@@ -143,15 +143,15 @@ TEST_F(Registry, FrontEndsReachADeviceOnlyThroughItsBackend) {
   const RaggedTensor clipped = box_clip({}, {boxes, offsets}, sizes.view().permuted({1, 0}));
   EXPECT_TRUE(clipped.values.device() == kMockDevice);
   EXPECT_TRUE(is_close(to({}, clipped.values, Device{}), {6, 6, 6, 6, 7, 7, 7, 7}, 0));
-  EXPECT_TRUE(is_refused([&] { clipped.values.elements<float>(); }, {"not on the host"}));
+  EXPECT_REFUSED(clipped.values.elements<float>(), {"not on the host"});
 }
 
 TEST_F(Registry, NothingIsCopiedBetweenDevicesUnasked) {
   const Tensor boxes = to({}, Array({2, 4}, DType::Float32), kMockDevice);
   const Array scores({2}, DType::Float32);
-  EXPECT_TRUE(is_refused([&] { nms({}, boxes, scores, {}); }, {"scores must be on", "got cpu"}));
-  EXPECT_TRUE(is_refused([&] { nms({}, boxes, to({}, scores, kMockDevice), {}); },
-                         {"no backend has a nms kernel"}, ErrorKind::Unsupported));
+  EXPECT_REFUSED(nms({}, boxes, scores, {}), {"scores must be on", "got cpu"});
+  EXPECT_REFUSED(nms({}, boxes, to({}, scores, kMockDevice), {}), {"no backend has a nms kernel"},
+                 ErrorKind::Unsupported);
 }
 
 }  // namespace

@@ -1,4 +1,3 @@
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cfenv>
@@ -55,7 +54,7 @@ TEST(Threads, SmallWorkIsSerial) {
   EXPECT_EQ(workers_for({}, 100, 1000), 1);
   EXPECT_EQ(workers_for({}, 3, int64_t{1} << 40), 3);
   EXPECT_EQ(workers_for({}, 100, int64_t{1} << 40), 4);
-  EXPECT_TRUE(is_refused([] { set_num_threads(0); }, {"set_num_threads", "got 0"}));
+  EXPECT_REFUSED(set_num_threads(0), {"set_num_threads", "got 0"});
   EXPECT_EQ(get_num_threads(), 4);
 }
 
@@ -78,7 +77,7 @@ TEST(Threads, ServeManyCallersAndNestedCalls) {
 
 TEST(Threads, PassOnAnExceptionAndStayUsable) {
   const auto fail = [] { throw Error(ErrorKind::InvalidValue, "from a helper"); };
-  EXPECT_TRUE(is_refused([&] { on_distinct_threads(3, fail); }, {"from a helper"}));
+  EXPECT_REFUSED(on_distinct_threads(3, fail), {"from a helper"});
   EXPECT_TRUE(runs_each_task_once(3, 100));
 }
 
@@ -123,25 +122,18 @@ TEST(Threads, WorkAfterAForkInTheMiddleOfACall) {
     }
   });
   for (int round = 0; round < 5; ++round) {
-    const pid_t child = fork();
-    if (child == 0) {
-      alarm(60);
+    EXPECT_TRUE(holds_in_a_child([] {
       const Tensor cached({}, {1 << 20}, DType::UInt8);
       on_distinct_threads(3, [] {});
-      _exit(runs_each_task_once(3, 100) ? 0 : 1);
-    }
-    int status = -1;
-    waitpid(child, &status, 0);
-    EXPECT_EQ(status, 0);
+      return runs_each_task_once(3, 100);
+    }));
   }
 }
 
 TEST(Threads, MayStillBeCallingWhileTheProcessExits) {
   if (!can_fork_among_threads()) GTEST_SKIP() << "a sanitizer or emulator cannot";
   std::fflush(nullptr);
-  const pid_t child = fork();
-  if (child == 0) {
-    alarm(60);
+  EXPECT_TRUE(holds_in_a_child([]() -> bool {
     static std::atomic<int> rounds = 0;
     // Registered before the library makes its statics, so it runs after their destructors.
     std::atexit([] {
@@ -155,10 +147,7 @@ TEST(Threads, MayStillBeCallingWhileTheProcessExits) {
     }).detach();
     while (rounds == 0) std::this_thread::yield();
     std::exit(0);
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
-  EXPECT_EQ(status, 0);
+  }));
 }
 
 Quota quota_with(const std::vector<std::pair<std::string, std::string>>& files) {

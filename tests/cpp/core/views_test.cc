@@ -18,8 +18,8 @@ TEST(View, KnowsItsLayout) {
   EXPECT_TRUE(planar.is_dense() && !planar.is_dense(Layout::ChannelsLast));
   EXPECT_TRUE(packed.is_dense(Layout::ChannelsLast) && packed.permuted({0, 2, 3, 1}).is_dense());
   EXPECT_FALSE(planar.sliced(3, 1, 3).is_dense());
-  EXPECT_TRUE(is_refused([&] { planar.permuted({0, 1, 1, 2}); }, {"each axis once"}));
-  EXPECT_TRUE(is_refused([&] { planar.sliced(1, 0, 3); }, {"sliced"}));
+  EXPECT_REFUSED(planar.permuted({0, 1, 1, 2}), {"each axis once"});
+  EXPECT_REFUSED(planar.sliced(1, 0, 3), {"sliced"});
 }
 
 TEST(View, ComesFromADlpackTensor) {
@@ -31,7 +31,7 @@ TEST(View, ComesFromADlpackTensor) {
   tensor.strides = strides;
   EXPECT_EQ(values_of(view(tensor)), (Values{0, 2, 4, 1, 3, 5}));
   tensor.dtype.lanes = 2;
-  EXPECT_TRUE(is_refused([&] { view(tensor); }, {"DLPack type"}, ErrorKind::InvalidType));
+  EXPECT_REFUSED(view(tensor), {"DLPack type"}, ErrorKind::InvalidType);
 }
 
 TEST(View, IsRefusedWhenMalformed) {
@@ -57,8 +57,7 @@ TEST(View, IsRefusedWhenMalformed) {
   const Array target({3, 4}, DType::Float32);
   View repeating = target;
   repeating.strides[0] = 2;
-  EXPECT_TRUE(is_refused([&] { box_clip({}, good, size, {}, repeating); },
-                         {"out must not overlap itself"}));
+  EXPECT_REFUSED(box_clip({}, good, size, {}, repeating), {"out must not overlap itself"});
 }
 
 TEST(Ragged, IsRefusedUnlessItCoversItsRows) {
@@ -76,11 +75,8 @@ TEST(Ragged, IsRefusedUnlessItCoversItsRows) {
   EXPECT_TRUE(refuses({0, 1, 2}, false, "its 3 rows, got 2"));
   EXPECT_TRUE(refuses({4, -1}, true, "not be negative"));
   EXPECT_TRUE(refuses({0x1p62, 0x1p62}, true, "add up to its 3 rows"));
-  EXPECT_TRUE(is_refused(
-      [&] {
-        box_clip({}, {boxes, Array::of({3}, {0, 1, 3})}, sizes);
-      },
-      {"offsets must be int32 or int64"}, ErrorKind::InvalidType));
+  EXPECT_REFUSED(box_clip({}, {boxes, Array::of({3}, {0, 1, 3})}, sizes),
+                 {"offsets must be int32 or int64"}, ErrorKind::InvalidType);
 }
 
 /// Each finite value survives a round trip, and the midpoint after it goes to the even neighbour.

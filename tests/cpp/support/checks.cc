@@ -1,12 +1,14 @@
 #include "support/checks.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <new>
 
 #include "backends/cpu/targets.h"
+#include "backends/gpu/backend.h"
 #include "foveal/runtime.h"
-#include "support/devices.h"
+#include "support/catalogue.h"
 
 namespace foveal::testing {
 namespace {
@@ -14,6 +16,26 @@ namespace {
 using ::testing::AssertionFailure;
 using ::testing::AssertionResult;
 using ::testing::AssertionSuccess;
+
+void* allocate_dirty(size_t bytes, Device device, [[maybe_unused]] void* stream) {
+  if (device.is_host()) {
+    return std::memset(::operator new (bytes, std::align_val_t{Allocator::kAlignment}), 0xFF,
+                       bytes);
+  }
+#if FOVEAL_HAS_DEVICES
+  gpu::Driver& driver = gpu::driver_of(device.type);
+  void* buffer = driver.allocate({device.index, stream}, bytes);
+  const std::vector<uint8_t> nans(bytes, 0xFF);
+  if (buffer != nullptr) driver.upload({device.index, stream}, nans.data(), buffer, 0, bytes);
+  return buffer;
+#else
+  return nullptr;
+#endif
+}
+
+}  // namespace
+
+bool has_cpu_backend() { return std::ranges::count(backends(), "cpu") == 1; }
 
 void on_every_target([[maybe_unused]] const std::function<void()>& test) {
 #if FOVEAL_HAS_HIGHWAY
@@ -27,10 +49,18 @@ void on_every_target([[maybe_unused]] const std::function<void()>& test) {
 #endif
 }
 
-}  // namespace
-
 void on_every_backend(const std::function<void(const Context&)>& test) {
-  if (!tested_device_name().empty()) return test(through_device());
+  if (!tested_device().is_host()) {
+    MeteredAllocator dirty;
+    try {
+      return test({.backend = tested_device_name(), .scratch = &dirty});
+    } catch (const Error& error) {
+      const std::string message = error.what();
+      const Entry* entry = find_entry(message.substr(0, message.find(": ")));
+      if (error.kind() != ErrorKind::Unsupported || entry == nullptr || !entry->host_only) throw;
+      GTEST_SKIP() << "Unsupported: " << message;
+    }
+  }
   {
     SCOPED_TRACE("reference backend");
     test({.backend = "reference"});
@@ -53,9 +83,8 @@ double tolerance_of(DType dtype) {
   }
 }
 
-AssertionResult is_close(const ConstView& got, const std::vector<double>& expected,
-                         double tolerance) {
-  const std::vector<double> values = values_of(got);
+AssertionResult is_close(const ConstView& got, const Values& expected, double tolerance) {
+  const Values values = values_of(got);
   if (values.size() != expected.size()) {
     return AssertionFailure() << values.size() << " elements, expected " << expected.size();
   }
@@ -67,41 +96,6 @@ AssertionResult is_close(const ConstView& got, const std::vector<double>& expect
                               << expected[i];
   }
   return AssertionSuccess();
-}
-
-void expect_parity(const std::function<Tensor(const Context&)>& run, double tolerance) {
-  const Tensor expected = run({.backend = "reference"});
-  const std::vector<double> expected_values = values_of(expected);
-  if (!tested_device_name().empty()) {
-    const Tensor first = run(through_device());
-    ASSERT_TRUE(first.shape() == expected.shape());
-    EXPECT_TRUE(is_close(first, expected_values, tolerance));
-    EXPECT_TRUE(bytes_in(first) == bytes_in(run(through_device()))) << "the bits vary between runs";
-    return;
-  }
-  on_every_target([&] {
-    EagerExecutor one(1);
-    EagerExecutor several(3);
-    MeteredAllocator dirty;
-    const Tensor serial = run({.backend = "cpu", .executor = &one, .scratch = &dirty});
-    ASSERT_TRUE(serial.shape() == expected.shape());
-    EXPECT_TRUE(is_close(serial, expected_values, tolerance));
-    EXPECT_EQ(dirty.live_bytes(), 0);
-    const Tensor threaded = run({.backend = "cpu", .executor = &several});
-    EXPECT_TRUE(bytes_in(serial) == bytes_in(threaded)) << "the bits depend on the thread count";
-  });
-}
-
-void expect_parity(const Dims& shape, DType dtype, Placement placement,
-                   const std::function<void(const Context&, const View&)>& run, double tolerance) {
-  expect_parity(
-      [&](const Context& context) {
-        const Array out(shape, dtype, placement);
-        run(context, out);
-        EXPECT_TRUE(out.guards_are_intact());
-        return to(context, out, Device{});
-      },
-      tolerance);
 }
 
 AssertionResult is_refused(const std::function<void()>& run, const std::vector<std::string>& parts,
@@ -120,23 +114,54 @@ AssertionResult is_refused(const std::function<void()>& run, const std::vector<s
   return AssertionFailure() << "the call was accepted";
 }
 
+int64_t expect_clean_failures(const std::vector<Array>& outs,
+                              const std::function<void(const Context&)>& run,
+                              const std::string& message) {
+  const auto before = bytes_in_each(outs);
+  for (int64_t allowed = 0;; ++allowed) {
+    MeteredAllocator scratch(allowed, tested_device());
+    bool has_failed = false;
+    try {
+      run({.scratch = &scratch});
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::OutOfMemory) throw;
+      EXPECT_NE(std::string_view(error.what()).find(message), std::string::npos) << error.what();
+      has_failed = true;
+    }
+    EXPECT_EQ(scratch.live_bytes(), 0);
+    if (!has_failed) return allowed;
+    EXPECT_TRUE(bytes_in_each(outs) == before) << "out was written after " << allowed;
+  }
+}
+
+int64_t peak_scratch(const std::function<void(const Context&)>& run) {
+  EagerExecutor one(1);
+  MeteredAllocator scratch;
+  run({.executor = &one, .scratch = &scratch});
+  return scratch.peak_bytes();
+}
+
 void EagerExecutor::run(int count, const std::function<void(int)>& task) {
   thread_pool().run(count, task);
 }
 
-void* MeteredAllocator::allocate(size_t bytes, Device /*device*/, void* /*stream*/) {
-  if (allowed_-- <= 0) return nullptr;
-  const int64_t live = live_ += static_cast<int64_t>(bytes);
-  for (int64_t peak = peak_; live > peak && !peak_.compare_exchange_weak(peak, live);) {
+void* MeteredAllocator::allocate(size_t bytes, Device device, void* stream) {
+  if (device == metered_) {
+    if (allowed_-- <= 0) return nullptr;
+    const int64_t live = live_ += static_cast<int64_t>(bytes);
+    for (int64_t peak = peak_; live > peak && !peak_.compare_exchange_weak(peak, live);) {
+    }
   }
-  // NaN-filled, to show a kernel that relies on what scratch holds.
-  return std::memset(::operator new (bytes, std::align_val_t{kAlignment}), 0xFF, bytes);
+  return allocate_dirty(bytes, device, stream);
 }
 
-void MeteredAllocator::deallocate(void* buffer, size_t bytes, Device /*device*/,
+void MeteredAllocator::deallocate(void* buffer, size_t bytes, Device device,
                                   void* /*stream*/) noexcept {
-  live_ -= static_cast<int64_t>(bytes);
-  ::operator delete (buffer, std::align_val_t{kAlignment});
+  if (device == metered_) live_ -= static_cast<int64_t>(bytes);
+  if (device.is_host()) return ::operator delete (buffer, std::align_val_t{kAlignment});
+#if FOVEAL_HAS_DEVICES
+  gpu::driver_of(device.type).release(device.index, buffer);
+#endif
 }
 
 }  // namespace foveal::testing

@@ -4,7 +4,6 @@
 
 #include <atomic>
 #include <functional>
-#include <limits>
 #include <string>
 #include <vector>
 
@@ -12,31 +11,47 @@
 
 namespace foveal::testing {
 
-inline constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
-inline constexpr double kInf = std::numeric_limits<double>::infinity();
+/// False in a build without Highway.
+bool has_cpu_backend();
 
-/// Runs `test` on the reference backend, and on `cpu` with every SIMD target of this machine.
+/// Runs `test` once for each SIMD target that this machine's `cpu` backend has.
+void on_every_target(const std::function<void()>& test);
+
+/// Runs `test` on the reference backend and on every target, or else on the tested device alone.
+/// There, a call of an operator that the catalogue marks `host_only` skips the test, and any other
+/// missing kernel fails it.
 void on_every_backend(const std::function<void(const Context&)>& test);
 
 /// The tolerance between backends, relative to max(1, |expected|).
 double tolerance_of(DType dtype);
 
 /// NaN matches NaN, and an infinity itself.
-::testing::AssertionResult is_close(const ConstView& got, const std::vector<double>& expected,
-                                    double tolerance);
-
-/// Checks that `run` gives what the reference backend does on every SIMD target, and the same
-/// bits with one thread as with several.
-void expect_parity(const std::function<Tensor(const Context&)>& run, double tolerance);
-
-/// The same for a call that fills a NaN-filled output, whose guard bytes it must leave alone.
-void expect_parity(const Dims& shape, DType dtype, Placement placement,
-                   const std::function<void(const Context&, const View&)>& run, double tolerance);
+::testing::AssertionResult is_close(const ConstView& got, const Values& expected, double tolerance);
 
 /// Whether `run` throws an Error of this kind whose message has all these parts.
 ::testing::AssertionResult is_refused(const std::function<void()>& run,
                                       const std::vector<std::string>& parts,
                                       ErrorKind kind = ErrorKind::InvalidValue);
+
+/// `is_refused` as an assertion: EXPECT_REFUSED(nms(...), {"iou_threshold"}).
+#define EXPECT_REFUSED(call, ...) \
+  EXPECT_TRUE(::foveal::testing::is_refused([&] { call; }, __VA_ARGS__))
+
+/// Fails each scratch allocation of `run` in turn, and expects an error that contains `message`,
+/// no leak, and nothing written to `outs`. Returns the number of allocations.
+int64_t expect_clean_failures(const std::vector<Array>& outs,
+                              const std::function<void(const Context&)>& run,
+                              const std::string& message = "");
+
+/// The peak bytes of host scratch that `run` takes on one thread.
+int64_t peak_scratch(const std::function<void(const Context&)>& run);
+
+/// The fixture of a test that a GPU cannot run.
+class HostOnly : public ::testing::Test {
+  void SetUp() override {
+    if (!tested_device().is_host()) GTEST_SKIP() << "this test is for the host";
+  }
+};
 
 /// Uses its threads however small the work is.
 class EagerExecutor final : public Executor {
@@ -51,11 +66,12 @@ class EagerExecutor final : public Executor {
   int threads_;
 };
 
-/// Host scratch that tracks its peak, and fails from a given allocation on.
+/// Scratch of exactly the size asked for, filled with NaN. For the memory of one device, it tracks
+/// the peak and fails after `allowed` allocations.
 class MeteredAllocator final : public Allocator {
  public:
-  explicit MeteredAllocator(int64_t allowed = std::numeric_limits<int64_t>::max())
-      : allowed_(allowed) {}
+  explicit MeteredAllocator(int64_t allowed = INT64_MAX, Device metered = {})
+      : metered_(metered), allowed_(allowed) {}
 
   void* allocate(size_t bytes, Device device, void* stream) override;
   void deallocate(void* buffer, size_t bytes, Device device, void* stream) noexcept override;
@@ -64,6 +80,7 @@ class MeteredAllocator final : public Allocator {
   int64_t live_bytes() const { return live_; }
 
  private:
+  Device metered_;
   std::atomic<int64_t> allowed_;
   std::atomic<int64_t> live_{0};
   std::atomic<int64_t> peak_{0};

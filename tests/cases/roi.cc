@@ -1,0 +1,228 @@
+#include "cases/roi.h"
+
+#include <algorithm>
+
+#include "core/elements.h"
+#include "support/catalogue.h"
+
+namespace foveal::testing {
+namespace {
+
+MaybeRagged fuzzed_rois(Arguments& make, int64_t count, int64_t images) {
+  const double extent = make.one_of({10.0, 40.0, 160.0});
+  if (make.flag()) return make.ragged(make.boxes({count, 4}, extent), images);
+  return make.array({count, 5}, make.float_type(), [&](int64_t i) {
+    if (i % 5 == 0) return std::floor(make.uniform(0, static_cast<double>(images)));
+    return make.uniform(-0.2, 0.6) * extent + (i % 5 > 2 ? extent / 2 : 0);
+  });
+}
+
+template <class Options>
+Options fuzzed_options(Arguments& make) {
+  Options options;
+  options.output_size = make.pair(1, make.one_of({3, 7, 18}));
+  options.sampling_ratio = make.integer(-1, 3);
+  options.aligned = make.flag();
+  options.layout = make.maybe(make.layout());
+  return options;
+}
+
+void count_reference_steps(Arguments& make, int64_t sampling_ratio, const ConstView* grad) {
+  const double per_bin = 4 * std::pow(std::max(static_cast<double>(sampling_ratio), 2.0), 2);
+  make.reference_steps = per_bin;
+  // Backward visits all of `grad`, whatever the size of its result.
+  if (grad) make.reference_steps = per_bin * static_cast<double>(grad->size()) > 1e6 ? 1e9 : 1;
+}
+
+/// In a huge case: a box in the first and in the last item of a tall map, whose items have 8 rows.
+Array boxes_at_the_ends(const HugeBatch& b) {
+  const auto top = static_cast<double>(8 * (b.count - 1));
+  return Array::of({2, 5}, {0, 9, 1, 17, 7, 0, 490, top + 1, 498, top + 7}, DType::Float64);
+}
+
+/// In a huge case: a box per item. The zero-filled ones are empty, so they take no samples.
+RaggedView a_box_per_item(HugeBatch& b) {
+  const View boxes = b.input({1, 4}, 1, 2, DType::Float32);
+  for (const int64_t box : {int64_t{0}, b.count - 1}) {
+    std::fill_n(address_of<float>(boxes) + 4 * box + 2, 2, 7);
+  }
+  return RaggedView::from_lengths(boxes, view(&b.count, {1}));
+}
+
+Array half_floats(const Dims& shape, Placement placement) {
+  return Array::random(shape, DType::Float16, placement, 1);
+}
+
+void add_huge_forward(Entry& entry) {
+  entry.huge([](HugeBatch& b) {
+    const View x = reshaped(b.input({8, 512, 16}), {1, 16, 8 * b.count, 512}, Layout::ChannelsLast);
+    b.keep(roi_align(b.cpu, x, boxes_at_the_ends(b), {2}));
+  });
+  entry.huge([](HugeBatch& b) {
+    const View x = reshaped(b.input({8, 8192}), {1, 1, 8 * b.count, 8192});
+    b.keep(roi_align(b.cpu, x, boxes_at_the_ends(b), {2}));
+  });
+  entry.huge([](HugeBatch& b) {
+    const View out = reshaped(b.output({1, 49, 256}), {b.count, 256, 7, 7}, Layout::ChannelsLast);
+    roi_align(b.cpu, half_floats({1, 256, 9, 9}, Placement::ChannelsLast), a_box_per_item(b), {7},
+              out);
+  });
+}
+
+void add_huge_backward(Entry& entry) {
+  entry.huge([](HugeBatch& b) {
+    const Dims shape{1, 16, 8 * b.count, 512};
+    roi_align_backward(b.cpu, half_floats({2, 16, 2, 2}, Placement::Dense), boxes_at_the_ends(b),
+                       shape, {}, reshaped(b.output({8, 512, 16}), shape, Layout::ChannelsLast));
+  });
+  entry.huge([](HugeBatch& b) {
+    const View grad = b.input({1, 256, 7, 7});
+    b.keep(roi_align_backward(b.cpu, grad, a_box_per_item(b), {1, 256, 9, 9}, {}));
+  });
+}
+
+/// `input` is the map, or for backward the gradient.
+TestCall align(bool backward, const ConstView& input, const MaybeRagged& boxes, const Dims& map,
+               const RoiAlignOptions& options) {
+  return call_of([=](auto& c, auto... out) {
+    return backward ? roi_align_backward(c, input, boxes, map, options, out...)
+                    : roi_align(c, input, boxes, options, out...);
+  });
+}
+
+const Values kTypicalRois{0, 1, 1, 5, 5, 1, 3, 3, 12, 12, 1, 0, 0, 19, 19};
+
+const Register kRoiAlign({"roi_align", "roi_align_backward"}, [](Entry& entry) {
+  const bool backward = entry.is_backward();
+  entry.fuzz = [=](Arguments& make) {
+    const Dims map = make.image_shape();
+    const int64_t count = make.extent(6);
+    const MaybeRagged boxes = fuzzed_rois(make, count, map[0]);
+    auto options = fuzzed_options<RoiAlignOptions>(make);
+    options.spatial_scale = make.real({1, 0.25, 0.3});
+    const Dims pooled{count, map[1], options.output_size.height, options.output_size.width};
+    const ConstView input = make.array(backward ? pooled : map, make.float_type());
+    if (backward && make.flag()) options.output_size = 0;
+    count_reference_steps(make, options.sampling_ratio, backward ? &input : nullptr);
+    return align(backward, input, boxes, make.shape_near(map), options);
+  };
+
+  const auto on = [=](const Dims& map, const Values& rois, const RoiAlignOptions& options) {
+    return [=](Inputs& make) {
+      const int64_t count = std::ssize(rois) / 5;
+      const Dims pooled{count, map[1], options.output_size.height, options.output_size.width};
+      const ConstView boxes = make.of({count, 5}, rois, kDenseFloat32);
+      return align(backward, make.random(backward ? pooled : map), boxes, map, options);
+    };
+  };
+  entry.typical(on({2, 18, 20, 20}, kTypicalRois, {4}));
+  entry.scratch(on({2, 20, 30, 30}, {0, 1, 1, 20, 20, 1, 3, 3, 29, 9}, {7}));
+  for (const int64_t ratio : {0, 2}) {
+    const Values rois{1, 1, 1, 5, 4, 0, -30, -9, 40, 50, 0, 4, 4, 1, 1, 7, 0, 0, kNan, 2};
+    const MakeCall call = on({2, ratio == 0 ? 9 : 12, 5, 6}, rois, {{2, 3}, 1, ratio});
+    entry.small([=](Inputs& make) { return call(make).unchecked("in box 3"); },
+                {.placement = kPlacements[ratio / 2]});
+  }
+
+  const Variants fast_layouts{{}, {.placement = Placement::ChannelsLast}};
+  for (const RoiCase& test : kRoiCases) {
+    entry.add(test.name, test.is_large ? fast_layouts : variants_of(), [=](Inputs& make) {
+      const Override type_of_boxes{kFloats[(make.index + test.boxes) % 4]};
+      const ConstView boxes =
+          make.of({test.boxes, 5}, test.rois(), backward ? kDenseFloat32 : type_of_boxes);
+      return align(backward, make.random(backward ? test.pooled() : test.map), boxes, test.map,
+                   test.options);
+    });
+  }
+  entry.add("a result in the other layout", fast_layouts, [=](Inputs& make) {
+    RoiCase test = kRoiCases[3];
+    test.options.layout = make.index == 0 ? Layout::ChannelsLast : Layout::Contiguous;
+    return on(test.map, test.rois(), test.options)(make).into(kPlacements[1 - make.index]);
+  });
+  backward ? add_huge_backward(entry) : add_huge_forward(entry);
+});
+
+TestCall align_levels(const std::vector<ConstView>& maps, const MaybeRagged& boxes,
+                      const MultiScaleRoiAlignOptions& options) {
+  return call_of(
+      [=](auto& c, auto... out) { return multi_scale_roi_align(c, maps, boxes, options, out...); });
+}
+
+TestCall align_levels_backward(const ConstView& grad, const MaybeRagged& boxes,
+                               const std::vector<Dims>& maps,
+                               const MultiScaleRoiAlignOptions& options) {
+  const auto call = [=](const Context& c, auto... out) {
+    return multi_scale_roi_align_backward(c, grad, boxes, maps, options, out...);
+  };
+  return {call, call, maps.size()};
+}
+
+void fill_multi_scale(Entry& entry) {
+  const bool backward = entry.is_backward();
+  entry.host_only = true;
+  entry.fuzz = [=](Arguments& make) {
+    const Dims finest = make.image_shape();
+    const int64_t count = make.extent(8);
+    const MaybeRagged boxes = fuzzed_rois(make, count, finest[0]);
+    auto options = fuzzed_options<MultiScaleRoiAlignOptions>(make);
+    options.canonical_scale = make.real({20, 224});
+    options.canonical_level = make.integer(2, 4);
+    std::vector<Dims> shapes;
+    for (int level = 0, levels = make.rarely() ? make.one_of({0, 33}) : make.one_of({1, 2, 3});
+         level < levels; ++level) {
+      shapes.push_back(level == 0 ? finest
+                                  : Dims{finest[0], finest[1], make.extent(8), make.extent(8)});
+      if (!make.rarely()) options.spatial_scales.push_back(make.real({std::ldexp(0.25, -level)}));
+    }
+    const DType dtype = make.float_type();
+    if (!backward) {
+      std::vector<ConstView> maps;
+      maps.reserve(shapes.size());
+      for (const Dims& shape : shapes) maps.push_back(make.array(shape, dtype));
+      count_reference_steps(make, options.sampling_ratio, nullptr);
+      return align_levels(maps, boxes, options);
+    }
+    const Size2d bins = options.output_size;
+    const ConstView grad = make.array({count, finest[1], bins.height, bins.width}, dtype);
+    count_reference_steps(make, options.sampling_ratio, &grad);
+    for (Dims& shape : shapes) shape = make.shape_near(shape);
+    return align_levels_backward(grad, boxes, shapes, options);
+  };
+
+  const auto on = [=](const std::vector<Dims>& shapes, const Values& rois,
+                      const MultiScaleRoiAlignOptions& options) {
+    return [=](Inputs& make) {
+      const int64_t count = std::ssize(rois) / 5;
+      const ConstView boxes = make.of({count, 5}, rois, kDenseFloat32);
+      const Dims pooled{count, shapes[0][1], options.output_size.height, options.output_size.width};
+      if (backward) return align_levels_backward(make.random(pooled), boxes, shapes, options);
+      // Every second map is dense, so that layouts are mixed.
+      std::vector<ConstView> maps;
+      for (const Dims& shape : shapes) {
+        const Placement placement = maps.size() % 2 == 0 ? make.placement : Placement::Dense;
+        maps.push_back(make.random(shape, -1, 1, {.placement = placement}));
+      }
+      return align_levels(maps, boxes, options);
+    };
+  };
+  entry.typical(on({{2, 18, 20, 20}, {2, 18, 10, 10}, {2, 18, 5, 5}}, kTypicalRois,
+                   {4, {1, 0.5, 0.25}, 0, true, 8, 1}));
+  entry.add("a level without boxes", variants_of(),
+            on(kPyramidShapes, pyramid_rois(), kPyramidOptions));
+  entry.huge([=](HugeBatch& b) {
+    const Array boxes = Array::of({2, 5}, {0, 1, 1, 9, 9, b.count - 1.0, 50, 50, 63, 63});
+    if (!backward) {
+      const ConstView x = b.input({1, 16, 64, 64});
+      return b.keep(multi_scale_roi_align(b.cpu, {&x, 1}, boxes, {2, {1}}));
+    }
+    const View out = b.output({1, 16, 64, 64});
+    multi_scale_roi_align_backward(b.cpu, half_floats({2, 16, 2, 2}, Placement::Dense), boxes,
+                                   {&out.shape, 1}, {2, {1}}, {&out, 1});
+  });
+}
+
+const Register kMultiScale({"multi_scale_roi_align", "multi_scale_roi_align_backward"},
+                           fill_multi_scale);
+
+}  // namespace
+}  // namespace foveal::testing

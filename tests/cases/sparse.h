@@ -1,0 +1,156 @@
+#pragma once
+
+// The sites and windows on which both the catalogue and tests/cpp/sparse run sparse operators.
+
+#include <algorithm>
+#include <functional>
+#include <random>
+#include <set>
+
+#include "foveal/sparse.h"
+#include "support/array.h"
+
+namespace foveal::testing {
+
+struct SparseCase {
+  std::string name;
+  Dims shape;
+  int64_t sites;
+  sparse::RulebookOptions options;
+  int64_t spread = 0;  ///< If set, sites lie this near the grid's last corner.
+};
+
+inline const std::vector<SparseCase> kSparseCases{
+    {"submanifold", {2, 5, 9, 11}, 150, {.kernel_size = {3}, .submanifold = true}},
+    {"full grid", {2, 3, 4, 5}, 120, {.kernel_size = {3}, .submanifold = true}},
+    {"dilated submanifold",
+     {2, 6, 7, 9},
+     100,
+     {.kernel_size = {1, 5, 3}, .dilation = {1, 2, 3}, .submanifold = true}},
+    {"window wider than the grid",
+     {3, 2, 2, 3},
+     25,
+     {.kernel_size = {5}, .dilation = {1, 2, 1}, .submanifold = true}},
+    {"stride 2", {2, 7, 9, 12}, 130, {{3}, {2}, {1}}},
+    {"stride 1", {1, 4, 6, 7}, 20, {{3}}},
+    {"even kernel", {3, 4, 6, 7}, 90, {{2}, {2}}},
+    {"stride beyond the kernel", {1, 9, 9, 9}, 200, {{2}, {3, 4, 100}}},
+    {"uneven", {2, 8, 9, 13}, 110, {{3, 1, 4}, {3, 1, 2}, {2, 0, 3}, {2, 1, 2}}},
+    {"pointwise", {1, 3, 4, 5}, 31, {{1}}},
+    {"2D", {2, 13, 17}, 140, {{3, 2}, {2, 1}, {1, 0}}},
+    {"2D submanifold", {2, 13, 17}, 140, {.kernel_size = {3}, .submanifold = true}},
+    {"4096 cubed", {2, 4096, 4096, 4096}, 80, {{3}, {2}, {1}}, 6},
+    {"4096 cubed, submanifold",
+     {2, 4096, 4096, 4096},
+     80,
+     {.kernel_size = {3}, .submanifold = true},
+     6},
+    {"one site", {1, 1, 1, 1}, 1, {{3}, {1}, {1}}},
+    {"no sites", {1, 4, 4, 4}, 0, {{2}, {2}}},
+    {"no batch", {0, 4, 4, 4}, 0, {.kernel_size = {3}, .submanifold = true}},
+};
+
+/// Enough rows for several tiles and tasks.
+inline const std::vector<SparseCase> kLargeSparseCases{
+    {"large submanifold", {2, 6, 50, 61}, 4500, {.kernel_size = {3}, .submanifold = true}},
+    {"large stride 2", {2, 9, 50, 61}, 4500, {{3}, {2}, {1}}},
+};
+
+enum class Order { Sorted, Shuffled };
+
+/// Distinct sites, as rows of [sites, axes of the shape].
+inline Values random_sites(const SparseCase& test, Order order = Order::Shuffled) {
+  std::mt19937 random(7);
+  std::set<Values> distinct;
+  while (std::ssize(distinct) < test.sites) {
+    Values site;
+    for (const int64_t extent : test.shape) {
+      const int64_t spread = test.spread > 0 ? std::min(test.spread, extent) : extent;
+      site.push_back(static_cast<double>(extent - 1 - random() % spread));
+    }
+    distinct.insert(site);
+  }
+  std::vector<Values> sites(distinct.begin(), distinct.end());
+  if (order == Order::Shuffled) std::shuffle(sites.begin(), sites.end(), random);
+  Values flat;
+  for (const auto& site : sites) flat.insert(flat.end(), site.begin(), site.end());
+  return flat;
+}
+
+/// Sites with their rulebook.
+struct Layer {
+  SparseView input(const ConstView& values) const { return {sites.coords, values, sites.shape}; }
+  SparseView output(const ConstView& values) const {
+    return {rulebook.output_coords(), values, rulebook.output_shape()};
+  }
+
+  SparseSites sites;
+  sparse::Rulebook rulebook;
+  std::optional<Array> owned_coords{};
+  int64_t inputs = rulebook.input_coords().shape()[0];
+  int64_t outputs = rulebook.output_coords().shape()[0];
+};
+
+inline Layer layer_of(const SparseCase& test) {
+  const Array coords = Array::of({test.sites, test.shape.size()}, random_sites(test), DType::Int32);
+  return {{coords, test.shape}, sparse::rulebook({}, {coords, test.shape}, test.options), coords};
+}
+
+/// Sites along x in a grid of one line.
+inline Values line_sites(const Values& xs) {
+  Values flat;
+  for (const double x : xs) flat.insert(flat.end(), {0, 0, 0, x});
+  return flat;
+}
+
+inline Array line_coords(const Values& xs) {
+  return Array::of({std::ssize(xs), 4}, line_sites(xs), DType::Int64);
+}
+
+inline Dims weight_shape(const sparse::Rulebook& rulebook, int64_t in_channels,
+                         int64_t out_channels) {
+  Dims shape = rulebook.kernel_size();
+  shape.push_back(in_channels);
+  shape.push_back(out_channels);
+  return shape;
+}
+
+/// The shape of the dense form of a grid with so many channels.
+inline Dims dense_shape(const Dims& grid, int64_t channels) {
+  Dims dense;
+  for (const int64_t extent : grid) {
+    dense.push_back(extent);
+    if (dense.size() == 1) dense.push_back(channels);
+  }
+  return dense;
+}
+
+/// Visits the cases whose grid is small enough to be dense, in rotating types and placements.
+inline void for_each_dense_case(
+    const std::function<void(const SparseCase&, int64_t channels, DType, Placement)>& visit) {
+  int64_t turn = 0;
+  for (const SparseCase& test : kSparseCases) {
+    for (const DType dtype : kFloats) {
+      if (test.spread > 0) continue;
+      ++turn;
+      visit(test, 1 + turn % 5, dtype, kPlacements[turn % 7]);
+    }
+  }
+  for (const Placement placement : {Placement::Dense, Placement::ChannelsLast}) {
+    visit({"many spans", {2, 90, 101}, 3000, {}}, 3, DType::Float32, placement);
+  }
+}
+
+/// All that a rulebook holds, in both directions.
+inline std::vector<Tensor> contents_of(const Context& context, const sparse::Rulebook& rulebook) {
+  std::vector<Tensor> all;
+  for (const sparse::Rulebook& direction : {rulebook, rulebook.inverse()}) {
+    const auto [pairs, counts] = sparse::export_pairs(context, direction);
+    all.insert(all.end(), {pairs, counts, direction.output_coords()});
+  }
+  return all;
+}
+
+inline constexpr std::array<double, 6> kPointRange{-4, -3, -2, 4, 3.3, 2};
+
+}  // namespace foveal::testing

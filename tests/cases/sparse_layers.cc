@@ -1,0 +1,251 @@
+// The sparse operators that take a rulebook: pooling and convolution.
+
+#include <cmath>
+
+#include "cases/sparse_sites.h"
+
+namespace foveal::testing {
+namespace {
+
+using sparse::Rulebook;
+using sparse::Ties;
+using Gradients = sparse::ConvBackwardOptions;
+
+Layer layer_of(Inputs& make, const SparseCase& test) {
+  const Override how{DType::Int32, Placement::Dense};
+  const SparseSites x{make.of({test.sites, test.shape.size()}, random_sites(test), how),
+                      test.shape};
+  return {x, sparse::rulebook({}, x, test.options)};
+}
+
+Layer fuzzed_layer(Arguments& make) {
+  const Rulebook book = fuzzed_rulebook(make);
+  const ConstView own = book.input_coords();
+  return {{make.flag() ? own : make.copy(own), make.shape_near(book.input_shape())}, book};
+}
+
+int64_t channels_of(const SparseView& x) { return x.values.rank() > 1 ? x.values.shape[1] : 1; }
+
+/// Visits each of kSparseCases in each float type. `turn` counts the visits.
+void for_each_case(const std::function<void(const SparseCase&, Variant, size_t turn)>& visit) {
+  size_t turn = 0;
+  for (const SparseCase& test : kSparseCases) {
+    for (const DType dtype : kFloats) {
+      ++turn;
+      visit(test, {dtype, kPlacements[turn % 7]}, turn);
+    }
+  }
+}
+
+struct Pooling {
+  bool is_max;
+  bool is_backward;
+  Ties ties = Ties::All;
+
+  /// `y` and `grad` are only for backward.
+  TestCall bind(const SparseView& x, const Rulebook& book, const SparseView& y,
+                const ConstView& grad) const {
+    if (!is_backward) {
+      return call_of([=, *this](auto& c, auto... out) {
+        return is_max ? sparse::max_pool(c, x, book, out...) : sparse::avg_pool(c, x, book, out...);
+      });
+    }
+    return call_of([=, *this](auto& c, auto... out) {
+      return is_max ? sparse::max_pool_backward(c, grad, x, y, book, {ties}, out...)
+                    : sparse::avg_pool_backward(c, grad, book, out...);
+    });
+  }
+
+  /// On few distinct values, so that ties are common, and some that are not finite.
+  TestCall on(Inputs& make, const Layer& layer, int64_t channels) const {
+    Values values = random_values(layer.inputs * channels, 3, -4, 4);
+    for (double& value : values) {
+      value = value > 3.9 ? kNan : value < -3.7 ? -kInf : std::round(value);
+    }
+    const SparseView x = layer.input(make.of({layer.inputs, channels}, values));
+    if (!is_backward) return bind(x, layer.rulebook, {}, {});
+    const Dims outputs{layer.outputs, channels};
+    const ConstView maxima =
+        make.of(outputs, values_of(sparse::max_pool({}, x, layer.rulebook).values));
+    return bind(x, layer.rulebook, layer.output(maxima), make.random(outputs));
+  }
+};
+
+void fill_pooling(Entry& entry) {
+  const Pooling pooling{entry.name.starts_with("sparse.max"), entry.is_backward()};
+  entry.host_only = !pooling.is_max;
+  entry.fuzz = [=](Arguments& make) {
+    const Layer layer = fuzzed_layer(make);
+    const SparseView x = with_values(make, layer.sites);
+    if (!pooling.is_backward) return pooling.bind(x, layer.rulebook, {}, {});
+    const Dims shape{layer.outputs, channels_of(x)};
+    const View grad = make.array(shape, x.values.dtype);
+    const SparseView y{layer.rulebook.output_coords(), make.array(shape, x.values.dtype),
+                       make.shape_near(layer.rulebook.output_shape())};
+    return Pooling{pooling.is_max, true, make.enumerator(Ties::First)}.bind(x, layer.rulebook, y,
+                                                                            grad);
+  };
+  std::vector kinds{pooling};
+  if (pooling.is_max && pooling.is_backward) kinds.push_back({true, true, Ties::First});
+  for (const Pooling& kind : kinds) {
+    const auto on = [=](const SparseCase& test, int64_t channels) {
+      return [=](Inputs& make) { return kind.on(make, layer_of(make, test), channels); };
+    };
+    entry.typical([=](Inputs& make) { return kind.on(make, typical_layer(make), 10); });
+    entry.small(on(kSmallSparseCase, 4));
+    for_each_case([&](const SparseCase& test, Variant variant, size_t turn) {
+      entry.add(test.name, {variant}, on(test, std::array{1, 3, 16, 21, 35}[turn % 5]));
+    });
+    entry.add("no channels", on(kSparseCases[0], 0));
+    entry.add("many tiles", on(kLargeSparseCases[1], 2));
+  }
+  entry.huge([=](HugeBatch& b) {
+    const SparseView x = huge_sites(b, b.input(kHugeRows));
+    const View out = b.output(kHugeRows);
+    pooling.bind(x, sparse::rulebook({}, x, {{1}}), x, x.values).writing(b.cpu, {&out, 1});
+  });
+}
+
+const Register kMaxPool({"sparse.max_pool", "sparse.max_pool_backward"}, fill_pooling);
+const Register kAvgPool({"sparse.avg_pool", "sparse.avg_pool_backward"}, fill_pooling);
+
+TestCall convolve(const SparseView& x, const Rulebook& book, const ConstView& weight,
+                  const sparse::ConvOptions& options, bool packed) {
+  return call_of([=](auto& c, auto... out) {
+    if (!packed) return sparse::conv(c, x, book, weight, options, out...);
+    return sparse::conv(c, x, book, sparse::pack_weight(c, weight), options, out...);
+  });
+}
+
+TestCall convolve_backward(const ConstView& grad, const SparseView& x, const Rulebook& book,
+                           const ConstView& weight, Gradients wanted) {
+  const auto allocating = [=](const Context& c) {
+    const auto found = sparse::conv_backward(c, grad, x, book, weight, wanted);
+    Results results;
+    for (const auto& gradient : {found.input, found.weight, found.bias}) {
+      if (gradient) results.push_back(*gradient);
+    }
+    return results;
+  };
+  const auto writing = [=](const Context& c, Outputs out) {
+    auto unused = out.begin();
+    const auto next = [&](bool is_wanted) {
+      return is_wanted ? std::optional(*unused++) : std::nullopt;
+    };
+    sparse::conv_backward(
+        c, grad, x, book, weight, {},
+        {next(wanted.input_grad), next(wanted.weight_grad), next(wanted.bias_grad)});
+  };
+  return {allocating, writing, size_t{wanted.input_grad} + wanted.weight_grad + wanted.bias_grad};
+}
+
+struct Channels {
+  int64_t in;
+  int64_t out;
+};
+
+struct Convolution {
+  /// The gradients to compute. Unset: the forward pass.
+  std::optional<Gradients> gradients{};
+  bool packed = false;
+
+  /// On random arrays, small enough that sums stay near 1.
+  TestCall on(Inputs& make, const Layer& layer, Channels channels) const {
+    const SparseView x = layer.input(make.random({layer.inputs, channels.in}));
+    const ConstView weight =
+        make.random(weight_shape(layer.rulebook, channels.in, channels.out), -0.2, 0.2);
+    if (!gradients)
+      return convolve(x, layer.rulebook, weight, {make.random({channels.out})}, packed);
+    const ConstView grad = make.random({layer.outputs, channels.out}, -0.2, 0.2);
+    return convolve_backward(grad, x, layer.rulebook, weight, *gradients);
+  }
+
+  MakeCall on(const SparseCase& test, Channels channels) const {
+    return [=, *this](Inputs& make) { return on(make, layer_of(make, test), channels); };
+  }
+};
+
+void add_hard_cases(Entry& entry, const Convolution& kind) {
+  const auto add = [&](const SparseCase& test, Channels channels, const Variants& variants) {
+    entry.add(text(test.name, ", ", channels.in, " to ", channels.out), variants,
+              kind.on(test, channels));
+  };
+  const std::vector<Channels> few{{1, 1}, {4, 16}, {5, 19}, {17, 3}, {3, 2}};
+  for_each_case([&](const SparseCase& test, Variant variant, size_t turn) {
+    add(test, few[turn % 5], {variant});
+  });
+  const sparse::RulebookOptions line{.kernel_size = {1, 1, 3}, .submanifold = true};
+  for (const Channels channels :
+       {Channels{0, 3}, {3, 0}, {29, 117}, {112, 32}, {64, 64}, {20, 48}, {37, 9}}) {
+    add({"every shape of block", {1, 1, 6, 9}, 37, line}, channels,
+        {{DType::Float32}, {DType::Float64}});
+  }
+  for (const SparseCase& test : kLargeSparseCases) add(test, {2, 3}, {Variant{}});
+  for (const int64_t sites : {150, 1100}) {
+    add({text(sites, " sites"), {1, 1, 30, 50}, sites, line}, {33, 70}, {Variant{}});
+  }
+}
+
+/// In float32, since narrow features would be copied.
+void huge_convolution(HugeBatch& b, bool backward) {
+  constexpr DType kFloat = DType::Float32;
+  const Array weight = Array::random({1, 1, 1024, 1}, kFloat, Placement::Dense, 1);
+  const SparseView x = huge_sites(b, b.input(kHugeRows, -1, 1, kFloat));
+  const Rulebook book = sparse::rulebook({}, x, {{1}});
+  if (!backward) return sparse::conv(b.cpu, x, book, weight, {}, b.output({8, 1}, kFloat));
+  Tensor dweight({}, weight.view().shape, kFloat);
+  // The gradient of one row alone is the same however sums are grouped.
+  const View grad = b.zeros({8, 1}, kFloat);
+  static_cast<float*>(grad.buffer)[grad.size() - 1] = 2;
+  sparse::conv_backward(b.cpu, grad, x, book, weight, {},
+                        {b.output(kHugeRows, kFloat), dweight.view()});
+  b.keep(dweight);
+}
+
+const Register kConv({"sparse.conv", "sparse.conv_backward"}, [](Entry& entry) {
+  const bool backward = entry.is_backward();
+  entry.fuzz = [=](Arguments& make) {
+    const Layer layer = fuzzed_layer(make);
+    const SparseView x = with_values(make, layer.sites);
+    const DType dtype = x.values.dtype;
+    const int64_t width = make.channels();
+    const View weight = make.array(weight_shape(layer.rulebook, channels_of(x), width), dtype);
+    make.reference_steps = backward ? 16 : 8 * static_cast<double>(channels_of(x));
+    if (backward) {
+      const View grad = make.array({layer.outputs, width}, dtype);
+      const Gradients wanted{make.flag(), make.flag(), make.flag()};
+      return convolve_backward(grad, x, layer.rulebook, weight, wanted);
+    }
+    sparse::ConvOptions options;
+    if (make.flag()) options.bias = make.array({width}, dtype);
+    return convolve(x, layer.rulebook, weight, options, make.flag());
+  };
+  const auto add_typical = [&](const Convolution& kind) {
+    entry.typical([=](Inputs& make) { return kind.on(make, typical_layer(make), {10, 10}); });
+  };
+  const Convolution kind{backward ? std::optional(Gradients{}) : std::nullopt};
+  add_typical(kind);
+  entry.small(kind.on(kSmallSparseCase, {4, 5}));
+  entry.huge([=](HugeBatch& b) { huge_convolution(b, backward); });
+  if (!backward) {
+    add_typical({.packed = true});
+    return add_hard_cases(entry, kind);
+  }
+  for (const int64_t wide : {20, 36}) entry.small(kind.on({"", {1, 1, 4}, 3, {{1}}}, {wide, wide}));
+  for (const int i : {0, 1, 2}) add_hard_cases(entry, {Gradients{i == 0, i == 1, i == 2}});
+});
+
+// The packed form is opaque, so it is the cases of sparse.conv that check it.
+const Register kPackWeight({"sparse.pack_weight"}, [](Entry& entry) {
+  const auto pack = [](const ConstView& weight) {
+    return call_of<0>(
+        [=](const Context& c) { return Tensor(sparse::pack_weight(c, weight).weight()); });
+  };
+  entry.fuzz = [=](Arguments& make) {
+    return pack(make.array({3, 1, make.channels(), make.channels()}, make.float_type()));
+  };
+  entry.typical([=](Inputs& make) { return pack(make.random({3, 3, 3, 10, 10})); });
+});
+
+}  // namespace
+}  // namespace foveal::testing
