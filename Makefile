@@ -25,7 +25,7 @@ demo: $(BUILD)/build.ninja
 
 test: build
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel 2
-	$(DEV)/bin/python -m pytest -q tests/python
+	$(DEV)/bin/python -m pytest -q tests/suites tests/python
 
 # torch and Paddle do not share a process.
 test-peers: build peers-env

@@ -23,11 +23,11 @@ CMAKE_GENERATOR=Ninja SKBUILD_BUILD_DIR=$build/objects \
 echo "== Built after $SECONDS s"
 
 pytest=("$python" -m pytest -q -rs -p no:cacheprovider -W "ignore:foveal was built without Highway")
-parity=tests/python/test_devices.py
+parity=tests/suites/test_devices.py
 
 step() {
   case $1 in
-    tests) timeout 120 "${pytest[@]}" $parity tests/python/test_cuda_*.py ;;
+    tests) timeout 120 "${pytest[@]}" $parity tests/suites/test_cuda.py ;;
     benchmarks) timeout 120 "$python" benchmarks/gpu.py ${ARGS:-} ;;
     *) timeout 60 compute-sanitizer --tool "$1" --error-exitcode 1 \
       "${pytest[@]}" $parity -k "matches_the_reference and cuda and float32" ;;

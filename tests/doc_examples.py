@@ -14,7 +14,7 @@ from real_data import real_data
 
 ROOT = Path(__file__).resolve().parents[1]
 
-#: What stands for each file that an example names.
+#: The real file behind each file name in an example.
 FILES = {
     "photo.jpg": "images/traffic.jpg",
     "holiday/": "images",
@@ -36,7 +36,7 @@ _NEEDS = {
 
 @dataclass
 class Example:
-    place: str
+    location: str
     language: str
     code: str
 
@@ -51,7 +51,7 @@ class Example:
             Path(name).symlink_to(real_data(FILES[name]))
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             if self.language == "python":
-                exec(compile(self.code, self.place, "exec"), {})
+                exec(compile(self.code, self.location, "exec"), {})
             else:
                 assert main(shlex.split(self.code, comments=True)[1:]) == 0
         if promised := re.findall(r"# prints: (.*)", self.code):
@@ -78,7 +78,7 @@ def is_runnable(example):
 
 
 def for_each(examples):
-    return pytest.mark.parametrize("example", examples, ids=lambda example: example.place)
+    return pytest.mark.parametrize("example", examples, ids=lambda example: example.location)
 
 
 def for_each_that_needs(needs):

@@ -1,41 +1,38 @@
-"""Writes the table in docs/gpu.md, by trying each operator and type on the CPU and OpenCL."""
+"""Writes the table in docs/gpu.md, by trying each operator and type on OpenCL."""
 
 import argparse
 import re
 import sys
-from functools import partial
 from pathlib import Path
 
-import ml_dtypes
-
-import foveal as fv
-from device_calls import CALLS, HOST_CALLS, Inputs, absence_of
+from cases import CASES, OPERATORS
+from cases.draw import FLOATS
+from environment import absence_of
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/gpu.md"
-TYPES = {"f32": "float32", "f64": "float64", "f16": "float16", "bf16": ml_dtypes.bfloat16}
+HEADER = "| Operator | Types | Against the CPU |\n|---|---|---|\n"
+TABLE = re.compile(re.escape(HEADER) + r"(\|.*\n)*")
 
 
-def types_taken(call, device):
-    taken = []
-    for name, dtype in TYPES.items():
-        try:
-            call(Inputs(partial(fv.to, device=device), dtype))
-        except NotImplementedError:
-            continue
-        taken.append(name)
-    return " ".join(taken) or "no"
+def listed_operators():
+    """Those that the page says the GPU backends have."""
+    return re.findall(r"`(.*)`", TABLE.search(PAGE.read_text())[0])
 
 
-def table():
-    lines = [
-        "| Operator | `cpu` | `opencl` (run on a CPU) | `cuda` (only compiled) |",
-        "|---" * 4 + "|",
-    ]
-    for name, call in (CALLS | HOST_CALLS).items():
-        # Both GPU backends register one list of kernels.
-        on_gpu = types_taken(call, "opencl")
-        lines.append(f"| `{name}` | {types_taken(call, 'cpu')} | {on_gpu} | {on_gpu} |")
-    return "\n".join(lines)
+def runs(call):
+    try:
+        call.to("opencl")()
+    except NotImplementedError:
+        return False
+    return True
+
+
+def rows():
+    # Both GPU backends register the same kernels, so OpenCL answers for CUDA too.
+    for name, case in CASES.items():
+        if types := " ".join(dtype.__name__ for dtype in FLOATS if runs(case.sample(dtype))):
+            agreement = "Identical" if OPERATORS[name].is_exact else "To rounding"
+            yield f"| `{name}` | {types} | {agreement} |\n"
 
 
 def main():
@@ -45,11 +42,9 @@ def main():
     if reason := absence_of("opencl"):
         sys.exit(reason)
     old = PAGE.read_text()
-    new = re.sub(r"\| Operator \| `cpu`.*(\n\|.*)*", table(), old)
+    new = old.replace(TABLE.search(old)[0], HEADER + "".join(rows()))
     if new != old and check:
-        sys.exit(
-            f"{PAGE.name} is out of date: run PYTHONPATH=python python tests/operator_table.py"
-        )
+        sys.exit(f"{PAGE.name} is out of date: run PYTHONPATH=python python {sys.argv[0]}")
     PAGE.write_text(new)
 
 

@@ -10,23 +10,11 @@ RELEASED = Path(__file__).parent / "released"
 
 # Packages that appear in `foveal` once they are imported.
 _OPTIONAL = {"cli", "paddle", "torch"}
-_SPECIAL = {
-    f"__{name}__"
-    for name in [
-        "add",
-        "radd",
-        "enter",
-        "exit",
-        "getitem",
-        "iter",
-        "len",
-        "dlpack",
-        "dlpack_device",
-    ]
-}
+_SPECIAL = {"add", "radd", "enter", "exit", "getitem", "iter", "len", "dlpack", "dlpack_device"}
+_SPECIAL = {f"__{name}__" for name in _SPECIAL}
 
 
-def _signature(function):
+def signature_of(function):
     """Without annotations, whose spelling changes with Python's version."""
     parameters = inspect.signature(function).parameters.values()
     return inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
@@ -38,7 +26,7 @@ def _members(name, kind):
     public_bases = [
         base.__name__ for base in kind.__mro__[1:] if base.__module__ == kind.__module__
     ]
-    lines = [f"{name}{_signature(kind)}", *(f"{name} is a {base}" for base in public_bases)]
+    lines = [f"{name}{signature_of(kind)}", *(f"{name} is a {base}" for base in public_bases)]
     if dataclasses.is_dataclass(kind):
         lines.append(f"{name} has {', '.join(field.name for field in dataclasses.fields(kind))}")
     ours = [base for base in kind.__mro__ if base.__module__.startswith("foveal")]
@@ -46,7 +34,7 @@ def _members(name, kind):
         is_field = member in getattr(kind, "__dataclass_fields__", ())
         if (member in _SPECIAL or not member.startswith("_")) and not is_field:
             value = getattr(kind, member)
-            lines.append(f"{name}.{member}{_signature(value) if callable(value) else ''}")
+            lines.append(f"{name}.{member}{signature_of(value) if callable(value) else ''}")
     return lines
 
 
@@ -61,7 +49,7 @@ def names_in(package):
             continue
         assert item.__module__ == package.__name__, f"{name} would pickle under a private name"
         assert item.__doc__, f"{name} has no docstring"
-        lines += _members(name, item) if inspect.isclass(item) else [f"{name}{_signature(item)}"]
+        lines += _members(name, item) if inspect.isclass(item) else [f"{name}{signature_of(item)}"]
     return lines
 
 
@@ -90,9 +78,7 @@ def extends(line, earlier):
 
 
 def check_released(file_name, lines):
+    """Each released line must still hold. New names need no line."""
     released = (RELEASED / file_name).read_text().splitlines()
-    gone = "\n".join(
-        old for old in released if not any(line == old or extends(line, old) for line in lines)
-    )
-    new = "\n".join(line for line in lines if line not in released)
-    assert not gone + new, f"These must keep working:\n{gone}\nThese are not in {file_name}:\n{new}"
+    gone = [old for old in released if not any(line == old or extends(line, old) for line in lines)]
+    assert not gone, "These must keep working:\n" + "\n".join(gone)

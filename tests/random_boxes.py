@@ -17,3 +17,9 @@ def crowded_boxes(count, seed=0):
     centre, size = rng.uniform(0, 300, (count, 2)), rng.uniform(10, 90, (count, 2))
     boxes = np.hstack([centre - size / 2, centre + size / 2]).astype(np.float32)
     return boxes, ((rng.permutation(count) + 1) / (count + 1)).astype(np.float32)
+
+
+def random_boxes(count, seed):
+    rng = np.random.default_rng(seed)
+    corner, size = rng.uniform(0, 200, (count, 2)), rng.uniform(1, 100, (count, 2))
+    return np.hstack([corner, corner + size]).astype(np.float32)

@@ -1,4 +1,4 @@
-"""Seeded inputs that the tests of foveal.torch share, and ways to look at a call."""
+"""Seeded inputs that the tests of foveal.torch share, and helpers that observe a call."""
 
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -8,6 +8,12 @@ import torch
 
 import foveal as fv
 import foveal.torch as ft
+
+
+def as_tensor(array, device="cpu"):
+    """A contiguous copy. Through float32, since torch does not know NumPy's bfloat16."""
+    wide = array.astype("float32") if array.dtype.name == "bfloat16" else array
+    return torch.from_numpy(wide.copy()).to(device, getattr(torch, array.dtype.name))
 
 
 def noise(*shape, seed=0, **options):
@@ -21,7 +27,7 @@ def random_boxes(count, side=40.0, seed=0, dtype=torch.float32):
 
 
 def random_sparse(count, channels, shape=(2, 7, 8, 9), seed=0, kind=ft, dtype=torch.float32):
-    """A tensor of foveal's or spconv's kind with unsorted sites, whose features want a gradient."""
+    """A tensor of foveal's or spconv's kind with unsorted sites, whose features require grad."""
     generator = torch.Generator().manual_seed(seed)
     cells = torch.randperm(torch.Size(shape).numel(), generator=generator)[:count]
     indices = torch.stack(torch.unravel_index(cells, shape), dim=1).int()
@@ -66,3 +72,9 @@ def u_net(kind, channels=3):
         kind.SparseInverseConv3d(7, 4, 3, indice_key="down"),
         kind.SubMConv3d(4, 2, 3, indice_key="fine"),
     )
+
+
+def operator_schemas():
+    """Those of torch.ops.foveal, which exported programs hold."""
+    schemas = map(str, torch._C._jit_get_all_schemas())
+    return sorted(schema for schema in schemas if schema.startswith("foveal::"))

@@ -56,6 +56,10 @@ def check_the_operators():
     sites = np.int32([[0, 0, 0, 0], [0, 1, 1, 1]])
     sparse = fv.sparse.Tensor(sites, np.float32([[-3], [-5]]), (1, 2, 2, 2))
     assert fv.sparse.max_pool(sparse, fv.sparse.rulebook(sparse, 2, stride=2)).values.item() == -3
+    sys.path.append(str(Path(__file__).parents[1]))
+    for case in importlib.import_module("cases").CASES.values():
+        call = case.sample()
+        case.assert_matches(call, call(), call("reference"))
 
 
 def check_the_command():

@@ -40,7 +40,7 @@ def test_roi_align(ratio, mode, backend):
 
 def test_nms(backend):
     boxes, scores = crowded_boxes(2000)
-    limits = {"most": np.array([90]), "iou": np.float32([0.5]), "score": np.float32([0.3])}
+    limits = {"cap": np.array([90]), "iou": np.float32([0.5]), "score": np.float32([0.3])}
     expected = run_operator(
         "NonMaxSuppression", {"boxes": boxes[None], "scores": scores[None, None], **limits}
     )

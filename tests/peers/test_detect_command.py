@@ -46,10 +46,8 @@ def test_a_folder_of_photos_as_people_have_them(tmp_path, capsys):
     (folder / "a cut.jpg").write_bytes((folder / "print.jpeg").read_bytes()[:2000])
     before = {path: path.read_bytes() for path in folder.iterdir()}
 
-    assert (
-        detect(folder, "absent.png", "--model", real_data("models/yolox_nano.onnx"), "-o", folder)
-        == 1
-    )
+    model = real_data("models/yolox_nano.onnx")
+    assert detect(folder, "absent.png", "--model", model, "-o", folder) == 1
 
     printed = capsys.readouterr()
     assert f"cannot read {folder / 'a cut.jpg'}" in printed.err
@@ -70,17 +68,9 @@ def test_a_preset_file_names_and_an_open_size(tmp_path):
     fv.yolo.preset("end_to_end", num_classes=2, resize="top_left").save("preset.json")
     (tmp_path / "names.txt").write_bytes("\ufeffcat\r\nchèvre\r\n".encode())
     shutil.move("photo.png", "000042.png")
-    options = [
-        "--preset",
-        "preset.json",
-        "--names",
-        "names.txt",
-        "--size",
-        "64x48",
-        "--no-pictures",
-    ]
+    options = ["--preset", "preset.json", "--names", "names.txt", "--size", "64x48"]
 
-    assert detect("000042.png", "--model", model, *options) == 0
+    assert detect("000042.png", "--model", model, *options, "--no-pictures") == 0
 
     names = {"file_name": "000042.png", "category_name": "chèvre"}
     coco = {"image_id": 42, "category_id": 1, "bbox": [16, 8, 32, 16], "score": 0.9}
@@ -102,12 +92,12 @@ def test_results_are_never_written_over_an_input(capsys):
     assert fv.yolo.Preset.load("detections.json").name == "yolov8"
 
 
-def test_a_file_that_is_no_model_is_named(capsys):
+def test_a_file_that_is_not_a_model_is_named(capsys):
     assert detect("photo.png", "--model", "photo.png") == 1
     assert "cannot load photo.png as an ONNX model" in capsys.readouterr().err
 
 
-def test_names_stay_text(capsys):
+def test_names_are_escaped(capsys):
     name = "\x1b[2J[red]:cat:\n\u202e"
     model = Path(one_box_model(names=repr([name]))).rename("\x1b[1m.onnx")
     Path("photos").mkdir()
@@ -137,7 +127,7 @@ def test_file_names_need_not_be_utf8(capsys):
     assert detect(photo, "--model", photo) == 1
     printed = capsys.readouterr().err
     assert r"caf\xe9.png as an ONNX model" in printed
-    # That version gives no reason for such a path.
+    # onnxruntime 1.17 gives no reason for such a path.
     assert "Protobuf parsing failed" in printed or version("onnxruntime").startswith("1.17.")
 
 
@@ -182,12 +172,12 @@ def test_a_model_with_external_data():
 
 
 @pytest.mark.parametrize("label", [15, 85])
-def test_a_model_that_shows_no_class_count_gets_no_names(label):
+def test_a_model_without_a_class_count_gets_no_names(label):
     assert detect("photo.png", "--model", one_box_model(label)) == 0
     assert (results()[0]["category_id"], results()[0]["category_name"]) == (label, f"class {label}")
 
 
-def test_nor_does_it_from_a_preset_file():
+def test_a_preset_file_without_a_class_count_gives_no_names():
     Path("preset.json").write_text('{"head": "end_to_end", "size": 64}')
     assert detect("photo.png", "--model", one_box_model(15), "--preset", "preset.json") == 0
     assert (results()[0]["category_id"], results()[0]["category_name"]) == (15, "class 15")

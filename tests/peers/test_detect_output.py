@@ -38,13 +38,13 @@ def test_other_photos_and_other_models_lose_nothing(earlier, photos, label, caps
 
     assert set(earlier.values()) < set(written().values())
     assert all(each["file_name"].startswith(photos) for each in results())
-    said = capsys.readouterr().err
+    printed = capsys.readouterr().err
     (kept,) = Path("detections").glob("detections.*.json")
-    assert f"is kept as {kept}" in said
-    assert ("An earlier picture is kept as" in said) == (photos != "folder/photo.png")
+    assert f"is kept as {kept}" in printed
+    assert ("An earlier picture is kept as" in printed) == (photos != "folder/photo.png")
 
 
-def test_a_run_that_finds_it_all_again_leaves_no_copies(earlier, capsys):
+def test_a_repeated_run_leaves_no_copies(earlier, capsys):
     assert detect("folder", "--model", "model.onnx") == 0
     assert written() == earlier
     Path("photo.png").rename("folder/added.png")
@@ -70,7 +70,7 @@ def test_a_damaged_or_foreign_file_is_kept(earlier, content):
 @pytest.mark.parametrize(
     "make", [os.mkfifo, os.mkdir, lambda path: Path(path).symlink_to("../notes")]
 )
-def test_what_is_no_file_is_moved_aside(make):
+def test_what_is_not_a_file_is_moved_aside(make):
     Path("detections").mkdir()
     Path("notes").write_text("mine")
     make("detections/detections.json")
@@ -103,7 +103,7 @@ def test_a_failed_run_changes_nothing(earlier):
     assert written() == earlier
 
 
-def test_a_disk_that_takes_no_more_changes_nothing(earlier, capsys):
+def test_a_full_disk_changes_nothing(earlier, capsys):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (50, limits[1]))
     try:
@@ -117,7 +117,7 @@ def test_a_disk_that_takes_no_more_changes_nothing(earlier, capsys):
     assert "Results are in" not in printed.out
 
 
-def test_runs_at_once_lose_nothing():
+def test_concurrent_runs_lose_nothing():
     path = Path("detections/detections.json")
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda run: write_results(path, [{"run": run}]), range(200)))

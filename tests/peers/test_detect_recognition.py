@@ -1,4 +1,4 @@
-"""How `foveal detect` tells what a model is."""
+"""How `foveal detect` infers a model's preset."""
 
 import re
 from pathlib import Path
@@ -56,7 +56,7 @@ def every_cell(row):
         ([export(300, [8, 4, 24, 12, 0.9, 3])], {}, "end_to_end, 64 x 64, unnamed"),
     ],
 )
-def test_the_preset_is_worked_out(outputs, metadata, expected, capsys):
+def test_the_preset_is_inferred(outputs, metadata, expected, capsys):
     assert detect("photo.png", "--model", constant_model(outputs, **metadata)) == 0
     assert f"preset {expected}" in capsys.readouterr().err
 
@@ -89,7 +89,7 @@ def test_the_rows_of_yolov5_are_not_read_as_yolox(capsys):
     assert "pass --preset yolov5" in capsys.readouterr().err
 
 
-def test_a_decoded_export_that_yolox_pixels_blind_is_refused_with_its_preset(capsys):
+def test_a_decoded_export_given_yolox_preprocessing_is_refused_with_the_right_preset(capsys):
     """A YOLOv8 in YOLOv6's layout, which has an objectness of 1."""
     model = onnx.load(real_data("models/yolov8n_int8.onnx"))
     del model.metadata_props[:]
@@ -147,7 +147,7 @@ def test_rtdetr_is_decoded(scores, metadata):
 @pytest.mark.parametrize(
     "metadata", [{"head": "RTDETRDecoder"}, {"description": "Ultralytics rt-detr-l model"}]
 )
-def test_metadata_settles_boxes_that_could_be_corners(metadata, capsys):
+def test_metadata_disambiguates_boxes_that_could_be_corners(metadata, capsys):
     model = constant_model([export(300, [0.25, 0.25, 0.5, 0.5, 0.9, 0])], **metadata)
     assert detect("photo.png", "--model", model) == 0
     assert results()[0]["bbox"] == [0, 0, 64, 32]

@@ -10,15 +10,9 @@ import torchvision
 from torchvision.models.detection._utils import BoxCoder
 
 import foveal as fv
+from cases.draw import BOX_FORMATS
+from random_boxes import random_boxes
 from real_data import real_data
-
-FORMATS = ["xyxy", "xywh", "cxcywh"]
-
-
-def random_boxes(count, seed):
-    rng = np.random.default_rng(seed)
-    corner, size = rng.uniform(0, 200, (count, 2)), rng.uniform(1, 100, (count, 2))
-    return torch.from_numpy(np.hstack([corner, corner + size]).astype(np.float32))
 
 
 @pytest.mark.parametrize(
@@ -94,13 +88,13 @@ def test_torch_tensors_go_in_and_come_out():
 
 
 def test_box_iou_equals_torchvisions(backend):
-    a, b = random_boxes(70, 0), random_boxes(130, 1)
+    a, b = map(torch.from_numpy, (random_boxes(70, 0), random_boxes(130, 1)))
     assert torch.equal(fv.box_iou(a, b, backend=backend), torchvision.ops.box_iou(a, b))
 
 
-@pytest.mark.parametrize("formats", list(itertools.product(FORMATS, repeat=2)))
+@pytest.mark.parametrize("formats", list(itertools.product(BOX_FORMATS, repeat=2)))
 def test_box_convert_matches_torchvision(formats, backend):
-    boxes = random_boxes(200, 0).double()
+    boxes = torch.from_numpy(random_boxes(200, 0)).double()
     expected = torchvision.ops.box_convert(boxes, *formats)
     torch.testing.assert_close(fv.box_convert(boxes, *formats, backend=backend), expected)
 
@@ -108,7 +102,7 @@ def test_box_convert_matches_torchvision(formats, backend):
 def test_box_coding_matches_torchvision(backend):
     coder = BoxCoder((10, 10, 5, 5))
     options = {"variances": (0.1, 0.1, 0.2, 0.2), "backend": backend}
-    boxes, priors = random_boxes(200, 0).double(), random_boxes(200, 1).double()
+    boxes, priors = (torch.from_numpy(random_boxes(200, seed)).double() for seed in (0, 1))
     deltas = coder.encode_single(boxes, priors)
     torch.testing.assert_close(fv.box_encode(boxes, priors, **options), deltas)
     decoded = fv.box_decode(3 * deltas, priors, max_log_scale=np.log(1000 / 16), **options)

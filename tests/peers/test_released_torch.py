@@ -6,16 +6,11 @@ from torch import nn
 
 import foveal.torch as ft
 from public_names import RELEASED, check_released, names_in
+from torch_inputs import operator_schemas
 
 
 def test_names_and_signatures():
     check_released("torch.txt", names_in(ft))
-
-
-def operator_schemas():
-    """Exported programs hold these."""
-    schemas = map(str, torch._C._jit_get_all_schemas())
-    return sorted(schema for schema in schemas if schema.startswith("foveal::"))
 
 
 def test_the_operators_schemas():

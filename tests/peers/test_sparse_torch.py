@@ -1,4 +1,4 @@
-"""The sparse operators beside torch's dense ones and the real spconv."""
+"""The sparse operators against torch's dense ones and the real spconv."""
 
 import numpy as np
 import pytest

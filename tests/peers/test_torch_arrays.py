@@ -1,7 +1,4 @@
-"""torch tensors in the array API: what autograd must hear of, and what has no memory."""
-
-import inspect
-import operator
+"""torch tensors in the array API: writes that autograd must see, and tensors without memory."""
 
 import numpy as np
 import pytest
@@ -9,34 +6,25 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 import foveal as fv
-from device_calls import CALLS, HOST_CALLS, Inputs, arrays_in
-
-TAKE_OUT = {
-    name: call
-    for name, call in (CALLS | HOST_CALLS).items()
-    if "out" in inspect.signature(operator.attrgetter(name)(fv)).parameters
-}
+from cases import CASES
+from cases.call import arrays_in, bits_of
+from torch_inputs import as_tensor
 
 
-def out_like(name, result):
-    if isinstance(result, fv.Ragged | fv.sparse.Tensor):
-        return result.values
-    return result[0] if name in ("yolo_decode", "yolo.preprocess") else result
+@pytest.mark.parametrize("name", CASES)
+def test_tensors_give_tensors_with_the_bits_that_numpy_gets(name):
+    call = CASES[name].sample()
+    result = call.map(as_tensor)()
+    assert {type(array) for array in arrays_in(result)} == {torch.Tensor}
+    assert bits_of(result) == bits_of(call.map(np.ascontiguousarray)())
 
 
-@pytest.mark.parametrize("name", TAKE_OUT)
-def test_autograd_notices_a_write_to_out(name, monkeypatch):
-    function = operator.attrgetter(name)(fv)
-    losses = []
-
-    def into_saved_tensors(*arguments, **options):
-        out = out_like(name, function(*arguments, **options))
-        weight = torch.ones((), requires_grad=True)
-        losses.extend((weight * tensor).sum() for tensor in arrays_in(out))
-        return function(*arguments, **options, out=out)
-
-    monkeypatch.setattr(f"foveal.{name}", into_saved_tensors)
-    TAKE_OUT[name](Inputs(torch.from_numpy, np.float32))
+@pytest.mark.parametrize("name", [name for name in CASES if CASES[name].takes_out])
+def test_autograd_notices_a_write_to_out(name):
+    call, weight = CASES[name].sample().map(as_tensor), torch.ones((), requires_grad=True)
+    out = CASES[name].out_like(call(), torch.clone)
+    losses = [(weight * tensor).sum() for tensor in arrays_in(out)]
+    call(out=out)
     assert losses
     for loss in losses:
         with pytest.raises(RuntimeError, match="modified by an inplace operation"):
@@ -101,10 +89,8 @@ def test_a_sparse_tensor_is_refused():
 @pytest.mark.parametrize("dtype", [torch.bool, torch.bfloat16, torch.float32, torch.uint8])
 def test_classes_of_any_type(dtype):
     boxes, scores = torch.tensor([[0.0, 0, 4, 4]] * 3), torch.tensor([0.9, 0.8, 0.7])
-    assert fv.nms(boxes, scores, 0.5, classes=torch.tensor([0, 1, 1], dtype=dtype)).tolist() == [
-        0,
-        1,
-    ]
+    classes = torch.tensor([0, 1, 1], dtype=dtype)
+    assert fv.nms(boxes, scores, 0.5, classes=classes).tolist() == [0, 1]
     none = torch.tensor([], dtype=dtype)
     assert fv.nms(none.float(), none.float(), 0.5, classes=none).shape == (0,)
 

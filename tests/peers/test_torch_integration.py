@@ -5,7 +5,6 @@ import io
 import multiprocessing
 import os
 import pickle
-import subprocess
 import sys
 from datetime import timedelta
 from pathlib import Path
@@ -17,6 +16,7 @@ from torch.testing import assert_close
 
 import foveal as fv
 import foveal.torch as ft
+from environment import run_python
 from foveal.torch import _sparse_ops
 from torch_inputs import noise, random_boxes, random_sparse, u_net, with_gradients
 
@@ -24,7 +24,7 @@ EXACTLY = {"rtol": 0, "atol": 0}
 
 
 def operator_calls():
-    """The arguments of each registered operator that has a gradient or stands alone."""
+    """Small float64 arguments. The backward operators are checked through their forwards."""
 
     def floats(*shape):
         return noise(*shape, dtype=torch.float64).requires_grad_()
@@ -223,10 +223,6 @@ def test_deterministic_mode_gives_the_same_bits_on_any_threads():
     assert_close(step(Detector(), sample()), step(Detector(), sample()), **EXACTLY)
 
 
-def printed_by(script):
-    return subprocess.check_output([sys.executable, "-c", script], text=True, timeout=300).split()
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
 def test_kernels_run_on_torchs_threads_and_no_others():
     script = """
@@ -241,7 +237,7 @@ def count_after(threads, work):
 pool = lambda: ft.roi_align(x, boxes, 7)
 print(count_after(1, pool), count_after(2, pool), count_after(2, x.sum), fv.get_num_threads())
 """
-    assert printed_by(script) == ["0", "1", "0", "7"]
+    assert run_python("-c", script).split() == ["0", "1", "0", "7"]
 
 
 def test_a_call_leaves_every_tensor_resizable():
@@ -306,7 +302,7 @@ before = len(os.listdir("/proc/self/task"))
 ft.roi_align(x, boxes, 7)
 print(len(os.listdir("/proc/self/task")) - before, fv.get_num_threads(), _openmp_entry(os.getpid()))
 """
-    assert printed_by(script) == ["2", "7", "0"]
+    assert run_python("-c", script).split() == ["2", "7", "0"]
 
 
 class Steps(torch.utils.data.Dataset):

@@ -13,7 +13,7 @@ from torch_inputs import kernels_run, noise
 
 
 def operators_in(run):
-    """What `run` returns, and the operators of foveal's that a profile of it shows."""
+    """What `run` returns, and the foveal operators in its profile."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         result = run()
     names = {event.name for event in profile.events()}
@@ -51,7 +51,7 @@ def test_patched_mask_rcnn_detects_the_same(mask_rcnn):
     assert_close(found, expected, rtol=1e-4, atol=1e-3)
 
 
-def test_patched_mask_rcnn_learns_the_same(mask_rcnn):
+def test_patched_mask_rcnn_trains_the_same(mask_rcnn):
     expected, expected_gradients = mask_rcnn.train_step(), gradients_of(mask_rcnn)
     with ft.patch_torchvision(), kernels_run() as ran:
         losses = mask_rcnn.train_step()

@@ -31,7 +31,7 @@ def outcome(run):
 
 
 def assert_unchanged(run):
-    """Returns the kernels of foveal's that answered."""
+    """Returns the names of the foveal kernels that ran."""
     expected = outcome(run)
     with ft.patch_torchvision(), kernels_run() as ran:
         found = outcome(run)
@@ -139,7 +139,7 @@ def test_a_weight_of_zero_spreads_what_is_not_finite(value):
 
 
 @pytest.mark.parametrize(
-    ("x", "rois", "words"),
+    ("x", "rois", "message"),
     [
         *[(X, changed(ROIS, (3, 0), index), "image index") for index in (2, -1, 1e9, NAN)],
         (X.half(), changed(ROIS, (3, 0), 1e4).half(), "image index"),
@@ -148,12 +148,12 @@ def test_a_weight_of_zero_spreads_what_is_not_finite(value):
         (X[:, :, :0], ROIS, "pixels"),
     ],
 )
-def test_what_would_crash_torchvision_is_refused(x, rois, words):
-    with ft.patch_torchvision(), pytest.raises(ValueError, match=words):
+def test_what_would_crash_torchvision_is_refused(x, rois, message):
+    with ft.patch_torchvision(), pytest.raises(ValueError, match=message):
         ops.roi_align(x, rois, 3, 1.0, 2)
 
 
-def test_a_padding_row_that_takes_no_samples_may_name_no_image():
+def test_a_padding_row_without_samples_may_have_a_bad_image_index():
     x, rois = noise(2, 1, 8, 8), torch.tensor([[0, 1, 1, 5, 5.0], [-1] * 5])
     assert_unchanged(lambda: ops.roi_align(x, rois, 1, aligned=True))
 
@@ -193,7 +193,7 @@ def test_a_forked_child_runs_no_operator_that_could_start_openmp(monkeypatch):
     }
 
 
-def test_one_small_box_does_not_pay_for_a_large_map():
+def test_one_small_box_on_a_large_map_stays_with_torchvision():
     x, rois = noise(1, 8, 300, 300), torch.tensor([[0.0, 5, 5, 9, 9], [0, 0, 0, 290, 290]])
     assert assert_unchanged(lambda: ops.roi_align(x, rois[:1], 2)) == set()
     assert assert_unchanged(lambda: ops.roi_align(x, rois, 70)) == {"roi_align"}
@@ -208,7 +208,7 @@ def test_inputs_and_results_stay_resizable():
     assert all(each.untyped_storage().resizable() for each in (x, boxes, *results))
 
 
-def test_the_python_functions_keep_torchvisions_faults():
+def test_the_python_functions_keep_torchvisions_bugs():
     columns = {"0": torch.arange(160.0).expand(1, 1, 8, 160)}
     thin = (columns, [torch.tensor([[100.0, 2, 140, 18]])], [(20, 640)])
     assert assert_unchanged(lambda: ops.MultiScaleRoIAlign(["0"], 1, 2)(*thin)) == {"roi_align"}
@@ -386,7 +386,7 @@ def test_bad_devices_are_refused(devices, error):
     assert not is_patched()
 
 
-def test_the_first_patch_asks_no_driver_and_warns_of_nothing():
+def test_the_first_patch_queries_no_driver_and_does_not_warn():
     script = """
 import warnings, torch, torchvision, foveal._core, foveal.torch
 foveal._core.describe_backends = None

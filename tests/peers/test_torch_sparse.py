@@ -1,6 +1,4 @@
-"""foveal.torch's sparse layers beside spconv's, and beside torch's dense ones."""
-
-import inspect
+"""foveal.torch's sparse layers against spconv's, and against torch's dense ones."""
 
 import pytest
 import torch
@@ -9,6 +7,7 @@ from torch.testing import assert_close
 
 import foveal.torch as ft
 from networks import import_spconv, one_thread
+from public_names import signature_of
 from torch_inputs import random_sparse, u_net, with_gradients
 
 spconv = import_spconv()
@@ -23,11 +22,7 @@ def _seeded():
 
 @pytest.mark.parametrize("name", [*NAMES, "SparseConvTensor", "SparseSequential"])
 def test_constructors_are_spconvs(name):
-    def parameters(kind):
-        found = inspect.signature(getattr(kind, name).__init__).parameters.values()
-        return [(each.name, each.kind, each.default) for each in found]
-
-    assert parameters(ft) == parameters(spconv)
+    assert signature_of(getattr(ft, name).__init__) == signature_of(getattr(spconv, name).__init__)
 
 
 @one_thread()
@@ -68,9 +63,7 @@ def test_the_tensor_is_spconvs():
         )
     ours, theirs = (kind.SparseConvTensor.from_dense(theirs.dense(False)) for kind in (ft, spconv))
     for name in ("features", "indices", "spatial_shape", "batch_size", "spatial_size"):
-        assert_close(
-            getattr(ours, name), getattr(theirs, name), **{"check_dtype": name == "indices"}
-        )
+        assert_close(getattr(ours, name), getattr(theirs, name), check_dtype=name == "indices")
 
 
 @pytest.mark.parametrize("layout", ["RSKC", "RSCK"])
@@ -88,7 +81,7 @@ def test_early_weight_layouts_load(layout, channels):
 
 
 @pytest.mark.parametrize("shape", [(5, 1, 1, 1, 3), (1, 1, 1, 5, 3), (1, 1, 1, 3, 5)])
-def test_a_pointwise_weight_is_in_by_out_whatever_its_shape(shape):
+def test_a_pointwise_weight_is_cin_by_cout_whatever_its_shape(shape):
     layer, x = ft.SubMConv3d(3, 5, 1, bias=False), random_sparse(10, 3)
     matrix = torch.randn(3, 5)
     layer.load_state_dict({"weight": matrix.view(shape)})
@@ -131,7 +124,7 @@ POOL = ft.SparseMaxPool3d(2, indice_key="a")
 
 
 @pytest.mark.parametrize(
-    ("call", "words"),
+    ("call", "message"),
     [
         (lambda: ft.SubMConv3d(3, 3, 2), "kernel_size must be odd"),
         (lambda: ft.SparseConv3d(3, 3, (3, 3)), "kernel_size must be one integer or 3"),
@@ -148,6 +141,6 @@ POOL = ft.SparseMaxPool3d(2, indice_key="a")
         (reordered_between_two_layers, "sites in their order"),
     ],
 )
-def test_refusals_name_the_argument(call, words):
-    with pytest.raises(ValueError, match=words):
+def test_refusals_name_the_argument(call, message):
+    with pytest.raises(ValueError, match=message):
         call()

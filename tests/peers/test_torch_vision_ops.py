@@ -1,6 +1,5 @@
-"""foveal.torch beside torchvision.ops."""
+"""foveal.torch against torchvision.ops."""
 
-import inspect
 import itertools
 import math
 import pickle
@@ -13,6 +12,7 @@ from torch.testing import assert_close
 import foveal.torch as ft
 from foveal.torch._multi_scale import pool_level_by_level
 from foveal.torch._roi_align import as_rois
+from public_names import signature_of
 from torch_inputs import noise, random_boxes, with_gradients
 
 NAMES = ["roi_align", "nms", "batched_nms", "clip_boxes_to_image", "box_iou"]
@@ -25,11 +25,7 @@ def on_both(run, **tolerance):
 
 @pytest.mark.parametrize("name", [*NAMES, "RoIAlign", "MultiScaleRoIAlign"])
 def test_signatures_are_torchvisions(name):
-    def parameters(ops):
-        found = inspect.signature(getattr(ops, name)).parameters.values()
-        return [(each.name, each.kind, each.default) for each in found]
-
-    assert parameters(ft) == parameters(torchvision.ops)
+    assert signature_of(getattr(ft, name)) == signature_of(getattr(torchvision.ops, name))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -56,7 +52,7 @@ def test_a_large_result_is_an_ordinary_tensor(layout):
     assert torch.equal(pickle.loads(pickle.dumps(pooled)), pooled.clone().share_memory_())
 
 
-def test_half_boxes_reach_a_late_image():
+def test_bfloat16_boxes_reach_a_high_image_index():
     x = torch.arange(300.0).view(300, 1, 1, 1)
     boxes = [torch.tensor([[0, 0, 1, 1]], dtype=torch.bfloat16)] * 300
     assert torch.equal(ft.roi_align(x, boxes, 1), x)
@@ -138,7 +134,7 @@ def test_a_thin_image_is_pooled_where_its_box_lies():
     assert ft.MultiScaleRoIAlign(["0"], 1, 2)(maps, boxes, [(20, 640)]).item() == 120
 
 
-def test_scales_that_are_set_stay():
+def test_explicit_scales_are_kept():
     pool = ft.MultiScaleRoIAlign(["0"], 1, 2)
     pool.scales = [1 / 4]
     assert pooled_column(pickle.loads(pickle.dumps(pool)), (100, 100), (512, 512), [4]) == 8
@@ -238,7 +234,7 @@ X, ROIS = noise(1, 2, 4, 4), torch.tensor([[0.0, 1, 1, 3, 3]])
 
 
 @pytest.mark.parametrize(
-    ("call", "error", "words"),
+    ("call", "error", "message"),
     [
         (lambda: ft.roi_align(X.numpy(), ROIS, 1), TypeError, "input must be a tensor"),
         (lambda: ft.roi_align(X[0], ROIS, 1), ValueError, "input must have 4 axes"),
@@ -259,8 +255,8 @@ X, ROIS = noise(1, 2, 4, 4), torch.tensor([[0.0, 1, 1, 3, 3]])
         (lambda: ft.MultiScaleRoIAlign(["a"], 1, 1)({"b": X}, [], []), ValueError, "x must have"),
     ],
 )
-def test_refusals_name_the_argument(call, error, words):
-    with pytest.raises(error, match=words):
+def test_refusals_name_the_argument(call, error, message):
+    with pytest.raises(error, match=message):
         call()
 
 

@@ -63,7 +63,7 @@ def read_only(array):
 
 
 @pytest.mark.parametrize(
-    "disguise",
+    "convert",
     [
         np.asfortranarray,
         lambda array: array[::-1, ::-1].copy()[::-1, ::-1],
@@ -76,8 +76,8 @@ def read_only(array):
         OnlyDlpack,
     ],
 )
-def test_any_array_will_do(disguise, backend):
-    assert fv.box_clip(disguise(BOXES), SIZE, backend=backend).tolist() == CLIPPED
+def test_any_kind_of_array_is_accepted(convert, backend):
+    assert fv.box_clip(convert(BOXES), SIZE, backend=backend).tolist() == CLIPPED
 
 
 def test_result_is_the_kind_that_went_in():

@@ -7,7 +7,6 @@ import foveal as fv
 
 ONE_BOX = {"xyxy": [2, 4, 8, 14], "xywh": [2, 4, 6, 10], "cxcywh": [5, 9, 6, 10]}
 BOXES = np.ones((3, 4), np.float32)
-HEAD = np.zeros((1, 6, 2, 2), np.float32)
 
 
 @pytest.mark.parametrize(("in_fmt", "out_fmt"), list(itertools.product(ONE_BOX, repeat=2)))
@@ -41,14 +40,6 @@ def test_a_ragged_batch_stays_ragged():
         fv.box_encode(boxes, np.ones((5, 1, 4)))
 
 
-def test_yolo_box_takes_nested_anchors_and_out():
-    out = np.empty((1, 4, 4), np.float32), np.empty((1, 4, 1), np.float32)
-    boxes, scores = fv.yolo_box(HEAD, [[32, 32]], np.int32([[4, 2]]), 1, 0.1, 8, out=out)
-    assert boxes is out[0]
-    assert boxes[0, 3].tolist() == [20, 22, 28, 26]
-    assert scores.ravel().tolist() == [0.25] * 4
-
-
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -61,11 +52,6 @@ def test_yolo_box_takes_nested_anchors_and_out():
         (lambda: fv.box_encode(BOXES, BOXES, variances=(1, 1, 0, 1)), "must be positive"),
         (lambda: fv.box_decode(BOXES + 1, BOXES, out=BOXES), "share memory with priors"),
         (lambda: fv.box_decode(BOXES, BOXES, max_log_scale=np.nan), "max_log_scale"),
-        (lambda: fv.yolo_box(HEAD, [[8, 8]], [1, 2], 2, 0.1, 8), "x must have 7 channels"),
-        (lambda: fv.yolo_box(HEAD, [[8, 8]], [1, 2, 3], 1, 0.1, 8), "anchors must be pairs"),
-        (lambda: fv.yolo_box(HEAD, [8, 8], [1, 2], 1, 0.1, 8), "img_size must have shape"),
-        (lambda: fv.yolo_box(HEAD, [[8, 0]], [1, 2], 1, 0.1, 8), "img_size must be positive"),
-        (lambda: fv.yolo_box(HEAD, [[8, 8]], [1, 2], 1, 0.1, 0), "downsample_ratio"),
     ],
 )
 def test_bad_arguments_are_refused(call, message):
@@ -101,3 +87,13 @@ def test_float64_boxes_keep_their_precision_beside_narrower_ones(rows, columns, 
 def test_large_integers_are_compared_exactly(backend):
     boxes = np.int64([[0, 0, 4, 4], [1, 1, 5, 5]]) + 2**26
     assert fv.box_iou(boxes, boxes, backend=backend)[0, 1] == 9 / 23
+
+
+def test_box_clip_of_a_batch(backend):
+    boxes = fv.Ragged.from_list([[[-3.0, 10, 400, 260]], [[7.0, 5, 8, 6]]])
+    info = [[401, 601, 2], [6, 8, 1]]
+    clipped = fv.box_clip(boxes, info, backend=backend)
+    assert [item.tolist() for item in clipped] == [[[0, 10, 300, 200]], [[7, 5, 7, 5]]]
+    fv.box_clip(boxes, info, inclusive=False, out=boxes, backend=backend)
+    assert boxes.values.tolist() == [[0, 10, 301, 201], [7, 5, 8, 6]]
+    assert len(fv.box_clip(fv.Ragged.from_list([]), np.zeros((0, 3)), backend=backend)) == 0

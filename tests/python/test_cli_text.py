@@ -1,4 +1,4 @@
-"""Names stay text in the terminal."""
+"""Names are escaped before they reach the terminal."""
 
 import os
 

@@ -73,7 +73,7 @@ def test_deep_samples_are_scaled_by_their_range(tmp_path, dtype, black, white):
     ("odd", "shown"),
     [(1.01, 255), (1e30, 255), (np.inf, 255), (np.nan, 0), (-0.01, 0), (-9999, 0), (-np.inf, 0)],
 )
-def test_an_odd_sample_changes_only_itself(tmp_path, grey, odd, shown):
+def test_an_outlier_sample_changes_only_itself(tmp_path, grey, odd, shown):
     samples, expected = np.float32(grey / 255), grey.copy()
     samples[0, 1], expected[0, 1] = odd, shown
     np.testing.assert_array_equal(read_as_tiff(tmp_path, samples), expected)

@@ -25,7 +25,7 @@ def picture(names, size=(200, 100)):
 
 @pytest.mark.parametrize("pair", [("café", "cafè"), ("кот", "кит"), ("γάτα", "γάλα"), ("قط", "خط")])
 def test_letters_are_drawn(pair):
-    # Empty boxes would be alike, and so would the class's number.
+    # Missing-glyph boxes would look alike, and so would the class's number.
     assert not np.array_equal(picture(pair[:1]), picture(pair[1:]))
 
 
@@ -38,7 +38,7 @@ def test_letters_are_drawn(pair):
         ("猫 cat", "class 0 cat"),
     ],
 )
-def test_no_empty_box_is_drawn(name, drawn):
+def test_no_missing_glyph_box_is_drawn(name, drawn):
     np.testing.assert_array_equal(picture([name]), picture([drawn]))
 
 

@@ -74,7 +74,7 @@ class Mutable(LikeTensorFlow):
 
 
 @pytest.mark.parametrize("fields", [{}, {"minor": 99}, {"strides": None}])
-def test_a_mutable_export_is_written_and_given_back(fields):
+def test_a_mutable_export_is_written_and_released(fields):
     out = Mutable(**fields)
     references = sys.getrefcount(out.array)
     fv.box_clip(out, SIZE, out=out)
@@ -108,7 +108,7 @@ def test_what_cannot_be_written_can_be_read(array, message):
         ({"data": None}, "null buffer"),
     ],
 )
-def test_an_export_that_cannot_be_read_is_refused_and_given_back(fields, message):
+def test_an_export_that_cannot_be_read_is_refused_and_released(fields, message):
     array = Producer(**fields)
     references = sys.getrefcount(array.array)
     with pytest.raises(ValueError, match=f"box_clip: boxes.*{message}"):

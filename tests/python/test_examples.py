@@ -3,16 +3,14 @@
 import json
 import re
 import shlex
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import foveal as fv
-from device_calls import absence_of
 from doc_examples import EXAMPLES, ROOT, for_each, for_each_that_needs, is_runnable
+from environment import absence_of, run_python
 from public_names import RELEASED
 
 
@@ -66,7 +64,7 @@ def test_a_json_example_has_the_keys_of_foveal_detect(example):
 
 
 def test_the_quoted_refusal_is_the_real_one():
-    (example,) = (each for each in in_language("text") if each.place.startswith("detection.md"))
+    (example,) = (each for each in in_language("text") if each.location.startswith("detection.md"))
     with pytest.raises(ValueError, match=f"^{re.escape(' '.join(example.code.split()))}$"):
         fv.yolo.postprocess(np.zeros((1, 3549, 85)), fv.yolo.preset("yolov5", size=416))
 
@@ -74,7 +72,7 @@ def test_the_quoted_refusal_is_the_real_one():
 def test_no_example_is_of_a_kind_that_no_test_takes():
     assert {each.language for each in EXAMPLES} <= {"python", "sh", "cpp", "cmake", "json", "text"}
     # examples/CMakeLists.txt builds and runs this one.
-    assert [each.place.partition(":")[0] for each in in_language("cpp")] == ["README.md"]
+    assert [each.location.partition(":")[0] for each in in_language("cpp")] == ["README.md"]
 
 
 def test_every_link_between_pages_leads_somewhere():
@@ -92,8 +90,7 @@ def test_every_link_between_pages_leads_somewhere():
 
 
 def test_the_demo_finds_the_motorcycle(tmp_path):
-    command = [sys.executable, ROOT / "examples/demo/demo.py", "--output", tmp_path / "demo.png"]
-    report = subprocess.check_output(command, text=True)
+    report = run_python(ROOT / "examples/demo/demo.py", "--output", tmp_path / "demo.png")
     box = re.search(r"motorcycle 0\.\d+ at \((\d+), (\d+), (\d+), (\d+)\)", report).groups()
     assert list(map(int, box)) == pytest.approx([110, 64, 710, 446], abs=4)
     assert "backend cpu (" in report

@@ -1,17 +1,10 @@
-import os
-import subprocess
 import sys
 
 import numpy as np
 import pytest
 
 import foveal as fv
-
-
-def output_of(*arguments, **environment):
-    return subprocess.check_output(
-        [sys.executable, *arguments], env={**os.environ, **environment}, text=True
-    )
+from environment import run_python
 
 
 def test_cpu_is_preferred_to_the_reference():
@@ -21,8 +14,8 @@ def test_cpu_is_preferred_to_the_reference():
 def test_threads_follow_the_affinity_mask_and_the_environment():
     pin = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
     program = f"{pin}; import foveal; print(foveal.get_num_threads())"
-    assert output_of("-c", program, FOVEAL_NUM_THREADS="") == "1\n"
-    assert output_of("-c", program, FOVEAL_NUM_THREADS="5") == "5\n"
+    assert run_python("-c", program, FOVEAL_NUM_THREADS="") == "1\n"
+    assert run_python("-c", program, FOVEAL_NUM_THREADS="5") == "5\n"
 
 
 def test_thread_count_is_checked():
@@ -61,18 +54,18 @@ def test_context_turns_value_checks_off_for_its_block():
 
 
 def test_info_reports_the_instruction_set_that_was_asked_for():
-    usual = output_of("-m", "foveal", "info", FOVEAL_SIMD="")
+    usual = run_python("-m", "foveal", "info", FOVEAL_SIMD="")
     assert f"foveal {fv.__version__}\n" in usual
     assert f"threads: {fv.get_num_threads()}\n" in usual
     if "cpu: AVX" in usual:
-        assert "backend cpu: SSE4\n" in output_of("-m", "foveal", "info", FOVEAL_SIMD="sse4")
+        assert "backend cpu: SSE4\n" in run_python("-m", "foveal", "info", FOVEAL_SIMD="sse4")
 
 
 def test_import_needs_only_numpy():
     program = (
         "import sys, numpy; old = set(sys.modules); import foveal; print(*set(sys.modules)-old)"
     )
-    packages = {name.partition(".")[0] for name in output_of("-c", program).split()}
+    packages = {name.partition(".")[0] for name in run_python("-c", program).split()}
     assert packages - set(sys.stdlib_module_names) - {"numpy"} == {"foveal"}
 
 
@@ -94,7 +87,7 @@ for _ in range(2):
     if os.fork() == 0:
         os._exit(0)
 """
-    assert output_of("-c", program, **{name: value}).count(f"{name} must be") == 2
+    assert run_python("-c", program, **{name: value}).count(f"{name} must be") == 2
 
 
 @pytest.mark.parametrize(
@@ -138,7 +131,7 @@ for _ in range(3):
     threading.Thread(target=work, daemon=True).start()
 print(has_called.wait(60))
 """
-    assert output_of("-c", program) == "True\n"
+    assert run_python("-c", program) == "True\n"
 
 
 def test_threads_stay_where_they_are_pinned():
@@ -155,4 +148,4 @@ for cpu in sorted(everywhere)[:4] * 5:
         assert all(os.sched_getaffinity(int(thread)) <= mask for thread in threads)
 print(len(threads))
 """
-    assert output_of("-c", program, FOVEAL_NUM_THREADS="2", OPENBLAS_NUM_THREADS="1") == "2\n"
+    assert run_python("-c", program, FOVEAL_NUM_THREADS="2", OPENBLAS_NUM_THREADS="1") == "2\n"

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import foveal as fv
-from properties import sparse
-from properties.calls import assert_close, assert_equal
-from properties.draw import TINY, Draw, cast
+from cases import CASES, sparse
+from cases.call import assert_close, assert_equal, assert_same_dot_product, cast
+from cases.draw import TINY, Draw
 
 pytestmark = pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")
 
@@ -21,7 +21,7 @@ def on_grid(x, values, empty):
 
 
 def windows(x, values, empty, options):
-    """What each cell of the dense output sees: [N, ..., C, Kd, Kh, Kw]."""
+    """The window of each dense output cell: [N, ..., C, Kd, Kh, Kw]."""
     padding = [(0, 0), *((side, side) for side in options["padding"]), (0, 0)]
     padded = np.pad(on_grid(x, values, empty), padding, constant_values=empty)
     span = (options["kernel_size"] - 1) * options["dilation"] + 1
@@ -41,7 +41,7 @@ class Layer:
         self.coords = self.x.coords if self.options["submanifold"] else np.argwhere(counts)
         self.shape, self.counts = counts.shape, counts[tuple(self.coords.T)][:, None]
 
-    def seen(self, empty):
+    def patches(self, empty):
         """[outputs, C, taps]"""
         seen = windows(self.x, self.x.values, empty, self.options)[tuple(self.coords.T)]
         return seen.reshape(*seen.shape[:2], self.options["kernel_size"].prod())
@@ -52,7 +52,7 @@ class Layer:
         return y.values
 
 
-def sizes_of(values):
+def magnitudes_of(values):
     return np.where(np.isfinite(values), abs(values), 0)
 
 
@@ -61,22 +61,22 @@ def test_poolings(data):
     draw = Draw(data)
     layer = Layer(draw)
     largest = layer.values_of(fv.sparse.max_pool(layer.x, layer.rulebook))
-    assert_equal(largest, cast(layer.seen(-np.inf).max(2), draw.dtype))
-    mean, seen = layer.values_of(fv.sparse.avg_pool(layer.x, layer.rulebook)), layer.seen(0)
-    assert_close(mean, cast(seen.sum(2) / layer.counts, draw.dtype), sizes_of(seen).sum(2))
+    assert_equal(largest, cast(layer.patches(-np.inf).max(2), draw.dtype))
+    mean, seen = layer.values_of(fv.sparse.avg_pool(layer.x, layer.rulebook)), layer.patches(0)
+    assert_close(mean, cast(seen.sum(2) / layer.counts, draw.dtype), magnitudes_of(seen).sum(2))
 
 
 @given(st.data())
 def test_convolution(data):
     draw = Draw(data)
     layer = Layer(draw)
-    seen, bias = layer.seen(0), draw.features(draw.channels())
+    seen, bias = layer.patches(0), draw.features(draw.channels())
     # A dense convolution would spread a weight that is not finite through the empty cells.
-    weight = draw.features(*layer.options["kernel_size"], seen.shape[1], len(bias), odd=TINY)
+    weight = draw.features(*layer.options["kernel_size"], seen.shape[1], len(bias), specials=TINY)
     got = layer.values_of(fv.sparse.conv(layer.x, layer.rulebook, weight, bias))
     taps = cast(weight, np.float64).reshape(seen.shape[2], *weight.shape[-2:])
     expected = np.einsum("oit,tic->oc", seen, taps) + cast(bias, np.float64)
-    magnitude = np.einsum("oit,tic->oc", sizes_of(seen), abs(taps))
+    magnitude = np.einsum("oit,tic->oc", magnitudes_of(seen), abs(taps))
     assert_close(got, cast(expected, draw.dtype), magnitude)
 
 
@@ -86,7 +86,7 @@ def test_conversions(data):
     x = sparse.tensor(draw)
     grid, dense = on_grid(x, x.values, 0), fv.sparse.to_dense(x, channels_last=draw.flag())
     assert_equal(dense, cast(np.moveaxis(grid, -1, 1), draw.dtype))
-    back, occupied = fv.sparse.from_dense(draw.placed(dense)), (grid != 0).any(-1)
+    back, occupied = fv.sparse.from_dense(draw.laid_out(dense)), (grid != 0).any(-1)
     np.testing.assert_array_equal(back.coords, np.argwhere(occupied))
     assert_equal(back.values, cast(grid[occupied], draw.dtype))
 
@@ -94,10 +94,28 @@ def test_conversions(data):
 @given(st.data())
 def test_coalesce(data):
     draw = Draw(data)
-    x = sparse.with_duplicates(draw)
+    x = CASES["sparse.coalesce"].draw(draw).arguments["x"]
     sums, counts = np.zeros((*x.shape, x.values.shape[1])), np.zeros(x.shape)
     np.add.at(sums, tuple(x.coords.T), cast(x.values, np.float64))
     np.add.at(counts, tuple(x.coords.T), 1)
     merged = fv.sparse.coalesce(x)
     np.testing.assert_array_equal(merged.coords, np.argwhere(counts))
     assert_close(merged.values, cast(sums[counts > 0], draw.dtype))
+    maxima = np.full_like(sums, -np.inf)
+    np.maximum.at(maxima, tuple(x.coords.T), cast(x.values, np.float64))
+    for backend in (None, "reference"):
+        largest = fv.sparse.coalesce(x, "max", backend=backend).values
+        assert_equal(largest, cast(maxima[counts > 0], draw.dtype))
+
+
+@given(st.data())
+def test_conv_backward_is_the_adjoint_for_both_factors(data):
+    draw = Draw(data, linear=True, dtypes=[np.float32, np.float64])
+    x, rulebook = sparse.layer(draw)
+    rulebook, bias = rulebook(), draw.features(draw.channels())
+    weight = draw.features(*rulebook.kernel_size, x.values.shape[1], len(bias))
+    y = fv.sparse.conv(x, rulebook, weight, bias).values
+    grad = draw.features(*y.shape)
+    dx, dweight, dbias = fv.sparse.conv_backward(grad, x, rulebook, weight)
+    for factor in [(x.values, dx), (weight, dweight)]:
+        assert_same_dot_product([(y, grad)], [factor, (bias, dbias)])

@@ -149,7 +149,7 @@ def test_coalesce(reduce, merged):
 
 
 @pytest.mark.parametrize(
-    ("size", "bounds", "error", "words"),
+    ("size", "bounds", "error", "message"),
     [
         (0.1, (0, 0, 0, 1, 1, 1), TypeError, "voxel_size"),
         ("abc", (0, 0, 0, 1, 1, 1), TypeError, "voxel_size"),
@@ -157,6 +157,6 @@ def test_coalesce(reduce, merged):
         ((1, 1, 1), (0, 1, 0, 1, 0, 1), ValueError, "point_range"),
     ],
 )
-def test_a_bad_grid_is_named(size, bounds, error, words):
-    with pytest.raises(error, match=f"sparse.voxelize: {words}"):
+def test_a_bad_grid_is_named(size, bounds, error, message):
+    with pytest.raises(error, match=f"sparse.voxelize: {message}"):
         fv.sparse.voxelize(np.zeros((1, 3)), size, bounds)

@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import foveal as fv
@@ -37,7 +37,6 @@ def test_worked_example(backend):
 axis = st.tuples(st.integers(1, 4), st.integers(1, 4), st.integers(0, 3), st.integers(1, 3))
 
 
-@settings(max_examples=60, deadline=None, database=None)
 @given(st.lists(axis, min_size=2, max_size=3), st.booleans(), st.integers(0, 2**32))
 def test_pairs_are_those_of_the_formula(axes, submanifold, seed):
     rng = np.random.default_rng(seed)
@@ -124,7 +123,7 @@ def test_bad_sites_are_refused_unless_checks_are_off():
 
 
 @pytest.mark.parametrize(
-    ("call", "error", "words"),
+    ("call", "error", "message"),
     [
         (lambda x, r: fv.sparse.max_pool(x.values, r), TypeError, "x must be a foveal.sparse"),
         (lambda x, r: fv.sparse.max_pool(x, 3), TypeError, "rulebook must be a foveal.sparse"),
@@ -139,6 +138,6 @@ def test_bad_sites_are_refused_unless_checks_are_off():
         (lambda x, r: fv.sparse.Rulebook(), TypeError, "made by"),
     ],
 )
-def test_bad_arguments_are_named(call, error, words):
-    with pytest.raises(error, match=words):
+def test_bad_arguments_are_named(call, error, message):
+    with pytest.raises(error, match=message):
         call(*worked_example())

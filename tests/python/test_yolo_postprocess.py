@@ -7,9 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import foveal as fv
+from cases import CASES
+from cases.draw import Draw
+from cases.yolo import PRESETS
 
 SIZE, CLASSES = (64, 96), 3
-NAMES = ["yolov5", "yolov8", "yolox", "ppyoloe", "end_to_end", "rtdetr"]
 
 
 def sigmoid(x):
@@ -68,8 +70,8 @@ def distribution_forms(preset):
     for level in order:
         t, cells = as_rows(heads[level])
         weights = np.exp(t[..., : 4 * bins].reshape(2, -1, 4, bins))
-        reach = weights @ np.arange(bins) / weights.sum(-1)
-        boxes.append((np.tile(cells + 0.5, 2) + reach * [-1, -1, 1, 1]) * (8 << level))
+        distances = weights @ np.arange(bins) / weights.sum(-1)
+        boxes.append((np.tile(cells + 0.5, 2) + distances * [-1, -1, 1, 1]) * (8 << level))
         scores.append(sigmoid(t[..., 4 * bins :]))
     boxes, scores = np.concatenate(boxes, 1), np.concatenate(scores, 1)
     if preset.name == "ppyoloe":
@@ -120,7 +122,7 @@ def test_the_preset_and_not_the_shape_decides_the_layout(backend):
     assert found.classes.tolist() == found.rows.tolist() == [0, 1]
 
 
-def test_boxes_go_back_by_the_real_padding_and_are_clipped(backend):
+def test_boxes_are_mapped_back_by_the_real_padding_and_are_clipped(backend):
     preset = fv.yolo.preset("end_to_end")
     _, letterbox = fv.yolo.preprocess(np.zeros((402, 2000, 3), np.uint8), preset)
     output = np.float32([[[-5, 298, 320, 500, 0.9, 7]]])
@@ -168,7 +170,7 @@ def test_both_of_rtdetrs_exports_are_decoded_and_not_suppressed(classes, scores,
     assert (found.classes.tolist(), found.rows.tolist()) == ([label] * 2, [3, 200])
 
 
-def test_a_stretched_image_goes_back_by_both_scales(backend):
+def test_a_stretched_image_is_mapped_back_by_both_scales(backend):
     preset = fv.yolo.preset("ppyoloe", size=32, num_classes=1)
     _, letterbox = fv.yolo.preprocess(np.zeros((16, 8, 3), np.uint8), preset)
     outputs = [np.float32([[[4, 4, 16, 16]]]), np.float32([[[0.5]]])]
@@ -184,7 +186,7 @@ def test_end_to_end_rows_are_sorted_and_not_suppressed(backend):
     assert found.classes.tolist() == [2, 2, 79]
 
 
-def test_paddles_suppressed_rows_are_shared_out_by_their_counts(backend):
+def test_paddles_suppressed_rows_are_split_by_their_counts(backend):
     rows = np.float32([[3, 0.5, 0, 0, 4, 4], [4, 0.6, 1, 1, 5, 5], [5, 0.7, 2, 2, 6, 6]])
     preset = fv.yolo.preset("ppyoloe")
     found = fv.yolo.postprocess([rows, np.int32([1, 0, 2])], preset, backend=backend)
@@ -288,8 +290,8 @@ def test_bad_arguments_are_refused(outputs, options, error, message):
 SHAPES = st.lists(st.sampled_from([0, 1, 2, 4, 5, 6, 18, 21]), max_size=4)
 
 
-@settings(max_examples=300, deadline=None, derandomize=True)
-@given(st.sampled_from(NAMES), st.lists(SHAPES, min_size=1, max_size=3))
+@settings(max_examples=300)
+@given(st.sampled_from(PRESETS), st.lists(SHAPES, min_size=1, max_size=3))
 def test_any_shapes_give_results_or_a_refusal(name, shapes):
     preset = fv.yolo.preset(name, size=32, num_classes=1)
     try:
@@ -300,3 +302,12 @@ def test_any_shapes_give_results_or_a_refusal(name, shapes):
         assert outcome.startswith("yolo.postprocess: outputs")
     else:
         assert len(outcome) == shapes[0][0]
+
+
+@given(st.data())
+def test_nms_leaves_detections_as_they_are(data):
+    call = CASES["yolo.postprocess"].draw(Draw(data))
+    for found in call(letterbox=None):
+        classes = None if call.arguments["class_agnostic"] else found.classes
+        kept = fv.nms(found.boxes, found.scores, call.arguments["iou_threshold"], classes=classes)
+        assert kept.tolist() == list(range(len(found)))

@@ -123,7 +123,7 @@ def with_a_number_replaced(value, other):
 
 
 @pytest.mark.parametrize("name", [name for name in FIELDS if name != "format"])
-def test_bools_and_numbers_do_not_stand_for_each_other(name):
+def test_bools_and_numbers_are_not_interchangeable(name):
     is_flag = isinstance(FIELDS[name], bool)
     for other in (0, 1.0, {}) if is_flag else (True, np.True_):
         preset = fv.yolo.preset("yolov5")

@@ -6,17 +6,10 @@ import numpy as np
 import pytest
 
 import foveal as fv
-from device_calls import absence_of, fetched
+from cases.call import fetched
 from foveal.yolo import preset
 
 CELLS = np.vstack([(np.indices((640 // s,) * 2).reshape(2, -1).T + 0.5) * s for s in (8, 16, 32)])
-
-
-@pytest.fixture(params=["cpu", "cuda", "opencl"])
-def device(request):
-    if request.param != "cpu" and (reason := absence_of(request.param)):
-        pytest.skip(reason)
-    return request.param
 
 
 def uniform(low, high, *shape):
@@ -148,7 +141,7 @@ MISREAD = {
 
 
 @pytest.mark.parametrize("case", MISREAD)
-def test_a_misread_output_is_refused_with_what_to_do(case, device):
+def test_a_misread_output_is_refused_with_advice(case, device):
     outputs, given, advice = MISREAD[case]
     arrays = outputs if isinstance(outputs, list) else [outputs]
     assert advice in refusal([fv.to(array, device) for array in arrays], given)

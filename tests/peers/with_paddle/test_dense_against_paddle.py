@@ -1,10 +1,13 @@
 import numpy as np
 import paddle
 import pytest
+from paddle.vision import ops
 
 import foveal as fv
-from random_boxes import crowded_boxes, random_rois
+from random_boxes import crowded_boxes, random_boxes, random_rois
 
+ANCHORS = [10, 13, 16, 30, 33, 23]
+TOLERANCES = {np.float32: {"rtol": 1e-5, "atol": 1e-4}, np.float64: {"rtol": 1e-6, "atol": 1e-5}}
 SHAPE = (2, 5, 12, 17)
 X = np.random.default_rng(0).standard_normal(SHAPE, np.float32)
 
@@ -25,9 +28,7 @@ def test_roi_align_and_its_gradient(ratio, aligned, backend):
     boxes = fv.Ragged.from_lengths(rois[:, 1:].copy(), np.bincount(rois[:, 0].astype(int)))
     options = {"spatial_scale": 0.5, "sampling_ratio": ratio, "aligned": aligned}
     tensors = paddle.to_tensor(boxes.values), paddle.to_tensor(np.int32(boxes.lengths))
-    pooled, grad, dx = with_gradient(
-        lambda x: paddle.vision.ops.roi_align(x, *tensors, (3, 2), **options)
-    )
+    pooled, grad, dx = with_gradient(lambda x: ops.roi_align(x, *tensors, (3, 2), **options))
     options["backend"] = backend
     np.testing.assert_allclose(fv.roi_align(X, boxes, (3, 2), **options), pooled, atol=2e-5)
     np.testing.assert_allclose(fv.roi_align_backward(grad, boxes, SHAPE, **options), dx, atol=2e-5)
@@ -75,5 +76,55 @@ def test_box_clip(backend):
 
 def test_nms(backend):
     boxes, scores = crowded_boxes(500)
-    expected = paddle.vision.ops.nms(paddle.to_tensor(boxes), 0.4, paddle.to_tensor(scores))
+    expected = ops.nms(paddle.to_tensor(boxes), 0.4, paddle.to_tensor(scores))
     assert fv.nms(boxes, scores, 0.4, backend=backend).tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES)
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"clip_bbox": False, "scale_x_y": 1.05}, {"iou_aware": True, "iou_aware_factor": 0.4}],
+)
+def test_yolo_box(options, dtype, backend):
+    channels = 3 * (5 + 7 + options.get("iou_aware", 0))
+    x = np.random.default_rng(0).normal(size=(2, channels, 11, 19)).astype(dtype)
+    sizes, head = np.int32([[480, 640], [333, 100]]), (ANCHORS, 7, 0.4, 16)
+    expected = ops.yolo_box(paddle.to_tensor(x), paddle.to_tensor(sizes), *head, **options)
+    got = fv.yolo_box(x, sizes, *head, backend=backend, **options)
+    assert 0.2 < (got[1] == 0).mean() < 0.8
+    for ours, theirs in zip(got, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs.numpy(), **TOLERANCES[dtype])
+
+
+@pytest.mark.parametrize("inclusive", [False, True])
+@pytest.mark.parametrize("per_prior", [False, True])
+def test_box_coder(per_prior, inclusive, backend):
+    boxes, priors = random_boxes(9, 0), random_boxes(9, 1)
+    spread = np.random.default_rng(2).uniform(0.1, 1, (9, 4)).astype(np.float32)
+    variances = spread if per_prior else [0.1, 0.1, 0.2, 0.2]
+    options = {"variances": variances, "inclusive": inclusive, "backend": backend}
+
+    def box_coder(target, code_type, axis=0):
+        theirs = paddle.to_tensor(spread) if per_prior else variances
+        tensors = paddle.to_tensor(priors), theirs, paddle.to_tensor(target)
+        return ops.box_coder(*tensors, code_type, not inclusive, axis).numpy()
+
+    deltas = box_coder(boxes, "encode_center_size")
+    encoded = fv.box_encode(boxes[:, None], priors, **options)
+    np.testing.assert_allclose(encoded, deltas, **TOLERANCES[np.float32])
+    decoded = fv.box_decode(deltas, priors, **options)
+    expected = box_coder(deltas, "decode_center_size")
+    np.testing.assert_allclose(decoded, expected, **TOLERANCES[np.float32])
+
+    options["variances"] = spread[:, None] if per_prior else variances
+    decoded = fv.box_decode(deltas / 8, priors[:, None], **options)
+    expected = box_coder(deltas / 8, "decode_center_size", axis=1)
+    np.testing.assert_allclose(decoded, expected, **TOLERANCES[np.float32])
+
+
+def test_autograd_notices_a_write_to_out():
+    boxes, weight = paddle.full([1, 4], 9.0), paddle.to_tensor(1.0, stop_gradient=False)
+    loss = (weight * boxes).sum()
+    assert fv.box_clip(boxes, (4, 4), out=boxes).tolist() == [[3] * 4]
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()

@@ -1,7 +1,6 @@
-"""foveal.paddle beside Paddle's own operators."""
+"""foveal.paddle against Paddle's own operators."""
 
 import ctypes
-import inspect
 
 import numpy as np
 import paddle
@@ -11,11 +10,13 @@ from paddle.sparse.nn import functional as sparse_functional
 from paddle.vision import ops
 
 import foveal.paddle as fp
+from doc_examples import for_each_that_needs
+from public_names import check_released, names_in, signature_of
 
 
-def noise(*shape, seed=0, wants_gradient=False):
+def noise(*shape, seed=0, requires_grad=False):
     values = np.random.default_rng(seed).standard_normal(shape, np.float32)
-    return paddle.to_tensor(values, stop_gradient=not wants_gradient)
+    return paddle.to_tensor(values, stop_gradient=not requires_grad)
 
 
 def random_boxes(count):
@@ -39,17 +40,23 @@ def assert_same_with_gradient(ours, theirs, x):
     "theirs", [ops.roi_align, ops.yolo_box, ops.nms, sparse_functional.max_pool3d]
 )
 def test_signatures_are_paddles(theirs):
-    def parameters(function):
-        found = inspect.signature(function).parameters.values()
-        return [(each.name, each.kind, each.default) for each in found]
+    assert signature_of(getattr(fp, theirs.__name__)) == signature_of(theirs)
 
-    assert parameters(getattr(fp, theirs.__name__)) == parameters(theirs)
+
+def test_released_names_and_signatures():
+    check_released("paddle.txt", names_in(fp))
+
+
+@for_each_that_needs("paddle")
+def test_an_example_does_what_it_says(example, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    example.run()
 
 
 @pytest.mark.parametrize("options", [(), (0.5, 2, False)])
 @pytest.mark.parametrize("channels_last", [False, True])
 def test_roi_align(options, channels_last):
-    x = noise(3, 12, 12, 12, wants_gradient=True)
+    x = noise(3, 12, 12, 12, requires_grad=True)
     maps = (lambda: x.transpose([0, 3, 1, 2])) if channels_last else (lambda: x)
     arguments = (random_boxes(7), paddle.to_tensor([4, 0, 3], "int32"), (3, 2), *options)
     assert_same_with_gradient(
@@ -58,7 +65,7 @@ def test_roi_align(options, channels_last):
 
 
 def test_no_boxes_give_a_zero_gradient():
-    x = noise(1, 2, 4, 4, wants_gradient=True)
+    x = noise(1, 2, 4, 4, requires_grad=True)
     pooled = fp.roi_align(x, paddle.zeros([0, 4]), paddle.to_tensor([0]), 2)
     assert pooled.shape == [0, 2, 2, 2]
     assert_array_equal(gradient(pooled, x), np.zeros(x.shape))
@@ -66,7 +73,7 @@ def test_no_boxes_give_a_zero_gradient():
 
 @pytest.mark.parametrize("iou_aware", [False, True])
 def test_yolo_box(iou_aware):
-    x = noise(2, 2 * (8 + iou_aware), 5, 5, wants_gradient=True)
+    x = noise(2, 2 * (8 + iou_aware), 5, 5, requires_grad=True)
     sizes = paddle.to_tensor([[160, 200], [90, 120]], "int32")
     arguments = (x, sizes, [10, 13, 30, 61], 3, 0.3, 32, True, None, 1.05, iou_aware, 0.4)
     for ours, theirs in zip(fp.yolo_box(*arguments), ops.yolo_box(*arguments), strict=True):
@@ -98,7 +105,7 @@ def test_box_clip():
 
 
 def test_im2sequence():
-    x = noise(2, 3, 7, 8, wants_gradient=True)
+    x = noise(2, 3, 7, 8, requires_grad=True)
     rows, offsets = fp.im2sequence(x, (2, 3), stride=(2, 1), padding=(1, 0, 0, 2))
     expected = paddle._C_ops.im2sequence(x, None, [2, 3], [2, 1], [1, 0, 0, 2], [1, 1])
     assert offsets.tolist() == [0, 32, 64]
@@ -128,7 +135,7 @@ def test_sparse_max_pool3d(window):
 
 
 def test_later_changes_to_arguments_leave_gradients_alone():
-    x, sizes = noise(1, 1, 4, 4, wants_gradient=True), np.array([[2, 4]])
+    x, sizes = noise(1, 1, 4, 4, requires_grad=True), np.array([[2, 4]])
     rows, _ = fp.im2sequence(x, 2, stride=2, sizes=sizes)
     sizes[0] = (4, 2)
     assert gradient(rows, x)[0, 0].any(axis=1).tolist() == [True, True, False, False]
@@ -147,7 +154,7 @@ SPARSE = noise(1, 2, 2, 2, 3).to_sparse_coo(4)
 
 
 @pytest.mark.parametrize(
-    ("call", "error", "words"),
+    ("call", "error", "message"),
     [
         (lambda: fp.roi_align(X.numpy(), BOXES, [2], 1), TypeError, "x must be a dense Paddle"),
         (lambda: fp.roi_align(X, BOXES, [3], 1), ValueError, "boxes_num: .* add up"),
@@ -158,6 +165,6 @@ SPARSE = noise(1, 2, 2, 2, 3).to_sparse_coo(4)
         (lambda: fp.max_pool3d(SPARSE, 2, 1, [1, 0] * 3), ValueError, "padding must be equal"),
     ],
 )
-def test_refusals_name_the_argument(call, error, words):
-    with pytest.raises(error, match=words):
+def test_refusals_name_the_argument(call, error, message):
+    with pytest.raises(error, match=message):
         call()

@@ -1,4 +1,4 @@
-"""The sparse operators beside the real paddle.sparse."""
+"""The sparse operators against the real paddle.sparse."""
 
 import numpy as np
 import paddle
@@ -11,7 +11,7 @@ SHAPE = (2, 7, 8, 9)
 
 
 def random_tensor():
-    """Whole numbers, so that maxima are often tied or negative."""
+    """Integers, so that maxima are often tied or negative."""
     rng = np.random.default_rng(0)
     coords = np.argwhere(rng.random(SHAPE) < 0.25)
     return fv.sparse.Tensor(coords, rng.integers(-3, 3, (len(coords), 3)).astype(np.float32), SHAPE)

@@ -4,7 +4,7 @@ import pytest
 import foveal as fv
 from real_data import real_data
 
-MEANT = {"a.bin": 4, "a.pcd.bin": 5}
+COLUMNS = {"a.bin": 4, "a.pcd.bin": 5}
 
 
 def cloud(count, columns):
@@ -16,12 +16,12 @@ def cloud(count, columns):
 
 def check_width(read, points, hint):
     data, columns = points.tobytes(), points.shape[1]
-    for name, meant in MEANT.items():
+    for name, implied in COLUMNS.items():
         np.testing.assert_array_equal(read(name, data, columns=columns), points)
-        if columns == meant:
+        if columns == implied:
             np.testing.assert_array_equal(read(name, data), points)
         else:
-            with pytest.raises(ValueError, match=f"means {meant} columns.*every {hint}"):
+            with pytest.raises(ValueError, match=f"means {implied} columns.*every {hint}"):
                 read(name, data)
 
 
@@ -49,14 +49,14 @@ def test_real_sweeps_with_other_columns(read, sweep, shuffled):
     points = fv.io.read_points(real_data(f"lidar/{sweep}"))[:12000]
     points = np.hstack([points, rng.random((len(points), 8), np.float32)])
     points = rng.permutation(points) if shuffled else points
-    # Lasers that alternate can multiply the period of the position alone.
+    # With only x, y and z, interleaved lasers can multiply the period.
     check_width(read, points[:, :3], "3:" if shuffled else "(3|6|12):")
     for columns in range(4, 13):
         check_width(read, points[:, :columns], f"{columns}:")
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 5, 30, 100_000])
-def test_a_file_that_shows_nothing_else_is_what_its_name_means(read, count):
+def test_without_other_evidence_the_suffix_gives_the_columns(read, count):
     noise = np.random.default_rng(0).standard_normal((count, 4), np.float32)
     for points in (noise, 0 * noise, cloud(count, 4)):
         np.testing.assert_array_equal(read("a.bin", points.tobytes()), points)
@@ -69,21 +69,21 @@ def test_numbers_of_another_type_are_refused(read, dtype):
         read("a.bin", data.replace(b"\0", b" ") if dtype == "S16" else data)
 
 
-@pytest.mark.parametrize("name", MEANT)
+@pytest.mark.parametrize("name", COLUMNS)
 @pytest.mark.parametrize("shape", [(40, 40, 2), (40, 40, 4), (9, 3, 5), (200, 2, 2), (99, 4, 1)])
 @pytest.mark.parametrize("axes", [[0, 1, 2], [2, 1, 0]])
 def test_a_lattice_is_not_taken_for_wider_points(read, name, shape, axes):
-    points = np.ones((np.prod(shape), MEANT[name]), np.float32)
+    points = np.ones((np.prod(shape), COLUMNS[name]), np.float32)
     points[:, axes] = np.indices(shape).reshape(3, -1).T / 2
     np.testing.assert_array_equal(read(name, points.tobytes()), points)
 
 
-@pytest.mark.parametrize("name", MEANT)
+@pytest.mark.parametrize("name", COLUMNS)
 @pytest.mark.parametrize("missing", [0, np.nan])
 @pytest.mark.parametrize("share", [0, 0.1, 0.9])
 @pytest.mark.parametrize("returns", [2, 3])
 def test_later_returns_are_not_taken_for_more_columns(read, name, missing, share, returns):
-    points = np.repeat(cloud(3000, MEANT[name])[:, None], returns, axis=1)
+    points = np.repeat(cloud(3000, COLUMNS[name])[:, None], returns, axis=1)
     points[:, 1:, :4] *= [1.1, 1.1, 1.1, 0.3]
     points[np.random.default_rng(1).random(3000) >= share, 1:] = missing
     np.testing.assert_array_equal(read(name, points.tobytes()), np.concatenate(points))

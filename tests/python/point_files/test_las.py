@@ -42,9 +42,9 @@ def test_a_cloud_near_the_origin_is_float32(read, point_format, compress, count)
 
 
 @each_kind
-def test_a_cut_anywhere_is_refused(read, point_format, compress):
+def test_a_truncation_anywhere_is_refused(read, point_format, compress):
     data = las(UTM[:3], point_format, compress)
-    for length in range(len(data) - 4 * compress):  # The compressor ends with bytes to spare.
+    for length in range(len(data) - 4 * compress):  # The compressor ends with padding.
         with pytest.raises(ValueError, match="truncated"):
             read("a.laz", data[:length])
 
@@ -58,18 +58,18 @@ def patched(data, position, layout, value):
 @each_kind
 @pytest.mark.parametrize("count", [0, 41, 4_000_000_000])
 def test_a_wrong_count_of_points_is_refused(read, point_format, compress, count):
-    place = (247, "<Q") if point_format > 5 else (107, "<I")
+    field = (247, "<Q") if point_format > 5 else (107, "<I")
     with pytest.raises(ValueError, match="truncated" if count else "says 0 points"):
-        read("a.laz", patched(las(UTM, point_format, compress), *place, count))
+        read("a.laz", patched(las(UTM, point_format, compress), *field, count))
 
 
-def test_other_counts_are_checked_before_memory_is_taken(read):
+def test_other_counts_are_checked_before_allocating(read):
     data = las(UTM, 6, compress=True)
     (start,) = struct.unpack_from("<I", data, 96)
     (table,) = struct.unpack_from("<q", data, start)
     first_layer = start + 8 + 30 + 4
-    for position, words in [(100, "records"), (table + 4, "chunks"), (first_layer, "its chunk")]:
-        with pytest.raises(ValueError, match=words):
+    for position, message in [(100, "records"), (table + 4, "chunks"), (first_layer, "its chunk")]:
+        with pytest.raises(ValueError, match=message):
             read("a.laz", patched(data, position, "<I", 2**32 - 1))
 
 

@@ -74,7 +74,7 @@ def packed(sizes, data, **entries):
 
 
 @pytest.mark.parametrize(
-    ("data", "words"),
+    ("data", "message"),
     [
         (pcd_header("ascii") + text(STORED[:, :3]), "says 4 columns, and line 10 has 3"),
         (pcd_header("ascii") + text(STORED) * 2, "says 3 points, and 6 follow"),
@@ -90,8 +90,8 @@ def packed(sizes, data, **entries):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_doubtful_file_is_refused_with_the_cause(read, data, words):
-    with pytest.raises(ValueError, match=words):
+def test_a_malformed_file_is_refused_with_the_cause(read, data, message):
+    with pytest.raises(ValueError, match=message):
         read("a.pcd", data)
 
 

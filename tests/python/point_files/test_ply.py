@@ -72,7 +72,7 @@ ASCII, BINARY = (ply(encoding, vertices()) for encoding in PLY_ENCODINGS[:2])
 
 
 @pytest.mark.parametrize(
-    ("data", "words"),
+    ("data", "message"),
     [
         (ASCII.replace(b"3.0\n0.5", b"3.0 0.5\n"), "says 4 columns, and line 9 has 5"),
         (ASCII + text(STORED), "says 12 numbers, and 24 follow"),
@@ -88,13 +88,13 @@ ASCII, BINARY = (ply(encoding, vertices()) for encoding in PLY_ENCODINGS[:2])
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_doubtful_file_is_refused_with_the_cause(read, data, words):
-    with pytest.raises(ValueError, match=words):
+def test_a_malformed_file_is_refused_with_the_cause(read, data, message):
+    with pytest.raises(ValueError, match=message):
         read("a.ply", data)
 
 
 @pytest.mark.parametrize("face", [b"3 0 1 2 0.5 0.5", b"3 2 2", b"0.5 1 2"])
-def test_text_faces_need_only_be_there(read, face):
+def test_text_faces_are_counted_but_not_parsed(read, face):
     faces = ("face", ["list uchar int vertex_indices"], [[[0, 1, 2]]] * 5)
     data = ply("ascii", vertices(), faces).replace(b"3 0 1 2", face)
     assert data.endswith(face + b"\n")

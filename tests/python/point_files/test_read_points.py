@@ -35,9 +35,9 @@ def test_reads_each_format_with_the_position_first(read, name):
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_a_cut_anywhere_is_refused(read, name):
+def test_a_truncation_anywhere_is_refused(read, name):
     data = FILES[name]
-    # A cut inside the last number of a text, or between the points of a .bin, leaves a valid file.
+    # Truncating inside a text's last number, or between a .bin's points, leaves a valid file.
     for length in range(len(data) - (4 if name == "counted.PTS" or name == "ascii.PCD" else 1)):
         if not (name.endswith(".BIN") and length % 16 == 0):
             with pytest.raises(ValueError, match=f"{name}: .*truncated"):
@@ -45,7 +45,7 @@ def test_a_cut_anywhere_is_refused(read, name):
 
 
 @pytest.mark.parametrize("name", ["text.ply", "text.pcd", "a.csv"])
-def test_a_cut_in_the_last_of_numbers_with_fixed_decimals_is_refused(read, name):
+def test_a_truncated_last_number_with_fixed_decimals_is_refused(read, name):
     rows = np.arange(1.0, 13).reshape(3, 4)
     data = FLOAT64_WRITERS[name](rows).replace(b".0", b".000").rstrip()
     np.testing.assert_array_equal(read(name, data), rows)
@@ -146,7 +146,7 @@ def test_npy_layouts(read):
 
 
 @pytest.mark.parametrize(
-    ("array", "words"),
+    ("array", "message"),
     [
         (np.zeros((3, 100)), "transpose"),
         (np.zeros((3, 48, 64)), "transpose"),
@@ -155,8 +155,8 @@ def test_npy_layouts(read):
         (np.zeros((2, 3), object), "not a .npy file of numbers"),
     ],
 )
-def test_an_array_that_is_no_cloud_is_refused(read, array, words):
-    with pytest.raises(ValueError, match=words):
+def test_an_array_that_is_not_a_cloud_is_refused(read, array, message):
+    with pytest.raises(ValueError, match=message):
         read("a.npy", npy(array))
 
 
@@ -172,7 +172,7 @@ def test_bad_arguments(read):
 
 @pytest.mark.parametrize("suffix", ["bin", "npy", "pcd", "ply", "laz", "csv"])
 @pytest.mark.parametrize("maker", ["mkdir", "mkfifo"])
-def test_what_is_no_file_is_refused(tmp_path, suffix, maker):
+def test_what_is_not_a_file_is_refused(tmp_path, suffix, maker):
     getattr(os, maker)(tmp_path / f"a.{suffix}")
     with pytest.raises(ValueError, match="must be a file"):
         fv.io.read_points(tmp_path / f"a.{suffix}")
@@ -206,22 +206,22 @@ SEEDS = {
     "pointwise.laz": las(POINTS[:, :3], 3, compress=True),
     "layered.laz": las(POINTS[:, :3], 8, compress=True),
 }  # fmt: skip
-WORDS = [*b'0 -1 1e999 nan 4294967295 99999999999999999999 " # , ; list _ x \x1b[2J \xff'.split()]
-WORDS += [b"", b" ", b"\n", b"\r", b"\0", b"\xff" * 4, b"\xff\xff\xff\x7f", bytes(8)]
+TOKENS = [*b'0 -1 1e999 nan 4294967295 99999999999999999999 " # , ; list _ x \x1b[2J \xff'.split()]
+TOKENS += [b"", b" ", b"\n", b"\r", b"\0", b"\xff" * 4, b"\xff\xff\xff\x7f", bytes(8)]
 
 
 def mutated(data, rng):
     data = bytearray(data)
     for _ in range(rng.randint(1, 3)):
         at, other = rng.randrange(len(data) + 1), rng.randrange(len(data) + 1)
-        word = rng.choice([rng.choice(WORDS), rng.randbytes(1), data[other : other + 20]])
+        word = rng.choice([rng.choice(TOKENS), rng.randbytes(1), data[other : other + 20]])
         data[at : at + rng.choice([len(word), len(word), 0, 1, 8])] = word
     return bytes(data)
 
 
 @pytest.mark.parametrize("name", SEEDS)
 @given(seed=st.integers(0, 2**32))
-def test_a_damaged_file_is_read_or_refused_in_plain_text(read, name, seed):
+def test_a_damaged_file_is_read_or_refused_with_a_printable_message(read, name, seed):
     rng = random.Random(seed)
     for _ in range(5):
         try:

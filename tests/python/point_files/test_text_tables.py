@@ -55,7 +55,7 @@ def test_a_table_as_people_save_it(read, form):
 
 
 @pytest.mark.parametrize("suffix", ["xyz", "XYZN", "xyzrgb", "csv", "tsv", "pts", "asc"])
-def test_each_name(read, suffix):
+def test_each_suffix(read, suffix):
     np.testing.assert_array_equal(read(f"a.{suffix}", XYZ), POINTS)
 
 
@@ -83,7 +83,7 @@ def test_values(read, table, expected):
 
 
 @pytest.mark.parametrize(
-    ("table", "words"),
+    ("table", "message"),
     [
         ("", "no line of numbers"),
         ("1 2\n3 4\n", "at least 3 columns"),
@@ -125,6 +125,6 @@ def test_values(read, table, expected):
     ],
     ids=lambda value: repr(value[:20]),
 )
-def test_a_doubtful_table_is_refused_with_the_line_and_the_cause(read, table, words):
-    with pytest.raises(ValueError, match=words):
+def test_a_malformed_table_is_refused_with_the_line_and_the_cause(read, table, message):
+    with pytest.raises(ValueError, match=message):
         read("a.csv", table)

@@ -58,7 +58,7 @@ def test_the_command_does_not_draw_over_a_sweep_behind_a_link(tmp_path, capsys):
     assert stored.read_bytes() == FILES["binary.PCD"]
 
 
-def test_the_command_shows_a_name_as_text(tmp_path, capsys, monkeypatch):
+def test_the_command_escapes_a_name(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "\x1b[2J.xyz").write_text("1 2 1\n")
     assert main(["voxelize", "\x1b[2J.xyz"]) == 0

@@ -1,10 +1,13 @@
-"""NMS keeps the right boxes however they are spread."""
-
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import foveal as fv
 from box_layouts import LAYOUTS, rules_and_specks, table_rules
+from cases.draw import Draw
+from cases.nms import candidates
+from real_data import real_data
 
 
 def greedy(boxes, scores, threshold):
@@ -14,10 +17,8 @@ def greedy(boxes, scores, threshold):
     while len(left):
         best, left = left[0], left[1:]
         kept.append(best)
-        others = boxes[left]
-        sides = np.minimum(others[:, 2:], boxes[best, 2:]) - np.maximum(
-            others[:, :2], boxes[best, :2]
-        )
+        box, others = boxes[best], boxes[left]
+        sides = np.minimum(others[:, 2:], box[2:]) - np.maximum(others[:, :2], box[:2])
         common = np.prod(sides.clip(0), 1)
         with np.errstate(invalid="ignore"):
             ious = common / (areas[best] + areas[left] - common)
@@ -66,7 +67,7 @@ def test_rows_that_win_suppress_the_columns_and_the_specks_on_them():
 
 @pytest.mark.parametrize("max_detections", [None, 70_000])
 def test_many_copies_of_a_scene_keep_what_each_does_alone(max_detections):
-    """Enough boxes to be settled in batches. Whole numbers make every copy's IoUs the same."""
+    """Enough boxes to be suppressed in batches. Integer corners make every copy's IoUs the same."""
     rng = np.random.default_rng(0)
     copies, size = 500, 800
     corners = rng.integers(0, 150, (size, 2))
@@ -78,3 +79,44 @@ def test_many_copies_of_a_scene_keep_what_each_does_alone(max_detections):
         scores = -np.arange(len(boxes), dtype=np.float32)
         kept = fv.nms(boxes.astype(dtype), scores, 0.375, max_detections=max_detections)
         assert np.array_equal(kept, expected)
+
+
+def test_nms_of_lists_of_integers(backend):
+    boxes = [[0, 0, 4, 4], [0, 0, 4, 5], [9, 9, 12, 12]]
+    assert fv.nms(boxes, [80, 90, 70], 0.5, score_threshold=70, backend=backend).tolist() == [1]
+
+
+def test_nms_of_a_batch_is_nms_of_each_image(backend):
+    rng = np.random.default_rng(0)
+    lengths = [40, 0, 25]
+    boxes = fv.Ragged.from_lengths(rng.uniform(5, 15, (65, 4)), lengths)
+    scores = fv.Ragged.from_lengths(rng.random(65), lengths)
+    classes = fv.Ragged.from_lengths(rng.integers(2, size=65), lengths)
+    options = {"box_format": "cxcywh", "max_detections": 5, "score_threshold": 0.2}
+    kept = fv.nms(boxes, scores, 0.3, classes=classes.values, backend=backend, **options)
+    assert kept.lengths.tolist() == [5, 0, 5]
+    for i, item in enumerate(kept):
+        alone = fv.nms(boxes[i], scores[i], 0.3, classes=classes[i], **options)
+        assert item.tolist() == alone.tolist()
+    with pytest.raises(ValueError, match="nms: scores must have the offsets"):
+        fv.nms(boxes, fv.Ragged(scores.values, [0, 1, 2, 65]), 0.3)
+    with pytest.raises(ValueError, match="box_format must be one of 'xyxy', 'xywh', 'cxcywh'"):
+        fv.nms(boxes, scores, 0.3, box_format="yxyx")
+
+
+@pytest.mark.parametrize("model", ["yolov5n_fp16", "yolov8n_int8", "yolox_nano"])
+@pytest.mark.parametrize(("setting", "iou"), [("deploy", 0.45), ("eval", 0.65)])
+def test_nms_of_real_candidates(model, setting, iou, backend):
+    file = np.load(real_data(f"expected/street_crowd.{model}.nms.npz"))
+    boxes, scores, classes = (file[f"{setting}_cand_{n}"] for n in ("boxes", "scores", "classes"))
+    kept = fv.nms(boxes, scores, iou, classes=classes.astype(np.int64), backend=backend)
+    assert kept.tolist() == file[f"{setting}_keep"].tolist()
+
+
+@given(st.data())
+def test_nms_is_idempotent(data):
+    boxes, scores, options = candidates(Draw(data))
+    kept = fv.nms(boxes, scores, **options)
+    if options["classes"] is not None:
+        options["classes"] = options["classes"][kept]
+    assert fv.nms(boxes[kept], scores[kept], **options).tolist() == list(range(len(kept)))

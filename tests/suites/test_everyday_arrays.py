@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import foveal as fv
+from cases import CASES
 from foveal import sparse
 
 BOXES = np.float32([[0, 0, 4, 4], [0, 0, 4, 5], [0, 0, 5, 4]])
@@ -12,7 +13,34 @@ SCORES = np.float32([0.9, 0.8, 0.7])
 COORDS = np.int32([[0, 1, 0], [0, 1, 1]])
 VALUES = np.float32([[1], [2]])
 MAPS = np.arange(64, dtype=np.float32).reshape(1, 1, 8, 8)
+ARRAYS = [(name, argument) for name in CASES for argument in CASES[name].sample().arrays()]
 masked = np.ma.masked_less
+
+
+@pytest.mark.parametrize(("name", "argument"), ARRAYS)
+def test_a_masked_argument_is_refused(name, argument):
+    call = CASES[name].sample()
+    with pytest.raises(TypeError, match=f"{name}: {argument}.*got a masked one"):
+        call(**{argument: masked(call.arguments[argument], 0)})
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if CASES[name].takes_out])
+def test_a_masked_out_is_refused(name):
+    call = CASES[name].sample()
+    with pytest.raises(TypeError, match=f"{name}: out.*got a masked one"):
+        call(out=CASES[name].out_like(call(), np.ma.array))
+
+
+@pytest.mark.parametrize(("name", "argument"), ARRAYS)
+def test_an_empty_argument_gives_the_references_result_or_an_error(name, argument):
+    call = CASES[name].sample().with_rows(argument, 0)
+    try:
+        expected = call("reference")
+    except ValueError:
+        with pytest.raises(ValueError, match=f"^{name}: "):
+            call()
+    else:
+        CASES[name].assert_matches(call, call(), expected)
 
 
 class HidesAMask:
@@ -23,11 +51,9 @@ class HidesAMask:
 @pytest.mark.parametrize(
     ("call", "name"),
     [
-        (lambda: fv.nms(BOXES, masked(SCORES, 0.75), 0.5), "nms: scores"),
         (lambda: fv.nms(BOXES, SCORES, 0.5, classes=masked([0, 1, 1], 1)), "nms: classes"),
         (lambda: fv.box_iou(BOXES, list(masked(BOXES, 1))), "box_iou: boxes2"),
         (lambda: fv.box_iou(HidesAMask(), BOXES), "box_iou: boxes1"),
-        (lambda: fv.box_clip(BOXES, (4, 4), out=masked(BOXES, 1)), "box_clip: out"),
         (lambda: fv.roi_align(MAPS, [masked(BOXES, 1)], 2), "roi_align: boxes"),
         (lambda: fv.Ragged(masked(BOXES, 1), [0, 3]), "Ragged: values"),
         (lambda: fv.Ragged(BOXES, masked([0, 1, 3], 1)), "Ragged: offsets"),
@@ -56,7 +82,7 @@ def test_a_list_that_contains_itself_is_refused():
 
 
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
-def test_other_subclasses_are_taken():
+def test_other_subclasses_are_accepted():
     assert fv.nms(np.matrix(BOXES), SCORES, 0.5).tolist() == [0]
     assert fv.nms(fv.Ragged.from_list([np.matrix(BOXES)]), SCORES, 0.5)[0].tolist() == [0]
 
@@ -76,7 +102,7 @@ def test_large_and_negative_classes_stay_apart():
 
 
 @pytest.mark.parametrize("bad", [0.5, np.nan, np.inf, 2.0**63, np.uint64(2**63)])
-def test_a_class_that_is_no_whole_number_is_refused(bad):
+def test_a_class_that_is_not_a_whole_number_is_refused(bad):
     with pytest.raises(ValueError, match="nms: classes: expected whole numbers") as refusal:
         fv.nms(BOXES, SCORES, 0.5, classes=np.array([0, bad, 1], type(bad)))
     assert str(refusal.value).endswith(f"got {bad}")
@@ -104,7 +130,7 @@ def test_sizes_are_read_in_order_and_not_by_label():
     assert sparse.voxelize(BOXES, LikeASeries([1, 2]), (0, 0, 0, 8, 8, 8)).tensor.shape == (1, 4, 8)
 
 
-def test_booleans_are_no_boxes():
+def test_booleans_are_not_boxes():
     with pytest.raises(TypeError, match="boxes1: expected floats or integers, got bool"):
         fv.box_iou(BOXES > 0, BOXES)
 

@@ -1,114 +1,93 @@
 """The GPU backends from Python. Needs only NumPy and pytest, as on a bare GPU machine."""
 
-import os
-import subprocess
-import sys
 from functools import partial
 
 import numpy as np
 import pytest
 
 import foveal as fv
-from device_calls import CALLS, HOST_CALLS, V5, Inputs, absence_of, arrays_in, fetched
+from cases import CASES, OPERATORS
+from cases.call import TOLERANCES, arrays_in, bits_of, fetched
+from cases.draw import FLOATS, Draw, Inputs
+from cases.yolo import V5
+from environment import run_python
+from operator_table import listed_operators
 
-#: Relative to the largest magnitude in the array: sums differ in their order.
-TOLERANCES = {"float32": 1e-5, "float64": 1e-12, "float16": 2**-10, "bfloat16": 2**-7}
-EXACT = ("box_", "nms", "yolo.", "sparse.voxelize", "sparse.to_dense", "sparse.from_dense")
-
-
-@pytest.fixture(params=["cuda", "opencl"])
-def device(request):
-    if reason := absence_of(request.param):
-        pytest.skip(reason)
-    return request.param
+SUPPORTED = listed_operators()
+DRAWS_PER_TYPE = 3
 
 
-def inputs_on(device, dtype="float32"):
-    if dtype == "bfloat16":
-        dtype = pytest.importorskip("ml_dtypes").bfloat16
-    return Inputs(partial(fv.to, device=device), dtype)
+def inputs_on(device):
+    return Inputs(put=partial(fv.to, device=device))
 
 
-def run_python(code, **variables):
-    done = subprocess.run(
-        [sys.executable, "-c", code],
-        env=os.environ | variables,
-        capture_output=True,
-        text=True,
-        timeout=120,
-        check=False,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-@pytest.mark.parametrize("dtype", TOLERANCES)
-@pytest.mark.parametrize("name", CALLS)
-def test_matches_the_reference(device, name, dtype):
-    expected = fetched(CALLS[name](inputs_on("cpu", dtype)))
-    got = fetched(CALLS[name](inputs_on(device, dtype)))
+def run_twice(call, gpu):
+    call = call.to(gpu)
+    result = call()
+    assert {(type(x), x.device) for x in arrays_in(result)} <= {(fv.DeviceArray, f"{gpu}:0")}
     with fv.context(check_values=False):
-        again = fetched(CALLS[name](inputs_on(device, dtype)))
-    for ours, repeat, theirs in zip(got, again, expected, strict=True):
-        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
-        assert ours.tobytes() == repeat.tobytes()
-        wide = theirs.astype(np.float64)
-        is_exact = (
-            name.startswith(EXACT)
-            or name in ("im2sequence", "sparse.max_pool")
-            or theirs.dtype.kind == "i"
-        )
-        allowed = 0 if is_exact else TOLERANCES[dtype] * np.abs(wide).max()
-        np.testing.assert_allclose(ours.astype(np.float64), wide, rtol=0, atol=allowed)
+        assert bits_of(call()) == bits_of(result)
+    return result
 
 
-@pytest.mark.parametrize("name", HOST_CALLS)
-def test_an_operator_without_a_kernel_says_so(device, name):
-    with pytest.raises(NotImplementedError, match=f"{name}: .* on {device}:0"):
-        HOST_CALLS[name](inputs_on(device))
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("name", SUPPORTED)
+def test_matches_the_reference(gpu, name, dtype):
+    case = CASES[name]
+    for call in case.fixed_calls(dtype):
+        for got, expected in zip(fetched(run_twice(call, gpu)), fetched(call()), strict=True):
+            assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
+            is_exact = OPERATORS[name].is_exact or expected.dtype.kind == "i"
+            got, expected = got.astype(np.float64), expected.astype(np.float64)
+            # Relative to the largest magnitude in the array: sums differ in their order.
+            allowed = 0 if is_exact else TOLERANCES[dtype.__name__] * np.abs(expected).max()
+            np.testing.assert_allclose(got, expected, rtol=0, atol=allowed)
+    for index in range(DRAWS_PER_TYPE):
+        call = case.draw(Draw(index * len(FLOATS) + FLOATS.index(dtype), dtypes=[dtype]))
+        case.assert_matches(call, run_twice(call, gpu), call("reference"))
 
 
-def test_results_stay_on_the_device(device):
-    for name in ("roi_align", "nms_padded", "yolo.postprocess", "sparse.voxelize"):
-        for array in arrays_in(CALLS[name](inputs_on(device))):
-            assert isinstance(array, fv.DeviceArray)
-            assert array.device == f"{device}:0"
+@pytest.mark.parametrize("name", [name for name in CASES if name not in SUPPORTED])
+def test_an_operator_without_a_kernel_is_unsupported(gpu, name):
+    """After adding a GPU kernel, run tests/operator_table.py."""
+    with pytest.raises(NotImplementedError, match=f"{name}: .* on {gpu}:0"):
+        CASES[name].sample().to(gpu)()
 
 
-def test_to_moves_every_kind_of_object(device):
+def test_to_moves_every_kind_of_object(gpu):
     values = np.arange(24, dtype=np.float32).reshape(4, 6).T[:, :4]
-    array = fv.to(values, device)
+    array = fv.to(values, gpu)
     assert (array.shape, array.ndim, array.dtype, len(array)) == ((6, 4), 2, "float32", 6)
-    assert fv.to(array, f"{device}:0") is array
+    assert fv.to(array, f"{gpu}:0") is array
     assert fv.to(values, "cpu") is values
     np.testing.assert_array_equal(fv.to(array[-2:], "cpu"), values[-2:])
 
-    batch = fv.to(fv.Ragged.from_lengths(values, [1, 0, 5]), device)
+    batch = fv.to(fv.Ragged.from_lengths(values, [1, 0, 5]), gpu)
     np.testing.assert_array_equal(fv.to(batch[2], "cpu"), values[1:])
     np.testing.assert_array_equal(fv.to(batch, "cpu").lengths, [1, 0, 5])
 
     sites = inputs_on("cpu").sites()
-    back = fv.to(fv.to(sites, device), "cpu")
+    back = fv.to(fv.to(sites, gpu), "cpu")
     assert back.shape == sites.shape
     np.testing.assert_array_equal(back.coords, sites.coords)
 
 
-def test_nothing_is_copied_unasked(device):
-    boxes = inputs_on(device).boxes(3)
+def test_nothing_is_copied_implicitly(gpu):
+    boxes = inputs_on(gpu).boxes(3)
     with pytest.raises(TypeError, match=r"foveal\.to"):
         np.asarray(boxes)
-    with pytest.raises(ValueError, match=f"scores must be on {device}:0"):
+    with pytest.raises(ValueError, match=f"scores must be on {gpu}:0"):
         fv.nms(boxes, np.ones(3), 0.5)
     with pytest.raises(ValueError, match="'cpu' does not take arrays on"):
         fv.box_clip(boxes, [9, 9], backend="cpu")
-    with pytest.raises(ValueError, match=f"no device {device}:77"):
-        fv.to(np.ones(3), f"{device}:77")
+    with pytest.raises(ValueError, match=f"no device {gpu}:77"):
+        fv.to(np.ones(3), f"{gpu}:77")
 
 
-def test_a_bad_box_is_named_and_out_is_left_alone(device):
-    x = inputs_on(device).floats(1, 1, 4, 4)
-    boxes = fv.to(np.float32([[0, 1, 1, 3, 3], [0, 1, 1, np.nan, 3]]), device)
-    out = fv.to(np.full((2, 1, 1, 1), -7, np.float32), device)
+def test_a_bad_box_is_named_and_out_is_left_alone(gpu):
+    x = inputs_on(gpu).floats(1, 1, 4, 4)
+    boxes = fv.to(np.float32([[0, 1, 1, 3, 3], [0, 1, 1, np.nan, 3]]), gpu)
+    out = fv.to(np.full((2, 1, 1, 1), -7, np.float32), gpu)
     with pytest.raises(ValueError, match="got nan in box 1"):
         fv.roi_align(x, boxes, 1, out=out)
     assert (fv.to(out, "cpu") == -7).all()
@@ -117,8 +96,8 @@ def test_a_bad_box_is_named_and_out_is_left_alone(device):
     assert fv.to(out, "cpu")[1] == 0
 
 
-def test_running_out_of_memory_can_be_recovered_from(device):
-    a = inputs_on(device)
+def test_running_out_of_memory_can_be_recovered_from(gpu):
+    a = inputs_on(gpu)
     x, boxes = a.floats(1, 1, 4, 4), a.ragged(1)
     with pytest.raises(MemoryError, match="roi_align"):
         fv.roi_align(x, boxes, 1 << 20)
@@ -126,11 +105,8 @@ def test_running_out_of_memory_can_be_recovered_from(device):
     assert fv.roi_align(x, boxes, 2).shape == (1, 1, 2, 2)
 
 
-@pytest.mark.parametrize("where", ["cpu", "cuda", "opencl"])
-def test_padded_forms_hold_the_ragged_results(where):
-    if where != "cpu" and (reason := absence_of(where)):
-        pytest.skip(reason)
-    a = inputs_on(where)
+def test_padded_forms_hold_the_ragged_results(device):
+    a = inputs_on(device)
     boxes, scores = a.ragged(60, 0, 3), a.floats(63)
     out = a.put(np.zeros((3, 9), np.int64)), a.put(np.zeros(3, np.int64))
     assert fv.nms_padded(boxes, scores, 0.3, max_detections=9, out=out) is out
@@ -171,37 +147,37 @@ def test_without_devices_the_backends_are_absent_and_say_why(tmp_path):
             except NotImplementedError as error:
                 print(error)
     """
-    printed = run_python(code, CUDA_VISIBLE_DEVICES="", OCL_ICD_VENDORS=str(tmp_path))
+    printed = run_python("-c", code, CUDA_VISIBLE_DEVICES="", OCL_ICD_VENDORS=str(tmp_path))
     assert "arrays on cuda:0: " in printed
     assert "arrays on opencl:0: " in printed
 
 
-def test_a_forked_child_is_refused_rather_than_left_hanging(device):
+def test_a_forked_child_is_refused_rather_than_left_hanging(gpu):
     code = f"""if True:
         import os, numpy, foveal as fv
-        fv.to(numpy.ones(1), "{device}")
+        fv.to(numpy.ones(1), "{gpu}")
         if os.fork() == 0:
             try:
-                fv.to(numpy.ones(1), "{device}")
+                fv.to(numpy.ones(1), "{gpu}")
             except NotImplementedError as error:
                 print(error, flush=True)
             os._exit(0)
         os.wait()
     """
-    assert "forked" in run_python(code)
+    assert "forked" in run_python("-c", code)
 
 
-def test_the_process_can_end_with_work_still_queued(device):
+def test_the_process_can_end_with_work_still_queued(gpu):
     code = f"""if True:
         import numpy, foveal as fv
-        boxes = fv.to(numpy.ones((5000, 4), "float32"), "{device}")
-        scores = fv.to(numpy.ones(5000, "float32"), "{device}")
+        boxes = fv.to(numpy.ones((5000, 4), "float32"), "{gpu}")
+        scores = fv.to(numpy.ones(5000, "float32"), "{gpu}")
         print(fv.nms_padded(boxes, scores, 0.5, max_detections=5000)[0].shape)
     """
-    assert run_python(code) == "(1, 5000)\n"
+    assert run_python("-c", code) == "(1, 5000)\n"
 
 
-def test_a_convolution_whose_products_come_in_batches(device):
+def test_a_convolution_whose_products_come_in_batches(gpu):
     """A full 40 x 40 grid has 13,924 pairs, and 5,000 channels make 278 MB of their products."""
     a = inputs_on("cpu")
     coords = np.argwhere(np.ones((1, 40, 40))).astype(np.int32)
@@ -211,5 +187,5 @@ def test_a_convolution_whose_products_come_in_batches(device):
     def convolved(x, weight, bias):
         return fv.sparse.conv(x, fv.sparse.rulebook(x, 3, submanifold=True), weight, bias).values
 
-    got = convolved(*(fv.to(operand, device) for operand in operands))
+    got = convolved(*(fv.to(operand, gpu) for operand in operands))
     np.testing.assert_allclose(fv.to(got, "cpu"), convolved(*operands), atol=1e-5)

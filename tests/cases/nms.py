@@ -1,0 +1,41 @@
+import numpy as np
+
+import foveal as fv
+from cases.call import Args
+from cases.case import case, example, limit
+from cases.draw import BOX_FORMATS, FLOATS, vast
+
+
+def candidates(draw, caps=(None, None, 1, 10, 300)):
+    count = draw.size([1, 2, 17, 100, 700, 2500, 0], [20000])
+    corners = draw.boxes(count, draw.one_of(100, 8, 2000)) + draw.one_of(0, 0, 1e6)
+    corners *= draw.one_of(1, 1, 1, 1e-21, 1e17)  # Areas that are denormal, or near overflow.
+    if count > 0 and draw.flag():
+        corners[0] = [corners.min(), corners.min(), corners.max(), corners.max()]
+    scores = draw.with_specials(draw.rng.random(count).round(draw.one_of(9, 1)))
+    classes = draw.rng.integers(-1, draw.one_of(2, 80), count)
+    options = {
+        "iou_threshold": draw.one_of(0.5, 0.1, 0.3, 0.7, 1 / 3, 0, 1e-9, 0.99, 1),
+        "classes": draw.indices(classes) if draw.flag() else None,
+        "score_threshold": draw.one_of(None, None, 0.3, 0),
+        "max_detections": draw.one_of(*caps),
+        "box_format": draw.one_of("xyxy", *BOX_FORMATS),
+    }
+    boxes = draw.array(draw.with_specials(corners), draw.one_of(np.float32, *FLOATS))
+    return boxes, draw.array(scores), options
+
+
+@limit("number of boxes must be at most 1073741823", vast(2**30, 4), vast(2**30), 0.5)
+@limit("MemoryError nms: cannot allocate", vast(2**29, 4), vast(2**29), 0.5)
+@example(lambda a: Args(a.ragged(2500, 0, 70, side=200), a.floats(2570), 0.5))
+@case(fv.nms)
+def nms(draw):
+    boxes, scores, options = candidates(draw)
+    return Args(draw.ragged(boxes) if draw.flag() else boxes, scores, **options)
+
+
+@example(lambda a: Args(a.ragged(90, 4), a.floats(94), 0.3, max_detections=20))
+@case(fv.nms_padded, out="all")
+def nms_padded(draw):
+    boxes, scores, options = candidates(draw, caps=(1, 10, 300))
+    return Args(draw.ragged(boxes) if draw.flag() else boxes, scores, **options)

@@ -1,0 +1,59 @@
+import numpy as np
+
+import foveal as fv
+from cases.call import Args
+from cases.case import case, example, limit
+from cases.draw import FLOATS, TINY, vast
+
+X, BOX = vast(1, 1, 8, 8), np.float32([[0, 1, 1, 5, 5]])
+SHAPE = (2, 19, 20, 24)
+
+
+def rois(draw, images, extent):
+    count, dtype = draw.size([1, 2, 9, 0], [150, 400]), draw.one_of(*FLOATS)
+    corners = draw.with_specials(draw.boxes(count, extent), [*TINY, 17e6, -3e9, 1e30, -1e30, 3e38])
+    largest = 6e4 if dtype == np.float16 else np.inf
+    corners = corners.clip(-largest, largest)
+    if draw.flag():
+        return draw.ragged(draw.array(corners, dtype), images)
+    return draw.array(np.column_stack([draw.rng.integers(0, images, count), corners]), dtype)
+
+
+def sampling(draw):
+    return {"sampling_ratio": draw.one_of(0, 2, 1, 5), "aligned": draw.flag()}
+
+
+@limit("x must have axes from 0 to 1073741823", vast(1, 1, 1, 2**30), BOX, 1)
+@limit("number of boxes must be at most 1073741823", X, vast(2**30, 5), 1)
+@limit("sampling_ratio must be at most 1024", X, BOX, 1, sampling_ratio=1025)
+@limit("MemoryError roi_align: cannot allocate", X, BOX, 2**29)
+@example(lambda a: Args(a.floats(*SHAPE), a.ragged(40, 9), (3, 4)))
+@case(fv.roi_align, factors=["x"])
+def roi_align(draw):
+    shape, scale = draw.map_shape(), draw.one_of(1, 0.25, 0.3)
+    boxes, bins = rois(draw, shape[0], max(shape[2:]) / scale), draw.several(2, 1, 2, 7, 14, 17)
+    return Args(draw.features(*shape), boxes, bins, spatial_scale=scale, **sampling(draw))
+
+
+@limit("MemoryError roi_align_backward", X, BOX, (1, 1, 2**20, 2**20))
+@example(lambda a: Args(a.floats(49, 19, 3, 4), a.ragged(40, 9), SHAPE, channels_last=True))
+@case(fv.roi_align_backward, factors=["grad"])
+def roi_align_backward(draw, forward, y):
+    return Args(input_shape=forward["x"].shape, channels_last=draw.one_of(None, False, True))
+
+
+@limit("at most 32, got 33", [X] * 33, BOX, 1, spatial_scales=[1] * 33)
+@case(fv.multi_scale_roi_align, factors=["features"])
+def multi_scale_roi_align(draw):
+    images, channels, height, width = draw.map_shape()
+    levels, extent = range(draw.integer(2, 4)), 4 * max(height, width)
+    maps = [draw.features(images, channels, -(-height >> i), -(-width >> i)) for i in levels]
+    bins = tuple(draw.size([1, 3, 7], [7, 14]) for _ in range(2))
+    pyramid = {"spatial_scales": [0.25 / 2**i for i in levels], "canonical_scale": extent / 2}
+    return Args(maps, rois(draw, images, extent), bins, **pyramid, **sampling(draw))
+
+
+@case(fv.multi_scale_roi_align_backward, factors=["grad"], out="all")
+def multi_scale_roi_align_backward(draw, forward, y):
+    shapes = [x.shape for x in forward["features"]]
+    return Args(input_shapes=shapes, channels_last=draw.one_of(None, False, True))

@@ -1,0 +1,148 @@
+"""The fake (meta) kernels of torch.ops.foveal, which torch.compile trusts, against `plan()`."""
+
+from inspect import signature
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+import foveal as fv
+from cases import CASES
+from cases.call import Call
+from cases.draw import Draw
+from cases.plan import assert_as_planned, plan_and_outputs
+from foveal.torch._bridge import is_channels_last
+from torch_inputs import operator_schemas
+
+
+def faked(value):
+    """An argument of the array API in torch's terms, with its strides and without its data."""
+    if isinstance(value, np.ndarray):
+        strides = [stride // value.itemsize for stride in value.strides]
+        return torch.empty_strided(value.shape, strides, dtype=getattr(torch, value.dtype.name))
+    if isinstance(value, fv.Ragged):
+        return faked(value.values)
+    if isinstance(value, fv.sparse.Tensor):
+        return SimpleNamespace(
+            values=faked(value.values), coords=faked(value.coords), shape=value.shape
+        )
+    if isinstance(value, Call):
+        return faked(value.arguments["weight"]) if "weight" in value.arguments else rulebook(value)
+    return [*map(faked, value)] if isinstance(value, list | tuple) else value
+
+
+def rulebook(call):
+    """The torch operators take the input and output sites, shape, window and kind."""
+    a, book = call.arguments, fv.sparse.rulebook(**call.arguments)
+    window = [*a["kernel_size"], *a["stride"], *a["padding"], *a["dilation"]]
+    kind = "submanifold" if a["submanifold"] else "regular"
+    kind = kind if call.function is fv.sparse.rulebook else "inverse"
+    return faked(a["x"].coords), faked(book.output_coords), a["x"].shape, window, kind
+
+
+def rois(a):
+    return a.boxes.new_empty(len(a.boxes), 5)
+
+
+def sampling(a):
+    return a.spatial_scale, a.sampling_ratio, a.aligned
+
+
+def pyramid(a):
+    return a.spatial_scales, a.sampling_ratio, a.canonical_scale, a.canonical_level
+
+
+def layout(a):
+    return is_channels_last(a.grad) if a.channels_last is None else a.channels_last
+
+
+def window(a):
+    return [*a.kernel_size, *a.stride, *a.dilation, a.out_stride, a.out_stride, *a.padding]
+
+
+def pooled_sites(a):
+    """torch pools only with regular rulebooks, but an inverse one just swaps the sites."""
+    inputs, outputs, shape, window, kind = a.rulebook
+    return *((outputs, inputs) if kind == "inverse" else (inputs, outputs)), shape, window
+
+
+def conv_backward(op, a):
+    wanted, weight = [a.input_grad, a.weight_grad, a.bias_grad], a.weight.movedim(-1, 0)
+    grads = op(a.grad, wanted, a.x.values, weight, a.x.coords, *a.rulebook)
+    return [
+        None if grad.shape == (0,) and not flag else grad
+        for grad, flag in zip(grads, wanted, strict=True)
+    ]
+
+
+def to_dense(op, a):
+    dense = op(a.x.values, a.x.coords, a.x.shape, not a.channels_last)
+    return dense.movedim(-1, 1) if a.channels_last else dense
+
+
+# For each torch operator, a call of it that gives the outputs of the array API's operator on the
+# arguments `a`. An output that torch's lacks is `...`.
+CALLS = {
+    "box_iou": lambda op, a: op(a.boxes1[None], a.boxes2[None])[0],
+    "clip_boxes": lambda op, a: [op(a.boxes, 9, 9), ...],
+    "nms": lambda op, a: [op(a.boxes, a.scores, a.classes, a.iou_threshold), ...],
+    "roi_align": lambda op, a: op(a.x, rois(a), a.output_size, *sampling(a)),
+    "roi_align_backward": lambda op, a: op(a.grad, rois(a), a.input_shape, layout(a), *sampling(a)),
+    "multi_scale_roi_align": lambda op, a: op(a.features, rois(a), a.output_size, *pyramid(a)),
+    "multi_scale_roi_align_backward": lambda op, a: op(
+        a.grad, rois(a), np.ravel(a.input_shapes).tolist(), layout(a), *pyramid(a)
+    ),
+    "im2sequence": lambda op, a: op(a.x, a.sizes, window(a)),
+    "im2sequence_backward": lambda op, a: op(a.grad, a.sizes, window(a), a.input_shape, layout(a)),
+    "sparse_conv": lambda op, a: op(
+        a.x.values, a.weight.movedim(-1, 0), a.bias, a.x.coords, *a.rulebook
+    ),
+    "sparse_conv_backward": conv_backward,
+    "sparse_max_pool": lambda op, a: op(a.x.values, *pooled_sites(a)),
+    "sparse_max_pool_backward": lambda op, a: op(a.grad, a.x.values, *pooled_sites(a)),
+    "sparse_to_dense": to_dense,
+}
+
+
+def test_every_operator_is_checked():
+    names = {schema.removeprefix("foveal::").partition("(")[0] for schema in operator_schemas()}
+    assert names == {*CALLS, "sparse_sites"}
+
+
+def assert_fake_as_planned(planned, fake):
+    shape = [extent if isinstance(extent, int) else -1 for extent in fake.shape]
+    assert_as_planned(planned, shape, str(fake.dtype).removeprefix("torch."), fake.stride())
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_fake_kernel_gives_what_is_planned(name):
+    case = CASES[{"clip_boxes": "box_clip"}.get(name, name.replace("sparse_", "sparse."))]
+    defaults = {key: p.default for key, p in signature(case.function).parameters.items()}
+    for seed in range(100):
+        # torch has no negative strides.
+        call = case.draw(Draw(seed)).map(lambda x: x.copy() if min(x.strides) < 0 else x)
+        plan, _ = plan_and_outputs(call)
+        with FakeTensorMode(shape_env=ShapeEnv()):
+            a = SimpleNamespace(**{key: faked(x) for key, x in (defaults | call.arguments).items()})
+            fakes = CALLS[name](getattr(torch.ops.foveal, name), a)
+        if name == "im2sequence" and a.sizes is not None:
+            # plan() reads the sizes, which a fake kernel cannot.
+            plan[0] = ((-1, plan[0][0][1]), *plan[0][1:])
+        for planned, fake in zip(plan, [fakes] if torch.is_tensor(fakes) else fakes, strict=True):
+            if fake is not ... and (planned, fake) != (None, None):
+                assert_fake_as_planned(planned, fake)
+
+
+def test_the_fake_sites_are_the_rulebooks():
+    """A rulebook has no plan. Its number of outputs depends on the data, unless submanifold."""
+    for seed in range(100):
+        call = CASES["sparse.rulebook"].draw(Draw(seed))
+        sites = call().output_coords
+        with FakeTensorMode(shape_env=ShapeEnv()):
+            inputs, _, *geometry = faked(call)
+            fake = torch.ops.foveal.sparse_sites(inputs, *geometry)
+        shape = (len(sites) if call.arguments["submanifold"] else -1, sites.shape[1])
+        assert_fake_as_planned((shape, sites.dtype.name, (shape[1], 1)), fake)

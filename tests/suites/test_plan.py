@@ -1,0 +1,21 @@
+"""`plan()` predicts the shape, type and strides of each output without running a kernel."""
+
+import numpy as np
+import pytest
+
+from cases import CASES
+from cases.draw import Draw
+from cases.plan import assert_as_planned, has_plan, plan_and_outputs
+
+
+@pytest.mark.parametrize("name", filter(has_plan, CASES))
+def test_the_outputs_are_as_planned(name):
+    for seed in range(30):
+        for planned, output in zip(*plan_and_outputs(CASES[name].draw(Draw(seed))), strict=True):
+            assert (planned is not None) == isinstance(output, np.ndarray), f"seed {seed}"
+            if planned is not None:
+                shape = [
+                    -1 if p == -1 else n for p, n in zip(planned[0], output.shape, strict=True)
+                ]
+                strides = [stride // output.itemsize for stride in output.strides]
+                assert_as_planned(planned, shape, output.dtype.name, strides)
