@@ -53,8 +53,6 @@ if(FOVEAL_HIGHWAY)
   target_sources(foveal PRIVATE ${cpu_sources})
   set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_FLAGS "${FOVEAL_KERNEL_FLAGS}")
   foveal_use_highway(foveal)
-else()
-  target_sources(foveal PRIVATE src/backends/cpu/backend.cc)
 endif()
 
 include(cmake/Devices.cmake)

@@ -1,5 +1,6 @@
 // The one list of operators: a table per family. A row names an operator's description, and the
-// kernels that it is the first to need, with the backends that have them.
+// kernels that it is the first to need, with the backends that have them and the types that they
+// take.
 
 #include "backends/kernels.h"
 #include "foveal/backend/box_clip.h"
@@ -30,20 +31,20 @@ constexpr int kHost = 1;    // `reference` and `cpu`, each on its own
 constexpr int kShared = 2;  // `reference` and `cpu`, with the same code
 constexpr int kGpu = 4;
 
-template <class Arguments, int kBackends>
+template <class Arguments, int kBackends, const DTypeSet& kTypes = kFloatTypes>
 void kernel(backend::BuiltInKernels& sets) {
   if constexpr ((kBackends & kHost) != 0) {
-    sets.reference.add(reference::kernel<Arguments>());
+    sets.reference.add<Arguments>({reference::kernel<Arguments>, kTypes});
 #ifdef FOVEAL_HAS_HIGHWAY
-    sets.cpu.add(cpu::kernel<Arguments>());
+    sets.cpu.add<Arguments>({cpu::kernel<Arguments>, kTypes});
 #endif
   }
   if constexpr ((kBackends & kShared) != 0) {
-    sets.reference.add(host::kernel<Arguments>());
-    sets.cpu.add(host::kernel<Arguments>());
+    sets.reference.add<Arguments>({host::kernel<Arguments>, kTypes});
+    sets.cpu.add<Arguments>({host::kernel<Arguments>, kTypes});
   }
 #if FOVEAL_HAS_CUDA || FOVEAL_HAS_OPENCL
-  if constexpr ((kBackends & kGpu) != 0) sets.gpu.add(gpu::kernel<Arguments>());
+  if constexpr ((kBackends & kGpu) != 0) sets.gpu.add<Arguments>({gpu::kernel<Arguments>, kTypes});
 #endif
 }
 
@@ -63,13 +64,14 @@ constexpr Row kBoxes[]{
 };
 
 constexpr Row kNms[]{
-    {describe<struct Nms>, {kernel<backend::Nms, kHost | kGpu>, kernel<backend::Copy, kGpu>}},
-    {describe<struct NmsPadded>, {kernel<backend::PadIndices, kShared | kGpu>}},
+    {describe<struct Nms>,
+     {kernel<backend::Nms, kHost | kGpu>, kernel<backend::Copy, kGpu, kAllTypes>}},
+    {describe<struct NmsPadded>, {kernel<backend::PadIndices, kShared | kGpu, kIndexTypes>}},
 };
 
 constexpr Row kRoi[]{
     {describe<struct RoiAlign>,
-     {kernel<backend::RoiAlign, kHost | kGpu>, kernel<backend::CheckRois, kHost | kGpu>}},
+     {kernel<backend::RoiAlign, kHost | kGpu>, kernel<backend::CheckRois, kShared | kGpu>}},
     {describe<struct RoiAlignBackward>, {kernel<backend::RoiAlignBackward, kHost | kGpu>}},
     {describe<struct MultiScaleRoiAlign>, {kernel<backend::MultiScaleRoiAlign, kHost>}},
     {describe<struct MultiScaleRoiAlignBackward>,
@@ -85,19 +87,22 @@ constexpr Row kYolo[]{
 };
 
 constexpr Row kSequence[]{
-    {describe<struct Im2Sequence>, {kernel<backend::Im2Sequence, kHost | kGpu>}},
+    {describe<struct Im2Sequence>, {kernel<backend::Im2Sequence, kHost | kGpu, kAllTypes>}},
     {describe<struct Im2SequenceBackward>, {kernel<backend::Im2SequenceBackward, kHost | kGpu>}},
 };
 
 constexpr Row kSparse[]{
     {describe<struct SparseVoxelize>, {kernel<backend::Voxelize, kHost | kGpu>}},
     {describe<struct SparseCoalesce>, {kernel<backend::Coalesce, kHost>}},
-    {describe<struct SparseRulebook>, {kernel<backend::BuildRulebook, kHost | kGpu>}},
-    {describe<struct SparseRulebookFromPairs>, {kernel<backend::ImportPairs, kShared>}},
-    {describe<struct SparseExportPairs>, {kernel<backend::ExportPairs, kShared | kGpu>}},
+    {describe<struct SparseRulebook>, {kernel<backend::BuildRulebook, kHost | kGpu, kIndexTypes>}},
+    {describe<struct SparseRulebookFromPairs>,
+     {kernel<backend::ImportPairs, kShared, kIndexTypes>}},
+    {describe<struct SparseExportPairs>,
+     {kernel<backend::ExportPairs, kShared | kGpu, kIndexTypes>}},
     {describe<struct SparsePackWeight>, {kernel<backend::PackWeight, kHost | kGpu>}},
     {describe<struct SparseConv>,
-     {kernel<backend::SparseConv, kHost | kGpu>, kernel<backend::CompareSites, kShared | kGpu>}},
+     {kernel<backend::SparseConv, kHost | kGpu>,
+      kernel<backend::CompareSites, kShared | kGpu, kIndexTypes>}},
     {describe<struct SparseConvBackward>, {kernel<backend::SparseConvBackward, kHost | kGpu>}},
     {describe<struct SparseMaxPool>, {kernel<backend::SparseMaxPool, kHost | kGpu>}},
     {describe<struct SparseMaxPoolBackward>,
@@ -105,7 +110,8 @@ constexpr Row kSparse[]{
     {describe<struct SparseAvgPool>, {kernel<backend::SparseAvgPool, kHost>}},
     {describe<struct SparseAvgPoolBackward>, {kernel<backend::SparseAvgPoolBackward, kHost>}},
     {describe<struct SparseToDense>,
-     {kernel<backend::ScatterSites, kHost | kGpu>, kernel<backend::CheckSites, kHost | kGpu>}},
+     {kernel<backend::ScatterSites, kHost | kGpu>,
+      kernel<backend::CheckSites, kHost | kGpu, kIndexTypes>}},
     {describe<struct SparseToDenseBackward>, {kernel<backend::GatherSites, kHost | kGpu>}},
     {describe<struct SparseFromDense>, {kernel<backend::FindSites, kHost | kGpu>}},
     {describe<struct SparseFromDenseBackward>, {}},

@@ -46,7 +46,7 @@ void bind_device_array(nb::module_& module) {
       .def("device",
            [](const DeviceBuffer& self) {
              const Device device = self.tensor.device();
-             return nb::make_tuple(static_cast<int>(device.type), device.index);
+             return tuple_of({static_cast<int>(device.type), device.index});
            })
       .def("rows",
            [](const DeviceBuffer& self, int64_t begin, int64_t end) {

@@ -24,7 +24,7 @@ nb::handle settings_variable() {
   return variable;
 }
 
-nb::object tuple_of(const Dims& dims) {
+IntTuple tuple_of(const Dims& dims) {
   nb::list numbers;
   for (const int64_t number : dims) numbers.append(number);
   return nb::tuple(numbers);

@@ -17,7 +17,8 @@ namespace foveal::python {
 /// The variable that `foveal.context` sets, to None or to (stream, check_values).
 nb::handle settings_variable();
 
-nb::object tuple_of(const Dims& dims);
+using IntTuple = nb::typed<nb::tuple, int, nb::ellipsis>;
+IntTuple tuple_of(const Dims& dims);
 
 /// 'a', 'b', 'c'
 std::string quoted(std::span<const std::string_view> words);

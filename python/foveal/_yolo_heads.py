@@ -107,6 +107,5 @@ def yolo_box(
         Boxes [N, A * H * W, 4], as (x1, y1, x2, y2) in the images' pixels, and scores
         [N, A * H * W, C], both of the type of `x`. Rows run over anchors, then y, then x.
     """
-    head = (anchors, class_num, conf_thresh, downsample_ratio)
     options = (clip_bbox, scale_x_y, iou_aware, iou_aware_factor, out, backend)
-    return _core.yolo_box(x, img_size, *head, *options)
+    return _core.yolo_box(x, img_size, anchors, class_num, conf_thresh, downsample_ratio, *options)

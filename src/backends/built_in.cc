@@ -1,11 +1,10 @@
 // The one list of built-in backends.
 
-#include "backends/cpu/backend.h"
+#include "backends/cpu/targets.h"
 #include "backends/gpu/backend.h"
 #include "backends/gpu/cuda/driver.h"
 #include "backends/gpu/opencl/driver.h"
 #include "backends/kernels.h"
-#include "backends/reference/backend.h"
 #include "core/registry.h"
 #include "foveal/runtime.h"
 
@@ -13,43 +12,58 @@ namespace foveal {
 namespace backend {
 namespace {
 
-/// Stands in for a backend that was not built, and says why.
-class LeftOut final : public Backend {
+/// A backend with no state of its own: one on the host, or one that was left out of the build.
+class PlainBackend final : public Backend {
  public:
-  LeftOut(std::string_view name, DeviceType type, std::string_view lacking)
-      : name_(name), type_(type), lacking_(lacking) {}
+  PlainBackend(std::string_view name, DeviceType type, int priority, std::string (*describe)(),
+               std::string_view built_without = {})
+      : name_(name),
+        type_(type),
+        priority_(priority),
+        describe_(describe),
+        built_without_(built_without) {}
 
   std::string_view name() const override { return name_; }
   DeviceType device_type() const override { return type_; }
-  int priority() const override { return 5; }
-  std::string description() const override { return {}; }
+  int priority() const override { return priority_; }
+  std::string description() const override { return describe_ != nullptr ? describe_() : ""; }
   std::optional<std::string> obstacle() const override {
-    return "foveal was built without " + std::string(lacking_);
+    if (built_without_.empty()) return std::nullopt;
+    return "foveal was built without " + std::string(built_without_);
   }
 
  private:
   std::string_view name_;
   DeviceType type_;
-  std::string_view lacking_;
+  int priority_;
+  std::string (*describe_)();
+  std::string_view built_without_;
 };
 
 }  // namespace
 
 std::vector<BuiltInBackend> built_in_backends() {
+  using enum DeviceType;
+  const auto plain = [](auto... arguments) { return std::make_unique<PlainBackend>(arguments...); };
   const BuiltInKernels kernels = built_in_kernels();
   std::vector<BuiltInBackend> list;
-  list.push_back({reference::make_backend(), kernels.reference});
-  list.push_back({cpu::make_backend(), kernels.cpu});
-#if FOVEAL_HAS_CUDA
-  list.push_back({gpu::make_backend("cuda", DeviceType::Cuda, cuda::make_driver()), kernels.gpu});
+  list.push_back(
+      {plain("reference", Cpu, 0, [] { return std::string("plain loops"); }), kernels.reference});
+#ifdef FOVEAL_HAS_HIGHWAY
+  cpu::use_target_from_environment();
+  list.push_back({plain("cpu", Cpu, 10, cpu::current_target), kernels.cpu});
 #else
-  list.push_back({std::make_unique<LeftOut>("cuda", DeviceType::Cuda, "the CUDA toolkit"), {}});
+  list.push_back({plain("cpu", Cpu, 10, nullptr, "Highway"), {}});
+#endif
+#if FOVEAL_HAS_CUDA
+  list.push_back({gpu::make_backend("cuda", Cuda, cuda::make_driver()), kernels.gpu});
+#else
+  list.push_back({plain("cuda", Cuda, 5, nullptr, "the CUDA toolkit"), {}});
 #endif
 #if FOVEAL_HAS_OPENCL
-  list.push_back(
-      {gpu::make_backend("opencl", DeviceType::OpenCl, opencl::make_driver()), kernels.gpu});
+  list.push_back({gpu::make_backend("opencl", OpenCl, opencl::make_driver()), kernels.gpu});
 #else
-  list.push_back({std::make_unique<LeftOut>("opencl", DeviceType::OpenCl, "OpenCL's headers"), {}});
+  list.push_back({plain("opencl", OpenCl, 5, nullptr, "OpenCL's headers"), {}});
 #endif
   return list;
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-// A kernel's file specialises its backend's `kernel` for the struct of its arguments. The tables in
-// operators.cc say which exist, so one that is listed and not written fails to link.
+// A kernel is a specialisation of its backend's `kernel` for the struct of its arguments. The
+// tables in operators.cc say which exist, so one that is listed and not written fails to link.
 
 #include "foveal/backend/registry.h"
 
@@ -18,24 +18,26 @@ BuiltInKernels built_in_kernels();
 
 }  // namespace foveal::backend
 
+/// Plain, serial loops that read like the formulas: the oracle for every other backend.
 namespace foveal::reference {
 template <class Arguments>
-backend::Kernel<Arguments> kernel();
+typename Arguments::Result kernel(const Context& context, const Arguments& call);
 }
 
+/// Highway SIMD, chosen at run time, and threads.
 namespace foveal::cpu {
 template <class Arguments>
-backend::Kernel<Arguments> kernel();
+typename Arguments::Result kernel(const Context& context, const Arguments& call);
 }
 
 /// Bookkeeping for which `reference` and `cpu` share one kernel.
 namespace foveal::host {
 template <class Arguments>
-backend::Kernel<Arguments> kernel();
+typename Arguments::Result kernel(const Context& context, const Arguments& call);
 }
 
 /// One kernel serves CUDA and OpenCL.
 namespace foveal::gpu {
 template <class Arguments>
-backend::Kernel<Arguments> kernel();
+typename Arguments::Result kernel(const Context& context, const Arguments& call);
 }

@@ -99,7 +99,7 @@ def rulebook_from_pairs(draw):
     return Args(x, sparse.max_pool(x, book), pairs, counts, book.kernel_size)
 
 
-def export_pairs(rulebook, backend):
+def export_pairs(rulebook, backend=None):
     """Its public form is two properties."""
     return rulebook.pairs, rulebook.counts
 

@@ -8,7 +8,7 @@ from cases.draw import Draw
 from cases.plan import assert_as_planned, has_plan, plan_and_outputs
 
 
-@pytest.mark.parametrize("name", filter(has_plan, CASES))
+@pytest.mark.parametrize("name", [name for name in CASES if has_plan(name)])
 def test_the_outputs_are_as_planned(name):
     for seed in range(30):
         for planned, output in zip(*plan_and_outputs(CASES[name].draw(Draw(seed))), strict=True):

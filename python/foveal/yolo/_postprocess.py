@@ -112,10 +112,10 @@ def postprocess(
     Returns:
         One result an image.
     """
-    inputs = _inputs_of("yolo.postprocess", outputs, preset, letterbox)
+    arrays, fields, placements = _inputs_of("yolo.postprocess", outputs, preset, letterbox)
     options = (score_threshold, iou_threshold, max_detections, multi_label, class_agnostic)
-    found = _core.yolo_postprocess(*inputs, *options, backend)
-    _check_letterbox("yolo.postprocess", len(found), letterbox, inputs[2])
+    found = _core.yolo_postprocess(arrays, fields, placements, *options, backend)
+    _check_letterbox("yolo.postprocess", len(found), letterbox, placements)
     return [Detections(*arrays) for arrays in found]
 
 
@@ -141,10 +141,12 @@ def postprocess_padded(
     name = "yolo.postprocess_padded"
     if out is not None and not (isinstance(out, tuple) and len(out) == 5):
         raise TypeError(f"{name}: out must be a PaddedDetections, got {type(out).__name__}")
-    inputs = _inputs_of(name, outputs, preset, letterbox)
+    arrays, fields, placements = _inputs_of(name, outputs, preset, letterbox)
     if out is not None:
-        _check_letterbox(name, len(out[4]), letterbox, inputs[2])
+        _check_letterbox(name, len(out[4]), letterbox, placements)
     options = (score_threshold, iou_threshold, max_detections, multi_label, class_agnostic)
-    found = PaddedDetections(*_core.yolo_postprocess_padded(*inputs, *options, backend, out))
-    _check_letterbox(name, len(found.counts), letterbox, inputs[2])
+    found = PaddedDetections(
+        *_core.yolo_postprocess_padded(arrays, fields, placements, *options, backend, out)
+    )
+    _check_letterbox(name, len(found.counts), letterbox, placements)
     return found

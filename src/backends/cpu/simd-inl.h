@@ -17,12 +17,6 @@
 #include "backends/cpu/cache.h"
 #include "core/elements.h"
 
-/// A kernel that runs the current target's version of a function named in HWY_EXPORT.
-#define FOVEAL_DISPATCH(function)                         \
-  [](const Context& context, const auto& call) {          \
-    return HWY_DYNAMIC_DISPATCH(function)(context, call); \
-  }
-
 HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 

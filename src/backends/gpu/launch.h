@@ -162,11 +162,11 @@ constexpr auto typed_kernel(void (*)(Parameters...)) {
   return typename JoinViews<TypedKernel<>, Parameters...>::Kernel{};
 }
 
-/// GCC and Clang end this function's description with "foveal::gpu::NAME]".
+/// GCC and Clang end this function's description with "= NAME]" or "::NAME]".
 template <auto kFunction>
 constexpr auto name_of_function() {
   const std::string_view description = __PRETTY_FUNCTION__;
-  const size_t first = description.rfind(':') + 1;
+  const size_t first = description.find_last_of(": ") + 1;
   return description.substr(first, description.size() - 1 - first);
 }
 

@@ -69,8 +69,8 @@ void check_preset(const Call& call, const Preset& preset) {
   if (exports_offsets(preset) && preset.strides.empty()) {
     call.refuse("preset.strides must not be empty for a YOLOX export that is not decoded");
   }
-  checked_score_threshold(call, preset.score_threshold, DType::Float32);
-  checked_iou_threshold(call, preset.iou_threshold);
+  ops::checked_score_threshold(call, preset.score_threshold, DType::Float32);
+  ops::checked_iou_threshold(call, preset.iou_threshold);
   call.check_range("preset.max_detections", preset.max_detections, 0, kHuge);
 }
 

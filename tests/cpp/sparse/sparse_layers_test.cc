@@ -123,7 +123,7 @@ TEST(SparseConv, RefusesBadArguments) {
   inside_dx.strides = {1};
   EXPECT_REFUSED(sparse::conv_backward({}, given.grad, x, rulebook, given.weight, {},
                                        {.input = dx, .bias = inside_dx}),
-                 {"the input's and the bias's out must not share memory"});
+                 {"the bias's out must not share memory with the input's out"});
 }
 
 TEST_F(HostOnly, SparseConvGathersNoCopyAndWritesNothingWithoutScratch) {

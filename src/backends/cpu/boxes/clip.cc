@@ -55,7 +55,10 @@ namespace {
 /// Elements per task, 256 KiB of float32. A rough estimate, which trades overhead for load balance.
 constexpr int64_t kTaskElements = int64_t{1} << 16;
 
-void box_clip(const Context& context, const backend::BoxClip& call) {
+}  // namespace
+
+template <>
+void kernel(const Context& context, const backend::BoxClip& call) {
   Scratch scratch(context);
   const ConstView boxes = dense_input(context, call.boxes, scratch);
   const DenseOutput out(call.out, scratch);
@@ -79,13 +82,6 @@ void box_clip(const Context& context, const backend::BoxClip& call) {
     finish_streaming(streaming);
   });
   out.commit(context);
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::BoxClip> kernel() {
-  return {box_clip};
 }
 
 }  // namespace foveal::cpu

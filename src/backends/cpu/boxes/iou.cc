@@ -146,8 +146,8 @@ namespace foveal::cpu {
 HWY_EXPORT(box_iou);
 
 template <>
-backend::Kernel<backend::BoxIou> kernel() {
-  return {FOVEAL_DISPATCH(box_iou)};
+void kernel(const Context& context, const backend::BoxIou& call) {
+  HWY_DYNAMIC_DISPATCH(box_iou)(context, call);
 }
 
 }  // namespace foveal::cpu

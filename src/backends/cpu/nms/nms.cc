@@ -1,6 +1,3 @@
-#include "backends/cpu/nms/nms.h"
-
-#include "backends/cpu/boxes/blocks.h"
 #include "backends/cpu/nms/select.h"
 #include "backends/kernels.h"
 
@@ -27,13 +24,9 @@ namespace foveal::cpu {
 
 HWY_EXPORT(upright_nms);
 
-void nms(const Context& context, const backend::Nms& call) {
-  HWY_DYNAMIC_DISPATCH(upright_nms)(context, call);
-}
-
 template <>
-backend::Kernel<backend::Nms> kernel() {
-  return {nms};
+void kernel(const Context& context, const backend::Nms& call) {
+  HWY_DYNAMIC_DISPATCH(upright_nms)(context, call);
 }
 
 }  // namespace foveal::cpu

@@ -273,7 +273,10 @@ class Backward {
   bool* is_ring_zeroed_;  // By worker.
 };
 
-void roi_align_backward(const Context& context, const backend::RoiAlignBackward& call) {
+}  // namespace
+
+template <>
+void kernel(const Context& context, const backend::RoiAlignBackward& call) {
   const RoiSelection all(call.rois);
   if (all.count == 0) return fill_with_zeros(context, call.out);
   Scratch scratch(context);
@@ -283,8 +286,8 @@ void roi_align_backward(const Context& context, const backend::RoiAlignBackward&
               [&]<class T>(T) { Backward<T>(context, all, grad, layout, call.out).run(); });
 }
 
-void multi_scale_roi_align_backward(const Context& context,
-                                    const backend::MultiScaleRoiAlignBackward& call) {
+template <>
+void kernel(const Context& context, const backend::MultiScaleRoiAlignBackward& call) {
   Scratch scratch(context);
   const auto selections = split_by_level(call.rois, call.levels, scratch);
   const Layout layout = layout_like(call.grad);
@@ -301,18 +304,6 @@ void multi_scale_roi_align_backward(const Context& context,
   for (size_t i = 0; i < call.out.size(); ++i) {
     if (selections[i].count == 0) fill_with_zeros(context, call.out[i]);
   }
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::RoiAlignBackward> kernel() {
-  return {roi_align_backward};
-}
-
-template <>
-backend::Kernel<backend::MultiScaleRoiAlignBackward> kernel() {
-  return {multi_scale_roi_align_backward};
 }
 
 }  // namespace foveal::cpu

@@ -87,7 +87,8 @@ class Forward {
         saturating_product(planner_.max_rows() * x_.shape[3] + 2 * area_, loops_.block * sizeof(W));
     const int64_t rings = max_rings(ring_bytes, (x_.size() + out.size()) * int64_t{sizeof(T)});
     // With few channels, even one ring can be many times the size of the map.
-    layout == Layout::Contiguous&& rings > 0 ? prepare_ring(rings) : prepare_in_place();
+    const bool uses_ring = rings > 0 && layout == Layout::Contiguous;
+    uses_ring ? prepare_ring(rings) : prepare_in_place();
     memory_ = scratch_.take<W>(saturating_product(workers_, worker_size_));
   }
 
@@ -216,7 +217,10 @@ class Forward {
   const int64_t* row_offsets_ = nullptr;
 };
 
-void roi_align(const Context& context, const backend::RoiAlign& call) {
+}  // namespace
+
+template <>
+void kernel(const Context& context, const backend::RoiAlign& call) {
   if (call.x.size() == 0 || call.out.size() == 0) return fill_with_zeros(context, call.out);
   Scratch scratch(context);
   const Layout layout = layout_like(call.x);
@@ -227,7 +231,8 @@ void roi_align(const Context& context, const backend::RoiAlign& call) {
   out.commit(context);
 }
 
-void multi_scale_roi_align(const Context& context, const backend::MultiScaleRoiAlign& call) {
+template <>
+void kernel(const Context& context, const backend::MultiScaleRoiAlign& call) {
   Scratch scratch(context);
   const auto selections = split_by_level(call.rois, call.levels, scratch);
   const Layout layout = layout_like(call.maps.front());
@@ -247,23 +252,6 @@ void multi_scale_roi_align(const Context& context, const backend::MultiScaleRoiA
     for (const Forward<T>& level : levels) level.run();
   });
   out.commit(context);
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::CheckRois> kernel() {
-  return {check_rois};
-}
-
-template <>
-backend::Kernel<backend::RoiAlign> kernel() {
-  return {roi_align};
-}
-
-template <>
-backend::Kernel<backend::MultiScaleRoiAlign> kernel() {
-  return {multi_scale_roi_align};
 }
 
 }  // namespace foveal::cpu

@@ -71,7 +71,7 @@ HWY_INLINE void with_taps(D /*d*/, std::span<const Tap<Wide<T>>> taps, const Row
 /// SSE4 except for float in default blocks, and older targets.
 template <class T, int64_t kBlock>
 constexpr bool kUnrollsTaps =
-    kIsFallbackTarget ? HWY_TARGET == HWY_SSE4&& std::is_same_v<T, float>&& kBlock > kSmallBlock
+    kIsFallbackTarget ? kBlock > kSmallBlock&& HWY_TARGET == HWY_SSE4&& std::is_same_v<T, float>
                       : !std::is_same_v<T, double> || kBlock > kSmallBlock;
 
 /// Prefetches the pixels that a row of bins is the first to read, if at least 2/3 of them are read.
@@ -285,13 +285,14 @@ constexpr RoiLoops<T> make_loops() {
   // No caller pools in large blocks. In place, small blocks only save a little on partial vectors.
   constexpr int64_t kPooled = std::min(kBlock, kDefaultBlock);
   constexpr bool kIsCommon = std::is_same_v<T, float> && !kIsFallbackTarget;
+  constexpr int64_t kInPlace = kIsCommon ? kPooled : kDefaultBlock;
   return {kBlock,
           load_block<kBlock, T>,
           store_block<kBlock, T>,
           store_zeros<T>,
-          pool_in_place < kIsCommon ? kPooled : kDefaultBlock,
-          T >
-          , pool_from_ring<kPooled, Wide<T>>, scatter_to_ring<kBlock, Wide<T>>};
+          pool_in_place<kInPlace, T>,
+          pool_from_ring<kPooled, Wide<T>>,
+          scatter_to_ring<kBlock, Wide<T>>};
 }
 
 /// For small, default and large blocks.

@@ -206,20 +206,16 @@ class Fold {
   LineTile lines_;
 };
 
-void im2sequence_backward(const Context& context, const backend::Im2SequenceBackward& call) {
+}  // namespace
+
+template <>
+void kernel(const Context& context, const backend::Im2SequenceBackward& call) {
   if (call.grad.size() == 0) return fill_with_zeros(context, call.out);
   Scratch scratch(context);
   const ConstView grad = dense_input(context, call.grad, scratch);
   const DenseOutput out(call.out, scratch);
   visit_float(grad.dtype, [&]<class T>(T) { Fold<T>(call.grid, grad, out.view()).run(context); });
   out.commit(context);
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::Im2SequenceBackward> kernel() {
-  return {im2sequence_backward};
 }
 
 }  // namespace foveal::cpu

@@ -280,7 +280,10 @@ void unfold(const Context& context, const WindowGrid& grid, const ConstView& x, 
   });
 }
 
-void im2sequence(const Context& context, const backend::Im2Sequence& call) {
+}  // namespace
+
+template <>
+void kernel(const Context& context, const backend::Im2Sequence& call) {
   if (call.x.size() == 0) return fill_with_zeros(context, call.out);
   Scratch scratch(context);
   const bool is_usable = call.x.strides[3] == 1 && is_aligned(call.x);
@@ -288,13 +291,6 @@ void im2sequence(const Context& context, const backend::Im2Sequence& call) {
   const DenseOutput out(call.out, scratch);
   visit_bits(x.dtype, [&]<class T>(T) { unfold<T>(context, call.grid, x, out.view()); });
   out.commit(context);
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::Im2Sequence> kernel() {
-  return {im2sequence, kAllTypes};
 }
 
 }  // namespace foveal::cpu

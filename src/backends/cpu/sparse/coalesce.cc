@@ -6,9 +6,9 @@
 #include "backends/cpu/staging.h"
 
 namespace foveal::cpu {
-namespace {
 
-backend::Coalesce::Result coalesce(const Context& context, const backend::Coalesce& call) {
+template <>
+backend::Coalesce::Result kernel(const Context& context, const backend::Coalesce& call) {
   const auto& [coords, grid] = call.sites;
   Scratch scratch(context);
   const SortedSites sites = sort_sites(context, call.sites, grid, scratch);
@@ -20,13 +20,6 @@ backend::Coalesce::Result coalesce(const Context& context, const backend::Coales
           reduce_groups(context, dense_input(context, call.values, scratch), sites.rows,
                         groups.first(count), call.reduce),
           sites.fault};
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::Coalesce> kernel() {
-  return {coalesce};
 }
 
 }  // namespace foveal::cpu

@@ -8,7 +8,10 @@ namespace {
 
 constexpr std::string_view kFormat = "cpu panels";
 
-backend::WeightPacking pack_weight(const Context& context, const backend::PackWeight& call) {
+}  // namespace
+
+template <>
+backend::WeightPacking kernel(const Context& context, const backend::PackWeight& call) {
   const TapMatrices matrices{call.copy};
   Tensor packed(context, matrices.packed_shape(), compute_type(call.weight.dtype));
   copy_view(context, call.weight, call.copy);
@@ -16,7 +19,8 @@ backend::WeightPacking pack_weight(const Context& context, const backend::PackWe
   return {kFormat, packed};
 }
 
-void conv(const Context& context, const backend::SparseConv& call) {
+template <>
+void kernel(const Context& context, const backend::SparseConv& call) {
   Scratch scratch(context);
   const ConstView x = compute_matrix(context, call.x, RowEnd::Exact, scratch);
   TapMatrices matrices{dense_input(context, call.weight, scratch)};
@@ -28,7 +32,8 @@ void conv(const Context& context, const backend::SparseConv& call) {
   out.commit(context);
 }
 
-void conv_backward(const Context& context, const backend::SparseConvBackward& call) {
+template <>
+void kernel(const Context& context, const backend::SparseConvBackward& call) {
   const auto& [input, weight, bias] = call.out;
   Scratch scratch(context);
   const ConstView grad = compute_matrix(
@@ -57,23 +62,6 @@ void conv_backward(const Context& context, const backend::SparseConvBackward& ca
   };
   finish(sums.weight, weight_out);
   finish(sums.bias, bias_out);
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::PackWeight> kernel() {
-  return {pack_weight};
-}
-
-template <>
-backend::Kernel<backend::SparseConv> kernel() {
-  return {conv};
-}
-
-template <>
-backend::Kernel<backend::SparseConvBackward> kernel() {
-  return {conv_backward};
 }
 
 }  // namespace foveal::cpu

@@ -81,20 +81,6 @@ void scatter(const Context& context, const Spans& spans, bool channels_last,
   });
 }
 
-void scatter_sites(const Context& context, const backend::ScatterSites& call) {
-  Scratch scratch(context);
-  const SortedSites sites = distinct_sites(context, call.sites, call.sites.grid, scratch);
-  const ConstView values = dense_input(context, call.values, scratch);
-  const InMemoryOrder dense(call.dense);
-  const DenseOutput out(dense.view, scratch);
-  visit_bits(values.dtype, [&](auto bits) {
-    using Bits = decltype(bits);
-    scatter(context, {call.dense.shape, dense.channels_last}, dense.channels_last, sites,
-            address_of<Bits>(values), address_of<Bits>(out.view()));
-  });
-  out.commit(context);
-}
-
 /// Rows per task. A rough estimate, small enough that their outputs stay in cache for all channels.
 constexpr int64_t kGatherRows = 128;
 
@@ -129,22 +115,6 @@ void gather(const backend::GatherSites& call, int64_t first, int64_t count, Bits
   }
 }
 
-void gather_sites(const Context& context, const backend::GatherSites& call) {
-  Scratch scratch(context);
-  const DenseOutput out(call.values, scratch);
-  const int64_t rows = call.values.shape[0];
-  const int64_t tasks = ceil_div(rows, kGatherRows);
-  const int workers = workers_for(context, tasks, 16 * call.values.size());
-  parallel_for(context, workers, tasks, [&](int64_t task, int /*worker*/) {
-    const int64_t first = task * kGatherRows;
-    visit_bits(call.values.dtype, [&](auto bits) {
-      gather(call, first, std::min(kGatherRows, rows - first),
-             address_of<decltype(bits)>(out.view()));
-    });
-  });
-  out.commit(context);
-}
-
 /// Sets a byte for each cell. A float is zero when all its bits but the sign are.
 template <class Bits>
 void mark_cells(const Context& context, const Spans& spans, bool channels_last, const Bits* dense,
@@ -170,7 +140,42 @@ void mark_cells(const Context& context, const Spans& spans, bool channels_last, 
   });
 }
 
-Tensor find_sites(const Context& context, const backend::FindSites& call) {
+}  // namespace
+
+template <>
+void kernel(const Context& context, const backend::ScatterSites& call) {
+  Scratch scratch(context);
+  const SortedSites sites = distinct_sites(context, call.sites, call.sites.grid, scratch);
+  const ConstView values = dense_input(context, call.values, scratch);
+  const InMemoryOrder dense(call.dense);
+  const DenseOutput out(dense.view, scratch);
+  visit_bits(values.dtype, [&](auto bits) {
+    using Bits = decltype(bits);
+    scatter(context, {call.dense.shape, dense.channels_last}, dense.channels_last, sites,
+            address_of<Bits>(values), address_of<Bits>(out.view()));
+  });
+  out.commit(context);
+}
+
+template <>
+void kernel(const Context& context, const backend::GatherSites& call) {
+  Scratch scratch(context);
+  const DenseOutput out(call.values, scratch);
+  const int64_t rows = call.values.shape[0];
+  const int64_t tasks = ceil_div(rows, kGatherRows);
+  const int workers = workers_for(context, tasks, 16 * call.values.size());
+  parallel_for(context, workers, tasks, [&](int64_t task, int /*worker*/) {
+    const int64_t first = task * kGatherRows;
+    visit_bits(call.values.dtype, [&](auto bits) {
+      gather(call, first, std::min(kGatherRows, rows - first),
+             address_of<decltype(bits)>(out.view()));
+    });
+  });
+  out.commit(context);
+}
+
+template <>
+Tensor kernel(const Context& context, const backend::FindSites& call) {
   const Dims& shape = call.dense.shape;
   const Site grid{shape[0], shape[2], shape[3], shape[4]};
   const InMemoryOrder ordered(call.dense);
@@ -188,23 +193,6 @@ Tensor find_sites(const Context& context, const backend::FindSites& call) {
     found += marks[key];
   }
   return coords_of(context, keys, grid, call.columns, DType::Int32);
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::ScatterSites> kernel() {
-  return {scatter_sites};
-}
-
-template <>
-backend::Kernel<backend::GatherSites> kernel() {
-  return {gather_sites};
-}
-
-template <>
-backend::Kernel<backend::FindSites> kernel() {
-  return {find_sites};
 }
 
 }  // namespace foveal::cpu

@@ -50,7 +50,25 @@ void pool(const Context& context, const Pool& call) {
   fold_pairs(context, kFold, call.forward, inputs, call.out);
 }
 
-void max_pool_backward(const Context& context, const backend::SparseMaxPoolBackward& call) {
+/// 1 over the number of pairs of each output.
+template <class Real>
+const void* mean_weights(const backend::PairList& forward, int64_t outputs, Scratch& scratch) {
+  const std::span<Real> weights = scratch.take_span<Real>(outputs);
+  std::fill(weights.begin(), weights.end(), Real{0});
+  for (const int32_t output : forward.targets.elements<int32_t>()) ++weights[output];
+  for (Real& weight : weights) weight = 1 / std::max(weight, Real{1});
+  return weights.data();
+}
+
+}  // namespace
+
+template <>
+void kernel(const Context& context, const backend::SparseMaxPool& call) {
+  pool<Fold::Maximum>(context, call);
+}
+
+template <>
+void kernel(const Context& context, const backend::SparseMaxPoolBackward& call) {
   Scratch scratch(context);
   FoldInputs inputs{call.x.dtype, call.x.shape[1], dense_data(context, call.x, scratch),
                     dense_data(context, call.y, scratch), dense_data(context, call.grad, scratch)};
@@ -62,45 +80,19 @@ void max_pool_backward(const Context& context, const backend::SparseMaxPoolBackw
   fold_pairs(context, Fold::GradientOfWinningTap, call.backward, inputs, call.out);
 }
 
-/// 1 over the number of pairs of each output.
-template <class Real>
-const void* mean_weights(const backend::PairList& forward, int64_t outputs, Scratch& scratch) {
-  const std::span<Real> weights = scratch.take_span<Real>(outputs);
-  std::fill(weights.begin(), weights.end(), Real{0});
-  for (const int32_t output : forward.targets.elements<int32_t>()) ++weights[output];
-  for (Real& weight : weights) weight = 1 / std::max(weight, Real{1});
-  return weights.data();
+template <>
+void kernel(const Context& context, const backend::SparseAvgPool& call) {
+  pool<Fold::Mean>(context, call);
 }
 
-void avg_pool_backward(const Context& context, const backend::SparseAvgPoolBackward& call) {
+template <>
+void kernel(const Context& context, const backend::SparseAvgPoolBackward& call) {
   Scratch scratch(context);
   FoldInputs inputs{call.grad.dtype, call.grad.shape[1]};
   inputs.grad = dense_data(context, call.grad, scratch);
   const auto weights = inputs.dtype == DType::Float64 ? mean_weights<double> : mean_weights<float>;
   inputs.extra = weights(call.forward, call.grad.shape[0], scratch);
   fold_pairs(context, Fold::WeightedGradient, call.backward, inputs, call.out);
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::SparseMaxPool> kernel() {
-  return {pool<Fold::Maximum>};
-}
-
-template <>
-backend::Kernel<backend::SparseMaxPoolBackward> kernel() {
-  return {max_pool_backward};
-}
-
-template <>
-backend::Kernel<backend::SparseAvgPool> kernel() {
-  return {pool<Fold::Mean>};
-}
-
-template <>
-backend::Kernel<backend::SparseAvgPoolBackward> kernel() {
-  return {avg_pool_backward};
 }
 
 }  // namespace foveal::cpu

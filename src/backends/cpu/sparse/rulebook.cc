@@ -63,7 +63,16 @@ PairList sorted_by_target(const Context& context, const PairList& list, int64_t 
   return sorted;
 }
 
-BuildRulebook::Result build_rulebook(const Context& context, const BuildRulebook& call) {
+}  // namespace
+
+template <>
+std::optional<backend::SiteFault> kernel(const Context& context, const backend::CheckSites& call) {
+  Scratch scratch(context);
+  return distinct_sites(context, call.sites, call.sites.grid, scratch).fault;
+}
+
+template <>
+BuildRulebook::Result kernel(const Context& context, const BuildRulebook& call) {
   backend::RulebookTensors rulebook;
   rulebook.input_coords = Tensor(context, call.input.coords.shape, call.input.coords.dtype);
   copy_view(context, call.input.coords, rulebook.input_coords);
@@ -91,24 +100,6 @@ BuildRulebook::Result build_rulebook(const Context& context, const BuildRulebook
   }
   rulebook.backward = sorted_by_target(context, reversed(rulebook.forward), rows);
   return {rulebook, sites.fault};
-}
-
-std::optional<backend::SiteFault> check_sites(const Context& context,
-                                              const backend::CheckSites& call) {
-  Scratch scratch(context);
-  return distinct_sites(context, call.sites, call.sites.grid, scratch).fault;
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::CheckSites> kernel() {
-  return {check_sites, kIndexTypes};
-}
-
-template <>
-backend::Kernel<BuildRulebook> kernel() {
-  return {build_rulebook, kIndexTypes};
 }
 
 }  // namespace foveal::cpu

@@ -246,7 +246,10 @@ void describe_voxels(const ConstView& points, const int32_t* rows, std::span<con
   });
 }
 
-sparse::Voxels voxelize(const Context& context, const backend::Voxelize& call) {
+}  // namespace
+
+template <>
+sparse::Voxels kernel(const Context& context, const backend::Voxelize& call) {
   Scratch scratch(context);
   const ConstView points = dense_input(context, call.points, scratch);
   const int64_t point_count = points.shape[0];
@@ -273,13 +276,6 @@ sparse::Voxels voxelize(const Context& context, const backend::Voxelize& call) {
     describe_voxels(points, work.rows, voxels, first, result);
   });
   return result;
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::Voxelize> kernel() {
-  return {voxelize};
 }
 
 }  // namespace foveal::cpu

@@ -177,7 +177,10 @@ namespace {
 /// The cost of a cell besides its classes, in bytes of memory traffic. A rough estimate.
 constexpr int64_t kCellCostBytes = 256;
 
-void yolo_box(const Context& context, const backend::YoloBox& call) {
+}  // namespace
+
+template <>
+void kernel(const Context& context, const backend::YoloBox& call) {
   Scratch scratch(context);
   const DenseOutput boxes(call.boxes, scratch);
   const DenseOutput scores(call.scores, scratch);
@@ -194,13 +197,6 @@ void yolo_box(const Context& context, const backend::YoloBox& call) {
   });
   boxes.commit(context);
   scores.commit(context);
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::YoloBox> kernel() {
-  return {yolo_box};
 }
 
 }  // namespace foveal::cpu

@@ -270,7 +270,10 @@ void decode_staged(const Context& context, const backend::YoloDecode& call, Scra
               [&]<class T>(T) { store(*call.max_abs, 0, convert<Wide<T>>(convert<T>(exact))); });
 }
 
-void yolo_decode(const Context& context, const backend::YoloDecode& call) {
+}  // namespace
+
+template <>
+void kernel(const Context& context, const backend::YoloDecode& call) {
   if (call.x.size() == 0) {
     if (call.max_abs) store_float(*call.max_abs, 0, 0.0);
     return;
@@ -285,13 +288,6 @@ void yolo_decode(const Context& context, const backend::YoloDecode& call) {
     *operand = widen(*operand, scratch);
   decode_staged(context, staged, scratch);
   out.commit(context);
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::YoloDecode> kernel() {
-  return {yolo_decode};
 }
 
 }  // namespace foveal::cpu

@@ -2,7 +2,6 @@
 // then only compares stored values, and marks cells in a bitmap. Only those are scored and decoded.
 
 #include "backends/cpu/convert.h"
-#include "backends/cpu/nms/nms.h"
 #include "backends/cpu/staging.h"
 #include "backends/kernels.h"
 #include "backends/shared/yolo/candidates.h"
@@ -308,7 +307,7 @@ void yolo_postprocess(const Context& context, const YoloPostprocess& call) {
                    const std::span grid_marks(own_marks + staged.first_word, staged.words);
                    collect_marked(call, staged, image, grid_marks, hits, buffer, collector);
                  }
-                 keep_best(context, call, image, collector.candidates(), cpu::nms);
+                 keep_best(context, call, image, collector.candidates(), kernel<backend::Nms>);
                });
 }
 
@@ -321,8 +320,8 @@ namespace foveal::cpu {
 HWY_EXPORT(yolo_postprocess);
 
 template <>
-backend::Kernel<backend::YoloPostprocess> kernel() {
-  return {FOVEAL_DISPATCH(yolo_postprocess)};
+void kernel(const Context& context, const backend::YoloPostprocess& call) {
+  HWY_DYNAMIC_DISPATCH(yolo_postprocess)(context, call);
 }
 
 }  // namespace foveal::cpu

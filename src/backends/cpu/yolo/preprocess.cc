@@ -203,8 +203,8 @@ namespace foveal::cpu {
 HWY_EXPORT(yolo_preprocess);
 
 template <>
-backend::Kernel<backend::YoloPreprocess> kernel() {
-  return {FOVEAL_DISPATCH(yolo_preprocess)};
+void kernel(const Context& context, const backend::YoloPreprocess& call) {
+  HWY_DYNAMIC_DISPATCH(yolo_preprocess)(context, call);
 }
 
 }  // namespace foveal::cpu

@@ -7,9 +7,8 @@ namespace foveal::gpu {
 
 #include "backends/gpu/boxes/clip.cl"
 
-namespace {
-
-void box_clip(const Context& context, const backend::BoxClip& call) {
+template <>
+void kernel(const Context& context, const backend::BoxClip& call) {
   const int64_t count = call.boxes.size() / 4;
   std::vector<int64_t> offsets(call.offsets.begin(), call.offsets.end());
   for (int64_t& offset : offsets) offset *= count / call.boxes.shape[0];
@@ -24,13 +23,6 @@ void box_clip(const Context& context, const backend::BoxClip& call) {
               exec.upload(limits), call.limits.size(), count,
               has_quads(boxes, last) && has_quads(out, last));
   exec.finish();
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::BoxClip> kernel() {
-  return {box_clip};
 }
 
 }  // namespace foveal::gpu

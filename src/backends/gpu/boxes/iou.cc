@@ -6,21 +6,13 @@ namespace foveal::gpu {
 
 #include "backends/gpu/boxes/iou.cl"
 
-namespace {
-
-void box_iou(const Context& context, const backend::BoxIou& call) {
+template <>
+void kernel(const Context& context, const backend::BoxIou& call) {
   Executor exec(context, call.out.device);
   exec.launch(kKernel<pairwise_ious>, Threads{call.out.size(), call.arithmetic_type()},
               exec.input(call.boxes1), exec.input(call.boxes2), call.box_format,
               exec.output(call.out));
   exec.finish();
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::BoxIou> kernel() {
-  return {box_iou};
 }
 
 }  // namespace foveal::gpu

@@ -24,10 +24,6 @@ BasicView<Memory> in_units(BasicView<Memory> view, DType unit) {
   return view;
 }
 
-void copy_view(const Context& context, const backend::Copy& call) {
-  Executor(context, call.source.device).copy(call.source, call.target);
-}
-
 }  // namespace
 
 void Executor::copy(const ConstView& source, const View& target) {
@@ -54,8 +50,8 @@ void Executor::upload_bytes(const void* source, size_t bytes, void* buffer) {
 }
 
 template <>
-backend::Kernel<backend::Copy> kernel() {
-  return {copy_view, kAllTypes};
+void kernel(const Context& context, const backend::Copy& call) {
+  Executor(context, call.source.device).copy(call.source, call.target);
 }
 
 }  // namespace foveal::gpu

@@ -78,19 +78,6 @@ MortonOrder morton_order_of(Executor& exec, DType variant, Array<Box> boxes, Arr
   return morton_order;
 }
 
-void nms(const Context& context, const backend::Nms& call) {
-  Executor exec(context, call.boxes.device);
-  suppress(exec, call);
-}
-
-void pad_indices(const Context& context, const backend::PadIndices& call) {
-  Executor exec(context, call.out.device);
-  exec.launch(kKernel<pad_index_rows>,
-              Threads{call.out.shape[0] * std::max<int64_t>(call.out.shape[1], 1)}, call.values,
-              call.offsets, exec.output(call.out), exec.output(call.counts));
-  exec.finish();
-}
-
 }  // namespace
 
 void suppress(Executor& exec, const backend::Nms& call) {
@@ -152,13 +139,18 @@ void suppress(Executor& exec, const backend::Nms& call) {
 }
 
 template <>
-backend::Kernel<backend::Nms> kernel() {
-  return {nms};
+void kernel(const Context& context, const backend::Nms& call) {
+  Executor exec(context, call.boxes.device);
+  suppress(exec, call);
 }
 
 template <>
-backend::Kernel<backend::PadIndices> kernel() {
-  return {pad_indices, {DType::Int64}};
+void kernel(const Context& context, const backend::PadIndices& call) {
+  Executor exec(context, call.out.device);
+  exec.launch(kKernel<pad_index_rows>,
+              Threads{call.out.shape[0] * std::max<int64_t>(call.out.shape[1], 1)}, call.values,
+              call.offsets, exec.output(call.out), exec.output(call.counts));
+  exec.finish();
 }
 
 }  // namespace foveal::gpu

@@ -26,32 +26,6 @@ DType geometry_type(const RoiSampling& rois, DType features) {
   return is_wide ? DType::Float64 : DType::Float32;
 }
 
-std::optional<backend::RoiFault> check_rois(const Context& context,
-                                            const backend::CheckRois& call) {
-  const RoiSampling& rois = call.rois;
-  Executor exec(context, rois.corners.device);
-  const auto first_fault = exec.take_filled<u32>(1, ~0U);
-  exec.launch(kKernel<find_faulty_roi>,
-              Threads{rois.corners.shape[0], geometry_type(rois, DType::Float32)},
-              exec.input(rois.corners), exec.input(rois.images.value_or(kAbsent)),
-              rois.images.has_value(), call.image_count, first_fault);
-  const int64_t box = exec.read(first_fault);
-  if (box >= rois.corners.shape[0]) return std::nullopt;
-
-  // The host's check says what is wrong with that one box.
-  const auto fetch = [&](const ConstView& view) {
-    return to(context, view.sliced(0, box, box + 1), Device{});
-  };
-  const Tensor corners = fetch(rois.corners);
-  const Tensor image = rois.images ? fetch(*rois.images) : Tensor();
-  backend::CheckRois alone = call;
-  alone.rois.corners = corners;
-  if (rois.images) alone.rois.images = image;
-  std::optional<backend::RoiFault> fault = foveal::check_rois(context, alone);
-  if (fault) fault->box = box;
-  return fault;
-}
-
 struct Matrices {
   Array<Span> rows{};
   Array<Tap> taps{};
@@ -109,7 +83,36 @@ struct Slabs {
   int64_t blocks;
 };
 
-void roi_align(const Context& context, const backend::RoiAlign& call) {
+}  // namespace
+
+template <>
+std::optional<backend::RoiFault> kernel(const Context& context, const backend::CheckRois& call) {
+  const RoiSampling& rois = call.rois;
+  Executor exec(context, rois.corners.device);
+  const auto first_fault = exec.take_filled<u32>(1, ~0U);
+  exec.launch(kKernel<find_faulty_roi>,
+              Threads{rois.corners.shape[0], geometry_type(rois, DType::Float32)},
+              exec.input(rois.corners), exec.input(rois.images.value_or(kAbsent)),
+              rois.images.has_value(), call.image_count, first_fault);
+  const int64_t box = exec.read(first_fault);
+  if (box >= rois.corners.shape[0]) return std::nullopt;
+
+  // The host's check says what is wrong with that one box.
+  const auto fetch = [&](const ConstView& view) {
+    return to(context, view.sliced(0, box, box + 1), Device{});
+  };
+  const Tensor corners = fetch(rois.corners);
+  const Tensor image = rois.images ? fetch(*rois.images) : Tensor();
+  backend::CheckRois alone = call;
+  alone.rois.corners = corners;
+  if (rois.images) alone.rois.images = image;
+  std::optional<backend::RoiFault> fault = host::kernel(context, alone);
+  if (fault) fault->box = box;
+  return fault;
+}
+
+template <>
+void kernel(const Context& context, const backend::RoiAlign& call) {
   Executor exec(context, call.x.device);
   const ConstView x = exec.input(call.x);
   const View out = exec.output(call.out);
@@ -121,7 +124,8 @@ void roi_align(const Context& context, const backend::RoiAlign& call) {
   exec.finish();
 }
 
-void roi_align_backward(const Context& context, const backend::RoiAlignBackward& call) {
+template <>
+void kernel(const Context& context, const backend::RoiAlignBackward& call) {
   Executor exec(context, call.grad.device);
   const ConstView grad = exec.input(call.grad);
   const View out = exec.output(call.out);
@@ -136,23 +140,6 @@ void roi_align_backward(const Context& context, const backend::RoiAlignBackward&
               Blocks{slabs.blocks, grad.dtype}, grad, out, slabs.thread_bits, slabs.blocks_per_slab,
               plans.layout, words, masks, word_ranges, plans.by_pixel.rows, plans.by_pixel.taps);
   exec.finish();
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::CheckRois> kernel() {
-  return {check_rois};
-}
-
-template <>
-backend::Kernel<backend::RoiAlign> kernel() {
-  return {roi_align};
-}
-
-template <>
-backend::Kernel<backend::RoiAlignBackward> kernel() {
-  return {roi_align_backward};
 }
 
 }  // namespace foveal::gpu

@@ -39,7 +39,10 @@ Geometry geometry_of(Executor& exec, const backend::WindowGrid& grid) {
           exec.upload(images)};
 }
 
-void im2sequence(const Context& context, const backend::Im2Sequence& call) {
+}  // namespace
+
+template <>
+void kernel(const Context& context, const backend::Im2Sequence& call) {
   // Elements are only moved, so a device needs no arithmetic for their type.
   ConstView x = call.x;
   View out = call.out;
@@ -56,7 +59,8 @@ void im2sequence(const Context& context, const backend::Im2Sequence& call) {
   exec.finish();
 }
 
-void im2sequence_backward(const Context& context, const backend::Im2SequenceBackward& call) {
+template <>
+void kernel(const Context& context, const backend::Im2SequenceBackward& call) {
   Executor exec(context, call.grad.device);
   const Geometry geometry = geometry_of(exec, call.grid);
   const Dims& shape = call.out.shape;
@@ -68,18 +72,6 @@ void im2sequence_backward(const Context& context, const backend::Im2SequenceBack
               channel_bits, call.grid.kernel.width < kWideWindow,
               layout_like(call.out) == Layout::ChannelsLast);
   exec.finish();
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::Im2Sequence> kernel() {
-  return {im2sequence, kAllTypes};
-}
-
-template <>
-backend::Kernel<backend::Im2SequenceBackward> kernel() {
-  return {im2sequence_backward};
 }
 
 }  // namespace foveal::gpu

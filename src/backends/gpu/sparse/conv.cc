@@ -110,12 +110,16 @@ Parts bias_parts(Executor& exec, const ConstView& grad, const View& out) {
   return parts;
 }
 
-backend::WeightPacking pack_weight(const Context& context, const backend::PackWeight& call) {
+}  // namespace
+
+template <>
+backend::WeightPacking kernel(const Context& context, const backend::PackWeight& call) {
   Executor(context, call.copy.device).copy(call.weight, call.copy);
   return {};
 }
 
-void conv(const Context& context, const backend::SparseConv& call) {
+template <>
+void kernel(const Context& context, const backend::SparseConv& call) {
   Executor exec(context, call.x.device);
   convolve(exec, padded_to_quads(exec, call.x), call.forward,
            padded_to_quads(exec, by_tap(exec, call.weight)),
@@ -123,7 +127,8 @@ void conv(const Context& context, const backend::SparseConv& call) {
   exec.finish();
 }
 
-void conv_backward(const Context& context, const backend::SparseConvBackward& call) {
+template <>
+void kernel(const Context& context, const backend::SparseConvBackward& call) {
   Executor exec(context, call.x.device);
   const ConstView grad = padded_to_quads(exec, call.grad);
   std::vector<Parts> sums;
@@ -143,23 +148,6 @@ void conv_backward(const Context& context, const backend::SparseConvBackward& ca
                 parts.taps, parts.run_bits, parts.out);
   }
   exec.finish();
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::PackWeight> kernel() {
-  return {pack_weight};
-}
-
-template <>
-backend::Kernel<backend::SparseConv> kernel() {
-  return {conv};
-}
-
-template <>
-backend::Kernel<backend::SparseConvBackward> kernel() {
-  return {conv_backward};
 }
 
 }  // namespace foveal::gpu

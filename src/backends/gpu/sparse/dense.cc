@@ -12,7 +12,10 @@ namespace {
 
 int64_t cells_of(const ConstView& dense) { return dense.size() / dense.shape[1]; }
 
-void scatter_sites(const Context& context, const backend::ScatterSites& call) {
+}  // namespace
+
+template <>
+void kernel(const Context& context, const backend::ScatterSites& call) {
   Executor exec(context, call.dense.device);
   const View dense = exec.output(call.dense);
   const Array<u64> keys = keys_of(exec, call.sites, exec.take_filled<u32>(1, ~0U));
@@ -26,7 +29,8 @@ void scatter_sites(const Context& context, const backend::ScatterSites& call) {
   exec.finish();
 }
 
-void gather_sites(const Context& context, const backend::GatherSites& call) {
+template <>
+void kernel(const Context& context, const backend::GatherSites& call) {
   Executor exec(context, call.dense.device);
   const ConstView dense = exec.input(call.dense);
   exec.launch(kKernel<gather_rows>, Threads{call.values.size(), dense.dtype}, dense.sliced(1, 0, 1),
@@ -35,7 +39,8 @@ void gather_sites(const Context& context, const backend::GatherSites& call) {
   exec.finish();
 }
 
-Tensor find_sites(const Context& context, const backend::FindSites& call) {
+template <>
+Tensor kernel(const Context& context, const backend::FindSites& call) {
   Executor exec(context, call.dense.device);
   const ConstView dense = exec.input(call.dense);
   const Dims& shape = dense.shape;
@@ -49,23 +54,6 @@ Tensor find_sites(const Context& context, const backend::FindSites& call) {
   exec.launch(kKernel<list_cells>, Threads{cells}, positions, cells,
               site_grid({shape[0], shape[2], shape[3], shape[4]}), coords);
   return coords;
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::ScatterSites> kernel() {
-  return {scatter_sites};
-}
-
-template <>
-backend::Kernel<backend::GatherSites> kernel() {
-  return {gather_sites};
-}
-
-template <>
-backend::Kernel<backend::FindSites> kernel() {
-  return {find_sites};
 }
 
 }  // namespace foveal::gpu

@@ -7,9 +7,8 @@ namespace foveal::gpu {
 
 #include "backends/gpu/sparse/pool.cl"
 
-namespace {
-
-void max_pool(const Context& context, const backend::SparseMaxPool& call) {
+template <>
+void kernel(const Context& context, const backend::SparseMaxPool& call) {
   Executor exec(context, call.x.device);
   const ConstView x = exec.input(call.x);
   const View out = exec.output(call.out);
@@ -19,7 +18,8 @@ void max_pool(const Context& context, const backend::SparseMaxPool& call) {
   exec.finish();
 }
 
-void max_pool_backward(const Context& context, const backend::SparseMaxPoolBackward& call) {
+template <>
+void kernel(const Context& context, const backend::SparseMaxPoolBackward& call) {
   Executor exec(context, call.x.device);
   const bool first_takes_all = call.ties == sparse::Ties::First;
   const ConstView grad = exec.input(call.grad);
@@ -32,18 +32,6 @@ void max_pool_backward(const Context& context, const backend::SparseMaxPoolBackw
               first_takes_all ? sources_of_rows(exec, call.forward, call.y.shape[0]) : Array<i32>{},
               out, has_quads(grad, 1) && has_quads(x, 1) && has_quads(y, 1) && has_quads(out, 1));
   exec.finish();
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::SparseMaxPool> kernel() {
-  return {max_pool};
-}
-
-template <>
-backend::Kernel<backend::SparseMaxPoolBackward> kernel() {
-  return {max_pool_backward};
 }
 
 }  // namespace foveal::gpu

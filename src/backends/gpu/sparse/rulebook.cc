@@ -113,43 +113,6 @@ PairList pairs_of(Executor& exec, const BuildRulebook& call, const Keys& targets
   return pairs;
 }
 
-BuildRulebook::Result build_rulebook(const Context& context, const BuildRulebook& call) {
-  const ConstView& coords = call.input.coords;
-  Executor exec(context, coords.device);
-  const CheckedKeys checked = index_sites(exec, call.input);
-  const Keys& inputs = checked.keys;
-  backend::RulebookTensors rulebook;
-  rulebook.output_coords = rulebook.input_coords = exec.allocate(coords.shape, coords.dtype);
-  exec.copy(coords, rulebook.input_coords);
-  const Keys outputs =
-      call.submanifold ? inputs : find_outputs(exec, call, inputs, rulebook.output_coords);
-  rulebook.backward = pairs_of(exec, call, inputs, outputs, true, std::nullopt);
-  rulebook.forward = pairs_of(exec, call, outputs, inputs, false, rulebook.backward.targets.size());
-  return {rulebook, context.check_values ? fault_of(exec, checked) : std::nullopt};
-}
-
-std::optional<SiteFault> check_sites(const Context& context, const backend::CheckSites& call) {
-  Executor exec(context, call.sites.coords.device);
-  return fault_of(exec, index_sites(exec, call.sites));
-}
-
-std::optional<int64_t> compare_sites(const Context& context, const backend::CompareSites& call) {
-  Executor exec(context, call.coords.device);
-  const auto first_row = exec.take_filled<u32>(1, ~0U);
-  exec.launch(kKernel<find_different_site>, Threads{call.coords.shape[0]}, exec.input(call.coords),
-              exec.input(call.expected), first_row);
-  const u32 row = exec.read(first_row);
-  return row == ~0U ? std::nullopt : std::optional<int64_t>(row);
-}
-
-void export_pairs(const Context& context, const backend::ExportPairs& call) {
-  const PairList& list = call.backward;
-  Executor exec(context, call.pairs.device);
-  exec.launch(kKernel<write_pair_table>, Threads{std::max(list.targets.size(), list.taps())},
-              array_of<i64>(list.tap_offsets), list.taps(), array_of<i32>(list.targets),
-              array_of<i32>(list.sources), call.pairs, call.counts);
-}
-
 Array<i32> table_of(Executor& exec, const PairList& list, int64_t rows, bool stores_pairs) {
   const auto table = exec.take_filled<i32>(list.taps() * rows, ~0U);
   exec.launch(kKernel<tabulate_pairs>, Threads{list.targets.size()},
@@ -176,23 +139,44 @@ Array<i32> pairs_of_rows(Executor& exec, const PairList& list, int64_t rows) {
 }
 
 template <>
-backend::Kernel<BuildRulebook> kernel() {
-  return {build_rulebook, kIndexTypes};
+BuildRulebook::Result kernel(const Context& context, const BuildRulebook& call) {
+  const ConstView& coords = call.input.coords;
+  Executor exec(context, coords.device);
+  const CheckedKeys checked = index_sites(exec, call.input);
+  const Keys& inputs = checked.keys;
+  backend::RulebookTensors rulebook;
+  rulebook.output_coords = rulebook.input_coords = exec.allocate(coords.shape, coords.dtype);
+  exec.copy(coords, rulebook.input_coords);
+  const Keys outputs =
+      call.submanifold ? inputs : find_outputs(exec, call, inputs, rulebook.output_coords);
+  rulebook.backward = pairs_of(exec, call, inputs, outputs, true, std::nullopt);
+  rulebook.forward = pairs_of(exec, call, outputs, inputs, false, rulebook.backward.targets.size());
+  return {rulebook, context.check_values ? fault_of(exec, checked) : std::nullopt};
 }
 
 template <>
-backend::Kernel<backend::CheckSites> kernel() {
-  return {check_sites, kIndexTypes};
+std::optional<SiteFault> kernel(const Context& context, const backend::CheckSites& call) {
+  Executor exec(context, call.sites.coords.device);
+  return fault_of(exec, index_sites(exec, call.sites));
 }
 
 template <>
-backend::Kernel<backend::CompareSites> kernel() {
-  return {compare_sites, kIndexTypes};
+std::optional<int64_t> kernel(const Context& context, const backend::CompareSites& call) {
+  Executor exec(context, call.coords.device);
+  const auto first_row = exec.take_filled<u32>(1, ~0U);
+  exec.launch(kKernel<find_different_site>, Threads{call.coords.shape[0]}, exec.input(call.coords),
+              exec.input(call.expected), first_row);
+  const u32 row = exec.read(first_row);
+  return row == ~0U ? std::nullopt : std::optional<int64_t>(row);
 }
 
 template <>
-backend::Kernel<backend::ExportPairs> kernel() {
-  return {export_pairs, kIndexTypes};
+void kernel(const Context& context, const backend::ExportPairs& call) {
+  const PairList& list = call.backward;
+  Executor exec(context, call.pairs.device);
+  exec.launch(kKernel<write_pair_table>, Threads{std::max(list.targets.size(), list.taps())},
+              array_of<i64>(list.tap_offsets), list.taps(), array_of<i32>(list.targets),
+              array_of<i32>(list.sources), call.pairs, call.counts);
 }
 
 }  // namespace foveal::gpu

@@ -8,9 +8,8 @@ namespace foveal::gpu {
 
 #include "backends/gpu/sparse/voxelize.cl"
 
-namespace {
-
-sparse::Voxels voxelize(const Context& context, const backend::Voxelize& call) {
+template <>
+sparse::Voxels kernel(const Context& context, const backend::Voxelize& call) {
   Executor exec(context, call.points.device);
   const ConstView points = exec.input(call.points);
   const int64_t count = points.shape[0];
@@ -54,13 +53,6 @@ sparse::Voxels voxelize(const Context& context, const backend::Voxelize& call) {
     voxels.points = padded;
   }
   return voxels;
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::Voxelize> kernel() {
-  return {voxelize};
 }
 
 }  // namespace foveal::gpu

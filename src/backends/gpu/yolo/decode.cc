@@ -21,7 +21,10 @@ ConstView uploaded(Executor& exec, const ConstView& operand) {
   return broadcast_like(exec.view_of(exec.upload(values), distinct.shape), operand);
 }
 
-void yolo_decode(const Context& context, const backend::YoloDecode& call) {
+}  // namespace
+
+template <>
+void kernel(const Context& context, const backend::YoloDecode& call) {
   const ConstView& x = call.x;
   Executor exec(context, x.device);
   const auto operand = [&](const ConstView& view) {
@@ -41,13 +44,6 @@ void yolo_decode(const Context& context, const backend::YoloDecode& call) {
     exec.launch(kKernel<merge_maxima>, Blocks{1, max_abs.dtype}, maxima, tiles, max_abs);
   }
   exec.finish();
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::YoloDecode> kernel() {
-  return {yolo_decode};
 }
 
 }  // namespace foveal::gpu

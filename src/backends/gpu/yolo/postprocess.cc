@@ -85,7 +85,10 @@ Candidates find_candidates(const Context& context, Executor& exec, const YoloPos
   return found;
 }
 
-void postprocess(const Context& context, const YoloPostprocess& call) {
+}  // namespace
+
+template <>
+void kernel(const Context& context, const YoloPostprocess& call) {
   const int64_t images = call.counts.shape[0];
   Executor exec(context, call.counts.device);
   const Candidates found = find_candidates(context, exec, call);
@@ -113,13 +116,6 @@ void postprocess(const Context& context, const YoloPostprocess& call) {
               exec.output(call.scores), exec.output(call.classes), exec.output(call.rows),
               exec.output(call.counts));
   exec.finish();
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<YoloPostprocess> kernel() {
-  return {postprocess};
 }
 
 }  // namespace foveal::gpu

@@ -7,9 +7,8 @@ namespace foveal::gpu {
 
 #include "backends/gpu/yolo/preprocess.cl"
 
-namespace {
-
-void preprocess(const Context& context, const backend::YoloPreprocess& call) {
+template <>
+void kernel(const Context& context, const backend::YoloPreprocess& call) {
   std::array<float, 3 * 256> levels{};
   for (size_t i = 0; i < levels.size(); ++i) {
     levels[i] = (static_cast<float>(i % 256) - call.mean[i / 256]) / call.std[i / 256];
@@ -24,13 +23,6 @@ void preprocess(const Context& context, const backend::YoloPreprocess& call) {
                 call.interpolation == yolo::Interpolation::Bicubic, call.pad_value, table, n, out);
   }
   exec.finish();
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::YoloPreprocess> kernel() {
-  return {preprocess};
 }
 
 }  // namespace foveal::gpu

@@ -4,9 +4,9 @@
 #include "core/elements.h"
 
 namespace foveal::reference {
-namespace {
 
-void box_clip(const Context& /*context*/, const backend::BoxClip& call) {
+template <>
+void kernel(const Context& /*context*/, const backend::BoxClip& call) {
   const int64_t row_size = call.boxes.size() / call.boxes.shape[0];
   for (size_t image = 0; image < call.limits.size(); ++image) {
     for (int64_t i = call.offsets[image] * row_size; i < call.offsets[image + 1] * row_size; ++i) {
@@ -17,13 +17,6 @@ void box_clip(const Context& /*context*/, const backend::BoxClip& call) {
       store_float(call.out, offset_of_position(call.out, i), value);
     }
   }
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::BoxClip> kernel() {
-  return {box_clip};
 }
 
 }  // namespace foveal::reference

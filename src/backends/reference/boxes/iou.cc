@@ -20,15 +20,11 @@ void fill_table(const backend::BoxIou& call) {
   }
 }
 
-void box_iou(const Context& /*context*/, const backend::BoxIou& call) {
-  visit_float(call.arithmetic_type(), [&](auto tag) { fill_table<Wide<decltype(tag)>>(call); });
-}
-
 }  // namespace
 
 template <>
-backend::Kernel<backend::BoxIou> kernel() {
-  return {box_iou};
+void kernel(const Context& /*context*/, const backend::BoxIou& call) {
+  visit_float(call.arithmetic_type(), [&](auto tag) { fill_table<Wide<decltype(tag)>>(call); });
 }
 
 }  // namespace foveal::reference

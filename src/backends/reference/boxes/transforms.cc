@@ -76,18 +76,18 @@ void transform_all(const Context& /*context*/, const Operator& call) {
 }  // namespace
 
 template <>
-backend::Kernel<backend::BoxConvert> kernel() {
-  return {transform_all};
+void kernel(const Context& context, const backend::BoxConvert& call) {
+  transform_all(context, call);
 }
 
 template <>
-backend::Kernel<backend::BoxEncode> kernel() {
-  return {transform_all};
+void kernel(const Context& context, const backend::BoxEncode& call) {
+  transform_all(context, call);
 }
 
 template <>
-backend::Kernel<backend::BoxDecode> kernel() {
-  return {transform_all};
+void kernel(const Context& context, const backend::BoxDecode& call) {
+  transform_all(context, call);
 }
 
 }  // namespace foveal::reference

@@ -72,19 +72,24 @@ void add_gradient(const RoiSelection& selection, const ConstView& grad, const Di
   });
 }
 
-void roi_align(const Context& context, const backend::RoiAlign& call) {
+}  // namespace
+
+template <>
+void kernel(const Context& context, const backend::RoiAlign& call) {
   Sums out(context, call.out);
   add_samples(RoiSelection(call.rois), call.x, call.out.shape, out);
   out.commit();
 }
 
-void roi_align_backward(const Context& context, const backend::RoiAlignBackward& call) {
+template <>
+void kernel(const Context& context, const backend::RoiAlignBackward& call) {
   Sums out(context, call.out);
   add_gradient(RoiSelection(call.rois), call.grad, call.out.shape, out);
   out.commit();
 }
 
-void multi_scale_roi_align(const Context& context, const backend::MultiScaleRoiAlign& call) {
+template <>
+void kernel(const Context& context, const backend::MultiScaleRoiAlign& call) {
   Scratch scratch(context);
   const auto selections = split_by_level(call.rois, call.levels, scratch);
   Sums out(context, call.out);
@@ -94,8 +99,8 @@ void multi_scale_roi_align(const Context& context, const backend::MultiScaleRoiA
   out.commit();
 }
 
-void multi_scale_roi_align_backward(const Context& context,
-                                    const backend::MultiScaleRoiAlignBackward& call) {
+template <>
+void kernel(const Context& context, const backend::MultiScaleRoiAlignBackward& call) {
   Scratch scratch(context);
   const auto selections = split_by_level(call.rois, call.levels, scratch);
   // All levels are summed before any is written, so running out of memory modifies nothing.
@@ -106,33 +111,6 @@ void multi_scale_roi_align_backward(const Context& context,
     add_gradient(selections[level], call.grad, out.shape, gradients.emplace_back(context, out));
   }
   for (const Sums& gradient : gradients) gradient.commit();
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::CheckRois> kernel() {
-  return {check_rois};
-}
-
-template <>
-backend::Kernel<backend::RoiAlign> kernel() {
-  return {roi_align};
-}
-
-template <>
-backend::Kernel<backend::RoiAlignBackward> kernel() {
-  return {roi_align_backward};
-}
-
-template <>
-backend::Kernel<backend::MultiScaleRoiAlign> kernel() {
-  return {multi_scale_roi_align};
-}
-
-template <>
-backend::Kernel<backend::MultiScaleRoiAlignBackward> kernel() {
-  return {multi_scale_roi_align_backward};
 }
 
 }  // namespace foveal::reference

@@ -37,7 +37,10 @@ void for_each_element(const backend::WindowGrid& grid, int64_t columns, const Vi
   }
 }
 
-void im2sequence(const Context& /*context*/, const backend::Im2Sequence& call) {
+}  // namespace
+
+template <>
+void kernel(const Context& /*context*/, const backend::Im2Sequence& call) {
   visit_bits(call.x.dtype, [&]<class T>(T zero) {
     for_each_element(call.grid, call.out.shape[1], [&](const Element& element) {
       store(call.out, offset_of(call.out, element.row, element.column),
@@ -48,7 +51,8 @@ void im2sequence(const Context& /*context*/, const backend::Im2Sequence& call) {
   });
 }
 
-void im2sequence_backward(const Context& context, const backend::Im2SequenceBackward& call) {
+template <>
+void kernel(const Context& context, const backend::Im2SequenceBackward& call) {
   Sums out(context, call.out);
   for_each_element(call.grid, call.grad.shape[1], [&](const Element& element) {
     if (element.is_padding) return;
@@ -56,18 +60,6 @@ void im2sequence_backward(const Context& context, const backend::Im2SequenceBack
         load_as<double>(call.grad, offset_of(call.grad, element.row, element.column));
   });
   out.commit();
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::Im2Sequence> kernel() {
-  return {im2sequence, kAllTypes};
-}
-
-template <>
-backend::Kernel<backend::Im2SequenceBackward> kernel() {
-  return {im2sequence_backward};
 }
 
 }  // namespace foveal::reference

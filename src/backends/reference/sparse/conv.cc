@@ -15,24 +15,6 @@ double weight_at(const ConstView& weight, int64_t tap, int64_t from, int64_t to)
   return load_as<double>(weight, weight_offset(weight, tap, from, to));
 }
 
-backend::WeightPacking pack_weight(const Context& /*context*/, const backend::PackWeight& call) {
-  copy_elements(call.weight, call.copy);
-  return {};
-}
-
-void conv(const Context& /*context*/, const backend::SparseConv& call) {
-  const auto inputs = links_of(call.forward, call.out.shape[0]);
-  fill_matrix(call.out, [&](int64_t output, int64_t to) {
-    double sum = call.bias ? value_at(*call.bias, to) : 0;
-    for (const Link& link : inputs[output]) {
-      for (int64_t from = 0; from < call.x.shape[1]; ++from) {
-        sum += value_at(call.x, link.source, from) * weight_at(call.weight, link.tap, from, to);
-      }
-    }
-    return sum;
-  });
-}
-
 void input_gradient(const backend::SparseConvBackward& call, const View& out) {
   const auto outputs = links_of(call.backward, out.shape[0]);
   fill_matrix(out, [&](int64_t input, int64_t from) {
@@ -71,27 +53,33 @@ void bias_gradient(const ConstView& grad, const View& out) {
   }
 }
 
-void conv_backward(const Context& /*context*/, const backend::SparseConvBackward& call) {
-  if (call.out.input) input_gradient(call, *call.out.input);
-  if (call.out.weight) weight_gradient(call, *call.out.weight);
-  if (call.out.bias) bias_gradient(call.grad, *call.out.bias);
-}
-
 }  // namespace
 
 template <>
-backend::Kernel<backend::PackWeight> kernel() {
-  return {pack_weight};
+backend::WeightPacking kernel(const Context& /*context*/, const backend::PackWeight& call) {
+  copy_elements(call.weight, call.copy);
+  return {};
 }
 
 template <>
-backend::Kernel<backend::SparseConv> kernel() {
-  return {conv};
+void kernel(const Context& /*context*/, const backend::SparseConv& call) {
+  const auto inputs = links_of(call.forward, call.out.shape[0]);
+  fill_matrix(call.out, [&](int64_t output, int64_t to) {
+    double sum = call.bias ? value_at(*call.bias, to) : 0;
+    for (const Link& link : inputs[output]) {
+      for (int64_t from = 0; from < call.x.shape[1]; ++from) {
+        sum += value_at(call.x, link.source, from) * weight_at(call.weight, link.tap, from, to);
+      }
+    }
+    return sum;
+  });
 }
 
 template <>
-backend::Kernel<backend::SparseConvBackward> kernel() {
-  return {conv_backward};
+void kernel(const Context& /*context*/, const backend::SparseConvBackward& call) {
+  if (call.out.input) input_gradient(call, *call.out.input);
+  if (call.out.weight) weight_gradient(call, *call.out.weight);
+  if (call.out.bias) bias_gradient(call.grad, *call.out.bias);
 }
 
 }  // namespace foveal::reference

@@ -10,7 +10,10 @@ int64_t cell_offset(const ConstView& dense, const Site& site, int64_t channel) {
   return offset_of(dense, site[0], channel, site[1], site[2], site[3]);
 }
 
-void scatter_sites(const Context& /*context*/, const backend::ScatterSites& call) {
+}  // namespace
+
+template <>
+void kernel(const Context& /*context*/, const backend::ScatterSites& call) {
   const SiteIndex index = index_sites(call.sites);
   for (int64_t i = 0; i < call.dense.size(); ++i) {
     store_float(call.dense, offset_of_position(call.dense, i), 0.0);
@@ -23,7 +26,8 @@ void scatter_sites(const Context& /*context*/, const backend::ScatterSites& call
   }
 }
 
-void gather_sites(const Context& /*context*/, const backend::GatherSites& call) {
+template <>
+void kernel(const Context& /*context*/, const backend::GatherSites& call) {
   fill_matrix(call.values, [&](int64_t row, int64_t channel) {
     const Site site = host::site_at(call.sites.coords, row);
     if (!host::is_inside(site, call.sites.grid)) return 0.0;
@@ -31,7 +35,8 @@ void gather_sites(const Context& /*context*/, const backend::GatherSites& call) 
   });
 }
 
-Tensor find_sites(const Context& context, const backend::FindSites& call) {
+template <>
+Tensor kernel(const Context& context, const backend::FindSites& call) {
   const Dims& shape = call.dense.shape;
   std::vector<Site> sites;
   for (int64_t cell = 0; cell < call.dense.size() / shape[1]; ++cell) {
@@ -48,23 +53,6 @@ Tensor find_sites(const Context& context, const backend::FindSites& call) {
   Tensor coords(context, {std::ssize(sites), call.columns}, DType::Int32);
   for (int64_t row = 0; row < std::ssize(sites); ++row) host::store_site(coords, row, sites[row]);
   return coords;
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::ScatterSites> kernel() {
-  return {scatter_sites};
-}
-
-template <>
-backend::Kernel<backend::GatherSites> kernel() {
-  return {gather_sites};
-}
-
-template <>
-backend::Kernel<backend::FindSites> kernel() {
-  return {find_sites};
 }
 
 }  // namespace foveal::reference

@@ -45,23 +45,6 @@ SparseTensor merge(const Context& context, const Groups& groups, const ConstView
   return merged;
 }
 
-backend::Coalesce::Result coalesce(const Context& context, const backend::Coalesce& call) {
-  const ConstView& coords = call.sites.coords;
-  Groups groups;
-  std::optional<backend::SiteFault> fault;
-  for (int64_t row = 0; row < coords.shape[0]; ++row) {
-    const Site site = host::site_at(coords, row);
-    if (host::is_inside(site, call.sites.grid)) {
-      groups[site].push_back(row);
-    } else if (!fault) {
-      fault = {row, std::nullopt};
-    }
-  }
-  const SparseTensor merged =
-      merge(context, groups, call.values, call.reduce, coords.shape[1], coords.dtype);
-  return {merged.coords, merged.values, fault};
-}
-
 template <class Real>
 std::optional<Site> voxel_of(const backend::Voxelize& call, int64_t sweep, int64_t point) {
   Site site{sweep};
@@ -105,7 +88,28 @@ Tensor padded_points(const Context& context, const Groups& groups, const ConstVi
   return padded;
 }
 
-sparse::Voxels voxelize(const Context& context, const backend::Voxelize& call) {
+}  // namespace
+
+template <>
+backend::Coalesce::Result kernel(const Context& context, const backend::Coalesce& call) {
+  const ConstView& coords = call.sites.coords;
+  Groups groups;
+  std::optional<backend::SiteFault> fault;
+  for (int64_t row = 0; row < coords.shape[0]; ++row) {
+    const Site site = host::site_at(coords, row);
+    if (host::is_inside(site, call.sites.grid)) {
+      groups[site].push_back(row);
+    } else if (!fault) {
+      fault = {row, std::nullopt};
+    }
+  }
+  const SparseTensor merged =
+      merge(context, groups, call.values, call.reduce, coords.shape[1], coords.dtype);
+  return {merged.coords, merged.values, fault};
+}
+
+template <>
+sparse::Voxels kernel(const Context& context, const backend::Voxelize& call) {
   const Groups groups = kept_points(call);
   sparse::Voxels voxels{
       merge(context, groups, call.points, Reduce::Mean, call.columns, DType::Int32),
@@ -121,18 +125,6 @@ sparse::Voxels voxelize(const Context& context, const backend::Voxelize& call) {
   if (call.max_points)
     voxels.points = padded_points(context, groups, call.points, *call.max_points);
   return voxels;
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::Coalesce> kernel() {
-  return {coalesce};
-}
-
-template <>
-backend::Kernel<backend::Voxelize> kernel() {
-  return {voxelize};
 }
 
 }  // namespace foveal::reference

@@ -6,9 +6,9 @@
 #include "backends/reference/sparse/sites.h"
 
 namespace foveal::reference {
-namespace {
 
-void max_pool(const Context& /*context*/, const backend::SparseMaxPool& call) {
+template <>
+void kernel(const Context& /*context*/, const backend::SparseMaxPool& call) {
   const auto inputs = links_of(call.forward, call.out.shape[0]);
   fill_matrix(call.out, [&](int64_t output, int64_t channel) {
     double largest = inputs[output].empty() ? 0 : -HUGE_VAL;
@@ -20,7 +20,8 @@ void max_pool(const Context& /*context*/, const backend::SparseMaxPool& call) {
   });
 }
 
-void max_pool_backward(const Context& /*context*/, const backend::SparseMaxPoolBackward& call) {
+template <>
+void kernel(const Context& /*context*/, const backend::SparseMaxPoolBackward& call) {
   const auto inputs = links_of(call.forward, call.y.shape[0]);
   const auto outputs = links_of(call.backward, call.x.shape[0]);
   fill_matrix(call.out, [&](int64_t input, int64_t channel) {
@@ -43,7 +44,8 @@ void max_pool_backward(const Context& /*context*/, const backend::SparseMaxPoolB
   });
 }
 
-void avg_pool(const Context& /*context*/, const backend::SparseAvgPool& call) {
+template <>
+void kernel(const Context& /*context*/, const backend::SparseAvgPool& call) {
   const auto inputs = links_of(call.forward, call.out.shape[0]);
   fill_matrix(call.out, [&](int64_t output, int64_t channel) {
     double sum = 0;
@@ -52,7 +54,8 @@ void avg_pool(const Context& /*context*/, const backend::SparseAvgPool& call) {
   });
 }
 
-void avg_pool_backward(const Context& /*context*/, const backend::SparseAvgPoolBackward& call) {
+template <>
+void kernel(const Context& /*context*/, const backend::SparseAvgPoolBackward& call) {
   const auto inputs = links_of(call.forward, call.grad.shape[0]);
   const auto outputs = links_of(call.backward, call.out.shape[0]);
   fill_matrix(call.out, [&](int64_t input, int64_t channel) {
@@ -63,28 +66,6 @@ void avg_pool_backward(const Context& /*context*/, const backend::SparseAvgPoolB
     }
     return sum;
   });
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::SparseMaxPool> kernel() {
-  return {max_pool};
-}
-
-template <>
-backend::Kernel<backend::SparseMaxPoolBackward> kernel() {
-  return {max_pool_backward};
-}
-
-template <>
-backend::Kernel<backend::SparseAvgPool> kernel() {
-  return {avg_pool};
-}
-
-template <>
-backend::Kernel<backend::SparseAvgPoolBackward> kernel() {
-  return {avg_pool_backward};
 }
 
 }  // namespace foveal::reference

@@ -6,11 +6,6 @@ namespace {
 
 using backend::BuildRulebook;
 
-std::optional<backend::SiteFault> check_sites(const Context& /*context*/,
-                                              const backend::CheckSites& call) {
-  return index_sites(call.sites).fault;
-}
-
 /// The cell of the output's grid that `input` feeds through a tap.
 std::optional<Site> cell_fed_by(const BuildRulebook& call, const Site& input, int64_t tap) {
   const auto position = host::position_of_tap(call.window, tap);
@@ -39,7 +34,16 @@ std::map<Site, int32_t> fed_cells(const BuildRulebook& call, const SiteIndex& in
   return cells;
 }
 
-BuildRulebook::Result build_rulebook(const Context& context, const BuildRulebook& call) {
+}  // namespace
+
+template <>
+std::optional<backend::SiteFault> kernel(const Context& /*context*/,
+                                         const backend::CheckSites& call) {
+  return index_sites(call.sites).fault;
+}
+
+template <>
+BuildRulebook::Result kernel(const Context& context, const BuildRulebook& call) {
   const ConstView& coords = call.input.coords;
   const SiteIndex inputs = index_sites(call.input);
   const std::map<Site, int32_t> outputs = call.submanifold ? inputs.rows : fed_cells(call, inputs);
@@ -64,18 +68,6 @@ BuildRulebook::Result build_rulebook(const Context& context, const BuildRulebook
   }
   host::set_pairs(context, tap_offsets, pairs, rulebook);
   return {rulebook, inputs.fault};
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::CheckSites> kernel() {
-  return {check_sites, kIndexTypes};
-}
-
-template <>
-backend::Kernel<BuildRulebook> kernel() {
-  return {build_rulebook, kIndexTypes};
 }
 
 }  // namespace foveal::reference

@@ -28,19 +28,15 @@ void decode_anchor(const backend::YoloBox& call, int64_t n, int64_t a) {
   }
 }
 
-void yolo_box(const Context& /*context*/, const backend::YoloBox& call) {
+}  // namespace
+
+template <>
+void kernel(const Context& /*context*/, const backend::YoloBox& call) {
   for (int64_t n = 0; n < std::ssize(call.images); ++n) {
     for (int64_t a = 0; a < std::ssize(call.anchors); ++a) {
       (call.x.dtype == DType::Float64 ? decode_anchor<double> : decode_anchor<float>)(call, n, a);
     }
   }
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::YoloBox> kernel() {
-  return {yolo_box};
 }
 
 }  // namespace foveal::reference

@@ -6,9 +6,9 @@
 #include "core/elements.h"
 
 namespace foveal::reference {
-namespace {
 
-void yolo_decode(const Context& /*context*/, const backend::YoloDecode& call) {
+template <>
+void kernel(const Context& /*context*/, const backend::YoloDecode& call) {
   const auto read = [](const ConstView& view, int64_t position) {
     return load_as<double>(view, offset_of_position(view, position));
   };
@@ -29,13 +29,6 @@ void yolo_decode(const Context& /*context*/, const backend::YoloDecode& call) {
     if (magnitude > max_abs || std::isnan(magnitude)) max_abs = magnitude;
   }
   if (call.max_abs) store_float(*call.max_abs, 0, max_abs);
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::YoloDecode> kernel() {
-  return {yolo_decode};
 }
 
 }  // namespace foveal::reference

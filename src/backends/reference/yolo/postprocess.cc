@@ -2,7 +2,6 @@
 #include <vector>
 
 #include "backends/kernels.h"
-#include "backends/reference/nms/nms.h"
 #include "backends/shared/yolo/candidates.h"
 
 namespace foveal::reference {
@@ -56,7 +55,10 @@ void add_candidates(const YoloPostprocess& call, const YoloPostprocess::Grid& gr
   if (!call.multi_label && best >= 0) consider(best, largest);
 }
 
-void postprocess(const Context& context, const YoloPostprocess& call) {
+}  // namespace
+
+template <>
+void kernel(const Context& context, const YoloPostprocess& call) {
   for (int64_t image = 0; image < call.counts.shape[0]; ++image) {
     std::vector<YoloCandidate> candidates;
     for (const YoloPostprocess::Grid& grid : call.grids) {
@@ -66,15 +68,8 @@ void postprocess(const Context& context, const YoloPostprocess& call) {
         }
       }
     }
-    keep_best(context, call, image, candidates, nms);
+    keep_best(context, call, image, candidates, kernel<backend::Nms>);
   }
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<YoloPostprocess> kernel() {
-  return {postprocess};
 }
 
 }  // namespace foveal::reference

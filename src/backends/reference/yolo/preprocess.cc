@@ -29,7 +29,10 @@ int32_t level_at(const YoloPreprocess& call, const YoloPreprocess::Image& image,
   return grey_level_of(sum);
 }
 
-void preprocess(const Context& /*context*/, const YoloPreprocess& call) {
+}  // namespace
+
+template <>
+void kernel(const Context& /*context*/, const YoloPreprocess& call) {
   for (int64_t n = 0; n < std::ssize(call.images); ++n) {
     const YoloPreprocess::Image& image = call.images[n];
     for (int64_t c = 0; c < 3; ++c) {
@@ -43,13 +46,6 @@ void preprocess(const Context& /*context*/, const YoloPreprocess& call) {
       }
     }
   }
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<YoloPreprocess> kernel() {
-  return {preprocess};
 }
 
 }  // namespace foveal::reference

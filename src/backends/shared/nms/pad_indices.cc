@@ -4,9 +4,9 @@
 #include "core/elements.h"
 
 namespace foveal::host {
-namespace {
 
-void pad_indices(const Context& /*context*/, const backend::PadIndices& call) {
+template <>
+void kernel(const Context& /*context*/, const backend::PadIndices& call) {
   for (int64_t item = 0; item < call.out.shape[0]; ++item) {
     const auto first = load<int64_t>(call.offsets, item);
     const int64_t count = load<int64_t>(call.offsets, item + 1) - first;
@@ -16,13 +16,6 @@ void pad_indices(const Context& /*context*/, const backend::PadIndices& call) {
             i < count ? load<int64_t>(call.values, first + i) : -1);
     }
   }
-}
-
-}  // namespace
-
-template <>
-backend::Kernel<backend::PadIndices> kernel() {
-  return {pad_indices, {DType::Int64}};
 }
 
 }  // namespace foveal::host

@@ -1,5 +1,7 @@
 #include "backends/shared/roi/geometry.h"
 
+#include "backends/kernels.h"
+
 namespace foveal {
 
 std::optional<int64_t> image_of(const backend::RoiSampling& rois, int64_t box,
@@ -14,8 +16,9 @@ std::optional<int64_t> image_of(const backend::RoiSampling& rois, int64_t box,
   return static_cast<double>(image) == index ? std::optional(image) : std::nullopt;
 }
 
-std::optional<backend::RoiFault> check_rois(const Context& /*context*/,
-                                            const backend::CheckRois& call) {
+template <>
+std::optional<backend::RoiFault> host::kernel(const Context& /*context*/,
+                                              const backend::CheckRois& call) {
   using backend::RoiFault;
   const backend::RoiSampling& rois = call.rois;
   for (int64_t box = 0; box < rois.corners.shape[0]; ++box) {

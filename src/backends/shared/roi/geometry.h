@@ -75,7 +75,4 @@ void visit_roi(const backend::RoiSampling& rois, int64_t box, DType features, Si
 /// The box's image, or nullopt if its index is not that of an image.
 std::optional<int64_t> image_of(const backend::RoiSampling& rois, int64_t box, int64_t image_count);
 
-/// The check_rois kernel of the host backends.
-std::optional<backend::RoiFault> check_rois(const Context& context, const backend::CheckRois& call);
-
 }  // namespace foveal

@@ -46,8 +46,43 @@ Tensor copy_of(const Context& context, const ConstView& coords) {
   return copy;
 }
 
-backend::ImportPairs::Result import_pairs(const Context& context,
-                                          const backend::ImportPairs& call) {
+}  // namespace
+
+void set_pairs(const Context& context, const Tensor& tap_offsets, std::span<Pair> pairs,
+               backend::RulebookTensors& rulebook) {
+  rulebook.backward = sorted_list(context, tap_offsets, pairs, &Pair::input, &Pair::output);
+  rulebook.forward = sorted_list(context, tap_offsets, pairs, &Pair::output, &Pair::input);
+}
+
+template <>
+std::optional<int64_t> kernel(const Context& /*context*/, const backend::CompareSites& call) {
+  const auto& [coords, expected] = call;
+  if (coords.dtype == expected.dtype && coords.is_dense() && expected.is_dense() &&
+      std::memcmp(address_of(coords), address_of(expected), bytes_of(coords.shape, coords.dtype)) ==
+          0) {
+    return std::nullopt;
+  }
+  for (int64_t row = 0; row < coords.shape[0]; ++row) {
+    if (site_at(coords, row) != site_at(expected, row)) return row;
+  }
+  return std::nullopt;
+}
+
+template <>
+void kernel(const Context& /*context*/, const backend::ExportPairs& call) {
+  const auto offsets = call.backward.tap_offsets.elements<int64_t>();
+  auto* lines = address_of<int32_t>(call.pairs);
+  for (int32_t tap = 0; tap < call.backward.taps(); ++tap) {
+    std::fill(lines + offsets[tap], lines + offsets[tap + 1], tap);
+    store(call.counts, tap, static_cast<int32_t>(offsets[tap + 1] - offsets[tap]));
+  }
+  const int64_t count = offsets.back();
+  std::copy_n(call.backward.targets.elements<int32_t>().data(), count, lines + count);
+  std::copy_n(call.backward.sources.elements<int32_t>().data(), count, lines + 2 * count);
+}
+
+template <>
+backend::ImportPairs::Result kernel(const Context& context, const backend::ImportPairs& call) {
   using Kind = PairFault::Kind;
   const auto offsets = call.tap_offsets.elements<int64_t>();
   const int64_t input_line = call.pairs.shape[0] - 2;
@@ -76,55 +111,6 @@ backend::ImportPairs::Result import_pairs(const Context& context,
   set_pairs(context, call.tap_offsets, pairs, rulebook);
   const auto fault = find_repeat(rulebook.backward, Kind::RepeatedInput);
   return {rulebook, fault ? fault : find_repeat(rulebook.forward, Kind::RepeatedOutput)};
-}
-
-void export_pairs(const Context& /*context*/, const backend::ExportPairs& call) {
-  const auto offsets = call.backward.tap_offsets.elements<int64_t>();
-  auto* lines = address_of<int32_t>(call.pairs);
-  for (int32_t tap = 0; tap < call.backward.taps(); ++tap) {
-    std::fill(lines + offsets[tap], lines + offsets[tap + 1], tap);
-    store(call.counts, tap, static_cast<int32_t>(offsets[tap + 1] - offsets[tap]));
-  }
-  const int64_t count = offsets.back();
-  std::copy_n(call.backward.targets.elements<int32_t>().data(), count, lines + count);
-  std::copy_n(call.backward.sources.elements<int32_t>().data(), count, lines + 2 * count);
-}
-
-std::optional<int64_t> compare_sites(const Context& /*context*/,
-                                     const backend::CompareSites& call) {
-  const auto& [coords, expected] = call;
-  if (coords.dtype == expected.dtype && coords.is_dense() && expected.is_dense() &&
-      std::memcmp(address_of(coords), address_of(expected), bytes_of(coords.shape, coords.dtype)) ==
-          0) {
-    return std::nullopt;
-  }
-  for (int64_t row = 0; row < coords.shape[0]; ++row) {
-    if (site_at(coords, row) != site_at(expected, row)) return row;
-  }
-  return std::nullopt;
-}
-
-}  // namespace
-
-void set_pairs(const Context& context, const Tensor& tap_offsets, std::span<Pair> pairs,
-               backend::RulebookTensors& rulebook) {
-  rulebook.backward = sorted_list(context, tap_offsets, pairs, &Pair::input, &Pair::output);
-  rulebook.forward = sorted_list(context, tap_offsets, pairs, &Pair::output, &Pair::input);
-}
-
-template <>
-backend::Kernel<backend::CompareSites> kernel() {
-  return {compare_sites, kIndexTypes};
-}
-
-template <>
-backend::Kernel<backend::ExportPairs> kernel() {
-  return {export_pairs, kIndexTypes};
-}
-
-template <>
-backend::Kernel<backend::ImportPairs> kernel() {
-  return {import_pairs, kIndexTypes};
 }
 
 }  // namespace foveal::host
