@@ -27,8 +27,8 @@ def plan_and_outputs(call):
     return _core.plan(name, **named), outputs if isinstance(outputs, tuple) else (outputs,)
 
 
-def assert_as_planned(planned, shape, dtype, strides):
+def assert_as_planned(planned, shape, dtype, strides, is_empty=False):
     """Strides are in elements. They mean nothing on an axis of length 1, or in an empty array."""
     assert (tuple(shape), dtype) == planned[:2]
     for extent, stride, expected in zip(shape, strides, planned[2], strict=True):
-        assert stride == expected or extent == 1 or 0 in shape, (shape, strides, planned)
+        assert stride == expected or extent == 1 or is_empty, (shape, strides, planned)

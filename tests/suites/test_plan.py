@@ -18,4 +18,4 @@ def test_the_outputs_are_as_planned(name):
                     -1 if p == -1 else n for p, n in zip(planned[0], output.shape, strict=True)
                 ]
                 strides = [stride // output.itemsize for stride in output.strides]
-                assert_as_planned(planned, shape, output.dtype.name, strides)
+                assert_as_planned(planned, shape, output.dtype.name, strides, output.size == 0)
