@@ -6,6 +6,7 @@
 #include <nanobind/ndarray.h>
 
 #include <array>
+#include <bit>
 #include <cstring>
 #include <memory>
 #include <optional>
@@ -109,11 +110,12 @@ Borrowed borrow_numpy(nb::object object, bool writable) {
   auto* array = reinterpret_cast<PyArrayObject*>(object.ptr());
   View view{.buffer = PyArray_DATA(array), .dtype = dtype_of_array(array)};
   bool is_viewable = PyArray_ISNOTSWAPPED(array);
-  const int64_t element = size_of(view.dtype);
+  const int element_bits = std::countr_zero(static_cast<uint64_t>(size_of(view.dtype)));
   for (int axis = 0; axis < PyArray_NDIM(array); ++axis) {
+    const int64_t bytes = PyArray_STRIDE(array, axis);
     view.shape.push_back(PyArray_DIM(array, axis));
-    view.strides.push_back(PyArray_STRIDE(array, axis) / element);
-    if (view.shape[axis] > 1 && PyArray_STRIDE(array, axis) % element != 0) is_viewable = false;
+    view.strides.push_back(bytes >> element_bits);
+    if (view.shape[axis] > 1 && view.strides[axis] << element_bits != bytes) is_viewable = false;
   }
   if (writable && !PyArray_ISWRITEABLE(array)) {
     throw Error(ErrorKind::InvalidValue, "expected a writable array, got a read-only one");

@@ -104,8 +104,8 @@ class Invocation {
   nb::object batch_offsets_;
   std::vector<nb::object> owners_;
   std::vector<Tensor> copies_;
-  std::vector<nb::handle>
-      foreign_outputs_;  // Those that are not NumPy's, whose libraries track writes.
+  // Those that are not NumPy's, whose libraries track writes.
+  std::vector<nb::handle> foreign_outputs_;
 };
 
 }  // namespace foveal::python

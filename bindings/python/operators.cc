@@ -4,6 +4,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include <algorithm>
+#include <memory_resource>
 
 #include "bindings/python/module.h"
 #include "bindings/python/parameters.h"
@@ -17,12 +18,6 @@ using ops::Output;
 /// Including `out` and `backend`.
 constexpr size_t kMaxArguments = 14;
 
-/// The arrays of an `out` that is not None: itself, or its items, which may be None.
-nb::tuple out_arrays(const Invocation& call, const Description& op, nb::handle out) {
-  if (op.out_arrays == 1) return nb::make_tuple(out);
-  return call.items("out", out, op.out_arrays);
-}
-
 nb::object result_of(const Invocation& call, Output& output) {
   if (output.kind == Output::Kind::Shape) return tuple_of(output.shape);
   if (!output.tensor) return nb::none();
@@ -31,26 +26,30 @@ nb::object result_of(const Invocation& call, Output& output) {
 }
 
 /// Gives the one output, or a tuple of all, with None for an absent one.
-nb::object invoke(const Description& op, std::span<const nb::handle> values) {
-  Invocation call(op.name, values.back());
-  const std::unique_ptr<ops::Arguments> arguments = op.make_arguments();
-  const std::span<const ops::Parameter> parameters = arguments->parameters();
-  for (size_t i = 0; i < parameters.size(); ++i) read_argument(call, parameters[i], values[i]);
-
+nb::object run(Invocation& call, const Description& op, const ops::Arguments& arguments,
+               nb::handle out) {
+  // The caller's arrays. On the stack, unless there are more than most operators have.
+  std::array<std::byte, 1024> stack;
+  std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
+  std::pmr::vector<nb::handle> given(&memory);
+  std::pmr::vector<std::optional<View>> views(&memory);
+  const auto add_out = [&](nb::handle item, int columns) {
+    const nb::handle array = given.emplace_back(call.values_of("out", item));
+    views.push_back(array.is_none() ? std::nullopt
+                                    : std::optional(as_rows(call.output("out", array), columns)));
+  };
   ops::Outputs outputs;
-  std::vector<nb::handle> given;
-  std::vector<std::optional<View>> views;
-  if (const nb::handle out = values[parameters.size()]; op.out_arrays != 0 && !out.is_none()) {
-    // An operator on boxes takes `[]` for its output as it does for them.
-    const int columns = op.out_arrays == 1 ? parameters[0].length : 0;
-    for (const nb::handle item : nb::borrow<nb::tuple>(call.hold(out_arrays(call, op, out)))) {
-      const nb::handle array = given.emplace_back(call.values_of("out", item));
-      views.emplace_back();
-      if (!array.is_none()) views.back() = as_rows(call.output("out", array), columns);
+  if (!out.is_none()) {
+    if (op.out_arrays == 1) {
+      // An operator on boxes takes `[]` for its output as it does for them.
+      add_out(out, arguments.parameters()[0].length);
+    } else {
+      for (const nb::handle item : call.hold(call.items("out", out, op.out_arrays)))
+        add_out(item, 0);
     }
     outputs.given = views;
   }
-  call.run([&](const Context& context) { arguments->run(context, outputs); });
+  call.run([&](const Context& context) { arguments.run(context, outputs); });
 
   const auto result = [&](size_t i) {
     const bool is_given = i < given.size() && !given[i].is_none();
@@ -64,22 +63,35 @@ nb::object invoke(const Description& op, std::span<const nb::handle> values) {
   return results;
 }
 
+nb::object invoke(const Description& op, std::span<const nb::handle> values) {
+  nb::object result;
+  const auto use = [&](ops::Arguments& arguments) {
+    Invocation call(op.name, values.back());
+    auto value = values.begin();
+    for (const auto& parameter : arguments.parameters()) read_argument(call, parameter, *value++);
+    result = run(call, op, arguments, op.out_arrays != 0 ? *value : nb::handle(Py_None));
+  };
+  op.with_arguments(std::cref(use));
+  return result;
+}
+
 /// Checks a call, and gives (shape, dtype, strides) for each array that it would return, and None
 /// for the other outputs. An extent that depends on the data is -1, and counts as 1 in the strides.
 nb::object plan(std::string_view name, const nb::kwargs& named) {
   const auto op = std::ranges::find(ops::operators(), name, &Description::name);
-  if (op == ops::operators().end() || op->make_arguments == nullptr) {
+  if (op == ops::operators().end() || op->with_arguments == nullptr) {
     throw nb::value_error("plan: name must be that of an operator on arrays");
   }
   Invocation call(op->name, named.get("backend", nb::none()));
-  const std::unique_ptr<ops::Arguments> arguments = op->make_arguments();
-  for (const ops::Parameter& parameter : arguments->parameters()) {
-    if (!named.contains(parameter.name))
-      call.fail(ErrorKind::InvalidType, parameter.name, " is missing");
-    read_argument(call, parameter, named[parameter.name]);
-  }
   ops::Outputs outputs{.shapes_only = true};
-  call.run([&](const Context& context) { arguments->run(context, outputs); });
+  op->with_arguments([&](ops::Arguments& arguments) {
+    for (const ops::Parameter& parameter : arguments.parameters()) {
+      if (!named.contains(parameter.name))
+        call.fail(ErrorKind::InvalidType, parameter.name, " is missing");
+      read_argument(call, parameter, named[parameter.name]);
+    }
+    call.run([&](const Context& context) { arguments.run(context, outputs); });
+  });
   nb::list planned;
   for (const Output& output : outputs.list) {
     if (output.kind == Output::Kind::Absent || output.kind == Output::Kind::Shape) {
@@ -123,7 +135,7 @@ template <size_t>
 using Handle = nb::handle;
 
 template <size_t... kIndex>
-auto with_arguments(const Description& op, std::index_sequence<kIndex...> /*each*/) {
+auto invoker(const Description& op, std::index_sequence<kIndex...> /*each*/) {
   return [&op](Handle<kIndex>... values) { return invoke(op, std::array{values...}); };
 }
 
@@ -135,7 +147,7 @@ void define_operator(nb::module_& module, const Description& op, const std::stri
     if (count < kCount) return define_operator<kCount - 1>(module, op, signature, count);
   }
   if (count != kCount) throw std::logic_error("too many arguments: " + signature);
-  define_named<kCount>(module, signature, with_arguments(op, std::make_index_sequence<kCount>()));
+  define_named<kCount>(module, signature, invoker(op, std::make_index_sequence<kCount>()));
 }
 
 nb::object descriptions() {
@@ -157,11 +169,11 @@ void bind_operators(nb::module_& module) {
              nb::sig("def plan(name: str, /, **arguments: Any) -> "
                      "list[tuple[tuple[int, ...], str, tuple[int, ...]] | None]"));
   for (const Description& op : ops::operators()) {
-    if (op.make_arguments == nullptr) continue;
-    const std::unique_ptr<ops::Arguments> arguments = op.make_arguments();
-    const std::span<const ops::Parameter> parameters = arguments->parameters();
-    define_operator(module, op, signature_of(op, parameters),
-                    parameters.size() + (op.out_arrays != 0 ? 2 : 1));
+    if (op.with_arguments == nullptr) continue;
+    op.with_arguments([&](const ops::Arguments& arguments) {
+      const size_t count = arguments.parameters().size() + (op.out_arrays != 0 ? 2 : 1);
+      define_operator(module, op, signature_of(op, arguments.parameters()), count);
+    });
   }
 }
 

@@ -68,7 +68,7 @@ def box_clip(
     Returns:
         The clipped boxes in their own type, as a Ragged if `boxes` is one.
     """
-    clipped, _ = _core.box_clip(boxes, im_info, inclusive, out, backend)
+    clipped = _core.box_clip(boxes, im_info, inclusive, out, backend)
     return with_values(boxes, clipped) if isinstance(boxes, Ragged) else clipped
 
 

@@ -12,9 +12,6 @@ namespace foveal {
 namespace backend {
 namespace {
 
-/// The name of an empty table, which stands for any operator without kernels.
-constexpr std::string_view kNoOperator;
-
 /// A fork waits for a thread that is building the first registry, or the child would wait forever.
 void await_registry() {
   try {
@@ -42,7 +39,6 @@ std::atomic<const Registry*>& Registry::current() {
   static std::atomic<const Registry*> registry = [] {
     threads_from_environment();  // Rejects a bad value before any kernel starts to write.
     auto initial = std::make_unique<Registry>();
-    initial->tables_[kNoOperator] = {};
     for (BuiltInBackend& entry : built_in_backends()) {
       initial->insert(std::move(entry.backend), entry.kernels);
     }
@@ -80,16 +76,11 @@ void Registry::insert(const std::shared_ptr<const Backend>& backend, const Kerne
   };
   backends_.insert(std::find_if(backends_.begin(), backends_.end(), has_lower_priority), backend);
   for (const KernelSet::Entry& entry : kernels.entries_) {
-    std::vector<Row>& rows = tables_[entry.operator_name];
+    std::vector<Row>& rows = buckets_[bucket_of(entry.operator_name)];
     const auto position = std::find_if(
         rows.begin(), rows.end(), [&](const Row& row) { return has_lower_priority(row.backend); });
-    rows.insert(position, {backend.get(), entry.kernel});
+    rows.insert(position, {entry.operator_name, backend.get(), entry.kernel});
   }
-}
-
-const std::vector<Registry::Row>& Registry::table(std::string_view operator_name) const {
-  const auto found = tables_.find(operator_name);
-  return (found == tables_.end() ? tables_.find(kNoOperator) : found)->second;
 }
 
 bool Registry::may_run(const Backend& backend, const Context& context, Device device) {

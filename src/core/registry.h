@@ -1,9 +1,9 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <memory>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include "foveal/backend/registry.h"
@@ -26,7 +26,9 @@ class Registry {
   template <class Operator>
   const Kernel<Operator>& select(const Context& context, const Operator& call) const {
     const ConstView& subject = call.subject();
-    for (const Row& row : table(Operator::kName)) {
+    constexpr size_t kBucket = bucket_of(Operator::kName);
+    for (const Row& row : buckets_[kBucket]) {
+      if (row.operator_name != Operator::kName) continue;
       const auto& kernel = *static_cast<const Kernel<Operator>*>(row.kernel.get());
       if (may_run(*row.backend, context, subject.device) && kernel.dtypes.contains(subject.dtype) &&
           (kernel.supports == nullptr || kernel.supports(call))) {
@@ -41,20 +43,30 @@ class Registry {
 
  private:
   struct Row {
+    std::string_view operator_name;
     const Backend* backend;
     std::shared_ptr<const void> kernel;
   };
+
+  /// Several times the number of kernels' names, so that few share a bucket.
+  static constexpr size_t kBuckets = 251;
+
+  /// A hash that calls work out at compile time: std::hash took a twentieth of a tiny call.
+  static constexpr size_t bucket_of(std::string_view name) {
+    size_t hash = 0;
+    for (const char letter : name) hash = 31 * hash + static_cast<size_t>(letter);
+    return hash % kBuckets;
+  }
 
   static std::atomic<const Registry*>& current();
   static bool may_run(const Backend& backend, const Context& context, Device device);
 
   void insert(const std::shared_ptr<const Backend>& backend, const KernelSet& kernels);
-  const std::vector<Row>& table(std::string_view operator_name) const;
   [[noreturn]] void throw_no_kernel(const Context& context, std::string_view operator_name,
                                     const ConstView& subject) const;
 
   std::vector<std::shared_ptr<const Backend>> backends_;
-  std::unordered_map<std::string_view, std::vector<Row>> tables_;
+  std::array<std::vector<Row>, kBuckets> buckets_;  // Each by descending priority.
   const Registry* previous_ = nullptr;  // Kept alive, because calls may still be reading it.
 };
 

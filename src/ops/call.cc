@@ -1,6 +1,8 @@
 #include "ops/call.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 
 #include "core/elements.h"
 #include "core/strides.h"
@@ -28,10 +30,12 @@ bool is_possible(const Dims& shape) {
 /// Kernels do arithmetic even on a stride that leads to no element, so that too is bounded.
 bool has_possible_strides(const ConstView& view) {
   if (view.strides.size() != view.rank()) return false;
+  const bool is_empty = view.size() == 0;
+  const int element_bits = std::countr_zero(static_cast<uint64_t>(size_of(view.dtype)));
   for (int axis = 0; axis < view.rank(); ++axis) {
     const int64_t bytes =
-        view.size() == 0 ? kHuge / std::max<int64_t>(view.shape[axis], 1) : int64_t{1} << 48;
-    const int64_t max_stride = bytes / size_of(view.dtype);
+        is_empty ? kHuge / std::max<int64_t>(view.shape[axis], 1) : int64_t{1} << 48;
+    const int64_t max_stride = bytes >> element_bits;
     if (view.strides[axis] < -max_stride || view.strides[axis] > max_stride) return false;
   }
   return byte_range_of(view).has_value();
@@ -60,7 +64,7 @@ void Call::check_input(std::string_view name, const ConstView& view, DTypeSet dt
   check_view(name, view, dtypes);
   if (!device_) {
     device_ = view.device;
-    named([&] { backend::Registry::instance().require_backend(context_, view.device); });
+    annotate_errors([&] { backend::Registry::instance().require_backend(context_, view.device); });
   } else if (view.device != *device_) {
     refuse(name, " must be on ", *device_, " like the first array, got ", view.device);
   }
@@ -70,7 +74,7 @@ void Call::check_input(std::string_view name, const ConstView& view, DTypeSet dt
 void Call::protect(std::string_view name, const ConstView& view) {
   if (!out_count()) return;
   if (protected_.empty()) protected_.reserve(kUsualArrays);
-  protected_.push_back({std::string(name), view});
+  protected_.emplace_back(name, view);
 }
 
 void Call::check_small_input(std::string_view name, const ConstView& view, DTypeSet dtypes) const {
@@ -101,6 +105,15 @@ void Call::check_range(std::string_view name, Size2d value, int64_t min, int64_t
   check_range(name, value.width, min, max);
 }
 
+void Call::check_finite(std::string_view name, double value) const {
+  if (!std::isfinite(value)) refuse(name, " must be finite, got ", value);
+}
+
+void Call::check_positive(std::string_view name, double value) const {
+  if (!std::isfinite(value) || value <= 0)
+    refuse(name, " must be positive and finite, got ", value);
+}
+
 void Call::check_image_shape(std::string_view name, const Dims& shape) const {
   if (shape.size() != 4) refuse(name, " must be [N, C, H, W], got ", shape);
   for (const int64_t extent : shape) {
@@ -112,7 +125,7 @@ void Call::check_image_shape(std::string_view name, const Dims& shape) const {
 
 ConstView Call::on_host(const ConstView& view) {
   if (view.device.is_host()) return view;
-  return named([&] { return download(context_, view, scratch_); });
+  return annotate_errors([&] { return download(context_, view, scratch_); });
 }
 
 std::span<const int64_t> Call::offsets_of(std::string_view name, const MaybeRagged& batch) {
@@ -161,9 +174,9 @@ std::optional<size_t> Call::out_count() const {
   return outputs_->given->size();
 }
 
-ops::Output& Call::declare(ops::Output output) {
+ops::Output& Call::declare(ops::Output::Kind kind, const Dims& shape, DType dtype, Layout layout) {
   if (outputs_->list.empty()) outputs_->list.reserve(kUsualOutputs);
-  return outputs_->list.emplace_back(std::move(output));
+  return outputs_->list.emplace_back(kind, shape, dtype, layout);
 }
 
 void Call::check_out(const OutputSpec& spec, const ConstView& out) {
@@ -186,12 +199,12 @@ void Call::check_out(const OutputSpec& spec, const ConstView& out) {
 
 View Call::output(const OutputSpec& spec) {
   const size_t index = outputs_->list.size();
-  ops::Output& declared = declare({ops::Output::Kind::Array, spec.shape, spec.dtype, spec.layout});
+  ops::Output& declared = declare(ops::Output::Kind::Array, spec.shape, spec.dtype, spec.layout);
   if (outputs_->shapes_only) {
     check_result_size(spec.shape, spec.dtype);
     return {nullptr, 0, spec.dtype, spec.shape, strides_of(spec.shape, spec.layout), device()};
   }
-  has_elements_to_write_ |= std::find(spec.shape.begin(), spec.shape.end(), 0) == spec.shape.end();
+  if (std::ranges::count(spec.shape, 0) == 0) has_elements_to_write_ = true;
   if (index < out_count().value_or(0)) {
     if (const std::optional<View>& out = (*outputs_->given)[index]) {
       check_out(spec, *out);
@@ -202,17 +215,11 @@ View Call::output(const OutputSpec& spec) {
 }
 
 void Call::offsets_output(std::span<const int64_t> offsets) {
-  ops::Output& declared = declare({ops::Output::Kind::Offsets, {std::ssize(offsets)}});
+  ops::Output& declared = declare(ops::Output::Kind::Offsets, {std::ssize(offsets)});
   if (outputs_->shapes_only) return;
   Tensor& copy = declared.tensor.emplace(
-      named([&] { return Tensor(context_, declared.shape, DType::Int64); }));
+      annotate_errors([&] { return Tensor(context_, declared.shape, DType::Int64); }));
   std::copy(offsets.begin(), offsets.end(), copy.elements<int64_t>().begin());
-}
-
-void Call::shape_output(const Dims& shape) { declare({ops::Output::Kind::Shape, shape}); }
-
-void Call::deferred_output(const Dims& shape, DType dtype, ops::Output::Kind kind) {
-  declare({kind, shape, dtype});
 }
 
 void Call::check_result_size(const Dims& shape, DType dtype) const {

@@ -61,6 +61,14 @@ class Call {
                    std::string_view pattern) const;
   void check_range(std::string_view name, int64_t value, int64_t min, int64_t max) const;
   void check_range(std::string_view name, Size2d value, int64_t min, int64_t max) const;
+  void check_finite(std::string_view name, double value) const;
+  /// And finite.
+  void check_positive(std::string_view name, double value) const;
+  /// Rejects an enumerator that was cast from a number beyond `last`.
+  template <class Enum>
+  void check_enum(std::string_view name, Enum value, Enum last) const {
+    check_range(name, static_cast<int64_t>(value), 0, static_cast<int64_t>(last));
+  }
   /// Checks a shape [N, C, H, W] that the caller gave as numbers or through a view.
   void check_image_shape(std::string_view name, const Dims& shape) const;
 
@@ -75,12 +83,14 @@ class Call {
   /// A new array, or the caller's, whose shape, type, device and overlap are checked.
   View output(const OutputSpec& spec);
   void offsets_output(std::span<const int64_t> offsets);
-  void shape_output(const Dims& shape);
+  void shape_output(const Dims& shape) { declare(ops::Output::Kind::Shape, shape); }
   /// For an optional output that is not wanted.
-  void absent_output() { declare({}); }
+  void absent_output() { declare(ops::Output::Kind::Absent, {}); }
   /// An output that run() allocates and passes to set_output(), as its size may depend on the data.
   void deferred_output(const Dims& shape, DType dtype,
-                       ops::Output::Kind kind = ops::Output::Kind::Array);
+                       ops::Output::Kind kind = ops::Output::Kind::Array) {
+    declare(kind, shape, dtype);
+  }
   void set_output(size_t index, Tensor tensor) { outputs_->list[index].tensor = std::move(tensor); }
 
   /// The number of `out` arrays, if the caller passed any.
@@ -92,14 +102,14 @@ class Call {
 
   template <class Operator>
   typename Operator::Result run(const Operator& arguments) const {
-    return named([&] {
+    return annotate_errors([&] {
       return backend::Registry::instance().select(context_, arguments).run(context_, arguments);
     });
   }
 
   /// Runs lower-level code, and puts the operator's name before its errors.
   template <class Step>
-  decltype(auto) named(const Step& step) const {
+  decltype(auto) annotate_errors(const Step& step) const {
     try {
       return step();
     } catch (const Error& error) {
@@ -112,22 +122,26 @@ class Call {
   /// `count` elements of host scratch.
   template <class T>
   std::span<T> take(int64_t count) {
-    return named([&] { return scratch_.take_span<T>(count); });
+    return annotate_errors([&] { return scratch_.take_span<T>(count); });
   }
 
   /// A dense array of scratch on the call's device.
   View take_array(const Dims& shape, DType dtype) {
-    return named([&] { return scratch_.take_array(shape, dtype, device()); });
+    return annotate_errors([&] { return scratch_.take_array(shape, dtype, device()); });
   }
 
  private:
   struct NamedView {
+    NamedView(std::string_view its_name, const ConstView& its_view)
+        : name(its_name), view(its_view) {}
+
     std::string name;
     ConstView view;
   };
 
   std::span<const int64_t> checked_offsets(std::string_view name, const RaggedView& batch);
-  ops::Output& declare(ops::Output output);
+  ops::Output& declare(ops::Output::Kind kind, const Dims& shape, DType dtype = DType::Int64,
+                       Layout layout = Layout::Contiguous);
   void check_result_size(const Dims& shape, DType dtype) const;
   void check_out(const OutputSpec& spec, const ConstView& out);
   void check_view(std::string_view name, const ConstView& view, DTypeSet dtypes) const;

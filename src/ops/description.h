@@ -3,7 +3,7 @@
 // Operators as a binding sees them: a list of names, parameters and outputs, with no templates.
 // operator.h says how to describe one.
 
-#include <memory>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -80,11 +80,15 @@ struct Output {
     Absent,
   };
 
-  Kind kind = Kind::Absent;
-  Dims shape{};
-  DType dtype = DType::Int64;
-  Layout layout = Layout::Contiguous;
-  std::optional<Tensor> tensor{};  ///< Unless the caller supplied the array.
+  // As an aggregate, it would be zeroed whole first, which shows in the time of a tiny call.
+  Output(Kind its_kind, const Dims& its_shape, DType its_dtype, Layout its_layout)
+      : kind(its_kind), shape(its_shape), dtype(its_dtype), layout(its_layout) {}
+
+  Kind kind;
+  Dims shape;
+  DType dtype;
+  Layout layout;
+  std::optional<Tensor> tensor;  ///< Unless the caller supplied the array.
 };
 
 /// Where a call's outputs go.
@@ -97,21 +101,28 @@ struct Outputs {
 
   /// Moves out a result that the call allocated.
   Tensor take(size_t index = 0) { return std::move(list[index].tensor).value(); }
+  /// The first two results, as a struct of two tensors.
+  template <class Pair>
+  Pair take_pair() {
+    return {take(0), take(1)};
+  }
 };
 
 /// The arguments of one call, which start at their defaults.
 class FOVEAL_API Arguments {
  public:
-  virtual ~Arguments() = default;
-
   virtual std::span<const Parameter> parameters() const = 0;
   virtual void run(const Context& context, Outputs& outputs) const = 0;
+
+ protected:
+  ~Arguments() = default;
 };
 
 struct Description : Traits {
   std::string_view family;
-  /// Null for an operator on presets or one that makes a handle, which is bound by hand.
-  std::unique_ptr<Arguments> (*make_arguments)();
+  /// Lends `use` the arguments of a new call. Null for an operator on presets or one that makes a
+  /// handle, which is bound by hand.
+  void (*with_arguments)(const std::function<void(Arguments&)>& use);
 };
 
 /// Every operator, from the tables in operators.cc.

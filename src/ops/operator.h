@@ -75,8 +75,9 @@ template <class Operator>
 Description describe() {
   Description description{Operator::kTraits, {}, nullptr};
   if constexpr (requires(Operator op) { op.parameters(); }) {
-    description.make_arguments = [] {
-      return std::unique_ptr<Arguments>(new ArgumentsOf<Operator>);
+    description.with_arguments = [](const std::function<void(Arguments&)>& use) {
+      ArgumentsOf<Operator> arguments;
+      use(arguments);
     };
   }
   return description;

@@ -24,7 +24,7 @@ Tensor to(const Context& context, const ConstView& source, Device device) {
   Call call(any_backend, "to");
   call.check_input("source", source, kAllTypes);
   ConstView host = call.on_host(source);
-  return call.named([&] {
+  return call.annotate_errors([&] {
     // A stream belongs to one device: between two, it is the source's.
     Context target = context;
     if (!source.device.is_host() && source.device != device) target.stream = nullptr;

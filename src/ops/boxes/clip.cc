@@ -57,11 +57,12 @@ std::span<const Limit> limits_of(Call& call, const ConstView& im_info, int64_t i
 }  // namespace
 
 struct BoxClip {
-  static constexpr Traits kTraits{.name = "box_clip", .outputs = 2, .is_exact = true};
+  static constexpr Traits kTraits{.name = "box_clip", .is_exact = true};
 
   MaybeRagged boxes = ConstView{};
   ConstView im_info;
   BoxClipOptions options;
+  bool returns_offsets = false;  ///< Only C++ needs them: a Python batch has checked ones already.
 
   auto parameters() {
     return list({{"boxes", &boxes, 4}, {"im_info", &im_info}, {"inclusive", &options.inclusive}});
@@ -78,7 +79,7 @@ struct BoxClip {
         limits_of(call, im_info, std::ssize(offsets) - 1, options.inclusive, values.dtype);
     const View out =
         call.output({.shape = values.shape, .dtype = values.dtype, .in_place = "boxes"});
-    boxes.ragged() && !call.out_count() ? call.offsets_output(offsets) : call.absent_output();
+    if (returns_offsets) call.offsets_output(offsets);
     return {values, offsets, limits, out};
   }
 
@@ -97,8 +98,7 @@ template Description describe<BoxClip>();
 
 RaggedTensor box_clip(const Context& context, const RaggedView& boxes, const ConstView& im_info,
                       const BoxClipOptions& options) {
-  ops::Outputs outputs = ops::run(context, ops::BoxClip{boxes, im_info, options});
-  return {outputs.take(0), outputs.take(1)};
+  return ops::run(context, ops::BoxClip{boxes, im_info, options, true}).take_pair<RaggedTensor>();
 }
 
 void box_clip(const Context& context, const RaggedView& boxes, const ConstView& im_info,

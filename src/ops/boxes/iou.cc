@@ -24,7 +24,7 @@ struct BoxIou {
     call.check_shape("boxes1", boxes1, {kAnySize, 4}, "[M, 4]");
     call.check_input("boxes2", boxes2, geometry_types_on(boxes2.device));
     call.check_shape("boxes2", boxes2, {kAnySize, 4}, "[K, 4]");
-    check_box_format(call, "box_format", options.box_format);
+    call.check_enum("box_format", options.box_format, BoxFormat::Cxcywh);
     const View out = call.output({{boxes1.shape[0], boxes2.shape[0]}, float_type_of(boxes1)});
     return {as_floats(call, boxes1), as_floats(call, boxes2), options.box_format, out};
   }

@@ -26,10 +26,4 @@ inline double checked_score_threshold(const Call& call, double threshold, DType 
   return scores == DType::Float64 ? threshold : static_cast<float>(threshold);
 }
 
-inline void check_box_format(const Call& call, std::string_view name, BoxFormat format) {
-  if (format != BoxFormat::Xyxy && format != BoxFormat::Xywh && format != BoxFormat::Cxcywh) {
-    call.refuse(name, " must be a BoxFormat, got ", static_cast<int>(format));
-  }
-}
-
 }  // namespace foveal::ops

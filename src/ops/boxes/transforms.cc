@@ -57,11 +57,7 @@ backend::BoxCoding plan_coding(Call& call, std::string_view name, const MaybeRag
     const ConstView variances = operand("variances", *options.prior_variances);
     prior_variances = broadcast(variances, shape);
   }
-  for (const double variance : options.variances) {
-    if (!(std::isfinite(variance) && variance > 0)) {
-      call.refuse("variances must be positive and finite, got ", variance);
-    }
-  }
+  for (const double variance : options.variances) call.check_positive("variances", variance);
   const View out = call.output({.shape = shape, .dtype = values.dtype, .in_place = name});
   return {broadcast(values, shape), broadcast(priors, shape), prior_variances,
           options.variances,        options.inclusive,        out};
@@ -84,8 +80,8 @@ struct BoxConvert {
 
   backend::BoxConvert plan(Call& call) const {
     const ConstView floats = checked_boxes(call, "boxes", boxes.values());
-    check_box_format(call, "in_fmt", in_fmt);
-    check_box_format(call, "out_fmt", out_fmt);
+    call.check_enum("in_fmt", in_fmt, BoxFormat::Cxcywh);
+    call.check_enum("out_fmt", out_fmt, BoxFormat::Cxcywh);
     return {floats, in_fmt, out_fmt,
             call.output({.shape = floats.shape, .dtype = floats.dtype, .in_place = "boxes"})};
   }

@@ -41,7 +41,7 @@ struct NmsArguments {
       call.check_input("classes", *options.classes, kIndexTypes);
       call.check_shape("classes", *options.classes, {values.shape[0]}, "[R]");
     }
-    check_box_format(call, "box_format", options.box_format);
+    call.check_enum("box_format", options.box_format, BoxFormat::Cxcywh);
     const float rounded_threshold = checked_iou_threshold(call, options.iou_threshold);
     std::optional<double> score_threshold;
     if (options.score_threshold) {
@@ -111,7 +111,7 @@ struct Nms : NmsArguments {
     plan.may_wait = true;
     call.run(plan);
     if (!call.device().is_host()) {
-      offsets = call.named([&] { return to(call.context(), offsets, Device{}); });
+      offsets = call.annotate_errors([&] { return to(call.context(), offsets, Device{}); });
     }
     call.set_output(0, shrink_to_fit(call, keep, offsets.elements<int64_t>().back()));
     if (boxes.ragged()) call.set_output(1, std::move(offsets));
@@ -156,14 +156,12 @@ Tensor nms(const Context& context, const ConstView& boxes, const ConstView& scor
 
 RaggedTensor nms(const Context& context, const RaggedView& boxes, const ConstView& scores,
                  const NmsOptions& options) {
-  ops::Outputs outputs = ops::run(context, ops::Nms{{boxes, scores, options}});
-  return {outputs.take(0), outputs.take(1)};
+  return ops::run(context, ops::Nms{{boxes, scores, options}}).take_pair<RaggedTensor>();
 }
 
 PaddedIndices nms_padded(const Context& context, const MaybeRagged& boxes, const ConstView& scores,
                          const NmsOptions& options) {
-  ops::Outputs outputs = ops::run(context, ops::NmsPadded{{boxes, scores, options}});
-  return {outputs.take(0), outputs.take(1)};
+  return ops::run(context, ops::NmsPadded{{boxes, scores, options}}).take_pair<PaddedIndices>();
 }
 
 void nms_padded(const Context& context, const MaybeRagged& boxes, const ConstView& scores,

@@ -26,15 +26,11 @@ std::span<const backend::RoiLevel> levels_of(Call& call, std::string_view name, 
     call.refuse("spatial_scales must have a number for each of the ", count, " ", name, ", got ",
                 scales.size());
   }
-  if (!(std::isfinite(options.canonical_scale) && options.canonical_scale > 0)) {
-    call.refuse("canonical_scale must be positive and finite, got ", options.canonical_scale);
-  }
+  call.check_positive("canonical_scale", options.canonical_scale);
   const auto level_of = [&](size_t map) { return std::round(-std::log2(scales[map])); };
   const auto levels = call.take<backend::RoiLevel>(std::ssize(scales));
   for (size_t map = 0; map < count; ++map) {
-    if (!(std::isfinite(scales[map]) && scales[map] > 0)) {
-      call.refuse("spatial_scales must be positive and finite, got ", scales[map]);
-    }
+    call.check_positive("spatial_scales", scales[map]);
     if (map > 0 && scales[map] > scales[map - 1]) {
       call.refuse("spatial_scales must run from the finest map to the coarsest, got ", scales[map],
                   " after ", scales[map - 1]);

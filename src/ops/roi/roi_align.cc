@@ -34,9 +34,7 @@ backend::RoiSampling sampling_of(Call& call, const MaybeRagged& boxes, int64_t i
     call.check_shape("boxes", given, {kAnySize, 5}, "[R, 5], or be a ragged batch of [R, 4]");
   }
   call.check_range("the number of boxes", given.shape[0], 0, kMaxExtent);
-  if (!(std::isfinite(options.spatial_scale) && options.spatial_scale > 0)) {
-    call.refuse("spatial_scale must be positive and finite, got ", options.spatial_scale);
-  }
+  call.check_positive("spatial_scale", options.spatial_scale);
   const int64_t ratio = std::max<int64_t>(options.sampling_ratio, 0);
   call.check_range("sampling_ratio", ratio, 0, kMaxSamplingRatio);
 

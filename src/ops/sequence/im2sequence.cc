@@ -154,8 +154,7 @@ template Description describe<Im2SequenceBackward>();
 
 RaggedTensor im2sequence(const Context& context, const ConstView& x,
                          const Im2SequenceOptions& options) {
-  ops::Outputs outputs = ops::run(context, ops::Im2Sequence{x, options});
-  return {outputs.take(0), outputs.take(1)};
+  return ops::run(context, ops::Im2Sequence{x, options}).take_pair<RaggedTensor>();
 }
 
 Tensor im2sequence(const Context& context, const ConstView& x, const Im2SequenceOptions& options,

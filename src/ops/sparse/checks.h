@@ -80,8 +80,8 @@ inline void sparse_output(Call& call, const Dims& shape, DType index_type, int64
   call.shape_output(shape);
 }
 
-inline SparseTensor take_sparse(ops::Outputs& outputs) {
-  return {outputs.take(0), outputs.take(1), outputs.list[2].shape};
+inline SparseTensor sparse_result(const ops::Outputs& outputs) {
+  return {outputs.list[0].tensor.value(), outputs.list[1].tensor.value(), outputs.list[2].shape};
 }
 
 SparseTensor on_output_sites(const Context& context, const Rulebook& rulebook, Tensor values);

@@ -19,12 +19,9 @@ struct SparseCoalesce {
 
   backend::Coalesce plan(Call& call) const {
     const backend::SiteList sites = checked_tensor(call, kX, x);
-    const Reduce reduce = options.reduce;
-    if (reduce != Reduce::Sum && reduce != Reduce::Mean && reduce != Reduce::Max) {
-      call.refuse("reduce must be Sum, Mean or Max, got ", static_cast<int>(reduce));
-    }
+    call.check_enum("reduce", options.reduce, Reduce::Max);
     sparse_output(call, x.shape, x.coords.dtype, x.values.shape[1], x.values.dtype);
-    return {sites, x.values, reduce};
+    return {sites, x.values, options.reduce};
   }
 
   void run(Call& call, const backend::Coalesce& plan) const {
@@ -40,8 +37,7 @@ template Description describe<SparseCoalesce>();
 
 SparseTensor sparse::coalesce(const Context& context, const SparseView& x,
                               const CoalesceOptions& options) {
-  ops::Outputs outputs = ops::run(context, ops::SparseCoalesce{x, options});
-  return take_sparse(outputs);
+  return sparse_result(ops::run(context, ops::SparseCoalesce{x, options}));
 }
 
 }  // namespace foveal

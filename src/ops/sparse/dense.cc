@@ -141,8 +141,7 @@ void to_dense_backward(const Context& context, const ConstView& grad, const Spar
 }
 
 SparseTensor from_dense(const Context& context, const ConstView& dense) {
-  ops::Outputs outputs = ops::run(context, ops::SparseFromDense{dense});
-  return take_sparse(outputs);
+  return sparse_result(ops::run(context, ops::SparseFromDense{dense}));
 }
 
 Tensor from_dense_backward(const Context& context, const ConstView& grad, const SparseSites& y,

@@ -63,9 +63,7 @@ struct SparseMaxPoolBackward {
     };
     check_pooled(kY.values, y.values);
     check_pooled("grad", grad);
-    if (options.ties != Ties::All && options.ties != Ties::First) {
-      call.refuse("ties must be All or First, got ", static_cast<int>(options.ties));
-    }
+    call.check_enum("ties", options.ties, Ties::First);
     const backend::RulebookTensors& pairs = RulebookState::tensors_of(*rulebook);
     const View out = call.output({x.values.shape, grad.dtype});
     return {grad, x.values, y.values, pairs.forward, pairs.backward, options.ties, out};

@@ -102,7 +102,7 @@ Tensor checked_tap_offsets(Call& call, const ConstView& counts, int64_t taps, in
   if (offsets.back() != pairs) {
     call.refuse("counts must add up to the ", pairs, " pairs, got ", offsets.back());
   }
-  return call.named(
+  return call.annotate_errors(
       [&] { return to(call.context(), view(offsets.data(), {taps + 1}), call.device()); });
 }
 
@@ -247,8 +247,7 @@ Rulebook rulebook_from_pairs(const Context& context, const SparseSites& x, const
 }
 
 RulebookPairs export_pairs(const Context& context, const Rulebook& rulebook) {
-  ops::Outputs outputs = ops::run(context, ops::SparseExportPairs{rulebook});
-  return {outputs.take(0), outputs.take(1)};
+  return ops::run(context, ops::SparseExportPairs{rulebook}).take_pair<RulebookPairs>();
 }
 
 }  // namespace sparse

@@ -53,7 +53,7 @@ int64_t plan_axis(const Call& call, const VoxelizeOptions& options, size_t axis,
 }
 
 Voxels take_voxels(Outputs outputs) {
-  return {take_sparse(outputs), outputs.take(3), outputs.take(4), outputs.list[5].tensor};
+  return {sparse_result(outputs), outputs.take(3), outputs.take(4), outputs.list[5].tensor};
 }
 
 }  // namespace

@@ -16,11 +16,7 @@ std::span<const Extent> anchors_of(Call& call, const std::vector<double>& sides)
   if (sides.empty() || sides.size() % 2 != 0) {
     call.refuse("anchors must be pairs of width and height, got ", sides.size(), " numbers");
   }
-  for (const double side : sides) {
-    if (!(std::isfinite(side) && side > 0)) {
-      call.refuse("anchors must be positive and finite, got ", side);
-    }
-  }
+  for (const double side : sides) call.check_positive("anchors", side);
   const auto anchors = call.take<Extent>(std::ssize(sides) / 2);
   for (size_t i = 0; i < anchors.size(); ++i) anchors[i] = {sides[2 * i], sides[2 * i + 1]};
   return anchors;
@@ -72,9 +68,7 @@ struct YoloBox {
     call.check_range("class_num", options.class_num, 1, kMaxExtent);
     call.check_range("downsample_ratio", options.downsample_ratio, 1, kMaxExtent);
     if (std::isnan(options.conf_thresh)) call.refuse("conf_thresh must be a number, got nan");
-    if (!std::isfinite(options.scale_x_y)) {
-      call.refuse("scale_x_y must be finite, got ", options.scale_x_y);
-    }
+    call.check_finite("scale_x_y", options.scale_x_y);
     if (!(options.iou_aware_factor >= 0 && options.iou_aware_factor <= 1)) {
       call.refuse("iou_aware_factor must be from 0 to 1, got ", options.iou_aware_factor);
     }
@@ -110,8 +104,7 @@ template Description describe<YoloBox>();
 
 YoloBoxes yolo_box(const Context& context, const ConstView& x, const ConstView& img_size,
                    const YoloBoxOptions& options) {
-  ops::Outputs outputs = ops::run(context, ops::YoloBox{x, img_size, options});
-  return {outputs.take(0), outputs.take(1)};
+  return ops::run(context, ops::YoloBox{x, img_size, options}).take_pair<YoloBoxes>();
 }
 
 void yolo_box(const Context& context, const ConstView& x, const ConstView& img_size,

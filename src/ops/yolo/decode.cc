@@ -58,7 +58,7 @@ struct YoloDecode {
     if (x.rank() == 0 || x.shape.back() < 4) {
       call.refuse("x must have shape [..., F] with F at least 4, got ", x.shape);
     }
-    if (!std::isfinite(options.offset)) call.refuse("offset must be finite, got ", options.offset);
+    call.check_finite("offset", options.offset);
     Dims pairs = x.shape;
     pairs[x.rank() - 1] = 2;
     backend::YoloDecode plan{x,

@@ -155,7 +155,7 @@ std::vector<Detections> detect(Call& call, Prepared& prepared, int64_t capacity)
   const int64_t slots = saturating_product(images, capacity);
   Detections all{call.allocate({slots, 4}, DType::Float32), call.allocate({slots}, DType::Float32),
                  call.allocate({slots}, DType::Int64), call.allocate({slots}, DType::Int64)};
-  if (slots == 0) return call.named([&] { return std::vector<Detections>(images, all); });
+  if (slots == 0) return call.annotate_errors([&] { return std::vector<Detections>(images, all); });
 
   Tensor counts = call.allocate({images}, DType::Int64);
   arguments.capacity = capacity;

@@ -97,7 +97,7 @@ struct YoloPreprocess {
   Plan plan(Call& call) const {
     const std::span<const ConstView> images = is_stack ? unstacked(call, arrays[0]) : arrays;
     check_preset(call, preset);
-    check_enum(call, "channel_order", options.channel_order, ChannelOrder::Bgr);
+    call.check_enum("channel_order", options.channel_order, ChannelOrder::Bgr);
     if (!kFloatTypes.contains(options.dtype)) {
       call.fail(ErrorKind::InvalidType,
                 text("dtype must be ", kFloatTypes, ", got ", options.dtype));

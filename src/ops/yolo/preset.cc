@@ -15,20 +15,14 @@ constexpr int64_t kMaxAnchors = 64;
 
 void check_preprocessing(const Call& call, const Preset& preset) {
   call.check_range("preset.size", preset.size, 1, kMaxInputSide);
-  check_enum(call, "preset.channel_order", preset.channel_order, ChannelOrder::Bgr);
-  check_enum(call, "preset.resize", preset.resize, Resize::Stretch);
-  check_enum(call, "preset.rounding", preset.rounding, Rounding::Down);
-  check_enum(call, "preset.interpolation", preset.interpolation, Interpolation::Bicubic);
+  call.check_enum("preset.channel_order", preset.channel_order, ChannelOrder::Bgr);
+  call.check_enum("preset.resize", preset.resize, Resize::Stretch);
+  call.check_enum("preset.rounding", preset.rounding, Rounding::Down);
+  call.check_enum("preset.interpolation", preset.interpolation, Interpolation::Bicubic);
   call.check_range("preset.pad_value", preset.pad_value, 0, 255);
   call.check_range("preset.pad_multiple", preset.pad_multiple, 0, kMaxInputSide);
-  for (const float mean : preset.mean) {
-    if (!std::isfinite(mean)) call.refuse("preset.mean must be finite, got ", mean);
-  }
-  for (const float deviation : preset.std) {
-    if (!std::isfinite(deviation) || deviation <= 0) {
-      call.refuse("preset.std must be positive and finite, got ", deviation);
-    }
-  }
+  for (const float mean : preset.mean) call.check_finite("preset.mean", mean);
+  for (const float deviation : preset.std) call.check_positive("preset.std", deviation);
 }
 
 void check_strides(const Call& call, const std::vector<int64_t>& strides) {
@@ -50,9 +44,7 @@ void check_anchors(const Call& call, const Preset& preset) {
     call.check_range("the number of preset.anchors per stride", std::ssize(anchors), 1,
                      kMaxAnchors);
     for (const auto [width, height] : anchors) {
-      if (!(std::isfinite(width) && std::isfinite(height) && width > 0 && height > 0)) {
-        call.refuse("preset.anchors must be positive and finite, got (", width, ", ", height, ")");
-      }
+      for (const float side : {width, height}) call.check_positive("preset.anchors", side);
     }
   }
 }
@@ -61,7 +53,7 @@ void check_anchors(const Call& call, const Preset& preset) {
 
 void check_preset(const Call& call, const Preset& preset) {
   check_preprocessing(call, preset);
-  check_enum(call, "preset.head", preset.head, Head::RtDetr);
+  call.check_enum("preset.head", preset.head, Head::RtDetr);
   call.check_range("preset.num_classes", preset.num_classes, 1, kMaxClasses);
   call.check_range("preset.dfl_bins", preset.dfl_bins, 2, backend::YoloPostprocess::kMaxBins);
   check_strides(call, preset.strides);

@@ -29,10 +29,4 @@ inline bool is_end_to_end(Head head) { return head == Head::EndToEnd || head == 
 
 void check_preset(const Call& call, const Preset& preset);
 
-/// Rejects an enumerator that was cast from a number beyond `last`.
-template <class Enum>
-void check_enum(const Call& call, std::string_view name, Enum value, Enum last) {
-  call.check_range(name, static_cast<int64_t>(value), 0, static_cast<int64_t>(last));
-}
-
 }  // namespace foveal::yolo
