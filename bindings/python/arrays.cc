@@ -68,11 +68,15 @@ DLDataType dlpack_type(DType dtype) {
           1};
 }
 
+bool is_native_number(int type) {
+  return PyTypeNum_ISINTEGER(type) || type == NPY_FLOAT16 || type == NPY_FLOAT32 ||
+         type == NPY_FLOAT64;
+}
+
 DType dtype_of_array(PyArrayObject* array) {
   const int number = PyArray_TYPE(array);
   if (number == NPY_BOOL) return DType::UInt8;
-  if (PyTypeNum_ISINTEGER(number) || number == NPY_FLOAT16 || number == NPY_FLOAT32 ||
-      number == NPY_FLOAT64) {
+  if (is_native_number(number)) {
     const DLDataTypeCode code = PyTypeNum_ISSIGNED(number)     ? kDLInt
                                 : PyTypeNum_ISUNSIGNED(number) ? kDLUInt
                                                                : kDLFloat;
@@ -102,13 +106,11 @@ bool holds_mask(nb::handle object, int depth) {
               "expected a plain array, got a masked one: fill or drop its masked elements");
 }
 
-Borrowed borrow_numpy(nb::object object, bool writable) {
-  if (is_masked_array(object)) throw_masked_array();
-  if (!writable && PyArray_TYPE(reinterpret_cast<PyArrayObject*>(object.ptr())) == NPY_OBJECT) {
-    object = interop("unboxed", object);
-  }
-  auto* array = reinterpret_cast<PyArrayObject*>(object.ptr());
-  View view{.buffer = PyArray_DATA(array), .dtype = dtype_of_array(array)};
+/// Fills a view that has no axes yet. False if no view can describe the array.
+template <class Memory>
+bool describe(PyArrayObject* array, BasicView<Memory>& view) {
+  view.buffer = PyArray_DATA(array);
+  view.dtype = dtype_of_array(array);
   bool is_viewable = PyArray_ISNOTSWAPPED(array);
   const int element_bits = std::countr_zero(static_cast<uint64_t>(size_of(view.dtype)));
   for (int axis = 0; axis < PyArray_NDIM(array); ++axis) {
@@ -117,6 +119,17 @@ Borrowed borrow_numpy(nb::object object, bool writable) {
     view.strides.push_back(bytes >> element_bits);
     if (view.shape[axis] > 1 && view.strides[axis] << element_bits != bytes) is_viewable = false;
   }
+  return is_viewable;
+}
+
+Borrowed borrow_numpy(nb::object object, bool writable) {
+  if (is_masked_array(object)) throw_masked_array();
+  if (!writable && PyArray_TYPE(reinterpret_cast<PyArrayObject*>(object.ptr())) == NPY_OBJECT) {
+    object = interop("unboxed", object);
+  }
+  auto* array = reinterpret_cast<PyArrayObject*>(object.ptr());
+  View view;
+  const bool is_viewable = describe(array, view);
   if (writable && !PyArray_ISWRITEABLE(array)) {
     throw Error(ErrorKind::InvalidValue, "expected a writable array, got a read-only one");
   }
@@ -176,7 +189,7 @@ bool is_convertible(nb::handle object) {
          !attribute_or_none(object, "__array_interface__").is_none();
 }
 
-nb::object wrap_numpy(Tensor tensor) {
+nb::object wrap_numpy(Tensor&& tensor) {
   const View view = tensor.view();
   std::array<npy_intp, kMaxRank> shape{};
   std::array<npy_intp, kMaxRank> strides{};
@@ -217,6 +230,16 @@ void import_numpy() {
   if (_import_array() < 0) throw nb::python_error();
 }
 
+template <class Memory>
+bool view_plain_array(nb::handle object, BasicView<Memory>& view) {
+  auto* array = reinterpret_cast<PyArrayObject*>(object.ptr());
+  return PyArray_CheckExact(array) && is_native_number(PyArray_TYPE(array)) &&
+         PyArray_NDIM(array) <= kMaxRank &&
+         (std::is_const_v<Memory> || PyArray_ISWRITEABLE(array)) && describe(array, view);
+}
+template bool view_plain_array(nb::handle, View&);
+template bool view_plain_array(nb::handle, ConstView&);
+
 Borrowed borrow(nb::handle object, bool writable, void*& stream) {
   if (PyArray_Check(object.ptr())) return borrow_numpy(nb::borrow(object), writable);
   try {
@@ -240,7 +263,7 @@ void mark_written(nb::handle array) {
   if (!PyArray_Check(array.ptr())) interop("mark_written", array);
 }
 
-nb::object wrap(Tensor tensor, nb::handle like, void* stream) {
+nb::object wrap(Tensor&& tensor, nb::handle like, void* stream) {
   const bool is_plain = !like.is_valid() || PyArray_Check(like.ptr());
   if (const DLPackExchangeAPI* table = is_plain ? nullptr : exchange_table_of(like)) {
     const DLDataType type = dlpack_type(tensor.dtype());

@@ -26,6 +26,11 @@ void import_numpy();
 /// A CUDA array sets a null `stream` to its library's current one.
 Borrowed borrow(nb::handle object, bool writable, void*& stream);
 
+/// A shortcut for the commonest argument, an ndarray of numbers: it fills a new view where that
+/// lies, as copying views took a fifth of a tiny call. If it gives false, use `borrow`.
+template <class Memory>
+bool view_plain_array(nb::handle object, BasicView<Memory>& view);
+
 /// Whether this is a NumPy masked array, or a nested list with one inside.
 bool holds_mask(nb::handle object);
 
@@ -33,7 +38,7 @@ bool holds_mask(nb::handle object);
 void mark_written(nb::handle array);
 
 /// Converts a tensor to an array of the same library as `like`. `stream` may still be writing it.
-nb::object wrap(Tensor tensor, nb::handle like, void* stream = nullptr);
+nb::object wrap(Tensor&& tensor, nb::handle like, void* stream = nullptr);
 
 /// An object with `__dlpack__`, which ignores streams.
 nb::object export_dlpack(Tensor tensor);

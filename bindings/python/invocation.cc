@@ -85,16 +85,21 @@ ConstView Invocation::indices(const char* name, nb::handle array) {
 }
 
 ConstView Invocation::input(const char* name, nb::handle array) {
-  if (!like_.is_valid()) like_ = array;
-  return borrow_array(name, values_of(name, array), Use::Read);
+  ConstView view;
+  read(name, array, 0, view);
+  return view;
 }
 
 MaybeRagged Invocation::batch(const char* name, nb::handle value, int64_t columns,
                               bool has_image_column) {
-  if (!is_ragged(value)) return as_rows(input(name, value), columns + (has_image_column ? 1 : 0));
+  ConstView rows;
+  if (!is_ragged(value)) {
+    read(name, value, columns + (has_image_column ? 1 : 0), rows);
+    return rows;
+  }
   static const nb::handle values = interned("_values");
   static const nb::handle offsets = interned("_offsets");
-  const ConstView rows = as_rows(input(name, hold(attribute_or_none(value, values))), columns);
+  read(name, hold(attribute_or_none(value, values)), columns, rows);
   batch_offsets_ = attribute_or_none(value, offsets);
   return {rows, input("offsets", batch_offsets_)};
 }

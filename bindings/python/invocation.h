@@ -23,16 +23,6 @@ IntTuple tuple_of(const Dims& dims);
 /// 'a', 'b', 'c'
 std::string quoted(std::span<const std::string_view> words);
 
-/// An empty vector, which is what `[]` becomes, as no rows of so many columns, unless that is 0.
-template <class Memory>
-BasicView<Memory> as_rows(BasicView<Memory> view, int64_t columns) {
-  if (columns > 0 && view.rank() == 1 && view.shape[0] == 0) {
-    view.shape.push_back(columns);
-    view.strides = {columns, 1};
-  }
-  return view;
-}
-
 /// One call from Python. It converts arguments, naming the one that is wrong, and keeps their
 /// memory alive. The front ends check the values.
 class Invocation {
@@ -43,7 +33,20 @@ class Invocation {
   ConstView input(const char* name, nb::handle array);
   /// Whole numbers of any type, or booleans, as int32 or int64.
   ConstView indices(const char* name, nb::handle array);
-  /// A Ragged or a plain array, where `[]` stands for no rows of so many columns.
+  /// input() or output(), into a new view. `[]` stands for no rows of `columns`, unless that is 0.
+  template <class Memory>
+  void read(const char* name, nb::handle array, int64_t columns, BasicView<Memory>& view) {
+    if (!like_.is_valid()) like_ = array;
+    if (!view_plain_array(array, view)) {
+      view = borrow_array(name, values_of(name, array),
+                          std::is_const_v<Memory> ? Use::Read : Use::Write);
+    }
+    if (columns > 0 && view.rank() == 1 && view.shape[0] == 0) {
+      view.shape.push_back(columns);
+      view.strides = {columns, 1};
+    }
+  }
+  /// The same for a Ragged or a plain array.
   MaybeRagged batch(const char* name, nb::handle value, int64_t columns, bool has_image_column);
   /// After a ragged batch, any array may be a Ragged with the same offsets. Gives its values.
   nb::handle values_of(const char* name, nb::handle array);
@@ -84,7 +87,10 @@ class Invocation {
     }
   }
 
-  nb::object result(Tensor tensor) const { return wrap(std::move(tensor), like_, context_.stream); }
+  nb::object result(Tensor&& tensor) const {
+    return wrap(std::move(tensor), like_, context_.stream);
+  }
+  nb::object result(const Tensor& tensor) const { return result(Tensor(tensor)); }
 
   [[noreturn]] void fail(ErrorKind kind, const char* name, const std::string& problem) const;
 

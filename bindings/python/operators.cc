@@ -35,8 +35,8 @@ nb::object run(Invocation& call, const Description& op, const ops::Arguments& ar
   std::pmr::vector<std::optional<View>> views(&memory);
   const auto add_out = [&](nb::handle item, int columns) {
     const nb::handle array = given.emplace_back(call.values_of("out", item));
-    views.push_back(array.is_none() ? std::nullopt
-                                    : std::optional(as_rows(call.output("out", array), columns)));
+    std::optional<View>& view = views.emplace_back();
+    if (!array.is_none()) call.read("out", array, columns, view.emplace());
   };
   ops::Outputs outputs;
   if (!out.is_none()) {

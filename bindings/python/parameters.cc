@@ -28,7 +28,7 @@ struct Reader {
   void operator()(double* to) const { *to = call.real(name, value); }
   void operator()(Size2d* to) const { *to = call.pair(name, value); }
   void operator()(Dims* to) const { *to = call.integers(name, value, {parameter.length}); }
-  void operator()(ConstView* to) const { *to = as_rows(call.input(name, value), parameter.length); }
+  void operator()(ConstView* to) const { call.read(name, value, parameter.length, *to); }
   void operator()(SparseSites* to) const { *to = sites_argument(call, name, value); }
   void operator()(const sparse::Rulebook** to) const { *to = &rulebook_argument(call, value); }
   void operator()(ops::Choice to) const { to.set(to.target, call.choice(name, value, to.names)); }
@@ -48,13 +48,14 @@ struct Reader {
   }
 
   void operator()(MaybeRagged* to) const {
-    *to = call.batch(name, value, parameter.length, parameter.has_image_column);
+    // Constructed in place: assignment would copy three views.
+    new (to) MaybeRagged(call.batch(name, value, parameter.length, parameter.has_image_column));
   }
 
   void operator()(SparseView* to) const {
     static const nb::handle slot = interned("_features");
     const nb::handle values = slot_of(call, name, value, slot, "Tensor");
-    to->values = call.input((std::string(name) + ".values").c_str(), values);
+    call.read((std::string(name) + ".values").c_str(), values, 0, to->values);
     const SparseSites sites = sites_argument(call, name, value);
     to->coords = sites.coords;
     to->shape = sites.shape;

@@ -58,6 +58,7 @@ struct RaggedTensor {
 /// A parameter that takes a ragged batch or a plain array.
 class MaybeRagged {
  public:
+  MaybeRagged() = default;
   MaybeRagged(const RaggedView& batch) : values_(batch.values()), ragged_(batch) {}
   MaybeRagged(const RaggedTensor& batch) : MaybeRagged(RaggedView(batch)) {}
   MaybeRagged(const ConstView& values, const ConstView& offsets)

@@ -67,7 +67,7 @@ class ArgumentsOf final : public Arguments {
   }
 
  private:
-  Operator op_{};
+  Operator op_;
   decltype(op_.parameters()) parameters_ = op_.parameters();
 };
 

@@ -18,7 +18,7 @@ inline void fill_with_zeros(const Context& context, const View& target) {
 }
 
 inline bool is_aligned(const ConstView& view) {
-  return reinterpret_cast<uintptr_t>(address_of(view)) % size_of(view.dtype) == 0;
+  return (reinterpret_cast<uintptr_t>(address_of(view)) & (size_of(view.dtype) - 1)) == 0;
 }
 
 /// `view` itself if it is dense in `layout` and aligned to its elements; otherwise a copy that is.

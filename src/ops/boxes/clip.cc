@@ -59,7 +59,7 @@ std::span<const Limit> limits_of(Call& call, const ConstView& im_info, int64_t i
 struct BoxClip {
   static constexpr Traits kTraits{.name = "box_clip", .is_exact = true};
 
-  MaybeRagged boxes = ConstView{};
+  MaybeRagged boxes;
   ConstView im_info;
   BoxClipOptions options;
   bool returns_offsets = false;  ///< Only C++ needs them: a Python batch has checked ones already.

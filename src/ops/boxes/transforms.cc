@@ -68,7 +68,7 @@ backend::BoxCoding plan_coding(Call& call, std::string_view name, const MaybeRag
 struct BoxConvert {
   static constexpr Traits kTraits{.name = "box_convert", .is_exact = true};
 
-  MaybeRagged boxes = ConstView{};
+  MaybeRagged boxes;
   BoxFormat in_fmt;
   BoxFormat out_fmt;
 
@@ -91,7 +91,7 @@ template Description describe<BoxConvert>();
 struct BoxEncode {
   static constexpr Traits kTraits{.name = "box_encode"};
 
-  MaybeRagged boxes = ConstView{};
+  MaybeRagged boxes;
   ConstView priors;
   BoxCodingOptions options;
 
@@ -112,7 +112,7 @@ template Description describe<BoxEncode>();
 struct BoxDecode {
   static constexpr Traits kTraits{.name = "box_decode"};
 
-  MaybeRagged deltas = ConstView{};
+  MaybeRagged deltas;
   ConstView priors;
   BoxCodingOptions options;
 

@@ -14,7 +14,7 @@ namespace {
 
 /// What nms and nms_padded share.
 struct NmsArguments {
-  MaybeRagged boxes = ConstView{};
+  MaybeRagged boxes;
   ConstView scores;
   NmsOptions options;
 

@@ -60,7 +60,7 @@ struct MultiScaleRoiAlign {
                                   .adjoint = "multi_scale_roi_align_backward"};
 
   std::vector<ConstView> features;
-  MaybeRagged boxes = ConstView{};
+  MaybeRagged boxes;
   MultiScaleRoiAlignOptions options;
 
   auto parameters() {
@@ -94,7 +94,7 @@ struct MultiScaleRoiAlignBackward {
       .name = "multi_scale_roi_align_backward", .outputs = kOnePerMap, .out_arrays = kOnePerMap};
 
   ConstView grad;
-  MaybeRagged boxes = ConstView{};
+  MaybeRagged boxes;
   std::vector<Dims> input_shapes;
   MultiScaleRoiAlignOptions options;
 

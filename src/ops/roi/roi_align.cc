@@ -99,7 +99,7 @@ struct RoiAlign {
   static constexpr Traits kTraits{.name = "roi_align", .adjoint = "roi_align_backward"};
 
   ConstView x;
-  MaybeRagged boxes = ConstView{};
+  MaybeRagged boxes;
   RoiAlignOptions options;
 
   auto parameters() {
@@ -124,7 +124,7 @@ struct RoiAlignBackward {
   static constexpr Traits kTraits{.name = "roi_align_backward"};
 
   ConstView grad;
-  MaybeRagged boxes = ConstView{};
+  MaybeRagged boxes;
   Dims input_shape;
   RoiAlignOptions options;
 

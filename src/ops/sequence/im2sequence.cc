@@ -120,7 +120,7 @@ template Description describe<Im2Sequence>();
 struct Im2SequenceBackward {
   static constexpr Traits kTraits{.name = "im2sequence_backward"};
 
-  MaybeRagged grad = ConstView{};
+  MaybeRagged grad;
   Dims input_shape;
   Im2SequenceOptions options;
 

@@ -62,7 +62,7 @@ struct SparseVoxelize {
   static constexpr Traits kTraits{
       .name = "sparse.voxelize", .outputs = 6, .out_arrays = 0, .is_exact = true};
 
-  MaybeRagged batch = ConstView{};
+  MaybeRagged batch;
   VoxelizeOptions options;
 
   auto parameters() {
