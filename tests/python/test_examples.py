@@ -71,8 +71,19 @@ def test_the_quoted_refusal_is_the_real_one():
 
 def test_no_example_is_of_a_kind_that_no_test_takes():
     assert {each.language for each in EXAMPLES} <= {"python", "sh", "cpp", "cmake", "json", "text"}
-    # examples/CMakeLists.txt builds and runs this one.
-    assert [each.location.partition(":")[0] for each in in_language("cpp")] == ["README.md"]
+    # examples/CMakeLists.txt builds and runs the first, and the next test has the second.
+    pages = [each.location.partition(":")[0] for each in in_language("cpp")]
+    assert pages == ["README.md", "architecture.md"]
+
+
+def test_the_recipe_shows_a_real_operator_and_all_of_its_source():
+    assert in_language("cpp")[1].code in (ROOT / "src/ops/boxes/transforms.cc").read_text()
+    recipe = (ROOT / "docs/architecture.md").read_text().partition("## Adding an operator")[2]
+    listed = {ROOT / name for name in re.findall(r"^\| `(\S+\.\w+)` \|", recipe, re.MULTILINE)}
+    patterns = ["include/**/*.h", "src/**/*.*", "bindings/**/*.cc", "python/foveal/_*.py"]
+    source = {path for pattern in [*patterns, "tests/cases/*.*"] for path in ROOT.glob(pattern)}
+    named = {path for path in source | listed if re.search("(?i)box_?convert", path.read_text())}
+    assert named == listed
 
 
 def test_every_link_between_pages_leads_somewhere():
