@@ -53,7 +53,9 @@ class Callers : public ::testing::Test {
   bool gives_the_same_bits() {
     return std::all_of(calls_.begin(), calls_.end(), [&](const Known& known) {
       CallOutputs out(known.call, known.results);
-      return out.run({.executor = &threads_}).bytes() == known.bytes;
+      const Context context{.executor = &threads_};
+      return out.run(context).bytes() == known.bytes &&
+             bytes_in_each(known.call.allocating(context)) == bytes_in_each(known.results);
     });
   }
 

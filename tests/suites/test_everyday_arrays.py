@@ -121,6 +121,11 @@ def test_plain_sequences():
     assert fv.roi_align(MAPS, [[0, 1, 2, 3, 4]], 1).item() == 21.5
 
 
+def test_sizes_may_be_arrays():
+    window = {name: np.array([2, 4]) for name in ("kernel_size", "stride")}
+    assert fv.im2sequence(MAPS, **window).values.shape == (8, 8)
+
+
 def test_sizes_are_read_in_order_and_not_by_label():
     class LikeASeries(list):
         def __getitem__(self, label):

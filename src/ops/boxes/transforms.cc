@@ -110,7 +110,7 @@ struct BoxEncode {
 template Description describe<BoxEncode>();
 
 struct BoxDecode {
-  static constexpr Traits kTraits{.name = "box_decode"};
+  static constexpr Traits kTraits{.name = "box_decode", .is_exact = true};
 
   MaybeRagged deltas;
   ConstView priors;

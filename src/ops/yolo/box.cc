@@ -43,7 +43,8 @@ std::span<const Extent> images_of(Call& call, const ConstView& img_size, int64_t
 }  // namespace
 
 struct YoloBox {
-  static constexpr Traits kTraits{.name = "yolo_box", .outputs = 2, .out_arrays = 2};
+  static constexpr Traits kTraits{
+      .name = "yolo_box", .outputs = 2, .out_arrays = 2, .is_exact = true};
 
   ConstView x;
   ConstView img_size;
