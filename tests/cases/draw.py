@@ -79,7 +79,7 @@ class Draw:
         return self.laid_out(cast(values, self.one_of(np.int32, np.int64)))
 
     def with_specials(self, values, specials=SPECIALS):
-        """With none, a few or many of the values relaid_out by special ones."""
+        """With none, a few or many of the values replaced by special ones."""
         count = min(self.one_of(0, 1, 5, values.size // 8), values.size)
         values = np.array(values, np.float64)
         values.flat[self.rng.integers(0, max(values.size, 1), count)] = self.rng.choice(

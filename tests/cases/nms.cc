@@ -49,6 +49,8 @@ struct Scene {
 };
 
 std::vector<Scene> scenes() {
+  Values tiny(4 * 300, 0);
+  for (size_t i = 2; i < tiny.size(); i += 4) tiny[i] = tiny[i + 1] = 1e-15;
   return {
       {"none", {}},
       {"one", clustered(1, 16, 64)},
@@ -62,12 +64,7 @@ std::vector<Scene> scenes() {
       {"extreme values", with_extreme_values(clustered(900, 16, 128))},
       {"lattice", on_a_lattice(700)},
       {"doubling", doubling(1400)},
-      {"all equal, and tiny",
-       [] {
-         Values boxes(4 * 300, 0);
-         for (size_t i = 2; i < boxes.size(); i += 4) boxes[i] = boxes[i + 1] = 1e-15;
-         return boxes;
-       }()},
+      {"all equal, and tiny", tiny},
   };
 }
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/elements.h"
-#include "support/catalogue.h"
 
 namespace foveal::testing {
 namespace {
@@ -196,13 +195,7 @@ void fill_multi_scale(Entry& entry) {
       const ConstView boxes = make.of({count, 5}, rois, kDenseFloat32);
       const Dims pooled{count, shapes[0][1], options.output_size.height, options.output_size.width};
       if (backward) return align_levels_backward(make.random(pooled), boxes, shapes, options);
-      // Every second map is dense, so that layouts are mixed.
-      std::vector<ConstView> maps;
-      for (const Dims& shape : shapes) {
-        const Placement placement = maps.size() % 2 == 0 ? make.placement : Placement::Dense;
-        maps.push_back(make.random(shape, -1, 1, {.placement = placement}));
-      }
-      return align_levels(maps, boxes, options);
+      return align_levels(random_pyramid(make, shapes), boxes, options);
     };
   };
   entry.typical(on({{2, 18, 20, 20}, {2, 18, 10, 10}, {2, 18, 5, 5}}, kTypicalRois,

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "foveal/roi_align.h"
-#include "support/array.h"
+#include "support/catalogue.h"
 
 namespace foveal::testing {
 
@@ -66,7 +66,6 @@ inline const MultiScaleRoiAlignOptions kPyramidOptions{
     .sampling_ratio = 2,
     .canonical_scale = 32};
 inline constexpr int64_t kPyramidBoxes = 21;
-inline const Dims kPyramidPooled{kPyramidBoxes, 19, 3, 2};
 
 /// Rows of [kPyramidBoxes, 5] on the first three levels, so that the last has none.
 inline Values pyramid_rois() {
@@ -79,6 +78,16 @@ inline Values pyramid_rois() {
     }
   }
   return rows;
+}
+
+/// Every second map is dense, so that layouts are mixed.
+inline std::vector<ConstView> random_pyramid(Inputs& make, const std::vector<Dims>& shapes) {
+  std::vector<ConstView> maps;
+  for (const Dims& shape : shapes) {
+    const Placement placement = maps.size() % 2 == 0 ? make.placement : Placement::Dense;
+    maps.push_back(make.random(shape, -1, 1, {.placement = placement}));
+  }
+  return maps;
 }
 
 }  // namespace foveal::testing

@@ -1,8 +1,9 @@
 // The sparse operators that make or convert sites. Those that take a rulebook: sparse_layers.cc.
 
+#include "cases/sparse.h"
+
 #include <cmath>
 
-#include "cases/sparse_sites.h"
 #include "core/elements.h"
 
 namespace foveal::testing {
@@ -67,11 +68,6 @@ namespace {
 
 using sparse::Rulebook;
 
-SparseSites sites_of(Inputs& make, const SparseCase& test, DType dtype,
-                     Order order = Order::Shuffled) {
-  return {make.of({test.sites, test.shape.size()}, random_sites(test, order), {dtype}), test.shape};
-}
-
 sparse::RulebookOptions fuzzed_window(Arguments& make, int axes) {
   const auto sizes = [&](std::initializer_list<int64_t> usual) {
     Dims result;
@@ -101,7 +97,7 @@ const Register kRulebook({"sparse.rulebook"}, [](Entry& entry) {
     });
   }
   entry.small([](Inputs& make) {
-    return build(sites_of(make, kSmallSparseCase, DType::Int32, Order::Sorted),
+    return build(sites_of(make, kSmallSparseCase, {DType::Int32}, Order::Sorted),
                  kSmallSparseCase.options);
   });
   size_t turn = 0;
@@ -110,7 +106,7 @@ const Register kRulebook({"sparse.rulebook"}, [](Entry& entry) {
       for (const Order order : {Order::Sorted, Order::Shuffled}) {
         const DType dtype = ++turn % 3 == 0 ? DType::Int64 : DType::Int32;
         entry.add(test.name, {{dtype, kPlacements[turn % 7]}}, [=](Inputs& make) {
-          return build(sites_of(make, test, dtype, order), test.options);
+          return build(sites_of(make, test, {}, order), test.options);
         });
       }
     }
@@ -230,7 +226,7 @@ void fill_conversion(Entry& entry) {
   });
   const auto on = [](const SparseCase& test, int64_t channels) {
     return [=](Inputs& make) {
-      const SparseSites sites = sites_of(make, test, DType::Int64);
+      const SparseSites sites = sites_of(make, test, {DType::Int64});
       const SparseView x{sites.coords, make.random({test.sites, channels}, 1, 2), test.shape};
       if (!kTakesDense) return convert(kWhich, x, {});
       const Tensor dense = sparse::to_dense({}, x);
@@ -240,10 +236,9 @@ void fill_conversion(Entry& entry) {
   entry.small(on({"", {1, 2, 2, 2}, 7, {}}, 5));
   // tests/cpp/sparse checks the other three on the same shapes, against known values.
   if (kWhich == Conversion::ToDense) {
-    for_each_dense_case(
-        [&](const SparseCase& test, int64_t channels, DType dtype, Placement placement) {
-          entry.add(test.name, {{dtype, placement}}, on(test, channels));
-        });
+    for_each_dense_case([&](const SparseCase& test, Variant variant, int64_t channels) {
+      entry.add(test.name, {variant}, on(test, channels));
+    });
   }
   entry.huge([](HugeBatch& b) {
     if (kWhich == Conversion::FromDense) {
@@ -368,13 +363,9 @@ const Register kVoxelize({"sparse.voxelize"}, [](Entry& entry) {
   entry.small([](Inputs& make) {
     return voxelize(make.random({150, 4}, -0.5, 6), {{1, 1, 1}, {0, 0, 0, 6, 6, 6}, 2, 80});
   });
-  size_t turn = 0;
-  for (const Sweeps& sweeps : kSweeps) {
-    for (const DType dtype : kFloats) {
-      ++turn;
-      entry.add(text("turn ", turn), {{dtype, kPlacements[turn % 7]}}, sweeps);
-    }
-  }
+  in_each_type(kSweeps, [&](const Sweeps& sweeps, Variant variant, size_t turn) {
+    entry.add(text("turn ", turn), {variant}, sweeps);
+  });
   // Keys of 18, 25 and 32 bits.
   for (const double size : {0.1, 0.02, 0.0037}) {
     entry.add(text("voxels of ", size), Sweeps{{20000}, 4, {{size, size, size}, kPointRange}});

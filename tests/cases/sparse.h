@@ -8,7 +8,7 @@
 #include <set>
 
 #include "foveal/sparse.h"
-#include "support/array.h"
+#include "support/catalogue.h"
 
 namespace foveal::testing {
 
@@ -58,8 +58,9 @@ inline const std::vector<SparseCase> kLargeSparseCases{
 
 enum class Order { Sorted, Shuffled };
 
-/// Distinct sites, as rows of [sites, axes of the shape].
-inline Values random_sites(const SparseCase& test, Order order = Order::Shuffled) {
+/// Distinct random sites.
+inline SparseSites sites_of(Inputs& make, const SparseCase& test, const Override& how,
+                            Order order = Order::Shuffled) {
   std::mt19937 random(7);
   std::set<Values> distinct;
   while (std::ssize(distinct) < test.sites) {
@@ -74,7 +75,7 @@ inline Values random_sites(const SparseCase& test, Order order = Order::Shuffled
   if (order == Order::Shuffled) std::shuffle(sites.begin(), sites.end(), random);
   Values flat;
   for (const auto& site : sites) flat.insert(flat.end(), site.begin(), site.end());
-  return flat;
+  return {make.of({test.sites, test.shape.size()}, flat, how), test.shape};
 }
 
 /// Sites with their rulebook.
@@ -86,14 +87,14 @@ struct Layer {
 
   SparseSites sites;
   sparse::Rulebook rulebook;
-  std::optional<Array> owned_coords{};
+
   int64_t inputs = rulebook.input_coords().shape()[0];
   int64_t outputs = rulebook.output_coords().shape()[0];
 };
 
-inline Layer layer_of(const SparseCase& test) {
-  const Array coords = Array::of({test.sites, test.shape.size()}, random_sites(test), DType::Int32);
-  return {{coords, test.shape}, sparse::rulebook({}, {coords, test.shape}, test.options), coords};
+inline Layer layer_of(Inputs& make, const SparseCase& test) {
+  const SparseSites x = sites_of(make, test, {DType::Int32, Placement::Dense});
+  return {x, sparse::rulebook({}, x, test.options)};
 }
 
 /// Sites along x in a grid of one line.
@@ -106,6 +107,13 @@ inline Values line_sites(const Values& xs) {
 inline Array line_coords(const Values& xs) {
   return Array::of({std::ssize(xs), 4}, line_sites(xs), DType::Int64);
 }
+
+/// A sparse tensor that owns its arrays.
+struct OwnedSparse : SparseView {
+  OwnedSparse(const Array& sites, const Array& rows, const Dims& grid)
+      : SparseView{sites, rows, grid}, arrays{sites, rows} {}
+  std::array<Array, 2> arrays;
+};
 
 inline Dims weight_shape(const sparse::Rulebook& rulebook, int64_t in_channels,
                          int64_t out_channels) {
@@ -125,19 +133,28 @@ inline Dims dense_shape(const Dims& grid, int64_t channels) {
   return dense;
 }
 
-/// Visits the cases whose grid is small enough to be dense, in rotating types and placements.
-inline void for_each_dense_case(
-    const std::function<void(const SparseCase&, int64_t channels, DType, Placement)>& visit) {
-  int64_t turn = 0;
-  for (const SparseCase& test : kSparseCases) {
+/// Visits each case in each float type, and rotates the placement. `turn` counts the visits.
+template <class Cases, class Visitor>
+void in_each_type(const Cases& cases, const Visitor& visit) {
+  size_t turn = 0;
+  for (const auto& test : cases) {
     for (const DType dtype : kFloats) {
-      if (test.spread > 0) continue;
       ++turn;
-      visit(test, 1 + turn % 5, dtype, kPlacements[turn % 7]);
+      visit(test, Variant{dtype, kPlacements[turn % 7]}, turn);
     }
   }
+}
+
+/// Visits the cases whose grid is small enough to be dense, with a number of channels.
+inline void for_each_dense_case(
+    const std::function<void(const SparseCase&, Variant, int64_t)>& visit) {
+  std::vector<SparseCase> cases = kSparseCases;
+  std::erase_if(cases, [](const SparseCase& test) { return test.spread > 0; });
+  in_each_type(cases, [&](const SparseCase& test, Variant variant, size_t turn) {
+    visit(test, variant, static_cast<int64_t>(1 + turn % 5));
+  });
   for (const Placement placement : {Placement::Dense, Placement::ChannelsLast}) {
-    visit({"many spans", {2, 90, 101}, 3000, {}}, 3, DType::Float32, placement);
+    visit({"many spans", {2, 90, 101}, 3000, {}}, {.placement = placement}, 3);
   }
 }
 
@@ -152,5 +169,21 @@ inline std::vector<Tensor> contents_of(const Context& context, const sparse::Rul
 }
 
 inline constexpr std::array<double, 6> kPointRange{-4, -3, -2, 4, 3.3, 2};
+
+// What the entries of sparse.cc and sparse_layers.cc share. The former defines them.
+
+/// Sites in the far corner of a grid that may be vast. They are distinct unless `repeats`.
+SparseSites fuzzed_sites(Arguments& make, bool repeats);
+SparseView with_values(Arguments& make, const SparseSites& x);
+sparse::Rulebook fuzzed_rulebook(Arguments& make);
+
+/// 171 sites in descending order, so that every operator has to sort them.
+SparseSites typical_sites(Inputs& make);
+Layer typical_layer(Inputs& make);
+inline const SparseCase kSmallSparseCase{"", {1, 6, 6, 6}, 80, {{3}, {2}}};
+
+/// Eight sites in a line for each item, with 1,024 channels.
+inline const Dims kHugeRows{8, 1024};
+SparseView huge_sites(HugeBatch& b, const ConstView& values);
 
 }  // namespace foveal::testing

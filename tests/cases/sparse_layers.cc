@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "cases/sparse_sites.h"
+#include "cases/sparse.h"
 
 namespace foveal::testing {
 namespace {
@@ -11,13 +11,6 @@ using sparse::Rulebook;
 using sparse::Ties;
 using Gradients = sparse::ConvBackwardOptions;
 
-Layer layer_of(Inputs& make, const SparseCase& test) {
-  const Override how{DType::Int32, Placement::Dense};
-  const SparseSites x{make.of({test.sites, test.shape.size()}, random_sites(test), how),
-                      test.shape};
-  return {x, sparse::rulebook({}, x, test.options)};
-}
-
 Layer fuzzed_layer(Arguments& make) {
   const Rulebook book = fuzzed_rulebook(make);
   const ConstView own = book.input_coords();
@@ -25,17 +18,6 @@ Layer fuzzed_layer(Arguments& make) {
 }
 
 int64_t channels_of(const SparseView& x) { return x.values.rank() > 1 ? x.values.shape[1] : 1; }
-
-/// Visits each of kSparseCases in each float type. `turn` counts the visits.
-void for_each_case(const std::function<void(const SparseCase&, Variant, size_t turn)>& visit) {
-  size_t turn = 0;
-  for (const SparseCase& test : kSparseCases) {
-    for (const DType dtype : kFloats) {
-      ++turn;
-      visit(test, {dtype, kPlacements[turn % 7]}, turn);
-    }
-  }
-}
 
 struct Pooling {
   bool is_max;
@@ -93,7 +75,7 @@ void fill_pooling(Entry& entry) {
     };
     entry.typical([=](Inputs& make) { return kind.on(make, typical_layer(make), 10); });
     entry.small(on(kSmallSparseCase, 4));
-    for_each_case([&](const SparseCase& test, Variant variant, size_t turn) {
+    in_each_type(kSparseCases, [&](const SparseCase& test, Variant variant, size_t turn) {
       entry.add(test.name, {variant}, on(test, std::array{1, 3, 16, 21, 35}[turn % 5]));
     });
     entry.add("no channels", on(kSparseCases[0], 0));
@@ -171,7 +153,7 @@ void add_hard_cases(Entry& entry, const Convolution& kind) {
               kind.on(test, channels));
   };
   const std::vector<Channels> few{{1, 1}, {4, 16}, {5, 19}, {17, 3}, {3, 2}};
-  for_each_case([&](const SparseCase& test, Variant variant, size_t turn) {
+  in_each_type(kSparseCases, [&](const SparseCase& test, Variant variant, size_t turn) {
     add(test, few[turn % 5], {variant});
   });
   const sparse::RulebookOptions line{.kernel_size = {1, 1, 3}, .submanifold = true};

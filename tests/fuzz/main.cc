@@ -4,15 +4,14 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cmath>
 #include <cstdlib>
 #include <cstring>
 #include <iostream>
 #include <map>
 
-#include "core/buffer_cache.h"
 #include "core/strides.h"
 #include "support/catalogue.h"
+#include "support/checks.h"
 
 namespace foveal::testing {
 namespace {
@@ -32,37 +31,11 @@ struct Count {
 std::map<std::string_view, Count> counts;
 
 /// Has the work split for several threads, but runs it on one, so that a finding can be replayed.
-class SplittingExecutor final : public Executor {
- public:
-  explicit SplittingExecutor(int threads) : threads_(threads) {}
-
-  int concurrency() const override { return threads_; }
-  int64_t grain_bytes() const override { return 1; }
+struct SplittingExecutor final : EagerExecutor {
+  using EagerExecutor::EagerExecutor;
   void run(int count, const std::function<void(int)>& task) override {
     while (count > 0) task(--count);
   }
-
- private:
-  int threads_;
-};
-
-/// Scratch that is filled with the byte `filling`, and fails after `allowed` allocations.
-class DirtyAllocator final : public Allocator {
- public:
-  explicit DirtyAllocator(int filling, int64_t allowed = INT64_MAX)
-      : filling_(filling), allowed_(allowed) {}
-
-  void* allocate(size_t bytes, Device device, void* stream) override {
-    void* buffer = allowed_-- > 0 ? host_allocator().allocate(bytes, device, stream) : nullptr;
-    return buffer != nullptr ? std::memset(buffer, filling_, bytes) : nullptr;
-  }
-  void deallocate(void* buffer, size_t bytes, Device device, void* stream) noexcept override {
-    host_allocator().deallocate(buffer, bytes, device, stream);
-  }
-
- private:
-  int filling_;
-  int64_t allowed_;
 };
 
 void require(bool holds, const Trial& trial, std::string_view promise) {
@@ -91,9 +64,7 @@ bool has_same_bits(const Tensor& a, const Tensor& b) {
 bool agrees(const ConstView& a, const ConstView& b, bool exact) {
   if (a.shape != b.shape || a.dtype != b.dtype) return false;
   if (a.size() == 0 || (!exact && kFloatTypes.contains(a.dtype))) return true;
-  return std::ranges::equal(values_of(a), values_of(b), [](double first, double second) {
-    return first == second || (std::isnan(first) && std::isnan(second));
-  });
+  return is_close(a, values_of(b), 0);
 }
 
 /// Runs the trial again, which may run out of memory but not otherwise fail.
@@ -121,7 +92,7 @@ void check_writing(Arguments& make, const Trial& trial, Context context, const R
     before.emplace_back(buffer.begin(), buffer.end());
   }
 
-  DirtyAllocator scratch(0x7F, make.flag() ? INT64_MAX : make.between(0, 15));
+  MeteredAllocator scratch(make.flag() ? INT64_MAX : make.between(0, 15), Device{}, 0x7F);
   context.scratch = &scratch;
   const bool written = !failure_of(trial, [&] { trial.call.writing(context, outputs); });
   if (written && trial.entry.is_exact() && context.check_values) {
@@ -144,8 +115,8 @@ void check_writing(Arguments& make, const Trial& trial, Context context, const R
 void run(Arguments& make, const Trial& trial) {
   SplittingExecutor one(1);
   SplittingExecutor several(make.one_of({2, 3, 16}));
-  DirtyAllocator ones(0xFF);
-  DirtyAllocator zeros(0);
+  MeteredAllocator ones;
+  MeteredAllocator zeros(INT64_MAX, Device{}, 0);
   const bool checked = make.between(0, 3) != 0;
   const Context serial{"cpu", &one, &ones, nullptr, checked};
   const Context split{"cpu", &several, &zeros, nullptr, checked};

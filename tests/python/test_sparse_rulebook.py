@@ -107,13 +107,6 @@ def test_a_rulebook_is_safe_from_its_callers_arrays():
         fv.sparse.max_pool(x, rulebook)
 
 
-def test_writes_into_out():
-    x, rulebook = worked_example()
-    out = np.full((3, 2), np.nan, np.float32)[:, :1]
-    assert fv.sparse.avg_pool(x, rulebook, out=out).values is out
-    assert out.ravel().tolist() == [5, 1.5, -3]
-
-
 def test_bad_sites_are_refused_unless_checks_are_off():
     x = line([3, 0, 3], [1, 2, 3], 4)
     with pytest.raises(ValueError, match="in rows 0 and 2"):

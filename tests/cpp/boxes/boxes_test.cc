@@ -17,56 +17,44 @@ TEST(BoxIou, ALargeTableHasTheRowsOfSmallOnes) {
   }
 }
 
-TEST(BoxIou, EmptyAndInvertedBoxesGiveZeroAndNonFiniteOnesNan) {
+BACKEND_TEST(BoxIou, EmptyAndInvertedBoxesGiveZeroAndNonFiniteOnesNan) {
   const Array boxes = Array::of(
       {6, 4}, {0, 0, 2, 2, 1, 0, 3, 2, 1, 1, 1, 1, 2, 2, 0, 0, kNan, 0, 2, 2, 0, 0, kInf, 2});
-  on_every_backend([&](const Context& context) {
-    const Tensor table = box_iou(context, boxes, boxes);
-    EXPECT_TRUE(is_close(table.rows(0, 1), {1, 1.0F / 3, 0, 0, kNan, kNan}, 0));
-    EXPECT_TRUE(is_close(table.rows(2, 4), {0, 0, 0, 0, kNan, kNan, 0, 0, 0, 0, kNan, kNan}, 0));
-    EXPECT_TRUE(is_close(table.rows(4, 6), Values(12, kNan), 0));
-  });
+  const Tensor table = box_iou(context, boxes, boxes);
+  EXPECT_VALUES(table.rows(0, 1), {1, 1.0F / 3, 0, 0, kNan, kNan});
+  EXPECT_VALUES(table.rows(2, 4), {0, 0, 0, 0, kNan, kNan, 0, 0, 0, 0, kNan, kNan});
+  EXPECT_VALUES(table.rows(4, 6), Values(12, kNan));
 }
 
-TEST(BoxCoding, KeepsInfinitiesAndNan) {
+BACKEND_TEST(BoxCoding, KeepsInfinitiesAndNan) {
   const Array prior = Array::of({4}, {0, 0, 2, 2});
   for (const DType dtype : kFloats) {
-    on_every_backend([&](const Context& context) {
-      const Array boxes = Array::of({2, 4}, {1, 0, 1, kInf, kNan, 2, 2, 0}, dtype);
-      EXPECT_TRUE(
-          is_close(box_encode(context, boxes, prior), {0, kInf, -kInf, kInf, kNan, 0, kNan, 0}, 0));
-      const Array deltas = Array::of({2, 4}, {0, 0, 1000, -1000, 0, 0, kNan, 0}, dtype);
-      EXPECT_TRUE(
-          is_close(box_decode(context, deltas, prior), {-kInf, 1, kInf, 1, kNan, 0, kNan, 2}, 0));
-    });
+    const Array boxes = Array::of({2, 4}, {1, 0, 1, kInf, kNan, 2, 2, 0}, dtype);
+    EXPECT_VALUES(box_encode(context, boxes, prior), {0, kInf, -kInf, kInf, kNan, 0, kNan, 0});
+    const Array deltas = Array::of({2, 4}, {0, 0, 1000, -1000, 0, 0, kNan, 0}, dtype);
+    EXPECT_VALUES(box_decode(context, deltas, prior), {-kInf, 1, kInf, 1, kNan, 0, kNan, 2});
   }
 }
 
-TEST(BoxClip, RoundsHalvesAwayFromZero) {
-  on_every_backend([](const Context& context) {
-    const Tensor out =
-        box_clip(context, Array::of({1, 4}, {-3, 10, 400, 260}), Array::of({3}, {401, 601, 2}));
-    EXPECT_TRUE(is_close(out, {0, 10, 300, 200}, 0));
-  });
+BACKEND_TEST(BoxClip, RoundsHalvesAwayFromZero) {
+  const Tensor out =
+      box_clip(context, Array::of({1, 4}, {-3, 10, 400, 260}), Array::of({3}, {401, 601, 2}));
+  EXPECT_VALUES(out, {0, 10, 300, 200});
 }
 
-TEST(BoxClip, LimitIsOneLessUnlessExclusive) {
+BACKEND_TEST(BoxClip, LimitIsOneLessUnlessExclusive) {
   const Array box = Array::of({1, 4}, {7, 5, 8, 6});
   const Array size = Array::of({2}, {6, 8}, DType::Int64);
-  on_every_backend([&](const Context& context) {
-    EXPECT_TRUE(is_close(box_clip(context, box, size), {7, 5, 7, 5}, 0));
-    EXPECT_TRUE(is_close(box_clip(context, box, size, {.inclusive = false}), {7, 5, 8, 6}, 0));
-  });
+  EXPECT_VALUES(box_clip(context, box, size), {7, 5, 7, 5});
+  EXPECT_VALUES(box_clip(context, box, size, {.inclusive = false}), {7, 5, 8, 6});
 }
 
-TEST(BoxClip, WorksInPlaceAndKeepsNan) {
+BACKEND_TEST(BoxClip, WorksInPlaceAndKeepsNan) {
   for (const DType dtype : kFloats) {
-    on_every_backend([&](const Context& context) {
-      const Array boxes = Array::of({2, 4}, {kNan, -kInf, kInf, kNan, 1, 2, 30, 40}, dtype);
-      const Array offsets = Array::of({3}, {0, 1, 2}, DType::Int64);
-      box_clip(context, {boxes, offsets}, Array::of({2, 2}, {6, 8, 20, 10}), {}, boxes);
-      EXPECT_TRUE(is_close(boxes, {kNan, 0, 7, kNan, 1, 2, 9, 19}, 0));
-    });
+    const Array boxes = Array::of({2, 4}, {kNan, -kInf, kInf, kNan, 1, 2, 30, 40}, dtype);
+    const Array offsets = Array::of({3}, {0, 1, 2}, DType::Int64);
+    box_clip(context, {boxes, offsets}, Array::of({2, 2}, {6, 8, 20, 10}), {}, boxes);
+    EXPECT_VALUES(boxes, {kNan, 0, 7, kNan, 1, 2, 9, 19});
   }
 }
 

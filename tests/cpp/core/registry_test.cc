@@ -116,14 +116,12 @@ TEST_F(Registry, PicksByTypeSupportAndPriority) {
 
 TEST_F(Registry, ForcedBackendNeverFallsBack) {
   const Array boxes({2, 4}, DType::Float64);
-  const auto with = [&](const std::string& name) {
-    return [&, name] { box_clip({.backend = name}, boxes, size_); };
-  };
-  EXPECT_TRUE(is_refused(with("picky"), {"box_clip: backend 'picky' has no box_clip kernel"},
-                         ErrorKind::Unsupported));
-  EXPECT_TRUE(is_refused(with("absent"), {"not available: no driver"}, ErrorKind::Unsupported));
-  EXPECT_TRUE(is_refused(with("mock"), {"does not take arrays on cpu"}));
-  EXPECT_TRUE(is_refused(with("typo"), {"'reference'", "got 'typo'"}));
+  const auto with = [&](const char* name) { box_clip({.backend = name}, boxes, size_); };
+  EXPECT_REFUSED(with("picky"), {"box_clip: backend 'picky' has no box_clip kernel"},
+                 ErrorKind::Unsupported);
+  EXPECT_REFUSED(with("absent"), {"not available: no driver"}, ErrorKind::Unsupported);
+  EXPECT_REFUSED(with("mock"), {"does not take arrays on cpu"});
+  EXPECT_REFUSED(with("typo"), {"'reference'", "got 'typo'"});
 }
 
 TEST_F(Registry, ListsOnlyWhatCanRun) {
@@ -142,7 +140,7 @@ TEST_F(Registry, FrontEndsReachADeviceOnlyThroughItsBackend) {
   const Tensor sizes = to({}, Array::of({2, 2}, {5, 6, 7, 8}), kMockDevice);
   const RaggedTensor clipped = box_clip({}, {boxes, offsets}, sizes.view().permuted({1, 0}));
   EXPECT_TRUE(clipped.values.device() == kMockDevice);
-  EXPECT_TRUE(is_close(to({}, clipped.values, Device{}), {6, 6, 6, 6, 7, 7, 7, 7}, 0));
+  EXPECT_VALUES(to({}, clipped.values, Device{}), {6, 6, 6, 6, 7, 7, 7, 7});
   EXPECT_REFUSED(clipped.values.elements<float>(), {"not on the host"});
 }
 

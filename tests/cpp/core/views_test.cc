@@ -7,8 +7,6 @@
 namespace foveal::testing {
 namespace {
 
-using Values = std::vector<double>;
-
 TEST(View, KnowsItsLayout) {
   float data[24] = {};
   const View planar = view(data, {1, 2, 3, 4});

@@ -38,7 +38,7 @@ TEST(Nms, Float64BoxesKeepTheirPrecision) {
   expect_kept({0, 0, 2, 1, 0, 0, 1 + 2e-12, 1}, {0}, {}, {2, 1}, DType::Float64);
 }
 
-TEST(Nms, IntegerBoxesAreComparedInFloat64) {
+BACKEND_TEST(Nms, IntegerBoxesAreComparedInFloat64) {
   const Array scores = Array::of({2}, {0.9, 0.8});
   const std::vector<std::pair<DType, double>> origins{
       {DType::Int8, -128},     {DType::UInt8, 125},     {DType::Int16, -32768},
@@ -51,10 +51,8 @@ TEST(Nms, IntegerBoxesAreComparedInFloat64) {
     // A GPU takes no integers, so it gets the same values as float64.
     const Array boxes =
         Array::of({2, 4}, corners, tested_device().is_host() ? dtype : DType::Float64);
-    on_every_backend([&](const Context& context) {
-      EXPECT_EQ(values_of(nms(context, boxes, scores, {0.39})), Values{0});
-      EXPECT_EQ(values_of(nms(context, boxes, scores, {0.40})), (Values{0, 1}));
-    });
+    EXPECT_EQ(values_of(nms(context, boxes, scores, {0.39})), Values{0});
+    EXPECT_EQ(values_of(nms(context, boxes, scores, {0.40})), (Values{0, 1}));
   }
 }
 
@@ -104,35 +102,30 @@ TEST(Nms, ReadsEachBoxFormat) {
   expect_kept(shifted, {0, 1}, {.box_format = BoxFormat::Cxcywh});
 }
 
-TEST(Nms, RaggedIndicesCountFromTheirImage) {
+BACKEND_TEST(Nms, RaggedIndicesCountFromTheirImage) {
   const Array boxes = Array::of({3, 4}, {0, 0, 4, 4, 0, 0, 4, 4, 0, 0, 4, 4});
   const Array lengths = Array::of({3}, {1, 0, 2}, DType::Int64);
-  on_every_backend([&](const Context& context) {
-    const RaggedTensor kept =
-        nms(context, RaggedView::from_lengths(boxes, lengths), Array::of({3}, {1, 2, 3}), {});
-    EXPECT_EQ(values_of(kept.offsets), (Values{0, 1, 1, 2}));
-    EXPECT_EQ(values_of(kept[2]), Values{1});
-  });
+  const RaggedTensor kept =
+      nms(context, RaggedView::from_lengths(boxes, lengths), Array::of({3}, {1, 2, 3}), {});
+  EXPECT_EQ(values_of(kept.offsets), (Values{0, 1, 1, 2}));
+  EXPECT_EQ(values_of(kept[2]), Values{1});
 }
 
-TEST(Nms, PaddedFormFillsItsRows) {
+BACKEND_TEST(Nms, PaddedFormFillsItsRows) {
   const Array boxes = Array::of({4, 4}, {0, 0, 4, 4, 0, 0, 4, 4, 0, 0, 4, 4, 7, 7, 9, 9});
   const Array scores = Array::of({4}, {1, 2, 3, 4});
   const Array offsets = Array::of({4}, {0, 1, 1, 4}, DType::Int64);
-  on_every_backend([&](const Context& context) {
-    for (const Placement placement : kPlacements) {
-      const Array indices({3, 3}, DType::Int64, placement);
-      const Array counts({3}, DType::Int64, placement);
-      nms_padded(context, {boxes, offsets}, scores, {.max_detections = 3}, indices, counts);
-      EXPECT_EQ(values_of(indices), (Values{0, -1, -1, -1, -1, -1, 2, 1, -1}));
-      EXPECT_EQ(values_of(counts), (Values{1, 0, 2}));
-      EXPECT_TRUE(indices.guards_are_intact() && counts.guards_are_intact());
-    }
-    EXPECT_EQ(values_of(nms_padded(context, boxes, scores, {.max_detections = 1}).indices),
-              Values{3});
-    EXPECT_EQ(values_of(nms_padded(context, boxes, scores, {.max_detections = 0}).counts),
-              Values{0});
-  });
+  for (const Placement placement : kPlacements) {
+    const Array indices({3, 3}, DType::Int64, placement);
+    const Array counts({3}, DType::Int64, placement);
+    nms_padded(context, {boxes, offsets}, scores, {.max_detections = 3}, indices, counts);
+    EXPECT_EQ(values_of(indices), (Values{0, -1, -1, -1, -1, -1, 2, 1, -1}));
+    EXPECT_EQ(values_of(counts), (Values{1, 0, 2}));
+    EXPECT_TRUE(indices.guards_are_intact() && counts.guards_are_intact());
+  }
+  EXPECT_EQ(values_of(nms_padded(context, boxes, scores, {.max_detections = 1}).indices),
+            Values{3});
+  EXPECT_EQ(values_of(nms_padded(context, boxes, scores, {.max_detections = 0}).counts), Values{0});
   EXPECT_REFUSED(nms_padded({}, boxes, scores, {}), {"max_detections"});
 }
 
@@ -153,7 +146,7 @@ TEST(Nms, KeepsManyDisjointBoxesInLinearMemory) {
     if (context.backend == "reference") return;  // It compares every pair.
     MeteredAllocator meter;
     context.scratch = &meter;
-    EXPECT_TRUE(is_close(nms(context, boxes, scores, {}), all, 0));
+    EXPECT_VALUES(nms(context, boxes, scores, {}), all);
     EXPECT_LT(meter.peak_bytes(), 80 * count);
   });
 }

@@ -30,98 +30,83 @@ TEST(RoiAlign, LayoutsOfInputAndResultMayDiffer) {
   }
 }
 
-TEST(RoiAlign, BackwardIsTheAdjointOfForward) {
+BACKEND_TEST(RoiAlign, BackwardIsTheAdjointOfForward) {
   for (const RoiCase& test : kRoiCases) {
     SCOPED_TRACE(test.name);
     const Array x = Array::random(test.map, DType::Float64, Placement::Dense, 2);
     const Array grad = Array::random(test.pooled(), DType::Float64, Placement::Dense, 3);
     const Array boxes = boxes_of(test, DType::Float64);
-    on_every_backend([&](const Context& context) {
-      EXPECT_NEAR(dot(roi_align(context, x, boxes, test.options), grad),
-                  dot(x, roi_align_backward(context, grad, boxes, test.map, test.options)), 1e-11);
-    });
+    EXPECT_NEAR(dot(roi_align(context, x, boxes, test.options), grad),
+                dot(x, roi_align_backward(context, grad, boxes, test.map, test.options)), 1e-11);
   }
 }
 
 Array counting_map() {
-  Values values(16);
-  std::iota(values.begin(), values.end(), 0);
-  return Array::of({1, 1, 4, 4}, values);
+  return Array::of({1, 1, 4, 4}, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15});
 }
 
-void expect_pooled(const Values& box, const RoiAlignOptions& options, double pooled,
-                   const Values& gradient = {}) {
+void expect_pooled(const Context& context, const Values& box, const RoiAlignOptions& options,
+                   double pooled, const Values& gradient = {}) {
   const Array boxes = Array::of({1, 5}, box);
-  on_every_backend([&](const Context& context) {
-    EXPECT_FLOAT_EQ(values_of(roi_align(context, counting_map(), boxes, options))[0], pooled);
-    if (gradient.empty()) return;
-    const Tensor dx =
-        roi_align_backward(context, Array::of({1, 1, 1, 1}, {16}), boxes, {1, 1, 4, 4}, options);
-    EXPECT_TRUE(is_close(dx, gradient, 1e-6));
-  });
+  EXPECT_FLOAT_EQ(values_of(roi_align(context, counting_map(), boxes, options))[0], pooled);
+  if (gradient.empty()) return;
+  const Array grad = Array::of({1, 1, 1, 1}, {16});
+  const Tensor dx = roi_align_backward(context, grad, boxes, {1, 1, 4, 4}, options);
+  EXPECT_TRUE(is_close(dx, gradient, 1e-6));
 }
 
-TEST(RoiAlign, GivesTheWorkedExamples) {
+BACKEND_TEST(RoiAlign, GivesTheWorkedExamples) {
   for (const int64_t ratio : {0, 2}) {
-    expect_pooled({0, 1, 1, 3, 3}, {1, 1, ratio}, 7.5,
+    expect_pooled(context, {0, 1, 1, 3, 3}, {1, 1, ratio}, 7.5,
                   {0, 0, 0, 0, 0, 4, 4, 0, 0, 4, 4, 0, 0, 0, 0, 0});
-    expect_pooled({0, 1, 1, 3, 3}, {1, 1, ratio, false}, 10,
+    expect_pooled(context, {0, 1, 1, 3, 3}, {1, 1, ratio, false}, 10,
                   {0, 0, 0, 0, 0, 1, 2, 1, 0, 2, 4, 2, 0, 1, 2, 1});
   }
-  expect_pooled({0, 1.5, 1.5, 2, 2}, {1}, 6.25, {0, 0, 0, 0, 0, 9, 3, 0, 0, 3, 1, 0, 0, 0, 0, 0});
-  expect_pooled({0, 3, 3, 6, 6}, {1}, 60.0 / 9);
+  expect_pooled(context, {0, 1.5, 1.5, 2, 2}, {1}, 6.25,
+                {0, 0, 0, 0, 0, 9, 3, 0, 0, 3, 1, 0, 0, 0, 0, 0});
+  expect_pooled(context, {0, 3, 3, 6, 6}, {1}, 60.0 / 9);
 }
 
-TEST(RoiAlign, InvertedBoxIsZeroOrMirrored) {
-  expect_pooled({0, 3, 1, 1, 3}, {1}, 0, Values(16, 0));
-  expect_pooled({0, 2, 2, 2, 2}, {1}, 0, Values(16, 0));
-  on_every_backend([](const Context& context) {
-    const Tensor out =
-        roi_align(context, counting_map(), Array::of({1, 5}, {0, 3, 3, 1, 1}), {2, 1, 1});
-    EXPECT_TRUE(is_close(out, {10, 9, 6, 5}, 0));
-  });
+BACKEND_TEST(RoiAlign, InvertedBoxIsZeroOrMirrored) {
+  expect_pooled(context, {0, 3, 1, 1, 3}, {1}, 0, Values(16, 0));
+  expect_pooled(context, {0, 2, 2, 2, 2}, {1}, 0, Values(16, 0));
+  const Tensor out =
+      roi_align(context, counting_map(), Array::of({1, 5}, {0, 3, 3, 1, 1}), {2, 1, 1});
+  EXPECT_VALUES(out, {10, 9, 6, 5});
 }
 
-TEST(RoiAlign, HugeBoxesCostNoMoreThanTheMap) {
-  expect_pooled({0, 0, 0, 65536, 65536}, {1}, 225 * 0x1p-32);
-  expect_pooled({0, -65536, -65536, 65536, 65536}, {1}, 270 * 0x1p-34);
-  expect_pooled({0, 0, 0, 3e38, 3e38}, {1, 1, 2}, 0);
+BACKEND_TEST(RoiAlign, HugeBoxesCostNoMoreThanTheMap) {
+  expect_pooled(context, {0, 0, 0, 65536, 65536}, {1}, 225 * 0x1p-32);
+  expect_pooled(context, {0, -65536, -65536, 65536, 65536}, {1}, 270 * 0x1p-34);
+  expect_pooled(context, {0, 0, 0, 3e38, 3e38}, {1, 1, 2}, 0);
   for (const double far : {1e12, 1e30, 3e38}) {
-    on_every_backend([&](const Context& context) {
-      const Array boxes = Array::of({2, 5}, {0, -far, -far, far, far, 0, 0, 0, far, far});
-      EXPECT_TRUE(is_close(roi_align(context, counting_map(), boxes, {3}), Values(18, 0), 1e-12));
-    });
+    const Array boxes = Array::of({2, 5}, {0, -far, -far, far, far, 0, 0, 0, far, far});
+    EXPECT_TRUE(is_close(roi_align(context, counting_map(), boxes, {3}), Values(18, 0), 1e-12));
   }
-  on_every_backend([](const Context& context) {
-    const Tensor dx = roi_align_backward(context, Array::of({1, 1, 1, 1}, {1e12}),
-                                         Array::of({1, 5}, {0, 0, 0, 1e6, 1e6}), {1, 1, 4, 4}, {});
-    EXPECT_TRUE(is_close(dx, {1, 1, 1, 2, 1, 1, 1, 2, 1, 1, 1, 2, 2, 2, 2, 4}, 1e-5));
-  });
+  const Tensor dx = roi_align_backward(context, Array::of({1, 1, 1, 1}, {1e12}),
+                                       Array::of({1, 5}, {0, 0, 0, 1e6, 1e6}), {1, 1, 4, 4}, {});
+  EXPECT_TRUE(is_close(dx, {1, 1, 1, 2, 1, 1, 1, 2, 1, 1, 1, 2, 2, 2, 2, 4}, 1e-5));
 }
 
-TEST(RoiAlign, NarrowFeaturesKeepWideGeometry) {
+BACKEND_TEST(RoiAlign, NarrowFeaturesKeepWideGeometry) {
   Values stripes(8192);
   for (size_t i = 0; i < stripes.size(); ++i) stripes[i] = static_cast<double>(i % 2);
   for (const DType dtype : kFloats) {
-    on_every_backend([&](const Context& context) {
-      const Tensor out = roi_align(context, Array::of({1, 1, 2, 4096}, stripes, dtype),
-                                   Array::of({1, 5}, {0, 3001, 0, 3002, 1}), {1, 1, 1});
-      EXPECT_TRUE(is_close(out, {1}, 0));
-    });
+    const Tensor out = roi_align(context, Array::of({1, 1, 2, 4096}, stripes, dtype),
+                                 Array::of({1, 5}, {0, 3001, 0, 3002, 1}), {1, 1, 1});
+    EXPECT_VALUES(out, {1});
   }
 }
 
-TEST(RoiAlign, UntouchedPixelsHaveNoEffect) {
+BACKEND_TEST(RoiAlign, UntouchedPixelsHaveNoEffect) {
   Values values(18, kNan);
   values[4] = kInf;
   values[13] = 5;
   // The first box samples the centre pixel exactly, and the second lies outside.
   const Array boxes = Array::of({2, 5}, {0, 1, 1, 2, 2, 0, -9, -9, -5, -5});
   for (const Placement placement : {Placement::Dense, Placement::ChannelsLast}) {
-    on_every_backend([&](const Context& context) {
-      const Array x = Array::of({1, 2, 3, 3}, values, DType::Float32, placement);
-      EXPECT_TRUE(is_close(roi_align(context, x, boxes, {1, 1, 1}), {kInf, 5, 0, 0}, 0));
-    });
+    const Array x = Array::of({1, 2, 3, 3}, values, DType::Float32, placement);
+    EXPECT_VALUES(roi_align(context, x, boxes, {1, 1, 1}), {kInf, 5, 0, 0});
   }
 }
 
@@ -142,20 +127,18 @@ TEST(RoiAlign, GradientsAddUpInOneOrder) {
   });
 }
 
-TEST(RoiAlign, CountsOffsetsAndIndicesAgree) {
+BACKEND_TEST(RoiAlign, CountsOffsetsAndIndicesAgree) {
   const Array x = Array::random({3, 2, 6, 6}, DType::Float32, Placement::Dense, 1);
   const Array indexed = Array::of({3, 5}, {0, 1, 1, 4, 4, 2, 0, 1, 5, 3, 2, 2, 2, 6, 6});
   const ConstView corners = indexed.view().sliced(1, 1, 5);
-  on_every_backend([&](const Context& context) {
-    const auto expected = bytes_in(roi_align(context, x, indexed, {2}));
-    for (const DType dtype : {DType::Int32, DType::Int64}) {
-      const Array counts = Array::of({3}, {1, 0, 2}, dtype);
-      const Array offsets = Array::of({4}, {0, 1, 1, 3}, dtype, Placement::Strided);
-      EXPECT_TRUE(bytes_in(roi_align(context, x, RaggedView::from_lengths(corners, counts), {2})) ==
-                  expected);
-      EXPECT_TRUE(bytes_in(roi_align(context, x, {corners, offsets}, {2})) == expected);
-    }
-  });
+  const auto expected = bytes_in(roi_align(context, x, indexed, {2}));
+  for (const DType dtype : {DType::Int32, DType::Int64}) {
+    const Array counts = Array::of({3}, {1, 0, 2}, dtype);
+    const Array offsets = Array::of({4}, {0, 1, 1, 3}, dtype, Placement::Strided);
+    EXPECT_TRUE(bytes_in(roi_align(context, x, RaggedView::from_lengths(corners, counts), {2})) ==
+                expected);
+    EXPECT_TRUE(bytes_in(roi_align(context, x, {corners, offsets}, {2})) == expected);
+  }
 }
 
 TEST(RoiAlign, BadBoxesAreRefusedOrWithoutChecksGiveZeros) {
@@ -172,10 +155,10 @@ TEST(RoiAlign, BadBoxesAreRefusedOrWithoutChecksGiveZeros) {
       const Array out = Array::of({2, 1, 1, 1}, {-7, -7});
       EXPECT_REFUSED(roi_align(context, counting_map(), boxes, {1}, out),
                      {"roi_align: boxes", fault.second, "in box 1"});
-      EXPECT_TRUE(is_close(out, {-7, -7}, 0));
+      EXPECT_VALUES(out, {-7, -7});
       EXPECT_REFUSED(roi_align_backward(context, out, boxes, {1, 1, 4, 4}, {}), {"in box 1"});
       context.check_values = false;
-      EXPECT_TRUE(is_close(roi_align(context, counting_map(), boxes, {1}), {7.5, 0}, 0));
+      EXPECT_VALUES(roi_align(context, counting_map(), boxes, {1}), {7.5, 0});
       const Values dx = values_of(roi_align_backward(context, out, boxes, {1, 1, 4, 4}, {}));
       EXPECT_EQ(std::accumulate(dx.begin(), dx.end(), 0.0), -7);
     });
@@ -208,14 +191,12 @@ TEST_F(HostOnly, RoiAlignScratchStaysWithinItsBound) {
   for (const RoiCase& test : {thin, kRoiCases[10], kRoiCases[12], kRoiCases[13]}) {
     const Array x = Array::random(test.map, DType::Float16, Placement::Dense, 2);
     const Array boxes = boxes_of(test);
-    MeteredAllocator meter;
-    EagerExecutor one(1);
-    const Context context{.executor = &one, .scratch = &meter};
-    roi_align_backward(context, roi_align(context, x, boxes, test.options), boxes, test.map,
-                       test.options);
+    const auto run = [&](const Context& c) {
+      roi_align_backward(c, roi_align(c, x, boxes, test.options), boxes, test.map, test.options);
+    };
     const int64_t arrays = bytes_of(test.map, DType::Float16) +
                            bytes_of(test.pooled(), DType::Float16) + 20 * test.boxes;
-    EXPECT_LT(meter.peak_bytes(), 6 * arrays + (8 << 20)) << test.name;
+    EXPECT_LT(peak_scratch(run), 6 * arrays + (8 << 20)) << test.name;
   }
 }
 

@@ -7,37 +7,34 @@
 namespace foveal::testing {
 namespace {
 
-TEST(Rulebook, ExportsPaddlesLayout) {
+BACKEND_TEST(Rulebook, ExportsPaddlesLayout) {
   const Array coords = line_coords({0, 1, 2, 4});
-  on_every_backend([&](const Context& context) {
-    const sparse::Rulebook rulebook =
-        sparse::rulebook(context, {coords, {1, 1, 1, 5}}, {{1, 1, 3}, {2}, {0, 0, 1}});
-    const auto [pairs, counts] = sparse::export_pairs(context, rulebook);
-    EXPECT_TRUE(is_close(pairs, {0, 1, 1, 1, 2, /**/ 1, 0, 2, 3, 1, /**/ 1, 0, 1, 2, 0}, 0));
-    EXPECT_TRUE(is_close(counts, {1, 3, 1}, 0));
-    EXPECT_TRUE(is_close(rulebook.output_coords(), values_of(line_coords({0, 1, 2})), 0));
-    EXPECT_TRUE(rulebook.output_shape() == Dims({1, 1, 1, 3}));
-  });
+  const sparse::Rulebook rulebook =
+      sparse::rulebook(context, {coords, {1, 1, 1, 5}}, {{1, 1, 3}, {2}, {0, 0, 1}});
+  const auto [pairs, counts] = sparse::export_pairs(context, rulebook);
+  EXPECT_VALUES(pairs, {0, 1, 1, 1, 2, /**/ 1, 0, 2, 3, 1, /**/ 1, 0, 1, 2, 0});
+  EXPECT_VALUES(counts, {1, 3, 1});
+  EXPECT_VALUES(rulebook.output_coords(), values_of(line_coords({0, 1, 2})));
+  EXPECT_TRUE(rulebook.output_shape() == Dims({1, 1, 1, 3}));
 }
 
 TEST_F(HostOnly, RulebookIsNotChangedThroughAResult) {
-  const Array coords = line_coords({0, 1});
-  const Array values = Array::of({2, 1}, {1, 2});
-  const SparseView x{coords, values, {1, 1, 1, 8}};
+  const OwnedSparse x(line_coords({0, 1}), Array::of({2, 1}, {1, 2}), {1, 1, 1, 8});
   const sparse::Rulebook rulebook =
       sparse::rulebook({}, x, {.kernel_size = {3}, .submanifold = true});
   SparseTensor y = sparse::max_pool({}, x, rulebook);
   y.coords.elements<int64_t>()[3] = 7;
   EXPECT_REFUSED(sparse::max_pool({}, y, rulebook), {"rulebook's input sites"});
-  EXPECT_TRUE(is_close(rulebook.output_coords(), values_of(coords), 0));
+  EXPECT_VALUES(rulebook.output_coords(), values_of(x.coords));
   EXPECT_EQ(sparse::max_pool({}, x, rulebook.sharing_coords()).coords.view().buffer,
             rulebook.output_coords().view().buffer);
 }
 
 TEST_F(HostOnly, RulebookIsRebuiltFromItsPairs) {
+  Inputs make;
   for (const SparseCase& test : kSparseCases) {
     SCOPED_TRACE(test.name);
-    const Layer layer = layer_of(test);
+    const Layer layer = layer_of(make, test);
     const sparse::RulebookPairs exported = sparse::export_pairs({}, layer.rulebook);
     for (const int64_t first_line : {0, 1}) {
       const sparse::Rulebook copy = sparse::rulebook_from_pairs(
@@ -49,30 +46,26 @@ TEST_F(HostOnly, RulebookIsRebuiltFromItsPairs) {
   }
 }
 
-TEST(Rulebook, NamesTheRowsOfBadSites) {
-  on_every_backend([&](const Context& context) {
-    for (const bool submanifold : {false, true}) {
-      const auto refuses = [&](const Values& xs, const std::string& message) {
-        return is_refused(
-            [&] {
-              sparse::rulebook(context, {line_coords(xs), {1, 1, 1, 4}},
-                               {.kernel_size = {1}, .submanifold = submanifold});
-            },
-            {"sparse.rulebook: x.coords", message});
-      };
-      EXPECT_TRUE(refuses({3, 0, 3, 0}, "[0, 0, 0, 3] in rows 0 and 2"));
-      EXPECT_TRUE(refuses({1, 1, -1}, "[0, 0, 0, -1] in row 2"));
-      EXPECT_TRUE(refuses({4}, "[0, 0, 0, 4] in row 0"));
-      EXPECT_TRUE(refuses({0, 0x1p32}, "in row 1"));
+BACKEND_TEST(Rulebook, NamesTheRowsOfBadSites) {
+  const std::vector<std::pair<Values, std::string>> faults{
+      {{3, 0, 3, 0}, "[0, 0, 0, 3] in rows 0 and 2"},
+      {{1, 1, -1}, "[0, 0, 0, -1] in row 2"},
+      {{4}, "[0, 0, 0, 4] in row 0"},
+      {{0, 0x1p32}, "in row 1"}};
+  for (const bool submanifold : {false, true}) {
+    const sparse::RulebookOptions options{.kernel_size = {1}, .submanifold = submanifold};
+    for (const auto& fault : faults) {
+      EXPECT_REFUSED(sparse::rulebook(context, {line_coords(fault.first), {1, 1, 1, 4}}, options),
+                     {"sparse.rulebook: x.coords", fault.second});
     }
-  });
+  }
 }
 
 TEST(Rulebook, LeavesOutBadSitesWhenChecksAreOff) {
   const Array coords = line_coords({2, 0x1p62, 1, 2, -1, 3});
   const SparseSites x{coords, {1, 1, 1, 4}};
   const sparse::Rulebook pointwise = sparse::rulebook({.check_values = false}, x, {{1}});
-  EXPECT_TRUE(is_close(sparse::export_pairs({}, pointwise).pairs, {0, 0, 0, 0, 2, 5, 1, 0, 2}, 0));
+  EXPECT_VALUES(sparse::export_pairs({}, pointwise).pairs, {0, 0, 0, 0, 2, 5, 1, 0, 2});
 }
 
 TEST(Rulebook, RefusesBadGeometry) {
@@ -119,97 +112,84 @@ TEST_F(HostOnly, RulebookRefusesBadPairsEvenWhenChecksAreOff) {
 }
 
 TEST_F(HostOnly, RulebookScratchFollowsSitesAndPairsAndNotTheGrid) {
+  Inputs make;
   for (SparseCase test : kLargeSparseCases) {
     for (const Dims& shape : {test.shape, Dims{2, 4096, 4096, 4096}}) {
       test.shape = shape;
       test.spread = 30;
-      const Layer layer = layer_of(test);
-      const auto build = [&](const Context& context) {
-        sparse::rulebook(context, layer.input({}), test.options);
-      };
-      EXPECT_LE(peak_scratch(build), 64 * test.sites + 48 * layer.rulebook.num_pairs() + 300'000);
-      expect_clean_failures({}, build);
+      const Layer layer = layer_of(make, test);
+      const int64_t bytes = 64 * test.sites + 48 * layer.rulebook.num_pairs() + 300'000;
+      expect_bounded_scratch(
+          bytes, {}, [&](const Context& c) { sparse::rulebook(c, layer.sites, test.options); });
     }
   }
 }
 
-TEST(SparseDense, GoesThereAndBack) {
-  for_each_dense_case(
-      [](const SparseCase& test, int64_t channels, DType dtype, Placement placement) {
-        SCOPED_TRACE(text(test.name, ", ", channels, " of ", dtype, ", ", name_of(placement)));
-        const Array coords =
-            Array::of({test.sites, test.shape.size()}, random_sites(test), DType::Int64, placement);
-        const Array values = Array::random({test.sites, channels}, dtype, placement, 1, 1, 2);
-        const SparseView x{coords, values, test.shape};
-        const Array dense(dense_shape(test.shape, channels), dtype, placement);
-        sparse::to_dense({}, x, {}, dense);
-        const SparseTensor sorted = sparse::coalesce(
-            {.backend = "reference"}, {to({}, coords, {}), to({}, values, {}), test.shape});
-        on_every_backend([&](const Context& context) {
-          const Array out({test.sites, channels}, dtype, placement);
-          sparse::to_dense_backward(context, dense, x, out);
-          EXPECT_TRUE(is_close(out, values_of(values), 0));
-          EXPECT_TRUE(out.guards_are_intact());
-          const SparseTensor found = sparse::from_dense(context, dense);
-          EXPECT_TRUE(found.shape == test.shape);
-          EXPECT_TRUE(is_close(found.coords, values_of(sorted.coords), 0));
-          EXPECT_TRUE(is_close(found.values, values_of(sorted.values), 0));
-        });
-      });
-}
-
-TEST(SparseDense, GivesTheWorkedExampleInEitherLayout) {
-  const Array coords = Array::of({2, 4}, {0, 1, 0, 0, 0, 0, 0, 1}, DType::Int32);
-  const Array values = Array::of({2, 2}, {1, 2, 3, 4});
-  const SparseView x{coords, values, {1, 2, 1, 2}};
-  const Values expected{0, 3, 1, 0, 0, 4, 2, 0};
-  on_every_backend([&](const Context& context) {
-    const Tensor first = sparse::to_dense(context, x);
-    const Tensor last = sparse::to_dense(context, x, {Layout::ChannelsLast});
-    EXPECT_TRUE(is_close(first, expected, 0));
-    EXPECT_TRUE(is_close(last, expected, 0));
-    EXPECT_EQ(last.view().strides[1], 1);
-    EXPECT_TRUE(is_close(sparse::from_dense_backward(context, values, x), expected, 0));
+BACKEND_TEST(SparseDense, GoesThereAndBack) {
+  for_each_dense_case([&](const SparseCase& test, Variant variant, int64_t channels) {
+    const auto [dtype, placement] = variant;
+    SCOPED_TRACE(text(test.name, ", ", channels, " of ", dtype, ", ", name_of(placement)));
+    Inputs make(variant);
+    const SparseView x{sites_of(make, test, {DType::Int64}).coords,
+                       make.random({test.sites, channels}, 1, 2), test.shape};
+    const Array dense(dense_shape(test.shape, channels), dtype, placement);
+    sparse::to_dense({}, x, {}, dense);
+    const Array out({test.sites, channels}, dtype, placement);
+    sparse::to_dense_backward(context, dense, x, out);
+    EXPECT_VALUES(out, values_of(x.values));
+    EXPECT_TRUE(out.guards_are_intact());
+    const SparseTensor sorted = sparse::coalesce(
+        {.backend = "reference"}, {to({}, x.coords, {}), to({}, x.values, {}), test.shape});
+    const SparseTensor found = sparse::from_dense(context, dense);
+    EXPECT_TRUE(found.shape == test.shape);
+    EXPECT_VALUES(found.coords, values_of(sorted.coords));
+    EXPECT_VALUES(found.values, values_of(sorted.values));
   });
 }
 
-TEST(SparseDense, NanIsASiteAndMinusZeroIsNot) {
+BACKEND_TEST(SparseDense, GivesTheWorkedExampleInEitherLayout) {
+  const OwnedSparse x(Array::of({2, 4}, {0, 1, 0, 0, 0, 0, 0, 1}, DType::Int32),
+                      Array::of({2, 2}, {1, 2, 3, 4}), {1, 2, 1, 2});
+  const Values expected{0, 3, 1, 0, 0, 4, 2, 0};
+  const Tensor first = sparse::to_dense(context, x);
+  const Tensor last = sparse::to_dense(context, x, {Layout::ChannelsLast});
+  EXPECT_VALUES(first, expected);
+  EXPECT_VALUES(last, expected);
+  EXPECT_EQ(last.view().strides[1], 1);
+  EXPECT_VALUES(sparse::from_dense_backward(context, x.values, x), expected);
+}
+
+BACKEND_TEST(SparseDense, NanIsASiteAndMinusZeroIsNot) {
   for (const DType dtype : kFloats) {
-    on_every_backend([&](const Context& context) {
-      const SparseTensor x =
-          sparse::from_dense(context, Array::of({1, 2, 1, 3}, {-0.0, kNan, 0, 0, 0, -1}, dtype));
-      EXPECT_TRUE(is_close(x.coords, {0, 0, 1, 0, 0, 2}, 0));
-      EXPECT_TRUE(is_close(x.values, {kNan, 0, 0, -1}, 0));
-    });
+    const SparseTensor x =
+        sparse::from_dense(context, Array::of({1, 2, 1, 3}, {-0.0, kNan, 0, 0, 0, -1}, dtype));
+    EXPECT_VALUES(x.coords, {0, 0, 1, 0, 0, 2});
+    EXPECT_VALUES(x.values, {kNan, 0, 0, -1});
   }
 }
 
 TEST(SparseDense, RefusesBadSitesOrLeavesThemOut) {
-  const Array coords = line_coords({1, 9, 1});
-  const Array values = Array::of({3, 1}, {5, 6, 7});
-  const SparseView x{coords, values, {1, 1, 1, 2}};
+  const OwnedSparse x(line_coords({1, 9, 1}), Array::of({3, 1}, {5, 6, 7}), {1, 1, 1, 2});
   on_every_backend([&](Context context) {
     const Array dense({1, 1, 1, 1, 2}, DType::Float32);
     EXPECT_REFUSED(sparse::to_dense(context, x, {}, dense),
                    {"sparse.to_dense: x.coords", "[0, 0, 0, 9] in row 1"});
     EXPECT_REFUSED(sparse::to_dense_backward(context, dense, x), {"in row 1"});
-    EXPECT_TRUE(is_close(dense, {kNan, kNan}, 0));
+    EXPECT_VALUES(dense, {kNan, kNan});
     context.check_values = false;
     sparse::to_dense(context, x, {}, dense);
-    EXPECT_TRUE(is_close(dense, {0, 5}, 0));
-    EXPECT_TRUE(is_close(sparse::to_dense_backward(context, dense, x), {5, 0, 5}, 0));
+    EXPECT_VALUES(dense, {0, 5});
+    EXPECT_VALUES(sparse::to_dense_backward(context, dense, x), {5, 0, 5});
   });
 }
 
 TEST(SparseDense, RefusesBadShapes) {
-  const Array coords = line_coords({1});
-  const Array values = Array::of({1, 1}, {5});
-  const SparseView x{coords, values, {1, 1 << 16, 1 << 16, 1 << 16}};
+  const OwnedSparse x(line_coords({1}), Array::of({1, 1}, {5}), {1, 1 << 16, 1 << 16, 1 << 16});
   EXPECT_REFUSED(sparse::to_dense({}, x), {"sparse.to_dense", "cannot allocate"},
                  ErrorKind::OutOfMemory);
   const Array small({1, 1, 1, 1, 2}, DType::Float32);
   EXPECT_REFUSED(sparse::to_dense_backward({}, small, x), {"grad must have"});
-  EXPECT_REFUSED(sparse::from_dense({}, values), {"dense must have shape"});
+  EXPECT_REFUSED(sparse::from_dense({}, x.values), {"dense must have shape"});
 }
 
 using sparse::Reduce;
@@ -221,36 +201,30 @@ Array points_along_x(const Values& xs, DType dtype = DType::Float32) {
   return Array::of({std::ssize(xs), 3}, flat, dtype);
 }
 
-TEST(Voxelize, TheLimitsKeepWhatCameFirst) {
+BACKEND_TEST(Voxelize, TheLimitsKeepWhatCameFirst) {
   const Array points = points_along_x({2.5, 0.5, 2.1, 2.9, 3.5, -0.2, 4});
-  on_every_backend([&](const Context& context) {
-    const auto voxels = sparse::voxelize(context, points, {{1, 1, 1}, {0, 0, 0, 4, 4, 4}, 2, 2});
-    EXPECT_TRUE(is_close(voxels.tensor.coords, values_of(line_coords({0, 2})), 0));
-    EXPECT_TRUE(is_close(voxels.tensor.values, values_of(points_along_x({0.5, 2.3})), 1e-6));
-    EXPECT_TRUE(is_close(voxels.counts, {1, 2}, 0));
-    EXPECT_TRUE(is_close(voxels.point_voxel, {1, 0, 1, -1, -1, -1, -1}, 0));
-    EXPECT_TRUE(is_close(voxels.points.value_or(Tensor()),
-                         {0.5, 0.5, 0.5, 0, 0, 0, 2.5, 0.5, 0.5, 2.1F, 0.5, 0.5}, 0));
-  });
+  const auto voxels = sparse::voxelize(context, points, {{1, 1, 1}, {0, 0, 0, 4, 4, 4}, 2, 2});
+  EXPECT_VALUES(voxels.tensor.coords, values_of(line_coords({0, 2})));
+  EXPECT_TRUE(is_close(voxels.tensor.values, values_of(points_along_x({0.5, 2.3})), 1e-6));
+  EXPECT_VALUES(voxels.counts, {1, 2});
+  EXPECT_VALUES(voxels.point_voxel, {1, 0, 1, -1, -1, -1, -1});
+  EXPECT_VALUES(voxels.points.value_or(Tensor()),
+                {0.5, 0.5, 0.5, 0, 0, 0, 2.5, 0.5, 0.5, 2.1F, 0.5, 0.5});
 }
 
-TEST(Voxelize, DividesInThePointsType) {
+BACKEND_TEST(Voxelize, DividesInThePointsType) {
   // 0.3 / 0.1 is 3 in float32, and just below it in float64.
   const VoxelizeOptions options{{0.1, 1, 1}, {0, 0, 0, 1, 1, 1}};
-  on_every_backend([&](const Context& context) {
-    for (const auto& [dtype, cell] : {std::pair(DType::Float32, 3.0), {DType::Float64, 2.0}}) {
-      const auto voxels = sparse::voxelize(context, points_along_x({0.3}, dtype), options);
-      EXPECT_TRUE(is_close(voxels.tensor.coords, {0, 0, 0, cell}, 0));
-    }
-  });
+  for (const auto& [dtype, cell] : {std::pair(DType::Float32, 3.0), {DType::Float64, 2.0}}) {
+    const auto voxels = sparse::voxelize(context, points_along_x({0.3}, dtype), options);
+    EXPECT_VALUES(voxels.tensor.coords, {0, 0, 0, cell});
+  }
 }
 
-TEST(Voxelize, ACrowdedVoxelHasAnExactMean) {
+BACKEND_TEST(Voxelize, ACrowdedVoxelHasAnExactMean) {
   const Array points = points_along_x(Values(20000, 53.7));
-  on_every_backend([&](const Context& context) {
-    const auto voxels = sparse::voxelize(context, points, {{1, 1, 1}, {0, 0, 0, 60, 1, 1}});
-    EXPECT_TRUE(is_close(voxels.tensor.values, {53.7F, 0.5, 0.5}, 0));
-  });
+  const auto voxels = sparse::voxelize(context, points, {{1, 1, 1}, {0, 0, 0, 60, 1, 1}});
+  EXPECT_VALUES(voxels.tensor.values, {53.7F, 0.5, 0.5});
 }
 
 TEST(Voxelize, RefusesBadArguments) {
@@ -277,26 +251,21 @@ TEST(Voxelize, RefusesBadArguments) {
 
 TEST_F(HostOnly, VoxelizeScratchFollowsThePointsAndNotTheGrid) {
   const Array points = Array::random({5000, 4}, DType::Float32, Placement::Dense, 1, 0, 4096);
-  const auto run = [&](const Context& context) {
+  expect_bounded_scratch(int64_t{52} * 5000, {}, [&](const Context& context) {
     sparse::voxelize(context, points, {{1, 1, 1}, {0, 0, 0, 4096, 4096, 4096}});
-  };
-  EXPECT_LE(peak_scratch(run), 52 * 5000);
-  expect_clean_failures({}, run);
+  });
 }
 
-TEST(Coalesce, GivesTheWorkedExample) {
-  const Array coords = line_coords({3, 0, 3});
-  const Array values = Array::of({3, 3}, {-1, 1, 3e38, 5, 6, kInf, -4, kNan, 3e38});
-  const SparseView x{coords, values, {1, 1, 1, 4}};
-  on_every_backend([&](const Context& context) {
-    const auto merged = [&](Reduce reduce) { return sparse::coalesce(context, x, {reduce}); };
-    EXPECT_TRUE(is_close(merged(Reduce::Sum).coords, values_of(line_coords({0, 3})), 0));
-    EXPECT_TRUE(is_close(merged(Reduce::Sum).values, {5, 6, kInf, -5, kNan, kInf}, 0));
-    EXPECT_TRUE(is_close(merged(Reduce::Mean).values, {5, 6, kInf, -2.5, kNan, 3e38F}, 0));
-    EXPECT_TRUE(is_close(merged(Reduce::Max).values, {5, 6, kInf, -1, kNan, 3e38F}, 0));
-    EXPECT_REFUSED(sparse::coalesce(context, {coords, values, {1, 1, 1, 3}}),
-                   {"sparse.coalesce: x.coords", "in row 0"});
-  });
+BACKEND_TEST(Coalesce, GivesTheWorkedExample) {
+  const OwnedSparse x(line_coords({3, 0, 3}),
+                      Array::of({3, 3}, {-1, 1, 3e38, 5, 6, kInf, -4, kNan, 3e38}), {1, 1, 1, 4});
+  const auto merged = [&](Reduce reduce) { return sparse::coalesce(context, x, {reduce}); };
+  EXPECT_VALUES(merged(Reduce::Sum).coords, values_of(line_coords({0, 3})));
+  EXPECT_VALUES(merged(Reduce::Sum).values, {5, 6, kInf, -5, kNan, kInf});
+  EXPECT_VALUES(merged(Reduce::Mean).values, {5, 6, kInf, -2.5, kNan, 3e38F});
+  EXPECT_VALUES(merged(Reduce::Max).values, {5, 6, kInf, -1, kNan, 3e38F});
+  EXPECT_REFUSED(sparse::coalesce(context, {x.coords, x.values, {1, 1, 1, 3}}),
+                 {"sparse.coalesce: x.coords", "in row 0"});
 }
 
 }  // namespace

@@ -117,7 +117,7 @@ inline constexpr Override kHostInt32{DType::Int32, Placement::Dense, true};
 /// Makes and owns the arrays of one variant of a case.
 class Inputs {
  public:
-  Inputs(Variant variant, size_t variant_index, Device target)
+  explicit Inputs(Variant variant = {}, size_t variant_index = 0, Device target = tested_device())
       : dtype(variant.dtype), placement(variant.placement), index(variant_index), device(target) {}
 
   /// From values in row-major order.

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
-#include <new>
 
 #include "backends/cpu/targets.h"
 #include "backends/gpu/backend.h"
@@ -17,20 +17,20 @@ using ::testing::AssertionFailure;
 using ::testing::AssertionResult;
 using ::testing::AssertionSuccess;
 
-void* allocate_dirty(size_t bytes, Device device, [[maybe_unused]] void* stream) {
+void* allocate_filled(size_t bytes, Device device, [[maybe_unused]] void* stream, uint8_t filling) {
+  void* buffer = nullptr;
   if (device.is_host()) {
-    return std::memset(::operator new (bytes, std::align_val_t{Allocator::kAlignment}), 0xFF,
-                       bytes);
+    // The fuzzer limits the size of what comes from this function.
+    if (posix_memalign(&buffer, Allocator::kAlignment, bytes) != 0) return nullptr;
+    return std::memset(buffer, filling, bytes);
   }
 #if FOVEAL_HAS_DEVICES
   gpu::Driver& driver = gpu::driver_of(device.type);
-  void* buffer = driver.allocate({device.index, stream}, bytes);
-  const std::vector<uint8_t> nans(bytes, 0xFF);
-  if (buffer != nullptr) driver.upload({device.index, stream}, nans.data(), buffer, 0, bytes);
-  return buffer;
-#else
-  return nullptr;
+  buffer = driver.allocate({device.index, stream}, bytes);
+  const std::vector<uint8_t> filled(bytes, filling);
+  if (buffer != nullptr) driver.upload({device.index, stream}, filled.data(), buffer, 0, bytes);
 #endif
+  return buffer;
 }
 
 }  // namespace
@@ -134,10 +134,10 @@ int64_t expect_clean_failures(const std::vector<Array>& outs,
   }
 }
 
-int64_t peak_scratch(const std::function<void(const Context&)>& run) {
-  EagerExecutor one(1);
+int64_t peak_scratch(const std::function<void(const Context&)>& run, int threads) {
+  EagerExecutor executor(threads);
   MeteredAllocator scratch;
-  run({.executor = &one, .scratch = &scratch});
+  run({.executor = &executor, .scratch = &scratch});
   return scratch.peak_bytes();
 }
 
@@ -152,13 +152,13 @@ void* MeteredAllocator::allocate(size_t bytes, Device device, void* stream) {
     for (int64_t peak = peak_; live > peak && !peak_.compare_exchange_weak(peak, live);) {
     }
   }
-  return allocate_dirty(bytes, device, stream);
+  return allocate_filled(bytes, device, stream, filling_);
 }
 
 void MeteredAllocator::deallocate(void* buffer, size_t bytes, Device device,
                                   void* /*stream*/) noexcept {
   if (device == metered_) live_ -= static_cast<int64_t>(bytes);
-  if (device.is_host()) return ::operator delete (buffer, std::align_val_t{kAlignment});
+  if (device.is_host()) return std::free(buffer);
 #if FOVEAL_HAS_DEVICES
   gpu::driver_of(device.type).release(device.index, buffer);
 #endif

@@ -22,11 +22,20 @@ void on_every_target(const std::function<void()>& test);
 /// missing kernel fails it.
 void on_every_backend(const std::function<void(const Context&)>& test);
 
+/// A TEST whose body is run by `on_every_backend`, and has its `context`.
+#define BACKEND_TEST(suite, name)                         \
+  void suite##_##name(const Context& context);            \
+  TEST(suite, name) { on_every_backend(suite##_##name); } \
+  void suite##_##name(const Context& context)
+
 /// The tolerance between backends, relative to max(1, |expected|).
 double tolerance_of(DType dtype);
 
 /// NaN matches NaN, and an infinity itself.
 ::testing::AssertionResult is_close(const ConstView& got, const Values& expected, double tolerance);
+
+/// `is_close` with no tolerance, as an assertion: EXPECT_VALUES(nms(...), {0, 2}).
+#define EXPECT_VALUES(...) EXPECT_TRUE(::foveal::testing::is_close(__VA_ARGS__, 0))
 
 /// Whether `run` throws an Error of this kind whose message has all these parts.
 ::testing::AssertionResult is_refused(const std::function<void()>& run,
@@ -43,8 +52,15 @@ int64_t expect_clean_failures(const std::vector<Array>& outs,
                               const std::function<void(const Context&)>& run,
                               const std::string& message = "");
 
-/// The peak bytes of host scratch that `run` takes on one thread.
-int64_t peak_scratch(const std::function<void(const Context&)>& run);
+/// The peak bytes of host scratch that `run` takes.
+int64_t peak_scratch(const std::function<void(const Context&)>& run, int threads = 1);
+
+/// Expects `run` to take at most so many bytes of scratch, and to fail cleanly without them.
+inline void expect_bounded_scratch(int64_t max_bytes, const std::vector<Array>& outs,
+                                   const std::function<void(const Context&)>& run) {
+  expect_clean_failures(outs, run);
+  EXPECT_LE(peak_scratch(run), max_bytes);
+}
 
 /// The fixture of a test that a GPU cannot run.
 class HostOnly : public ::testing::Test {
@@ -54,7 +70,7 @@ class HostOnly : public ::testing::Test {
 };
 
 /// Uses its threads however small the work is.
-class EagerExecutor final : public Executor {
+class EagerExecutor : public Executor {
  public:
   explicit EagerExecutor(int threads) : threads_(threads) {}
 
@@ -66,12 +82,13 @@ class EagerExecutor final : public Executor {
   int threads_;
 };
 
-/// Scratch of exactly the size asked for, filled with NaN. For the memory of one device, it tracks
-/// the peak and fails after `allowed` allocations.
+/// Scratch of exactly the size asked for, in which each byte is `filling`: by default, NaN. For the
+/// memory of one device, it tracks the peak and fails after `allowed` allocations.
 class MeteredAllocator final : public Allocator {
  public:
-  explicit MeteredAllocator(int64_t allowed = INT64_MAX, Device metered = {})
-      : metered_(metered), allowed_(allowed) {}
+  explicit MeteredAllocator(int64_t allowed = INT64_MAX, Device metered = {},
+                            uint8_t filling = 0xFF)
+      : metered_(metered), filling_(filling), allowed_(allowed) {}
 
   void* allocate(size_t bytes, Device device, void* stream) override;
   void deallocate(void* buffer, size_t bytes, Device device, void* stream) noexcept override;
@@ -81,6 +98,7 @@ class MeteredAllocator final : public Allocator {
 
  private:
   Device metered_;
+  uint8_t filling_;
   std::atomic<int64_t> allowed_;
   std::atomic<int64_t> live_{0};
   std::atomic<int64_t> peak_{0};

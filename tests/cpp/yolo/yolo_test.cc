@@ -13,25 +13,21 @@ namespace {
 using yolo::postprocess;
 using yolo::preprocess;
 
-TEST(YoloDecode, GivesTheWorkedExampleInPlace) {
-  on_every_backend([](const Context& context) {
-    const Array x = Array::of({6}, {0.5, 0.75, 0.5, 0.25, 0.9, 0.6});
-    yolo_decode(context, x, Array::of({2}, {3, 2}), Array::of({}, {8}), Array::of({2}, {10, 13}),
-                {.offset = 0.5}, x);
-    EXPECT_TRUE(is_close(x, {28, 24, 10, 3.25, 0.9, 0.6}, 1e-7));
-  });
+BACKEND_TEST(YoloDecode, GivesTheWorkedExampleInPlace) {
+  const Array x = Array::of({6}, {0.5, 0.75, 0.5, 0.25, 0.9, 0.6});
+  yolo_decode(context, x, Array::of({2}, {3, 2}), Array::of({}, {8}), Array::of({2}, {10, 13}),
+              {.offset = 0.5}, x);
+  EXPECT_TRUE(is_close(x, {28, 24, 10, 3.25, 0.9, 0.6}, 1e-7));
 }
 
-TEST(YoloDecode, SigmoidKeepsItsLimitsAndNan) {
+BACKEND_TEST(YoloDecode, SigmoidKeepsItsLimitsAndNan) {
   const Array one = Array::of({}, {1});
   for (const DType dtype : kFloats) {
-    on_every_backend([&](const Context& context) {
-      const Array x = Array::of({10}, {0, 0, 0, 0, kInf, -kInf, 6e4, -6e4, kNan, -0.0}, dtype);
-      const Array max_abs({}, dtype == DType::Float64 ? dtype : DType::Float32);
-      const Tensor out = yolo_decode(context, x, one, one, one, {0, true, max_abs});
-      EXPECT_TRUE(is_close(out, {2, 2, 1, 1, 1, 0, 1, 0, kNan, 0.5}, 0));
-      EXPECT_TRUE(is_close(max_abs, {kNan}, 0));
-    });
+    const Array x = Array::of({10}, {0, 0, 0, 0, kInf, -kInf, 6e4, -6e4, kNan, -0.0}, dtype);
+    const Array max_abs({}, dtype == DType::Float64 ? dtype : DType::Float32);
+    const Tensor out = yolo_decode(context, x, one, one, one, {0, true, max_abs});
+    EXPECT_VALUES(out, {2, 2, 1, 1, 1, 0, 1, 0, kNan, 0.5});
+    EXPECT_VALUES(max_abs, {kNan});
   }
 }
 
@@ -46,16 +42,14 @@ TEST(YoloDecode, RefusesBadArguments) {
   EXPECT_REFUSED(yolo_decode({}, x, pair, pair, pair, {.max_abs = pair}), {"max_abs"});
 }
 
-TEST(YoloBox, KeepsAConfidenceThatEqualsTheThreshold) {
+BACKEND_TEST(YoloBox, KeepsAConfidenceThatEqualsTheThreshold) {
   // Two cells of stride 8 for an image of 20 x 64. The second's objectness is below a half.
   const Array x = Array::of({1, 6, 1, 2}, {0, 0, 0, 0, 0, 0, 0, 0, 0, -0.01, 0, 0});
-  on_every_backend([&](const Context& context) {
-    const YoloBoxes result =
-        yolo_box(context, x, Array::of({1, 2}, {20, 64}, DType::Int32),
-                 {.anchors = {4, 16}, .class_num = 1, .conf_thresh = 0.5, .downsample_ratio = 8});
-    EXPECT_TRUE(is_close(result.boxes, {8, 0, 24, 19, 0, 0, 0, 0}, 0));
-    EXPECT_TRUE(is_close(result.scores, {0.25, 0}, 0));
-  });
+  const YoloBoxes result =
+      yolo_box(context, x, Array::of({1, 2}, {20, 64}, DType::Int32),
+               {.anchors = {4, 16}, .class_num = 1, .conf_thresh = 0.5, .downsample_ratio = 8});
+  EXPECT_VALUES(result.boxes, {8, 0, 24, 19, 0, 0, 0, 0});
+  EXPECT_VALUES(result.scores, {0.25, 0});
 }
 
 Array noise(const Dims& shape, Placement placement = Placement::Dense) {
@@ -71,17 +65,15 @@ yolo::Preset plain(std::string_view name, Size2d size) {
 }
 
 // Each image fills its allocation, so that a sanitizer sees a load that passes either end.
-TEST(YoloPreprocess, ReadsNothingBeyondAnImage) {
+BACKEND_TEST(YoloPreprocess, ReadsNothingBeyondAnImage) {
   for (int64_t width = 1; width < 8; ++width) {
     const std::vector<uint8_t> bytes(width * 3, 7);
     const ConstView on_host = view(bytes.data(), {1, width, 3});
     const Tensor copy = to({}, on_host, tested_device());
     const ConstView image = tested_device().is_host() ? on_host : copy;
     for (const auto order : {yolo::ChannelOrder::Rgb, yolo::ChannelOrder::Bgr}) {
-      on_every_backend([&](const Context& context) {
-        const auto result = preprocess(context, image, plain("ppyoloe", {1, 20}), {order});
-        EXPECT_TRUE(is_close(result.batch, Values(60, 7), 0));
-      });
+      const auto result = preprocess(context, image, plain("ppyoloe", {1, 20}), {order});
+      EXPECT_VALUES(result.batch, Values(60, 7));
     }
   }
 }
@@ -96,28 +88,23 @@ TEST(YoloPreprocess, AnImageGivesTheSameBitsInABatchLargeEnoughToStream) {
   for (const int64_t i : {0, 1, 50, 103}) EXPECT_TRUE(bytes_in(batch.rows(i, i + 1)) == alone);
 }
 
-TEST(YoloPreprocess, InterpolatesBetweenPixelCentresAndPads) {
+BACKEND_TEST(YoloPreprocess, InterpolatesBetweenPixelCentresAndPads) {
   const Array image = Array::of({1, 2}, {0, 100}, DType::UInt8);
-  on_every_backend([&](const Context& context) {
-    const auto [batch, letterboxes] = preprocess(context, image, plain("yolov8", {5, 4}));
-    const Values expected{114, 114, 114, 114, 0,   25,  75,  100, 0,   25,
-                          75,  100, 114, 114, 114, 114, 114, 114, 114, 114};
-    EXPECT_TRUE(is_close(batch.view().sliced(1, 2, 3), expected, 0));
-    EXPECT_EQ(letterboxes[0].top, 1);
-    EXPECT_EQ(letterboxes[0].scale_x, 2);
-  });
+  const auto [batch, letterboxes] = preprocess(context, image, plain("yolov8", {5, 4}));
+  const Values expected{114, 114, 114, 114, 0,   25,  75,  100, 0,   25,
+                        75,  100, 114, 114, 114, 114, 114, 114, 114, 114};
+  EXPECT_VALUES(batch.view().sliced(1, 2, 3), expected);
+  EXPECT_EQ(letterboxes[0].top, 1);
+  EXPECT_EQ(letterboxes[0].scale_x, 2);
 }
 
 TEST(YoloPreprocess, RefusesBadArguments) {
   const yolo::Preset preset = yolo::preset("yolov8", 8);
-  const auto refused = [&](const Array& image, const std::vector<std::string>& parts,
-                           ErrorKind kind = ErrorKind::InvalidValue) {
-    return is_refused([&] { preprocess({}, image, preset); }, parts, kind);
-  };
-  EXPECT_TRUE(refused(noise({3, 8, 8}), {"yolo.preprocess: images[0]", "[3, 8, 8]"}));
-  EXPECT_TRUE(refused(noise({0, 8, 3}), {"images[0] must have sides from 1"}));
-  EXPECT_TRUE(
-      refused(Array({8, 8, 3}, DType::Float32), {"uint8", "float32"}, ErrorKind::InvalidType));
+  EXPECT_REFUSED(preprocess({}, noise({3, 8, 8}), preset),
+                 {"yolo.preprocess: images[0]", "[3, 8, 8]"});
+  EXPECT_REFUSED(preprocess({}, noise({0, 8, 3}), preset), {"images[0] must have sides from 1"});
+  EXPECT_REFUSED(preprocess({}, Array({8, 8, 3}, DType::Float32), preset), {"uint8", "float32"},
+                 ErrorKind::InvalidType);
 
   const Array out({1, 3, 8, 8}, DType::Float32);
   const View& all = out.view();
@@ -126,34 +113,30 @@ TEST(YoloPreprocess, RefusesBadArguments) {
                  {"out must not share memory with images[0]"});
 }
 
-TEST(YoloPostprocess, TheLogitPrefilterLosesNoScoreThatIsJustAboveTheThreshold) {
+BACKEND_TEST(YoloPostprocess, TheLogitPrefilterLosesNoScoreThatIsJustAboveTheThreshold) {
   yolo::Preset preset = yolo::preset("yolox", 8, 1);
   preset.strides = {8};
   for (const double logit : {-80.0, -7.0, -1.0, 0.0, 2.0, 9.0, 16.0}) {
     const Array head = Array::of({1, 6, 1, 1}, {0, 0, 0, 0, 30, logit});
     const float score = portable_sigmoid(static_cast<float>(logit));
-    on_every_backend([&](const Context& context) {
-      for (const bool multi_label : {false, true}) {
-        const auto count = [&](float threshold) {
-          return postprocess(context, head, preset, {},
-                             {.score_threshold = threshold, .multi_label = multi_label})[0]
-              .size();
-        };
-        EXPECT_EQ(count(std::nextafter(score, 0.0F)), 1) << logit;
-        EXPECT_EQ(count(score), 0) << logit;
-      }
-    });
+    for (const bool multi_label : {false, true}) {
+      const auto count = [&](float threshold) {
+        return postprocess(context, head, preset, {},
+                           {.score_threshold = threshold, .multi_label = multi_label})[0]
+            .size();
+      };
+      EXPECT_EQ(count(std::nextafter(score, 0.0F)), 1) << logit;
+      EXPECT_EQ(count(score), 0) << logit;
+    }
   }
 }
 
-TEST(YoloPostprocess, DecodesRtDetrAndRefusesItAsCorners) {
+BACKEND_TEST(YoloPostprocess, DecodesRtDetrAndRefusesItAsCorners) {
   const Array row = Array::of({1, 1, 6}, {0.5, 0.5, 0.25, 0.5, 0.9, 0});
   const yolo::Letterbox stretched{{480, 640}, 640, 640, 1, 640.0 / 480};
-  on_every_backend([&](const Context& context) {
-    const auto found = postprocess(context, row, yolo::preset("rtdetr"), {&stretched, 1});
-    EXPECT_TRUE(is_close(found[0].boxes, {240, 120, 400, 360}, 0));
-    EXPECT_THROW(postprocess(context, row, yolo::preset("end_to_end")), Error);
-  });
+  const auto found = postprocess(context, row, yolo::preset("rtdetr"), {&stretched, 1});
+  EXPECT_VALUES(found[0].boxes, {240, 120, 400, 360});
+  EXPECT_THROW(postprocess(context, row, yolo::preset("end_to_end")), Error);
 }
 
 TEST(YoloPostprocess, MemoryFollowsTheCandidates) {
@@ -165,7 +148,7 @@ TEST(YoloPostprocess, MemoryFollowsTheCandidates) {
     MeteredAllocator meter;
     const auto found = postprocess({.backend = backend.backend, .scratch = &meter}, output,
                                    yolo::preset("yolov8"));
-    EXPECT_TRUE(is_close(found[0].rows, {7}, 0));
+    EXPECT_VALUES(found[0].rows, {7});
     // For a GPU, the checks of values download a sample of the rows.
     EXPECT_TRUE(!tested_device().is_host() || meter.peak_bytes() < 8400) << meter.peak_bytes();
   });
