@@ -38,7 +38,7 @@ void convert_run(const void* from, DType from_type, void* to, DType to_type, int
       } else if constexpr (kIsNarrowFloat<From> && std::is_same_v<To, float>) {
         HWY_DYNAMIC_DISPATCH(widen_run)(from, from_type, target, count);
       } else if constexpr (std::is_same_v<From, float> && kIsNarrowFloat<To>) {
-        HWY_DYNAMIC_DISPATCH(narrow_run)(source, to, to_type, count);
+        HWY_DYNAMIC_DISPATCH(narrow_run)(static_cast<const float*>(from), to, to_type, count);
       } else {
         std::transform(source, source + count, target, convert<To, From>);
       }
