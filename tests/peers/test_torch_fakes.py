@@ -14,7 +14,6 @@ from cases import CASES
 from cases.call import Call
 from cases.draw import Draw
 from cases.plan import assert_as_planned, plan_and_outputs
-from foveal.torch._bridge import is_channels_last
 from torch_inputs import operator_schemas
 
 
@@ -55,10 +54,6 @@ def pyramid(a):
     return a.spatial_scales, a.sampling_ratio, a.canonical_scale, a.canonical_level
 
 
-def layout(a):
-    return is_channels_last(a.grad) if a.channels_last is None else a.channels_last
-
-
 def window(a):
     return [*a.kernel_size, *a.stride, *a.dilation, a.out_stride, a.out_stride, *a.padding]
 
@@ -90,13 +85,17 @@ CALLS = {
     "clip_boxes": lambda op, a: [op(a.boxes, 9, 9), ...],
     "nms": lambda op, a: [op(a.boxes, a.scores, a.classes, a.iou_threshold), ...],
     "roi_align": lambda op, a: op(a.x, rois(a), a.output_size, *sampling(a)),
-    "roi_align_backward": lambda op, a: op(a.grad, rois(a), a.input_shape, layout(a), *sampling(a)),
+    "roi_align_backward": lambda op, a: op(
+        a.grad, rois(a), a.input_shape, a.channels_last, *sampling(a)
+    ),
     "multi_scale_roi_align": lambda op, a: op(a.features, rois(a), a.output_size, *pyramid(a)),
     "multi_scale_roi_align_backward": lambda op, a: op(
-        a.grad, rois(a), np.ravel(a.input_shapes).tolist(), layout(a), *pyramid(a)
+        a.grad, rois(a), np.ravel(a.input_shapes).tolist(), a.channels_last, *pyramid(a)
     ),
     "im2sequence": lambda op, a: op(a.x, a.sizes, window(a)),
-    "im2sequence_backward": lambda op, a: op(a.grad, a.sizes, window(a), a.input_shape, layout(a)),
+    "im2sequence_backward": lambda op, a: op(
+        a.grad, a.sizes, window(a), a.input_shape, a.channels_last
+    ),
     "sparse_conv": lambda op, a: op(
         a.x.values, a.weight.movedim(-1, 0), a.bias, a.x.coords, *a.rulebook
     ),
@@ -114,7 +113,14 @@ def test_every_operator_is_checked():
 
 def assert_fake_as_planned(planned, fake):
     shape = [extent if isinstance(extent, int) else -1 for extent in fake.shape]
-    assert_as_planned(planned, shape, str(fake.dtype).removeprefix("torch."), fake.stride())
+    dtype = str(fake.dtype).removeprefix("torch.")
+    assert_as_planned(planned, shape, dtype, fake.stride(), is_empty=0 in shape)
+
+
+def with_torchs_strides(x):
+    """torch has no negative strides, and is stricter about which maps count as channels-last."""
+    is_other_map = x.ndim == 4 and not (x.strides[1] == x.itemsize and x.shape[3] > 1)
+    return x.copy() if is_other_map or min(x.strides) < 0 else x
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -122,8 +128,9 @@ def test_a_fake_kernel_gives_what_is_planned(name):
     case = CASES[{"clip_boxes": "box_clip"}.get(name, name.replace("sparse_", "sparse."))]
     defaults = {key: p.default for key, p in signature(case.function).parameters.items()}
     for seed in range(100):
-        # torch has no negative strides.
-        call = case.draw(Draw(seed)).map(lambda x: x.copy() if min(x.strides) < 0 else x)
+        call = case.draw(Draw(seed)).map(with_torchs_strides)
+        if "channels_last" in defaults:  # torch's operators have no default for it.
+            call.arguments["channels_last"] = seed % 2 == 1
         plan, _ = plan_and_outputs(call)
         with FakeTensorMode(shape_env=ShapeEnv()):
             a = SimpleNamespace(**{key: faked(x) for key, x in (defaults | call.arguments).items()})

@@ -60,9 +60,8 @@ def max_pool3d(
     if data_format != "NDHWC":
         raise ValueError(f"max_pool3d: data_format must be 'NDHWC', got {data_format!r}")
     coords, features = x.indices().detach(), values.detach()
-    if (
-        not values.stop_gradient
-    ):  # Changing `x` before the backward pass must not change the gradient.
+    # Changing `x` before the backward pass must not change the gradient.
+    if not values.stop_gradient:
         coords, features = coords.clone(), features.clone()
     sites = fv.sparse.Tensor(coords.T, features, list(x.shape)[:4])
     with execution_context(values):

@@ -8,7 +8,7 @@ from torch import Tensor
 import foveal as fv
 from foveal._types import BoxFormat
 from foveal.torch._arguments import ArgumentValueError, check_tensor, real
-from foveal.torch._bridge import as_array, as_tensor, empty, execution_context, new_result
+from foveal.torch._bridge import as_array, as_tensor
 from foveal.torch._operator import fx_leaf, operator
 
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
@@ -26,9 +26,9 @@ def _nms(boxes: Tensor, scores: Tensor, classes: Tensor | None, iou_threshold: f
         # Even disjoint boxes exceed this, so make all boxes identical. Non-finite ones become NaN.
         boxes, iou_threshold = boxes * 0.0 + boxes.new_tensor([0, 0, 1, 1]), 0
     threshold = min(iou_threshold, 1)
-    with execution_context(boxes):
-        kept = fv.nms(as_array(boxes), as_array(scores), threshold, classes=as_array(classes))
-    return as_tensor(kept)
+    return as_tensor(
+        fv.nms(as_array(boxes), as_array(scores), threshold, classes=as_array(classes))
+    )
 
 
 @_nms.register_fake
@@ -73,18 +73,10 @@ def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: floa
     return _nms(boxes.detach(), scores.detach(), idxs.long(), threshold)
 
 
-@operator("clip_boxes")
-def _clip(boxes: Tensor, height: int, width: int) -> Tensor:
-    out = new_result(boxes, boxes.shape)
-    with execution_context(boxes):
-        rows, target = (boxes, out) if boxes.dim() > 1 else (boxes[None], out[None])
-        fv.box_clip(as_array(rows), (height, width), inclusive=False, out=as_array(target))
-    return out
-
-
-@_clip.register_fake
-def _fake_clip(boxes: Tensor, height: int, width: int) -> Tensor:
-    return empty(boxes, boxes.shape)
+@operator("clip_boxes", lambda new, boxes, *_size: new(boxes, boxes.shape))
+def _clip(out: Tensor, boxes: Tensor, height: int, width: int) -> None:
+    rows, target = (boxes, out) if boxes.dim() > 1 else (boxes[None], out[None])
+    fv.box_clip(as_array(rows), (height, width), inclusive=False, out=as_array(target))
 
 
 _clip.register_autograd(
@@ -119,19 +111,11 @@ def clip_boxes_to_image(boxes: Tensor, size: Sequence[int]) -> Tensor:
     return torch.stack(pairs, dim=-1).flatten(-2)
 
 
-@operator("box_iou")
-def _box_iou(boxes1: Tensor, boxes2: Tensor) -> Tensor:
+@operator("box_iou", lambda new, boxes1, boxes2: new(boxes1, (*boxes1.shape[:2], boxes2.shape[1])))
+def _box_iou(out: Tensor, boxes1: Tensor, boxes2: Tensor) -> None:
     """[B, M, 4] and [B, K, 4], as corners, to [B, M, K]."""
-    out = new_result(boxes1, (*boxes1.shape[:2], boxes2.shape[1]))
-    with execution_context(boxes1):
-        for first, second, target in zip(*map(as_array, (boxes1, boxes2, out)), strict=True):
-            fv.box_iou(first, second, out=target)
-    return out
-
-
-@_box_iou.register_fake
-def _fake_box_iou(boxes1: Tensor, boxes2: Tensor) -> Tensor:
-    return empty(boxes1, (*boxes1.shape[:2], boxes2.shape[1]))
+    for first, second, target in zip(*map(as_array, (boxes1, boxes2, out)), strict=True):
+        fv.box_iou(first, second, out=target)
 
 
 def _box_iou_backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:

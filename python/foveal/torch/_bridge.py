@@ -3,7 +3,7 @@
 import ctypes
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from pathlib import Path
@@ -16,6 +16,9 @@ from torch.utils.dlpack import to_dlpack
 import foveal as fv
 from foveal import _core
 from foveal._types import Array
+
+#: `new_result`, or `empty` in a fake kernel.
+Allocator = Callable[..., Tensor]
 
 # Results of this size or more come from foveal's buffer cache. A rough estimate of where malloc
 # starts to map fresh pages, whose page faults cost more than a kernel.

@@ -7,15 +7,7 @@ from torch import Tensor
 import foveal as fv
 from foveal._types import Sizes
 from foveal.torch._arguments import check_tensor, integers
-from foveal.torch._bridge import (
-    adopt_array,
-    as_array,
-    as_tensor,
-    empty,
-    execution_context,
-    is_channels_last,
-    new_result,
-)
+from foveal.torch._bridge import adopt_array, as_array, as_tensor, empty, is_channels_last
 from foveal.torch._operator import fx_leaf, operator
 
 
@@ -33,8 +25,7 @@ def _keywords(window: Sequence[int], sizes: Tensor | None) -> dict[str, Any]:
 
 @operator("im2sequence")
 def _im2sequence(x: Tensor, sizes: Tensor | None, window: Sequence[int]) -> tuple[Tensor, Tensor]:
-    with execution_context(x):
-        batch = fv.im2sequence(as_array(x), **_keywords(window, sizes))
+    batch = fv.im2sequence(as_array(x), **_keywords(window, sizes))
     return adopt_array(batch.values), as_tensor(batch.offsets)
 
 
@@ -54,51 +45,25 @@ def _fake_im2sequence(
     return empty(x, (rows, x.shape[1] * window[0] * window[1])), offsets
 
 
-@operator("im2sequence_backward")
+@operator("im2sequence_backward", lambda new, grad, _sizes, _window, *result: new(grad, *result))
 def _im2sequence_backward(
+    out: Tensor,
     grad: Tensor,
     sizes: Tensor | None,
     window: Sequence[int],
     shape: Sequence[int],
     channels_last: bool,
-) -> Tensor:
-    out = new_result(grad, shape, channels_last)
-    with execution_context(grad):
-        fv.im2sequence_backward(
-            as_array(grad), shape, out=as_array(out), **_keywords(window, sizes)
-        )
-    return out
+) -> None:
+    fv.im2sequence_backward(as_array(grad), shape, out=as_array(out), **_keywords(window, sizes))
 
 
-@_im2sequence_backward.register_fake
-def _fake_backward(
-    grad: Tensor, _sizes: Any, _window: Any, shape: Sequence[int], channels_last: bool
-) -> Tensor:
-    return empty(grad, shape, channels_last)
-
-
-def _save_forward(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    x, sizes, window = inputs
-    ctx.save_for_backward(sizes)
-    ctx.options = (window, x.shape, is_channels_last(x))
-
-
-def _save_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(inputs[1])
-    ctx.window = inputs[2]
-
-
-_im2sequence.register_autograd(
-    lambda ctx, grad, _: (
-        _im2sequence_backward(grad, *ctx.saved_tensors, *ctx.options),
-        None,
-        None,
-    ),
-    setup_context=_save_forward,
+_im2sequence.register_gradient(
+    _im2sequence_backward,
+    save=lambda x, sizes, window: ([sizes], [window, x.shape, is_channels_last(x)]),
 )
-_im2sequence_backward.register_autograd(
-    lambda ctx, grad: (_im2sequence(grad, *ctx.saved_tensors, ctx.window)[0], *[None] * 4),
-    setup_context=_save_backward,
+_im2sequence_backward.register_gradient(
+    lambda grad, sizes, window: _im2sequence(grad, sizes, window)[0],
+    save=lambda _grad, sizes, window, *_result: ([sizes], [window]),
 )
 
 

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 import foveal as fv
 from foveal._types import Sizes
 from foveal.torch._arguments import ArgumentValueError, check_floats, integer, integers, real
-from foveal.torch._bridge import as_array, empty, execution_context, is_channels_last, new_result
+from foveal.torch._bridge import Allocator, as_array, empty, is_channels_last
 from foveal.torch._operator import fx_leaf, operator
 from foveal.torch._pyramid_scales import pyramid_scales
-from foveal.torch._roi_align import as_rois, roi_align
+from foveal.torch._roi_align import as_rois, new_pooled, roi_align
 
 try:
     # torchvision's models accept no pooler but an instance of this.
@@ -37,8 +37,9 @@ def _unflatten_shapes(flat: Sequence[int]) -> list[Sequence[int]]:
     return [flat[first : first + 4] for first in range(0, len(flat), 4)]
 
 
-@operator("multi_scale_roi_align")
+@operator("multi_scale_roi_align", lambda new, maps, *others: new_pooled(new, maps[0], *others))
 def _pool(
+    out: Tensor,
     maps: Sequence[Tensor],
     rois: Tensor,
     bins: Sequence[int],
@@ -46,23 +47,21 @@ def _pool(
     ratio: int,
     canonical_scale: float,
     canonical_level: int,
-) -> Tensor:
-    first = maps[0]
-    out = new_result(first, (rois.shape[0], first.shape[1], *bins), is_channels_last(first))
+) -> None:
     options = _keywords(scales, ratio, canonical_scale, canonical_level)
-    with execution_context(first):
-        arrays = [as_array(x) for x in maps]
-        fv.multi_scale_roi_align(arrays, as_array(rois), bins, out=as_array(out), **options)
-    return out
+    arrays = [as_array(x) for x in maps]
+    fv.multi_scale_roi_align(arrays, as_array(rois), bins, out=as_array(out), **options)
 
 
-@_pool.register_fake
-def _fake_pool(maps: Sequence[Tensor], rois: Tensor, bins: Sequence[int], *_options: Any) -> Tensor:
-    return empty(maps[0], (rois.shape[0], maps[0].shape[1], *bins), is_channels_last(maps[0]))
+def _new_gradients(
+    new: Allocator, grad: Tensor, _rois: Tensor, shapes: Sequence[int], channels_last: bool, *_: Any
+) -> list[Tensor]:
+    return [new(grad, shape, channels_last) for shape in _unflatten_shapes(shapes)]
 
 
-@operator("multi_scale_roi_align_backward")
+@operator("multi_scale_roi_align_backward", _new_gradients)
 def _pool_backward(
+    out: list[Tensor],
     grad: Tensor,
     rois: Tensor,
     shapes: Sequence[int],
@@ -71,34 +70,20 @@ def _pool_backward(
     ratio: int,
     canonical_scale: float,
     canonical_level: int,
-) -> list[Tensor]:
-    out = [new_result(grad, shape, channels_last) for shape in _unflatten_shapes(shapes)]
+) -> None:
     options = _keywords(scales, ratio, canonical_scale, canonical_level)
-    with execution_context(grad):
-        arrays = [as_array(x) for x in out]
-        fv.multi_scale_roi_align_backward(
-            as_array(grad), as_array(rois), _unflatten_shapes(shapes), out=arrays, **options
-        )
-    return out
+    arrays = [as_array(x) for x in out]
+    fv.multi_scale_roi_align_backward(
+        as_array(grad), as_array(rois), _unflatten_shapes(shapes), out=arrays, **options
+    )
 
 
-@_pool_backward.register_fake
-def _fake_backward(
-    grad: Tensor, rois: Tensor, shapes: Sequence[int], channels_last: bool, *_options: Any
-) -> list[Tensor]:
-    return [empty(grad, shape, channels_last) for shape in _unflatten_shapes(shapes)]
+def _save(maps: Sequence[Tensor], rois: Tensor, _bins: Any, *options: Any) -> tuple[Any, Any]:
+    shapes = [size for x in maps for size in x.shape]
+    return [rois], [shapes, is_channels_last(maps[0]), *options]
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    maps, rois, _, *options = inputs
-    ctx.save_for_backward(rois)
-    ctx.options = ([size for x in maps for size in x.shape], is_channels_last(maps[0]), *options)
-
-
-_pool.register_autograd(
-    lambda ctx, grad: (_pool_backward(grad, *ctx.saved_tensors, *ctx.options), *[None] * 6),
-    setup_context=_save,
-)
+_pool.register_gradient(_pool_backward, _save)
 
 
 def pool_level_by_level(
@@ -119,7 +104,7 @@ def pool_level_by_level(
         if levels[index] > levels[index - 1]:
             side = canonical_scale * 2 ** (levels[index] - canonical_level - 1e-6)
             chosen = chosen.masked_fill(areas >= side * side, index)
-    out = empty(maps[0], (rois.shape[0], maps[0].shape[1], *bins), is_channels_last(maps[0]))
+    out = new_pooled(empty, maps[0], rois, bins)
     for index, x in enumerate(maps):
         rows = torch.nonzero(chosen == index)[:, 0]
         out[rows] = roi_align(x, rois[rows], bins, scales[index], ratio)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial, wraps
+from inspect import Signature, signature
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -9,7 +10,9 @@ from torch.autograd import forward_ad
 from torch.fx import Proxy
 
 from foveal.torch._arguments import ArgumentTypeError, ArgumentValueError
+from foveal.torch._bridge import empty, execution_context, new_result
 
+_Function = Callable[..., Any]
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 _PROXY_CONTAINERS = (Proxy, list, tuple, dict)
@@ -18,38 +21,62 @@ _PROXY_CONTAINERS = (Proxy, list, tuple, dict)
 _is_inside_torch_func = getattr(torch._C, "_are_functorch_transforms_active", lambda: False)
 
 
-def _with_torch_errors(kernel: Callable[..., Any]) -> Callable[..., Any]:
+def _implementation(kernel: _Function, allocate: _Function | None) -> _Function:
+    """The kernel on torch's threads or stream, and with torch's types of exception."""
+
     @wraps(kernel)
     def run(*arguments: Any) -> Any:
+        first = arguments[0]
         try:
-            return kernel(*arguments)
+            with execution_context(first[0] if isinstance(first, list) else first):
+                if allocate is None:
+                    return kernel(*arguments)
+                out = allocate(new_result, *arguments)
+                kernel(out, *arguments)
+                return out
         except ValueError as error:
             raise ArgumentValueError(*error.args) from None
         except TypeError as error:
             raise ArgumentTypeError(*error.args) from None
 
+    if allocate is not None:  # torch infers the schema from the signature.
+        result, *parameters = signature(kernel).parameters.values()
+        vars(run)["__signature__"] = Signature(parameters, return_annotation=result.annotation)
     return run
 
 
 class Operator:
     """A registered custom operator. Only its first argument may be a list of tensors."""
 
-    def __init__(self, name: str, kernel: Callable[..., Any]) -> None:
+    def __init__(self, name: str, allocate: _Function | None, kernel: _Function) -> None:
         self.name = f"foveal::{name}"
-        self.registered = torch.library.custom_op(self.name, mutates_args=())(
-            _with_torch_errors(kernel)
-        )
-        self.backward: Callable[..., Any] | None = None
-        self.setup_context: Callable[..., Any] | None = None
+        implementation = _implementation(kernel, allocate)
+        self.registered = torch.library.custom_op(self.name, implementation, mutates_args=())
+        self.register_fake = self.registered.register_fake
+        if allocate is not None:
+            self.register_fake(partial(allocate, empty))
+        self.backward: _Function | None = None
+        self.setup_context: _Function | None = None
 
-    def register_fake(self, fake: Callable[..., Any]) -> None:
-        self.registered.register_fake(fake)
-
-    def register_autograd(
-        self, backward: Callable[..., Any], *, setup_context: Callable[..., Any]
-    ) -> None:
+    def register_autograd(self, backward: _Function, *, setup_context: _Function) -> None:
         self.registered.register_autograd(backward, setup_context=setup_context)
         self.backward, self.setup_context = backward, setup_context
+
+    def register_gradient(self, gradient: _Function, save: _Function) -> None:
+        """Makes the first result differentiable in the first argument.
+
+        `save(*arguments)` gives (tensors, options) for `gradient(grad, *tensors, *options)`.
+        """
+
+        def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+            tensors, ctx.options = save(*inputs)
+            ctx.save_for_backward(*tensors)
+            ctx.other_grads = [None] * (len(inputs) - 1)
+
+        def backward(ctx: Any, grad: torch.Tensor, *_others: Any) -> tuple[Any, ...]:
+            return gradient(grad, *ctx.saved_tensors, *ctx.options), *ctx.other_grads
+
+        self.register_autograd(backward, setup_context=setup_context)
 
     def __call__(self, *arguments: Any) -> Any:
         if torch.compiler.is_compiling():
@@ -70,9 +97,13 @@ class Operator:
         return _Transformable.apply(self, len(first), *first, *rest)
 
 
-def operator(name: str) -> Callable[[Callable[..., Any]], Operator]:
-    """A decorator that registers a kernel as the operator foveal::NAME."""
-    return partial(Operator, name)
+def operator(name: str, allocate: _Function | None = None) -> Callable[[_Function], Operator]:
+    """A decorator that registers a kernel as the operator foveal::NAME.
+
+    `allocate(new, *arguments)` makes the result with `new(like, shape, channels_last)`. It is also
+    the fake kernel. With it, the real kernel gets that result as its first argument, and fills it.
+    """
+    return partial(Operator, name, allocate)
 
 
 def fx_leaf(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:

@@ -8,7 +8,7 @@ import foveal as fv
 from foveal._types import Sizes
 from foveal.torch._arguments import RoisError, check_floats, check_tensor, integer, integers, real
 from foveal.torch._boxes import geometry_type
-from foveal.torch._bridge import as_array, empty, execution_context, is_channels_last, new_result
+from foveal.torch._bridge import Allocator, as_array, is_channels_last
 from foveal.torch._operator import fx_leaf, operator
 
 
@@ -16,24 +16,29 @@ def sampling_options(scale: float, ratio: int, aligned: bool) -> dict[str, Any]:
     return {"spatial_scale": scale, "sampling_ratio": ratio, "aligned": aligned}
 
 
-@operator("roi_align")
+def new_pooled(new: Allocator, x: Tensor, rois: Tensor, bins: Sequence[int], *_: Any) -> Tensor:
+    return new(x, (rois.shape[0], x.shape[1], *bins), is_channels_last(x))
+
+
+@operator("roi_align", new_pooled)
 def _roi_align(
-    x: Tensor, rois: Tensor, bins: Sequence[int], scale: float, ratio: int, aligned: bool
-) -> Tensor:
-    out = new_result(x, (rois.shape[0], x.shape[1], *bins), is_channels_last(x))
+    out: Tensor,
+    x: Tensor,
+    rois: Tensor,
+    bins: Sequence[int],
+    scale: float,
+    ratio: int,
+    aligned: bool,
+) -> None:
     options = sampling_options(scale, ratio, aligned)
-    with execution_context(x):
-        fv.roi_align(as_array(x), as_array(rois), bins, out=as_array(out), **options)
-    return out
+    fv.roi_align(as_array(x), as_array(rois), bins, out=as_array(out), **options)
 
 
-@_roi_align.register_fake
-def _fake_roi_align(x: Tensor, rois: Tensor, bins: Sequence[int], *_sampling: Any) -> Tensor:
-    return empty(x, (rois.shape[0], x.shape[1], *bins), is_channels_last(x))
-
-
-@operator("roi_align_backward")
+@operator(
+    "roi_align_backward", lambda new, grad, _rois, shape, layout, *_: new(grad, shape, layout)
+)
 def _roi_align_backward(
+    out: Tensor,
     grad: Tensor,
     rois: Tensor,
     shape: Sequence[int],
@@ -41,41 +46,19 @@ def _roi_align_backward(
     scale: float,
     ratio: int,
     aligned: bool,
-) -> Tensor:
-    out = new_result(grad, shape, channels_last)
+) -> None:
     options = sampling_options(scale, ratio, aligned)
-    with execution_context(grad):
-        fv.roi_align_backward(as_array(grad), as_array(rois), shape, out=as_array(out), **options)
-    return out
-
-
-@_roi_align_backward.register_fake
-def _fake_backward(
-    grad: Tensor, rois: Tensor, shape: Sequence[int], channels_last: bool, *_sampling: Any
-) -> Tensor:
-    return empty(grad, shape, channels_last)
-
-
-def _save_forward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    x, rois, _, *sampling = inputs
-    ctx.save_for_backward(rois)
-    ctx.options = (x.shape, is_channels_last(x), *sampling)
-
-
-def _save_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    grad, rois, _, _, *sampling = inputs
-    ctx.save_for_backward(rois)
-    ctx.options = (grad.shape[2:], *sampling)
+    fv.roi_align_backward(as_array(grad), as_array(rois), shape, out=as_array(out), **options)
 
 
 # Each is linear, and the other's adjoint, so there are derivatives of every order.
-_roi_align.register_autograd(
-    lambda ctx, grad: (_roi_align_backward(grad, *ctx.saved_tensors, *ctx.options), *[None] * 5),
-    setup_context=_save_forward,
+_roi_align.register_gradient(
+    _roi_align_backward,
+    save=lambda x, rois, _bins, *sampling: ([rois], [x.shape, is_channels_last(x), *sampling]),
 )
-_roi_align_backward.register_autograd(
-    lambda ctx, grad: (_roi_align(grad, *ctx.saved_tensors, *ctx.options), *[None] * 6),
-    setup_context=_save_backward,
+_roi_align_backward.register_gradient(
+    _roi_align,
+    save=lambda grad, rois, _shape, _layout, *sampling: ([rois], [grad.shape[2:], *sampling]),
 )
 
 
