@@ -374,6 +374,8 @@ def train_rank(rank, folder):
         loss_of(model, share, rank).backward()
         grads.append([parameter.grad.clone() for parameter in model.parameters()])
     torch.save(grads, folder / f"{rank}.pt")
+    # A model that outlives the group joins Gloo's threads with the GIL held, which can deadlock.
+    del model
     torch.distributed.destroy_process_group()
 
 
