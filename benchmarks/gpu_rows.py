@@ -66,13 +66,8 @@ def box_clip_rows() -> Iterator[Row]:
 
 
 def im2sequence_rows_of(name: str, case: im2sequence.Case) -> Iterator[Row]:
-    x, grad = put(noise(*case.shape)), put(noise(*case.sequences))
-
-    def cut() -> Any:
-        view = functional.pad(x, [case.padding] * 4) if case.padding else x
-        view = view.unfold(2, case.kernel[0], case.stride).unfold(3, case.kernel[1], case.stride)
-        return view.permute(0, 2, 3, 1, 4, 5).reshape(case.sequences)
-
+    x, grad = put(case.x()), put(case.grad())
+    cut = im2sequence.by_views(case, x)
     columns = grad.view(case.shape[0], -1, case.sequences[1]).transpose(1, 2)
     fold = partial(functional.fold, columns, case.shape[2:], **case.options())
     forward = partial(fv.im2sequence, x, **case.options())
@@ -83,21 +78,14 @@ def im2sequence_rows_of(name: str, case: im2sequence.Case) -> Iterator[Row]:
 
 
 def im2sequence_rows() -> Iterator[Row]:
-    yield from im2sequence_rows_of("3x3", im2sequence.Case((8, 64, 56, 56), (3, 3), padding=1))
-    yield from im2sequence_rows_of("OCR", im2sequence.Case((16, 512, 8, 128), (8, 1)))
-    yield from im2sequence_rows_of("patches", im2sequence.Case((8, 3, 224, 224), (16, 16), 16))
+    for name, case in im2sequence.CASES.items():
+        yield from im2sequence_rows_of(name, case)
 
 
 def yolo_decode_rows() -> Iterator[Row]:
     logits, grid, stride, anchors = map(put, yolo_decode.head())
-    x, cells, sizes = logits.repeat(16, 1, 1), grid - 0.5, 4 * anchors
-
-    def decode() -> Any:
-        y = x.sigmoid()
-        y[..., :2].mul_(2).add_(cells).mul_(stride)
-        y[..., 2:4].square_().mul_(sizes)
-        return y
-
+    x = logits.repeat(16, 1, 1)
+    decode = yolo_decode.torch_call(x, grid, stride, anchors)
     ours = partial(fv.yolo_decode, x, grid, stride, anchors, offset=0.5, logits=True)
     yield Row("yolo_decode, 16 x 25200 x 85 logits", ours, "torch", decode, 2 * x.nbytes)
 

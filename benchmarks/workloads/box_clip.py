@@ -40,8 +40,8 @@ def with_torch(count: int, form: Form) -> Callable[[], Any]:
 
 
 def with_openvino(count: int) -> Callable[[], Any]:
-    boxes, least, most = in_wide_rows(count, PLAIN)
-    return openvino_call(lambda ops, x: [ops.minimum(ops.maximum(x, least), most)], boxes)
+    boxes, low, high = in_wide_rows(count, PLAIN)
+    return openvino_call(lambda ops, x: [ops.minimum(ops.maximum(x, low), high)], boxes)
 
 
 def peers_of(count: int, form: Form = PLAIN) -> list[Peer]:

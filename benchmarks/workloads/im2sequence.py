@@ -37,6 +37,13 @@ class Case:
         return (PLAIN if self.form is CHANNELS_LAST else self.form)(noise(*self.sequences))
 
 
+CASES = {
+    "3x3": Case((8, 64, 56, 56), (3, 3), padding=1),
+    "OCR": Case((16, 512, 8, 128), (8, 1)),
+    "patches": Case((8, 3, 224, 224), (16, 16), stride=16),
+}
+
+
 def with_foveal(case: Case, backward: bool) -> Callable[..., Any]:
     if backward:
         options = {**case.options(), "channels_last": case.form is CHANNELS_LAST}
@@ -59,16 +66,22 @@ def with_im2col(case: Case, backward: bool) -> Callable[[], Any]:
     return lambda: unfold(x, **case.options()).transpose(1, 2).contiguous()
 
 
+def by_views(case: Case, x: Any) -> Callable[[], Any]:
+    from torch.nn.functional import pad
+
+    def cut() -> Any:
+        view = pad(x, [case.padding] * 4) if case.padding else x
+        view = view.unfold(2, case.kernel[0], case.stride).unfold(3, case.kernel[1], case.stride)
+        return view.permute(0, 2, 3, 1, 4, 5).contiguous().view(case.sequences)
+
+    return cut
+
+
 def with_views(case: Case, backward: bool) -> Callable[[], Any]:
     import torch
 
     x = as_tensor(case.x()).requires_grad_(backward)
-
-    def forward() -> Any:
-        view = torch.nn.functional.pad(x, [case.padding] * 4) if case.padding else x
-        view = view.unfold(2, case.kernel[0], case.stride).unfold(3, case.kernel[1], case.stride)
-        return view.permute(0, 2, 3, 1, 4, 5).contiguous().view(case.sequences)
-
+    forward = by_views(case, x)
     if not backward:
         return forward
     out, grad = forward(), as_tensor(case.grad())
@@ -138,14 +151,13 @@ def row(name: str, case: Case, backward: bool) -> Row:
 
 
 def rows() -> list[Row]:
-    dense = Case((8, 64, 56, 56), (3, 3), padding=1)
-    text = Case((16, 512, 8, 128), (8, 1))
-    patches = Case((8, 3, 224, 224), (16, 16), stride=16)
+    patches = CASES["patches"]
     return [
-        row("3x3", dense, False),
-        row("3x3", dense, True),
-        row("OCR", text, False),
-        row("OCR", text, True),
+        *(
+            row(name, CASES[name], backward)
+            for name in ("3x3", "OCR")
+            for backward in (False, True)
+        ),
         row("patches", patches, False),
         replace(
             row("patches, against a copy", patches, False),

@@ -9,9 +9,9 @@ import numpy as np
 from inputs import DATA, Floats, has_data, noise
 from openvino_model import NHWC, as_from_a_convolution, openvino_call
 from workload import Peer, Row
+from workloads.sparse import SWEEP, on_one_thread
 
 PHOTO = "images/traffic.jpg"
-SWEEP = "lidar/kitti_000000_360.bin"
 
 LEVELS = range(2, 6)
 
@@ -54,17 +54,6 @@ def second_call(with_foveal: bool, method: str) -> Call:
     second(True).model.load_state_dict(second(False).model.state_dict())
     call: Call = getattr(second(with_foveal), method)
     return call
-
-
-def spconvs_true_result(method: str, _timed_result: Any) -> Any:
-    from networks import one_thread
-
-    with one_thread():
-        return second_call(False, method)()
-
-
-def second_flops(passes: int) -> float:
-    return float(2 * passes * second(True).multiply_adds())
 
 
 def check_array(ours: Any, theirs: Any) -> None:
@@ -135,29 +124,30 @@ def pyramid_row(backward: bool) -> Row:
     return Row(name, partial(pyramid_pooling, True, backward), peers, check=check_array)
 
 
+def mask_rcnn_row(name: str, method: str) -> Row:
+    peers = [Peer("torchvision", lambda: getattr(mask_rcnn(), method), lambda result: result)]
+    setup = partial(patched, method)
+    return Row(f"Mask R-CNN {name}, 480 x 640", setup, peers, check=check_mask_rcnn)
+
+
+def second_row(name: str, method: str, passes: int) -> Row:
+    spconv = partial(second_call, False, method)
+    return Row(
+        f"SECOND backbone {name}, KITTI",
+        partial(second_call, True, method),
+        [Peer("spconv", spconv, lambda _: on_one_thread(spconv))],
+        flops=lambda: 2 * passes * second(True).multiply_adds(),
+        check=check_array,
+    )
+
+
 def rows() -> list[Row]:
     found = [pyramid_row(backward) for backward in (False, True)]
     if has_data(PHOTO):
-        for name, method in (("inference", "detect"), ("training step", "train_step")):
-            unpatched = partial(lambda method: getattr(mask_rcnn(), method), method)
-            peers = [Peer("torchvision", unpatched, lambda result: result)]
-            setup = partial(patched, method)
-            found.append(Row(f"Mask R-CNN {name}, 480 x 640", setup, peers, check=check_mask_rcnn))
+        found += [
+            mask_rcnn_row("inference", "detect"),
+            mask_rcnn_row("training step", "train_step"),
+        ]
     if has_data(SWEEP):
-        for name, method, passes in (("inference", "infer", 1), ("training step", "train_step", 3)):
-            found.append(
-                Row(
-                    f"SECOND backbone {name}, KITTI",
-                    partial(second_call, True, method),
-                    [
-                        Peer(
-                            "spconv",
-                            partial(second_call, False, method),
-                            partial(spconvs_true_result, method),
-                        )
-                    ],
-                    flops=partial(second_flops, passes),
-                    check=check_array,
-                )
-            )
+        found += [second_row("inference", "infer", 1), second_row("training step", "train_step", 3)]
     return found

@@ -92,7 +92,7 @@ def with_onnxruntime(case: Case) -> Callable[[], Any]:
     inputs = {
         "boxes": boxes[None],
         "scores": scores[None, None],
-        "most": np.array([len(boxes)]),
+        "max_boxes": np.array([len(boxes)]),
         "iou": np.array([case.iou], np.float32),
     }
     return onnx_call("NonMaxSuppression", inputs)

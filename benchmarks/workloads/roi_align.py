@@ -29,8 +29,8 @@ class Case:
     def boxes(self) -> Floats:
         """[R, 5], grouped by image, with log-uniform sides and wholly inside the image."""
         rng = np.random.default_rng(1)
-        least, most = np.log(self.sides)
-        size = np.exp(rng.uniform(least, most, (self.count, 2)))
+        low, high = np.log(self.sides)
+        size = np.exp(rng.uniform(low, high, (self.count, 2)))
         corner = rng.random((self.count, 2)) * (np.array(self.shape[:1:-1]) / self.scale - size)
         image = np.arange(self.count) * self.shape[0] // self.count
         return np.column_stack([image, corner, corner + size]).astype(np.float32)

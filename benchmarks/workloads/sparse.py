@@ -6,21 +6,23 @@ the pairs between parts are lost, and a part fits the cache.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 import foveal as fv
+from forms import CHANNELS, FORMS, PLAIN, Form, as_tensor, count_of
 from inputs import DATA, Floats, has_data, noise
-from workload import Peer, Row, Setup, assert_close
+from workload import Peer, Row, Setup, assert_close, to_numpy
 
 SWEEP = "lidar/kitti_000000_360.bin"
 GRID = ((0.075, 0.075, 0.2), (-54, -54, -5, 54, 54, 3))
 MAX_POINTS, MAX_VOXELS = 10, 90000
 POOL_CHANNELS = 64
 
-Call = Callable[[], Any]
+Call = Callable[..., Any]
 
 
 @cache
@@ -29,51 +31,16 @@ def sweep() -> Floats:
 
 
 @cache
-def tensor(channels: int) -> fv.sparse.Tensor[Floats]:
-    """Positive features, because spconv's maximum starts at zero."""
-    voxels = fv.sparse.voxelize(sweep(), *GRID).tensor
-    return voxels.with_values(np.abs(noise(voxels.nnz, channels)))
-
-
-def build_rulebook(submanifold: bool) -> fv.sparse.Rulebook:
-    stride = 1 if submanifold else 2
-    return fv.sparse.rulebook(tensor(1), 3, stride=stride, padding=1, submanifold=submanifold)
-
-
-rulebook = cache(build_rulebook)
+def voxels() -> fv.sparse.Tensor[Floats]:
+    return fv.sparse.voxelize(sweep(), *GRID).tensor
 
 
 def weight(channels: int) -> Floats:
     return noise(3, 3, 3, channels, channels, seed=1) / np.float32(channels)
 
 
-def gradient(submanifold: bool, channels: int) -> Floats:
-    return noise(len(rulebook(submanifold).output_coords), channels, seed=2) / np.float32(64)
-
-
 def sorted_order(coords: Any) -> Any:
     return np.lexsort(np.asarray(coords).T[::-1])
-
-
-def foveal_voxelize() -> Call:
-    caps = {"max_points": MAX_POINTS, "max_voxels": MAX_VOXELS}
-    return partial(fv.sparse.voxelize, sweep(), *GRID, **caps)
-
-
-def foveal_pool(backward: bool) -> Call:
-    x, grad = tensor(POOL_CHANNELS), gradient(False, POOL_CHANNELS)
-    if not backward:
-        return lambda: fv.sparse.max_pool(x, build_rulebook(False)).values
-    y = fv.sparse.max_pool(x, rulebook(False))
-    return partial(fv.sparse.max_pool_backward, grad, x, y, rulebook(False))
-
-
-def foveal_conv(channels: int, backward: bool) -> Call:
-    layer = (tensor(channels), rulebook(True), weight(channels))
-    grad = gradient(True, channels)
-    if backward:
-        return lambda: fv.sparse.conv_backward(grad, *layer)[:2]
-    return lambda: [fv.sparse.conv(*layer).values]
 
 
 def spconv_ops() -> Any:
@@ -82,51 +49,100 @@ def spconv_ops() -> Any:
     return import_spconv().ops
 
 
-def to_torch(array: Any) -> Any:
-    import torch
-
-    return torch.from_numpy(np.ascontiguousarray(array)).clone()
-
-
-def spconv_voxelize() -> Call:
-    from spconv.pytorch.utils import PointToVoxel
-
-    return partial(PointToVoxel(*map(list, GRID), 4, MAX_VOXELS, MAX_POINTS), to_torch(sweep()))
+def for_spconv(array: Any, dtype: Any) -> Any:
+    """Its CPU kernels take no strides and no narrow types. The conversion is not timed."""
+    return as_tensor(np.ascontiguousarray(array, dtype)).clone()
 
 
-def spconv_rulebook(submanifold: bool) -> Call:
-    ops, x = spconv_ops(), tensor(1)
-    geometry = [[size] * 3 for size in (3, 1 if submanifold else 2, 1, 1, 0)]
-    sites = (to_torch(x.coords), 1, list(x.shape[1:]))
-    return partial(ops.get_indice_pairs, *sites, ops.ConvAlgo.Native, *geometry, submanifold)
+@dataclass(frozen=True)
+class Layer:
+    channels: int
+    #: How many sites, from a strip through the middle of the sweep. None: all.
+    sites: int | None = None
+    form: Form = PLAIN
+
+    def tensor(self) -> Any:
+        """Features that do not tie, and are positive because spconv's maximum starts at zero."""
+        whole = voxels()
+        distance = np.abs(whole.coords[:, 2] - whole.shape[2] // 2)
+        rows = np.sort(np.argsort(distance, kind="stable")[: self.sites])
+        values = self.form(np.abs(noise(len(rows), self.channels)))
+        return fv.sparse.Tensor(whole.coords[rows], values, whole.shape)
+
+    def gradient(self, rows: int) -> Any:
+        return self.form(noise(rows, self.channels, seed=2) / 64)
+
+    def for_spconv(self, array: Any) -> Any:
+        return for_spconv(array, self.form.wide)
+
+    def rulebook(self, submanifold: bool) -> Call:
+        build = partial(fv.sparse.rulebook, self.tensor(), 3, padding=1)
+        return partial(build, stride=1 if submanifold else 2, submanifold=submanifold)
+
+    def spconv_rulebook(self, submanifold: bool) -> Call:
+        ops, x = spconv_ops(), self.tensor()
+        geometry = [[size] * 3 for size in (3, 1 if submanifold else 2, 1, 1, 0)]
+        sites = (for_spconv(x.coords, np.int32), 1, list(x.shape[1:]))
+        return partial(ops.get_indice_pairs, *sites, ops.ConvAlgo.Native, *geometry, submanifold)
+
+    def conv(self, backward: bool) -> Call:
+        x = self.tensor()
+        layer = (x, self.rulebook(True)(), self.form(weight(self.channels)))
+        if backward:
+            return partial(fv.sparse.conv_backward, self.gradient(x.nnz), *layer)
+        return lambda out=None: fv.sparse.conv(*layer, out=out).values
+
+    def spconv_conv(self, backward: bool) -> Call:
+        ops, (_, *pairs) = spconv_ops(), self.spconv_rulebook(True)()
+        x = self.for_spconv(self.tensor().values)
+        kernel = self.for_spconv(np.moveaxis(self.form(weight(self.channels)), -1, 0))
+        if backward:
+            grad = self.for_spconv(self.gradient(len(x)))
+            return partial(ops.indice_conv_backward, x, kernel, grad, *pairs, subm=True)
+        return partial(ops.indice_conv, x, kernel, *pairs, len(x), subm=True)
+
+    def pool(self, backward: bool) -> Call:
+        x, rulebook = self.tensor(), self.rulebook(False)()
+        if not backward:
+            return lambda out=None: fv.sparse.max_pool(x, rulebook, out=out).values
+        y = fv.sparse.max_pool(x, rulebook)
+        return partial(fv.sparse.max_pool_backward, self.gradient(y.nnz), x, y, rulebook)
+
+    def spconv_pool(self, backward: bool) -> Call:
+        ops, (coords, *pairs) = spconv_ops(), self.spconv_rulebook(False)()
+        x = self.for_spconv(self.tensor().values)
+        forward = partial(ops.indice_maxpool, x, *pairs, len(coords))
+        if not backward:
+            return lambda: (forward(), coords)
+        grad = self.for_spconv(self.gradient(len(coords))[np.argsort(sorted_order(coords))])
+        return partial(ops.indice_maxpool_backward, x, forward(), grad, *pairs)
+
+    def pool_with_rulebook(self) -> Call:
+        x, build = self.tensor(), self.rulebook(False)
+        return lambda: fv.sparse.max_pool(x, build()).values
+
+    def spconv_pool_with_rulebook(self) -> Call:
+        ops, build = spconv_ops(), self.spconv_rulebook(False)
+        x = self.for_spconv(self.tensor().values)
+
+        def pool() -> tuple[Any, Any]:
+            coords, *pairs = build()
+            return ops.indice_maxpool(x, *pairs, len(coords)), coords
+
+        return pool
+
+    def check(self, ours: Any, theirs: Any) -> None:
+        (assert_close if self.sites is None else self.form.check)(ours, theirs)
 
 
-def spconv_pool(backward: bool) -> Call:
-    ops, build, x = spconv_ops(), spconv_rulebook(False), to_torch(tensor(POOL_CHANNELS).values)
-
-    def forward() -> tuple[Any, Any]:
-        coords, *pairs = build()
-        return ops.indice_maxpool(x, *pairs, len(coords)), coords
-
-    if not backward:
-        return forward
-    coords, *pairs = build()
-    grad = to_torch(gradient(False, POOL_CHANNELS)[np.argsort(sorted_order(coords))])
-    return partial(ops.indice_maxpool_backward, x, forward()[0], grad, *pairs)
+@cache
+def whole_rulebook(submanifold: bool) -> Any:
+    return Layer(1).rulebook(submanifold)()
 
 
-def spconv_conv(channels: int, backward: bool) -> Call:
-    ops, (_, *pairs) = spconv_ops(), spconv_rulebook(True)()
-    x, grad = to_torch(tensor(channels).values), to_torch(gradient(True, channels))
-    kernel = to_torch(np.moveaxis(weight(channels), -1, 0))
-    if not backward:
-        return lambda: [ops.indice_conv(x, kernel, *pairs, len(x), subm=True)]
-
-    def gradients() -> tuple[Any, Any]:
-        dx, dweight = ops.indice_conv_backward(x, kernel, grad, *pairs, subm=True)
-        return dx, dweight.movedim(0, -1)
-
-    return gradients
+def in_sorted_order(values_and_coords: Any) -> Any:
+    values, coords, *_ = values_and_coords
+    return values.numpy()[sorted_order(coords)]
 
 
 def on_one_thread(setup: Setup) -> Any:
@@ -141,7 +157,7 @@ def paddle_parts(channels: int) -> list[Any]:
     """The sweep in 4 x 4 blocks of equally many sites."""
     import paddle
 
-    x, parts = tensor(channels), []
+    x, parts = Layer(channels).tensor(), []
     for strip in np.array_split(np.argsort(x.coords[:, 2]), 4):
         for block in np.array_split(strip[np.argsort(x.coords[strip, 3])], 4):
             rows = np.sort(block)
@@ -181,76 +197,140 @@ def paddle_conv(channels: int, backward: bool) -> Call:
     return lambda: [forward(x) for x in parts]
 
 
-def assert_all_close(ours: Any, theirs: Any) -> None:
-    for one, other in zip(ours, theirs, strict=True):
-        assert_close(one, other)
-
-
 def from_paddle(setup: Setup) -> Peer:
     return Peer("Paddle in 16 parts", setup, len, uses_paddle=True, is_baseline=True)
 
 
-def voxelize_row() -> Row:
-    return Row(
-        "sparse voxelize, 124,668 points",
-        foveal_voxelize,
-        [Peer("spconv", spconv_voxelize, lambda found: found[0].numpy()[sorted_order(found[1])])],
-        read_bytes=lambda: sweep().nbytes,
-        written_bytes=lambda: tensor(1).nnz * (16 * MAX_POINTS + 36) + 4 * len(sweep()),
-        check=lambda ours, theirs: np.testing.assert_array_equal(ours.points, theirs),
-    )
+def voxelize_row(name: str, count: int | None = None, form: Form = PLAIN) -> Row:
+    """On the first `count` points of the sweep, or on all."""
+    max_voxels = count or MAX_VOXELS
+
+    def with_foveal() -> Call:
+        caps = {"max_points": MAX_POINTS, "max_voxels": max_voxels}
+        return partial(fv.sparse.voxelize, form(sweep()[:count]), *GRID, **caps)
+
+    def with_spconv() -> Call:
+        from spconv.pytorch.utils import PointToVoxel
+
+        points = for_spconv(form(sweep()[:count]), np.float32)
+        return partial(PointToVoxel(*map(list, GRID), 4, max_voxels, MAX_POINTS), points)
+
+    def check(ours: Any, theirs: Any) -> None:
+        if form is PLAIN:
+            np.testing.assert_array_equal(ours.points, theirs)
+        else:  # A float64 division puts a few points in another cell.
+            np.testing.assert_allclose(ours.tensor.nnz, len(theirs), rtol=1e-3)
+
+    peers = [Peer("spconv", with_spconv, in_sorted_order)]
+    return Row(f"sparse voxelize, {name}", with_foveal, peers, check=check)
 
 
-def rulebook_row(submanifold: bool) -> Row:
-    spconv = partial(spconv_rulebook, submanifold)
+def rulebook_row(name: str, layer: Layer, submanifold: bool) -> Row:
+    spconv = partial(layer.spconv_rulebook, submanifold)
     return Row(
-        f"sparse rulebook, {'submanifold' if submanifold else 'stride 2'}",
-        lambda: partial(build_rulebook, submanifold),
+        f"{name}, {'submanifold' if submanifold else 'stride 2'}",
+        partial(layer.rulebook, submanifold),
         [Peer("spconv", spconv, lambda found: found[0].numpy()[sorted_order(found[0])])],
-        read_bytes=lambda: tensor(1).coords.nbytes,
-        written_bytes=lambda: 8 * rulebook(submanifold).num_pairs,
         check=lambda ours, theirs: np.testing.assert_array_equal(ours.output_coords, theirs),
     )
 
 
-def pool_row(backward: bool) -> Row:
-    def from_spconv(result: Any) -> Any:
-        return result.numpy() if backward else result[0].numpy()[sorted_order(result[1])]
+def pool_row(name: str, layer: Layer, backward: bool) -> Row:
+    result = to_numpy if backward else in_sorted_order
+    peers = [Peer("spconv", partial(layer.spconv_pool, backward), result)]
+    return Row(name, partial(layer.pool, backward), peers, check=layer.check)
 
-    def feature_bytes(inputs: int, outputs: int) -> int:
-        rows = inputs * tensor(1).nnz + outputs * len(rulebook(False).output_coords)
-        return 4 * POOL_CHANNELS * rows
 
-    spconv = Peer("spconv", partial(spconv_pool, backward), from_spconv)
-    return Row(
-        f"sparse max_pool, {POOL_CHANNELS} channels, {'backward' if backward else 'with rulebook'}",
-        partial(foveal_pool, backward),
-        [spconv, from_paddle(paddle_pool_backward)] if backward else [spconv],
-        read_bytes=lambda: feature_bytes(1, 2 if backward else 0),
-        written_bytes=lambda: feature_bytes(1, 0) if backward else feature_bytes(0, 1),
+def conv_row(name: str, layer: Layer, backward: bool) -> Row:
+    def check_gradients(ours: Any, theirs: Any) -> None:
+        layer.check(ours[0], theirs[0])
+        layer.check(ours[1], theirs[1].movedim(0, -1))
+
+    spconv = partial(layer.spconv_conv, backward)
+    peers = [Peer("spconv", spconv, lambda _: on_one_thread(spconv))]
+    check = check_gradients if backward else layer.check
+    return Row(name, partial(layer.conv, backward), peers, check=check)
+
+
+def whole_rulebook_row(submanifold: bool) -> Row:
+    return replace(
+        rulebook_row("sparse rulebook", Layer(1), submanifold),
+        read_bytes=lambda: voxels().coords.nbytes,
+        written_bytes=lambda: 8 * whole_rulebook(submanifold).num_pairs,
     )
 
 
-def conv_row(channels: int, backward: bool) -> Row:
-    spconv = partial(spconv_conv, channels, backward)
-    return Row(
-        f"sparse conv, {channels} channels, {'backward' if backward else 'forward'}",
-        partial(foveal_conv, channels, backward),
-        [
-            Peer("spconv", spconv, lambda _: on_one_thread(spconv)),
-            from_paddle(partial(paddle_conv, channels, backward)),
-        ],
-        flops=lambda: (4 if backward else 2) * channels**2 * rulebook(True).num_pairs,
-        check=assert_all_close,
+def whole_pool_rows() -> list[Row]:
+    def feature_bytes(inputs: int, outputs: int) -> Callable[[], float]:
+        """For so many passes over the input's features and the output's."""
+        return lambda: (
+            4
+            * POOL_CHANNELS
+            * (inputs * voxels().nnz + outputs * whole_rulebook(False).num_outputs)
+        )
+
+    name, layer = f"sparse max_pool, {POOL_CHANNELS} channels", Layer(POOL_CHANNELS)
+    forward = Row(
+        f"{name}, with rulebook",
+        layer.pool_with_rulebook,
+        [Peer("spconv", layer.spconv_pool_with_rulebook, in_sorted_order)],
+        read_bytes=feature_bytes(1, 0),
+        written_bytes=feature_bytes(0, 1),
     )
+    backward = pool_row(f"{name}, backward", layer, True)
+    backward.peers.append(from_paddle(paddle_pool_backward))
+    return [
+        forward,
+        replace(backward, read_bytes=feature_bytes(1, 2), written_bytes=feature_bytes(1, 0)),
+    ]
+
+
+def whole_conv_row(channels: int, backward: bool) -> Row:
+    name = f"sparse conv, {channels} channels, {'backward' if backward else 'forward'}"
+    row = conv_row(name, Layer(channels), backward)
+    row.peers.append(from_paddle(partial(paddle_conv, channels, backward)))
+    flops_per_pair = (4 if backward else 2) * channels**2
+    return replace(row, flops=lambda: flops_per_pair * whole_rulebook(True).num_pairs)
 
 
 def rows() -> list[Row]:
     if not has_data(SWEEP):
         return []
+    voxelize = replace(
+        voxelize_row("124,668 points"),
+        read_bytes=lambda: sweep().nbytes,
+        written_bytes=lambda: voxels().nnz * (16 * MAX_POINTS + 36) + 4 * len(sweep()),
+    )
     return [
-        voxelize_row(),
-        *(rulebook_row(submanifold) for submanifold in (True, False)),
-        *(pool_row(backward) for backward in (False, True)),
-        *(conv_row(width, backward) for width in (16, 64, 128) for backward in (False, True)),
+        voxelize,
+        *map(whole_rulebook_row, (True, False)),
+        *whole_pool_rows(),
+        *(whole_conv_row(width, backward) for width in (16, 64, 128) for backward in (False, True)),
+    ]
+
+
+def cliffs() -> list[Row]:
+    if not has_data(SWEEP):
+        return []
+    layers = {
+        **{count_of(n, "channel"): Layer(n, min(10_000, 200_000 // n)) for n in CHANNELS},
+        "a single site": Layer(32, 1),
+        **{form.name: Layer(32, 5000, form) for form in FORMS},
+    }
+    return [
+        *(
+            replace(row(f"sparse {operator}{suffix}, {name}", layer, backward), takes_out=True)
+            for operator, row in (("conv", conv_row), ("max_pool", pool_row))
+            for suffix, backward in (("", False), ("_backward", True))
+            for name, layer in layers.items()
+        ),
+        *(
+            rulebook_row(
+                f"sparse rulebook, {count_of(sites, 'site')}", Layer(1, sites), submanifold
+            )
+            for sites in (1, 5000)
+            for submanifold in (True, False)
+        ),
+        voxelize_row("a single point", 1),
+        *(voxelize_row(form.name, 50_000, form) for form in FORMS),
     ]

@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -23,33 +24,30 @@ def head(rows: int = ROWS, fields: int = FIELDS) -> tuple[Floats, Floats, Floats
     return 3 * noise(rows, fields), table[:, :2].copy(), table[:, 2:3].copy(), table[:, 3:].copy()
 
 
-def with_foveal(rows: int, fields: int, form: Form) -> Callable[[], Any]:
-    return partial(fv.yolo_decode, *map(form, head(rows, fields)), offset=0.5, logits=True)
-
-
-def with_torch(rows: int, fields: int, form: Form) -> Callable[[], Any]:
-    x, grid, stride, anchors = map(form.tensor, head(rows, fields))
+def torch_call(x: Any, grid: Any, stride: Any, anchors: Any) -> Callable[[], Any]:
     grid, anchors = grid - 0.5, 4 * anchors
 
     def decode() -> Any:
         y = x.sigmoid()
-        y[:, :2].mul_(2).add_(grid).mul_(stride)
-        y[:, 2:4].square_().mul_(anchors)
+        y[..., :2].mul_(2).add_(grid).mul_(stride)
+        y[..., 2:4].square_().mul_(anchors)
         return y
 
     return decode
 
 
+def row(name: str, rows: int = ROWS, fields: int = FIELDS, form: Form = PLAIN) -> Row:
+    return Row(
+        f"yolo_decode, {name}",
+        lambda: partial(fv.yolo_decode, *map(form, head(rows, fields)), offset=0.5, logits=True),
+        [Peer("torch", lambda: torch_call(*map(form.tensor, head(rows, fields))))],
+    )
+
+
 def rows() -> list[Row]:
-    return [
-        Row(
-            "yolo_decode, 25200 x 85 logits",
-            partial(with_foveal, ROWS, FIELDS, PLAIN),
-            [Peer("torch", partial(with_torch, ROWS, FIELDS, PLAIN))],
-            read_bytes=lambda: 4 * ROWS * (FIELDS + 5),
-            written_bytes=lambda: 4 * ROWS * FIELDS,
-        )
-    ]
+    read, written = 4 * ROWS * (FIELDS + 5), 4 * ROWS * FIELDS
+    whole = row("25200 x 85 logits")
+    return [replace(whole, read_bytes=lambda: read, written_bytes=lambda: written)]
 
 
 def cliffs() -> list[Row]:
@@ -59,12 +57,6 @@ def cliffs() -> list[Row]:
         **{form.name: (ROWS // 2, FIELDS, form) for form in FORMS},
     }
     return [
-        Row(
-            f"yolo_decode, {name}",
-            partial(with_foveal, *case),
-            [Peer("torch", partial(with_torch, *case))],
-            check=case[2].check,
-            takes_out=True,
-        )
+        replace(row(name, *case), check=case[2].check, takes_out=True)
         for name, case in cases.items()
     ]
