@@ -1,7 +1,7 @@
-"""Arithmetic on boxes, of which integers count as float64.
+"""Box arithmetic. Integer boxes are treated as float64.
 
 A result has the first array's type. It is computed in float64 if either array of boxes is float64,
-and else in float32.
+and otherwise in float32.
 """
 
 from collections.abc import Sequence
@@ -16,12 +16,12 @@ __all__ = ["box_clip", "box_convert", "box_decode", "box_encode", "box_iou"]
 
 
 def _like(first: ArrayT, result: Array) -> ArrayT:
-    """A Ragged gives a Ragged."""
+    """Wraps the result in a Ragged if `first` is one."""
     return cast("ArrayT", with_values(first, result) if isinstance(first, Ragged) else result)
 
 
 def _split_variances(operator: str, variances: Any) -> tuple[Sequence[float], Array | None]:
-    """Four constants, and the array that takes their place."""
+    """The four constant variances, and the per-prior array that overrides them, if any."""
     if isinstance(variances, list | tuple) and all(isinstance(v, Real) for v in variances):
         return variances, None
     if variances is None:
@@ -59,11 +59,11 @@ def box_clip(
 
     Args:
         boxes: Floats or integers [R, 4], [R, K, 4] or [R, 4K]: a Ragged, or one image's array.
-        im_info: A row an image, (height, width, scale) or (height, width). The image measures
-            round(height / scale) by round(width / scale), halves away from zero.
+        im_info: One row per image: (height, width, scale) or (height, width). The image measures
+            round(height / scale) by round(width / scale), with ties away from zero.
         inclusive: Clips to size - 1, as Paddle does. False clips to the size, like torchvision.
-        out: Where to write; it may be `boxes`.
-        backend: Forces a backend.
+        out: An array for the result. It may be `boxes`.
+        backend: The backend to use. By default, the best one for the arrays' device.
 
     Returns:
         The clipped boxes in their own type, as a Ragged if `boxes` is one.
@@ -84,10 +84,10 @@ def box_iou(
 
     Args:
         boxes1: Floats or integers [M, 4].
-        boxes2: Likewise, [K, 4].
+        boxes2: Floats or integers [K, 4].
         box_format: "xyxy" (corners), "xywh" (corner and size) or "cxcywh" (centre and size).
-        out: Where to write.
-        backend: Forces a backend.
+        out: An array for the result.
+        backend: The backend to use. By default, the best one for the arrays' device.
 
     Returns:
         [M, K], of the type of `boxes1`, or float64 for integers. An empty or inverted box gives 0,
@@ -104,14 +104,14 @@ def box_convert(
     out: ArrayT | None = None,
     backend: str | None = None,
 ) -> ArrayT:
-    """Rewrites boxes in another format.
+    """Converts boxes to another format.
 
     Args:
         boxes: Floats [..., 4], or a Ragged of them. Integers give float64.
         in_fmt: "xyxy" (corners), "xywh" (corner and size) or "cxcywh" (centre and size).
-        out_fmt: Likewise.
-        out: Where to write; it may be `boxes`.
-        backend: Forces a backend.
+        out_fmt: One of the same formats.
+        out: An array for the result. It may be `boxes`.
+        backend: The backend to use. By default, the best one for the arrays' device.
     """
     return _like(boxes, _core.box_convert(boxes, in_fmt, out_fmt, out, backend))
 
@@ -125,19 +125,19 @@ def box_encode(
     out: ArrayT | None = None,
     backend: str | None = None,
 ) -> ArrayT:
-    """The deltas (dx, dy, dw, dh) that lead from priors to boxes.
+    """Encodes boxes as regression deltas (dx, dy, dw, dh), relative to priors (anchors).
 
     dx = (centre - prior's centre) / prior's width / variances[0], and
     dw = log |width / prior's width| / variances[2].
 
     Args:
         boxes: Floats [..., 4] of (x1, y1, x2, y2), or a Ragged of them. Integers give float64.
-        priors: Likewise. The two broadcast, so `boxes[:, None]` pairs every box with every prior.
+        priors: [..., 4], broadcast against `boxes`. Pass `boxes[:, None]` to get every pair.
         variances: Four numbers, the reciprocals of torchvision's weights, or an array [..., 4]
             that broadcasts too.
         inclusive: Adds 1 to each side, as Paddle does with `box_normalized=False`.
-        out: Where to write; it may be `boxes`.
-        backend: Forces a backend.
+        out: An array for the result. It may be `boxes`.
+        backend: The backend to use. By default, the best one for the arrays' device.
     """
     split = _split_variances("box_encode", variances)
     return _like(boxes, _core.box_encode(boxes, priors, *split, inclusive, out, backend))
@@ -153,16 +153,16 @@ def box_decode(
     out: ArrayT | None = None,
     backend: str | None = None,
 ) -> ArrayT:
-    """The boxes (x1, y1, x2, y2) to which deltas lead from priors: the reverse of `box_encode`.
+    """Applies deltas to priors, giving boxes (x1, y1, x2, y2): the inverse of `box_encode`.
 
     Args:
         deltas: Floats [..., 4] of (dx, dy, dw, dh), or a Ragged of them.
         priors: Floats or integers [..., 4] of (x1, y1, x2, y2), which broadcast against `deltas`.
         variances: As in `box_encode`.
         inclusive: As in `box_encode`. As in Paddle, a round trip then moves a box by -0.5.
-        max_log_scale: Caps the exponent of a size. torchvision uses log(1000 / 16).
-        out: Where to write; it may be `deltas`.
-        backend: Forces a backend.
+        max_log_scale: Caps the scaled dw and dh before exp. torchvision uses log(1000 / 16).
+        out: An array for the result. It may be `deltas`.
+        backend: The backend to use. By default, the best one for the arrays' device.
     """
     split = _split_variances("box_decode", variances)
     boxes = _core.box_decode(deltas, priors, *split, inclusive, max_log_scale, out, backend)

@@ -48,19 +48,19 @@ def nms(
     overlap nothing.
 
     Args:
-        boxes: [R, 4], or a Ragged of them with one item an image. IoUs are float64 for float64
-            and integer boxes, and else float32.
-        scores: [R]; with ragged boxes, also a Ragged with their offsets.
-        iou_threshold: A box is dropped when its IoU with a better kept box is above this.
-        classes: Whole numbers, shaped like `scores`. Classes do not suppress each other.
-        score_threshold: Only scores above this take part.
-        max_detections: Stops after this many boxes in an image.
+        boxes: [R, 4], or a Ragged of them with one item per image. IoUs are float64 for float64
+            and integer boxes, and otherwise float32.
+        scores: [R]; with ragged boxes, also a Ragged with the same offsets.
+        iou_threshold: A box is suppressed when its IoU with a higher-scoring kept box exceeds this.
+        classes: Integers, shaped like `scores`. Classes do not suppress each other.
+        score_threshold: Boxes whose score is not above this are dropped first.
+        max_detections: Maximum boxes kept per image.
         box_format: "xyxy" (corners), "xywh" (corner and size) or "cxcywh" (centre and size).
-        backend: Forces a backend.
+        backend: The backend to use. By default, the best one for the arrays' device.
 
     Returns:
-        int64 indices by falling score, the lower index first on ties. For ragged boxes, a Ragged
-        whose item `i` indexes `boxes[i]`.
+        int64 indices by descending score, the lower index first on ties. For ragged boxes, a
+        Ragged whose item `i` indexes `boxes[i]`.
     """
     kept, offsets = _core.nms(
         boxes, scores, iou_threshold, classes, score_threshold, max_detections, box_format, backend
@@ -80,13 +80,13 @@ def nms_padded(
     out: tuple[Array, Array] | None = None,
     backend: str | None = None,
 ) -> tuple[Array, Array]:
-    """`nms` with results of a fixed size: it does not wait for a GPU, so a graph can capture it.
+    """`nms` with fixed-size results. It does not synchronise, so a CUDA graph can capture it.
 
-    The arguments are those of `nms`, and `out` is where to write both results. Plain boxes are a
-    batch of one image.
+    The arguments are those of `nms`, and `out` is a pair of arrays for the results. A plain array
+    of boxes is a batch of one image.
 
     Returns:
-        Indices [N, max_detections], each image's kept boxes and then -1, and counts [N]: int64.
+        int64 indices [N, max_detections], padded with -1, and int64 counts [N].
     """
     if out is not None and not (isinstance(out, tuple) and len(out) == 2):
         raise TypeError(f"nms_padded: out must be (indices, counts), got {type(out).__name__}")

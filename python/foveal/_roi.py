@@ -47,12 +47,12 @@ def roi_align(
         boxes: Finite (x1, y1, x2, y2) of any type: a Ragged or a list of [k, 4], one item per
             image, or [R, 5] with the image's index first, in a type that holds every index.
         output_size: Output bins per box, as one number or (height, width).
-        spatial_scale: From box coordinates to pixels of `x`.
+        spatial_scale: Converts box coordinates to pixels of `x`.
         sampling_ratio: Samples per bin along each axis, at most 1024. Zero or less: ceil(bin size).
         aligned: Puts pixel centres at half-integers. torchvision's default is False, which also
             widens boxes to at least one pixel.
-        out: Where to write.
-        backend: Forces a backend.
+        out: An array for the result.
+        backend: The backend to use. By default, the best one for the arrays' device.
 
     Returns:
         [R, C, height, width], of the type of `x`.
@@ -75,15 +75,15 @@ def roi_align_backward(
     out: ArrayT | None = None,
     backend: str | None = None,
 ) -> ArrayT:
-    """The gradient of `roi_align` for `x`: its exact adjoint, with the same bits on every run.
+    """The gradient of `roi_align` for `x`: its exact adjoint, bit-identical on every run.
 
     Args:
-        grad: [R, C, height, width], the gradient for the result.
-        boxes: As in `roi_align`, like `spatial_scale`, `sampling_ratio` and `aligned`.
+        grad: [R, C, height, width], the gradient of the result.
+        boxes: As in `roi_align`, as are `spatial_scale`, `sampling_ratio` and `aligned`.
         input_shape: [N, C, H, W].
         channels_last: The result's layout. None: that of `grad`.
-        out: Where to write. It is overwritten, not added to.
-        backend: Forces a backend.
+        out: An array for the result. It is overwritten, not accumulated into.
+        backend: The backend to use. By default, the best one for the arrays' device.
 
     Returns:
         [N, C, H, W], of the type of `grad`.
@@ -121,13 +121,13 @@ def multi_scale_roi_align(
     level that is not above its own, or else to the first map.
 
     Args:
-        features: 1 to 32 maps [N, C, H, W] of one type, N and C, from the finest to the coarsest.
+        features: 1 to 32 maps [N, C, H, W] with the same type, N and C, from finest to coarsest.
             The result has the layout of the first.
-        boxes: As in `roi_align`, like `output_size`, `sampling_ratio` and `aligned`.
-        spatial_scales: From box coordinates to pixels, one for each map.
+        boxes: As in `roi_align`, as are `output_size`, `sampling_ratio` and `aligned`.
+        spatial_scales: For each map, the factor that converts box coordinates to its pixels.
         canonical_scale: The side of a square box that belongs to `canonical_level`.
-        out: Where to write.
-        backend: Forces a backend.
+        out: An array for the result.
+        backend: The backend to use. By default, the best one for the arrays' device.
 
     Returns:
         [R, C, height, width], in the order of `boxes`.
@@ -154,16 +154,16 @@ def multi_scale_roi_align_backward(
     out: Sequence[ArrayT] | None = None,
     backend: str | None = None,
 ) -> list[ArrayT]:
-    """The gradient of `multi_scale_roi_align` for each map. That of a map without boxes is zero.
+    """The gradient of `multi_scale_roi_align` for each map. It is zero for a map without boxes.
 
     Args:
-        grad: [R, C, height, width], the gradient for the result.
-        boxes: As in `multi_scale_roi_align`, like the options from `spatial_scales` to
+        grad: [R, C, height, width], the gradient of the result.
+        boxes: As in `multi_scale_roi_align`, as are the options from `spatial_scales` to
             `canonical_level`.
         input_shapes: [N, C, H, W] for each map.
         channels_last: The results' layout. None: that of `grad`.
-        out: Where to write, an array for each map. They are overwritten, not added to.
-        backend: Forces a backend.
+        out: One result array per map. They are overwritten, not accumulated into.
+        backend: The backend to use. By default, the best one for the arrays' device.
     """
     operator = "multi_scale_roi_align_backward"
     shapes = _one_per_map(operator, "input_shapes", input_shapes)

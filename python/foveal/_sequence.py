@@ -23,15 +23,15 @@ def im2sequence(
 
     Args:
         x: [N, C, H, W], floats or integers.
-        kernel_size: One number or (height, width), like `stride`, `dilation` and `out_stride`.
-        padding: Zeros around an image: one number, (height, width) or (top, left, bottom, right).
+        kernel_size: One number or (height, width), as are `stride`, `dilation` and `out_stride`.
+        padding: Zero padding: one number, (height, width) or (top, left, bottom, right).
         sizes: [N, 2], each image's real (height, width); floats are truncated. An image is cropped
             to ceil(size / out_stride) before it is padded, and has no windows if none fits.
-        out: Where to write the values.
-        backend: Forces a backend.
+        out: An array for the result's values.
+        backend: The backend to use. By default, the best one for the arrays' device.
 
     Returns:
-        One item an image, of shape [windows, C * kernel height * kernel width]. A window's values
+        One item per image, of shape [windows, C * kernel height * kernel width]. A window's values
         run over channel, then row, then column.
     """
     target = out.values if isinstance(out, Ragged) else out
@@ -56,12 +56,12 @@ def im2sequence_backward(
     """The gradient of `im2sequence` for `x`: each value is added back where it was read.
 
     Args:
-        grad: Floats, the gradient for the sequences: a Ragged, or its values.
+        grad: Floats, the gradient of the sequences: a Ragged, or its values.
         input_shape: [N, C, H, W].
-        kernel_size: As in `im2sequence`, like the other geometry.
+        kernel_size: As in `im2sequence`, as are the options up to `out_stride`.
         channels_last: The result's layout.
-        out: Where to write. It is overwritten, not added to.
-        backend: Forces a backend.
+        out: An array for the result. It is overwritten, not accumulated into.
+        backend: The backend to use. By default, the best one for the arrays' device.
 
     Returns:
         [N, C, H, W], zero outside each image's real size.

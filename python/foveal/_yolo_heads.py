@@ -55,15 +55,15 @@ def yolo_decode(
 
     Args:
         x: Floats [..., F] with F >= 4, usually [N, A, H, W, 5 + classes].
-        grid: Each cell's (column, row). It broadcasts against [..., 2], like the next two.
-        stride: Input pixels a cell.
+        grid: Each cell's (column, row). It broadcasts against [..., 2], as do the next two.
+        stride: Input pixels per cell.
         anchor_grid: Each anchor's (width, height) in input pixels.
-        offset: 0.5 for a grid of whole numbers, 0 for one that already holds the -0.5.
+        offset: 0.5 for an integer grid, or 0 for one that already includes the -0.5.
         logits: Applies the sigmoid to all of `x` first.
-        return_max: Also returns max(abs(out)) from the same pass, as a float32 array without axes
+        return_max: Also returns max(abs(out)) from the same pass, as a 0-d float32 array
             (float64 for float64).
-        out: Where to write; it may be `x`.
-        backend: Forces a backend.
+        out: An array for the result. It may be `x`.
+        backend: The backend to use. By default, the best one for the arrays' device.
 
     Returns:
         An array like `x`, or that and the maximum.
@@ -92,16 +92,16 @@ def yolo_box(
     Args:
         x: Logits [N, A * (5 + C), H, W]: for each anchor, (tx, ty, tw, th, objectness, classes).
         img_size: [N, 2], rows of (height, width).
-        anchors: A pairs of (width, height) in the network's pixels, flat or nested.
+        anchors: The (width, height) of each of the A anchors in input pixels, flat or nested.
         class_num: C.
         conf_thresh: A row whose confidence is below this is all zeros.
         downsample_ratio: The head's stride.
         clip_bbox: Keeps x1, y1 >= 0, x2 <= width - 1 and y2 <= height - 1. NaN stays NaN.
-        scale_x_y: Stretches the range of a centre about its cell's.
+        scale_x_y: Scales a box centre's offset from the centre of its cell.
         iou_aware: Whether `x` starts with A more channels, of IoU logits.
-        iou_aware_factor: The IoU's exponent in the confidence; the objectness has the rest.
-        out: Where to write: (boxes, scores).
-        backend: Forces a backend.
+        iou_aware_factor: f in confidence = objectness ** (1 - f) * iou ** f.
+        out: A pair of arrays for the boxes and the scores.
+        backend: The backend to use. By default, the best one for the arrays' device.
 
     Returns:
         Boxes [N, A * H * W, 4], as (x1, y1, x2, y2) in the images' pixels, and scores

@@ -1,7 +1,7 @@
 """Sparse tensors on 3D and 2D grids, and their operators.
 
-A `Rulebook` says which site feeds which. Build one for a set of sites, and give it to any number of
-poolings and convolutions. Gradients are arrays that hold a row for each site.
+A `Rulebook` maps input sites to output sites. Build one for a set of sites, and reuse it for any
+number of poolings and convolutions. Gradients are plain arrays with one row per site.
 """
 
 from foveal import _publish

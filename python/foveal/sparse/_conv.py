@@ -23,7 +23,7 @@ class PackedWeight:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """That of the weight."""
+        """The shape of the original weight."""
         return tuple(self._weight.shape)
 
     def __reduce__(self) -> tuple[Any, tuple[Array]]:
@@ -34,12 +34,12 @@ class PackedWeight:
 
 
 def pack_weight(weight: Array, *, backend: str | None = None) -> PackedWeight:
-    """Lays a weight out once, which `conv` otherwise does in each call. The bits are the same.
+    """Repacks a weight once, which `conv` otherwise does in each call. Results are identical.
 
     Args:
         weight: Floats [Kd, Kh, Kw, Cin, Cout] or [Kh, Kw, Cin, Cout]. It is copied, so later
             changes to it have no effect.
-        backend: Forces a backend.
+        backend: The backend to use. By default, the best one for the arrays' device.
     """
     packed = object.__new__(PackedWeight)
     packed._native_weight, packed._weight = _core.sparse_pack_weight(weight, backend)
@@ -63,9 +63,9 @@ def conv(
     Args:
         x: Has the rulebook's input sites, and values [inputs, Cin].
         weight: [Kd, Kh, Kw, Cin, Cout], or [Kh, Kw, Cin, Cout] on a 2D grid, of the values' type.
-        bias: [Cout], of the same type. It reaches only the stored outputs.
-        out: Where to write the values, [outputs, Cout].
-        backend: Forces a backend.
+        bias: [Cout], of the same type. It is added at the output sites only.
+        out: An array for the result's values, [outputs, Cout].
+        backend: The backend to use. By default, the best one for the arrays' device.
     """
     return on_output_sites(_core.sparse_conv(x, rulebook, weight, bias, out, backend), rulebook)
 
@@ -85,15 +85,15 @@ def conv_backward(
     """The gradients of `conv`.
 
     Args:
-        grad: The gradient for the output's values, [outputs, Cout].
-        input_grad: False leaves that gradient out, like the next two.
-        out: Where to write each of the three. A None there leaves that gradient out. The arrays
-            are overwritten, not added to.
-        backend: Forces a backend.
+        grad: The gradient of the output's values, [outputs, Cout].
+        input_grad: False skips that gradient, and likewise for the next two.
+        out: Three arrays for the results. A None among them skips that gradient. The arrays are
+            overwritten, not accumulated into.
+        backend: The backend to use. By default, the best one for the arrays' device.
 
     Returns:
         The gradients for the values of `x`, the weight and the bias, each shaped like its array,
-        or None where it was left out.
+        or None where it was skipped.
     """
     wanted = (input_grad, weight_grad, bias_grad)
     if out is not None:

@@ -17,9 +17,9 @@ def to_dense(
     Reshaped to [N, C * D, H, W], the result is the bird's-eye-view map.
 
     Args:
-        channels_last: The result's order in memory. Its shape stays the same.
-        out: Where to write. All of it is overwritten.
-        backend: Forces a backend.
+        channels_last: The result's memory layout. Its shape stays the same.
+        out: An array for the result. All of it is overwritten.
+        backend: The backend to use. By default, the best one for the arrays' device.
     """
     return _core.sparse_to_dense(x, channels_last, out, backend)
 
@@ -32,8 +32,8 @@ def to_dense_backward(
     Args:
         grad: [N, C, D, H, W] or [N, C, H, W].
         x: Only its sites are read.
-        out: Where to write.
-        backend: Forces a backend.
+        out: An array for the result.
+        backend: The backend to use. By default, the best one for the arrays' device.
     """
     return _core.sparse_to_dense_backward(grad, x, out, backend)
 
@@ -43,7 +43,7 @@ def from_dense(dense: ArrayT, *, backend: str | None = None) -> Tensor[ArrayT]:
 
     Args:
         dense: Floats [N, C, D, H, W] or [N, C, H, W].
-        backend: Forces a backend.
+        backend: The backend to use. By default, the best one for the arrays' device.
     """
     return trusted_tensor(*_core.sparse_from_dense(dense, backend))
 
@@ -59,10 +59,10 @@ def from_dense_backward(
     """The gradient of `from_dense` for its dense input: `grad` at the sites, and zero elsewhere.
 
     Args:
-        grad: The gradient for the values of `y`, [nnz, C].
-        y: What `from_dense` gave. Only its sites are read.
-        channels_last: The result's order in memory.
-        out: Where to write. All of it is overwritten.
-        backend: Forces a backend.
+        grad: The gradient of the values of `y`, [nnz, C].
+        y: The result of `from_dense`. Only its sites are read.
+        channels_last: The result's memory layout.
+        out: An array for the result. All of it is overwritten.
+        backend: The backend to use. By default, the best one for the arrays' device.
     """
     return _core.sparse_from_dense_backward(grad, y, channels_last, out, backend)

@@ -9,14 +9,14 @@ from foveal.sparse._tensor import Tensor
 def max_pool(
     x: Tensor[ArrayT], rulebook: Rulebook, *, out: ArrayT | None = None, backend: str | None = None
 ) -> Tensor[ArrayT]:
-    """The largest stored value of each window, channel by channel. NaN wins.
+    """The largest stored value of each window, channel by channel. NaN propagates.
 
     An empty cell does not count as zero, so a window of negative values has a negative maximum.
 
     Args:
         x: Has the rulebook's input sites.
-        out: Where to write the values, [outputs, C].
-        backend: Forces a backend.
+        out: An array for the result's values, [outputs, C].
+        backend: The backend to use. By default, the best one for the arrays' device.
     """
     return on_output_sites(_core.sparse_max_pool(x, rulebook, out, backend), rulebook)
 
@@ -34,12 +34,12 @@ def max_pool_backward(
     """The gradient of `max_pool` for the values of `x`, [inputs, C].
 
     Args:
-        grad: The gradient for the values of `y`, [outputs, C].
-        y: What `max_pool(x, rulebook)` gave.
+        grad: The gradient of the values of `y`, [outputs, C].
+        y: The result of `max_pool(x, rulebook)`.
         ties: "all" gives every input that equals the maximum the whole gradient, as Paddle does.
-            "first" gives it to that of the lowest tap, as dense pooling does.
-        out: Where to write. It is overwritten, not added to.
-        backend: Forces a backend.
+            "first" gives it only to the one at the lowest tap, as dense pooling does.
+        out: An array for the result. It is overwritten, not accumulated into.
+        backend: The backend to use. By default, the best one for the arrays' device.
     """
     return _core.sparse_max_pool_backward(grad, x, y, rulebook, ties, out, backend)
 
@@ -51,8 +51,8 @@ def avg_pool(
 
     Args:
         x: Has the rulebook's input sites.
-        out: Where to write the values, [outputs, C].
-        backend: Forces a backend.
+        out: An array for the result's values, [outputs, C].
+        backend: The backend to use. By default, the best one for the arrays' device.
     """
     return on_output_sites(_core.sparse_avg_pool(x, rulebook, out, backend), rulebook)
 
@@ -63,8 +63,8 @@ def avg_pool_backward(
     """The gradient of `avg_pool` for its input's values, [inputs, C].
 
     Args:
-        grad: The gradient for the output's values, [outputs, C].
-        out: Where to write. It is overwritten, not added to.
-        backend: Forces a backend.
+        grad: The gradient of the output's values, [outputs, C].
+        out: An array for the result. It is overwritten, not accumulated into.
+        backend: The backend to use. By default, the best one for the arrays' device.
     """
     return _core.sparse_avg_pool_backward(grad, rulebook, out, backend)

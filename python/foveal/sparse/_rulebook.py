@@ -8,9 +8,9 @@ from foveal.sparse._tensor import Tensor, trusted_tensor
 
 
 class Rulebook:
-    """Which input row feeds which output row through which tap of a kernel.
+    """Which input row feeds which output row through which tap (position in the kernel).
 
-    Made by `rulebook` or `rulebook_from_pairs`. It never changes, and it pickles.
+    Made by `rulebook` or `rulebook_from_pairs`. It is immutable, and can be pickled.
     """
 
     # The extension reads `_native_rulebook`. The coordinates are its memory, and stay private.
@@ -51,7 +51,7 @@ class Rulebook:
 
     @property
     def num_outputs(self) -> int:
-        """The rows of an operator's result."""
+        """The number of rows in an operator's result."""
         return int(self._output_coords.shape[0])
 
     @property
@@ -61,12 +61,12 @@ class Rulebook:
 
     @property
     def pairs(self) -> Array:
-        """A new int32 [3, M] in Paddle's layout: tap, input row, output row; by tap, then input."""
+        """A new int32 [3, M] of (tap, input row, output row), by tap then input, as in Paddle."""
         return _core.sparse_export_pairs(self, self._input_coords)[0]
 
     @property
     def counts(self) -> Array:
-        """A new int32 [taps]: the pairs of each tap, like Paddle's `counter`."""
+        """A new int32 [taps]: the number of pairs per tap, like Paddle's `counter`."""
         return _core.sparse_export_pairs(self, self._input_coords)[1]
 
     def inverse(self) -> Rulebook:
@@ -119,15 +119,15 @@ def rulebook(
 
     Along each axis, input q feeds output o through tap k when
     q = o * stride - padding + k * dilation. An output exists where any input feeds it, and outputs
-    are sorted by (n, z, y, x). Time and memory follow the sites, not the grid.
+    are sorted by (n, z, y, x). Time and memory depend on the sites, not on the grid's size.
 
     Args:
-        x: Only its sites are read. A duplicate site, or one outside the grid, is refused.
-        kernel_size: One number, (z, y, x), or (y, x) on a 2D grid; like the next three.
+        x: Only its sites are read. A duplicate site, or one outside the grid, is rejected.
+        kernel_size: One number, (z, y, x), or (y, x) on a 2D grid, as are the next three.
         padding: On both sides of an axis.
         submanifold: The outputs are the sites of `x`, in their order. The kernel must be odd and
             the stride 1. The window is centred, whatever `padding` says.
-        backend: Forces a backend.
+        backend: The backend to use. By default, the best one for the arrays' device.
     """
     geometry = (kernel_size, stride, padding, dilation, submanifold)
     return _wrap(*_core.sparse_rulebook(x, *geometry, backend))
@@ -142,17 +142,17 @@ def rulebook_from_pairs(
     *,
     backend: str | None = None,
 ) -> Rulebook:
-    """Makes a rulebook of the caller's pairs, such as Paddle's.
+    """Builds a rulebook from explicit pairs, such as Paddle's.
 
-    Every row must exist, and none may come twice within a tap.
+    Every row must exist, and none may repeat within a tap.
 
     Args:
         x: Has the input sites.
         y: Has the output sites.
-        pairs: Whole numbers [3, M]: tap, input row, output row; or [2, M] without the taps.
-            Grouped by rising tap, and in any order within one.
-        counts: Whole numbers [taps], the pairs of each tap.
+        pairs: Integers [3, M]: tap, input row, output row; or [2, M] without the taps.
+            Grouped by ascending tap, and in any order within one.
+        counts: Integers [taps], the number of pairs per tap.
         kernel_size: One number, or one for each spatial axis.
-        backend: Forces a backend.
+        backend: The backend to use. By default, the best one for the arrays' device.
     """
     return _wrap(*_core.sparse_rulebook_from_pairs(x, y, pairs, counts, kernel_size, backend))

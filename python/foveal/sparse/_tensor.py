@@ -13,11 +13,11 @@ OtherT = TypeVar("OtherT")
 class Tensor(Generic[ArrayT]):
     """A sparse tensor in coordinate form: a row of features for each occupied cell, or site.
 
-    Nothing is copied. Sites may come in any order. Operators, rather than this class, refuse a
+    Nothing is copied. Sites may come in any order. Operators, rather than this class, reject a
     duplicate site or one outside the grid; `coalesce` merges duplicates.
 
     Args:
-        coords: Whole numbers: [nnz, 4] as (n, z, y, x), or [nnz, 3] as (n, y, x) on a 2D grid.
+        coords: Integers: [nnz, 4] as (n, z, y, x), or [nnz, 3] as (n, y, x) on a 2D grid.
             Types other than int32 and int64 are converted in each call.
         values: Floats [nnz, C].
         shape: (N, D, H, W) or (N, H, W), without the channels.
@@ -45,13 +45,13 @@ class Tensor(Generic[ArrayT]):
             )
         if len(features) != 2 or features[0] != sites[0]:
             raise ValueError(
-                f"sparse.Tensor: values must have shape [{sites[0]}, C], a row a site, "
+                f"sparse.Tensor: values must have shape [{sites[0]}, C], one row per site, "
                 f"got {features}"
             )
 
     @property
     def coords(self) -> Array:
-        """[nnz, 4] or [nnz, 3]. After a write to them, the tensor needs a new rulebook."""
+        """[nnz, 4] or [nnz, 3]. If you modify them, build a new rulebook."""
         if self._shares_coords:
             self._coords, self._shares_coords = _core.copy_of(self._coords), False
         return self._coords
@@ -108,7 +108,7 @@ def coalesce(
     """Merges the rows that share a site, and sorts the sites by (n, z, y, x).
 
     Args:
-        reduce: How a site's rows combine, channel by channel. NaN wins a maximum.
-        backend: Forces a backend.
+        reduce: How a site's rows combine, channel by channel. A maximum propagates NaN.
+        backend: The backend to use. By default, the best one for the arrays' device.
     """
     return trusted_tensor(*_core.sparse_coalesce(x, reduce, backend))

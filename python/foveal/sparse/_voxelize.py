@@ -10,11 +10,11 @@ from foveal.sparse._tensor import Tensor, trusted_tensor
 
 @dataclass(frozen=True, eq=False)
 class Voxels(Generic[ArrayT]):
-    """What `voxelize` gives: V voxels of P points with F columns."""
+    """The result of `voxelize`: V voxels of P points with F columns."""
 
     #: Sorted int32 sites, and the mean of each voxel's kept points, [V, F].
     tensor: Tensor[ArrayT]
-    #: int32 [V], the points kept in each voxel.
+    #: int32 [V], the number of points kept in each voxel.
     counts: ArrayT
     #: int32 [P], each point's row of the tensor, or -1 if it was not kept.
     point_voxel: ArrayT
@@ -53,19 +53,18 @@ def voxelize(
 ) -> Voxels[Any]:
     """Sorts points into the cells of a grid.
 
-    A point's cell is floor((p - least) / size), by division, in float32 unless the points are
-    float64 or integers, which count as float64. A point outside the grid, or with a position that
-    is not finite, is dropped.
+    A point's cell is floor((p - min) / size), with a true division, in float32 unless the points
+    are float64 or integers. A point outside the grid, or with a non-finite position, is dropped.
 
     Args:
         points: [P, F] with x, y and z first, or a Ragged of them with one item per sweep.
         voxel_size: (x, y, z). With (x, y) alone, voxels are pillars as high as the range, and the
             tensor's grid is 2D.
-        point_range: The least x, y and z, then the greatest. An axis has round(length / size)
+        point_range: The minimum x, y and z, then the maximum. An axis has round(length / size)
             cells.
-        max_points: A voxel keeps its first so many points.
-        max_voxels: A sweep keeps so many voxels: those whose first points come first.
-        backend: Forces a backend.
+        max_points: Maximum points per voxel. The first ones are kept.
+        max_voxels: Maximum voxels per sweep. The first ones to receive a point are kept.
+        backend: The backend to use. By default, the best one for the arrays' device.
     """
     arrays = _core.sparse_voxelize(points, voxel_size, point_range, max_points, max_voxels, backend)
     return Voxels(trusted_tensor(*arrays[:3]), *arrays[3:])

@@ -13,13 +13,13 @@ _values = operator.attrgetter(*(field.name for field in dataclasses.fields(Lette
 
 @dataclasses.dataclass(eq=False)
 class Detections:
-    """One image's objects, by falling score; on ties, by row and then class.
+    """One image's objects, by descending score; on ties, by row and then class.
 
     Attributes:
         boxes: float32 [K, 4], as (x1, y1, x2, y2).
         scores: float32 [K].
         classes: int64 [K].
-        rows: int64 [K]: where each came from, numbered like the rows of an export.
+        rows: int64 [K]: each detection's row in the export, even if it came from raw heads.
     """
 
     boxes: Array
@@ -32,11 +32,11 @@ class Detections:
 
 
 class PaddedDetections(NamedTuple):
-    """A batch's detections, with K = max_detections places an image.
+    """A batch's detections, padded to K = max_detections per image.
 
     Attributes:
-        boxes: float32 [N, K, 4]. The first four are those of `Detections`. From `counts[i]` on,
-            image `i` has zeros, with -1 as class and row.
+        boxes: float32 [N, K, 4]. The first four fields are as in `Detections`. From `counts[i]` on,
+            image `i` is padded with zeros, and with -1 as class and row.
         scores: float32 [N, K].
         classes: int64 [N, K].
         rows: int64 [N, K].
@@ -86,7 +86,7 @@ def postprocess(
 
     With C classes, R rows, A anchors and B bins, each `preset.head` takes:
 
-        head        an export                       or raw heads, for each stride, rising
+        head        an export                       or raw heads, by ascending stride
         yolov5      [N, R, 5+C]                     [N, A(5+C), H, W] or [N, A, H, W, 5+C]
         yolov8      [N, 4+C, R]                     [N, 4B, H, W], [N, C, H, W]; or the two joined
         yolox       [N, R, 5+C], not decoded        [N, 5+C, H, W]
@@ -96,21 +96,21 @@ def postprocess(
         rtdetr      [N, R, 6] or [N, R, 4+C]
 
     Args:
-        outputs: A float array, or a list of them. Shapes that contradict the preset are refused,
-            and so are values that do: probabilities outside 0..1 (which masks, keypoints and
-            angles would be), boxes in other units, and classes from `num_classes` on.
+        outputs: A float array, or a list of them. Shapes that contradict the preset are rejected,
+            and so are values that do: probabilities outside 0..1 (such as masks, keypoints and
+            angles), boxes in other units, and class indices of `num_classes` or more.
         preset: The network's conventions.
         letterbox: What `preprocess` returned. Boxes are then in the images' pixels, and clipped to
             them. Without it they are in the network's pixels, and not clipped.
-        score_threshold: Only float32 scores above this take part. None: the preset's.
-        iou_threshold: A box is dropped when its IoU with a better one is above this. Likewise.
-        max_detections: The most for an image. Likewise.
-        multi_label: Takes every class of a row that passes, rather than its best.
+        score_threshold: Keeps scores above this, compared in float32. None: the preset's.
+        iou_threshold: NMS suppresses a box whose IoU exceeds this. None: the preset's.
+        max_detections: Maximum detections per image. None: the preset's.
+        multi_label: Keeps every class of a row that passes the threshold, not only its best.
         class_agnostic: Lets boxes of different classes suppress each other.
-        backend: Forces a backend.
+        backend: The backend to use. By default, the best one for the arrays' device.
 
     Returns:
-        One result an image.
+        One result per image.
     """
     arrays, fields, placements = _inputs_of("yolo.postprocess", outputs, preset, letterbox)
     options = (score_threshold, iou_threshold, max_detections, multi_label, class_agnostic)
@@ -132,11 +132,11 @@ def postprocess_padded(
     out: PaddedDetections | None = None,
     backend: str | None = None,
 ) -> PaddedDetections:
-    """`postprocess` with results of a fixed size, for the whole batch.
+    """`postprocess` with fixed-size results, for the whole batch.
 
-    With `check_values` off it does not wait for a GPU, so a CUDA graph can capture it, unless it
+    With `check_values` off it does not synchronise, so a CUDA graph can capture it, unless it
     has to tell the two exports of an RT-DETR with two classes apart. The arguments are those of
-    `postprocess`, and `out` is where to write: contiguous arrays.
+    `postprocess`, and `out` holds contiguous arrays for the results.
     """
     name = "yolo.postprocess_padded"
     if out is not None and not (isinstance(out, tuple) and len(out) == 5):

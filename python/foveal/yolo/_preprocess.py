@@ -26,7 +26,7 @@ class Letterbox:
 
     @property
     def scale(self) -> float:
-        """The one scale of an image whose aspect ratio was kept, before its sides were rounded."""
+        """The scale of an image whose aspect ratio was kept, before its sides were rounded."""
         if self.scale_x == self.scale_y:
             return self.scale_x
         image, resized = np.array(self.image_size), np.array(self.resized_size)
@@ -69,10 +69,10 @@ def preprocess(
         images: One uint8 image, a list of them of any sizes, or a stack [N, H, W, C]. An image is
             [H, W, 3], grey [H, W] or [H, W, 1], or [H, W, 4], whose last channel is ignored.
         preset: The network's conventions.
-        channel_order: That of `images`: "rgb" from Pillow, "bgr" from OpenCV.
+        channel_order: The channel order of `images`: "rgb" from Pillow, "bgr" from OpenCV.
         dtype: The batch's float type, or its name.
-        out: Where to write the batch. Its type must be `dtype`.
-        backend: Forces a backend.
+        out: An array for the batch. Its type must be `dtype`.
+        backend: The backend to use. By default, the best one for the arrays' device.
 
     Returns:
         The batch [N, 3, H, W], and a `Letterbox` for each image, to pass to `postprocess`.

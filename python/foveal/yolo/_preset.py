@@ -11,7 +11,7 @@ from foveal import _core
 from foveal._files import read_small, write_atomically
 from foveal._types import Sizes
 
-#: Of `Preset.to_dict`, and so of preset files and pickles. New fields leave it as it is.
+#: The format version of `Preset.to_dict`, preset files and pickles. New fields do not change it.
 _FORMAT = 1
 
 _Head = Literal["yolov5", "yolov8", "yolox", "ppyoloe", "end_to_end", "rtdetr"]
@@ -19,31 +19,31 @@ _Head = Literal["yolov5", "yolov8", "yolox", "ppyoloe", "end_to_end", "rtdetr"]
 
 @dataclasses.dataclass(slots=True)
 class Preset:
-    """All that has to be known about a detector. Start from `preset()`, and change what differs.
+    """A detector's input and output conventions. Start from `preset()`, and change what differs.
 
     Attributes:
-        name: For messages.
+        name: Shown in error messages.
         head: How the outputs hold boxes and scores; see `postprocess`.
         size: The network's input: (height, width), or one number for both.
-        num_classes: How many classes the network scores. A row that names a later one is refused.
-        channel_order: What the network takes.
+        num_classes: The number of classes. A row with a higher class index is rejected.
+        channel_order: The order that the network takes.
         mean: The network gets (pixel - mean) / std, with pixels from 0 to 255. One number, or three
             in the network's channel order.
-        std: Likewise.
+        std: See `mean`.
         resize: "center" and "top_left" keep the aspect ratio and pad; "stretch" fills the input.
-        rounding: How a scaled side becomes whole pixels: "nearest" (halves to even) or "down".
+        rounding: How a scaled side is rounded to pixels: "nearest" (ties to even) or "down".
         interpolation: As OpenCV's INTER_LINEAR or INTER_CUBIC.
-        pad_value: A grey level.
+        pad_value: The padding's grey level, from 0 to 255.
         pad_multiple: 0 pads to `size`. Otherwise, for a network that takes any size, the input is
             the smallest that holds the batch and falls short of `size` by multiples of this.
-        strides: In the order of an export's rows. Without any, only decoded exports are taken.
+        strides: In the order of an export's rows. Without any, only decoded exports are accepted.
         anchors: For the "yolov5" head: each stride's (width, height) pairs, in input pixels.
-        dfl_bins: For the "yolov8" and "ppyoloe" heads: the bins of each side's distribution.
-        logits: Whether raw heads come before their sigmoid. Exports never do.
+        dfl_bins: For the "yolov8" and "ppyoloe" heads: distribution bins per box side.
+        logits: Whether raw heads hold logits. Exports always hold probabilities.
         decoded_export: For the "yolox" head: whether the export's boxes are already in pixels.
-        score_threshold: The default of `postprocess`.
-        iou_threshold: Likewise. 1 turns NMS off.
-        max_detections: Likewise.
+        score_threshold: The default for `postprocess`.
+        iou_threshold: The default for `postprocess`. 1 turns NMS off.
+        max_detections: The default for `postprocess`.
         normalized: Whether an export's boxes are in 0..1 of the input's width and height, as
             TFLite's and RT-DETR's are, rather than in pixels.
     """
@@ -81,14 +81,14 @@ class Preset:
     def to_dict(self) -> dict[str, Any]:
         """The fields, and the version of the format, in types that JSON can hold."""
         fields = {"format": _FORMAT, **dataclasses.asdict(self.replace())}
-        # A reader refuses a field that it lacks, so this one is written only where it matters.
+        # Older versions reject a field that they lack, so this one is written only if it matters.
         if not (self.normalized or preset(self.head).normalized):
             del fields["normalized"]
         return fields
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> "Preset":
-        """Reverses `to_dict`. What is left out comes from the preset that "head" names."""
+        """Reverses `to_dict`. Missing fields come from the preset that "head" names."""
         changes = dict(fields)
         if (version := changes.pop("format", _FORMAT)) != _FORMAT or version is True:
             raise ValueError(f"yolo.preset: format must be {_FORMAT}, got {version!r}")
@@ -160,7 +160,7 @@ def preset(name: str, *, size: Sizes = 640, num_classes: int = 80, **changes: An
             NMS. "ppyoloe" is PP-YOLOE+. The original PP-YOLOE also needs
             mean=(123.675, 116.28, 103.53) and std=(58.395, 57.12, 57.375).
         size: The network's input: (height, width), or one number for both.
-        num_classes: How many classes the network scores.
+        num_classes: The number of classes.
         **changes: Any other fields of `Preset`.
     """
     family = Preset(*_core.yolo_named_preset(name))
