@@ -82,7 +82,7 @@ def to_dense(op, a):
 # arguments `a`. An output that torch's lacks is `...`.
 CALLS = {
     "box_iou": lambda op, a: op(a.boxes1[None], a.boxes2[None])[0],
-    "clip_boxes": lambda op, a: [op(a.boxes, 9, 9), ...],
+    "clip_boxes": lambda op, a: op(a.boxes, 9, 9),
     "nms": lambda op, a: [op(a.boxes, a.scores, a.classes, a.iou_threshold), ...],
     "roi_align": lambda op, a: op(a.x, rois(a), a.output_size, *sampling(a)),
     "roi_align_backward": lambda op, a: op(
