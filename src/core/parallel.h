@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 
+#include "core/arithmetic.h"
 #include "foveal/context.h"
 
 namespace foveal {
@@ -21,6 +23,18 @@ template <class Body>
 void parallel_for(const Context& context, int workers, int64_t tasks, const Body& body) {
   if (workers > 1) return run_in_parallel(context, workers, tasks, std::cref(body));
   for (int64_t task = 0; task < tasks; ++task) body(task, 0);
+}
+
+/// Cuts `total` items into tasks of up to `task_size`, and calls body(first, count) for each.
+/// `bytes` is as for workers_for().
+template <class Body>
+void parallel_for_ranges(const Context& context, int64_t total, int64_t task_size, int64_t bytes,
+                         const Body& body) {
+  const int64_t tasks = ceil_div(total, task_size);
+  const auto run = [&](int64_t task, int /*worker*/) __attribute__((noinline)) {
+    body(task * task_size, std::min(task_size, total - task * task_size));
+  };
+  parallel_for(context, workers_for(context, tasks, bytes), tasks, run);
 }
 
 }  // namespace foveal

@@ -22,8 +22,9 @@ inline bool is_aligned(const ConstView& view) {
 }
 
 /// `view` itself if it is dense in `layout` and aligned to its elements; otherwise a copy that is.
-inline ConstView dense_input(const Context& context, const ConstView& view, Scratch& scratch,
-                             Layout layout = Layout::Contiguous) {
+[[gnu::noinline]] inline ConstView dense_input(const Context& context, const ConstView& view,
+                                               Scratch& scratch,
+                                               Layout layout = Layout::Contiguous) {
   if (view.is_dense(layout) && is_aligned(view)) return view;
   const View copy = scratch.take_array(view.shape, view.dtype, Device{}, layout);
   copy_view(context, view, copy);
@@ -34,7 +35,8 @@ inline ConstView dense_input(const Context& context, const ConstView& view, Scra
 /// scratch.
 class DenseOutput {
  public:
-  DenseOutput(const View& out, Scratch& scratch, Layout layout = Layout::Contiguous)
+  [[gnu::noinline]] DenseOutput(const View& out, Scratch& scratch,
+                                Layout layout = Layout::Contiguous)
       : out_(out),
         dense_(out.is_dense(layout) && is_aligned(out)
                    ? out

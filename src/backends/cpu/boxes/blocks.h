@@ -20,7 +20,7 @@ void gather_block(const ConstView& boxes, int64_t first, int64_t count, void* to
 template <class Float>
 class Blocks {
  public:
-  explicit Blocks(const ConstView& view)
+  [[gnu::noinline]] explicit Blocks(const ConstView& view)
       : view_(view), is_dense_(view.is_dense() && is_aligned(view)) {}
 
   /// Zeros follow the boxes, up to a whole vector of boxes.
@@ -41,7 +41,7 @@ class Blocks {
     return is_in_place(count) ? address_of<Float>(out) + 4 * first : buffer_;
   }
 
-  void finish_writing(const View& out, int64_t first, int64_t count) const {
+  [[gnu::noinline]] void finish_writing(const View& out, int64_t first, int64_t count) const {
     if (!is_in_place(count)) convert_run(buffer_, kType, box_at(out, first), out.dtype, 4 * count);
   }
 

@@ -66,12 +66,9 @@ void kernel(const Context& context, const backend::BoxClip& call) {
   const int64_t row_size = total / call.boxes.shape[0];
   const int64_t bytes = total * size_of(boxes.dtype);
   const bool streaming = address_of(boxes) != address_of(out.view()) && should_stream(bytes);
-  const int64_t tasks = ceil_div(total, kTaskElements);
-  // A half type takes as long as float32.
-  const int workers = workers_for(context, tasks, 2 * std::max(bytes, 4 * total));
-  parallel_for(context, workers, tasks, [&](int64_t task, int /*worker*/) {
-    int64_t at = task * kTaskElements;
-    const int64_t end = std::min(at + kTaskElements, total);
+  const int64_t cost = 2 * std::max(bytes, 4 * total);  // A half type takes as long as float32.
+  parallel_for_ranges(context, total, kTaskElements, cost, [&](int64_t at, int64_t count) {
+    const int64_t end = at + count;
     auto next = std::upper_bound(call.offsets.begin(), call.offsets.end(), at / row_size);
     for (; at < end; ++next) {
       const int64_t stop = std::min(end, *next * row_size);

@@ -131,14 +131,12 @@ void transform_all(const Context& context, const Operator& call) {
   Scratch scratch(context);
   const DenseOutput out(call.out, scratch);
   const int64_t boxes = call.out.size() / 4;
-  const int64_t tasks = ceil_div(boxes, kTaskBoxes);
   // The cost of a box in bytes of memory traffic, roughly. Arithmetic is the bottleneck, and coding
   // takes a logarithm or an exponential per axis.
   constexpr int64_t kBoxCostBytes = std::is_same_v<Operator, backend::BoxConvert> ? 48 : 128;
-  const int workers = workers_for(context, tasks, saturating_product(boxes, kBoxCostBytes));
-  parallel_for(context, workers, tasks, [&](int64_t task, int /*worker*/) {
-    const int64_t end = std::min((task + 1) * kTaskBoxes, boxes);
-    HWY_DYNAMIC_DISPATCH(transform_range)(&call, out.view(), task * kTaskBoxes, end);
+  const int64_t cost = saturating_product(boxes, kBoxCostBytes);
+  parallel_for_ranges(context, boxes, kTaskBoxes, cost, [&](int64_t first, int64_t count) {
+    HWY_DYNAMIC_DISPATCH(transform_range)(&call, out.view(), first, first + count);
   });
   out.commit(context);
 }

@@ -2,11 +2,15 @@
 
 // The parts of a convolution. They compute in float32, or in float64 for float64 arrays.
 
-#include "backends/cpu/sparse/conv_packing.h"
 #include "backends/cpu/sparse/rows.h"
 #include "foveal/backend/sparse/conv.h"
 
 namespace foveal::cpu {
+
+/// The cost of multiplying rows by a matrix, in bytes of memory traffic. A rough estimate.
+constexpr int64_t work_of_products(int64_t rows, int64_t depth, int64_t width) {
+  return saturating_product(rows, (depth / 2 + 4) * width);
+}
 
 /// out[target] = bias + the sum over its pairs of x[source] * matrices[tap].
 /// `x` is a compute matrix, and `out` is dense, aligned and not empty.

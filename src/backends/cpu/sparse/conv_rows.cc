@@ -15,13 +15,6 @@ HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Limits on a tile of outputs: rough estimates of what stays in the L2 cache. Longer tiles make
-/// longer runs of pairs, and so reuse each tap's weights more.
-constexpr int64_t kTileBytes = 256 << 10;
-constexpr int64_t kMaxTileRows = 1024;
-/// Larger weights would not stay in cache between their packing and their use. A rough estimate.
-constexpr int64_t kMaxCachedWeightBytes = 4 << 20;
-
 /// A range of the columns of one tap's product.
 template <class Real>
 struct Product {
@@ -156,72 +149,30 @@ void multiply_tap(const Product<Real>& whole, const PairRun& run) {
   });
 }
 
-template <class Real>
-void convolve(const Context& context, const ConstView& x, const backend::PairList& list,
-              const TapMatrices& matrices, const std::optional<ConstView>& bias, const View& out) {
-  const Tag<Real> d;
-  const int64_t depth = x.shape[1];
-  const int64_t width = padded_width<Real>(out.shape[1]);
-  const int64_t row_bytes = width * sizeof(Real);
-  const bool streaming = should_stream(out.size() * size_of(out.dtype));
-  Scratch scratch(context);
-  // A tile reads all the weights, so where those are large it is worth outgrowing the cache.
-  const int64_t tile_rows =
-      std::clamp<int64_t>(std::max(kTileBytes / row_bytes, 2 * depth), 1, kMaxTileRows);
-  // With few tiles, each packs a tap just before its use, and so finds it in cache.
-  Dims shape = matrices.packed_shape();
-  const int64_t tap_size = shape[1] * shape[2] * shape[3];
-  const bool is_large = shape[0] * tap_size * int64_t{sizeof(Real)} > kMaxCachedWeightBytes;
-  const bool packs_per_tile =
-      matrices.packed == nullptr && out.shape[0] <= (is_large ? 4 : 1) * tile_rows;
-  Tiling tiling(context, list, out.shape[0], tile_rows,
-                work_of_products(list.targets.size() + out.shape[0], depth, width), scratch,
-                packs_per_tile ? 1 : Tiling::kTasksPerWorker);
-  const auto* packed = static_cast<const Real*>(matrices.packed);
-  Real* packing = nullptr;
-  if (packed == nullptr) {
-    if (packs_per_tile) shape[0] = tiling.workers();
-    const View buffer = scratch.take_array(shape, dtype_of<Real>());
-    if (!packs_per_tile) matrices.pack_all(context, buffer);
-    packed = packing = address_of<Real>(buffer);
-  }
-  const int64_t tile_size = tiling.tile_rows() * width;
-  auto* const tiles = scratch.take<Real>(tiling.workers() * tile_size);
-  auto* const start = scratch.take<Real>(width);
-  for (int64_t c = 0; c < width; ++c) {
-    start[c] = bias && c < out.shape[1] ? load_as<Real>(*bias, offset_of(*bias, c)) : 0;
-  }
-
-  const auto convolve_tile = [&](int64_t first, int64_t rows, TapCursors& cursors,
-                                 int worker) HWY_ATTR {
-    Real* const tile = tiles + worker * tile_size;
-    const int64_t stride = width;
-    const Real* const initial = start;
-    for (Real* row = tile; row < tile + rows * stride; row += stride) {
-      for (int64_t c = 0; c < stride; c += kLanes<Tag<Real>>)
-        Store(Load(d, initial + c), d, row + c);
-    }
-    for (int64_t tap = 0; tap < cursors.taps() && depth > 0; ++tap) {
-      const PairRun run = cursors.take(tap, first + rows);
-      if (run.size == 0) continue;
-      Real* const own = packs_per_tile ? packing + worker * tap_size : nullptr;
-      if (packs_per_tile) matrices.pack_tap(tap, own);
-      const Real* const weights = packs_per_tile ? own : packed + tap * tap_size;
-      multiply_tap<Real>({address_of<Real>(x), x.strides[0], depth, weights, tile, width, first},
-                         run);
-    }
-    write_rows(tile, width, first, rows, out, streaming);
-  };
-  tiling.for_each(std::cref(convolve_tile));
-}
-
 }  // namespace
 
-void convolve_any(const Context& context, const ConstView& x, const backend::PairList& list,
-                  const TapMatrices& matrices, const std::optional<ConstView>& bias,
-                  const View& out) {
-  if (x.dtype == DType::Float64) return convolve<double>(context, x, list, matrices, bias, out);
-  convolve<float>(context, x, list, matrices, bias, out);
+/// Sets each row of the tile to `start`, and adds each tap's products. weights_of(tap) is packed.
+void convolve_tile(const ConstView& x, const void* start, const RowTile tile, TapCursors& cursors,
+                   const std::function<const void*(int64_t)>& weights_of) {
+  const auto convolve = [&]<class Real>(Real* const rows) HWY_ATTR {
+    const Tag<Real> d;
+    const auto* const initial = static_cast<const Real*>(start);
+    const int64_t width = tile.width;
+    for (Real *row = rows, *end = rows + tile.rows * width; row < end; row += width) {
+      for (int64_t c = 0; c < width; c += kLanes<Tag<Real>>)
+        Store(Load(d, initial + c), d, row + c);
+    }
+    const int64_t depth = x.shape[1];
+    for (int64_t tap = 0; tap < cursors.taps() && depth > 0; ++tap) {
+      const PairRun run = cursors.take(tap, tile.first + tile.rows);
+      if (run.size == 0) continue;
+      const auto* const weights = static_cast<const Real*>(weights_of(tap));
+      multiply_tap<Real>(
+          {address_of<Real>(x), x.strides[0], depth, weights, rows, width, tile.first}, run);
+    }
+  };
+  if (x.dtype == DType::Float64) return convolve(static_cast<double*>(tile.data));
+  convolve(static_cast<float*>(tile.data));
 }
 
 }  // namespace foveal::cpu::HWY_NAMESPACE
@@ -230,12 +181,56 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace foveal::cpu {
 
-HWY_EXPORT(convolve_any);
+HWY_EXPORT(convolve_tile);
+
+/// Limits on a tile of outputs: rough estimates of what stays in the L2 cache. Longer tiles make
+/// longer runs of pairs, and so reuse each tap's weights more.
+constexpr int64_t kTileBytes = 256 << 10;
+constexpr int64_t kMaxTileRows = 1024;
+/// Larger weights would not stay in cache between their packing and their use. A rough estimate.
+constexpr int64_t kMaxCachedWeightBytes = 4 << 20;
 
 void convolve_rows(const Context& context, const ConstView& x, const backend::PairList& list,
                    const TapMatrices& matrices, const std::optional<ConstView>& bias,
                    const View& out) {
-  HWY_DYNAMIC_DISPATCH(convolve_any)(context, x, list, matrices, bias, out);
+  const int64_t depth = x.shape[1];
+  const int64_t width = padded_channels(x.dtype, out.shape[1]);
+  const int64_t element_bytes = size_of(x.dtype);
+  // A tile reads all the weights, so where those are large it is worth outgrowing the cache.
+  const int64_t tile_rows = std::clamp<int64_t>(
+      std::max(kTileBytes / (width * element_bytes), 2 * depth), 1, kMaxTileRows);
+  // With few tiles, each packs a tap just before its use, and so finds it in cache.
+  Dims shape = matrices.packed_shape();
+  const int64_t tap_bytes = shape[1] * shape[2] * shape[3] * element_bytes;
+  const bool is_large = shape[0] * tap_bytes > kMaxCachedWeightBytes;
+  const bool packs_per_tile =
+      matrices.packed == nullptr && out.shape[0] <= (is_large ? 4 : 1) * tile_rows;
+  const Tiling tiling(context, out, tile_rows,
+                      work_of_products(list.targets.size() + out.shape[0], depth, width),
+                      packs_per_tile ? 1 : Tiling::kTasksPerWorker);
+  Scratch scratch(context);
+  const auto* packed = static_cast<const std::byte*>(matrices.packed);
+  std::byte* packing = nullptr;
+  if (packed == nullptr) {
+    if (packs_per_tile) shape[0] = tiling.workers();
+    const View buffer = scratch.take_array(shape, x.dtype);
+    if (!packs_per_tile) matrices.pack_all(context, buffer);
+    packed = packing = address_of(buffer);
+  }
+  const View start = scratch.take_array({width}, x.dtype);
+  std::memset(address_of(start), 0, width * element_bytes);
+  for (int64_t c = 0; bias && c < out.shape[1]; ++c)
+    store_float(start, c, load_as<double>(*bias, offset_of(*bias, c)));
+
+  const auto fill = [&](const RowTile& tile, TapCursors& cursors, int worker) {
+    const auto weights_of = [&](int64_t tap) -> const void* {
+      if (!packs_per_tile) return packed + tap * tap_bytes;
+      matrices.pack_tap(tap, packing + worker * tap_bytes);
+      return packing + worker * tap_bytes;
+    };
+    HWY_DYNAMIC_DISPATCH(convolve_tile)(x, address_of(start), tile, cursors, std::cref(weights_of));
+  };
+  tiling.for_each(list, width, std::cref(fill));
 }
 
 }  // namespace foveal::cpu

@@ -15,14 +15,6 @@ HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Limits on a tile's inputs and gradients together, which every block of every tap reads again:
-/// rough estimates of what stays in the L2 cache.
-constexpr int64_t kTileBytes = 256 << 10;
-constexpr int64_t kMaxTileRows = 1024;
-/// More segments allow more threads, but each has sums of its own to clear and to add up. These
-/// three constants and kCopiedPairs set the order of the additions, and so the result's bits.
-constexpr int64_t kMaxSegments = 64;
-
 /// The rows of a matrix that a run of pairs indexes.
 template <class Real>
 struct IndexedRows {
@@ -111,12 +103,6 @@ HWY_NOINLINE void add_blocks(const OuterProduct<Real, Rows>& whole) {
 /// Pairs whose rows are copied at a time. A rough estimate: 24 KiB at 32 float32 channels each.
 constexpr int64_t kCopiedPairs = 96;
 
-/// Where rows are long, a column of them falls in a few sets of the cache, so each block fetches
-/// it again. With 32 registers, a block does twice the work for each fetch.
-constexpr bool is_worth_copying(int64_t depth, int64_t width) {
-  return !kHas32Registers && std::min(depth, width) >= 32;
-}
-
 /// An odd number of cache lines, so that a column of the copies spreads over all of the cache.
 template <class Real>
 constexpr int64_t pitch_of(int64_t length) {
@@ -150,10 +136,8 @@ void add_blocks_of_copies(const OuterProduct<Real, IndexedRows<Real>>& whole, Re
   }
 }
 
-/// Adds `count` rows, `stride` apart, to the `width` sums.
 template <class Real>
-HWY_NOINLINE void add_rows(const Real* rows, int64_t count, int64_t stride, int64_t width,
-                           Real* sums) {
+void add_rows_as(const Real* rows, int64_t count, int64_t stride, int64_t width, Real* sums) {
   using D = Tag<Real>;
   constexpr int64_t kRowsAtOnce = 16;  // Summed in a register. It affects the result's bits.
   const D d;
@@ -167,20 +151,81 @@ HWY_NOINLINE void add_rows(const Real* rows, int64_t count, int64_t stride, int6
   }
 }
 
-template <class Real>
-SegmentSums sum_as(const Context& context, const ConstView& grad, const std::optional<ConstView>& x,
-                   const backend::PairList& forward, Scratch& scratch) {
+}  // namespace
+
+/// The bytes that add_outer_products() needs for copies of rows, or 0 if it reads them in place.
+/// Where rows are long, a column of them falls in a few sets of the cache, so each block fetches
+/// it again. With 32 registers, a block does twice the work for each fetch.
+int64_t copy_buffer_bytes(DType dtype, int64_t depth, int64_t width) {
+  if (kHas32Registers || std::min(depth, width) < 32) return 0;
+  const auto pitch = dtype == DType::Float64 ? pitch_of<double> : pitch_of<float>;
+  return kCopiedPairs * (pitch(depth) + pitch(width)) * size_of(dtype);
+}
+
+/// Adds a run's outer products to the matrix `sums`. `buffer` is for copies of rows, or null.
+void add_outer_products(const ConstView& x, const ConstView& grad, const PairRun& run, void* sums,
+                        void* buffer) {
+  const auto add = [&]<class Real>(Real* to) HWY_ATTR {
+    const int64_t width = grad.strides[0];
+    const IndexedRows<Real> inputs{address_of<Real>(x), x.strides[0], run.sources};
+    const IndexedRows<Real> grads{address_of<Real>(grad), width, run.targets};
+    const OuterProduct<Real, IndexedRows<Real>> product{inputs, grads,      run.size,
+                                                        to,     x.shape[1], width};
+    if (kHas32Registers || buffer == nullptr) return add_blocks(product);
+    add_blocks_of_copies(product, static_cast<Real*>(buffer));
+  };
+  x.dtype == DType::Float64 ? add(static_cast<double*>(sums)) : add(static_cast<float*>(sums));
+}
+
+/// Adds `count` rows, `stride` elements apart, to the `width` sums.
+void add_rows(DType dtype, const void* rows, int64_t count, int64_t stride, int64_t width,
+              void* sums) {
+  if (dtype == DType::Float64)
+    return add_rows_as(static_cast<const double*>(rows), count, stride, width,
+                       static_cast<double*>(sums));
+  add_rows_as(static_cast<const float*>(rows), count, stride, width, static_cast<float*>(sums));
+}
+
+}  // namespace foveal::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace foveal::cpu {
+
+HWY_EXPORT(copy_buffer_bytes);
+HWY_EXPORT(add_outer_products);
+HWY_EXPORT(add_rows);
+
+namespace {
+
+/// Limits on a tile's inputs and gradients together, which every block of every tap reads again:
+/// rough estimates of what stays in the L2 cache.
+constexpr int64_t kTileBytes = 256 << 10;
+constexpr int64_t kMaxTileRows = 1024;
+/// More segments allow more threads, but each has sums of its own to clear and to add up. These
+/// three constants and kCopiedPairs set the order of the additions, and so the result's bits.
+constexpr int64_t kMaxSegments = 64;
+
+auto* address_at(const auto& view, auto... index) {
+  return address_of(view) + offset_of(view, index...) * size_of(view.dtype);
+}
+
+}  // namespace
+
+SegmentSums sum_segments(const Context& context, const ConstView& grad,
+                         const std::optional<ConstView>& x, const backend::PairList& forward,
+                         Scratch& scratch) {
   const int64_t outputs = grad.shape[0];
-  const int64_t width = padded_width<Real>(grad.shape[1]);
+  const int64_t width = padded_channels(grad.dtype, grad.shape[1]);
   const int64_t depth = x ? x->shape[1] : 0;
   const int64_t taps = forward.taps();
   // A tile adds to all the sums, so where those are large it is worth outgrowing the cache.
-  const int64_t cached_rows = kTileBytes / ((depth + width) * static_cast<int64_t>(sizeof(Real)));
-  const bool copies = is_worth_copying(depth, width);
+  const int64_t cached_rows = kTileBytes / ((depth + width) * size_of(grad.dtype));
+  const int64_t buffer_bytes = HWY_DYNAMIC_DISPATCH(copy_buffer_bytes)(grad.dtype, depth, width);
   const int64_t tile_rows =
-      copies ? kMaxTileRows
-             : std::clamp<int64_t>(std::max(cached_rows, 2 * std::min(depth, width)), 16,
-                                   kMaxTileRows);
+      buffer_bytes > 0 ? kMaxTileRows
+                       : std::clamp<int64_t>(std::max(cached_rows, 2 * std::min(depth, width)), 16,
+                                             kMaxTileRows);
   // The sums take at most a sixteenth of the features' memory, or else that of one weight.
   const int64_t tiles = ceil_div(outputs, tile_rows);
   const int64_t affordable = outputs * (depth + width) / (16 * (taps * depth + 1) * width);
@@ -192,97 +237,49 @@ SegmentSums sum_as(const Context& context, const ConstView& grad, const std::opt
   const int workers =
       workers_for(context, segments * taps, work_of_products(forward.targets.size(), depth, width));
   const int64_t groups = workers == 1 ? 1 : std::min(taps, ceil_div(4 * workers, segments));
-  std::vector<TapCursors> all_cursors;
-  all_cursors.reserve(workers);
-  for (int worker = 0; worker < workers; ++worker) all_cursors.emplace_back(forward, scratch);
+  TapCursors* const cursors = cursors_for(workers, forward, scratch);
+  auto* const buffers = scratch.take<std::byte>(workers * buffer_bytes);
+  const int64_t row_bytes = width * size_of(grad.dtype);
 
-  const int64_t buffer_size =
-      copies ? kCopiedPairs * (pitch_of<Real>(depth) + pitch_of<Real>(width)) : 0;
-  Real* const buffers = scratch.take<Real>(workers * buffer_size);
-
-  parallel_for(
-      context, workers, segments * groups, [&](int64_t task, int worker) HWY_ATTR HWY_NOINLINE {
-        const int64_t segment = task / groups;
-        const int64_t group = task % groups;
-        const int64_t begin = outputs * segment / segments;
-        const int64_t end = outputs * (segment + 1) / segments;
-        Real* const weight = address_of<Real>(sums.weight) + segment * taps * depth * width;
-        Real* const bias = address_of<Real>(sums.bias) + segment * width;
-        if (group == 0) zero_run(bias, width);
-        TapCursors& cursors = all_cursors[worker];
-        cursors.seek(begin);
-        const Real* const grads = address_of<Real>(grad);
-        // An empty segment still has sums to clear.
-        for (int64_t first = begin; first < end || first == begin; first += tile_rows) {
-          const int64_t rows = std::min(tile_rows, end - first);
-          if (group == 0) add_rows(grads + first * width, rows, width, width, bias);
-          for (int64_t tap = group; tap < taps && x; tap += groups) {
-            if (first == begin) zero_run(weight + tap * depth * width, depth * width);
-            const PairRun run = cursors.take(tap, first + rows);
-            if (run.size == 0) continue;
-            const OuterProduct<Real, IndexedRows<Real>> product{
-                {address_of<Real>(*x), x->strides[0], run.sources},
-                {grads, width, run.targets},
-                run.size,
-                weight + tap * depth * width,
-                depth,
-                width};
-            copies ? add_blocks_of_copies(product, buffers + worker * buffer_size)
-                   : add_blocks(product);
-          }
-        }
-      });
+  parallel_for(context, workers, segments * groups, [&](int64_t task, int worker) {
+    const int64_t segment = task / groups;
+    const int64_t group = task % groups;
+    const int64_t begin = outputs * segment / segments;
+    const int64_t end = outputs * (segment + 1) / segments;
+    std::byte* const buffer = buffer_bytes > 0 ? buffers + worker * buffer_bytes : nullptr;
+    std::byte* const bias = address_at(sums.bias, segment);
+    if (group == 0) std::fill_n(bias, row_bytes, std::byte{0});
+    cursors[worker].seek(begin);
+    // An empty segment still has sums to clear.
+    for (int64_t first = begin; first < end || first == begin; first += tile_rows) {
+      const int64_t rows = std::min(tile_rows, end - first);
+      if (group == 0)
+        HWY_DYNAMIC_DISPATCH(add_rows)
+        (grad.dtype, address_at(grad, first), rows, width, width, bias);
+      for (int64_t tap = group; tap < taps && x; tap += groups) {
+        std::byte* const weight = address_at(sums.weight, segment, tap * depth);
+        if (first == begin) std::fill_n(weight, depth * row_bytes, std::byte{0});
+        const PairRun run = cursors[worker].take(tap, first + rows);
+        if (run.size > 0) HWY_DYNAMIC_DISPATCH(add_outer_products)(*x, grad, run, weight, buffer);
+      }
+    }
+  });
   return sums;
 }
 
-template <class Real>
-void add_segments_as(const Context& context, const View& segments, const View& out) {
+void add_segments(const Context& context, const View& segments, const View& out) {
+  constexpr int64_t kTaskElements = 2048;  // Their sums stay in the L1 cache.
   const int64_t rows = segments.shape[1];
   const int64_t width = segments.shape[2];
-  constexpr int64_t kTaskElements = 2048;  // Their sums stay in the L1 cache.
   const int64_t task_rows = ceil_div(kTaskElements, width);
-  const int64_t tasks = ceil_div(rows, task_rows);
-  const int workers = workers_for(context, tasks, segments.size() * sizeof(Real));
-  parallel_for(context, workers, tasks, [&](int64_t task, int /*worker*/) HWY_ATTR {
-    const int64_t first = task * task_rows;
-    const int64_t count = std::min(task_rows, rows - first);
-    Real* const total = address_of<Real>(segments) + first * width;
-    add_rows(total + rows * width, segments.shape[0] - 1, rows * width, count * width, total);
+  const int64_t cost = segments.size() * size_of(segments.dtype);
+  parallel_for_ranges(context, rows, task_rows, cost, [&](int64_t first, int64_t count) {
+    std::byte* const total = address_at(segments, 0, first);
+    HWY_DYNAMIC_DISPATCH(add_rows)
+    (segments.dtype, address_at(segments, 1, first), segments.shape[0] - 1, rows * width,
+     count * width, total);
     write_rows(total, width, first, count, out, false);
   });
-}
-
-}  // namespace
-
-SegmentSums sum_any_segments(const Context& context, const ConstView& grad,
-                             const std::optional<ConstView>& x, const backend::PairList& forward,
-                             Scratch& scratch) {
-  if (grad.dtype == DType::Float64) return sum_as<double>(context, grad, x, forward, scratch);
-  return sum_as<float>(context, grad, x, forward, scratch);
-}
-
-void add_any_segments(const Context& context, const View& segments, const View& out) {
-  if (segments.dtype == DType::Float64) return add_segments_as<double>(context, segments, out);
-  add_segments_as<float>(context, segments, out);
-}
-
-}  // namespace foveal::cpu::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace foveal::cpu {
-
-HWY_EXPORT(sum_any_segments);
-HWY_EXPORT(add_any_segments);
-
-SegmentSums sum_segments(const Context& context, const ConstView& grad,
-                         const std::optional<ConstView>& x, const backend::PairList& forward,
-                         Scratch& scratch) {
-  return HWY_DYNAMIC_DISPATCH(sum_any_segments)(context, grad, x, forward, scratch);
-}
-
-void add_segments(const Context& context, const View& segments, const View& out) {
-  HWY_DYNAMIC_DISPATCH(add_any_segments)(context, segments, out);
 }
 
 }  // namespace foveal::cpu

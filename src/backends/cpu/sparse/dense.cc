@@ -13,60 +13,48 @@
 namespace foveal::cpu {
 namespace {
 
-/// A dense array with its axes in the order nearest to that in memory.
-template <class Memory>
-struct InMemoryOrder {
-  explicit InMemoryOrder(const BasicView<Memory>& dense)
-      : channels_last(dense.strides[1] == 1 || dense.shape[1] == 1),
-        view(channels_last ? dense.permuted({0, 2, 3, 4, 1}) : dense) {}
+/// How a dense array [N, C, D, H, W] is walked: in the order nearest to that in memory.
+struct DenseLayout {
+  explicit DenseLayout(const ConstView& dense)
+      : items(dense.shape[0]),
+        channels(dense.shape[1]),
+        cells(dense.shape[2] * dense.shape[3] * dense.shape[4]),
+        channels_last(dense.strides[1] == 1 || channels == 1) {}
 
-  bool channels_last;
-  BasicView<Memory> view;
-};
+  Dims axis_order() const { return channels_last ? Dims{0, 2, 3, 4, 1} : Dims{0, 1, 2, 3, 4}; }
 
-/// Cuts each item's cells into spans.
-class Spans {
- public:
-  Spans(const Dims& shape, bool channels_last)
-      : cells(shape[2] * shape[3] * shape[4]),
-        channels(shape[1]),
-        items_(shape[0]),
-        length_(channels_last ? ceil_div(kElements, channels) : kElements / 4) {}
-
-  /// Calls body(item, first cell, number of cells).
+  /// Cuts each item's cells into spans, and calls body(item, first cell, number of cells).
   template <class Body>
-  void for_each(const Context& context, const Body& body) const {
-    const int64_t across = ceil_div(cells, length_);
-    const int workers = workers_for(context, items_ * across, 4 * items_ * cells * channels);
-    parallel_for(context, workers, items_ * across, [&](int64_t task, int /*worker*/) {
-      const int64_t first = task % across * length_;
-      body(task / across, first, std::min(length_, cells - first));
+  void for_each_span(const Context& context, const Body& body) const {
+    // Elements per channels-last span: 64 KiB of float32, in L2 cache. A channels-first span has a
+    // quarter as many cells, so that one channel of it stays in L1 cache.
+    constexpr int64_t kElements = 16384;
+    const int64_t length = channels_last ? ceil_div(kElements, channels) : kElements / 4;
+    const int64_t across = ceil_div(cells, length);
+    const int64_t cost = 4 * items * cells * channels;
+    parallel_for_ranges(context, items * across, 1, cost, [&](int64_t task, int64_t /*count*/) {
+      const int64_t first = task % across * length;
+      body(task / across, first, std::min(length, cells - first));
     });
   }
 
-  int64_t cells;
+  int64_t items;
   int64_t channels;
-
- private:
-  /// Elements per channels-last span: 64 KiB of float32, in L2 cache. A channels-first span has a
-  /// quarter as many cells, so that one channel of it stays in L1 cache.
-  static constexpr int64_t kElements = 16384;
-
-  int64_t items_;
-  int64_t length_;
+  int64_t cells;
+  bool channels_last;
 };
 
 template <class Bits>
-void scatter(const Context& context, const Spans& spans, bool channels_last,
-             const SortedSites& sites, const Bits* values, Bits* dense) {
-  spans.for_each(context, [&](int64_t item, int64_t first, int64_t count) {
-    const int64_t channels = spans.channels;
-    const int64_t origin = item * spans.cells + first;
+void scatter(const Context& context, const DenseLayout& layout, const SortedSites& sites,
+             const Bits* values, Bits* dense) {
+  layout.for_each_span(context, [&](int64_t item, int64_t first, int64_t count) {
+    const int64_t channels = layout.channels;
+    const int64_t origin = item * layout.cells + first;
     const int64_t* const keys = sites.keys.data();
     const int32_t* const rows = sites.rows;
     const int64_t begin = std::lower_bound(keys, keys + sites.keys.size(), origin) - keys;
     const int64_t end = std::lower_bound(keys, keys + sites.keys.size(), origin + count) - keys;
-    if (channels_last) {
+    if (layout.channels_last) {
       std::fill_n(dense + origin * channels, count * channels, 0);
       for (int64_t i = begin; i < end; ++i) {
         std::copy_n(values + rows[i] * channels, channels, dense + keys[i] * channels);
@@ -74,7 +62,7 @@ void scatter(const Context& context, const Spans& spans, bool channels_last,
       return;
     }
     for (int64_t c = 0; c < channels; ++c) {
-      Bits* const span = dense + (item * channels + c) * spans.cells + first;
+      Bits* const span = dense + (item * channels + c) * layout.cells + first;
       std::fill_n(span, count, 0);
       for (int64_t i = begin; i < end; ++i) span[keys[i] - origin] = values[rows[i] * channels + c];
     }
@@ -117,14 +105,14 @@ void gather(const backend::GatherSites& call, int64_t first, int64_t count, Bits
 
 /// Sets a byte for each cell. A float is zero when all its bits but the sign are.
 template <class Bits>
-void mark_cells(const Context& context, const Spans& spans, bool channels_last, const Bits* dense,
+void mark_cells(const Context& context, const DenseLayout& layout, const Bits* dense,
                 uint8_t* marks) {
   constexpr Bits kMagnitude = std::numeric_limits<Bits>::max() >> 1;
-  spans.for_each(context, [&](int64_t item, int64_t first, int64_t count) {
-    const int64_t channels = spans.channels;
-    const int64_t origin = item * spans.cells + first;
+  layout.for_each_span(context, [&](int64_t item, int64_t first, int64_t count) {
+    const int64_t channels = layout.channels;
+    const int64_t origin = item * layout.cells + first;
     uint8_t* __restrict const span_marks = marks + origin;
-    if (channels_last) {
+    if (layout.channels_last) {
       for (int64_t i = 0; i < count; ++i) {
         const Bits* const cell = dense + (origin + i) * channels;
         span_marks[i] = (std::accumulate(cell, cell + channels, Bits{0}, std::bit_or<Bits>()) &
@@ -134,7 +122,7 @@ void mark_cells(const Context& context, const Spans& spans, bool channels_last, 
     }
     std::fill_n(span_marks, count, 0);
     for (int64_t c = 0; c < channels; ++c) {
-      const Bits* const span = dense + (item * channels + c) * spans.cells + first;
+      const Bits* const span = dense + (item * channels + c) * layout.cells + first;
       for (int64_t i = 0; i < count; ++i) span_marks[i] |= (span[i] & kMagnitude) != 0;
     }
   });
@@ -147,12 +135,10 @@ void kernel(const Context& context, const backend::ScatterSites& call) {
   Scratch scratch(context);
   const SortedSites sites = distinct_sites(context, call.sites, call.sites.grid, scratch);
   const ConstView values = dense_input(context, call.values, scratch);
-  const InMemoryOrder dense(call.dense);
-  const DenseOutput out(dense.view, scratch);
-  visit_bits(values.dtype, [&](auto bits) {
-    using Bits = decltype(bits);
-    scatter(context, {call.dense.shape, dense.channels_last}, dense.channels_last, sites,
-            address_of<Bits>(values), address_of<Bits>(out.view()));
+  const DenseLayout layout(call.dense);
+  const DenseOutput out(call.dense.permuted(layout.axis_order()), scratch);
+  visit_bits(values.dtype, [&]<class Bits>(Bits) {
+    scatter(context, layout, sites, address_of<Bits>(values), address_of<Bits>(out.view()));
   });
   out.commit(context);
 }
@@ -162,14 +148,10 @@ void kernel(const Context& context, const backend::GatherSites& call) {
   Scratch scratch(context);
   const DenseOutput out(call.values, scratch);
   const int64_t rows = call.values.shape[0];
-  const int64_t tasks = ceil_div(rows, kGatherRows);
-  const int workers = workers_for(context, tasks, 16 * call.values.size());
-  parallel_for(context, workers, tasks, [&](int64_t task, int /*worker*/) {
-    const int64_t first = task * kGatherRows;
-    visit_bits(call.values.dtype, [&](auto bits) {
-      gather(call, first, std::min(kGatherRows, rows - first),
-             address_of<decltype(bits)>(out.view()));
-    });
+  const int64_t cost = 16 * call.values.size();
+  parallel_for_ranges(context, rows, kGatherRows, cost, [&](int64_t first, int64_t count) {
+    visit_bits(call.values.dtype,
+               [&]<class Bits>(Bits) { gather(call, first, count, address_of<Bits>(out.view())); });
   });
   out.commit(context);
 }
@@ -178,13 +160,12 @@ template <>
 Tensor kernel(const Context& context, const backend::FindSites& call) {
   const Dims& shape = call.dense.shape;
   const Site grid{shape[0], shape[2], shape[3], shape[4]};
-  const InMemoryOrder ordered(call.dense);
+  const DenseLayout layout(call.dense);
   Scratch scratch(context);
-  const ConstView dense = dense_input(context, ordered.view, scratch);
+  const ConstView dense = dense_input(context, call.dense.permuted(layout.axis_order()), scratch);
   const std::span<uint8_t> marks = scratch.take_span<uint8_t>(cells_in(grid));
-  visit_bits(dense.dtype, [&](auto bits) {
-    mark_cells(context, {shape, ordered.channels_last}, ordered.channels_last,
-               address_of<decltype(bits)>(dense), marks.data());
+  visit_bits(dense.dtype, [&]<class Bits>(Bits) {
+    mark_cells(context, layout, address_of<Bits>(dense), marks.data());
   });
   const int64_t count = std::count(marks.begin(), marks.end(), 1);
   const std::span<int64_t> keys = scratch.take_span<int64_t>(count);

@@ -1,8 +1,5 @@
 #include "backends/cpu/sparse/groups.h"
 
-#include "core/arithmetic.h"
-#include "core/parallel.h"
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/sparse/groups.cc"
 #include <hwy/foreach_target.h>
@@ -103,24 +100,6 @@ HWY_EXPORT(reduce_rows);
 void reduce_groups(const ConstView& values, const int32_t* rows, std::span<const Group> groups,
                    sparse::Reduce reduce, const View& out) {
   HWY_DYNAMIC_DISPATCH(reduce_rows)(values, rows, groups, reduce, out);
-}
-
-Tensor reduce_groups(const Context& context, const ConstView& values, const int32_t* rows,
-                     std::span<const Group> groups, sparse::Reduce reduce) {
-  const int64_t count = std::ssize(groups);
-  Tensor result(context, {count, values.shape[1]}, values.dtype);
-  if (result.size() == 0) return result;
-  constexpr int64_t kTaskElements = 16384;  // A rough estimate: overhead against load balance.
-  const int64_t task_rows = ceil_div(kTaskElements, values.shape[1]);
-  const int64_t tasks = ceil_div(count, task_rows);
-  const int workers = workers_for(context, tasks, 16 * values.size());
-  parallel_for(context, workers, tasks, [&](int64_t task, int /*worker*/) {
-    const int64_t first = task * task_rows;
-    const int64_t size = std::min(task_rows, count - first);
-    const View out = result.view().sliced(0, first, first + size);
-    reduce_groups(values, rows, groups.subspan(first, size), reduce, out);
-  });
-  return result;
 }
 
 }  // namespace foveal::cpu

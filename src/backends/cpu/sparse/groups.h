@@ -67,8 +67,4 @@ int64_t find_groups(int64_t size, const KeyAt& key_at, int64_t first_index, int6
 void reduce_groups(const ConstView& values, const int32_t* rows, std::span<const Group> groups,
                    sparse::Reduce reduce, const View& out);
 
-/// The same into a new tensor, on the context's threads.
-Tensor reduce_groups(const Context& context, const ConstView& values, const int32_t* rows,
-                     std::span<const Group> groups, sparse::Reduce reduce);
-
 }  // namespace foveal::cpu

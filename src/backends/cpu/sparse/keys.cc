@@ -117,14 +117,12 @@ Tensor coords_of(const Context& context, std::span<const int64_t> keys, const Si
   const int64_t count = std::ssize(keys);
   host::check_site_count(count);
   Tensor coords(context, {count, columns}, dtype);
-  const int64_t tasks = ceil_div(count, kTaskRows);
   visit_index(dtype, [&](auto tag) {
     using Index = decltype(tag);
     const auto write = columns == 4 ? write_coords<Index, 4> : write_coords<Index, 3>;
     Index* const rows = coords.elements<Index>().data();
-    parallel_for(context, workers_for(context, tasks, 48 * count), tasks, [&](int64_t task, int) {
-      const int64_t first = task * kTaskRows;
-      write(keys.subspan(first, std::min(kTaskRows, count - first)), grid, rows + first * columns);
+    parallel_for_ranges(context, count, kTaskRows, 48 * count, [&](int64_t first, int64_t size) {
+      write(keys.subspan(first, size), grid, rows + first * columns);
     });
   });
   return coords;

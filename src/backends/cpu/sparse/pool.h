@@ -3,7 +3,7 @@
 // Every pooling kernel is a fold: each output row starts at a constant, and is updated once for
 // each of its pairs.
 
-#include "backends/cpu/sparse/tiles.h"
+#include "foveal/view.h"
 
 namespace foveal::cpu {
 
@@ -29,16 +29,5 @@ struct FoldInputs {
   const void* grad = nullptr;
   const void* extra = nullptr;  ///< Of the compute type: winning taps, or one weight per row.
 };
-
-/// Output rows of the compute type, padded to `width`, in a whole number of cache lines.
-struct FoldTile {
-  void* data;
-  int32_t* pair_counts;  ///< Work space, one per row.
-  int64_t first;
-  int64_t rows;
-  int64_t width;
-};
-
-void fold_tile(Fold fold, const FoldInputs& inputs, const FoldTile& tile, TapCursors& cursors);
 
 }  // namespace foveal::cpu

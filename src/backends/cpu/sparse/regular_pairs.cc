@@ -76,11 +76,9 @@ PhaseGroups group_by_phase(const Context& context, const BuildRulebook& call,
     }
   };
   const auto for_each_site = [&](const auto& visit) {
-    const int64_t tasks = ceil_div(count, kTaskSites);
-    parallel_for(context, workers_for(context, tasks, 64 * count), tasks, [&](int64_t task, int) {
+    parallel_for_ranges(context, count, kTaskSites, 64 * count, [&](int64_t first, int64_t size) {
       const auto own_visit = visit;  // A copy, which the compiler need not read after each store.
-      const int64_t end = std::min((task + 1) * kTaskSites, count);
-      for (int64_t i = task * kTaskSites; i < end; ++i) own_visit(i);
+      for (int64_t i = first; i < first + size; ++i) own_visit(i);
     });
   };
   for_each_site([=](int64_t rank) {
@@ -104,7 +102,8 @@ PhaseGroups group_by_phase(const Context& context, const BuildRulebook& call,
 /// One tap's view of its group.
 class TapReader {
  public:
-  TapReader(const BuildRulebook& call, const PhaseGroups& groups, int64_t tap) : groups_(groups) {
+  [[gnu::noinline]] TapReader(const BuildRulebook& call, const PhaseGroups& groups, int64_t tap)
+      : groups_(groups) {
     const auto position = host::position_of_tap(call.window, tap);
     Site phase{};
     for (int axis = 0; axis < 3; ++axis) {
@@ -120,13 +119,14 @@ class TapReader {
     shift_ = key_of({0, step_[0], step_[1], step_[2]}, call.output_grid);
   }
 
-  int64_t count() const {
+  [[gnu::noinline]] int64_t count() const {
     uint32_t total = 0;
     for (int64_t i = begin_; i < end_; ++i) total += feeds_an_output(i);
     return total;
   }
 
-  void write(int64_t count, int32_t* __restrict ranks, int64_t* __restrict output_keys) const {
+  [[gnu::noinline]] void write(int64_t count, int32_t* __restrict ranks,
+                               int64_t* __restrict output_keys) const {
     if (count == end_ - begin_) {
       std::copy_n(groups_.ranks + begin_, count, ranks);
       for (int64_t i = 0; i < count; ++i) output_keys[i] = groups_.cell_keys[begin_ + i] - shift_;

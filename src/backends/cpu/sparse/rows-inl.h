@@ -1,4 +1,4 @@
-// Matrices of features whose rows are padded to whole vectors.
+// Register blocks for products of matrices whose rows are padded to whole vectors.
 
 #if defined(FOVEAL_SPARSE_ROWS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef FOVEAL_SPARSE_ROWS_INL_H
@@ -8,7 +8,6 @@
 #endif
 
 #include "backends/cpu/simd-inl.h"
-#include "core/arithmetic.h"
 
 /// Before a loop over an array of vectors, which stays in registers only if it is unrolled.
 #define FOVEAL_UNROLLED _Pragma("GCC unroll 16")
@@ -20,16 +19,6 @@ inline constexpr bool kHas32Registers = HWY_ARCH_X86 ? HWY_TARGET <= HWY_AVX3 : 
 
 /// Vector registers for the sums of a block of a matrix product: three quarters of all.
 inline constexpr int kAccumulators = kHas32Registers ? 24 : 12;
-
-template <class Real>
-constexpr int64_t padded_width(int64_t channels) {
-  return round_up(channels, kLanes<Tag<Real>>);
-}
-
-/// The cost of multiplying rows by a matrix, in bytes of memory traffic. A rough estimate.
-constexpr int64_t work_of_products(int64_t rows, int64_t depth, int64_t width) {
-  return saturating_product(rows, (depth / 2 + 4) * width);
-}
 
 /// Covers a padded width with blocks, the widest first. Calls block(first column, vectors), with
 /// the number of vectors as a type.

@@ -1,10 +1,14 @@
 #pragma once
 
-// Conversions between stored feature matrices and the padded rows that kernels compute on.
+// Conversions between stored features and weights, and the padded rows that kernels compute on.
 
 #include "core/buffer.h"
 
 namespace foveal::cpu {
+
+constexpr DType compute_type(DType dtype) {
+  return dtype == DType::Float64 ? DType::Float64 : DType::Float32;
+}
 
 /// Rounds up to whole vectors of the compute type, on the current SIMD target.
 int64_t padded_channels(DType dtype, int64_t channels);
@@ -22,5 +26,20 @@ ConstView compute_matrix(const Context& context, const ConstView& matrix, RowEnd
 /// them from its row `first` on.
 void write_rows(const void* padded, int64_t width, int64_t first, int64_t rows, const View& out,
                 bool streaming);
+
+/// A packed weight is [taps, panels, depth, panel width]. A panel is as wide as a cache line, which
+/// suits every instruction set, and the last one is padded with zeros.
+constexpr int64_t panel_width(DType dtype) { return 64 / size_of(compute_type(dtype)); }
+
+/// What a kernel multiplies by: each tap's [Cin, Cout], or its transpose.
+struct TapMatrices {
+  ConstView weight;  ///< Dense and aligned.
+  bool are_transposed = false;
+  const void* packed = nullptr;  ///< All taps, if they have been packed already.
+
+  Dims packed_shape() const;
+  void pack_tap(int64_t tap, void* to) const;
+  void pack_all(const Context& context, const View& to) const;
+};
 
 }  // namespace foveal::cpu

@@ -2,7 +2,6 @@
 #include "backends/kernels.h"
 
 #include "backends/cpu/radix_sort.h"
-#include "backends/cpu/sparse/select.h"
 #include "backends/cpu/staging.h"
 #include "core/parallel.h"
 

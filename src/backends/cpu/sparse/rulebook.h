@@ -26,6 +26,14 @@ struct RegularPairs {
 RegularPairs regular_pairs(const Context& context, const backend::BuildRulebook& call,
                            const ConstView& coords, const SortedSites& sites);
 
+/// Elements that `select_rows` may write beyond its results, and read beyond `count`: one vector.
+inline constexpr int64_t kSelectPadding = 16;
+
+/// Writes each of `candidates` that is not negative to `rows`, and `first` plus its index to
+/// `indices`. Returns how many there are.
+int64_t select_rows(const int32_t* candidates, int64_t count, int32_t first, int32_t* indices,
+                    int32_t* rows);
+
 /// Returns the distinct keys in order, and writes the rank of each of `keys` among them.
 /// The keys, fewer than 2^31, are below `limit`, and are overwritten by the result.
 std::span<const int64_t> rank_keys(const Context& context, std::span<int64_t> keys, int64_t limit,

@@ -6,7 +6,6 @@
 #include <numeric>
 
 #include "backends/cpu/sparse/rulebook.h"
-#include "backends/cpu/sparse/select.h"
 #include "core/parallel.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backends/cpu/cache.h"
+#include "backends/cpu/sparse/rows.h"
 #include "core/parallel.h"
 
 namespace foveal::cpu {
@@ -25,23 +27,40 @@ void TapCursors::seek(int64_t row) {
   }
 }
 
-Tiling::Tiling(const Context& context, const backend::PairList& list, int64_t rows,
-               int64_t max_rows, int64_t work_bytes, Scratch& scratch, int64_t tasks_per_worker)
+TapCursors* cursors_for(int workers, const backend::PairList& list, Scratch& scratch) {
+  auto* const cursors = scratch.take<TapCursors>(workers);
+  for (int worker = 0; worker < workers; ++worker) new (cursors + worker) TapCursors(list, scratch);
+  return cursors;
+}
+
+Tiling::Tiling(const Context& context, const View& out, int64_t max_rows, int64_t work_bytes,
+               int64_t tasks_per_worker)
     : context_(context),
-      rows_(rows),
-      workers_(workers_for(context, ceil_div(rows, kMinWorkerRows), work_bytes)) {
+      out_(out),
+      workers_(workers_for(context, ceil_div(out.shape[0], kMinWorkerRows), work_bytes)) {
+  const int64_t rows = out.shape[0];
   const int64_t share = ceil_div(rows, workers_ == 1 ? 1 : tasks_per_worker * workers_);
   tile_rows_ = std::min(max_rows, std::max(share, std::min(rows, kMinWorkerRows)));
   task_rows_ = round_up(share, tile_rows_);
-  for (int worker = 0; worker < workers_; ++worker) cursors_.emplace_back(list, scratch);
 }
 
-void Tiling::for_each(const std::function<void(int64_t, int64_t, TapCursors&, int)>& body) {
-  parallel_for(context_, workers_, ceil_div(rows_, task_rows_), [&](int64_t task, int worker) {
-    const int64_t end = std::min(rows_, (task + 1) * task_rows_);
-    cursors_[worker].seek(task * task_rows_);
+void Tiling::for_each(const backend::PairList& list, int64_t width,
+                      const std::function<void(const RowTile&, TapCursors&, int)>& fill) const {
+  const int64_t rows = out_.shape[0];
+  const bool streaming = should_stream(out_.size() * size_of(out_.dtype));
+  const int64_t tile_bytes =
+      round_up(tile_rows_ * width * size_of(compute_type(out_.dtype)), kCacheLine);
+  Scratch scratch(context_);
+  auto* const tiles = scratch.take<std::byte>(workers_ * tile_bytes);
+  TapCursors* const cursors = cursors_for(workers_, list, scratch);
+  parallel_for(context_, workers_, ceil_div(rows, task_rows_), [&](int64_t task, int worker) {
+    const int64_t end = std::min(rows, (task + 1) * task_rows_);
+    cursors[worker].seek(task * task_rows_);
     for (int64_t first = task * task_rows_; first < end; first += tile_rows_) {
-      body(first, std::min(tile_rows_, end - first), cursors_[worker], worker);
+      const RowTile tile{tiles + worker * tile_bytes, first, std::min(tile_rows_, end - first),
+                         width};
+      fill(tile, cursors[worker], worker);
+      write_rows(tile.data, width, first, tile.rows, out_, streaming);
     }
   });
 }

@@ -54,29 +54,41 @@ class TapCursors {
   std::span<int64_t> positions_;
 };
 
-/// Distributes the tiles of `rows` targets over workers.
+/// One for each worker.
+TapCursors* cursors_for(int workers, const backend::PairList& list, Scratch& scratch);
+
+/// The output rows from `first` on, in the compute type and padded to `width`. It takes a whole
+/// number of cache lines.
+struct RowTile {
+  void* data;
+  int64_t first;
+  int64_t rows;
+  int64_t width;
+};
+
+/// Distributes the rows of a dense output over workers, and gives each worker a tile.
 class Tiling {
  public:
   /// A rough estimate: more tasks balance better, but each starts with a search in every tap.
   static constexpr int64_t kTasksPerWorker = 16;
 
   /// Tiles have at most `max_rows`. `work_bytes` is the whole work, as for workers_for.
-  Tiling(const Context& context, const backend::PairList& list, int64_t rows, int64_t max_rows,
-         int64_t work_bytes, Scratch& scratch, int64_t tasks_per_worker = kTasksPerWorker);
+  Tiling(const Context& context, const View& out, int64_t max_rows, int64_t work_bytes,
+         int64_t tasks_per_worker = kTasksPerWorker);
 
   int workers() const { return workers_; }
   int64_t tile_rows() const { return tile_rows_; }
 
-  /// Calls body(first_row, rows, cursors, worker) for each tile.
-  void for_each(const std::function<void(int64_t, int64_t, TapCursors&, int)>& body);
+  /// Calls fill(tile, cursors, worker) for each tile, and then writes that tile to the output.
+  void for_each(const backend::PairList& list, int64_t width,
+                const std::function<void(const RowTile&, TapCursors&, int)>& fill) const;
 
  private:
   const Context& context_;
-  int64_t rows_;
+  const View& out_;
   int workers_;
   int64_t tile_rows_;
   int64_t task_rows_;
-  std::vector<TapCursors> cursors_;
 };
 
 }  // namespace foveal::cpu

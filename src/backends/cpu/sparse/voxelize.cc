@@ -269,11 +269,8 @@ sparse::Voxels kernel(const Context& context, const backend::Voxelize& call) {
     result.points = Tensor(context, {count, *call.max_points, points.shape[1]}, points.dtype);
     work_bytes += result.points->size() * size_of(points.dtype);
   }
-  const int64_t tasks = ceil_div(count, kGroupsAtOnce);
-  parallel_for(context, workers_for(context, tasks, work_bytes), tasks, [&](int64_t task, int) {
-    const int64_t first = task * kGroupsAtOnce;
-    const std::span voxels(work.voxels + first, std::min(kGroupsAtOnce, count - first));
-    describe_voxels(points, work.rows, voxels, first, result);
+  parallel_for_ranges(context, count, kGroupsAtOnce, work_bytes, [&](int64_t first, int64_t size) {
+    describe_voxels(points, work.rows, std::span(work.voxels + first, size), first, result);
   });
   return result;
 }

@@ -8,14 +8,6 @@
 #include "backends/shared/yolo/box_anchor.h"
 #include "core/parallel.h"
 
-#ifndef FOVEAL_YOLO_BOX_ONCE
-#define FOVEAL_YOLO_BOX_ONCE
-namespace foveal::cpu {
-/// Cells per task. A rough estimate: a task's lists take about 13 KiB, and so fit the L1 cache.
-constexpr int64_t kTaskCells = 256;
-}  // namespace foveal::cpu
-#endif
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/yolo/box.cc"
 #include <hwy/foreach_target.h>
@@ -24,10 +16,54 @@ constexpr int64_t kTaskCells = 256;
 
 HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
+
+/// Applies a sigmoid or else an exponential, in place. `values` has space for whole vectors.
+void activate(DType dtype, void* values, int64_t count, bool is_sigmoid) {
+  const auto apply = [=]<class W>(W* const first) HWY_ATTR {
+    const Tag<W> d;
+    std::fill(first + count, first + round_up(count, kLanes<Tag<W>>), 0);
+    for (W* at = first; at < first + count; at += kLanes<Tag<W>>)
+      StoreU(is_sigmoid ? sigmoid_of_lanes(d, LoadU(d, at)) : exp_of_lanes(d, LoadU(d, at)), d, at);
+  };
+  dtype == DType::Float64 ? apply(static_cast<double*>(values))
+                          : apply(static_cast<float*>(values));
+}
+
+void clear_bytes(void* to, int64_t count) { zero_run(static_cast<uint8_t*>(to), count); }
+
+/// Turns the logits in the given rows into scores. `confidences` has the compute type, by row.
+void score_rows(DType dtype, std::span<const int64_t> rows, const void* confidences,
+                int64_t classes, void* scores) {
+  visit_float(dtype, [=]<class T>(T) HWY_ATTR {
+    const Tag<Wide<T>> d;
+    for (const int64_t row : rows) {
+      T* const logits = static_cast<T*>(scores) + row * classes;
+      const auto confidence = Set(d, static_cast<const Wide<T>*>(confidences)[row]);
+      write_run(d, logits, classes, false, [&](int64_t i, int64_t n) HWY_ATTR {
+        return Mul(confidence, sigmoid_of_lanes(d, load_up_to(d, logits + i, n)));
+      });
+    }
+  });
+}
+
+}  // namespace foveal::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace foveal::cpu {
+
+HWY_EXPORT(activate);
+HWY_EXPORT(clear_bytes);
+HWY_EXPORT(score_rows);
+
 namespace {
 
+/// Cells per task. A rough estimate: a task's lists take about 13 KiB, and so fit the L1 cache.
+constexpr int64_t kTaskCells = 256;
 /// The prefetch distance, in class planes. A rough estimate of what hides a cache miss.
 constexpr int64_t kPlanesAhead = 4;
+/// The cost of a cell besides its classes, in bytes of memory traffic. A rough estimate.
+constexpr int64_t kCellCostBytes = 256;
 
 /// A task's cells, and then those of them that are kept. Each step is a loop over all, so that the
 /// exponentials fill vectors and nothing waits on a branch.
@@ -45,8 +81,7 @@ struct Cells {
       }
     }
     size = count;
-    read(call.x, anchor.offset(anchor.kObjectness, 0, 0), confidences);
-    for (int64_t i = 0; i < count; ++i) confidences[i] = portable_sigmoid(confidences[i]);
+    read(call.x, anchor.offset(anchor.kObjectness, 0, 0), true, confidences);
     for (int64_t i = 0; i < count && call.iou_aware; ++i)
       confidences[i] = anchor.confidence(confidences[i], ys[i], xs[i]);
     int64_t kept = 0;
@@ -58,22 +93,45 @@ struct Cells {
     size = kept;
   }
 
-  /// Each cell's logit in the plane that starts at `plane`.
-  HWY_NOINLINE HWY_FLATTEN void read(const ConstView& x, int64_t plane, W* HWY_RESTRICT to) const {
-    visit_stored<W>(x.dtype, [&]<class T>(T) HWY_ATTR {
+  /// The sigmoid, or else the exponential, of each cell's logit in the plane that starts at
+  /// `plane`.
+  [[gnu::noinline, gnu::flatten]] void read(const ConstView& x, int64_t plane, bool is_sigmoid,
+                                            W* __restrict to) const {
+    visit_stored<W>(x.dtype, [&]<class T>(T) {
       for (int64_t k = 0; k < size; ++k) to[k] = convert<W>(load<T>(x, plane + offsets[k]));
     });
+    HWY_DYNAMIC_DISPATCH(activate)(dtype_of<W>(), to, size, is_sigmoid);
   }
 
-  /// Stores each cell's four `fields` in its row of `boxes`.
-  HWY_NOINLINE HWY_FLATTEN void write(const W (&fields)[4][kTaskCells], DType dtype,
-                                      void* HWY_RESTRICT boxes) const {
-    visit_stored<W>(dtype, [&]<class T>(T) HWY_ATTR {
+  template <class T>
+  [[gnu::noinline, gnu::flatten]] void write_boxes(const ConstView& x,
+                                                   const YoloBoxAnchor<W>& anchor,
+                                                   T* __restrict boxes) const {
+    W fields[4][kTaskCells];
+    for (int i = 0; i < 4; ++i) read(x, anchor.offset(i, 0, 0), i < 2, fields[i]);
+    for (int64_t k = 0; k < size; ++k) {
+      const int64_t row = rows[k];
+      const auto box =
+          anchor.box_of({fields[0][k], fields[1][k], fields[2][k], fields[3][k]}, ys[row], xs[row]);
+      for (int i = 0; i < 4; ++i) boxes[4 * row + i] = convert<T>(box[i]);
+    }
+  }
+
+  /// Copies the logits plane by plane, which reads each cache line once, and scores them in place.
+  template <class T>
+  [[gnu::noinline]] void write_scores(const ConstView x, int64_t first_plane, int64_t classes,
+                                      T* __restrict scores) const {
+    // The hardware prefetcher does not follow the jump to a later plane.
+    const int64_t ahead = kPlanesAhead * x.strides[1] * int64_t{sizeof(T)};
+    for (int64_t label = 0; label < classes && size > 0; ++label) {
+      const int64_t plane = first_plane + label * x.strides[1];
       for (int64_t k = 0; k < size; ++k) {
-        for (int i = 0; i < 4; ++i)
-          static_cast<T*>(boxes)[4 * rows[k] + i] = convert<T>(fields[i][k]);
+        const int64_t offset = plane + offsets[k];
+        prefetch_ahead(address_of(x) + offset * int64_t{sizeof(T)}, ahead);
+        scores[rows[k] * classes + label] = load<T>(x, offset);
       }
-    });
+    }
+    HWY_DYNAMIC_DISPATCH(score_rows)(x.dtype, std::span(rows, size), confidences, classes, scores);
   }
 
   int64_t size;
@@ -85,97 +143,24 @@ struct Cells {
   W confidences[kTaskCells];
 };
 
-/// `boxes` has the type of `x`.
-template <class W>
-HWY_INLINE void write_boxes(const ConstView& x, const YoloBoxAnchor<W>& anchor,
-                            const Cells<W>& cells, void* boxes) {
-  W fields[4][kTaskCells];
-#pragma GCC unroll 1
-  for (int field = 0; field < 4; ++field) {
-    W* const values = fields[field];
-    const int64_t size = round_up(cells.size, kLanes<Tag<W>>);
-    std::fill(values + cells.size, values + size, 0);
-    cells.read(x, anchor.offset(field, 0, 0), values);
-    if (field < 2) {
-      for (int64_t k = 0; k < size; ++k) values[k] = portable_sigmoid(values[k]);
-    } else {
-      for (int64_t k = 0; k < size; ++k) values[k] = portable_exp(values[k]);
-    }
-  }
-  for (int64_t k = 0; k < cells.size; ++k) {
-    const int64_t row = cells.rows[k];
-    const auto box = anchor.box_of({fields[0][k], fields[1][k], fields[2][k], fields[3][k]},
-                                   cells.ys[row], cells.xs[row]);
-    for (int i = 0; i < 4; ++i) fields[i][k] = box[i];
-  }
-  cells.write(fields, x.dtype, boxes);
-}
-
-/// Copies the logits plane by plane, which reads each cache line once, and scores them in place.
-template <class T>
-HWY_NOINLINE void write_scores(const ConstView x, int64_t first_plane, const Cells<Wide<T>>& cells,
-                               int64_t classes, T* HWY_RESTRICT scores) {
-  const Tag<Wide<T>> d;
-  // The hardware prefetcher does not follow the jump to a later plane.
-  const int64_t ahead = kPlanesAhead * x.strides[1] * int64_t{sizeof(T)};
-  for (int64_t label = 0; label < classes && cells.size > 0; ++label) {
-    const int64_t plane = first_plane + label * x.strides[1];
-    for (int64_t k = 0; k < cells.size; ++k) {
-      const int64_t offset = plane + cells.offsets[k];
-      prefetch_ahead(address_of(x) + offset * int64_t{sizeof(T)}, ahead);
-      scores[cells.rows[k] * classes + label] = load<T>(x, offset);
-    }
-  }
-  for (const int64_t row : std::span(cells.rows, cells.size)) {
-    T* const logits = scores + row * classes;
-    const auto confidence = Set(d, cells.confidences[row]);
-    write_run(d, logits, classes, false, [&](int64_t i, int64_t n) HWY_ATTR {
-      return Mul(confidence, sigmoid_of_lanes(d, load_up_to(d, logits + i, n)));
-    });
-  }
-}
-
 /// Writes the dense outputs' rows for `count` cells of one image and anchor, from `first` on.
 template <class W>
-HWY_NOINLINE void decode_cells(const backend::YoloBox& call, int64_t plane, int64_t first,
-                               int64_t count, const View& boxes, const View& scores) {
+void decode_cells(const backend::YoloBox& call, int64_t plane, int64_t first, int64_t count,
+                  const View& boxes, const View& scores) {
   const int64_t anchors = std::ssize(call.anchors);
   const int64_t classes = call.scores.shape[2];
   const int64_t row = plane * call.x.shape[2] * call.x.shape[3] + first;
-  const int64_t element_bytes = size_of(call.x.dtype);
-  uint8_t* const own_boxes = address_of<uint8_t>(boxes) + 4 * row * element_bytes;
-  uint8_t* const own_scores = address_of<uint8_t>(scores) + row * classes * element_bytes;
   const YoloBoxAnchor<W> anchor(call, plane / anchors, plane % anchors);
   const Cells<W> cells(call, anchor, first, count);
-  zero_run(own_boxes, 4 * count * element_bytes);
-  zero_run(own_scores, count * classes * element_bytes);
-  write_boxes(call.x, anchor, cells, own_boxes);
-  visit_stored<W>(call.x.dtype, [&]<class T>(T) HWY_ATTR {
-    write_scores(call.x, anchor.offset(anchor.kFirstClass, 0, 0), cells, classes,
-                 reinterpret_cast<T*>(own_scores));
+  visit_stored<W>(call.x.dtype, [&]<class T>(T) {
+    T* const own_boxes = address_of<T>(boxes) + 4 * row;
+    T* const own_scores = address_of<T>(scores) + row * classes;
+    HWY_DYNAMIC_DISPATCH(clear_bytes)(own_boxes, 4 * count * sizeof(T));
+    HWY_DYNAMIC_DISPATCH(clear_bytes)(own_scores, count * classes * sizeof(T));
+    cells.write_boxes(call.x, anchor, own_boxes);
+    cells.write_scores(call.x, anchor.offset(anchor.kFirstClass, 0, 0), classes, own_scores);
   });
 }
-
-}  // namespace
-
-void decode_task(const backend::YoloBox& call, int64_t plane, int64_t first, int64_t count,
-                 const View& boxes, const View& scores) {
-  const auto decode = call.x.dtype == DType::Float64 ? decode_cells<double> : decode_cells<float>;
-  decode(call, plane, first, count, boxes, scores);
-}
-
-}  // namespace foveal::cpu::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace foveal::cpu {
-
-HWY_EXPORT(decode_task);
-
-namespace {
-
-/// The cost of a cell besides its classes, in bytes of memory traffic. A rough estimate.
-constexpr int64_t kCellCostBytes = 256;
 
 }  // namespace
 
@@ -190,10 +175,11 @@ void kernel(const Context& context, const backend::YoloBox& call) {
   const int workers =
       workers_for(context, tasks,
                   call.x.size() * size_of(call.x.dtype) + call.boxes.size() / 4 * kCellCostBytes);
+  const auto decode = call.x.dtype == DType::Float64 ? decode_cells<double> : decode_cells<float>;
   parallel_for(context, workers, tasks, [&](int64_t task, int /*worker*/) {
     const int64_t first = task % parts * kTaskCells;
-    HWY_DYNAMIC_DISPATCH(decode_task)
-    (call, task / parts, first, std::min(kTaskCells, cells - first), boxes.view(), scores.view());
+    decode(call, task / parts, first, std::min(kTaskCells, cells - first), boxes.view(),
+           scores.view());
   });
   boxes.commit(context);
   scores.commit(context);

@@ -2,7 +2,7 @@
 // then only compares stored values, and marks cells in a bitmap. Only those are scored and decoded.
 
 #include "backends/cpu/convert.h"
-#include "backends/cpu/staging.h"
+#include "backends/cpu/yolo/scores.h"
 #include "backends/kernels.h"
 #include "backends/shared/yolo/candidates.h"
 #include "core/parallel.h"
@@ -20,70 +20,6 @@ namespace {
 
 using backend::YoloPostprocess;
 using scan::kStep;
-using scan::kWordCells;
-
-/// The cost of a marked cell, in bytes of memory traffic. A rough estimate for workers_for().
-constexpr int64_t kMarkCostBytes = 2048;
-
-/// A stored value below which a class cannot pass, given its cell's objectness. It errs low, and
-/// the exact test follows.
-HWY_NOINLINE float cutoff_of(const YoloPostprocess& call, float objectness = 1) {
-  if (!(call.score_threshold > 1e-30F && objectness > 0)) return scan::kLowest;
-  const float min_score = call.score_threshold / objectness * 0.9999F;
-  if (!call.logits)
-    return min_score < 1e-30F ? 0 : std::min(min_score, std::numeric_limits<float>::max());
-  const float probability = std::min(min_score, 0.9999F);
-  return std::log(probability / (1 - probability));
-}
-
-/// A grid's objectness or classes, in a layout that scan::Scores can describe.
-class ScoreArray {
- public:
-  HWY_NOINLINE ScoreArray(const Context& context, const ConstView& given, Scratch& scratch) {
-    if (given.size() == 0) return;  // Its buffer may be null, and its strides anything.
-    const bool has_one_cell_stride =
-        given.shape[2] == 1 || given.strides[2] == given.shape[3] * given.strides[3];
-    const bool has_unit_stride =
-        given.strides[3] == 1 || given.strides[1] == 1 || given.shape[1] == 1;
-    const bool is_usable = has_one_cell_stride && has_unit_stride && is_aligned(given);
-    const ConstView view = is_usable ? given : copy_of(context, given, scratch);
-    data_ = address_of(view);
-    image_step_ = view.strides[0];
-    shape_ = {nullptr, view.shape[1], view.shape[2] * view.shape[3], view.strides[1],
-              view.strides[3]};
-  }
-
-  template <class T>
-  scan::Scores<T> of(int64_t image) const {
-    return {reinterpret_cast<const T*>(data_) + image * image_step_, shape_.channels, shape_.cells,
-            shape_.channel_step, shape_.cell_step};
-  }
-
-  /// The memory that a pass over one image's scores touches.
-  int64_t bytes(DType dtype) const {
-    const int64_t cell_bytes = std::min(std::abs(shape_.cell_step) * size_of(dtype), kCacheLine);
-    return shape_.cells * std::max(shape_.channels * size_of(dtype), cell_bytes);
-  }
-
- private:
-  static ConstView copy_of(const Context& context, const ConstView& given, Scratch& scratch) {
-    const View copy = scratch.take_array(given.shape, given.dtype);
-    copy_view(context, given, copy);
-    return copy;
-  }
-
-  const std::byte* data_ = nullptr;
-  int64_t image_step_ = 0;
-  scan::Scores<float> shape_{};
-};
-
-struct StagedGrid {
-  const YoloPostprocess::Grid* grid;
-  ScoreArray classes;
-  ScoreArray filtered;  // The objectness, or else the classes.
-  int64_t first_word;   // Among an image's marks.
-  int64_t words;
-};
 
 /// A vector's worth of neighbouring cells, some of them marked.
 struct Group {
@@ -94,13 +30,13 @@ struct Group {
 };
 
 /// `classes` starts at the group's first cell, here and below.
-HWY_INLINE void collect_best_class(const scan::Scores<float>& classes, const Group& group,
+HWY_INLINE void collect_best_class(const Scores<float>& classes, const Group& group,
                                    Collector& collector) {
   const scan::D d;
   float values[kStep] = {};
   float channels[kStep] = {};
   if (classes.is_planar()) {
-    const scan::ArgMax best = scan::best_of_cells(classes, 0, group.count);
+    const scan::ArgMax best = scan::best_of_cells(classes, group.count);
     StoreU(best.value, d, values);
     StoreU(best.channel, d, channels);
   } else {
@@ -137,7 +73,7 @@ HWY_NOINLINE void find_cutoffs(const YoloPostprocess& call, const Group& group,
 }
 
 /// `hits` has capacity for every channel.
-HWY_INLINE void collect_all_classes(const scan::Scores<float>& classes, const Group& group,
+HWY_INLINE void collect_all_classes(const Scores<float>& classes, const Group& group,
                                     const float (&cutoffs)[kStep], Hit* hits,
                                     Collector& collector) {
   const scan::D d;
@@ -183,10 +119,10 @@ HWY_INLINE uint64_t marks_from(std::span<const uint64_t> marks, int64_t first) {
 /// Reads a group's objectness, and returns its classes as float32: in place, or in `buffer`, which
 /// holds them and one more vector.
 template <class T>
-scan::Scores<float> load_group(const StagedGrid& staged, int64_t image, Group& group,
-                               float* HWY_RESTRICT buffer) {
-  const scan::Scores<T> classes = staged.classes.of<T>(image);
-  const scan::Scores<T> objectness = staged.filtered.of<T>(image);
+Scores<float> load_group(const StagedGrid& staged, int64_t image, Group& group,
+                         float* HWY_RESTRICT buffer) {
+  const Scores<T> classes = staged.classes.of<T>(image);
+  const Scores<T> objectness = staged.filtered.of<T>(image);
   const int64_t channels = classes.channels;
   const int64_t first = group.first;
   const int64_t count = group.count;
@@ -214,7 +150,7 @@ HWY_NOINLINE void collect_marked(const YoloPostprocess& call, const StagedGrid& 
   const ConstView& given = staged.grid->classes;
   const int64_t cells = given.shape[2] * given.shape[3];
   const auto [load, first_lane] = visit_float(given.dtype, [&]<class T>(T) HWY_ATTR {
-    const scan::Scores<T> classes = staged.classes.of<T>(image);
+    const Scores<T> classes = staged.classes.of<T>(image);
     const auto lane =
         static_cast<int64_t>(reinterpret_cast<uintptr_t>(classes.data) / sizeof(T) % kStep);
     return std::pair(&load_group<T>, classes.is_planar() ? lane : -1);
@@ -234,7 +170,7 @@ HWY_NOINLINE void collect_marked(const YoloPostprocess& call, const StagedGrid& 
         std::max(next, first_lane < 0 ? cell : cell - (first_lane + cell) % kStep);
     Group group{first, std::min(kStep, cells - first), marks_from(marks, first), {}};
     next = first + kStep;
-    const scan::Scores<float> classes = load(staged, image, group, buffer);
+    const Scores<float> classes = load(staged, image, group, buffer);
     if (call.multi_label) {
       if (staged.grid->objectness) find_cutoffs(call, group, cutoffs);
       collect_all_classes(classes, group, cutoffs, hits, collector);
@@ -245,70 +181,40 @@ HWY_NOINLINE void collect_marked(const YoloPostprocess& call, const StagedGrid& 
   collector.end_grid();
 }
 
-int64_t count_marks(const uint64_t* marks, int64_t words) {
+}  // namespace
+
+/// Fills the words [begin, end) of a grid's `marks`.
+void mark_grid(const StagedGrid& staged, int64_t image, float cutoff, int64_t begin, int64_t end,
+               uint64_t* marks) {
+  visit_float(staged.grid->classes.dtype, [&]<class T>(T) HWY_ATTR {
+    scan::mark_cells(staged.filtered.of<T>(image), cutoff, begin, end, marks);
+  });
+}
+
+int64_t count_marks(std::span<const uint64_t> marks) {
   int64_t count = 0;
-  for (const uint64_t word : std::span(marks, words)) count += hwy::PopCount(word);
+  for (const uint64_t word : marks) count += hwy::PopCount(word);
   return count;
 }
 
-}  // namespace
-
-void yolo_postprocess(const Context& context, const YoloPostprocess& call) {
-  Scratch scratch(context);
-  const int64_t images = call.counts.shape[0];
-  const auto grids = scratch.take_span<StagedGrid>(std::ssize(call.grids));
-  int64_t words = 0;
-  int64_t bytes = 0;
+/// The candidates of an image, which live in `scratch`.
+std::span<const YoloCandidate> collect(const YoloPostprocess& call,
+                                       std::span<const StagedGrid> grids, int64_t image,
+                                       std::span<const uint64_t> marks, Scratch& scratch) {
   int64_t buffer_size = 0;
-  for (size_t i = 0; i < grids.size(); ++i) {
-    const YoloPostprocess::Grid& grid = call.grids[i];
-    const ScoreArray classes(context, grid.classes, scratch);
-    grids[i] = {&grid, classes,
-                grid.objectness ? ScoreArray(context, *grid.objectness, scratch) : classes, words,
-                ceil_div(grid.classes.shape[2] * grid.classes.shape[3], kWordCells)};
-    words += grids[i].words;
+  for (const YoloPostprocess::Grid& grid : call.grids) {
     const Dims& shape = grid.classes.shape;
     if (grid.classes.dtype != DType::Float32)
       buffer_size = std::max(buffer_size, shape[1] * std::min(kStep, shape[2] * shape[3]) + kStep);
-    bytes += grids[i].filtered.bytes(grid.classes.dtype);
   }
-
-  // Images are split only if there are fewer of them than workers.
-  auto* const marks = scratch.take<uint64_t>(images * words);
-  const float cutoff = cutoff_of(call);
-  const int scanners = workers_for(context, images * words, saturating_product(images, bytes));
-  const int64_t parts = ceil_div(scanners, images);
-  parallel_for(
-      context, scanners, images * parts, [&](int64_t task, int /*worker*/) HWY_ATTR HWY_NOINLINE {
-        const int64_t image = task / parts;
-        const int64_t part = task % parts;
-        for (const StagedGrid& staged : grids) {
-          const int64_t begin = std::max<int64_t>(words * part / parts - staged.first_word, 0);
-          const int64_t end =
-              std::min(words * (part + 1) / parts - staged.first_word, staged.words);
-          if (begin >= end) continue;
-          visit_float(staged.grid->classes.dtype, [&](auto tag) HWY_ATTR {
-            scan::mark_cells(staged.filtered.of<decltype(tag)>(image), cutoff, begin, end,
-                             marks + image * words + staged.first_word);
-          });
-        }
-      });
-
-  const int collectors =
-      workers_for(context, images, count_marks(marks, images * words) * kMarkCostBytes);
-  parallel_for(context, collectors, images,
-               [&](int64_t image, int /*worker*/) HWY_ATTR HWY_NOINLINE {
-                 Scratch own(context);
-                 const uint64_t* const own_marks = marks + image * words;
-                 Collector collector(call, image, count_marks(own_marks, words), own);
-                 Hit* const hits = own.take<Hit>(call.multi_label ? call.subject().shape[1] : 0);
-                 float* const buffer = own.take<float>(buffer_size);
-                 for (const StagedGrid& staged : grids) {
-                   const std::span grid_marks(own_marks + staged.first_word, staged.words);
-                   collect_marked(call, staged, image, grid_marks, hits, buffer, collector);
-                 }
-                 keep_best(context, call, image, collector.candidates(), kernel<backend::Nms>);
-               });
+  Collector collector(call, image, count_marks(marks), scratch);
+  Hit* const hits = scratch.take<Hit>(call.multi_label ? call.subject().shape[1] : 0);
+  float* const buffer = scratch.take<float>(buffer_size);
+  for (const StagedGrid& staged : grids) {
+    collect_marked(call, staged, image, marks.subspan(staged.first_word, staged.words), hits,
+                   buffer, collector);
+  }
+  return collector.candidates();
 }
 
 }  // namespace foveal::cpu::HWY_NAMESPACE
@@ -317,11 +223,52 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace foveal::cpu {
 
-HWY_EXPORT(yolo_postprocess);
+HWY_EXPORT(mark_grid);
+HWY_EXPORT(count_marks);
+HWY_EXPORT(collect);
 
 template <>
 void kernel(const Context& context, const backend::YoloPostprocess& call) {
-  HWY_DYNAMIC_DISPATCH(yolo_postprocess)(context, call);
+  Scratch scratch(context);
+  const int64_t images = call.counts.shape[0];
+  const auto grids = scratch.take_span<StagedGrid>(std::ssize(call.grids));
+  int64_t words = 0;
+  int64_t bytes = 0;
+  for (size_t i = 0; i < grids.size(); ++i) {
+    const backend::YoloPostprocess::Grid& grid = call.grids[i];
+    const ScoreArray classes(context, grid.classes, scratch);
+    grids[i] = {&grid, classes,
+                grid.objectness ? ScoreArray(context, *grid.objectness, scratch) : classes, words,
+                ceil_div(grid.classes.shape[2] * grid.classes.shape[3], kWordCells)};
+    words += grids[i].words;
+    bytes += grids[i].filtered.bytes(grid.classes.dtype);
+  }
+
+  // Images are split only if there are fewer of them than workers.
+  const std::span<uint64_t> marks = scratch.take_span<uint64_t>(images * words);
+  const float cutoff = cutoff_of(call);
+  const int scanners = workers_for(context, images * words, saturating_product(images, bytes));
+  const int64_t parts = ceil_div(scanners, images);
+  parallel_for(context, scanners, images * parts, [&](int64_t task, int /*worker*/) {
+    const int64_t image = task / parts;
+    const int64_t part = task % parts;
+    for (const StagedGrid& staged : grids) {
+      const int64_t begin = std::max<int64_t>(words * part / parts - staged.first_word, 0);
+      const int64_t end = std::min(words * (part + 1) / parts - staged.first_word, staged.words);
+      uint64_t* const own = marks.data() + image * words + staged.first_word;
+      if (begin < end) HWY_DYNAMIC_DISPATCH(mark_grid)(staged, image, cutoff, begin, end, own);
+    }
+  });
+
+  // The cost of a marked cell, in bytes of memory traffic. A rough estimate.
+  constexpr int64_t kMarkCostBytes = 2048;
+  const int64_t cost = HWY_DYNAMIC_DISPATCH(count_marks)(marks) * kMarkCostBytes;
+  parallel_for(context, workers_for(context, images, cost), images, [&](int64_t image, int) {
+    Scratch own(context);
+    const auto candidates =
+        HWY_DYNAMIC_DISPATCH(collect)(call, grids, image, marks.subspan(image * words, words), own);
+    keep_best(context, call, image, candidates, kernel<backend::Nms>);
+  });
 }
 
 }  // namespace foveal::cpu

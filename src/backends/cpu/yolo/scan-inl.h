@@ -8,9 +8,9 @@
 #endif
 
 #include <bit>
-#include <limits>
 
 #include "backends/cpu/simd-inl.h"
+#include "backends/cpu/yolo/scores.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE::scan {
@@ -19,24 +19,6 @@ using D = Tag<float>;
 using V = hn::Vec<D>;
 
 inline constexpr int64_t kStep = kLanes<D>;
-inline constexpr int64_t kWordCells = 64;  // Bits per word of the bitmap.
-inline constexpr float kLowest = -std::numeric_limits<float>::infinity();
-
-/// One image's [channels, cells] of a grid. One of the steps is 1, unless there is one channel.
-template <class T>
-struct Scores {
-  const T* data;
-  int64_t channels;
-  int64_t cells;
-  int64_t channel_step;
-  int64_t cell_step;
-
-  bool is_planar() const { return cell_step == 1; }
-  const T* at(int64_t channel, int64_t cell) const {
-    return data + channel * channel_step + cell * cell_step;
-  }
-  float value(int64_t channel, int64_t cell) const { return convert<float>(*at(channel, cell)); }
-};
 
 constexpr uint64_t low_bits(int64_t count) {
   return count >= 64 ? ~uint64_t{0} : (uint64_t{1} << count) - 1;
@@ -156,9 +138,8 @@ struct ArgMax {
   }
 };
 
-/// The best channel of each of `count` neighbouring cells, at most a vector, of planar scores.
-template <class T>
-HWY_INLINE ArgMax best_of_cells(const Scores<T>& scores, int64_t cell, int64_t count) {
+/// The best channel of each of the first `count` cells, at most a vector, of planar scores.
+HWY_INLINE ArgMax best_of_cells(const Scores<float>& scores, int64_t count) {
   const D d;
   // Several runs of channels at once, since each comparison waits for the one before.
   constexpr int kRuns = 4;
@@ -166,11 +147,10 @@ HWY_INLINE ArgMax best_of_cells(const Scores<T>& scores, int64_t cell, int64_t c
   const int64_t run_step = run * scores.channel_step;
   ArgMax best[kRuns];
   for (ArgMax& each : best) each = ArgMax::none();
-  const T* from = scores.at(0, cell);
   V index = Zero(d);
   for (int64_t i = 0; i < run; ++i) {
     for (int k = 0; k < kRuns; ++k) {
-      best[k].update(load_floats(from + k * run_step + i * scores.channel_step), index);
+      best[k].update(load_floats(scores.data + k * run_step + i * scores.channel_step), index);
     }
     index = Add(index, Set(d, 1));
   }
@@ -178,15 +158,13 @@ HWY_INLINE ArgMax best_of_cells(const Scores<T>& scores, int64_t cell, int64_t c
     best[0].update(best[k].value, Add(best[k].channel, Set(d, static_cast<float>(k * run))));
   }
   for (int64_t channel = kRuns * run; channel < scores.channels; ++channel) {
-    best[0].update(load_floats(scores.at(channel, cell), count),
-                   Set(d, static_cast<float>(channel)));
+    best[0].update(load_floats(scores.at(channel, 0), count), Set(d, static_cast<float>(channel)));
   }
   return best[0];
 }
 
 /// The best channel of one cell whose channels are neighbours, in every lane.
-template <class T>
-HWY_INLINE ArgMax best_of_cell(const Scores<T>& scores, int64_t cell) {
+HWY_INLINE ArgMax best_of_cell(const Scores<float>& scores, int64_t cell) {
   const D d;
   ArgMax best = ArgMax::none();
   for (int64_t channel = 0; channel < scores.channels; channel += kStep) {
