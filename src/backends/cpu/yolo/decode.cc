@@ -184,7 +184,10 @@ class Geometry {
 
     Pair at(int64_t row, int64_t step) const {
       const W* const first = data + row * row_stride;
-      return Pair{first[0], first[step]};
+      if (step != 1) return Pair{first[0], first[step]};
+      Pair pair;
+      std::memcpy(&pair, first, sizeof pair);
+      return pair;
     }
   };
 
