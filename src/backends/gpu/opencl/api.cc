@@ -8,7 +8,7 @@ namespace foveal::opencl {
 namespace {
 
 #ifdef __APPLE__
-constexpr const char* kLoader = "/System/VendorPrimitives/Frameworks/OpenCL.framework/OpenCL";
+constexpr const char* kLoader = "/System/Library/Frameworks/OpenCL.framework/OpenCL";
 #else
 constexpr const char* kLoader = "libOpenCL.so.1";
 #endif
