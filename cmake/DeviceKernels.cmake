@@ -70,7 +70,7 @@ endfunction()
 function(add_kernel_entries target driver declarations code)
   list(TRANSFORM kernel_entries REPLACE "^(.+) (.+) (.+)$" "  {{\"\\1\", DType::\\2}, ${code}},\n" OUTPUT_VARIABLE rows)
   list(JOIN rows "" rows)
-  add_generated(${target} ${driver}_kernels.cc "#include \"backends/gpu/${driver}/driver.h\"
+  add_generated(${target} ${driver}_kernels.cc "#include \"backends/gpu/driver.h\"
 namespace foveal::${driver} {
 ${declarations}
 std::span<const gpu::KernelEntry> kernel_entries() {
@@ -114,19 +114,20 @@ function(add_cuda_kernels target)
   endforeach()
   list(REMOVE_DUPLICATES families)
   foreach(family ${families})
-    add_generated(${target} ${family}.cu "#include \"backends/gpu/cuda/dialect.cuh\"\n${${family}_code}")
+    add_generated(${target} ${family}.cu "#include \"backends/gpu/common/dialect.h\"\n${${family}_code}")
   endforeach()
   add_kernel_entries(${target} cuda "${declarations}" "\\1_\\2()")
 endfunction()
 
-# Compiles sources as one translation unit, because most of their compile time is their headers.
-# foveal_gpu_sources is never built: it lists them for clang-tidy and editors.
-function(add_as_one_unit target name)
-  set(code "")
-  foreach(path ${ARGN})
-    file(RELATIVE_PATH path ${PROJECT_SOURCE_DIR}/src ${path})
-    string(APPEND code "#include \"${path}\"\n")
-  endforeach()
-  add_generated(${target} ${name} "${code}")
-  target_sources(foveal_gpu_sources PRIVATE ${ARGN})
+# Compiles all but the drivers as one translation unit, because most of their compile time is their
+# headers. foveal_gpu_sources is never built: it lists the files for clang-tidy and editors.
+function(add_launchers target)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${gpu_dir}/*.cc)
+  list(FILTER sources EXCLUDE REGEX "/driver\\.cc$")
+  add_library(foveal_gpu_sources OBJECT EXCLUDE_FROM_ALL ${sources})
+  target_link_libraries(foveal_gpu_sources PRIVATE ${target})
+  target_include_directories(foveal_gpu_sources PRIVATE $<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>)
+  list(TRANSFORM sources REPLACE "^.*/src/(backends/gpu/.+)$" "#include \"\\1\"\n")
+  list(JOIN sources "" code)
+  add_generated(${target} gpu.cc "${code}")
 endfunction()

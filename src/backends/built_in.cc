@@ -2,8 +2,6 @@
 
 #include "backends/cpu/targets.h"
 #include "backends/gpu/backend.h"
-#include "backends/gpu/cuda/driver.h"
-#include "backends/gpu/opencl/driver.h"
 #include "backends/kernels.h"
 #include "core/registry.h"
 #include "foveal/runtime.h"

@@ -32,7 +32,8 @@ class DeviceBackend final : public backend::Backend {
     if (is_forked()) {
       return "its driver was started before this process was forked, and does not survive that";
     }
-    return driver_->unavailable_reason();
+    std::call_once(probed_, [&] { unavailable_reason_ = driver_->unavailable_reason(); });
+    return unavailable_reason_;
   }
 
   bool is_forked() const { return first_user_ != 0 && first_user_ != getpid(); }
@@ -43,6 +44,8 @@ class DeviceBackend final : public backend::Backend {
   std::unique_ptr<Driver> driver_;
   mutable CachedMemory memory_;
   mutable std::atomic<pid_t> first_user_{0};  // The process that started the driver.
+  mutable std::once_flag probed_;
+  mutable std::optional<std::string> unavailable_reason_;
 };
 
 /// Set while the registry is first made, which then owns the backend until the process ends.

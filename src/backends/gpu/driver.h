@@ -23,7 +23,7 @@ struct KernelName {
   DType variant;
 };
 
-/// One variant of one kernel. cmake/DeviceKernels.cmake generates each driver's list of them.
+/// One variant of one kernel.
 struct KernelEntry {
   KernelName kernel;
   const void* code;  ///< For CUDA, the function. For OpenCL, the source of its program.
@@ -60,7 +60,7 @@ class Driver {
  public:
   virtual ~Driver() = default;
 
-  /// Why no device can be used. The other functions are called only if there is no such reason.
+  /// Finds the devices, or says why there is none. Called once, and the rest only if it found one.
   virtual std::optional<std::string> unavailable_reason() = 0;
   virtual std::string description() = 0;
   virtual bool has_float64(Stream stream) = 0;
@@ -92,3 +92,15 @@ class Driver {
 };
 
 }  // namespace foveal::gpu
+
+// cmake/DeviceKernels.cmake generates each kernel_entries().
+
+namespace foveal::cuda {
+std::unique_ptr<gpu::Driver> make_driver();
+std::span<const gpu::KernelEntry> kernel_entries();
+}  // namespace foveal::cuda
+
+namespace foveal::opencl {
+std::unique_ptr<gpu::Driver> make_driver();
+std::span<const gpu::KernelEntry> kernel_entries();
+}  // namespace foveal::opencl

@@ -68,14 +68,6 @@ ConstView Executor::input(const ConstView& view) {
   return broadcast_like(aligned, view);
 }
 
-ConstView Executor::dense_input(const ConstView& view) {
-  if (view.is_dense()) return input(view);
-  check_type(view.dtype);
-  const View dense = take_view(view.shape, view.dtype);
-  copy(view, dense);
-  return dense;
-}
-
 View Executor::output(const View& view) {
   check_type(view.dtype);
   if (is_aligned(view)) return view;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backends/gpu/launch.h"
+#include "backends/kernels.h"
 #include "core/buffer.h"
 #include "foveal/tensor.h"
 
@@ -108,8 +109,6 @@ class Executor {
 
   /// The view itself if kernels can read it, and else an aligned copy.
   ConstView input(const ConstView& view);
-  /// The same, and contiguous.
-  ConstView dense_input(const ConstView& view);
   /// The view itself if kernels can write it, and else scratch that `finish` copies there.
   View output(const View& view);
   void finish();

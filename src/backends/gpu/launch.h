@@ -16,7 +16,7 @@
 #include <concepts>
 #include <string_view>
 
-#include "backends/gpu/common/host_dialect.h"
+#include "backends/gpu/common/dialect.h"
 #include "backends/gpu/driver.h"
 #include "core/arithmetic.h"
 
@@ -66,42 +66,39 @@ Scalar scalar_of(double value);
 const void* describe(const ConstView& view, Axes& axes);
 const void* describe(const ConstView& view, FlatAxes& axes);
 
+/// Holds the bytes that a kernel gets for one parameter.
+template <class Value>
+struct ValueArgument {
+  void add_to(Launch& launch) const { launch.add(value); }
+  Value value;
+};
+
 /// A value for a kernel's parameter. Its constructors say what the host may pass.
 template <class Parameter>
-struct Argument {
+struct Argument : ValueArgument<Parameter> {
   static_assert(!std::is_arithmetic_v<Parameter>, "a kernel takes numbers as i64, Flag or Scalar");
-  Argument(std::same_as<Parameter> auto given) : value(given) {}
-  void add_to(Launch& launch) const { launch.add(value); }
-  Parameter value;
+  Argument(std::same_as<Parameter> auto given) : ValueArgument<Parameter>{given} {}
 };
 
 template <>
-struct Argument<i64> {
-  Argument(std::integral auto given) : value(static_cast<i64>(given)) {}
+struct Argument<i64> : ValueArgument<i64> {
+  Argument(std::integral auto given) : ValueArgument{static_cast<i64>(given)} {}
   Argument(bool) = delete;
-  void add_to(Launch& launch) const { launch.add(value); }
-  i64 value;
 };
 
 template <>
-struct Argument<Flag> {
-  Argument(std::same_as<bool> auto given) : value(given) {}
-  void add_to(Launch& launch) const { launch.add(value); }
-  i32 value;
+struct Argument<Flag> : ValueArgument<i32> {
+  Argument(std::same_as<bool> auto given) : ValueArgument{given} {}
 };
 
 template <>
-struct Argument<Scalar> {
-  Argument(std::floating_point auto given) : value(scalar_of(given)) {}
-  void add_to(Launch& launch) const { launch.add(value); }
-  Scalar value;
+struct Argument<Scalar> : ValueArgument<Scalar> {
+  Argument(std::floating_point auto given) : ValueArgument{scalar_of(given)} {}
 };
 
 template <class T>
-struct Argument<T*> {
-  Argument(Array<std::remove_const_t<T>> array) : buffer(array.buffer) {}
-  void add_to(Launch& launch) const { launch.add(buffer); }
-  void* buffer;
+struct Argument<T*> : ValueArgument<void*> {
+  Argument(Array<std::remove_const_t<T>> array) : ValueArgument{array.buffer} {}
 };
 
 /// The two parameters, T* and Layout, that make up a view.

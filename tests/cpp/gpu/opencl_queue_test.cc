@@ -2,8 +2,6 @@
 
 #if FOVEAL_HAS_OPENCL
 
-#include <dlfcn.h>
-
 #include <future>
 
 #include "backends/gpu/opencl/devices.h"
@@ -13,14 +11,9 @@
 namespace foveal::testing {
 namespace {
 
-using opencl::api;
 using opencl::check;
 
 constexpr Device kDevice{DeviceType::OpenCl, 0};
-
-// foveal itself has no use for events.
-#define LOADED(name) \
-  reinterpret_cast<decltype(&(name))>(dlsym(dlopen("libOpenCL.so.1", RTLD_NOW), #name))
 
 class OpenClQueue : public ::testing::Test {
  protected:
@@ -30,9 +23,9 @@ class OpenClQueue : public ::testing::Test {
     }
     cl_device_id device = opencl::find_devices()[0].id;
     cl_int status = CL_SUCCESS;
-    owner = api().clCreateContext(nullptr, 1, &device, nullptr, nullptr, &status);
+    owner = OPENCL(clCreateContext)(nullptr, 1, &device, nullptr, nullptr, &status);
     check(status, "clCreateContext");
-    queue = api().clCreateCommandQueue(owner, device, 0, &status);
+    queue = OPENCL(clCreateCommandQueue)(owner, device, 0, &status);
     check(status, "clCreateCommandQueue");
   }
 
@@ -74,13 +67,13 @@ TEST_F(OpenClQueue, CallsOfKnownSizeReturnWhileTheQueueIsHeldUp) {
   const std::vector<Tensor> expected = run();
 
   cl_int status = CL_SUCCESS;
-  cl_event gate = LOADED(clCreateUserEvent)(owner, &status);
+  cl_event gate = OPENCL(clCreateUserEvent)(owner, &status);
   check(status, "clCreateUserEvent");
-  check(LOADED(clEnqueueBarrierWithWaitList)(queue, 1, &gate, nullptr), "the barrier");
+  check(OPENCL(clEnqueueBarrierWithWaitList)(queue, 1, &gate, nullptr), "the barrier");
   auto pending = std::async(std::launch::async, run);
   // The limit only turns a deadlock into a failure.
   EXPECT_EQ(pending.wait_for(std::chrono::minutes(5)), std::future_status::ready);
-  check(LOADED(clSetUserEventStatus)(gate, CL_COMPLETE), "clSetUserEventStatus");
+  check(OPENCL(clSetUserEventStatus)(gate, CL_COMPLETE), "clSetUserEventStatus");
   const std::vector<Tensor> got = pending.get();
   for (size_t i = 0; i < got.size(); ++i) {
     EXPECT_TRUE(bytes_in(to(context, got[i], Device{})) ==

@@ -1,7 +1,5 @@
-#include "backends/kernels.h"
-#include "foveal/backend/box_clip.h"
-
 #include "backends/gpu/executor.h"
+#include "foveal/backend/box_clip.h"
 
 namespace foveal::gpu {
 

@@ -1,5 +1,4 @@
 #include "backends/gpu/executor.h"
-#include "backends/kernels.h"
 #include "foveal/backend/boxes.h"
 
 namespace foveal::gpu {

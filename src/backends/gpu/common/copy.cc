@@ -1,9 +1,7 @@
-#include "foveal/backend/copy.h"
-
 #include <cstring>
 
 #include "backends/gpu/executor.h"
-#include "backends/kernels.h"
+#include "foveal/backend/copy.h"
 
 namespace foveal::gpu {
 

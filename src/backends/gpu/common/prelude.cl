@@ -1,11 +1,11 @@
 // Comes before every program. Kernels are C with CUDA's terms, and with the additions of
-// math/portable.h. cuda/dialect.cuh, opencl/dialect.cl and host_dialect.h each define these:
+// math/portable.h. dialect.h and opencl/dialect.cl each define these:
 //
 //   KERNEL                         starts a kernel's definition, at the start of a line
 //   GLOBAL, SHARED_POINTER         qualify a pointer into global or shared memory
 //   SHARED                         declares a variable in shared memory
 //   block_index(), thread_index()  blockIdx.x and threadIdx.x; grids and blocks have one axis
-//   SYNC_THREADS(), ATOMIC_ADD, ATOMIC_MIN, ATOMIC_MAX, ATOMIC_OR, UNROLL
+//   SYNC_THREADS(), atomicAdd, atomicMin, atomicMax, atomicOr, UNROLL
 //   Flag                           a bool parameter, which OpenCL does not allow
 //
 // A program is compiled once for each of its variants, with VARIANT set to that DType. A comment
@@ -231,17 +231,21 @@ FUNCTION i64 offset_in(FlatAxes axes, i64 position) {
   return offset;
 }
 
+/// A binary search, like std::partition_point. Raises the variable `low`, up to `high`, to the
+/// first index that fails `is_before`, which is an expression in `middle`.
+#define PARTITION_POINT(type, low, high, is_before)  \
+  for (type limit = (high); (low) < limit;) {        \
+    const type middle = (low) + (limit - (low)) / 2; \
+    if (is_before) {                                 \
+      (low) = middle + 1;                            \
+    } else {                                         \
+      limit = middle;                                \
+    }                                                \
+  }
+
 /// The segment that holds `row`, such as its image in a ragged batch.
 FUNCTION i64 segment_of(GLOBAL const i64* offsets, i64 segments, i64 row) {
-  i64 low = 0;
-  i64 high = segments - 1;
-  while (low < high) {
-    const i64 middle = (low + high + 1) / 2;
-    if (offsets[middle] <= row) {
-      low = middle;
-    } else {
-      high = middle - 1;
-    }
-  }
-  return low;
+  i64 segment = 0;
+  PARTITION_POINT(i64, segment, segments - 1, offsets[middle + 1] <= row);
+  return segment;
 }

@@ -1,9 +1,8 @@
-#include "backends/gpu/cuda/driver.h"
+#include "backends/gpu/driver.h"
 
 #include <cuda_runtime_api.h>
 
 #include <array>
-#include <mutex>
 
 #include "backends/gpu/cuda/cub.h"
 #include "core/text.h"
@@ -83,8 +82,13 @@ class Cub final : public gpu::VendorPrimitives {
 class CudaDriver final : public gpu::Driver {
  public:
   std::optional<std::string> unavailable_reason() override {
-    std::call_once(probed_, [&] { probe(); });
-    return unavailable_reason_;
+    int version = 0;
+    if (failed(cudaDriverGetVersion(&version)) || version == 0)
+      return "no NVIDIA driver is installed";
+    const cudaError_t status = cudaGetDeviceCount(&device_count_);
+    if (failed(status)) return cudaGetErrorString(status);
+    if (device_count_ == 0) return "no CUDA device was found";
+    return std::nullopt;
   }
 
   std::string description() override {
@@ -189,17 +193,6 @@ class CudaDriver final : public gpu::Driver {
   }
 
  private:
-  void probe() {
-    int version = 0;
-    if (failed(cudaDriverGetVersion(&version)) || version == 0) {
-      unavailable_reason_ = "no NVIDIA driver is installed";
-    } else if (const cudaError_t status = cudaGetDeviceCount(&device_count_); failed(status)) {
-      unavailable_reason_ = cudaGetErrorString(status);
-    } else if (device_count_ == 0) {
-      unavailable_reason_ = "no CUDA device was found";
-    }
-  }
-
   void copy_and_wait(Stream stream, void* target, const void* source, size_t bytes,
                      cudaMemcpyKind kind) {
     if (is_capturing(stream)) {
@@ -213,8 +206,6 @@ class CudaDriver final : public gpu::Driver {
     check(cudaStreamSynchronize(handle_of(stream)), "cudaStreamSynchronize");
   }
 
-  std::once_flag probed_;
-  std::optional<std::string> unavailable_reason_;
   int device_count_ = 0;
 };
 

@@ -1,8 +1,4 @@
-#include "backends/gpu/nms/nms.h"
-#include "backends/kernels.h"
-
-#include <algorithm>
-
+#include "foveal/backend/nms.h"
 #include "backends/gpu/common/primitives.h"
 #include "foveal/backend/pad_indices.h"
 
@@ -80,7 +76,9 @@ MortonOrder morton_order_of(Executor& exec, DType variant, Array<Box> boxes, Arr
 
 }  // namespace
 
-void suppress(Executor& exec, const backend::Nms& call) {
+template <>
+void kernel(const Context& context, const backend::Nms& call) {
+  Executor exec(context, call.boxes.device);
   const int64_t count = call.boxes.shape[0];
   const int64_t images = std::ssize(call.offsets) - 1;
   const int64_t max_count = call.max_detections;
@@ -136,12 +134,6 @@ void suppress(Executor& exec, const backend::Nms& call) {
   scan(exec, counts);
   exec.launch(kKernel<pack_kept>, Threads{std::max(count, images + 1)}, kept, rows, counts, table,
               images, call.keep, call.keep_offsets);
-}
-
-template <>
-void kernel(const Context& context, const backend::Nms& call) {
-  Executor exec(context, call.boxes.device);
-  suppress(exec, call);
 }
 
 template <>

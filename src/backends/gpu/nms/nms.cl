@@ -205,7 +205,7 @@ KERNEL find_suppressors(GLOBAL const Box* boxes, GLOBAL const i64* labels, GLOBA
   }
   if (found == 0) return;
   suppressors[word * OFFSETS(SLOT_OFFSETS)[images] + first_slot + slot] = found;
-  ATOMIC_OR(suppressor_words + first_slot + slot, 1U << word);
+  atomicOr(suppressor_words + first_slot + slot, 1U << word);
 }
 
 #define PAST_ALL_BOXES ((i64)1 << 40)
@@ -255,8 +255,8 @@ KERNEL resolve_round(GLOBAL const i32* slot_positions, GLOBAL u32* suppressor_wo
         is_rejected = (found & accepted[word]) != 0;
         if (!(found & undecided[word])) pending[k] &= ~(1U << word);
       }
-      if (is_rejected || pending[k] == 0) ATOMIC_OR(&now_decided[slot / 32], bit);
-      if (!is_rejected && pending[k] == 0) ATOMIC_OR(&now_accepted[slot / 32], bit);
+      if (is_rejected || pending[k] == 0) atomicOr(&now_decided[slot / 32], bit);
+      if (!is_rejected && pending[k] == 0) atomicOr(&now_accepted[slot / 32], bit);
     }
     SYNC_THREADS();
     if (thread < NMS_WORDS) {
@@ -284,7 +284,7 @@ KERNEL resolve_round(GLOBAL const i32* slot_positions, GLOBAL u32* suppressor_wo
                           0, earlier};
     progress[image] = now;
     counts[image] = (i32)min_of(total, max_count);
-    if (needs_more) ATOMIC_MAX(counts + images, (i32)round + 1);
+    if (needs_more) atomicMax(counts + images, (i32)round + 1);
   }
 }
 
@@ -312,7 +312,7 @@ KERNEL suppress_later_boxes(GLOBAL const Box* boxes, GLOBAL const i64* labels, G
   i32 own = -1;
   if (thread < NMS_CHUNK && own_position >= first_position + state.next_position &&
       alive[own_position]) {
-    own = ATOMIC_ADD(&live_count, 1);
+    own = atomicAdd(&live_count, 1);
     live_boxes[own] = boxes[own_position];
     live_labels[own] = labels[own_position];
     is_suppressed[own] = 0;
@@ -333,7 +333,7 @@ KERNEL suppress_later_boxes(GLOBAL const Box* boxes, GLOBAL const i64* labels, G
       for (hits &= (1U << min_of(count - first, 16)) - 1; hits != 0; hits &= hits - 1) {
         const i32 at = first + lowest_bit(hits);
         if (live_labels[at] == label && iou(kept_box, live_boxes[at]) > real_of(threshold)) {
-          ATOMIC_OR(&is_suppressed[at], 1U);
+          atomicOr(&is_suppressed[at], 1U);
         }
       }
     }

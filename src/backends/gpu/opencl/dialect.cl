@@ -24,10 +24,10 @@ typedef int Flag;
 #define block_index() ((i64)get_group_id(0))
 #define thread_index() ((i32)get_local_id(0))
 
-#define ATOMIC_MIN atomic_min
-#define ATOMIC_MAX atomic_max
-#define ATOMIC_OR atomic_or
-#define ATOMIC_ADD atomic_add
+#define atomicMin atomic_min
+#define atomicMax atomic_max
+#define atomicOr atomic_or
+#define atomicAdd atomic_add
 
 FUNCTION i32 count_bits(u64 word) { return (i32)popcount(word); }
 FUNCTION u32 bits_of_f32(f32 value) { return as_uint(value); }

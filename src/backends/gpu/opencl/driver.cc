@@ -1,25 +1,13 @@
-#include "backends/gpu/opencl/driver.h"
-
 #include <unistd.h>
 
 #include <set>
 
 #include "backends/gpu/opencl/programs.h"
-#include "core/text.h"
 
 namespace foveal::opencl {
 namespace {
 
 using gpu::Stream;
-
-template <class T>
-T property(cl_command_queue queue, cl_command_queue_info name) {
-  T value{};
-  // NOLINTNEXTLINE(bugprone-sizeof-expression): the value may be a handle.
-  check(api().clGetCommandQueueInfo(queue, name, sizeof(T), &value, nullptr),
-        "clGetCommandQueueInfo");
-  return value;
-}
 
 /// Waits, when a thread ends, for the default queues that it has used. A process's exit would
 /// otherwise destroy a runtime's statics under its own threads, which may still be compiling.
@@ -29,21 +17,19 @@ struct QueuesToFinish {
 
   ~QueuesToFinish() {
     if (process != getpid()) return;
-    for (cl_command_queue queue : queues) api().clFinish(queue);  // Errors cannot be reported here.
+    for (auto* queue : queues) OPENCL(clFinish)(queue);  // Errors cannot be reported here.
   }
 };
 
 class OpenClDriver final : public gpu::Driver {
  public:
   std::optional<std::string> unavailable_reason() override {
-    std::call_once(probed_, [&] {
-      try {
-        devices_ = find_devices();
-      } catch (const Error& error) {
-        unavailable_reason_ = error.what();
-      }
-    });
-    return unavailable_reason_;
+    try {
+      devices_ = find_devices();
+      return std::nullopt;
+    } catch (const Error& error) {
+      return error.what();
+    }
   }
 
   std::string description() override {
@@ -59,11 +45,11 @@ class OpenClDriver final : public gpu::Driver {
   void* allocate(Stream stream, size_t bytes) override {
     const Queue queue = queue_of(stream);
     cl_int status = CL_SUCCESS;
-    cl_mem buffer =
-        api().clCreateBuffer(queue.programs->context(), CL_MEM_READ_WRITE, bytes, nullptr, &status);
+    cl_mem buffer = OPENCL(clCreateBuffer)(queue.programs->context(), CL_MEM_READ_WRITE, bytes,
+                                           nullptr, &status);
     if (status == CL_SUCCESS) {
       // A buffer gets its memory when it is first used, which would be too late to fail cleanly.
-      status = api().clEnqueueMigrateMemObjects(
+      status = OPENCL(clEnqueueMigrateMemObjects)(
           queue.handle, 1, &buffer, CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED, 0, nullptr, nullptr);
       if (status == CL_SUCCESS) return buffer;
       release(stream.device, buffer);
@@ -74,22 +60,20 @@ class OpenClDriver final : public gpu::Driver {
 
   void release(int /*device*/, void* buffer) noexcept override {
     // Only a device that is lost fails here, and the next call on it says so.
-    api().clReleaseMemObject(static_cast<cl_mem>(buffer));
+    OPENCL(clReleaseMemObject)(static_cast<cl_mem>(buffer));
   }
 
   void upload(Stream stream, const void* source, void* buffer, int64_t offset,
               size_t bytes) override {
-    check(api().clEnqueueWriteBuffer(queue_of(stream).handle, static_cast<cl_mem>(buffer), CL_TRUE,
-                                     offset, bytes, source, 0, nullptr, nullptr),
-          "clEnqueueWriteBuffer");
+    OPENCL_CHECKED(clEnqueueWriteBuffer, queue_of(stream).handle, static_cast<cl_mem>(buffer),
+                   CL_TRUE, offset, bytes, source, 0, nullptr, nullptr);
   }
 
   void download(Stream stream, const void* buffer, int64_t offset, size_t bytes,
                 void* target) override {
-    check(api().clEnqueueReadBuffer(queue_of(stream).handle,
-                                    static_cast<cl_mem>(const_cast<void*>(buffer)), CL_TRUE, offset,
-                                    bytes, target, 0, nullptr, nullptr),
-          "clEnqueueReadBuffer");
+    OPENCL_CHECKED(clEnqueueReadBuffer, queue_of(stream).handle,
+                   static_cast<cl_mem>(const_cast<void*>(buffer)), CL_TRUE, offset, bytes, target,
+                   0, nullptr, nullptr);
   }
 
   void launch(Stream stream, gpu::KernelName kernel, int64_t blocks,
@@ -113,9 +97,9 @@ class OpenClDriver final : public gpu::Driver {
 
   static cl_command_queue make_queue(const DeviceInfo& device) {
     cl_int status = CL_SUCCESS;
-    cl_context context = api().clCreateContext(nullptr, 1, &device.id, nullptr, nullptr, &status);
+    cl_context context = OPENCL(clCreateContext)(nullptr, 1, &device.id, nullptr, nullptr, &status);
     check(status, "clCreateContext");
-    cl_command_queue queue = api().clCreateCommandQueue(context, device.id, 0, &status);
+    cl_command_queue queue = OPENCL(clCreateCommandQueue)(context, device.id, 0, &status);
     check(status, "clCreateCommandQueue");
     return queue;
   }
@@ -129,7 +113,7 @@ class OpenClDriver final : public gpu::Driver {
       throw Error(ErrorKind::InvalidValue, text("stream must be an in-order queue of opencl:",
                                                 stream.device, ", which is ", device.name));
     }
-    check(api().clRetainCommandQueue(queue), "clRetainCommandQueue");
+    OPENCL_CHECKED(clRetainCommandQueue, queue);
     return queue;
   }
 
@@ -146,8 +130,6 @@ class OpenClDriver final : public gpu::Driver {
     return queues_[{stream.device, stream.handle}] = {queue, &programs};
   }
 
-  std::once_flag probed_;
-  std::optional<std::string> unavailable_reason_;
   std::vector<DeviceInfo> devices_;
   std::mutex mutex_;
   std::map<std::pair<int, void*>, Queue> queues_;

@@ -3,7 +3,6 @@
 #include <map>
 #include <mutex>
 
-#include "backends/gpu/driver.h"
 #include "backends/gpu/opencl/devices.h"
 
 namespace foveal::opencl {
@@ -19,11 +18,60 @@ class Programs {
   cl_context context() const { return context_; }
 
   void launch(cl_command_queue queue, gpu::KernelName name, int64_t blocks,
-              std::span<const gpu::KernelArgument> arguments);
+              std::span<const gpu::KernelArgument> arguments) {
+    const std::lock_guard lock(mutex_);
+    cl_kernel kernel = kernel_of(name);
+    for (cl_uint i = 0; i < arguments.size(); ++i) {
+      const auto& [value, size, is_buffer] = arguments[i];
+      cl_mem buffer = is_buffer ? *static_cast<const cl_mem*>(value) : nullptr;
+      if (buffer != nullptr && property<cl_context>(buffer, CL_MEM_CONTEXT) != context_) {
+        throw Error(ErrorKind::InvalidValue, "arrays must belong to the stream's OpenCL context");
+      }
+      check(OPENCL(clSetKernelArg)(kernel, i, size, value), name.name);
+    }
+    const size_t block_threads = gpu::kBlockThreads;
+    const size_t threads = blocks * block_threads;
+    check(OPENCL(clEnqueueNDRangeKernel)(queue, kernel, 1, nullptr, &threads, &block_threads, 0,
+                                         nullptr, nullptr),
+          name.name);
+    OPENCL_CHECKED(clFlush, queue);
+  }
 
  private:
-  cl_kernel kernel_of(gpu::KernelName name);
-  cl_program build(const char* source, DType variant) const;
+  cl_kernel kernel_of(gpu::KernelName name) {
+    cl_kernel& kernel = kernels_[{name.name, name.variant}];
+    if (kernel != nullptr) return kernel;
+    const auto* source = static_cast<const char*>(gpu::find_code(kernel_entries(), name));
+    cl_program& program = programs_[{source, name.variant}];
+    if (program == nullptr) program = build(source, name.variant);
+    cl_int status = CL_SUCCESS;
+    kernel = OPENCL(clCreateKernel)(program, std::string(name.name).c_str(), &status);
+    check(status, name.name);
+    return kernel;
+  }
+
+  cl_program build(const char* source, DType variant) const {
+    cl_int status = CL_SUCCESS;
+    const char* parts[] = {kPrelude, source};
+    cl_program program = OPENCL(clCreateProgramWithSource)(context_, 2, parts, nullptr, &status);
+    check(status, "clCreateProgramWithSource");
+    const std::string options =
+        text("-cl-std=CL1.2 -w -DVARIANT=", static_cast<int>(variant),
+             " -DHAS_FLOAT64=", device_.has_float64,
+             " -DHAS_EXACT_DIVISION=", device_.has_exact_division,
+             device_.has_exact_division ? " -cl-fp32-correctly-rounded-divide-sqrt" : "");
+    status = OPENCL(clBuildProgram)(program, 1, &device_.id, options.c_str(), nullptr, nullptr);
+    if (status == CL_SUCCESS) return program;
+
+    std::vector<char> log(size_t{1} << 16);
+    const bool has_log =
+        OPENCL(clGetProgramBuildInfo)(program, device_.id, CL_PROGRAM_BUILD_LOG, log.size() - 1,
+                                      log.data(), nullptr) == CL_SUCCESS;
+    OPENCL_CHECKED(clReleaseProgram, program);
+    throw Error(is_out_of_memory(status) ? ErrorKind::OutOfMemory : ErrorKind::Device,
+                text("OpenCL failed to build a program for ", device_.name, " with error ", status,
+                     "\n", has_log ? log.data() : ""));
+  }
 
   cl_context context_;
   const DeviceInfo& device_;

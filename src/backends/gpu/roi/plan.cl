@@ -55,7 +55,7 @@ FUNCTION void put_tap(TapMatrix matrix, i32 slot, i32 index, real weight) {
 
 /// Reserves a row's taps. The order in which rows get theirs changes no result.
 FUNCTION Span allocate_row(TapMatrix matrix, SHARED_POINTER u32* used, i32 size) {
-  const u32 begin = ATOMIC_ADD(used, (u32)size);
+  const u32 begin = atomicAdd(used, (u32)size);
   const bool fits = (i64)begin + size <= matrix.capacity;
   const Span span = {fits ? (i32)begin : 0, fits ? (i32)begin + size : 0};
   return span;
@@ -94,42 +94,28 @@ FUNCTION Span write_bin(TapMatrix matrix, SHARED_POINTER u32* used, MapAxis axis
   return row;
 }
 
-/// The first bin whose footprint is `entirely` past `pixel`, or else reaches it.
-FUNCTION i32 first_bin_past(MapAxis axis, i32 bins, i32 pixel, bool entirely) {
-  i32 low = 0;
-  while (low < bins) {
-    const i32 middle = low + (bins - low) / 2;
-    const Span footprint = footprint_of(axis, middle, middle);
-    const i32 near = axis.samples.bin < 0 ? pixel - (footprint.end - 1) : footprint.begin - pixel;
-    if (entirely ? near > 0 : near + (footprint.end - footprint.begin) > 0) {
-      bins = middle;
-    } else {
-      low = middle + 1;
-    }
-  }
-  return low;
+/// The distance from a pixel to the nearer or the farther end of a bin's footprint, in the
+/// direction in which the bins advance.
+FUNCTION i32 distance_to_bin(MapAxis axis, i32 pixel, i32 bin, bool to_far_end) {
+  const Span footprint = footprint_of(axis, bin, bin);
+  const i32 near = axis.samples.bin < 0 ? pixel - (footprint.end - 1) : footprint.begin - pixel;
+  return to_far_end ? near + (footprint.end - 1 - footprint.begin) : near;
 }
 
 /// The slot of a pixel among a bin's taps, or -1.
 FUNCTION i32 find_tap(TapMatrix matrix, Span row, i32 pixel) {
-  while (row.begin < row.end) {
-    const i32 middle = row.begin + (row.end - row.begin) / 2;
-    const i32 found = tap_at(matrix, middle).index;
-    if (found == pixel) return middle;
-    if (found < pixel) {
-      row.begin = middle + 1;
-    } else {
-      row.end = middle;
-    }
-  }
-  return -1;
+  i32 slot = row.begin;
+  PARTITION_POINT(i32, slot, row.end, tap_at(matrix, middle).index < pixel);
+  return slot < row.end && tap_at(matrix, slot).index == pixel ? slot : -1;
 }
 
 /// Writes one column of the matrix by bin as a row of the matrix by pixel.
 FUNCTION Span write_pixel(TapMatrix matrix, SHARED_POINTER u32* used, TapMatrix by_bin,
                           GLOBAL const Span* bin_rows, MapAxis axis, i32 bins, i32 pixel) {
-  const i32 first = first_bin_past(axis, bins, pixel, false);
-  const i32 end = first_bin_past(axis, bins, pixel, true);
+  i32 first = 0;
+  PARTITION_POINT(i32, first, bins, distance_to_bin(axis, pixel, middle, true) < 0);
+  i32 end = first;
+  PARTITION_POINT(i32, end, bins, distance_to_bin(axis, pixel, middle, false) <= 0);
   i32 count = 0;
   for (i32 bin = first; bin < end; ++bin) count += find_tap(by_bin, bin_rows[bin], pixel) >= 0;
   const Span row = allocate_row(matrix, used, count);
@@ -152,7 +138,7 @@ KERNEL find_faulty_roi(INPUT(void, corners), INPUT(void, indices), Flag has_indi
   if (box >= SHAPE(corners, 0)) return;
   bool is_valid = !has_indices || image_index(REAL1(indices, box), images) >= 0;
   for (i32 i = 0; i < 4; ++i) is_valid = is_valid && isfinite(REAL2(corners, box, i));
-  if (!is_valid) ATOMIC_MIN(first_fault, (u32)box);
+  if (!is_valid) atomicMin(first_fault, (u32)box);
 }
 
 /// One warp per axis of a box. `footprints` gets, for each box, the rows, columns and images that
@@ -223,7 +209,7 @@ KERNEL mask_rois(RoiPlan plan, GLOBAL const Span* footprints, i64 words, GLOBAL 
   }
   masks[global_thread_index()] = mask;
   if (kind == 2 && mask != 0) {
-    ATOMIC_MAX(word_ranges + 2 * index, (i32)(words - word));
-    ATOMIC_MAX(word_ranges + 2 * index + 1, (i32)(word + 1));
+    atomicMax(word_ranges + 2 * index, (i32)(words - word));
+    atomicMax(word_ranges + 2 * index + 1, (i32)(word + 1));
   }
 }

@@ -1,8 +1,4 @@
 #include "foveal/backend/roi_align.h"
-#include "backends/kernels.h"
-
-#include <algorithm>
-
 #include "backends/gpu/common/primitives.h"
 #include "backends/shared/roi/geometry.h"
 #include "core/strides.h"

@@ -20,8 +20,8 @@ FUNCTION i64 tap_at_distance(i64 distance, i64 dilation) {
 }
 
 /// The sum of the gradients of all copies of one pixel.
-FUNCTION real fold_pixel(INPUT(element, grad), Window window, WindowedImage image, i64 first_row,
-                         i64 channel, i64 y, i64 x) {
+FUNCTION real fold_pixel(INPUT(element, grad), Window window, WindowedImage image, i64 channel,
+                         i64 y, i64 x) {
   if (y >= image.size[0] || x >= image.size[1]) return 0;
   y += window.padding[0];
   x += window.padding[1];
@@ -34,7 +34,7 @@ FUNCTION real fold_pixel(INPUT(element, grad), Window window, WindowedImage imag
     for (i64 across = left; across < image.windows[1] && across * window.stride[1] <= x; ++across) {
       const i64 j = tap_at_distance(x - across * window.stride[1], window.dilation[1]);
       if (j < 0) continue;
-      sum += widen(AT2(grad, first_row + down * image.windows[1] + across,
+      sum += widen(AT2(grad, image.first_row + down * image.windows[1] + across,
                        (channel * window.size[0] + i) * window.size[1] + j));
     }
   }
@@ -43,8 +43,8 @@ FUNCTION real fold_pixel(INPUT(element, grad), Window window, WindowedImage imag
 
 /// One block per tile of 2^channel_bits channels by FOLD_TILE >> channel_bits pixels of an image.
 KERNEL fold_windows(INPUT(element, grad), OUTPUT(element, out), Window window,
-                    GLOBAL const i64* first_rows, GLOBAL const WindowedImage* images,
-                    i64 channel_bits, Flag reads_along_channels, Flag writes_along_channels) {
+                    GLOBAL const WindowedImage* images, i64 channel_bits, Flag reads_along_channels,
+                    Flag writes_along_channels) {
   SHARED real tile[FOLD_TILE + FOLD_CHANNELS];
   const i32 bits = (i32)channel_bits;
   const i32 channels = 1 << bits;
@@ -61,7 +61,7 @@ KERNEL fold_windows(INPUT(element, grad), OUTPUT(element, out), Window window,
     const i32 p = reads_along_channels ? i >> bits : i & (pixels - 1);
     if (first_channel + c >= SHAPE(out, 1) || first_pixel + p >= area) continue;
     tile[c * (pixels + 1) + p] =
-        fold_pixel(PASS(grad), window, images[n], first_rows[n], first_channel + c,
+        fold_pixel(PASS(grad), window, images[n], first_channel + c,
                    (first_pixel + p) / SHAPE(out, 3), (first_pixel + p) % SHAPE(out, 3));
   }
   SYNC_THREADS();

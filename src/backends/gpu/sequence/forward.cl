@@ -9,8 +9,7 @@
 /// One block per tile of `out`. Its rows and columns are decoded once, so that an element costs no
 /// division, and the tile passes through shared memory, so that reads and writes both coalesce.
 KERNEL unfold_windows(INPUT(element, x), OUTPUT(element, out), Window window,
-                      GLOBAL const i64* first_rows, GLOBAL const WindowedImage* images,
-                      Flag reads_along_rows) {
+                      GLOBAL const WindowedImage* images, Flag reads_along_rows) {
   SHARED element tile[UNFOLD_ROWS][UNFOLD_COLUMNS + 1];
   // Rows, then columns. The offset of an element in `x` is its row's plus its column's.
   SHARED i64 planes[UNFOLD_ROWS + UNFOLD_COLUMNS];
@@ -26,8 +25,9 @@ KERNEL unfold_windows(INPUT(element, x), OUTPUT(element, out), Window window,
   const i32 columns = (i32)min_of(SHAPE(out, 1) - first_column, UNFOLD_COLUMNS);
 
   if (thread < rows) {
-    const i64 n = segment_of(first_rows, SHAPE(x, 0), first_row + thread);
-    const i64 index = first_row + thread - first_rows[n];
+    i64 n = 0;
+    PARTITION_POINT(i64, n, SHAPE(x, 0) - 1, images[middle + 1].first_row <= first_row + thread);
+    const i64 index = first_row + thread - images[n].first_row;
     planes[thread] = OFFSET1(x, n);
     ys[thread] = index / images[n].windows[1] * window.stride[0] - window.padding[0];
     xs[thread] = index % images[n].windows[1] * window.stride[1] - window.padding[1];

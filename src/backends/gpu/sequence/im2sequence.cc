@@ -1,8 +1,4 @@
 #include "foveal/backend/im2sequence.h"
-#include "backends/kernels.h"
-
-#include <algorithm>
-
 #include "backends/gpu/executor.h"
 #include "core/strides.h"
 
@@ -17,26 +13,22 @@ namespace {
 /// neighbouring threads read along it.
 constexpr int64_t kWideWindow = 8;
 
-struct Geometry {
-  Window window;
-  Array<i64> first_rows;
-  Array<WindowedImage> images;
-};
+Window window_of(const backend::WindowGrid& grid) {
+  return {{grid.kernel.height, grid.kernel.width},
+          {grid.stride.height, grid.stride.width},
+          {grid.dilation.height, grid.dilation.width},
+          {grid.padding.height, grid.padding.width}};
+}
 
-Geometry geometry_of(Executor& exec, const backend::WindowGrid& grid) {
-  std::vector<i64> first_rows;
+Array<WindowedImage> upload_images(Executor& exec, const backend::WindowGrid& grid) {
   std::vector<WindowedImage> images;
+  images.reserve(grid.images.size());
   for (const auto& [size, windows, first_row] : grid.images) {
-    first_rows.push_back(first_row);
     images.push_back({{static_cast<i32>(size.height), static_cast<i32>(size.width)},
-                      {windows.height, windows.width}});
+                      {windows.height, windows.width},
+                      first_row});
   }
-  return {{{grid.kernel.height, grid.kernel.width},
-           {grid.stride.height, grid.stride.width},
-           {grid.dilation.height, grid.dilation.width},
-           {grid.padding.height, grid.padding.width}},
-          exec.upload(first_rows),
-          exec.upload(images)};
+  return exec.upload(images);
 }
 
 }  // namespace
@@ -48,13 +40,12 @@ void kernel(const Context& context, const backend::Im2Sequence& call) {
   View out = call.out;
   x.dtype = out.dtype = bits_dtype(x.dtype);
   Executor exec(context, x.device);
-  const Geometry geometry = geometry_of(exec, call.grid);
   const bool reads_along_rows =
       layout_like(x) == Layout::Contiguous && call.grid.kernel.width < kWideWindow;
   exec.launch(
       kKernel<unfold_windows>,
       Blocks{ceil_div(out.shape[0], UNFOLD_ROWS) * ceil_div(out.shape[1], UNFOLD_COLUMNS), x.dtype},
-      exec.input(x), exec.output(out), geometry.window, geometry.first_rows, geometry.images,
+      exec.input(x), exec.output(out), window_of(call.grid), upload_images(exec, call.grid),
       reads_along_rows);
   exec.finish();
 }
@@ -62,13 +53,12 @@ void kernel(const Context& context, const backend::Im2Sequence& call) {
 template <>
 void kernel(const Context& context, const backend::Im2SequenceBackward& call) {
   Executor exec(context, call.grad.device);
-  const Geometry geometry = geometry_of(exec, call.grid);
   const Dims& shape = call.out.shape;
   const int channel_bits = bits_for(std::min<int64_t>(shape[1], FOLD_CHANNELS));
   const int64_t tiles = shape[0] * ceil_div(shape[1], 1 << channel_bits) *
                         ceil_div(shape[2] * shape[3], FOLD_TILE >> channel_bits);
   exec.launch(kKernel<fold_windows>, Blocks{tiles, call.grad.dtype}, exec.input(call.grad),
-              exec.output(call.out), geometry.window, geometry.first_rows, geometry.images,
+              exec.output(call.out), window_of(call.grid), upload_images(exec, call.grid),
               channel_bits, call.grid.kernel.width < kWideWindow,
               layout_like(call.out) == Layout::ChannelsLast);
   exec.finish();

@@ -11,4 +11,5 @@ typedef struct {
 typedef struct {
   i32 size[2];
   i64 windows[2];
+  i64 first_row;
 } WindowedImage;

@@ -1,8 +1,4 @@
 #include "foveal/backend/sparse/conv.h"
-#include "backends/kernels.h"
-
-#include <algorithm>
-
 #include "backends/gpu/common/primitives.h"
 #include "backends/gpu/sparse/rulebook.h"
 #include "core/strides.h"
@@ -27,7 +23,12 @@ size_t tile_width_index(int64_t channels, DType dtype) {
 
 /// The weight as [taps, Cin, Cout].
 ConstView by_tap(Executor& exec, const ConstView& weight) {
-  ConstView flat = exec.dense_input(weight);
+  ConstView flat = weight;
+  if (!weight.is_dense()) {
+    const View dense = exec.take_view(weight.shape, weight.dtype);
+    exec.copy(weight, dense);
+    flat = dense;
+  }
   flat.shape = {weight.shape[0] * weight.shape[1] * weight.shape[2], weight.shape[3],
                 weight.shape[4]};
   flat.strides = strides_of(flat.shape);
@@ -37,12 +38,12 @@ ConstView by_tap(Executor& exec, const ConstView& weight) {
 /// The view itself if its rows are whole quads, and else a copy that is padded with zeros.
 ConstView padded_to_quads(Executor& exec, const ConstView& view) {
   const int last = view.rank() - 1;
-  if (has_quads(view, last)) return exec.input(view);
+  if (has_quads(view, last)) return view;
   Dims padded = view.shape;
   padded[last] = 4 * ceil_div(padded[last], 4);
   const View copy = exec.take_view(padded, view.dtype).sliced(last, 0, view.shape[last]);
   if (padded != view.shape) exec.fill(copy.buffer, bytes_of(padded, view.dtype) / 4, 0);
-  exec.copy(exec.input(view), copy);
+  exec.copy(view, copy);
   return copy;
 }
 
@@ -56,7 +57,7 @@ void convolve(Executor& exec, const ConstView& x, const backend::PairList& list,
   const int64_t row_bytes = 4 * row_quads * (x.dtype == DType::Float64 ? 8 : 4);
   const int64_t batch =
       std::max<int64_t>(kMaxProductBytes / row_bytes / CONV_PAIRS, 1) * CONV_PAIRS;
-  const Array<i32> pairs = pairs_of_rows(exec, list, out.shape[0]);
+  const Array<i32> pairs = link_table(exec, list, out.shape[0], Links::PairIndices);
   const auto products = exec.take<RealQuad>(std::min(count, batch) * row_quads, x.dtype);
   const auto carried = exec.take<RealQuad>(count > batch ? out.shape[0] * row_quads : 0, x.dtype);
   const size_t width = tile_width_index(out.shape[1], x.dtype);

@@ -5,7 +5,7 @@
 /// `cell_rows`, which starts as all ones, gets the first row in each cell.
 KERNEL find_cell_rows(GLOBAL const u64* keys, i64 rows, GLOBAL u32* cell_rows) {
   const i64 row = global_thread_index();
-  if (row < rows && keys[row] != NO_KEY) ATOMIC_MIN(cell_rows + keys[row], (u32)row);
+  if (row < rows && keys[row] != NO_KEY) atomicMin(cell_rows + keys[row], (u32)row);
 }
 
 // Variants: Float32 Float64 Float16 BFloat16

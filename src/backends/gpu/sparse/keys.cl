@@ -7,16 +7,9 @@ typedef struct {
 
 /// The first of the sorted keys that is not below `key`.
 FUNCTION i64 lower_bound_of(GLOBAL const u64* keys, i64 count, u64 key) {
-  i64 low = 0;
-  while (low < count) {
-    const i64 middle = (low + count) / 2;
-    if (keys[middle] < key) {
-      low = middle + 1;
-    } else {
-      count = middle;
-    }
-  }
-  return low;
+  i64 first = 0;
+  PARTITION_POINT(i64, first, count, keys[middle] < key);
+  return first;
 }
 
 FUNCTION bool starts_run(GLOBAL const u64* keys, i64 i) {

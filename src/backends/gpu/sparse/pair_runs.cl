@@ -18,17 +18,10 @@ FUNCTION i64 first_run(GLOBAL const i64* tap_offsets, i64 tap, i32 length_bits) 
 }
 
 FUNCTION PairRun run_at(GLOBAL const i64* tap_offsets, i64 taps, i32 length_bits, i64 index) {
-  i64 low = 0;
-  for (i64 high = taps - 1; low < high;) {
-    const i64 middle = (low + high + 1) / 2;
-    if (first_run(tap_offsets, middle, length_bits) <= index) {
-      low = middle;
-    } else {
-      high = middle - 1;
-    }
-  }
-  const PairRun run = {low, max_of((index - low) << length_bits, tap_offsets[low]),
-                       min_of((index - low + 1) << length_bits, tap_offsets[low + 1])};
+  i64 tap = 0;
+  PARTITION_POINT(i64, tap, taps - 1, first_run(tap_offsets, middle + 1, length_bits) <= index);
+  const PairRun run = {tap, max_of((index - tap) << length_bits, tap_offsets[tap]),
+                       min_of((index - tap + 1) << length_bits, tap_offsets[tap + 1])};
   return run;
 }
 

@@ -1,6 +1,4 @@
 #include "foveal/backend/sparse/pool.h"
-#include "backends/kernels.h"
-
 #include "backends/gpu/sparse/rulebook.h"
 
 namespace foveal::gpu {
@@ -13,7 +11,7 @@ void kernel(const Context& context, const backend::SparseMaxPool& call) {
   const ConstView x = exec.input(call.x);
   const View out = exec.output(call.out);
   exec.launch(kKernel<pool_maxima>, Threads{out.shape[0] * ceil_div(out.shape[1], 4), x.dtype}, x,
-              sources_of_rows(exec, call.forward, call.out.shape[0]), call.forward.taps(), out,
+              link_table(exec, call.forward, call.out.shape[0]), call.forward.taps(), out,
               has_quads(x, 1) && has_quads(out, 1));
   exec.finish();
 }
@@ -27,10 +25,10 @@ void kernel(const Context& context, const backend::SparseMaxPoolBackward& call) 
   const ConstView y = exec.input(call.y);
   const View out = exec.output(call.out);
   exec.launch(kKernel<unpool_maxima>, Threads{out.shape[0] * ceil_div(out.shape[1], 4), x.dtype},
-              grad, x, y, sources_of_rows(exec, call.backward, call.x.shape[0]),
-              call.backward.taps(), first_takes_all,
-              first_takes_all ? sources_of_rows(exec, call.forward, call.y.shape[0]) : Array<i32>{},
-              out, has_quads(grad, 1) && has_quads(x, 1) && has_quads(y, 1) && has_quads(out, 1));
+              grad, x, y, link_table(exec, call.backward, call.x.shape[0]), call.backward.taps(),
+              first_takes_all,
+              first_takes_all ? link_table(exec, call.forward, call.y.shape[0]) : Array<i32>{}, out,
+              has_quads(grad, 1) && has_quads(x, 1) && has_quads(y, 1) && has_quads(out, 1));
   exec.finish();
 }
 

@@ -1,9 +1,5 @@
 #include "backends/gpu/sparse/rulebook.h"
-
-#include <algorithm>
-
 #include "backends/gpu/common/primitives.h"
-#include "backends/kernels.h"
 #include "backends/shared/sparse/sites.h"
 
 namespace foveal::gpu {
@@ -113,14 +109,6 @@ PairList pairs_of(Executor& exec, const BuildRulebook& call, const Keys& targets
   return pairs;
 }
 
-Array<i32> table_of(Executor& exec, const PairList& list, int64_t rows, bool stores_pairs) {
-  const auto table = exec.take_filled<i32>(list.taps() * rows, ~0U);
-  exec.launch(kKernel<tabulate_pairs>, Threads{list.targets.size()},
-              array_of<i64>(list.tap_offsets), list.taps(), array_of<i32>(list.targets),
-              array_of<i32>(list.sources), rows, stores_pairs, table);
-  return table;
-}
-
 }  // namespace
 
 Array<u64> keys_of(Executor& exec, const backend::SiteList& sites, Array<u32> faults) {
@@ -130,12 +118,12 @@ Array<u64> keys_of(Executor& exec, const backend::SiteList& sites, Array<u32> fa
   return keys;
 }
 
-Array<i32> sources_of_rows(Executor& exec, const PairList& list, int64_t rows) {
-  return table_of(exec, list, rows, false);
-}
-
-Array<i32> pairs_of_rows(Executor& exec, const PairList& list, int64_t rows) {
-  return table_of(exec, list, rows, true);
+Array<i32> link_table(Executor& exec, const PairList& list, int64_t rows, Links links) {
+  const auto table = exec.take_filled<i32>(list.taps() * rows, ~0U);
+  exec.launch(kKernel<tabulate_pairs>, Threads{list.targets.size()},
+              array_of<i64>(list.tap_offsets), list.taps(), array_of<i32>(list.targets),
+              array_of<i32>(list.sources), rows, links == Links::PairIndices, table);
+  return table;
 }
 
 template <>

@@ -23,7 +23,7 @@ KERNEL key_sites(INPUT(void, coords), SiteGrid grid, GLOBAL u64* keys, GLOBAL u3
                        INDEX2(coords, row, last - 1), INDEX2(coords, row, last)};
   const u64 key = key_of(site, grid);
   keys[row] = key;
-  if (key == NO_KEY) ATOMIC_MIN(faults, (u32)row);
+  if (key == NO_KEY) atomicMin(faults, (u32)row);
 }
 
 /// Gives each row its key, or NO_KEY if it repeats an earlier row, which goes into `first_rows`.
@@ -34,14 +34,14 @@ KERNEL find_repeats(GLOBAL const u64* keys, GLOBAL const i32* rows, i64 count, G
   row_keys[rows[i]] = starts_run(keys, i) ? keys[i] : NO_KEY;
   if (keys[i] == NO_KEY || starts_run(keys, i)) return;
   first_rows[rows[i]] = rows[lower_bound_of(keys, i, keys[i])];
-  ATOMIC_MIN(faults + 1, (u32)rows[i]);
+  atomicMin(faults + 1, (u32)rows[i]);
 }
 
 KERNEL find_different_site(INPUT(void, coords), INPUT(void, expected), GLOBAL u32* first_row) {
   const i64 row = global_thread_index();
   if (row >= SHAPE(coords, 0)) return;
   for (i32 i = 0; i < SHAPE(coords, 1); ++i) {
-    if (INDEX2(coords, row, i) != INDEX2(expected, row, i)) ATOMIC_MIN(first_row, (u32)row);
+    if (INDEX2(coords, row, i) != INDEX2(expected, row, i)) atomicMin(first_row, (u32)row);
   }
 }
 

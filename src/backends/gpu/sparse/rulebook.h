@@ -16,10 +16,10 @@ inline SiteGrid site_grid(const backend::Site& grid) {
 /// Each site's key, or NO_KEY outside the grid. Lowers faults[0] to the first row that is outside.
 Array<u64> keys_of(Executor& exec, const backend::SiteList& sites, Array<u32> faults);
 
-/// A list as a table [taps][target rows] of source rows, with -1 where there is no pair.
-Array<i32> sources_of_rows(Executor& exec, const backend::PairList& list, int64_t rows);
+enum class Links { SourceRows, PairIndices };
 
-/// The same with the indices of the pairs.
-Array<i32> pairs_of_rows(Executor& exec, const backend::PairList& list, int64_t rows);
+/// A list as a table [taps][target rows], with -1 where there is no pair.
+Array<i32> link_table(Executor& exec, const backend::PairList& list, int64_t rows,
+                      Links links = Links::SourceRows);
 
 }  // namespace foveal::gpu

@@ -1,6 +1,4 @@
 #include "foveal/backend/sparse/voxelize.h"
-#include "backends/kernels.h"
-
 #include "backends/gpu/common/primitives.h"
 #include "backends/gpu/sparse/rulebook.h"
 

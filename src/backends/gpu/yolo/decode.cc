@@ -1,8 +1,6 @@
-#include "backends/kernels.h"
-#include "foveal/backend/yolo_decode.h"
-
 #include "backends/gpu/executor.h"
 #include "core/elements.h"
+#include "foveal/backend/yolo_decode.h"
 
 namespace foveal::gpu {
 

@@ -5,25 +5,15 @@
 
 FUNCTION real read_number(FLAT_INPUT(void, buffer), i64 position) {
   const i64 offset = offset_in(buffer_axes, position);
-  switch (buffer_axes.dtype) {
-    case INT8:
-      return (real)((GLOBAL const i8*)buffer)[offset];
-    case INT16:
-      return (real)((GLOBAL const i16*)buffer)[offset];
-    case INT32:
-    case INT64:
-      return (real)read_index(buffer, buffer_axes.dtype, offset);
-    case UINT8:
-      return (real)((GLOBAL const u8*)buffer)[offset];
-    case UINT16:
-      return (real)((GLOBAL const u16*)buffer)[offset];
-    case UINT32:
-      return (real)((GLOBAL const u32*)buffer)[offset];
-    case UINT64:
-      return (real)((GLOBAL const u64*)buffer)[offset];
-    default:
-      return read_real(buffer, buffer_axes.dtype, offset);
-  }
+  const i64 dtype = buffer_axes.dtype;
+  if (dtype <= BFLOAT16) return read_real(buffer, dtype, offset);
+  if (dtype == INT8) return (real)((GLOBAL const i8*)buffer)[offset];
+  if (dtype == INT16) return (real)((GLOBAL const i16*)buffer)[offset];
+  if (dtype == UINT8) return (real)((GLOBAL const u8*)buffer)[offset];
+  if (dtype == UINT16) return (real)((GLOBAL const u16*)buffer)[offset];
+  if (dtype == UINT32) return (real)((GLOBAL const u32*)buffer)[offset];
+  if (dtype == UINT64) return (real)((GLOBAL const u64*)buffer)[offset];
+  return (real)read_index(buffer, dtype, offset);
 }
 
 FUNCTION real larger_or_nan(real a, real b) { return b > a || b != b ? b : a; }

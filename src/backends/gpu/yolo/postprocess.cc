@@ -1,14 +1,13 @@
-#include "backends/kernels.h"
-#include "foveal/backend/yolo_postprocess.h"
-
-#include <algorithm>
-
 #include "backends/gpu/common/primitives.h"
-#include "backends/gpu/nms/nms.h"
+#include "foveal/backend/nms.h"
+#include "foveal/backend/yolo_postprocess.h"
 
 namespace foveal::gpu {
 
 #include "backends/gpu/yolo/postprocess.cl"
+
+template <>
+void kernel(const Context& context, const backend::Nms& call);
 
 namespace {
 
@@ -99,12 +98,13 @@ void kernel(const Context& context, const YoloPostprocess& call) {
   const int64_t max_kept = std::min(found.per_image, call.capacity);
   const auto keep = exec.take<i64>(images * max_kept);
   const auto keep_offsets = exec.take<i64>(images + 1);
-  suppress(exec,
-           {exec.view_of(found.boxes, {count, 4}), exec.view_of(found.scores, {count}),
-            call.class_agnostic ? std::nullopt : std::optional(exec.view_of(found.labels, {count})),
-            offsets, BoxFormat::Xyxy, call.iou_threshold, std::nullopt, max_kept,
-            exec.view_of(keep, {keep.size}), exec.view_of(keep_offsets, {images + 1}),
-            context.check_values});
+  kernel(context,
+         backend::Nms{exec.view_of(found.boxes, {count, 4}), exec.view_of(found.scores, {count}),
+                      call.class_agnostic ? std::nullopt
+                                          : std::optional(exec.view_of(found.labels, {count})),
+                      offsets, BoxFormat::Xyxy, call.iou_threshold, std::nullopt, max_kept,
+                      exec.view_of(keep, {keep.size}), exec.view_of(keep_offsets, {images + 1}),
+                      context.check_values});
 
   std::vector<float> mappings;
   for (const auto& [left, top, scale_x, scale_y, width, height] : call.mappings) {

@@ -157,7 +157,7 @@ KERNEL list_candidates(Head head, INPUT(void, boxes), INPUT(void, classes), INPU
 
 KERNEL find_max_candidates(GLOBAL const i32* starts, i64 images, i64 rows, GLOBAL i32* max_count) {
   const i64 image = global_thread_index();
-  if (image < images) ATOMIC_MAX(max_count, starts[(image + 1) * rows] - starts[image * rows]);
+  if (image < images) atomicMax(max_count, starts[(image + 1) * rows] - starts[image * rows]);
 }
 
 /// One thread per slot of the results. `mappings` is [N][3][2]: padding, scale and size in x and y.

@@ -1,7 +1,5 @@
-#include "backends/kernels.h"
-#include "foveal/backend/yolo_preprocess.h"
-
 #include "backends/gpu/executor.h"
+#include "foveal/backend/yolo_preprocess.h"
 
 namespace foveal::gpu {
 
