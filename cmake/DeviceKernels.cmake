@@ -8,7 +8,7 @@ file(GLOB kernel_files CONFIGURE_DEPENDS ${gpu_dir}/*/*.cl ${PROJECT_SOURCE_DIR}
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernel_files})
 
 # Sets kernel_programs to names such as nms_nms; for each of them PROGRAM_path, PROGRAM_family and
-# PROGRAM_variants; and kernel_entries to "KERNEL VARIANT PROGRAM", sorted by kernel.
+# PROGRAM_types; and kernel_entries to "KERNEL TYPE SPECIALIZATION PROGRAM", sorted by kernel.
 foreach(path ${kernel_files})
   get_filename_component(name ${path} NAME_WE)
   get_filename_component(family ${path} DIRECTORY)
@@ -16,23 +16,29 @@ foreach(path ${kernel_files})
   set(program ${family}_${name})
   set(variants Float32)
   file(READ ${path} text)
-  string(REGEX MATCHALL "\nKERNEL [a-z0-9_]+|\n// Variants: [A-Za-z0-9 ]+" lines "\n${text}")
+  string(REGEX MATCHALL "\nKERNEL [a-z0-9_]+|\n// Variants: [A-Za-z0-9<,> ]+" lines "\n${text}")
   foreach(line ${lines})
     if(line MATCHES "Variants: (.+)")
       string(REPLACE " " ";" variants ${CMAKE_MATCH_1})
     elseif(line MATCHES "KERNEL (.+)")
+      set(kernel ${CMAKE_MATCH_1})
       foreach(variant ${variants})
-        list(APPEND kernel_entries "${CMAKE_MATCH_1} ${variant} ${program}")
+        string(REGEX MATCHALL "[A-Za-z0-9]+" numbers ${variant})
+        list(POP_FRONT numbers type)
+        list(APPEND numbers 0)  # Every variant has this specialization.
+        list(TRANSFORM numbers REPLACE ".+" "${kernel} ${type} \\0 ${program}")
+        list(APPEND kernel_entries ${numbers})
+        list(APPEND ${program}_types ${type})
       endforeach()
       list(APPEND kernel_programs ${program})
-      list(APPEND ${program}_variants ${variants})
     endif()
   endforeach()
-  list(REMOVE_DUPLICATES ${program}_variants)
+  list(REMOVE_DUPLICATES ${program}_types)
   file(RELATIVE_PATH ${program}_path ${PROJECT_SOURCE_DIR}/src ${path})
   set(${program}_family ${family})
 endforeach()
 list(REMOVE_DUPLICATES kernel_programs)
+list(REMOVE_DUPLICATES kernel_entries)
 list(SORT kernel_entries)
 
 # Sets `text` to the files under src/ that follow `pattern`, with each include that matches the
@@ -66,9 +72,10 @@ function(add_generated target name content)
   target_sources(${target} PRIVATE ${generated_dir}/${name})
 endfunction()
 
-# Defines a driver's kernel_entries(). In `code`, \1 is the kernel, \2 its variant and \3 its program.
+# Defines a driver's kernel_entries(). In `code`, \1 to \4 are the words of an entry.
 function(add_kernel_entries target driver declarations code)
-  list(TRANSFORM kernel_entries REPLACE "^(.+) (.+) (.+)$" "  {{\"\\1\", DType::\\2}, ${code}},\n" OUTPUT_VARIABLE rows)
+  list(TRANSFORM kernel_entries REPLACE "^(.+) (.+) (.+) (.+)$" "  {{\"\\1\", DType::\\2, \\3}, ${code}},\n"
+       OUTPUT_VARIABLE rows)
   list(JOIN rows "" rows)
   add_generated(${target} ${driver}_kernels.cc "#include \"backends/gpu/driver.h\"
 namespace foveal::${driver} {
@@ -88,7 +95,7 @@ function(add_opencl_kernels target)
     expand_includes("[^\"]+\\.cl" ${${program}_path})
     string(APPEND sources "static const char ${program}[] = R\"cl(${text})cl\";\n")
   endforeach()
-  add_kernel_entries(${target} opencl "${sources}" "\\3")
+  add_kernel_entries(${target} opencl "${sources}" "\\4")
 endfunction()
 
 # One file per family, because nvcc has a large fixed cost per file.
@@ -98,16 +105,16 @@ function(add_cuda_kernels target)
     set(family ${${program}_family})
     list(APPEND families ${family})
     expand_includes("[^\"]+\\.cl" backends/gpu/common/prelude.cl ${${program}_path})
-    foreach(variant ${${program}_variants})
-      set(space foveal::gpu::${program}_${variant})
-      string(TOUPPER ${variant} number)
+    foreach(type ${${program}_types})
+      set(space foveal::gpu::${program}_${type})
+      string(TOUPPER ${type} number)
       string(APPEND ${family}_code "#define VARIANT ${number}\nnamespace ${space} {\n${text}}\n#undef VARIANT\n")
       foreach(entry ${kernel_entries})
-        if(entry MATCHES "^(.+) ${variant} ${program}$")
-          set(getter "const void* ${CMAKE_MATCH_1}_${variant}()")
+        if(entry MATCHES "^(.+) ${type} (.+) ${program}$")
+          set(getter "const void* ${CMAKE_MATCH_1}_${type}_${CMAKE_MATCH_2}()")
           string(APPEND declarations "${getter};\n")
           string(APPEND ${family}_code
-            "namespace foveal::cuda { ${getter} { return (const void*)${space}::${CMAKE_MATCH_1}<>; } }\n")
+            "namespace foveal::cuda { ${getter} { return (const void*)${space}::${CMAKE_MATCH_1}<${CMAKE_MATCH_2}>; } }\n")
         endif()
       endforeach()
     endforeach()
@@ -116,7 +123,7 @@ function(add_cuda_kernels target)
   foreach(family ${families})
     add_generated(${target} ${family}.cu "#include \"backends/gpu/common/dialect.h\"\n${${family}_code}")
   endforeach()
-  add_kernel_entries(${target} cuda "${declarations}" "\\1_\\2()")
+  add_kernel_entries(${target} cuda "${declarations}" "\\1_\\2_\\3()")
 endfunction()
 
 # Compiles all but the drivers as one translation unit, because most of their compile time is their

@@ -67,7 +67,7 @@ const void* find_code(std::span<const KernelEntry> entries, KernelName kernel) {
   const auto name_of = [](const KernelEntry& entry) { return entry.kernel.name; };
   for (auto entry = std::ranges::lower_bound(entries, kernel.name, {}, name_of);
        entry != entries.end() && name_of(*entry) == kernel.name; ++entry) {
-    if (entry->kernel.variant == kernel.variant) return entry->code;
+    if (entry->kernel == kernel) return entry->code;
   }
   throw Error(ErrorKind::Device, text("no kernel ", kernel.name, " for ", kernel.variant));
 }

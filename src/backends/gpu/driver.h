@@ -17,10 +17,13 @@ struct Stream {
   void* handle;  ///< Null: the device's default.
 };
 
-/// A kernel of a .cl file, and the type that its program is compiled for.
+/// A kernel of a .cl file, and the VARIANT and SPECIALIZATION that it is compiled for.
 struct KernelName {
   std::string_view name;
   DType variant;
+  int specialization = 0;
+
+  auto operator<=>(const KernelName&) const = default;
 };
 
 /// One variant of one kernel.

@@ -122,7 +122,7 @@ class Executor {
   template <class... Parameters>
   void launch(TypedKernel<Parameters...> typed, Blocks blocks,
               const std::type_identity_t<Argument<Parameters>>&... arguments) {
-    Launch pending{{typed.name, blocks.variant}};
+    Launch pending{{typed.name, blocks.variant, blocks.specialization}};
     (arguments.add_to(pending), ...);
     submit(pending, blocks.count);
   }

@@ -35,6 +35,7 @@ struct Array {
 struct Blocks {
   int64_t count;
   DType variant = DType::Float32;
+  int specialization = 0;
 };
 
 /// The same in threads, which are rounded up to whole blocks.

@@ -79,6 +79,7 @@ TEST(Launch, AVariantThatIsNotListedIsRefused) {
                                  {{"ab", DType::Float16}, &first}};
   EXPECT_EQ(find_code(entries, {"a", DType::Float64}), &second);
   EXPECT_THROW(find_code(entries, {"a", DType::Float16}), Error);
+  EXPECT_THROW(find_code(entries, {"a", DType::Float64, 1}), Error);
   EXPECT_THROW(find_code(entries, {"b", DType::Float32}), Error);
 }
 #endif

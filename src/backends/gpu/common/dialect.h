@@ -24,8 +24,8 @@ using f64 = double;
 
 // A template, so that only the variants that a kernel lists are compiled. Without the second bound,
 // ptxas spills registers to fit one more block on a multiprocessor.
-#define KERNEL       \
-  template <int = 0> \
+#define KERNEL                  \
+  template <int SPECIALIZATION> \
   __global__ void __launch_bounds__(BLOCK_THREADS, 2)
 #define SHARED __shared__
 #define UNROLL _Pragma("unroll")
@@ -57,6 +57,7 @@ FUNCTION u16 f16_of_f32(f32 value) {
 // and the functions below are not defined.
 
 #define VARIANT ALL_VARIANTS
+#define SPECIALIZATION 0
 #define KERNEL inline void
 #define SHARED
 #define UNROLL

@@ -10,6 +10,8 @@
 //
 // A program is compiled once for each of its variants, with VARIANT set to that DType. A comment
 // that starts with "Variants:" lists those of the kernels below it. The default is Float32.
+// Float32<0,1> compiles a kernel twice, with SPECIALIZATION, which only its own body may use, as 0
+// and as 1. It is like an integer template argument, and 0 by default.
 
 /// Threads per block: eight warps. Some OpenCL devices allow no more.
 #define BLOCK_THREADS 256

@@ -39,25 +39,25 @@ class Programs {
 
  private:
   cl_kernel kernel_of(gpu::KernelName name) {
-    cl_kernel& kernel = kernels_[{name.name, name.variant}];
+    cl_kernel& kernel = kernels_[name];
     if (kernel != nullptr) return kernel;
     const auto* source = static_cast<const char*>(gpu::find_code(kernel_entries(), name));
-    cl_program& program = programs_[{source, name.variant}];
-    if (program == nullptr) program = build(source, name.variant);
+    cl_program& program = programs_[{source, name.variant, name.specialization}];
+    if (program == nullptr) program = build(source, name);
     cl_int status = CL_SUCCESS;
     kernel = OPENCL(clCreateKernel)(program, std::string(name.name).c_str(), &status);
     check(status, name.name);
     return kernel;
   }
 
-  cl_program build(const char* source, DType variant) const {
+  cl_program build(const char* source, gpu::KernelName name) const {
     cl_int status = CL_SUCCESS;
     const char* parts[] = {kPrelude, source};
     cl_program program = OPENCL(clCreateProgramWithSource)(context_, 2, parts, nullptr, &status);
     check(status, "clCreateProgramWithSource");
     const std::string options =
-        text("-cl-std=CL1.2 -w -DVARIANT=", static_cast<int>(variant),
-             " -DHAS_FLOAT64=", device_.has_float64,
+        text("-cl-std=CL1.2 -w -DVARIANT=", static_cast<int>(name.variant),
+             " -DSPECIALIZATION=", name.specialization, " -DHAS_FLOAT64=", device_.has_float64,
              " -DHAS_EXACT_DIVISION=", device_.has_exact_division,
              device_.has_exact_division ? " -cl-fp32-correctly-rounded-divide-sqrt" : "");
     status = OPENCL(clBuildProgram)(program, 1, &device_.id, options.c_str(), nullptr, nullptr);
@@ -76,8 +76,8 @@ class Programs {
   cl_context context_;
   const DeviceInfo& device_;
   std::mutex mutex_;  // A kernel's arguments are state of the kernel until it is queued.
-  std::map<std::pair<const char*, DType>, cl_program> programs_;
-  std::map<std::pair<std::string_view, DType>, cl_kernel> kernels_;
+  std::map<std::tuple<const char*, DType, int>, cl_program> programs_;
+  std::map<gpu::KernelName, cl_kernel> kernels_;
 };
 
 }  // namespace foveal::opencl

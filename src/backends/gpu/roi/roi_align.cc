@@ -63,21 +63,21 @@ Plans make_plans(Executor& exec, const RoiSampling& rois, const Dims& map, const
 
 /// How threads share the channels. With channels last, neighbouring threads take neighbouring ones.
 struct Slabs {
-  Slabs(const ConstView& source, const ConstView& out, const ConstView& map, int64_t max_threads)
-      : is_vectorized(has_quads(source, 1) && has_quads(out, 1)) {
-    const int64_t threads = ceil_div(out.shape[1], ROI_CHANNELS);
-    if (layout_like(map) == Layout::ChannelsLast)
-      thread_bits = bits_for(std::min(threads, max_threads));
-    blocks_per_slab =
-        ceil_div(out.shape[0] * out.shape[2] * out.shape[3], BLOCK_THREADS >> thread_bits);
-    blocks = blocks_per_slab * ceil_div(threads, 1 << thread_bits);
-  }
-
-  bool is_vectorized;
-  int thread_bits = 0;
+  int thread_bits;
   int64_t blocks_per_slab;
-  int64_t blocks;
+  Blocks blocks;
 };
+
+Slabs slabs_of(const ConstView& source, const ConstView& out, const ConstView& map,
+               int64_t max_threads) {
+  const int64_t threads = ceil_div(out.shape[1], ROI_CHANNELS);
+  const int bits =
+      layout_like(map) == Layout::ChannelsLast ? bits_for(std::min(threads, max_threads)) : 0;
+  const int64_t positions = out.shape[0] * out.shape[2] * out.shape[3];
+  const int64_t blocks = ceil_div(positions, BLOCK_THREADS >> bits);
+  const bool is_vectorized = has_quads(source, 1) && has_quads(out, 1);
+  return {bits, blocks, {blocks * ceil_div(threads, 1 << bits), source.dtype, is_vectorized}};
+}
 
 }  // namespace
 
@@ -113,9 +113,8 @@ void kernel(const Context& context, const backend::RoiAlign& call) {
   const ConstView x = exec.input(call.x);
   const View out = exec.output(call.out);
   const Plans plans = make_plans(exec, call.rois, x.shape, out.shape, x.dtype, false);
-  const Slabs slabs(x, out, x, kMaxPoolThreads);
-  exec.launch(slabs.is_vectorized ? kKernel<pool_rois_vectorized> : kKernel<pool_rois>,
-              Blocks{slabs.blocks, x.dtype}, x, out, slabs.thread_bits, slabs.blocks_per_slab,
+  const Slabs slabs = slabs_of(x, out, x, kMaxPoolThreads);
+  exec.launch(kKernel<pool_rois>, slabs.blocks, x, out, slabs.thread_bits, slabs.blocks_per_slab,
               plans.layout, plans.footprints, plans.by_bin.rows, plans.by_bin.taps);
   exec.finish();
 }
@@ -131,10 +130,10 @@ void kernel(const Context& context, const backend::RoiAlignBackward& call) {
   const auto word_ranges = exec.take_filled<i32>(2 * out.shape[0], 0);
   exec.launch(kKernel<mask_rois>, Threads{masks.size}, plans.layout, plans.footprints, words, masks,
               word_ranges);
-  const Slabs slabs(grad, out, out, kMaxUnpoolThreads);
-  exec.launch(slabs.is_vectorized ? kKernel<unpool_rois_vectorized> : kKernel<unpool_rois>,
-              Blocks{slabs.blocks, grad.dtype}, grad, out, slabs.thread_bits, slabs.blocks_per_slab,
-              plans.layout, words, masks, word_ranges, plans.by_pixel.rows, plans.by_pixel.taps);
+  const Slabs slabs = slabs_of(grad, out, out, kMaxUnpoolThreads);
+  exec.launch(kKernel<unpool_rois>, slabs.blocks, grad, out, slabs.thread_bits,
+              slabs.blocks_per_slab, plans.layout, words, masks, word_ranges, plans.by_pixel.rows,
+              plans.by_pixel.taps);
   exec.finish();
 }
 

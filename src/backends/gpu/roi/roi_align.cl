@@ -1,4 +1,3 @@
-// Variants: Float32 Float64 Float16 BFloat16
 // RoIAlign is y = Ay x Ax' and its gradient dx = Ay' dy Ax, so both directions gather through two
 // sparse matrices. A thread computes ROI_CHANNELS outputs at one position, and 2^thread_bits
 // neighbouring threads a slab of channels. All positions of one slab come before the next, so that
@@ -90,13 +89,13 @@ FUNCTION void store_sums(const RealQuad* sums, ThreadTile tile, OUTPUT(element, 
   }
 }
 
-#define POOL_PARAMETERS                                                                        \
-  INPUT(element, x), OUTPUT(element, out), i64 thread_bits, i64 blocks_per_slab, RoiPlan plan, \
-      GLOBAL const Span *footprints, GLOBAL const Span *rows, GLOBAL const Tap *taps
-#define POOL_ARGUMENTS \
-  PASS(x), PASS(out), thread_bits, blocks_per_slab, plan, footprints, rows, taps
+// The specialization says whether the views have quads along the channels.
+// Variants: Float32<0,1> Float64<0,1> Float16<0,1> BFloat16<0,1>
 
-FUNCTION void pool_tile(POOL_PARAMETERS, bool is_vectorized) {
+KERNEL pool_rois(INPUT(element, x), OUTPUT(element, out), i64 thread_bits, i64 blocks_per_slab,
+                 RoiPlan plan, GLOBAL const Span* footprints, GLOBAL const Span* rows,
+                 GLOBAL const Tap* taps) {
+  const bool is_vectorized = SPECIALIZATION == 1;
   const ThreadTile tile = thread_tile(out_axes, (i32)thread_bits, blocks_per_slab, is_vectorized);
   const i64 box = tile.outer;
   if (box >= plan.boxes) return;
@@ -108,18 +107,11 @@ FUNCTION void pool_tile(POOL_PARAMETERS, bool is_vectorized) {
   store_sums(sums, tile, PASS(out), is_vectorized);
 }
 
-KERNEL pool_rois(POOL_PARAMETERS) { pool_tile(POOL_ARGUMENTS, false); }
-KERNEL pool_rois_vectorized(POOL_PARAMETERS) { pool_tile(POOL_ARGUMENTS, true); }
-
-#define UNPOOL_PARAMETERS                                                                         \
-  INPUT(element, grad), OUTPUT(element, out), i64 thread_bits, i64 blocks_per_slab, RoiPlan plan, \
-      i64 words, GLOBAL const u64 *masks, GLOBAL const i32 *word_ranges, GLOBAL const Span *rows, \
-      GLOBAL const Tap *taps
-#define UNPOOL_ARGUMENTS \
-  PASS(grad), PASS(out), thread_bits, blocks_per_slab, plan, words, masks, word_ranges, rows, taps
-
 /// A pixel finds its boxes as the bits that the masks of its row, column and image share.
-FUNCTION void unpool_tile(UNPOOL_PARAMETERS, bool is_vectorized) {
+KERNEL unpool_rois(INPUT(element, grad), OUTPUT(element, out), i64 thread_bits, i64 blocks_per_slab,
+                   RoiPlan plan, i64 words, GLOBAL const u64* masks, GLOBAL const i32* word_ranges,
+                   GLOBAL const Span* rows, GLOBAL const Tap* taps) {
+  const bool is_vectorized = SPECIALIZATION == 1;
   const ThreadTile tile = thread_tile(out_axes, (i32)thread_bits, blocks_per_slab, is_vectorized);
   if (tile.outer >= plan.images) return;
   RealQuad sums[ROI_QUADS] = {{{0}}};
@@ -141,6 +133,3 @@ FUNCTION void unpool_tile(UNPOOL_PARAMETERS, bool is_vectorized) {
   }
   store_sums(sums, tile, PASS(out), is_vectorized);
 }
-
-KERNEL unpool_rois(UNPOOL_PARAMETERS) { unpool_tile(UNPOOL_ARGUMENTS, false); }
-KERNEL unpool_rois_vectorized(UNPOOL_PARAMETERS) { unpool_tile(UNPOOL_ARGUMENTS, true); }

@@ -16,8 +16,8 @@ constexpr int64_t kTargetBlocks = 1024;
 /// Larger calls make their products in batches. A rough estimate that trades scratch for launches.
 constexpr int64_t kMaxProductBytes = int64_t{256} << 20;
 
-/// Which of the kernels for 16, 32 and 64 columns to take.
-size_t tile_width_index(int64_t channels, DType dtype) {
+/// The specialization for tiles of 16, 32 or 64 columns.
+int tile_width_index(int64_t channels, DType dtype) {
   return channels <= 16 || dtype == DType::Float64 ? 0 : channels <= 32 ? 1 : 2;
 }
 
@@ -49,8 +49,6 @@ ConstView padded_to_quads(Executor& exec, const ConstView& view) {
 
 void convolve(Executor& exec, const ConstView& x, const backend::PairList& list,
               const ConstView& weight, const ConstView& bias, const View& out) {
-  constexpr std::array kKernels{kKernel<multiply_16_columns>, kKernel<multiply_32_columns>,
-                                kKernel<multiply_64_columns>};
   const int64_t count = list.targets.size();
   check_fits_int32(count, "pairs");
   const int64_t row_quads = ceil_div(out.shape[1], 4);
@@ -60,14 +58,14 @@ void convolve(Executor& exec, const ConstView& x, const backend::PairList& list,
   const Array<i32> pairs = link_table(exec, list, out.shape[0], Links::PairIndices);
   const auto products = exec.take<RealQuad>(std::min(count, batch) * row_quads, x.dtype);
   const auto carried = exec.take<RealQuad>(count > batch ? out.shape[0] * row_quads : 0, x.dtype);
-  const size_t width = tile_width_index(out.shape[1], x.dtype);
+  const int width = tile_width_index(out.shape[1], x.dtype);
   int64_t first = 0;
   do {
     const int64_t end = std::min(first + batch, count);
     const int64_t runs = (end - first) / CONV_PAIRS + list.taps();
-    exec.launch(kKernels[width], Blocks{runs * ceil_div(out.shape[1], 16 << width), x.dtype}, x,
-                weight, array_of<i64>(list.tap_offsets), array_of<i32>(list.sources), first, end,
-                products);
+    exec.launch(kKernel<multiply_pairs>,
+                Blocks{runs * ceil_div(out.shape[1], 16 << width), x.dtype, width}, x, weight,
+                array_of<i64>(list.tap_offsets), array_of<i32>(list.sources), first, end, products);
     exec.launch(kKernel<add_products>, Threads{out.shape[0] * row_quads, x.dtype}, products, first,
                 end, end == count, pairs, list.taps(), carried, bias, out, has_quads(out, 1));
     first = end;
@@ -90,16 +88,14 @@ Parts take_parts(Executor& exec, int64_t count, int64_t taps, int run_bits, cons
 
 Parts weight_parts(Executor& exec, const ConstView& x, const ConstView& grad,
                    const backend::PairList& list, const View& out) {
-  constexpr std::array kKernels{kKernel<correlate_16_columns>, kKernel<correlate_32_columns>,
-                                kKernel<correlate_64_columns>};
-  const size_t width = tile_width_index(std::max(x.shape[1], grad.shape[1]), x.dtype);
+  const int width = tile_width_index(std::max(x.shape[1], grad.shape[1]), x.dtype);
   const int64_t tiles = ceil_div(x.shape[1], 16 << width) * ceil_div(grad.shape[1], 16 << width);
   const int64_t count = list.targets.size();
   const int run_bits =
       std::clamp(bits_for(count / std::max<int64_t>(kTargetBlocks / tiles, 1)), CONV_PAIR_BITS, 30);
   const Parts parts =
       take_parts(exec, (count >> run_bits) + list.taps(), list.taps(), run_bits, out);
-  exec.launch(kKernels[width], Blocks{tiles * parts.count, x.dtype}, x, grad,
+  exec.launch(kKernel<correlate_pairs>, Blocks{tiles * parts.count, x.dtype, width}, x, grad,
               array_of<i64>(list.tap_offsets), list.taps(), array_of<i32>(list.sources),
               array_of<i32>(list.targets), run_bits, parts.values);
   return parts;

@@ -1,4 +1,3 @@
-// Variants: Float32 Float64 Float16 BFloat16
 // A site has few of its possible neighbours, so a tile of sites would mostly multiply zeros.
 // Instead each tap's pairs are one dense product, and then each site adds up its own.
 
@@ -18,16 +17,17 @@ typedef struct {
   i32 quads;
 } Stages;
 
-#define MULTIPLY_PARAMETERS                                                 \
-  INPUT(element, x), INPUT(element, weight), GLOBAL const i64 *tap_offsets, \
-      GLOBAL const i32 *sources, i64 first_pair, i64 end_pair, GLOBAL RealQuad *products
-#define MULTIPLY_ARGUMENTS \
-  PASS(x), PASS(weight), tap_offsets, sources, first_pair, end_pair, products
+// A tile has 16 << SPECIALIZATION columns. Wider ones would run out of registers in float64.
+// Variants: Float32<0,1,2> Float64 Float16<0,1,2> BFloat16<0,1,2>
 
 /// products[pair - first_pair] = x[sources[pair]] * weight[tap]. A block takes a run of pairs and a
 /// tile of columns. It loads the next step while it multiplies this one. Rows are whole quads.
-FUNCTION void multiply(MULTIPLY_PARAMETERS, SHARED_POINTER Stages* shared, i32 threads_across,
-                       i32 quads_across) {
+KERNEL multiply_pairs(INPUT(element, x), INPUT(element, weight), GLOBAL const i64* tap_offsets,
+                      GLOBAL const i32* sources, i64 first_pair, i64 end_pair,
+                      GLOBAL RealQuad* products) {
+  SHARED Stages shared;
+  const i32 threads_across = SPECIALIZATION == 0 ? 4 : 8;
+  const i32 quads_across = SPECIALIZATION == 2 ? 2 : 1;
   const i32 thread = thread_index();
   const i32 tile_quads = threads_across * quads_across;
   const i32 threads_down = BLOCK_THREADS / threads_across;
@@ -40,9 +40,9 @@ FUNCTION void multiply(MULTIPLY_PARAMETERS, SHARED_POINTER Stages* shared, i32 t
   const i32 size =
       run.begin < first_pair ? 0 : (i32)max_of(min_of(run.end, end_pair) - run.begin, 0);
   if (thread == 0) {
-    shared->size = size;
-    shared->quads = row_quads - first_quad;
-    shared->first_product = (run.begin - first_pair) * row_quads + first_quad;
+    shared.size = size;
+    shared.quads = row_quads - first_quad;
+    shared.first_product = (run.begin - first_pair) * row_quads + first_quad;
   }
 
   // A thread loads a pair's channels, and a quad of the weights. Those past the tile load its last.
@@ -63,45 +63,27 @@ FUNCTION void multiply(MULTIPLY_PARAMETERS, SHARED_POINTER Stages* shared, i32 t
     weights += DEPTH * STRIDE(weight, 1);
     if (left < depth) {
       UNROLL for (i32 i = 0; i < DEPTH; ++i) {
-        SHARED_POINTER const real* rows = &shared->rows[stage ^ 1][i][thread / threads_across * 4];
+        SHARED_POINTER const real* rows = &shared.rows[stage ^ 1][i][thread / threads_across * 4];
         add_outer_product(sums, (SHARED_POINTER const RealQuad*)rows, threads_down, quads_down,
-                          &shared->weights[stage ^ 1][i * tile_quads + thread % threads_across],
+                          &shared.weights[stage ^ 1][i * tile_quads + thread % threads_across],
                           threads_across, quads_across);
       }
     }
     UNROLL for (i32 i = 0; i < DEPTH; ++i) {
-      shared->rows[stage][i][thread] = widen(part_of(next[i / 4], i % 4));
+      shared.rows[stage][i][thread] = widen(part_of(next[i / 4], i % 4));
     }
-    if (weight_row < DEPTH) shared->weights[stage][thread] = widen_quad(next_weights);
+    if (weight_row < DEPTH) shared.weights[stage][thread] = widen_quad(next_weights);
     SYNC_THREADS();
   }
   UNROLL for (i32 i = 0; i < 4 * quads_down; ++i) {
     const i32 pair = 4 * (i / 4 * threads_down + thread / threads_across) + i % 4;
     UNROLL for (i32 q = 0; q < quads_across; ++q) {
       const i32 quad = q * threads_across + thread % threads_across;
-      if (pair < shared->size && quad < shared->quads) {
-        products[shared->first_product + (i64)pair * row_quads + quad] = sums[i][q];
+      if (pair < shared.size && quad < shared.quads) {
+        products[shared.first_product + (i64)pair * row_quads + quad] = sums[i][q];
       }
     }
   }
-}
-
-KERNEL multiply_16_columns(MULTIPLY_PARAMETERS) {
-  SHARED Stages shared;
-  multiply(MULTIPLY_ARGUMENTS, &shared, 4, 1);
-}
-
-// Wider tiles would run out of registers in float64.
-// Variants: Float32 Float16 BFloat16
-
-KERNEL multiply_32_columns(MULTIPLY_PARAMETERS) {
-  SHARED Stages shared;
-  multiply(MULTIPLY_ARGUMENTS, &shared, 8, 1);
-}
-
-KERNEL multiply_64_columns(MULTIPLY_PARAMETERS) {
-  SHARED Stages shared;
-  multiply(MULTIPLY_ARGUMENTS, &shared, 8, 2);
 }
 
 // Variants: Float32 Float64 Float16 BFloat16

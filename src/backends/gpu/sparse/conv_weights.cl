@@ -1,23 +1,23 @@
-// Variants: Float32 Float64 Float16 BFloat16
 // The gradients of the weight and the bias: partial sums, and then their totals in a fixed order.
 
 #include "backends/gpu/sparse/pair_runs.cl"
-
-#define CORRELATE_PARAMETERS                                                        \
-  INPUT(element, x), INPUT(element, grad), GLOBAL const i64 *tap_offsets, i64 taps, \
-      GLOBAL const i32 *inputs, GLOBAL const i32 *outputs, i64 length_bits, GLOBAL real *parts
-#define CORRELATE_ARGUMENTS \
-  PASS(x), PASS(grad), tap_offsets, taps, inputs, outputs, length_bits, parts
 
 /// A step stages one quad of each operand per thread. Two stages of float64 would take all 32 KiB
 /// of shared memory, so it has one.
 #define STAGES (sizeof(real) == 4 ? 2 : 1)
 
+// A tile has 16 << SPECIALIZATION rows and columns.
+// Variants: Float32<0,1,2> Float64 Float16<0,1,2> BFloat16<0,1,2>
+
 /// parts[run] = x' * grad over a run of pairs, as [Cin][Cout]. A block takes a square tile of that.
 /// The tile needs only some of the threads, so slices of that many split the pairs among them. Rows
 /// are whole quads.
-FUNCTION void correlate(CORRELATE_PARAMETERS, SHARED_POINTER RealQuad* stages, i32 threads_across,
-                        i32 patch_quads) {
+KERNEL correlate_pairs(INPUT(element, x), INPUT(element, grad), GLOBAL const i64* tap_offsets,
+                       i64 taps, GLOBAL const i32* inputs, GLOBAL const i32* outputs,
+                       i64 length_bits, GLOBAL real* parts) {
+  SHARED RealQuad stages[STAGES * 2 * BLOCK_THREADS];
+  const i32 threads_across = SPECIALIZATION == 0 ? 4 : 8;
+  const i32 patch_quads = SPECIALIZATION == 2 ? 2 : 1;
   const i32 thread = thread_index();
   const i32 side_quads = threads_across * patch_quads;
   const i32 step_pairs = BLOCK_THREADS / side_quads;
@@ -84,23 +84,6 @@ FUNCTION void correlate(CORRELATE_PARAMETERS, SHARED_POINTER RealQuad* stages, i
     }
     SYNC_THREADS();
   }
-}
-
-KERNEL correlate_16_columns(CORRELATE_PARAMETERS) {
-  SHARED RealQuad stages[STAGES * 2 * BLOCK_THREADS];
-  correlate(CORRELATE_ARGUMENTS, stages, 4, 1);
-}
-
-// Variants: Float32 Float16 BFloat16
-
-KERNEL correlate_32_columns(CORRELATE_PARAMETERS) {
-  SHARED RealQuad stages[STAGES * 2 * BLOCK_THREADS];
-  correlate(CORRELATE_ARGUMENTS, stages, 8, 1);
-}
-
-KERNEL correlate_64_columns(CORRELATE_PARAMETERS) {
-  SHARED RealQuad stages[STAGES * 2 * BLOCK_THREADS];
-  correlate(CORRELATE_ARGUMENTS, stages, 8, 2);
 }
 
 // Variants: Float32 Float64 Float16 BFloat16
