@@ -9,8 +9,8 @@ namespace foveal::gpu {
 
 #include "backends/gpu/nms/nms.cl"
 
-void example(INPUT(element, x), FLAT_OUTPUT(i64, out), GLOBAL const i32* rows, GLOBAL real* sums,
-             i64 count, Flag flag, Scalar scale, Progress progress);
+void example(const element*, Axes, i64*, FlatAxes, const i32*, real*, i64, Flag, Scalar, Progress) {
+}
 
 namespace {
 

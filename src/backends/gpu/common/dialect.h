@@ -53,8 +53,8 @@ FUNCTION u16 f16_of_f32(f32 value) {
 #else
 
 // A launcher includes its .cl file inside this namespace, and so sees the kernels' parameters,
-// structs and constants. The bodies are type-checked, but nothing calls them, so no code is made
-// and the functions below are not defined.
+// structs and constants. The bodies are type-checked, and never run. The functions that they call
+// still need definitions, because Clang emits every kernel that its debug information names.
 
 #define VARIANT ALL_VARIANTS
 #define SPECIALIZATION 0
@@ -64,17 +64,17 @@ FUNCTION u16 f16_of_f32(f32 value) {
 
 using Flag = bool;
 
-i64 block_index();
-i32 thread_index();
-void SYNC_THREADS();
-i32 count_bits(u64 word);
-f32 f32_of_f16(u16 bits);
-u16 f16_of_f32(f32 value);
-i32 atomicAdd(i32* address, i32 value);
-u32 atomicAdd(u32* address, u32 value);
-i32 atomicMax(i32* address, i32 value);
-u32 atomicMin(u32* address, u32 value);
-u32 atomicOr(u32* address, u32 value);
+inline i64 block_index() { return 0; }
+inline i32 thread_index() { return 0; }
+inline void SYNC_THREADS() {}
+inline i32 count_bits(u64) { return 0; }
+inline f32 f32_of_f16(u16) { return 0; }
+inline u16 f16_of_f32(f32) { return 0; }
+inline i32 atomicAdd(i32*, i32) { return 0; }
+inline u32 atomicAdd(u32*, u32) { return 0; }
+inline i32 atomicMax(i32*, i32) { return 0; }
+inline u32 atomicMin(u32*, u32) { return 0; }
+inline u32 atomicOr(u32*, u32) { return 0; }
 
 #include "backends/gpu/common/prelude.cl"
 

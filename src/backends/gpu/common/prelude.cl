@@ -93,8 +93,8 @@ FUNCTION real real_of(Scalar scalar) {
 
 #if VARIANT == ALL_VARIANTS
 typedef char32_t element;
-real widen(element stored);
-element narrow(real value);
+FUNCTION real widen(element stored) { return stored; }
+FUNCTION element narrow(real value) { return (element)value; }
 #elif VARIANT == FLOAT16
 typedef u16 element;
 FUNCTION real widen(element stored) { return f32_of_f16(stored); }
