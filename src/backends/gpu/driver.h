@@ -23,7 +23,7 @@ struct KernelName {
   DType variant;
   int specialization = 0;
 
-  auto operator<=>(const KernelName&) const = default;
+  auto operator<=>(const KernelName&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 /// One variant of one kernel.

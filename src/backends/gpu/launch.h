@@ -111,6 +111,7 @@ struct Argument<ViewParameter<T, Layout>> {
   using Element = std::remove_const_t<T>;
   using HostView = std::conditional_t<std::is_const_v<T>, ConstView, View>;
 
+  // NOLINTNEXTLINE(bugprone-forwarding-reference-overload): an Argument is not a view.
   Argument(std::convertible_to<HostView> auto&& given) {
     const HostView view = given;
     buffer = describe(view, axes);

@@ -56,13 +56,12 @@ inline void check(cl_int status, std::string_view what) {
 template <class T, class Object>
 T property(Object object, cl_uint name) {
   T value{};
-  constexpr size_t kSize = sizeof(T);  // NOLINT(bugprone-sizeof-expression): T may be a handle.
   if constexpr (std::is_same_v<Object, cl_device_id>) {
-    OPENCL_CHECKED(clGetDeviceInfo, object, name, kSize, &value, nullptr);
+    OPENCL_CHECKED(clGetDeviceInfo, object, name, sizeof(T), &value, nullptr);
   } else if constexpr (std::is_same_v<Object, cl_command_queue>) {
-    OPENCL_CHECKED(clGetCommandQueueInfo, object, name, kSize, &value, nullptr);
+    OPENCL_CHECKED(clGetCommandQueueInfo, object, name, sizeof(T), &value, nullptr);
   } else {
-    OPENCL_CHECKED(clGetMemObjectInfo, object, name, kSize, &value, nullptr);
+    OPENCL_CHECKED(clGetMemObjectInfo, object, name, sizeof(T), &value, nullptr);
   }
   return value;
 }
