@@ -155,21 +155,20 @@ class Geometry {
       const Operand anchor = operands_[2].moved(run.offset(2));
       const int64_t end = std::min(run_, i + count);
       count -= end - i;
-      const auto decode_run = [&](int64_t grid_step, int64_t stride_step, int64_t anchor_step) {
-        for (; i < end; ++i, rows += fields) {
-          const Pair centre = (2 * Pair{rows[0], rows[1]} - offset + grid.at(i, grid_step)) *
-                              stride.at(i, stride_step);
-          const Pair twice = 2 * Pair{rows[2], rows[3]};
-          const Pair size = twice * twice * anchor.at(i, anchor_step);
-          std::memcpy(rows, &centre, sizeof centre);
-          std::memcpy(rows + 2, &size, sizeof size);
-        }
+      const auto decode_row = [&](Pair cell, auto step, Pair scale) {
+        const Pair centre = (2 * pair_at(rows) - offset + cell) * step;
+        const Pair twice = 2 * pair_at(rows + 2);
+        const Pair size = twice * twice * scale;
+        std::memcpy(rows, &centre, sizeof centre);
+        std::memcpy(rows + 2, &size, sizeof size);
+        rows += fields;
       };
-      // With the usual steps as constants, each pair takes one load.
+      // In the usual layout, each operand takes one load.
       if (grid.pair_stride == 1 && stride.pair_stride == 0 && anchor.pair_stride == 1) {
-        decode_run(1, 0, 1);
+        for (; i < end; ++i)
+          decode_row(pair_at(grid.row(i)), *stride.row(i), pair_at(anchor.row(i)));
       } else {
-        decode_run(grid.pair_stride, stride.pair_stride, anchor.pair_stride);
+        for (; i < end; ++i) decode_row(grid.pair(i), stride.pair(i), anchor.pair(i));
       }
     }
   }
@@ -181,15 +180,15 @@ class Geometry {
     int64_t pair_stride;
 
     Operand moved(int64_t offset) const { return {data + offset, row_stride, pair_stride}; }
-
-    Pair at(int64_t row, int64_t step) const {
-      const W* const first = data + row * row_stride;
-      if (step != 1) return Pair{first[0], first[step]};
-      Pair pair;
-      std::memcpy(&pair, first, sizeof pair);
-      return pair;
-    }
+    const W* row(int64_t i) const { return data + i * row_stride; }
+    Pair pair(int64_t i) const { return Pair{row(i)[0], row(i)[pair_stride]}; }
   };
+
+  static Pair pair_at(const W* values) {
+    Pair pair;
+    std::memcpy(&pair, values, sizeof pair);
+    return pair;
+  }
 
   W offset_;
   int64_t run_;
