@@ -86,9 +86,13 @@ HWY_INLINE hn::Vec<D> step(hn::Vec<D> old, const FoldInputs& in, const PairLanes
 
 /// Only this loop is compiled for each fold and stored type.
 template <Fold kFold, class T, class D>
-void fold_run(const FoldInputs inputs, const RowTile tile, int32_t* pair_counts, int64_t tap,
-              const PairRun run) {
+void fold_run(const FoldInputs& given_inputs, const RowTile& given_tile, int32_t* pair_counts,
+              int64_t tap, const PairRun& given_run) {
   const D d;
+  // Copies, which the stores below cannot alias. As arguments they would go through the stack.
+  const FoldInputs inputs = given_inputs;
+  const RowTile tile = given_tile;
+  const PairRun run = given_run;
   const int64_t channels = inputs.channels;
   for (int64_t i = 0; i < run.size; ++i) {
     const int64_t target = run.targets[i];
@@ -116,8 +120,7 @@ void fold_run(const FoldInputs inputs, const RowTile tile, int32_t* pair_counts,
   }
 }
 
-using FoldRun = void (*)(FoldInputs inputs, RowTile tile, int32_t* pair_counts, int64_t tap,
-                         PairRun run);
+using FoldRun = void (*)(const FoldInputs&, const RowTile&, int32_t*, int64_t, const PairRun&);
 
 /// In the order of Fold.
 template <class T, class D>
