@@ -41,7 +41,7 @@ class Blocks {
     return is_in_place(count) ? address_of<Float>(out) + 4 * first : buffer_;
   }
 
-  [[gnu::noinline]] void finish_writing(const View& out, int64_t first, int64_t count) const {
+  void finish_writing(const View& out, int64_t first, int64_t count) const {
     if (!is_in_place(count)) convert_run(buffer_, kType, box_at(out, first), out.dtype, 4 * count);
   }
 

@@ -50,6 +50,9 @@ template <class Float>
 HWY_NOINLINE void transform_boxes(const backend::BoxConvert& call, const View& out, int64_t begin,
                                   int64_t end) {
   const Tag<Float> d;
+  // Copies, which the compiler need not reload after each store.
+  const BoxFormat in_format = call.in_fmt;
+  const BoxFormat out_format = call.out_fmt;
   Blocks<Float> boxes(call.boxes);
   Blocks<Float> results(out);
   for (int64_t first = begin; first < end; first += kBlockBoxes) {
@@ -58,8 +61,8 @@ HWY_NOINLINE void transform_boxes(const backend::BoxConvert& call, const View& o
     Float* const to = results.start_writing(out, first, count);
     for (int64_t i = 0; i < 4 * count; i += 4 * kLanes<Tag<Float>>) {
       const auto box = load_axes(d, from + i);
-      const auto x = converted(d, call.in_fmt, call.out_fmt, box[0]);
-      const auto y = converted(d, call.in_fmt, call.out_fmt, box[1]);
+      const auto x = converted(d, in_format, out_format, box[0]);
+      const auto y = converted(d, in_format, out_format, box[1]);
       StoreInterleaved4(x.first, y.first, x.second, y.second, d, to + i);
     }
     results.finish_writing(out, first, count);
