@@ -10,13 +10,13 @@ from cases.draw import FLOATS
 from environment import absence_of
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/gpu.md"
-HEADER = "| Operator | Types | Against the CPU |\n|---|---|---|\n"
+HEADER = "| Operators | Types | Against the CPU |\n|---|---|---|\n"
 TABLE = re.compile(re.escape(HEADER) + r"(\|.*\n)*")
 
 
 def listed_operators():
     """Those that the page says the GPU backends have."""
-    return re.findall(r"`(.*)`", TABLE.search(PAGE.read_text())[0])
+    return re.findall(r"`(.*?)`", TABLE.search(PAGE.read_text())[0])
 
 
 def runs(call):
@@ -29,10 +29,12 @@ def runs(call):
 
 def rows():
     # Both GPU backends register the same kernels, so OpenCL answers for CUDA too.
+    groups = {}
     for name, case in CASES.items():
         if types := " ".join(dtype.__name__ for dtype in FLOATS if runs(case.sample(dtype))):
             agreement = "Identical" if OPERATORS[name].is_exact else "To rounding"
-            yield f"| `{name}` | {types} | {agreement} |\n"
+            groups.setdefault(f"{types} | {agreement}", []).append(f"`{name}`")
+    return [f"| {', '.join(names)} | {cells} |\n" for cells, names in groups.items()]
 
 
 def main():

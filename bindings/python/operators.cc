@@ -33,19 +33,18 @@ nb::object run(Invocation& call, const Description& op, const ops::Arguments& ar
   std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
   std::pmr::vector<nb::handle> given(&memory);
   std::pmr::vector<std::optional<View>> views(&memory);
-  const auto add_out = [&](nb::handle item, int columns) {
-    const nb::handle array = given.emplace_back(call.values_of("out", item));
+  const auto add_out = [&](const char* name, nb::handle item) {
+    const nb::handle array = given.emplace_back(call.values_of(name, item));
     std::optional<View>& view = views.emplace_back();
-    if (!array.is_none()) call.read("out", array, columns, view.emplace());
+    if (!array.is_none()) call.read(name, array, 0, view.emplace());
   };
-  ops::Outputs outputs;
+  ops::Outputs outputs{.needs_all_given = true};
   if (!out.is_none()) {
     if (op.out_arrays == 1) {
-      // An operator on boxes takes `[]` for its output as it does for them.
-      add_out(out, arguments.parameters()[0].length);
+      add_out("out", out);
     } else {
       for (const nb::handle item : call.hold(call.items("out", out, op.out_arrays)))
-        add_out(item, 0);
+        add_out(("out[" + std::to_string(given.size()) + "]").c_str(), item);
     }
     outputs.given = views;
   }
@@ -56,6 +55,7 @@ nb::object run(Invocation& call, const Description& op, const ops::Arguments& ar
     return is_given ? nb::borrow(given[i]) : result_of(call, outputs.list[i]);
   };
   if (op.outputs == 1) return result(0);
+  if (op.out_arrays > 1 && PyTuple_Check(out.ptr())) return nb::borrow(out);
   nb::object results = checked(PyTuple_New(std::ssize(outputs.list)));
   for (size_t i = 0; i < outputs.list.size(); ++i) {
     PyTuple_SET_ITEM(results.ptr(), i, result(i).release().ptr());

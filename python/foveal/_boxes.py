@@ -22,7 +22,10 @@ def _like(first: ArrayT, result: Array) -> ArrayT:
 
 def _split_variances(operator: str, variances: Any) -> tuple[Sequence[float], Array | None]:
     """The four constant variances, and the per-prior array that overrides them, if any."""
-    if isinstance(variances, list | tuple) and all(isinstance(v, Real) for v in variances):
+    if (
+        isinstance(variances, list | tuple)
+        and [isinstance(v, Real) for v in variances] == [True] * 4
+    ):
         return variances, None
     if variances is None:
         raise TypeError(f"{operator}: variances must be four numbers or an array, got None")

@@ -91,5 +91,4 @@ def nms_padded(
     if out is not None and not (isinstance(out, tuple) and len(out) == 2):
         raise TypeError(f"nms_padded: out must be (indices, counts), got {type(out).__name__}")
     options = (iou_threshold, classes, score_threshold, max_detections, box_format)
-    padded = _core.nms_padded(boxes, scores, *options, out, backend)
-    return padded if out is None else out
+    return _core.nms_padded(boxes, scores, *options, out, backend)

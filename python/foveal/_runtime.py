@@ -8,6 +8,19 @@ from dataclasses import dataclass
 
 from foveal import _core
 
+__all__ = [
+    "BackendInfo",
+    "backends",
+    "cached_bytes",
+    "context",
+    "describe_backends",
+    "get_cache_limit",
+    "get_num_threads",
+    "release_device_memory",
+    "set_cache_limit",
+    "set_num_threads",
+]
+
 
 @dataclass(frozen=True)
 class BackendInfo:

@@ -181,6 +181,8 @@ ops::Output& Call::declare(ops::Output::Kind kind, const Dims& shape, DType dtyp
 
 void Call::check_out(const OutputSpec& spec, const ConstView& out) {
   check_input(spec.name, out, {spec.dtype});  // Protects it from the later outputs too.
+  // `[]` stands for no boxes, so an in-place call may have it as its output too.
+  if (!spec.in_place.empty() && out.shape == Dims{0} && spec.shape == Dims{0, 4}) return;
   if (out.shape != spec.shape) {
     refuse(spec.name, " must have shape ", spec.shape, ", got ", out.shape);
   }
@@ -209,6 +211,9 @@ View Call::output(const OutputSpec& spec) {
     if (const std::optional<View>& out = (*outputs_->given)[index]) {
       check_out(spec, *out);
       return *out;
+    }
+    if (outputs_->needs_all_given) {
+      fail(ErrorKind::InvalidType, text(item_name("out", index), " must be an array, got None"));
     }
   }
   return declared.tensor.emplace(allocate(spec.shape, spec.dtype, spec.layout));

@@ -95,6 +95,8 @@ struct Output {
 struct Outputs {
   /// The caller's `out` arrays, by position. Outputs without one are allocated.
   std::optional<std::span<const std::optional<View>>> given{};
+  /// Refuses a gap in `given` instead, unless that output is absent.
+  bool needs_all_given = false;
   /// Stops after plan(), and allocates no output.
   bool shapes_only = false;
   std::vector<Output> list{};

@@ -48,7 +48,10 @@ def test_a_ragged_batch_stays_ragged():
         (lambda: fv.box_convert(BOXES.T, "xyxy", "xywh"), r"boxes must have shape \[..., 4\]"),
         (lambda: fv.box_convert(BOXES, "xyxy", "ltrb"), "out_fmt must be one of"),
         (lambda: fv.box_encode(BOXES, BOXES[:2]), r"priors must broadcast against \[3, 4\]"),
-        (lambda: fv.box_encode(BOXES, BOXES, variances=(1, 1)), "variances must have 4 items"),
+        (
+            lambda: fv.box_encode(BOXES, BOXES, variances=(1, 1)),
+            r"variances must have shape \[..., 4\]",
+        ),
         (lambda: fv.box_encode(BOXES, BOXES, variances=(1, 1, 0, 1)), "must be positive"),
         (lambda: fv.box_decode(BOXES + 1, BOXES, out=BOXES), "share memory with priors"),
         (lambda: fv.box_decode(BOXES, BOXES, max_log_scale=np.nan), "max_log_scale"),

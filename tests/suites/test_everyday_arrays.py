@@ -24,6 +24,16 @@ def test_a_masked_argument_is_refused(name, argument):
         call(**{argument: masked(call.arguments[argument], 0)})
 
 
+@pytest.mark.parametrize("name", ["nms_padded", "yolo_box", "multi_scale_roi_align_backward"])
+def test_an_out_of_several_arrays_needs_them_all(name):
+    call = CASES[name].sample()
+    out = tuple(map(np.zeros_like, call()))
+    with pytest.raises(TypeError, match=rf"{name}: out\[{len(out) - 1}\] must be an array"):
+        call(out=(*out[:-1], None))
+    assert not any(array.any() for array in out)
+    assert call(out=out) is out or name == "multi_scale_roi_align_backward"  # That gives a list.
+
+
 @pytest.mark.parametrize("name", [name for name in CASES if CASES[name].takes_out])
 def test_a_masked_out_is_refused(name):
     call = CASES[name].sample()
@@ -177,6 +187,8 @@ def test_no_boxes_in_place():
     none = np.array([])
     assert fv.box_clip(none, (4, 4), out=none) is none
     assert fv.box_convert(none, "xyxy", "xywh", out=none) is none
+    with pytest.raises(ValueError, match=r"out must have shape \[0, 4\], got \[0\]"):
+        fv.box_iou(none, np.zeros((4, 4)), out=none)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int32, np.uint64])

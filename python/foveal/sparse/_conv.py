@@ -8,6 +8,8 @@ from foveal._types import Array, ArrayT
 from foveal.sparse._rulebook import Rulebook, on_output_sites
 from foveal.sparse._tensor import Tensor
 
+__all__ = ["PackedWeight", "conv", "conv_backward", "pack_weight"]
+
 
 class PackedWeight:
     """A copy of a convolution's weight, laid out as the kernel reads it. Made by `pack_weight`."""

@@ -4,6 +4,8 @@ from foveal import _core
 from foveal._types import ArrayT
 from foveal.sparse._tensor import Tensor, trusted_tensor
 
+__all__ = ["from_dense", "from_dense_backward", "to_dense", "to_dense_backward"]
+
 
 def to_dense(
     x: Tensor[ArrayT],

@@ -5,6 +5,8 @@ from foveal._types import ArrayT
 from foveal.sparse._rulebook import Rulebook, on_output_sites
 from foveal.sparse._tensor import Tensor
 
+__all__ = ["avg_pool", "avg_pool_backward", "max_pool", "max_pool_backward"]
+
 
 def max_pool(
     x: Tensor[ArrayT], rulebook: Rulebook, *, out: ArrayT | None = None, backend: str | None = None

@@ -6,6 +6,8 @@ from foveal import _core
 from foveal._types import Array, ArrayT, Sizes
 from foveal.sparse._tensor import Tensor, trusted_tensor
 
+__all__ = ["Rulebook", "rulebook", "rulebook_from_pairs"]
+
 
 class Rulebook:
     """Which input row feeds which output row through which tap (position in the kernel).

@@ -7,6 +7,8 @@ from typing import Any, Generic, Literal, TypeVar
 from foveal import _core, _interop
 from foveal._types import Array, ArrayT
 
+__all__ = ["Tensor", "coalesce"]
+
 OtherT = TypeVar("OtherT")
 
 

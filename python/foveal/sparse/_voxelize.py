@@ -7,6 +7,8 @@ from foveal._ragged import Ragged
 from foveal._types import ArrayT
 from foveal.sparse._tensor import Tensor, trusted_tensor
 
+__all__ = ["Voxels", "voxelize"]
+
 
 @dataclass(frozen=True, eq=False)
 class Voxels(Generic[ArrayT]):

@@ -98,8 +98,8 @@ struct BoxEncode {
   auto parameters() {
     return list({{"boxes", &boxes, 4},
                  {"priors", &priors, 4},
-                 {"variances", options.variances},
-                 {"prior_variances", &options.prior_variances, 4},
+                 {"constant_variances", options.variances},
+                 {"variances", &options.prior_variances, 4},
                  {"inclusive", &options.inclusive}});
   }
 
@@ -119,8 +119,8 @@ struct BoxDecode {
   auto parameters() {
     return list({{"deltas", &deltas, 4},
                  {"priors", &priors, 4},
-                 {"variances", options.variances},
-                 {"prior_variances", &options.prior_variances, 4},
+                 {"constant_variances", options.variances},
+                 {"variances", &options.prior_variances, 4},
                  {"inclusive", &options.inclusive},
                  {"max_log_scale", &options.max_log_scale}});
   }
