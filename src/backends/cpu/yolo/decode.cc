@@ -18,7 +18,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/yolo/decode.cc"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/math-inl.h"
+#include "backends/cpu/exponential-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
