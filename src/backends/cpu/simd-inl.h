@@ -210,6 +210,20 @@ HWY_INLINE void zero_run(T* to, int64_t count, bool streaming = false) {
             [&](int64_t /*i*/, int64_t /*n*/) HWY_ATTR { return Zero(d); });
 }
 
+/// copy_run() of `count` rows.
+template <class From, class To>
+HWY_NOINLINE void copy_rows(const From* from, int64_t from_stride, To* to, int64_t to_stride,
+                            int64_t count, int64_t length, bool streaming) {
+  for (int64_t i = 0; i < count; ++i)
+    copy_run(from + i * from_stride, to + i * to_stride, length, streaming);
+}
+
+/// Zeroes `count` rows of `length` elements.
+template <class T>
+HWY_NOINLINE void zero_rows(T* to, int64_t stride, int64_t count, int64_t length, bool streaming) {
+  for (int64_t i = 0; i < count; ++i) zero_run(to + i * stride, length, streaming);
+}
+
 /// Bit i is lane i of the mask.
 template <class D>
 HWY_INLINE uint64_t bits_of(D d, hn::Mask<D> mask) {

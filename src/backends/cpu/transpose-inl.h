@@ -86,21 +86,6 @@ struct EvenRows {
   }
 };
 
-/// Rows at listed offsets from a base.
-template <class T>
-struct ListedRows {
-  const T* base;
-  const int64_t* offsets;
-
-  HWY_INLINE const T* operator[](int64_t row) const { return base + offsets[row]; }
-
-  HWY_INLINE ListedRows submatrix(int64_t row, int64_t column) const {
-    const int64_t* hidden = offsets + row;
-    asm volatile("" : "+r"(hidden));
-    return {base + column, hidden};
-  }
-};
-
 struct NoPrefetch {
   void operator()() const {}
 };
@@ -135,9 +120,9 @@ HWY_INLINE void transpose_band(const Rows from, int64_t top, int64_t height, int
 
 /// to[c * to_stride + r] = from[r][c], converting between narrow floats and float if the types
 /// differ. It finishes a tile's worth of source rows before it starts the next, and calls
-/// prefetch() for each tile.
-template <class Rows, class To, class Prefetch = NoPrefetch>
-HWY_NOINLINE void transpose(const Rows from, int64_t rows, int64_t columns, To* HWY_RESTRICT to,
+/// prefetch() for each tile. `columns` may be a std::integral_constant, which unrolls the bands.
+template <class Rows, class To, class Prefetch = NoPrefetch, class Count = int64_t>
+HWY_NOINLINE void transpose(const Rows from, int64_t rows, Count columns, To* HWY_RESTRICT to,
                             int64_t to_stride, Prefetch&& prefetch = {}) {
   constexpr int64_t kHeight = kLanes<TileTag<To>>;
   constexpr int64_t kWidth = kTileWidth<TileTag<To>>;

@@ -243,11 +243,10 @@ class Backward {
     const int64_t pixels = (bottom - top) * map_.width;
     T* to = out_.at(tile.image, tile.first_channel, top * map_.width);
     if (out_.is_planar) {
-      for (int64_t c = 0; c < tile.channels; ++c)
-        loops_.store_zeros(to + c * out_.area, pixels, streaming_);
+      loops_.zero_rows(to, out_.area, tile.channels, pixels, streaming_);
     } else if (tile.first_channel == 0) {
       // The other blocks have no boxes in these rows either.
-      loops_.store_zeros(to, pixels * out_.channels, streaming_);
+      loops_.zero_rows(to, 0, 1, pixels * out_.channels, streaming_);
     }
   }
 

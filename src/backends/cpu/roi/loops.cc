@@ -1,7 +1,5 @@
 #include "backends/cpu/roi/loops.h"
 
-#include <tuple>
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/roi/loops.cc"
 #include <hwy/foreach_target.h>
@@ -58,8 +56,10 @@ HWY_INLINE void with_taps(D /*d*/, std::span<const Tap<Wide<T>>> taps, const Row
         return loop(FixedBlend<D, T, 4>(taps.data(), row_of));
     }
   }
+  // Starting from -0 gives the bits of a FixedBlend, which starts from its first product.
+  const bool replaces_fixed = !kUnrolls && !taps.empty() && taps.size() <= 4;
   loop([&](int64_t offset, int64_t lanes = kLanes<D>) HWY_ATTR {
-    auto sum = Zero(D());
+    auto sum = Set(D(), replaces_fixed ? -0.0F : 0.0F);
     for (const auto& tap : taps) {
       sum = MulAdd(Set(D(), tap.weight), load_up_to(D(), row_of(tap.index) + offset, lanes), sum);
     }
@@ -71,8 +71,8 @@ HWY_INLINE void with_taps(D /*d*/, std::span<const Tap<Wide<T>>> taps, const Row
 /// SSE4 except for float in default blocks, and older targets.
 template <class T, int64_t kBlock>
 constexpr bool kUnrollsTaps =
-    kIsFallbackTarget ? kBlock > kSmallBlock&& HWY_TARGET == HWY_SSE4&& std::is_same_v<T, float>
-                      : !std::is_same_v<T, double> || kBlock > kSmallBlock;
+    kIsFallbackTarget ? kBlock != kSmallBlock&& HWY_TARGET == HWY_SSE4&& std::is_same_v<T, float>
+                      : kBlock != kSmallBlock || !std::is_same_v<T, double>;
 
 /// Prefetches the pixels that a row of bins is the first to read, if at least 2/3 of them are read.
 template <class T>
@@ -222,21 +222,19 @@ void scatter_to_ring(const BoxPlan<W>& plan, const Crossing& crossing, const W* 
   }
 }
 
-/// Copies `count` rows of `length` elements. One function serves all block sizes.
-template <class From, class To>
-HWY_NOINLINE void copy_rows(const From* from, int64_t from_stride, To* to, int64_t to_stride,
-                            int64_t count, int64_t length, bool streaming) {
-  for (int64_t i = 0; i < count; ++i)
-    copy_run(from + i * from_stride, to + i * to_stride, length, streaming);
-}
-
 /// Copies pixels of a channels-last array. With `streaming`, each one starts a cache line of `to`.
 template <int64_t kBlock, class From, class To>
 HWY_INLINE void copy_pixels(const From* from, int64_t from_stride, To* to, int64_t to_stride,
                             int64_t pixels, int64_t channels, bool streaming) {
+  using D = BlockTag<Wide<To>, kBlock>;
+  if constexpr (kBlock == kSmallBlock && kLanes<D> == kBlock) {
+    for (int64_t i = 0; i < pixels; ++i)
+      store_first(load_first(D(), from + i * from_stride, channels), D(), to + i * to_stride,
+                  channels);
+    return;
+  }
   if (kIsFallbackTarget || channels < kBlock)
     return copy_rows(from, from_stride, to, to_stride, pixels, channels, streaming);
-  using D = BlockTag<Wide<To>, kBlock>;
   for (int64_t i = 0; i < pixels; ++i, from += from_stride, to += to_stride) {
     for (int64_t c = 0; c < kBlock; c += kLanes<D>) {
       const auto values = load_lanes(D(), from + c);
@@ -264,20 +262,17 @@ void load_block(const PixelRun<const T>& from, Wide<T>* to) {
 
 template <int64_t kBlock, class T>
 void store_block(const Wide<T>* from, const PixelRun<T>& to, Wide<T>* temporary, bool streaming) {
-  if (to.pixel_stride != 1) {
+  // Large blocks are only chosen for channels-last results.
+  if (kBlock == kLargeBlock || to.pixel_stride != 1) {
     return copy_pixels<kBlock>(from, kBlock, to.data, to.pixel_stride, to.pixels, to.channels,
                                streaming);
   }
   const bool is_one_run = to.channel_stride == to.pixels;
   const int64_t pitch = is_one_run ? to.pixels : round_up(to.pixels, 16);
-  transpose(EvenRows<Wide<T>>{from, kBlock}, to.pixels, kBlock, temporary, pitch);
+  const std::integral_constant<int64_t, kBlock> columns;
+  transpose(EvenRows<Wide<T>>{from, kBlock}, to.pixels, columns, temporary, pitch);
   copy_rows(temporary, pitch, to.data, to.channel_stride, is_one_run ? 1 : to.channels,
             is_one_run ? to.channels * to.pixels : to.pixels, streaming);
-}
-
-template <class T>
-void store_zeros(T* to, int64_t count, bool streaming) {
-  zero_run(to, count, streaming);
 }
 
 template <int64_t kBlock, class T>
@@ -289,21 +284,20 @@ constexpr RoiLoops<T> make_loops() {
   return {kBlock,
           load_block<kBlock, T>,
           store_block<kBlock, T>,
-          store_zeros<T>,
+          zero_rows<T>,
           pool_in_place<kInPlace, T>,
           pool_from_ring<kPooled, Wide<T>>,
           scatter_to_ring<kBlock, Wide<T>>};
 }
 
-/// For small, default and large blocks.
 template <class... T>
-constexpr std::tuple kLoops{
+constexpr AllRoiLoops kLoops{
     std::array{make_loops<kSmallBlock, T>(), make_loops<kDefaultBlock, T>(),
                make_loops<kIsFallbackTarget ? kDefaultBlock : kLargeBlock, T>()}...};
 
 }  // namespace
 
-const auto* all_roi_loops() { return &kLoops<float, double, Float16, BFloat16>; }
+const AllRoiLoops* roi_loops_of_target() { return &kLoops<float, double, Float16, BFloat16>; }
 
 }  // namespace foveal::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -311,19 +305,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace foveal::cpu {
 
-HWY_EXPORT(all_roi_loops);
+HWY_EXPORT(roi_loops_of_target);
 
-template <class T>
-const RoiLoops<T>& roi_loops(int64_t channels, bool allows_large_block) {
-  const auto& loops = std::get<std::array<RoiLoops<T>, 3>>(*HWY_DYNAMIC_DISPATCH(all_roi_loops)());
-  if (channels <= kSmallBlock) return loops[0];
-  return allows_large_block && channels >= kLargeBlock ? loops[2] : loops[1];
-}
-
-template const RoiLoops<float>& roi_loops(int64_t, bool);
-template const RoiLoops<double>& roi_loops(int64_t, bool);
-template const RoiLoops<Float16>& roi_loops(int64_t, bool);
-template const RoiLoops<BFloat16>& roi_loops(int64_t, bool);
+const AllRoiLoops& all_roi_loops() { return *HWY_DYNAMIC_DISPATCH(roi_loops_of_target)(); }
 
 }  // namespace foveal::cpu
 #endif

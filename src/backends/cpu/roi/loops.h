@@ -3,6 +3,9 @@
 // The SIMD inner loops of RoIAlign. Vectors run along the channels, which are processed in blocks.
 // Only these loops are compiled for each SIMD target; forward.cc and backward.cc schedule them.
 
+#include <array>
+#include <tuple>
+
 #include "backends/cpu/prefetcher.h"
 #include "backends/cpu/roi/plan.h"
 #include "core/elements.h"
@@ -78,7 +81,7 @@ struct RoiLoops {
   void (*load_block)(const PixelRun<const T>& from, W* to);
   /// The inverse. `temporary` holds `block` rows of the pixels, which are rounded up to 16.
   void (*store_block)(const W* from, const PixelRun<T>& to, W* temporary, bool streaming);
-  void (*store_zeros)(T* to, int64_t count, bool streaming);
+  void (*zero_rows)(T* to, int64_t stride, int64_t count, int64_t length, bool streaming);
 
   /// Pools one box into `out`, [bins][channels]. `intermediate` holds a default block for each
   /// column slot, or kIntermediateBytes if that is more, and then one block that may be read.
@@ -93,8 +96,21 @@ struct RoiLoops {
                           Prefetcher prefetcher);
 };
 
-/// The current SIMD target's loops. `allows_large_block` is for callers that do not pool.
+/// For small, default and large blocks.
 template <class T>
-const RoiLoops<T>& roi_loops(int64_t channels, bool allows_large_block = false);
+using LoopsByBlock = std::array<RoiLoops<T>, 3>;
+using AllRoiLoops = std::tuple<LoopsByBlock<float>, LoopsByBlock<double>, LoopsByBlock<Float16>,
+                               LoopsByBlock<BFloat16>>;
+
+/// Those of the current SIMD target.
+const AllRoiLoops& all_roi_loops();
+
+/// `allows_large_block` is for callers that do not pool.
+template <class T>
+const RoiLoops<T>& roi_loops(int64_t channels, bool allows_large_block = false) {
+  const auto& [small, usual, large] = std::get<LoopsByBlock<T>>(all_roi_loops());
+  if (channels <= kSmallBlock) return small;
+  return allows_large_block && channels >= kLargeBlock ? large : usual;
+}
 
 }  // namespace foveal::cpu

@@ -48,9 +48,10 @@ struct AxisMemory {
 
 /// Walks the samples in ascending order, so that a pixel is either new or one of the last two.
 /// A sample that rounding puts before its predecessor or outside [first, end) is clamped.
+/// The arguments are copies, which the stores cannot alias.
 template <class Weight, class Axis>
-AxisPlan<Weight> merge_samples(const Axis& axis, int64_t bins, int32_t first, int32_t end,
-                               const AxisMemory<Weight>& to) {
+AxisPlan<Weight> merge_samples(const Axis axis, int64_t bins, int32_t first, int32_t end,
+                               const AxisMemory<Weight> to) {
   const double share = 1.0 / axis.grid();
   int32_t slots = 0;
   int32_t last_pixel = -1;
@@ -70,15 +71,15 @@ AxisPlan<Weight> merge_samples(const Axis& axis, int64_t bins, int32_t first, in
       const double fraction = position - low;
       to.pixels[slots] = low;
       slots += low > last_pixel;
-      last_pixel = std::max(last_pixel, low);
-      const int32_t slot = slots - 1 - (last_pixel - low);
+      const bool next_is_listed = last_pixel > low;
+      const int32_t slot = slots - 1 - int{next_is_listed};
       if (previous < 0) tap_of_slot_0 = taps - slot;
 
       const bool has_next = fraction > 0;  // A zero weight would turn Inf into NaN.
-      const bool next_is_new = has_next & (last_pixel == low);
+      const int reach = int{has_next} | int{next_is_listed};
       to.pixels[slots] = low + 1;
-      slots += next_is_new;
-      last_pixel += next_is_new;
+      slots = slot + 1 + reach;
+      last_pixel = low + reach;
 
       const double stays = kZeroOrOne[slot == previous];
       sums[0] = stays * sums[0] + kZeroOrOne[slot == previous + 1] * sums[1] + (1 - fraction);

@@ -28,7 +28,7 @@ class Fold {
 
  public:
   Fold(const WindowGrid& grid, const ConstView& grad, const View& out)
-      : loops_(sequence_loops<FoldLoops<T>>()),
+      : loops_(std::get<FoldLoops<T>>(sequence_loops())),
         grid_(grid),
         grad_(grad),
         out_(out),
@@ -183,13 +183,15 @@ class Fold {
   void write(const Tile& tile, const W* sums, int64_t plane_size) const {
     const bool streaming = should_stream(out_.size() * sizeof(T));
     const int64_t width = tile.columns.size();
-    const int64_t joined_rows = width == map_.width ? tile.band.size() : 1;
-    for (int64_t c = 0; c < tile.channels.size(); ++c) {
-      T* const corner = address_of<T>(out_) + offset_of(out_, tile.image, tile.channels.first + c,
-                                                        tile.band.first, tile.columns.first);
-      for (int64_t y = 0; y < tile.band.size(); y += joined_rows) {
-        loops_.store(sums + c * plane_size + y * width, corner + y * map_.width,
-                     joined_rows * width, streaming);
+    T* const corner = address_of<T>(out_) + offset_of(out_, tile.image, tile.channels.first,
+                                                      tile.band.first, tile.columns.first);
+    if (width == map_.width) {
+      loops_.copy_rows(sums, plane_size, corner, out_.strides[1], tile.channels.size(),
+                       tile.band.size() * width, streaming);
+    } else {
+      for (int64_t c = 0; c < tile.channels.size(); ++c) {
+        loops_.copy_rows(sums + c * plane_size, width, corner + c * out_.strides[1], map_.width,
+                         tile.band.size(), width, streaming);
       }
     }
     finish_streaming(streaming);

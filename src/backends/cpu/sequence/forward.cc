@@ -48,7 +48,7 @@ class LineUnfolder {
  public:
   LineUnfolder(const WindowGrid& grid, const ConstView& x, const LineTile& tile, int workers,
                Scratch& scratch)
-      : loops_(sequence_loops<UnfoldLoops<T>>()),
+      : loops_(std::get<UnfoldLoops<T>>(sequence_loops())),
         tile_(tile),
         area_(grid.kernel.height * grid.kernel.width) {
     const int64_t overhang = (grid.kernel.width - 1) * grid.dilation.width;
@@ -86,9 +86,9 @@ class LineUnfolder {
         const int64_t channels = std::min(tile_.channels, strip.channels - channel);
         const int64_t length = channels * area_;
         const T* planes = strip.from + channel * strip.channel_stride;
-        Lines<T> rows{lines, offsets_, length, count};
+        Lines<T> rows{lines, offsets_};
         if (in_place) {
-          rows = {planes + sources[0].offset, image_offsets_, length, count};
+          rows = {planes + sources[0].offset, image_offsets_};
         } else {
           loops_.gather(planes, channels, strip.channel_stride, sources, strip.grid.stride.width,
                         lines, pitch_);
@@ -97,10 +97,10 @@ class LineUnfolder {
         const auto bytes =
             reinterpret_cast<uintptr_t>(to) | length * sizeof(T) | strip.window_size * sizeof(T);
         if (strip.streaming && bytes % kCacheLine == 0) {
-          loops_.stream_transposed(rows, to, strip.window_size,
+          loops_.stream_transposed(rows, length, count, to, strip.window_size,
                                    prefetch_next_tile(strip, channel + channels));
         } else {
-          loops_.transpose(rows, to, strip.window_size, prefetcher);
+          loops_.transpose(rows, length, count, to, strip.window_size, prefetcher);
         }
       }
     }
@@ -138,8 +138,8 @@ class LineUnfolder {
         sources[line] = is_read ? LineSource{y * strip.row_stride + x + inside.first * step, inside}
                                 : LineSource{};
         if (sources[line].inside.size() == length) continue;
-        for (int64_t c = 0; c < channels; ++c)
-          std::fill_n(lines + (c * std::ssize(sources) + line) * pitch_, pitch_, T{0});
+        loops_.zero_rows(lines + line * pitch_, std::ssize(sources) * pitch_, channels, pitch_,
+                         false);
       }
     }
   }
@@ -174,23 +174,6 @@ class LineUnfolder {
   LineSource* sources_;
 };
 
-/// Copies a run of `length` elements, `spacing` apart in the source, in each iteration of the nest.
-template <class T>
-void copy_runs(const UnfoldLoops<T>& loops, CopyLoop outer, CopyLoop inner, const T* from,
-               int64_t spacing, T* to, int64_t length) {
-  const auto* source = reinterpret_cast<const std::byte*>(from);
-  auto* target = reinterpret_cast<std::byte*>(to);
-  if (spacing == 1 && length >= 2)
-    return loops.copy_runs(outer, inner, source, target, length * sizeof(T));
-  for (int64_t i = 0; i < outer.count; ++i) {
-    for (int64_t n = 0; n < inner.count; ++n) {
-      from = reinterpret_cast<const T*>(source + i * outer.from_step + n * inner.from_step);
-      to = reinterpret_cast<T*>(target + i * outer.to_step + n * inner.to_step);
-      for (int64_t k = 0; k < length; ++k) to[k] = from[k * spacing];
-    }
-  }
-}
-
 template <class T>
 void unfold_by_rows(const UnfoldLoops<T>& loops, const Strip<T>& strip) {
   const WindowGrid& grid = strip.grid;
@@ -209,9 +192,8 @@ void unfold_by_rows(const UnfoldLoops<T>& loops, const Strip<T>& strip) {
     const bool is_inner = column >= inner.first && column < inner.end;
     group = is_inner ? std::min(kGroupWindows, inner.end - column) : 1;
     T* windows = strip.to + column * strip.window_size;
-    for (int64_t n = 0; n < group && (!is_inner || rows.size() < height); ++n) {
-      std::fill_n(windows + n * strip.window_size, strip.channels * height * width, T{0});
-    }
+    if (!is_inner || rows.size() < height)
+      loops.zero_rows(windows, strip.window_size, group, strip.channels * height * width, false);
     const Range columns = indices_within(x_of(grid, column, 0), step, {0, size.width}, {0, width});
     if (columns.size() == 0 || rows.size() == 0) continue;
     const T* from = strip.from + y_of(grid, strip.row, rows.first) * strip.row_stride +
@@ -219,15 +201,21 @@ void unfold_by_rows(const UnfoldLoops<T>& loops, const Strip<T>& strip) {
     const CopyLoop down{rows.size(), grid.dilation.height * strip.row_stride * kSize,
                         width * kSize};
     const CopyLoop across{group, grid.stride.width * kSize, strip.window_size * kSize};
+    const CopyNest nest{{strip.channels, strip.channel_stride * kSize, height * width * kSize},
+                        group > 1 ? down : across,
+                        group > 1 ? across : down};
     const bool has_short_rows = width * kSize < kCacheLine;
-    Prefetcher prefetcher =
+    const Prefetcher prefetcher =
         has_short_rows ? prefetch_output(strip, column + group, group) : Prefetcher();
-    const int64_t steps = prefetcher.steps_for(strip.channels);
-    for (int64_t c = 0; c < strip.channels; ++c) {
-      prefetcher.step(steps);
-      copy_runs(loops, group > 1 ? down : across, group > 1 ? across : down,
-                from + c * strip.channel_stride, step,
-                windows + (c * height + rows.first) * width + columns.first, columns.size());
+    T* to = windows + rows.first * width + columns.first;
+    const int64_t length = columns.size();
+    if (step == 1 && length >= 2) {
+      loops.copy_bytes(nest, from, to, length * kSize, prefetcher);
+    } else {
+      for_each_run(nest, from, to, prefetcher, [=](const void* source, void* target) {
+        for (int64_t k = 0; k < length; ++k)
+          static_cast<T*>(target)[k] = static_cast<const T*>(source)[k * step];
+      });
     }
   }
 }
@@ -253,7 +241,7 @@ void unfold(const Context& context, const WindowGrid& grid, const ConstView& x, 
   const int64_t parts = ceil_div(x.shape[1], part_channels);
   std::optional<LineUnfolder<T>> unfolder;
   if (!by_rows) unfolder.emplace(grid, x, tile, workers, scratch);
-  const auto& loops = sequence_loops<UnfoldLoops<T>>();
+  const auto& loops = std::get<UnfoldLoops<T>>(sequence_loops());
   const bool streaming = !by_rows && should_stream(bytes) && loops.stream_transposed != nullptr;
 
   parallel_for(context, workers, row_starts.back() * parts, [&](int64_t task, int worker) {

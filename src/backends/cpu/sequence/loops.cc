@@ -1,7 +1,5 @@
 #include "backends/cpu/sequence/loops.h"
 
-#include <tuple>
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/sequence/loops.cc"
 #include <hwy/foreach_target.h>
@@ -15,37 +13,25 @@ namespace {
 using backend::WindowGrid;
 
 template <class T>
-constexpr int64_t kRegisterTile = kLanes<TileTag<T>>* kTileWidth<TileTag<T>>;
-
-template <class T>
 void gather(const T* planes, int64_t count, int64_t plane_stride,
             std::span<const LineSource> sources, int64_t step, T* lines, int64_t pitch) {
   for (int64_t c = 0; c < count; ++c) {
-    for (const auto [offset, inside] : sources) {
+    for (const auto& [offset, inside] : sources) {
       copy_spaced(planes + c * plane_stride + offset, step, lines + inside.first, inside.size());
       lines += pitch;
     }
   }
 }
 
-template <class T>
-void transpose_lines(const Lines<T>& lines, T* to, int64_t window_size,
-                     PacedPrefetcher& prefetcher) {
-  transpose(ListedRows<T>{lines.base, lines.offsets}, lines.count, lines.windows, to, window_size,
-            prefetcher);
-}
-
 /// Stores straight from registers, so that the stores drain during the shuffles.
 template <class T>
-void stream_transposed(const Lines<T>& lines, T* to, int64_t window_size, Prefetcher prefetcher) {
+void stream_transposed(const Lines<T> lines, int64_t length, int64_t windows, T* to,
+                       int64_t window_size, Prefetcher prefetcher) {
   using D = TileTag<T>;
   constexpr int64_t kHeight = kLanes<D>;
   constexpr int kWidth = kTileWidth<D>;
   constexpr int64_t kTiles = kCacheLine / sizeof(T) / kHeight;  // Register tiles per cache line.
   const D d;
-  const ListedRows<T> rows{lines.base, lines.offsets};
-  const int64_t length = lines.count;
-  const int64_t windows = lines.windows;
   const int64_t steps =
       prefetcher.steps_for(ceil_div(windows, kWidth) * (length / (kTiles * kHeight)));
   for (int64_t window = 0; window < windows; window += kWidth) {
@@ -55,7 +41,7 @@ void stream_transposed(const Lines<T>& lines, T* to, int64_t window_size, Prefet
 #pragma GCC unroll 4
       for (int64_t t = 0; t < kTiles; ++t) {
         const auto row = [&](int i) HWY_ATTR {
-          return LoadU(TileRowTag<D>(), rows[k + t * kHeight + i] + window);
+          return LoadU(TileRowTag<D>(), lines[k + t * kHeight + i] + window);
         };
         load_columns(d, row, tiles[t]);
       }
@@ -79,32 +65,34 @@ HWY_INLINE void copy_chunk(const std::byte* from, std::byte* to) {
   }
 }
 
+constexpr int64_t kMaxChunkBytes = std::max<int64_t>(kLanes<Tag<uint8_t>>, 16);
+
 /// Copies in the largest chunks that fit in a run. The last chunk overlaps the one before it.
-template <int64_t kBytes = std::max<int64_t>(kLanes<Tag<uint8_t>>, 16)>
-void copy_runs(const CopyLoop outer, const CopyLoop inner, const std::byte* from, std::byte* to,
-               int64_t bytes) {
+template <int64_t kBytes = kMaxChunkBytes>
+HWY_NOINLINE void copy_bytes(const CopyNest& nest, const void* from, void* to, int64_t bytes,
+                             const Prefetcher& prefetcher) {
   if constexpr (kBytes > 2) {
-    if (bytes < kBytes) return copy_runs<kBytes / 2>(outer, inner, from, to, bytes);
+    if (bytes < kBytes) return copy_bytes<kBytes / 2>(nest, from, to, bytes, prefetcher);
   }
   const int64_t last = bytes - kBytes;
-  for (int64_t i = 0; i < outer.count; ++i) {
-    for (int64_t n = 0; n < inner.count; ++n) {
-      const std::byte* source = from + i * outer.from_step + n * inner.from_step;
-      std::byte* target = to + i * outer.to_step + n * inner.to_step;
-      if constexpr (kBytes >= std::max<int64_t>(kLanes<Tag<uint8_t>>, 16)) {
-        for (int64_t at = 0; at < last; at += kBytes) copy_chunk<kBytes>(source + at, target + at);
-      } else if (last > 0) {
-        copy_chunk<kBytes>(source, target);
-      }
-      copy_chunk<kBytes>(source + last, target + last);
-    }
-  }
+  for_each_run(nest, from, to, prefetcher,
+               [&](const std::byte* source, std::byte* target) HWY_ATTR {
+                 if constexpr (kBytes == kMaxChunkBytes) {
+                   for (int64_t at = 0; at < last; at += kBytes)
+                     copy_chunk<kBytes>(source + at, target + at);
+                 } else if (last > 0) {
+                   copy_chunk<kBytes>(source, target);
+                 }
+                 copy_chunk<kBytes>(source + last, target + last);
+               });
 }
 
 template <class T>
 constexpr UnfoldLoops<T> unfold_loops() {
-  UnfoldLoops<T> loops{kRegisterTile<T>, gather<T>, transpose_lines<T>, nullptr, copy_runs<>};
-  if constexpr (!kIsFallbackTarget && kRegisterTile<T> != 1)
+  constexpr int64_t kRegisterTile = kLanes<TileTag<T>> * kTileWidth<TileTag<T>>;
+  UnfoldLoops<T> loops{kRegisterTile, gather<T>,    transpose<Lines<T>, T, PacedPrefetcher&>,
+                       nullptr,       copy_bytes<>, zero_rows<T>};
+  if constexpr (!kIsFallbackTarget && kRegisterTile != 1)
     loops.stream_transposed = stream_transposed<T>;
   return loops;
 }
@@ -136,6 +124,20 @@ HWY_INLINE void add_line(const W* from, W* to, int64_t step, int64_t count) {
   }
 #endif
   add_run(from, to, step, count);
+}
+
+/// The same for a row of a kernel, which often fills half a vector or more, but not a whole one.
+template <class T>
+HWY_INLINE void add_kernel_row(const T* from, Wide<T>* to, int64_t step, int64_t count) {
+  using Half = hn::CappedTag<Wide<T>, (kLanes<Tag<Wide<T>>> + 1) / 2>;
+  const int64_t last = count - kLanes<Half>;
+  if (kIsFallbackTarget || step != 1 || last < 0 || last >= kLanes<Half>)
+    return add_run(from, to, step, count);
+  // The halves overlap, so both are loaded before either is stored.
+  const Half d;
+  const auto upper = Add(LoadU(d, to + last), load_lanes(d, from + last));
+  StoreU(Add(LoadU(d, to), load_lanes(d, from)), d, to);
+  StoreU(upper, d, to + last);
 }
 
 /// to[i] += the sum of element i of `terms` runs, which start `distance` apart.
@@ -185,14 +187,6 @@ HWY_NOINLINE void add_lines(const FoldStrip<W>& strip, Range windows, Range chan
   }
 }
 
-/// Zeroes the overhang before the first of `count` lines, and each one from `length` on.
-template <class W>
-HWY_NOINLINE void zero_margins(W* lines, int64_t count, int64_t length, int64_t pitch,
-                               int64_t overhang) {
-  std::fill_n(lines - overhang, overhang, W{0});
-  for (int64_t k = 0; k < count; ++k) zero_run(lines + k * pitch + length, pitch - length);
-}
-
 template <class T>
 void add_through_lines(const FoldStrip<Wide<T>>& strip, const T* from, const LineTile& tile,
                        Wide<T>* lines) {
@@ -209,8 +203,12 @@ void add_through_lines(const FoldStrip<Wide<T>>& strip, const T* from, const Lin
 
   for (int64_t column = strip.windows.first; column < strip.windows.end; column += tile.windows) {
     const Range windows{column, std::min(column + tile.windows, strip.windows.end)};
-    if (overhang > 0)
-      zero_margins(lines, tile.channels * area, windows.size(), tile.pitch, overhang);
+    if (overhang > 0) {
+      // The zeros after one line are also those before the next.
+      const int64_t gap = tile.pitch - windows.size();
+      std::fill_n(lines - overhang, overhang, Wide<T>{0});
+      zero_rows(lines + windows.size(), tile.pitch, tile.channels * area, gap, false);
+    }
     for (int64_t channel = 0; channel < strip.channels; channel += tile.channels) {
       const Range channels{channel, std::min(channel + tile.channels, strip.channels)};
       const auto transpose_part = [&](int64_t first, int64_t count) HWY_ATTR {
@@ -231,7 +229,7 @@ void add_through_lines(const FoldStrip<Wide<T>>& strip, const T* from, const Lin
 }
 
 template <class T>
-void add_by_rows(const FoldStrip<Wide<T>>& strip, const T* windows) {
+void add_by_rows(const FoldStrip<Wide<T>> strip, const T* windows) {
   const Size2d kernel = strip.grid.kernel;
   const int64_t step = strip.grid.dilation.width;
   for (int64_t column = strip.windows.first; column < strip.windows.end; ++column) {
@@ -244,28 +242,23 @@ void add_by_rows(const FoldStrip<Wide<T>>& strip, const T* windows) {
                       (c * kernel.height + strip.rows.first) * kernel.width + inside.first;
       Wide<T>* to = strip.sums + c * strip.plane_size + left;
       for (int64_t i = 0; i < strip.rows.size(); ++i) {
-        add_run(from + i * kernel.width, to + i * strip.row_step, step, inside.size());
+        add_kernel_row(from + i * kernel.width, to + i * strip.row_step, step, inside.size());
       }
     }
   }
 }
 
 template <class T>
-void store_sums(const Wide<T>* sums, T* to, int64_t count, bool streaming) {
-  copy_run(sums, to, count, streaming);
-}
+constexpr FoldLoops<T> kFoldLoops{add_through_lines<T>, add_by_rows<T>, copy_rows<Wide<T>, T>};
 
-template <class T>
-constexpr FoldLoops<T> kFoldLoops{add_through_lines<T>, add_by_rows<T>, store_sums<T>};
-
-constexpr std::tuple kLoops{unfold_loops<uint8_t>(),  unfold_loops<uint16_t>(),
-                            unfold_loops<uint32_t>(), unfold_loops<uint64_t>(),
-                            kFoldLoops<float>,        kFoldLoops<double>,
-                            kFoldLoops<Float16>,      kFoldLoops<BFloat16>};
+constexpr SequenceLoops kLoops{unfold_loops<uint8_t>(),  unfold_loops<uint16_t>(),
+                               unfold_loops<uint32_t>(), unfold_loops<uint64_t>(),
+                               kFoldLoops<float>,        kFoldLoops<double>,
+                               kFoldLoops<Float16>,      kFoldLoops<BFloat16>};
 
 }  // namespace
 
-const auto* all_sequence_loops() { return &kLoops; }
+const SequenceLoops* sequence_loops_of_target() { return &kLoops; }
 
 }  // namespace foveal::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -273,21 +266,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace foveal::cpu {
 
-HWY_EXPORT(all_sequence_loops);
+HWY_EXPORT(sequence_loops_of_target);
 
-template <class Loops>
-const Loops& sequence_loops() {
-  return std::get<Loops>(*HWY_DYNAMIC_DISPATCH(all_sequence_loops)());
-}
-
-template const UnfoldLoops<uint8_t>& sequence_loops();
-template const UnfoldLoops<uint16_t>& sequence_loops();
-template const UnfoldLoops<uint32_t>& sequence_loops();
-template const UnfoldLoops<uint64_t>& sequence_loops();
-template const FoldLoops<float>& sequence_loops();
-template const FoldLoops<double>& sequence_loops();
-template const FoldLoops<Float16>& sequence_loops();
-template const FoldLoops<BFloat16>& sequence_loops();
+const SequenceLoops& sequence_loops() { return *HWY_DYNAMIC_DISPATCH(sequence_loops_of_target)(); }
 
 }  // namespace foveal::cpu
 #endif

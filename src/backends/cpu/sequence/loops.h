@@ -4,6 +4,7 @@
 // backward.cc schedule them.
 
 #include <span>
+#include <tuple>
 
 #include "backends/cpu/prefetcher.h"
 #include "backends/cpu/sequence/windows.h"
@@ -17,13 +18,19 @@ struct LineSource {
   Range inside;
 };
 
-/// `count` lines of `windows` elements, at listed offsets from `base`.
+/// Lines at listed offsets from a base. They are a transpose's rows, like EvenRows.
 template <class T>
 struct Lines {
   const T* base;
   const int64_t* offsets;
-  int64_t count;
-  int64_t windows;
+
+  const T* operator[](int64_t line) const { return base + offsets[line]; }
+
+  Lines submatrix(int64_t line, int64_t column) const {
+    const int64_t* hidden = offsets + line;
+    asm volatile("" : "+r"(hidden));
+    return {base + column, hidden};
+  }
 };
 
 /// One level of a loop nest of copies. Steps are in bytes.
@@ -32,6 +39,31 @@ struct CopyLoop {
   int64_t from_step;
   int64_t to_step;
 };
+
+/// Loops over channels, and within those over kernel rows and windows in either order.
+struct CopyNest {
+  CopyLoop channels;
+  CopyLoop outer;
+  CopyLoop inner;
+};
+
+/// Calls copy(from, to) in each iteration of the nest.
+template <class Copy>
+[[gnu::always_inline]] inline void for_each_run(const CopyNest nest, const void* from, void* to,
+                                                Prefetcher prefetcher, const Copy& copy) {
+  const auto [channels, outer, inner] = nest;
+  const int64_t steps = prefetcher.steps_for(channels.count);
+  for (int64_t c = 0; c < channels.count; ++c) {
+    prefetcher.step(steps);
+    for (int64_t i = 0; i < outer.count; ++i) {
+      auto* source =
+          static_cast<const std::byte*>(from) + c * channels.from_step + i * outer.from_step;
+      auto* target = static_cast<std::byte*>(to) + c * channels.to_step + i * outer.to_step;
+      for (int64_t n = 0; n < inner.count; ++n)
+        copy(source + n * inner.from_step, target + n * inner.to_step);
+    }
+  }
+}
 
 /// The forward pass only moves elements, so T is an unsigned integer.
 template <class T>
@@ -43,14 +75,16 @@ struct UnfoldLoops {
   void (*gather)(const T* planes, int64_t count, int64_t plane_stride,
                  std::span<const LineSource> sources, int64_t step, T* lines, int64_t pitch);
   /// to[w * window_size + k] = element w of line k. Calls the prefetcher once per register tile.
-  void (*transpose)(const Lines<T>& lines, T* to, int64_t window_size, PacedPrefetcher& prefetcher);
+  void (*transpose)(Lines<T> lines, int64_t length, int64_t windows, T* to, int64_t window_size,
+                    PacedPrefetcher& prefetcher);
   /// The same with non-temporal stores of whole cache lines. It reads whole vectors of each line.
   /// Null on targets that go without it.
-  void (*stream_transposed)(const Lines<T>& lines, T* to, int64_t window_size,
-                            Prefetcher prefetcher);
-  /// Copies a run of at least two bytes in each iteration of a loop nest.
-  void (*copy_runs)(CopyLoop outer, CopyLoop inner, const std::byte* from, std::byte* to,
-                    int64_t bytes);
+  void (*stream_transposed)(Lines<T> lines, int64_t length, int64_t windows, T* to,
+                            int64_t window_size, Prefetcher prefetcher);
+  /// Copies a run of at least two bytes in each iteration of the nest.
+  void (*copy_bytes)(const CopyNest& nest, const void* from, void* to, int64_t bytes,
+                     const Prefetcher& prefetcher);
+  void (*zero_rows)(T* to, int64_t stride, int64_t count, int64_t length, bool streaming);
 };
 
 /// What one row of windows adds to a tile of the gradient.
@@ -86,12 +120,16 @@ struct FoldLoops {
 
   void (*add_through_lines)(const FoldStrip<W>& strip, const T* from, const LineTile& tile,
                             W* lines);
-  void (*add_by_rows)(const FoldStrip<W>& strip, const T* from);
-  void (*store)(const W* sums, T* to, int64_t count, bool streaming);
+  void (*add_by_rows)(FoldStrip<W> strip, const T* from);
+  void (*copy_rows)(const W* from, int64_t from_stride, T* to, int64_t to_stride, int64_t count,
+                    int64_t length, bool streaming);
 };
 
-/// The current SIMD target's UnfoldLoops or FoldLoops.
-template <class Loops>
-const Loops& sequence_loops();
+using SequenceLoops = std::tuple<UnfoldLoops<uint8_t>, UnfoldLoops<uint16_t>, UnfoldLoops<uint32_t>,
+                                 UnfoldLoops<uint64_t>, FoldLoops<float>, FoldLoops<double>,
+                                 FoldLoops<Float16>, FoldLoops<BFloat16>>;
+
+/// Those of the current SIMD target.
+const SequenceLoops& sequence_loops();
 
 }  // namespace foveal::cpu
