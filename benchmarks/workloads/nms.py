@@ -75,7 +75,8 @@ class Case:
 
 
 def with_foveal(case: Case) -> Callable[[], Any]:
-    return partial(fv.nms, *case.arrays(), case.iou)
+    boxes, scores = case.arrays()
+    return partial(fv.nms, boxes, scores, case.iou)
 
 
 def with_torchvision(case: Case) -> Callable[[], Any]:

@@ -1,6 +1,5 @@
 #include "bindings/python/exchange_table.h"
 
-#include <memory>
 
 #include "bindings/python/dlpack.h"
 #include "bindings/python/interpreter.h"

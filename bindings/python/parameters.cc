@@ -1,6 +1,5 @@
 #include "bindings/python/parameters.h"
 
-#include <algorithm>
 
 namespace foveal::python {
 namespace {

@@ -6,7 +6,7 @@ and otherwise in float32.
 
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any, cast, overload
+from typing import Any, cast
 
 from foveal import _core
 from foveal._ragged import Ragged, with_values
@@ -32,32 +32,14 @@ def _split_variances(operator: str, variances: Any) -> tuple[Sequence[float], Ar
     return (1.0, 1.0, 1.0, 1.0), variances
 
 
-@overload
-def box_clip(
-    boxes: Ragged[ArrayT],
-    im_info: Array,
-    *,
-    inclusive: bool = True,
-    out: Ragged[ArrayT] | ArrayT | None = None,
-    backend: str | None = None,
-) -> Ragged[ArrayT]: ...
-@overload
 def box_clip(
     boxes: ArrayT,
     im_info: Array,
     *,
     inclusive: bool = True,
-    out: ArrayT | None = None,
+    out: Array | None = None,
     backend: str | None = None,
-) -> ArrayT: ...
-def box_clip(
-    boxes: Any,
-    im_info: Array,
-    *,
-    inclusive: bool = True,
-    out: Any = None,
-    backend: str | None = None,
-) -> Any:
+) -> ArrayT:
     """Clips (x1, y1, x2, y2) boxes to their images. NaN stays NaN.
 
     Args:
@@ -71,8 +53,7 @@ def box_clip(
     Returns:
         The clipped boxes in their own type, as a Ragged if `boxes` is one.
     """
-    clipped = _core.box_clip(boxes, im_info, inclusive, out, backend)
-    return with_values(boxes, clipped) if isinstance(boxes, Ragged) else clipped
+    return _like(boxes, _core.box_clip(boxes, im_info, inclusive, out, backend))
 
 
 def box_iou(

@@ -1,4 +1,4 @@
-from typing import Any, overload
+from typing import Any, cast
 
 from foveal import _core
 from foveal._ragged import Ragged, trusted_ragged
@@ -7,19 +7,6 @@ from foveal._types import Array, ArrayT, BoxFormat
 __all__ = ["nms", "nms_padded"]
 
 
-@overload
-def nms(
-    boxes: Ragged[ArrayT],
-    scores: Array,
-    iou_threshold: float,
-    *,
-    classes: Array | None = None,
-    score_threshold: float | None = None,
-    max_detections: int | None = None,
-    box_format: BoxFormat = "xyxy",
-    backend: str | None = None,
-) -> Ragged[ArrayT]: ...
-@overload
 def nms(
     boxes: ArrayT,
     scores: Array,
@@ -30,18 +17,7 @@ def nms(
     max_detections: int | None = None,
     box_format: BoxFormat = "xyxy",
     backend: str | None = None,
-) -> ArrayT: ...
-def nms(
-    boxes: Any,
-    scores: Array,
-    iou_threshold: float,
-    *,
-    classes: Array | None = None,
-    score_threshold: float | None = None,
-    max_detections: int | None = None,
-    box_format: BoxFormat = "xyxy",
-    backend: str | None = None,
-) -> Any:
+) -> ArrayT:
     """Greedy non-maximum suppression.
 
     A NaN score or a non-finite box is dropped and suppresses nothing. Inverted and empty boxes
@@ -65,7 +41,7 @@ def nms(
     kept, offsets = _core.nms(
         boxes, scores, iou_threshold, classes, score_threshold, max_detections, box_format, backend
     )
-    return kept if offsets is None else trusted_ragged(kept, offsets)
+    return kept if offsets is None else cast("ArrayT", trusted_ragged(kept, offsets))
 
 
 def nms_padded(

@@ -12,7 +12,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 
 #include "backends/cpu/cache.h"
 #include "core/elements.h"

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 
 #include "core/strides.h"
 #include "ops/integer_geometry.h"

@@ -1,7 +1,6 @@
 #include "foveal/yolo_decode.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "foveal/backend/yolo_decode.h"
 #include "ops/broadcast.h"

@@ -1,7 +1,6 @@
 #include "ops/yolo/preset.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "foveal/backend/yolo_postprocess.h"
 #include "ops/boxes/options.h"

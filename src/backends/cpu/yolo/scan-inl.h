@@ -7,7 +7,6 @@
 #define FOVEAL_YOLO_SCAN_INL_H
 #endif
 
-#include <bit>
 
 #include "backends/cpu/simd-inl.h"
 #include "backends/cpu/yolo/scores.h"

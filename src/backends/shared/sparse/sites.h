@@ -2,7 +2,6 @@
 
 // Sites and pairs in host memory.
 
-#include <algorithm>
 #include <span>
 
 #include "core/elements.h"
