@@ -40,6 +40,8 @@ target_link_libraries(foveal PRIVATE Threads::Threads)
 # A fused multiply-add changes the bits, so it happens only where the source asks for one.
 target_compile_options(foveal PRIVATE
   $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off -fno-math-errno -fno-trapping-math -fno-strict-aliasing>)
+# Otherwise a short loop's speed depends, by up to a tenth, on where the linker happens to put it.
+target_compile_options(foveal PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-falign-loops=32>)
 set_source_files_properties(src/core/version.cc PROPERTIES
   COMPILE_DEFINITIONS FOVEAL_VERSION="${PROJECT_VERSION}")
 set_target_properties(foveal PROPERTIES

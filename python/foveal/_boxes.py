@@ -53,7 +53,8 @@ def box_clip(
     Returns:
         The clipped boxes in their own type, as a Ragged if `boxes` is one.
     """
-    return _like(boxes, _core.box_clip(boxes, im_info, inclusive, out, backend))
+    clipped = _core.box_clip(boxes, im_info, inclusive, out, backend)
+    return _like(boxes, clipped) if isinstance(boxes, Ragged) else clipped
 
 
 def box_iou(

@@ -44,6 +44,7 @@ class ScopedFloatEnvironment {
 }  // namespace
 
 int workers_for(const Context& context, int64_t tasks, int64_t bytes) {
+  if (tasks < 2) return 1;
   const Executor& executor = executor_of(context);
   const int64_t useful = std::min(tasks, bytes / std::max<int64_t>(executor.grain_bytes(), 1));
   return useful < 2 ? 1 : static_cast<int>(std::clamp<int64_t>(executor.concurrency(), 1, useful));

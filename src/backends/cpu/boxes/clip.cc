@@ -20,11 +20,10 @@ HWY_NOINLINE void clip_run(const T* from, T* to, int64_t count, backend::BoxClip
                            bool streaming) {
   using D = Tag<Wide<T>>;
   const D d;
-  Wide<T> limits[kLanes<D> + 1];
-  for (int i = 0; i <= kLanes<D>; ++i)
-    limits[i] = static_cast<Wide<T>>(i % 2 == 0 ? limit.x : limit.y);
-  const auto x_first = LoadU(d, limits);
-  const auto y_first = LoadU(d, limits + 1);
+  const auto x = Set(d, static_cast<Wide<T>>(limit.x));
+  const auto y = Set(d, static_cast<Wide<T>>(limit.y));
+  const auto x_first = OddEven(y, x);
+  const auto y_first = OddEven(x, y);
   write_run(d, to, count, streaming, [&](int64_t i, int64_t n) HWY_ATTR {
     const auto upper = i % 2 == 0 ? x_first : y_first;
     const auto value = load_up_to(d, from + i, n);
