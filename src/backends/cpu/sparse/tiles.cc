@@ -4,6 +4,7 @@
 
 #include "backends/cpu/cache.h"
 #include "backends/cpu/sparse/rows.h"
+#include "core/elements.h"
 #include "core/parallel.h"
 
 namespace foveal::cpu {
@@ -48,8 +49,12 @@ void Tiling::for_each(const backend::PairList& list, int64_t width,
                       const std::function<void(const RowTile&, TapCursors&, int)>& fill) const {
   const int64_t rows = out_.shape[0];
   const bool streaming = should_stream(out_.size() * size_of(out_.dtype));
-  const int64_t tile_bytes =
-      round_up(tile_rows_ * width * size_of(compute_type(out_.dtype)), kCacheLine);
+  const int64_t row_bytes = width * size_of(compute_type(out_.dtype));
+  // Rows of the output that already have a tile's form are filled where they are.
+  const bool is_in_place =
+      !streaming && row_bytes == out_.shape[1] * size_of(out_.dtype) &&
+      (reinterpret_cast<uintptr_t>(address_of(out_)) | row_bytes) % kCacheLine == 0;
+  const int64_t tile_bytes = is_in_place ? 0 : round_up(tile_rows_ * row_bytes, kCacheLine);
   Scratch scratch(context_);
   auto* const tiles = scratch.take<std::byte>(workers_ * tile_bytes);
   TapCursors* const cursors = cursors_for(workers_, list, scratch);
@@ -57,10 +62,11 @@ void Tiling::for_each(const backend::PairList& list, int64_t width,
     const int64_t end = std::min(rows, (task + 1) * task_rows_);
     cursors[worker].seek(task * task_rows_);
     for (int64_t first = task * task_rows_; first < end; first += tile_rows_) {
-      const RowTile tile{tiles + worker * tile_bytes, first, std::min(tile_rows_, end - first),
-                         width};
+      std::byte* data =
+          is_in_place ? address_of(out_) + first * row_bytes : tiles + worker * tile_bytes;
+      const RowTile tile{data, first, std::min(tile_rows_, end - first), width};
       fill(tile, cursors[worker], worker);
-      write_rows(tile.data, width, first, tile.rows, out_, streaming);
+      if (!is_in_place) write_rows(tile.data, width, first, tile.rows, out_, streaming);
     }
   });
 }
