@@ -1,4 +1,4 @@
-// Loads and stores between stored types and vectors, the same on Highway 1.0.3 and later.
+// Loads, stores and compression of vectors, the same on Highway 1.0.3 and later.
 // Like every -inl.h file, it is included once per target, after hwy/foreach_target.h.
 
 #if defined(FOVEAL_SIMD_INL_H) == defined(HWY_TARGET_TOGGLE)
@@ -11,6 +11,7 @@
 #include <hwy/highway.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "backends/cpu/cache.h"
@@ -230,6 +231,38 @@ HWY_INLINE uint64_t bits_of(D d, hn::Mask<D> mask) {
   uint64_t bits = 0;
   StoreMaskBits(d, mask, reinterpret_cast<uint8_t*>(&bits));
   return bits;
+}
+
+/// For each mask, the indices of its set bits, and then of the others.
+template <class Index, int kCount>
+alignas(kCacheLine) inline constexpr auto kPartitions = [] {
+  std::array<Index, kCount << kCount> lanes{};
+  for (int mask = 0, next = 0; mask < 1 << kCount; ++mask) {
+    for (const int bit : {1, 0}) {
+      for (int lane = 0; lane < kCount; ++lane) {
+        if ((mask >> lane & 1) == bit) lanes[next++] = lane;
+      }
+    }
+  }
+  return lanes;
+}();
+
+/// Indices for TableLookupLanes: the lanes set in `chosen`, then the others. Up to eight lanes.
+template <class D>
+HWY_INLINE auto partition_order(D d, uint64_t chosen) {
+  // Highway 1.0.3 has such a table too, but GCC copies that one to the stack on every use.
+  const auto& table = kPartitions<hwy::MakeSigned<hn::TFromD<D>>, kLanes<D>>;
+  return SetTableIndices(d, table.data() + chosen * kLanes<D>);
+}
+
+/// Moves the chosen 32-bit lanes to the front. The lanes after them are unspecified.
+template <class D>
+HWY_INLINE hn::Vec<D> compress(D d, hn::Vec<D> value, hn::Mask<D> chosen) {
+  if constexpr (kLanes<D> == 1 || kLanes<D> >= 16) {
+    return Compress(value, chosen);
+  } else {
+    return TableLookupLanes(value, partition_order(d, bits_of(d, chosen)));
+  }
 }
 
 }  // namespace foveal::cpu::HWY_NAMESPACE

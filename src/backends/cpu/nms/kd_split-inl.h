@@ -13,7 +13,7 @@
 
 #include <array>
 
-#include "backends/cpu/compress-inl.h"
+#include "backends/cpu/simd-inl.h"
 #include "core/arithmetic.h"
 
 HWY_BEFORE_NAMESPACE();

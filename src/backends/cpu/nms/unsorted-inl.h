@@ -12,7 +12,6 @@
 #include <numeric>
 
 #include "backends/cpu/boxes/blocks.h"
-#include "backends/cpu/compress-inl.h"
 #include "backends/cpu/nms/overlap-inl.h"
 #include "backends/cpu/nms/select.h"
 

@@ -7,7 +7,6 @@
 #include "backends/cpu/roi/loops.h"
 #include "backends/cpu/staging.h"
 #include "backends/kernels.h"
-#include "backends/shared/roi/geometry.h"
 #include "core/parallel.h"
 #include "core/strides.h"
 

@@ -6,7 +6,7 @@
 #include <array>
 #include <tuple>
 
-#include "backends/cpu/prefetcher.h"
+#include "backends/cpu/cache.h"
 #include "backends/cpu/roi/plan.h"
 #include "core/elements.h"
 

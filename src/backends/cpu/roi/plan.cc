@@ -2,7 +2,6 @@
 
 #include <numeric>
 
-#include "backends/shared/roi/geometry.h"
 #include "core/parallel.h"
 #include "core/strides.h"
 

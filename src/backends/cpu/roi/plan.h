@@ -8,7 +8,7 @@
 #include <span>
 
 #include "backends/cpu/radix_sort.h"
-#include "backends/shared/roi/levels.h"
+#include "backends/shared/roi/geometry.h"
 #include "core/buffer.h"
 
 namespace foveal::cpu {

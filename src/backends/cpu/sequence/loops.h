@@ -6,7 +6,7 @@
 #include <span>
 #include <tuple>
 
-#include "backends/cpu/prefetcher.h"
+#include "backends/cpu/cache.h"
 #include "backends/cpu/sequence/windows.h"
 #include "core/elements.h"
 

@@ -10,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/sparse/compaction.cc"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/compress-inl.h"
+#include "backends/cpu/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {

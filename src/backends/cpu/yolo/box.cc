@@ -1,8 +1,8 @@
 // Most rows are dropped, so the time goes into writing zeros. Only a kept cell's class logits are
 // read at all, straight from the head's own layout.
 
+#include "backends/cpu/cache.h"
 #include "backends/cpu/convert.h"
-#include "backends/cpu/prefetcher.h"
 #include "backends/cpu/staging.h"
 #include "backends/kernels.h"
 #include "backends/shared/yolo/box_anchor.h"

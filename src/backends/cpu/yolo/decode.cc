@@ -8,8 +8,8 @@
 
 #include <bit>
 
+#include "backends/cpu/cache.h"
 #include "backends/cpu/convert.h"
-#include "backends/cpu/prefetcher.h"
 #include "backends/cpu/staging.h"
 #include "core/parallel.h"
 #include "core/strides.h"

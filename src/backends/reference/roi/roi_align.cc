@@ -3,7 +3,6 @@
 #include "backends/kernels.h"
 #include "backends/reference/sums.h"
 #include "backends/shared/roi/geometry.h"
-#include "backends/shared/roi/levels.h"
 
 namespace foveal::reference {
 namespace {

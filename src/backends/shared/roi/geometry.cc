@@ -1,8 +1,43 @@
 #include "backends/shared/roi/geometry.h"
 
+#include <memory>
+
 #include "backends/kernels.h"
 
 namespace foveal {
+namespace {
+
+size_t level_of(const ConstView& corners, int64_t box, std::span<const backend::RoiLevel> levels) {
+  const auto corner = [&](int i) { return load_as<double>(corners, offset_of(corners, box, i)); };
+  const double area = (corner(2) - corner(0)) * (corner(3) - corner(1));
+  size_t level = levels.size() - 1;
+  while (level > 0 && !(levels[level].least_area <= area)) --level;
+  return level;
+}
+
+}  // namespace
+
+std::span<const RoiSelection> split_by_level(const backend::RoiSampling& rois,
+                                             std::span<const backend::RoiLevel> levels,
+                                             Scratch& scratch) {
+  const int64_t count = rois.corners.shape[0];
+  auto* box_levels = scratch.take<uint8_t>(count);
+  for (int64_t box = 0; box < count; ++box) {
+    box_levels[box] = static_cast<uint8_t>(level_of(rois.corners, box, levels));
+  }
+  auto* rows = scratch.take<uint32_t>(count);
+  const auto selections = scratch.take_span<RoiSelection>(std::ssize(levels));
+  for (size_t level = 0; level < levels.size(); ++level) {
+    RoiSelection& selection = *std::construct_at(&selections[level], rois);
+    selection.rois.spatial_scale = levels[level].spatial_scale;
+    selection.rows = rows;
+    for (uint32_t box = 0; box < count; ++box) {
+      if (box_levels[box] == level) *rows++ = box;
+    }
+    selection.count = rows - selection.rows;
+  }
+  return selections;
+}
 
 std::optional<int64_t> image_of(const backend::RoiSampling& rois, int64_t box,
                                 int64_t image_count) {

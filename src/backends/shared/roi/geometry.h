@@ -1,15 +1,16 @@
 #pragma once
 
-// The host backends' access to RoIAlign's samples, which math/roi.h places.
+// For the host backends: each box's image, pyramid level and samples, which math/roi.h places.
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <optional>
+#include <span>
 
+#include "core/buffer.h"
 #include "core/elements.h"
-#include "foveal/backend/roi_align.h"
-#include "foveal/context.h"
+#include "foveal/backend/multi_scale_roi_align.h"
 #include "math/roi.h"
 
 namespace foveal {
@@ -74,5 +75,24 @@ void visit_roi(const backend::RoiSampling& rois, int64_t box, DType features, Si
 
 /// The box's image, or nullopt if its index is not that of an image.
 std::optional<int64_t> image_of(const backend::RoiSampling& rois, int64_t box, int64_t image_count);
+
+/// A subset of a call's boxes, and how to sample them.
+struct RoiSelection {
+  /// Selects all boxes.
+  explicit RoiSelection(const backend::RoiSampling& all) : rois(all), count(all.corners.shape[0]) {}
+
+  /// Maps an index within the selection to a row of the boxes and of the pooled array.
+  int64_t row_of(int64_t box) const { return rows != nullptr ? rows[box] : box; }
+
+  backend::RoiSampling rois;
+  int64_t count;
+  const uint32_t* rows = nullptr;
+};
+
+/// The boxes of each level, in their original order and with the level's scale. Stored in
+/// `scratch`.
+std::span<const RoiSelection> split_by_level(const backend::RoiSampling& rois,
+                                             std::span<const backend::RoiLevel> levels,
+                                             Scratch& scratch);
 
 }  // namespace foveal
