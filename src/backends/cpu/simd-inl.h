@@ -224,6 +224,10 @@ HWY_NOINLINE void zero_rows(T* to, int64_t stride, int64_t count, int64_t length
   for (int64_t i = 0; i < count; ++i) zero_run(to + i * stride, length, streaming);
 }
 
+constexpr uint64_t low_bits(int64_t count) {
+  return count >= 64 ? ~uint64_t{0} : (uint64_t{1} << count) - 1;
+}
+
 /// Bit i is lane i of the mask.
 template <class D>
 HWY_INLINE uint64_t bits_of(D d, hn::Mask<D> mask) {

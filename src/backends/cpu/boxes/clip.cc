@@ -49,15 +49,10 @@ namespace foveal::cpu {
 
 HWY_EXPORT(clip_range);
 
-namespace {
-
-/// Elements per task, 256 KiB of float32. A rough estimate, which trades overhead for load balance.
-constexpr int64_t kTaskElements = int64_t{1} << 16;
-
-}  // namespace
-
 template <>
 void kernel(const Context& context, const backend::BoxClip& call) {
+  // 256 KiB of float32. A rough estimate, which trades overhead for load balance.
+  constexpr int64_t kTaskElements = int64_t{1} << 16;
   Scratch scratch(context);
   const ConstView boxes = dense_input(context, call.boxes, scratch);
   const DenseOutput out(call.out, scratch);

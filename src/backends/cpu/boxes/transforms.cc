@@ -102,18 +102,17 @@ HWY_NOINLINE void transform_boxes(const Coding& call, const View& out, int64_t b
 
 }  // namespace
 
+using Operation =
+    std::variant<const backend::BoxConvert*, const backend::BoxEncode*, const backend::BoxDecode*>;
+
 /// Transforms the boxes [begin, end) into the dense `out`.
-void transform_range(
-    std::variant<const backend::BoxConvert*, const backend::BoxEncode*, const backend::BoxDecode*>
-        operation,
-    const View& out, int64_t begin, int64_t end) {
-  std::visit(
-      [&](const auto* call) HWY_ATTR {
-        if (call->arithmetic_type() == DType::Float64)
-          return transform_boxes<double>(*call, out, begin, end);
-        transform_boxes<float>(*call, out, begin, end);
-      },
-      operation);
+void transform_range(Operation operation, const View& out, int64_t begin, int64_t end) {
+  const auto run = [&](const auto* call) HWY_ATTR {
+    if (call->arithmetic_type() == DType::Float64)
+      return transform_boxes<double>(*call, out, begin, end);
+    transform_boxes<float>(*call, out, begin, end);
+  };
+  std::visit(run, operation);
 }
 
 }  // namespace foveal::cpu::HWY_NAMESPACE

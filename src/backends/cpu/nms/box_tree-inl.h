@@ -204,10 +204,6 @@ class BoxTree {
     uint32_t leaves;  ///< A bit for each child that is a leaf.
   };
 
-  static uint64_t first_bits(int64_t count) {
-    return count == 0 ? 0 : ~uint64_t{0} >> (64 - count);
-  }
-
   bool is_suppressed(uint32_t position) const {
     const uint32_t slot = slots_[position];
     return (suppressed_[slot / 64] >> slot % 64 & 1) != 0;
@@ -262,7 +258,7 @@ class BoxTree {
     if (count <= kLeafSize) {
       for (uint32_t i = 0; i < count; ++i) slots_[boxes.tags()[i]] = kFirstSlot + first + i;
       children[0] = {nullptr, boxes.data, kFirstSlot + first, static_cast<int>(count),
-                     first_bits(count)};
+                     low_bits(count)};
       return 1;
     }
     const auto part =
@@ -289,7 +285,7 @@ class BoxTree {
       node.leaves |= (children[i].node == nullptr ? 1U : 0U) << i;
       fit(node, i);
     }
-    return {&node, nullptr, 0, 0, first_bits(count)};
+    return {&node, nullptr, 0, 0, low_bits(count)};
   }
 
   HWY_NOINLINE void fit(Node& node, int i) const {

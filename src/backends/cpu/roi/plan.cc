@@ -222,18 +222,17 @@ void RoiPlanner<Weight>::cache_plans(int workers) {
     bytes += more;
   }
   auto* memory = scratch_.take<std::byte>(bytes);
-  cached_ = scratch_.take<BoxPlan<Weight>>(count);
+  cached_ = scratch_.take_span<BoxPlan<Weight>>(count);
   const int64_t tasks = ceil_div(count, kBoxesPerTask);
   const int planners = static_cast<int>(std::min<int64_t>(workers, tasks));
   parallel_for(context_, planners, tasks, [&](int64_t task, int worker) {
     std::byte* next = memory + task_offsets[task];
-    for (int64_t box = task * kBoxesPerTask; box < std::min(count, (task + 1) * kBoxesPerTask);
-         ++box) {
+    const int64_t end = std::min(count, (task + 1) * kBoxesPerTask);
+    for (int64_t box = task * kBoxesPerTask; box < end; ++box) {
       cached_[box] = build(box, next, worker);
       next += bytes_for(footprints_[box]);
     }
   });
-  cached_count_ = count;
 }
 
 template <class Weight>

@@ -90,7 +90,7 @@ class RoiPlanner {
 
   /// Valid until the worker's next call.
   BoxPlan<Weight> plan(int64_t box, int worker) const {
-    return box < cached_count_ ? cached_[box] : build(box, buffer_of(worker), worker);
+    return box < std::ssize(cached_) ? cached_[box] : build(box, buffer_of(worker), worker);
   }
 
  private:
@@ -120,8 +120,7 @@ class RoiPlanner {
   int64_t max_plan_bytes_ = 0;
 
   std::byte* buffers_ = nullptr;  // Space for two of the largest plans per worker.
-  BoxPlan<Weight>* cached_ = nullptr;
-  int64_t cached_count_ = 0;
+  std::span<BoxPlan<Weight>> cached_;
 };
 
 }  // namespace foveal::cpu

@@ -5,12 +5,9 @@
 #include "backends/cpu/staging.h"
 #include "backends/kernels.h"
 #include "core/parallel.h"
-#include "core/strides.h"
 
 namespace foveal::cpu {
 namespace {
-
-using backend::WindowGrid;
 
 /// The most windows in a tile of lines. A rough balance between long lines and many channels.
 constexpr int64_t kTileWindows = 64;
@@ -98,16 +95,13 @@ class Fold {
     const WindowGrid::Image& image = grid_.images[index];
     const Range ys{band.first, std::clamp(image.size.height, band.first, band.end)};
     const Range xs{columns.first, std::clamp(image.size.width, columns.first, columns.end)};
-    return {index,
-            channels,
-            band,
-            columns,
-            ys,
-            xs,
-            indices_within(-grid_.padding.height, grid_.stride.height,
-                           {ys.first - span_.height + 1, ys.end}, {0, image.windows.height}),
-            indices_within(-grid_.padding.width, grid_.stride.width,
-                           {xs.first - span_.width + 1, xs.end}, {0, image.windows.width})};
+    const Range down =
+        indices_within(-grid_.padding.height, grid_.stride.height,
+                       {ys.first - span_.height + 1, ys.end}, {0, image.windows.height});
+    const Range across =
+        indices_within(-grid_.padding.width, grid_.stride.width,
+                       {xs.first - span_.width + 1, xs.end}, {0, image.windows.width});
+    return {index, channels, band, columns, ys, xs, down, across};
   }
 
   /// The tile's first channel of the first window of a row.

@@ -6,8 +6,6 @@
 namespace foveal::cpu {
 namespace {
 
-using backend::WindowGrid;
-
 /// Windows that are copied together when kernel rows are copied. A rough balance between long reads
 /// of the image and few concurrent output streams.
 constexpr int64_t kGroupWindows = 16;
@@ -250,18 +248,12 @@ void unfold(const Context& context, const WindowGrid& grid, const ConstView& x, 
     const WindowGrid::Image& image = grid.images[n];
     const int64_t row = task / parts - row_starts[n];
     const int64_t channel = task % parts * part_channels;
-    const Strip<T> strip{grid,
-                         image,
-                         row,
-                         std::min(part_channels, x.shape[1] - channel),
-                         address_of<T>(x) + offset_of(x, n, channel),
-                         x.strides[1],
-                         x.strides[2],
-                         address_of<T>(out) +
-                             (image.first_row + row * image.windows.width) * out.shape[1] +
-                             channel * area,
-                         out.shape[1],
-                         streaming};
+    const int64_t channels = std::min(part_channels, x.shape[1] - channel);
+    const int64_t window = image.first_row + row * image.windows.width;
+    const T* const from = address_of<T>(x) + offset_of(x, n, channel);
+    T* const to = address_of<T>(out) + window * out.shape[1] + channel * area;
+    const Strip<T> strip{grid,         image,        row, channels,     from,
+                         x.strides[1], x.strides[2], to,  out.shape[1], streaming};
     if (by_rows) return unfold_by_rows(loops, strip);
     unfolder->unfold(strip, worker);
     finish_streaming(streaming);

@@ -10,8 +10,6 @@ HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 namespace {
 
-using backend::WindowGrid;
-
 template <class T>
 void gather(const T* planes, int64_t count, int64_t plane_stride,
             std::span<const LineSource> sources, int64_t step, T* lines, int64_t pitch) {

@@ -90,7 +90,7 @@ struct UnfoldLoops {
 /// What one row of windows adds to a tile of the gradient.
 template <class W>
 struct FoldStrip {
-  const backend::WindowGrid& grid;
+  const WindowGrid& grid;
   int64_t window_size;
   int64_t channels;
   Range rows;     ///< The kernel's rows that fall in the tile.
@@ -108,7 +108,7 @@ inline constexpr int64_t kLineMargin = 16;
 
 /// How far a kernel row's last line is shifted against its first, if the row's lines are added up
 /// in registers, and otherwise 0. Lines then have that many zeros on either side.
-inline int64_t overhang_of(const backend::WindowGrid& grid) {
+inline int64_t overhang_of(const WindowGrid& grid) {
   const int64_t overhang = (grid.kernel.width - 1) * grid.dilation.width;
   return grid.stride.width == 1 && overhang <= kLineMargin ? overhang : 0;
 }

@@ -12,6 +12,8 @@
 
 namespace foveal::cpu {
 
+using backend::WindowGrid;
+
 struct Range {
   int64_t first;
   int64_t end;
@@ -29,21 +31,19 @@ inline Range indices_within(int64_t origin, int64_t step, Range target, Range am
 }
 
 /// The image row of kernel row i in window row `row`.
-inline int64_t y_of(const backend::WindowGrid& grid, int64_t row, int64_t i) {
+inline int64_t y_of(const WindowGrid& grid, int64_t row, int64_t i) {
   return row * grid.stride.height + i * grid.dilation.height - grid.padding.height;
 }
 
-inline int64_t x_of(const backend::WindowGrid& grid, int64_t column, int64_t j) {
+inline int64_t x_of(const WindowGrid& grid, int64_t column, int64_t j) {
   return column * grid.stride.width + j * grid.dilation.width - grid.padding.width;
 }
 
 /// Whether to copy a kernel's rows rather than transpose lines. The limits are rough estimates.
-inline bool copies_kernel_rows(const backend::WindowGrid& grid, int64_t element_bytes) {
+inline bool copies_kernel_rows(const WindowGrid& grid, int64_t element_bytes) {
   constexpr int64_t kMaxLines = 4096;  // Bounds the scratch.
   if (grid.kernel.height * grid.kernel.width > kMaxLines) return true;
-  const auto is_narrow = [](const backend::WindowGrid::Image& image) {
-    return image.windows.width <= 2;
-  };
+  const auto is_narrow = [](const WindowGrid::Image& image) { return image.windows.width <= 2; };
   if (std::all_of(grid.images.begin(), grid.images.end(), is_narrow)) return true;
   const bool fills_vectors = grid.kernel.width * element_bytes >= 32;
   const bool lines_are_strided = grid.stride.width > 1 && grid.kernel.width >= 4;
@@ -55,8 +55,8 @@ inline constexpr int64_t kLineTileBytes = 24 << 10;
 
 /// How many windows and channels a tile of lines holds. It does not depend on the thread count.
 struct LineTile {
-  LineTile(const backend::WindowGrid& grid, int64_t all_channels, int64_t element_bytes,
-           int64_t max_windows, int64_t run_bytes, int64_t margin = 0) {
+  LineTile(const WindowGrid& grid, int64_t all_channels, int64_t element_bytes, int64_t max_windows,
+           int64_t run_bytes, int64_t margin = 0) {
     const int64_t area = grid.kernel.height * grid.kernel.width;
     const int64_t capacity = kLineTileBytes / element_bytes;
     int64_t widest = 1;

@@ -4,11 +4,8 @@
 #include "backends/cpu/staging.h"
 
 namespace foveal::cpu {
-namespace {
 
 constexpr std::string_view kFormat = "cpu panels";
-
-}  // namespace
 
 template <>
 backend::WeightPacking kernel(const Context& context, const backend::PackWeight& call) {

@@ -10,6 +10,7 @@
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/sparse/rows-inl.h"
+#include "backends/cpu/transpose-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
@@ -25,16 +26,7 @@ struct IndexedRows {
   HWY_INLINE const Real* operator[](int64_t pair) const { return first + indices[pair] * stride; }
 };
 
-/// Copies of such rows, one after the other.
-template <class Real>
-struct CopiedRows {
-  const Real* first;
-  int64_t stride;
-
-  HWY_INLINE const Real* operator[](int64_t pair) const { return first + pair * stride; }
-};
-
-/// Each pointer is at the first column that a block works on.
+/// Rows are indexed, or are even copies. Each pointer is at the first column that a block works on.
 template <class Real, class Rows>
 struct OuterProduct {
   Rows x;
@@ -56,7 +48,7 @@ HWY_NOINLINE void add_block(const OuterProduct<Real, Rows>& product, int64_t fir
   Real* row = product.sums + first_row * width;
   FOVEAL_UNROLLED for (int r = 0; r < kRows; ++r) {
     FOVEAL_UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] = Zero(d);
-    if constexpr (std::is_same_v<Rows, CopiedRows<Real>>) hwy::Prefetch(row + r * width);
+    if constexpr (std::is_same_v<Rows, EvenRows<Real>>) hwy::Prefetch(row + r * width);
   }
   int64_t i = 0;
   do {
@@ -111,8 +103,8 @@ constexpr int64_t pitch_of(int64_t length) {
 }
 
 template <class Real>
-HWY_NOINLINE CopiedRows<Real> copy_rows(const IndexedRows<Real> rows, int64_t first, int64_t count,
-                                        int64_t length, Real* buffer) {
+HWY_NOINLINE EvenRows<Real> copy_rows(const IndexedRows<Real> rows, int64_t first, int64_t count,
+                                      int64_t length, Real* buffer) {
   constexpr int64_t kAhead = 8;  // The prefetch distance in rows. A rough estimate.
   const int64_t pitch = pitch_of<Real>(length);
   for (int64_t i = 0; i < count; ++i) {
@@ -129,10 +121,9 @@ void add_blocks_of_copies(const OuterProduct<Real, IndexedRows<Real>>& whole, Re
   Real* const grad_buffer = buffer + step * pitch_of<Real>(whole.depth);
   for (int64_t first = 0; first < whole.pairs; first += step) {
     const int64_t count = std::min(step, whole.pairs - first);
-    add_blocks<Real, CopiedRows<Real>>(
-        {copy_rows(whole.x, first, count, whole.depth, buffer),
-         copy_rows(whole.grad, first, count, whole.width, grad_buffer), count, whole.sums,
-         whole.depth, whole.width});
+    add_blocks<Real, EvenRows<Real>>({copy_rows(whole.x, first, count, whole.depth, buffer),
+                                      copy_rows(whole.grad, first, count, whole.width, grad_buffer),
+                                      count, whole.sums, whole.depth, whole.width});
   }
 }
 
@@ -253,9 +244,8 @@ SegmentSums sum_segments(const Context& context, const ConstView& grad,
     // An empty segment still has sums to clear.
     for (int64_t first = begin; first < end || first == begin; first += tile_rows) {
       const int64_t rows = std::min(tile_rows, end - first);
-      if (group == 0)
-        HWY_DYNAMIC_DISPATCH(add_rows)
-        (grad.dtype, address_at(grad, first), rows, width, width, bias);
+      if (group == 0) HWY_DYNAMIC_DISPATCH(add_rows)
+      (grad.dtype, address_at(grad, first), rows, width, width, bias);
       for (int64_t tap = group; tap < taps && x; tap += groups) {
         std::byte* const weight = address_at(sums.weight, segment, tap * depth);
         if (first == begin) std::fill_n(weight, depth * row_bytes, std::byte{0});

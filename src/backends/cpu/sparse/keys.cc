@@ -81,8 +81,7 @@ SortedSites sort_sites(const Context& context, const backend::SiteList& sites, c
   SortedSites sorted{scratch.take_span<int64_t>(count + SortedSites::kSentinels),
                      scratch.take<int32_t>(count), false, std::nullopt};
   const ConstView coords = dense_input(context, sites.coords, scratch);
-  visit_index(coords.dtype, [&](auto tag) {
-    using Index = decltype(tag);
+  visit_index(coords.dtype, [&]<class Index>(Index) {
     const auto collect = coords.shape[1] == 4 ? collect_keys<Index, 4> : collect_keys<Index, 3>;
     collect(address_of<Index>(coords), count, sites.grid, key_grid, sorted);
   });
@@ -117,8 +116,7 @@ Tensor coords_of(const Context& context, std::span<const int64_t> keys, const Si
   const int64_t count = std::ssize(keys);
   host::check_site_count(count);
   Tensor coords(context, {count, columns}, dtype);
-  visit_index(dtype, [&](auto tag) {
-    using Index = decltype(tag);
+  visit_index(dtype, [&]<class Index>(Index) {
     const auto write = columns == 4 ? write_coords<Index, 4> : write_coords<Index, 3>;
     Index* const rows = coords.elements<Index>().data();
     parallel_for_ranges(context, count, kTaskRows, 48 * count, [&](int64_t first, int64_t size) {

@@ -12,7 +12,6 @@
 namespace foveal::cpu {
 namespace {
 
-using backend::BuildRulebook;
 constexpr int64_t kTaskSites = 4096;  // A rough estimate: overhead against load balance.
 
 using Cell = std::array<uint32_t, 3>;
@@ -159,8 +158,8 @@ class TapReader {
 
 }  // namespace
 
-RegularPairs regular_pairs(const Context& context, const BuildRulebook& call,
-                           const ConstView& coords, const SortedSites& sites) {
+std::pair<PairList, Tensor> regular_pairs(const Context& context, const BuildRulebook& call,
+                                          const ConstView& coords, const SortedSites& sites) {
   Scratch scratch(context);
   const PhaseGroups groups = visit_index(coords.dtype, [&](auto tag) {
     return group_by_phase<decltype(tag)>(context, call, coords, sites, scratch);
@@ -179,8 +178,8 @@ RegularPairs regular_pairs(const Context& context, const BuildRulebook& call,
   if (count > std::numeric_limits<int32_t>::max()) {
     throw Error(ErrorKind::OutOfMemory, text("the result would have ", count, " pairs, over 2^31"));
   }
-  backend::PairList list{tap_offsets, Tensor(context, {count}, DType::Int32),
-                         Tensor(context, {count}, DType::Int32)};
+  PairList list{tap_offsets, Tensor(context, {count}, DType::Int32),
+                Tensor(context, {count}, DType::Int32)};
   const std::span<int64_t> output_keys = scratch.take_span<int64_t>(count);
   int32_t* const sources = list.sources.elements<int32_t>().data();
   parallel_for(context, workers_for(context, taps, 24 * visits), taps, [&](int64_t tap, int) {

@@ -8,9 +8,6 @@
 namespace foveal::cpu {
 namespace {
 
-using backend::BuildRulebook;
-using backend::PairList;
-
 PairList reversed(const PairList& list) { return {list.tap_offsets, list.sources, list.targets}; }
 
 void replace_ranks_by_rows(Tensor& ranks, const SortedSites& sites) {
@@ -84,9 +81,8 @@ BuildRulebook::Result kernel(const Context& context, const BuildRulebook& call) 
     rulebook.forward = submanifold_pairs(context, call, sites);
     rulebook.output_coords = rulebook.input_coords;
   } else {
-    RegularPairs found = regular_pairs(context, call, rulebook.input_coords, sites);
-    rulebook.forward = std::move(found.forward);
-    rulebook.output_coords = std::move(found.output_coords);
+    std::tie(rulebook.forward, rulebook.output_coords) =
+        regular_pairs(context, call, rulebook.input_coords, sites);
   }
   rulebook.backward = reversed(rulebook.forward);
   if (sites.is_canonical) return {rulebook, std::nullopt};

@@ -7,24 +7,22 @@
 
 namespace foveal::cpu {
 
+using backend::BuildRulebook;
+using backend::PairList;
+
 /// The consecutive keys that one search looks up: a row of the usual 3 x 3 x 3 kernel.
 inline constexpr int kRunKeys = 3;
 
 /// The input's grid with margins so wide that no tap reaches from one line into the next.
-Site grid_with_margins(const backend::BuildRulebook& call);
+Site grid_with_margins(const BuildRulebook& call);
 
 /// `sites` have keys in that grid.
-backend::PairList submanifold_pairs(const Context& context, const backend::BuildRulebook& call,
-                                    const SortedSites& sites);
+PairList submanifold_pairs(const Context& context, const BuildRulebook& call,
+                           const SortedSites& sites);
 
-struct RegularPairs {
-  backend::PairList forward;
-  Tensor output_coords;
-};
-
-/// `coords` are the input's, contiguous and aligned.
-RegularPairs regular_pairs(const Context& context, const backend::BuildRulebook& call,
-                           const ConstView& coords, const SortedSites& sites);
+/// The forward pairs and the output's coordinates. `coords` are the input's, dense and aligned.
+std::pair<PairList, Tensor> regular_pairs(const Context& context, const BuildRulebook& call,
+                                          const ConstView& coords, const SortedSites& sites);
 
 /// Elements that `select_rows` may write beyond its results, and read beyond `count`: one vector.
 inline constexpr int64_t kSelectPadding = 16;

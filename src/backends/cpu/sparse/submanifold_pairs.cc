@@ -95,8 +95,6 @@ HWY_EXPORT(step_bounds);
 
 namespace {
 
-using backend::BuildRulebook;
-
 /// Sites per task. A chunk's three int32 work arrays take 24 KiB, and so stay in the L1 cache.
 constexpr int64_t kChunkSites = 2048;
 
@@ -176,8 +174,8 @@ std::optional<int64_t> shift_of(const BuildRulebook& call, const Site& key_grid,
 }
 
 /// `found` has the pairs of each chunk, for each tap before the centre.
-backend::PairList join_and_mirror(const Context& context, int64_t taps, int64_t sites,
-                                  const Matches* found) {
+PairList join_and_mirror(const Context& context, int64_t taps, int64_t sites,
+                         const Matches* found) {
   const int64_t centre = taps / 2;
   const int64_t chunks = ceil_div(sites, kChunkSites);
   Tensor tap_offsets(context, {taps + 1}, DType::Int64);
@@ -191,8 +189,8 @@ backend::PairList join_and_mirror(const Context& context, int64_t taps, int64_t 
   }
   std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
 
-  backend::PairList list{tap_offsets, Tensor(context, {offsets.back()}, DType::Int32),
-                         Tensor(context, {offsets.back()}, DType::Int32)};
+  PairList list{tap_offsets, Tensor(context, {offsets.back()}, DType::Int32),
+                Tensor(context, {offsets.back()}, DType::Int32)};
   int32_t* const targets = list.targets.elements<int32_t>().data();
   int32_t* const sources = list.sources.elements<int32_t>().data();
   const int workers = workers_for(context, centre + 1, 12 * offsets.back());
@@ -226,8 +224,8 @@ Site grid_with_margins(const BuildRulebook& call) {
   return grid;
 }
 
-backend::PairList submanifold_pairs(const Context& context, const BuildRulebook& call,
-                                    const SortedSites& sites) {
+PairList submanifold_pairs(const Context& context, const BuildRulebook& call,
+                           const SortedSites& sites) {
   const int64_t count = std::ssize(sites.keys);
   const int64_t chunks = ceil_div(count, kChunkSites);
   const int64_t searched = call.taps() / 2;

@@ -8,12 +8,6 @@
 #include "core/parallel.h"
 
 namespace foveal::cpu {
-namespace {
-
-/// The fewest rows per worker. A rough estimate: smaller tiles have too few pairs per tap.
-constexpr int64_t kMinWorkerRows = 64;
-
-}  // namespace
 
 TapCursors::TapCursors(const backend::PairList& list, Scratch& scratch)
     : offsets_(list.tap_offsets.elements<int64_t>().data()),
@@ -33,6 +27,9 @@ TapCursors* cursors_for(int workers, const backend::PairList& list, Scratch& scr
   for (int worker = 0; worker < workers; ++worker) new (cursors + worker) TapCursors(list, scratch);
   return cursors;
 }
+
+/// The fewest rows per worker. A rough estimate: smaller tiles have too few pairs per tap.
+constexpr int64_t kMinWorkerRows = 64;
 
 Tiling::Tiling(const Context& context, const View& out, int64_t max_rows, int64_t work_bytes,
                int64_t tasks_per_worker)

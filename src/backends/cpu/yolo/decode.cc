@@ -126,8 +126,8 @@ ConstView widened(const Context& context, const ConstView& operand, Scratch& scr
 /// Grid, stride and anchors, as runs of rows in which each has a constant stride.
 template <class W>
 class Geometry {
-  using Pair [[gnu::vector_size(2 * sizeof(W))]] =
-      W;  // x and y, which no wider vector would speed up.
+  /// x and y, which no wider vector would speed up.
+  using Pair [[gnu::vector_size(2 * sizeof(W))]] = W;
 
  public:
   Geometry(const Context& context, const backend::YoloDecode& call, Scratch& scratch)

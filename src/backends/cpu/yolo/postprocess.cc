@@ -230,7 +230,7 @@ HWY_INLINE uint64_t marks_from(std::span<const uint64_t> marks, int64_t first) {
   const int64_t shift = first % kWordCells;
   const bool has_more = shift + kStep > kWordCells && word + 1 < std::ssize(marks);
   return (marks[word] >> shift | (has_more ? marks[word + 1] << (kWordCells - shift) : 0)) &
-         scan::low_bits(kStep);
+         low_bits(kStep);
 }
 
 /// Reads a group's objectness, and returns its classes as float32: in place, or in `buffer`, which

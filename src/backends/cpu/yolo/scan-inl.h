@@ -7,7 +7,6 @@
 #define FOVEAL_YOLO_SCAN_INL_H
 #endif
 
-
 #include "backends/cpu/simd-inl.h"
 #include "backends/cpu/yolo/scores.h"
 
@@ -18,10 +17,6 @@ using D = Tag<float>;
 using V = hn::Vec<D>;
 
 inline constexpr int64_t kStep = kLanes<D>;
-
-constexpr uint64_t low_bits(int64_t count) {
-  return count >= 64 ? ~uint64_t{0} : (uint64_t{1} << count) - 1;
-}
 
 HWY_NOINLINE inline void narrow_first(const double* from, int64_t count, float* lanes) {
   for (int64_t i = 0; i < kStep; ++i) lanes[i] = i < count ? static_cast<float>(from[i]) : 0;

@@ -4,27 +4,21 @@
 #include "math/box.h"
 
 namespace foveal::reference {
-namespace {
-
-template <class Float>
-void fill_table(const backend::BoxIou& call) {
-  const auto box_at = [&](const ConstView& boxes, int64_t row) {
-    const auto field = [&](int i) { return load_as<Float>(boxes, offset_of(boxes, row, i)); };
-    return box_from(call.box_format, field(0), field(1), field(2), field(3));
-  };
-  for (int64_t i = 0; i < call.out.shape[0]; ++i) {
-    const BasicBox<Float> a = box_at(call.boxes1, i);
-    for (int64_t j = 0; j < call.out.shape[1]; ++j) {
-      store_float(call.out, offset_of(call.out, i, j), reported_iou(a, box_at(call.boxes2, j)));
-    }
-  }
-}
-
-}  // namespace
 
 template <>
 void kernel(const Context& /*context*/, const backend::BoxIou& call) {
-  visit_float(call.arithmetic_type(), [&](auto tag) { fill_table<Wide<decltype(tag)>>(call); });
+  visit_float(call.arithmetic_type(), [&]<class T>(T) {
+    const auto box_at = [&](const ConstView& boxes, int64_t row) {
+      const auto field = [&](int i) { return load_as<Wide<T>>(boxes, offset_of(boxes, row, i)); };
+      return box_from(call.box_format, field(0), field(1), field(2), field(3));
+    };
+    for (int64_t i = 0; i < call.out.shape[0]; ++i) {
+      const auto a = box_at(call.boxes1, i);
+      for (int64_t j = 0; j < call.out.shape[1]; ++j) {
+        store_float(call.out, offset_of(call.out, i, j), reported_iou(a, box_at(call.boxes2, j)));
+      }
+    }
+  });
 }
 
 }  // namespace foveal::reference

@@ -11,17 +11,17 @@ int64_t weight_offset(const ConstView& weight, int64_t tap, int64_t from, int64_
   return offset_of_position(weight, (tap * weight.shape[3] + from) * weight.shape[4] + to);
 }
 
-double weight_at(const ConstView& weight, int64_t tap, int64_t from, int64_t to) {
-  return load_as<double>(weight, weight_offset(weight, tap, from, to));
-}
-
-void input_gradient(const backend::SparseConvBackward& call, const View& out) {
-  const auto outputs = links_of(call.backward, out.shape[0]);
-  fill_matrix(out, [&](int64_t input, int64_t from) {
-    double sum = 0;
-    for (const Link& link : outputs[input]) {
-      for (int64_t to = 0; to < call.grad.shape[1]; ++to) {
-        sum += value_at(call.grad, link.source, to) * weight_at(call.weight, link.tap, from, to);
+/// out[target] = bias + the sum over its pairs of x[source] * (weight[tap], or its transpose).
+void convolve(const ConstView& x, const backend::PairList& list, const ConstView& weight,
+              bool is_transposed, const std::optional<ConstView>& bias, const View& out) {
+  const auto links = links_of(list, out.shape[0]);
+  fill_matrix(out, [&](int64_t target, int64_t column) {
+    double sum = bias ? value_at(*bias, column) : 0;
+    for (const auto [tap, source] : links[target]) {
+      for (int64_t k = 0; k < x.shape[1]; ++k) {
+        const int64_t at = is_transposed ? weight_offset(weight, tap, column, k)
+                                         : weight_offset(weight, tap, k, column);
+        sum += value_at(x, source, k) * load_as<double>(weight, at);
       }
     }
     return sum;
@@ -63,23 +63,15 @@ backend::WeightPacking kernel(const Context& /*context*/, const backend::PackWei
 
 template <>
 void kernel(const Context& /*context*/, const backend::SparseConv& call) {
-  const auto inputs = links_of(call.forward, call.out.shape[0]);
-  fill_matrix(call.out, [&](int64_t output, int64_t to) {
-    double sum = call.bias ? value_at(*call.bias, to) : 0;
-    for (const Link& link : inputs[output]) {
-      for (int64_t from = 0; from < call.x.shape[1]; ++from) {
-        sum += value_at(call.x, link.source, from) * weight_at(call.weight, link.tap, from, to);
-      }
-    }
-    return sum;
-  });
+  convolve(call.x, call.forward, call.weight, false, call.bias, call.out);
 }
 
 template <>
 void kernel(const Context& /*context*/, const backend::SparseConvBackward& call) {
-  if (call.out.input) input_gradient(call, *call.out.input);
-  if (call.out.weight) weight_gradient(call, *call.out.weight);
-  if (call.out.bias) bias_gradient(call.grad, *call.out.bias);
+  const auto& [input, weight, bias] = call.out;
+  if (input) convolve(call.grad, call.backward, call.weight, true, std::nullopt, *input);
+  if (weight) weight_gradient(call, *weight);
+  if (bias) bias_gradient(call.grad, *bias);
 }
 
 }  // namespace foveal::reference

@@ -12,16 +12,19 @@ void decode_anchor(const backend::YoloBox& call, int64_t n, int64_t a) {
   for (int64_t y = 0; y < height; ++y) {
     for (int64_t x = 0; x < width; ++x) {
       const int64_t row = (a * height + y) * width + x;
-      const auto confidence =
-          anchor.confidence(portable_sigmoid(anchor.logit(anchor.kObjectness, y, x)), y, x);
+      const auto logit = [&](int64_t field) {
+        return load_as<Float>(call.x, anchor.offset(field, y, x));
+      };
+      const auto confidence = anchor.confidence(portable_sigmoid(logit(anchor.kObjectness)), y, x);
       const bool is_dropped = anchor.is_dropped(confidence);
-      const auto box = anchor.box(y, x);
+      const std::array fields{portable_sigmoid(logit(0)), portable_sigmoid(logit(1)),
+                              portable_exp(logit(2)), portable_exp(logit(3))};
+      const auto box = anchor.box_of(fields, y, x);
       for (int i = 0; i < 4; ++i) {
         store_float(call.boxes, offset_of(call.boxes, n, row, i), is_dropped ? 0 : box[i]);
       }
       for (int64_t c = 0; c < call.scores.shape[2]; ++c) {
-        const auto score =
-            confidence * portable_sigmoid(anchor.logit(anchor.kFirstClass + c, y, x));
+        const auto score = confidence * portable_sigmoid(logit(anchor.kFirstClass + c));
         store_float(call.scores, offset_of(call.scores, n, row, c), is_dropped ? 0 : score);
       }
     }

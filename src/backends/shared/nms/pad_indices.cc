@@ -1,4 +1,3 @@
-
 #include "foveal/backend/pad_indices.h"
 #include "backends/kernels.h"
 #include "core/elements.h"

@@ -27,10 +27,6 @@ class YoloBoxAnchor {
     return offset_of(call_.x, image_, first_channel_ + field, y, x);
   }
 
-  Float logit(int64_t field, int64_t y, int64_t x) const {
-    return load_as<Float>(call_.x, offset(field, y, x));
-  }
-
   /// `objectness` is after its sigmoid.
   Float confidence(Float objectness, int64_t y, int64_t x) const {
     if (!call_.iou_aware) return objectness;
@@ -40,12 +36,6 @@ class YoloBoxAnchor {
   }
 
   bool is_dropped(Float confidence) const { return confidence < call_.conf_thresh; }
-
-  std::array<Float, 4> box(int64_t y, int64_t x) const {
-    return box_of({portable_sigmoid(logit(0, y, x)), portable_sigmoid(logit(1, y, x)),
-                   portable_exp(logit(2, y, x)), portable_exp(logit(3, y, x))},
-                  y, x);
-  }
 
   /// From the sigmoids of the position's logits, and the exponentials of the size's.
   std::array<Float, 4> box_of(const std::array<Float, 4>& fields, int64_t y, int64_t x) const {
