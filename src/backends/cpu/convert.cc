@@ -1,6 +1,5 @@
 #include "backends/cpu/convert.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/convert.cc"
 #include <hwy/foreach_target.h>
 

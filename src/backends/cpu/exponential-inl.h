@@ -33,8 +33,7 @@ HWY_INLINE hn::Vec<D> sigmoid_of_lanes(D d, hn::Vec<D> x) {
 }
 
 /// A faster sigmoid. For float, the relative error is under 2e-6 (1e-5 without FMA), and inputs
-/// below -87 give 0. Highway's Exp would take three times as long, and a dense decode does little
-/// else.
+/// below -87 give 0. Highway's Exp takes three times as long, and a dense decode does little else.
 template <class D>
 HWY_INLINE hn::Vec<D> sigmoid(D d, hn::Vec<D> x) {
   const auto one = Set(d, 1);

@@ -102,8 +102,7 @@ HWY_INLINE void store_lanes(hn::Vec<D> value, D d, T* to) {
 }
 
 // Where masked loads and stores may fault, a partial vector is moved as a half, a quarter and so
-// on. A copy through the stack would stall: several small stores cannot be forwarded to one wide
-// load.
+// on. A copy through the stack would stall: small stores cannot be forwarded to one wide load.
 
 template <class D, class T>
 HWY_INLINE hn::Vec<D> load_in_halves(D d, const T* from, int64_t count) {
@@ -158,8 +157,7 @@ HWY_INLINE void store_first(hn::Vec<D> value, D d, T* to, int64_t count) {
 }
 
 /// Writes `count` elements. make(i, n) returns elements i to i + n - 1, where n is at most a
-/// vector. With `streaming`, whole cache lines bypass the cache; end such a task with
-/// finish_streaming().
+/// vector. With `streaming`, whole lines bypass the cache; end the task with finish_streaming().
 template <class D, class T, class Make>
 HWY_INLINE void write_run(D d, T* to, int64_t count, bool streaming, const Make& make) {
   constexpr int64_t kStep = kLanes<D>;

@@ -5,7 +5,6 @@
 #include "core/parallel.h"
 #include "core/strides.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/staging.cc"
 #include <hwy/foreach_target.h>
 

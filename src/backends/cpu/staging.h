@@ -31,8 +31,7 @@ inline bool is_aligned(const ConstView& view) {
   return copy;
 }
 
-/// A dense, aligned array for a kernel to write: the output itself if it qualifies, or else
-/// scratch.
+/// A dense, aligned array for a kernel to write: the output if it qualifies, or else scratch.
 class DenseOutput {
  public:
   [[gnu::noinline]] DenseOutput(const View& out, Scratch& scratch,

@@ -6,7 +6,6 @@
 
 #include "foveal/error.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/targets.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>

@@ -4,7 +4,6 @@
 #include "backends/cpu/staging.h"
 #include "core/parallel.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/boxes/clip.cc"
 #include <hwy/foreach_target.h>
 

@@ -3,7 +3,6 @@
 #include "core/parallel.h"
 #include "foveal/backend/boxes.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/boxes/iou.cc"
 #include <hwy/foreach_target.h>
 

@@ -5,7 +5,6 @@
 #include "core/parallel.h"
 #include "foveal/backend/boxes.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/boxes/transforms.cc"
 #include <hwy/foreach_target.h>
 

@@ -8,7 +8,6 @@
 #include "backends/cpu/nms/select.h"
 #include "backends/kernels.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/nms/nms.cc"
 #include <hwy/foreach_target.h>
 
@@ -54,8 +53,7 @@ class SimdUprightIou : public UprightIou<T> {
 
 template <class T>
 class SimdUprightIou<T>::SurvivorList {
-  /// The capacity in blocks: testing a candidate against so many costs about as much as putting it
-  /// in the tree.
+  /// The capacity: testing a box against so many blocks costs about as much as adding it to a tree.
   static constexpr int64_t kBlocks = std::max<int64_t>(kLanes<D>, 2);
 
  public:

@@ -25,8 +25,7 @@ class Candidates {
   using DU = BlockTag<uint32_t>;
   using Shape = ShapeOf<Test>;
   static constexpr int64_t kStep = kLanes<D>;
-  /// The first four are the planar bounds. A key grows with the score, and is 0 once the candidate
-  /// is removed.
+  /// The first four are the planar bounds. A key grows with the score; a removed candidate's is 0.
   enum Plane { kBounds = 0, kArea = 4, kKey, kRow, kLabel, kPlanes };
 
  public:

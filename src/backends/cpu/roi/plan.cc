@@ -104,8 +104,7 @@ AxisPlan<Weight> transposed(const AxisPlan<Weight>& plan, int64_t bins,
                             const AxisMemory<Weight>& to) {
   const size_t slots = plan.pixels.size();
   std::copy(plan.pixels.begin(), plan.pixels.end(), to.pixels);
-  // A counting sort. Counts are offset by two, so that filling leaves each start in its final
-  // entry.
+  // A counting sort. Counts are offset by two, so that filling leaves each start in its place.
   std::fill_n(to.starts, slots + 2, 0);
   for (int64_t i = 0; i < plan.starts[bins]; ++i) ++to.starts[plan.taps[i].index + 2];
   std::partial_sum(to.starts, to.starts + slots + 2, to.starts);

@@ -1,6 +1,5 @@
 #include "backends/cpu/sequence/loops.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/sequence/loops.cc"
 #include <hwy/foreach_target.h>
 

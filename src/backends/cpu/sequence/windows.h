@@ -1,8 +1,7 @@
 #pragma once
 
 // Unfolding a row of windows is a transpose: kernel element (c, i, j) of all its windows is a run
-// of one image row, called a line. Narrow kernels transpose tiles of lines; wide ones copy kernel
-// rows.
+// of one image row, called a line. Narrow kernels transpose tiles of lines; wide ones copy rows.
 
 #include <algorithm>
 #include <numeric>

@@ -6,7 +6,6 @@
 #include "backends/cpu/sparse/rulebook.h"
 #include "core/parallel.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/sparse/compaction.cc"
 #include <hwy/foreach_target.h>
 

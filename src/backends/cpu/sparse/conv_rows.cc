@@ -5,7 +5,6 @@
 #include "backends/cpu/sparse/conv.h"
 #include "backends/cpu/sparse/tiles.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/sparse/conv_rows.cc"
 #include <hwy/foreach_target.h>
 

@@ -5,7 +5,6 @@
 #include "backends/cpu/sparse/tiles.h"
 #include "core/parallel.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/sparse/conv_weights.cc"
 #include <hwy/foreach_target.h>
 
@@ -26,7 +25,7 @@ struct IndexedRows {
   HWY_INLINE const Real* operator[](int64_t pair) const { return first + indices[pair] * stride; }
 };
 
-/// Rows are indexed, or are even copies. Each pointer is at the first column that a block works on.
+/// Rows is IndexedRows, or EvenRows of copies. Each pointer is at a block's first column.
 template <class Real, class Rows>
 struct OuterProduct {
   Rows x;

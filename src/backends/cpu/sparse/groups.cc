@@ -1,6 +1,5 @@
 #include "backends/cpu/sparse/groups.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/sparse/groups.cc"
 #include <hwy/foreach_target.h>
 
@@ -12,8 +11,7 @@ namespace {
 
 using sparse::Reduce;
 
-// One voxel may hold thousands of points, and their float32 sum would lose digits. Four lanes are a
-// LiDAR point.
+// A float32 sum of a voxel's thousands of points would lose digits. Four lanes are a LiDAR point.
 using Doubles = hn::CappedTag<double, 4>;
 using Floats = hn::Rebind<float, Doubles>;
 

@@ -8,7 +8,6 @@
 #include "backends/kernels.h"
 #include "foveal/backend/sparse/pool.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/sparse/pool.cc"
 #include <hwy/foreach_target.h>
 

@@ -1,7 +1,6 @@
 #pragma once
 
-// Every pooling kernel is a fold: each output row starts at a constant, and is updated once for
-// each of its pairs.
+// Pooling is a fold: each output row starts at a constant, and each of its pairs updates it once.
 
 #include "foveal/view.h"
 
@@ -16,8 +15,7 @@ enum class Fold {
   WeightedGradient
 };
 
-/// Rows of up to this many channels use a short vector, since a whole one would reach into the next
-/// cache line.
+/// Up to this many channels use a short vector: a whole one would reach into the next cache line.
 inline constexpr int64_t kShortRow = 4;
 
 /// The dense matrices that a fold reads.

@@ -8,7 +8,6 @@
 #include "backends/cpu/sparse/rulebook.h"
 #include "core/parallel.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/sparse/submanifold_pairs.cc"
 #include <hwy/foreach_target.h>
 

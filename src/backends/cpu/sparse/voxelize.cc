@@ -13,7 +13,6 @@
 #include "backends/cpu/staging.h"
 #include "core/parallel.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/sparse/voxelize.cc"
 #include <hwy/foreach_target.h>
 

@@ -8,7 +8,6 @@
 #include "backends/shared/yolo/box_anchor.h"
 #include "core/parallel.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/yolo/box.cc"
 #include <hwy/foreach_target.h>
 
@@ -93,8 +92,7 @@ struct Cells {
     size = kept;
   }
 
-  /// The sigmoid, or else the exponential, of each cell's logit in the plane that starts at
-  /// `plane`.
+  /// The sigmoid, or else the exponential, of each cell's logit in the plane at offset `plane`.
   [[gnu::noinline, gnu::flatten]] void read(const ConstView& x, int64_t plane, bool is_sigmoid,
                                             W* __restrict to) const {
     visit_stored<W>(x.dtype, [&]<class T>(T) {

@@ -7,7 +7,6 @@
 #include "backends/shared/yolo/candidates.h"
 #include "core/parallel.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/yolo/postprocess.cc"
 #include <hwy/foreach_target.h>
 
@@ -90,8 +89,7 @@ class Collector {
     list_ = larger;
   }
 
-  /// Decodes the boxes of the candidates from `first` on, once for each row. Returns where it
-  /// stopped.
+  /// Decodes the candidates' boxes from `first` on, once for each row. Returns where it stopped.
   HWY_NOINLINE size_t decode_batch(size_t first) const {
     const YoloPostprocess::Grid& grid = *grid_;
     const int64_t per_box = grid.boxes.shape[1];

@@ -8,7 +8,6 @@
 #include "core/parallel.h"
 #include "math/resampling.h"
 
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/yolo/preprocess.cc"
 #include <hwy/foreach_target.h>
 

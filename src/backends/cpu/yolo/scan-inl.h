@@ -62,8 +62,7 @@ HWY_INLINE void mark_in_planes(const T* first, int64_t plane_step, int64_t begin
   }
 }
 
-/// Fills words [begin, end) of `marks` with a bit per cell: whether any channel reaches
-/// `min_value`.
+/// Fills words [begin, end) of `marks` with a bit per cell: whether a channel reaches `min_value`.
 template <class T>
 HWY_NOINLINE void mark_cells(const Scores<T> scores, float min_value, int64_t begin, int64_t end,
                              uint64_t* HWY_RESTRICT marks) {

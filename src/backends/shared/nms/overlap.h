@@ -27,8 +27,7 @@ template <class Test>
 using ShapeOf = typename Test::Kind::Shape;
 
 /// The exact pair test, constructed from the threshold. `exceeds(better, worse)` must be false if
-/// the threshold is 1, if the two bounds do not intersect, or if the area of either is zero or
-/// overflows.
+/// the threshold is 1, if the two bounds do not intersect, or if either area is zero or overflows.
 template <class Test>
 concept OverlapTest = BoxKind<typename Test::Kind> &&
     requires(FloatOf<Test> threshold, ShapeOf<Test> shape) {

@@ -89,8 +89,7 @@ struct RoiSelection {
   const uint32_t* rows = nullptr;
 };
 
-/// The boxes of each level, in their original order and with the level's scale. Stored in
-/// `scratch`.
+/// Each level's boxes, in their original order and with its scale. Stored in `scratch`.
 std::span<const RoiSelection> split_by_level(const backend::RoiSampling& rois,
                                              std::span<const backend::RoiLevel> levels,
                                              Scratch& scratch);
