@@ -1,7 +1,5 @@
 #pragma once
 
-#include <memory>
-
 #include "backends/gpu/driver.h"
 #include "foveal/backend/backend.h"
 

@@ -44,16 +44,19 @@ ConstView broadcast_like(ConstView copy, const ConstView& original);
 /// Throws unless the scan and the sort, which count in int32, can take that many things.
 void check_fits_int32(int64_t count, std::string_view what);
 
+struct Sorted {
+  Array<u64> keys;
+  Array<i32> origins;  ///< Where each key was. Equal keys keep their order.
+};
+
 /// Runs one call of an operator on its stream, and owns that call's scratch.
 ///
-/// Nothing here waits for the device, except `read` and a large `upload`. Launchers take all their
-/// scratch before the launch that writes an output, so that running out of memory changes nothing.
+/// Nothing here waits for the device, except `read`, `scan_to_total` and a large `upload`.
+/// Launchers take all their scratch before the launch that writes an output, so that running out of
+/// memory changes nothing.
 class Executor {
  public:
   Executor(const Context& context, Device device);
-
-  Stream stream() const { return stream_; }
-  VendorPrimitives* vendor_primitives() const { return driver_.vendor_primitives(); }
 
   Tensor allocate(const Dims& shape, DType dtype) const {
     return {context_, shape, dtype, device_};
@@ -117,6 +120,15 @@ class Executor {
   /// Between views of one shape and type, with any strides and alignment.
   void copy(const ConstView& source, const View& target);
   void fill(void* buffer, int64_t words, uint32_t word);
+
+  // These three are in common/primitives.cc.
+  /// An exclusive prefix sum, in place. So a last element, whatever it held, becomes the total of
+  /// the others, which must be below 2^31.
+  void scan(Array<i32> values);
+  /// The same, and waits for that total.
+  int64_t scan_to_total(Array<i32> values);
+  /// Sorts fewer than 2^31 keys, and overwrites their array.
+  Sorted sort(Array<u64> keys);
 
   /// launch(kKernel<name>, Threads{count, variant}, arguments...). launch.h has the rules.
   template <class... Parameters>

@@ -1,5 +1,5 @@
 #include "foveal/backend/nms.h"
-#include "backends/gpu/common/primitives.h"
+#include "backends/gpu/executor.h"
 #include "foveal/backend/pad_indices.h"
 
 namespace foveal::gpu {
@@ -17,32 +17,28 @@ constexpr int64_t kRoundsBeforeFirstCheck = 4;
 constexpr int64_t kMaxBoxesWithoutMortonOrder = 1 << 16;
 
 /// Each image's share of a ragged batch's rows, chunks, slots and tiles.
-class OffsetTable {
- public:
+struct OffsetTable {
   explicit OffsetTable(std::span<const int64_t> offsets)
-      : stride_(std::ssize(offsets)), parts_(4 * offsets.size()) {
-    for (int64_t image = 0; image + 1 < stride_; ++image) {
+      : stride(std::ssize(offsets)), parts(4 * offsets.size()) {
+    for (int64_t image = 0; image + 1 < stride; ++image) {
       const int64_t length = offsets[image + 1] - offsets[image];
       const int64_t slots = std::min<int64_t>(length, NMS_ROUND);
       const auto add = [&](int part, int64_t size) {
-        parts_[part * stride_ + image + 1] = parts_[part * stride_ + image] + size;
+        parts[part * stride + image + 1] = parts[part * stride + image] + size;
       };
       add(ROW_OFFSETS, length);
       add(CHUNK_OFFSETS, ceil_div(length, NMS_CHUNK));
       add(SLOT_OFFSETS, slots);
       add(TILE_OFFSETS, ceil_div(slots, BLOCK_THREADS) * ceil_div(slots, 32));
-      longest_ = std::max(longest_, length);
+      longest = std::max(longest, length);
     }
   }
 
-  const std::vector<int64_t>& parts() const { return parts_; }
-  int64_t total(int part) const { return parts_[(part + 1) * stride_ - 1]; }
-  int64_t longest() const { return longest_; }
+  int64_t total(int part) const { return parts[(part + 1) * stride - 1]; }
 
- private:
-  int64_t stride_;
-  std::vector<int64_t> parts_;
-  int64_t longest_ = 0;
+  int64_t stride;
+  std::vector<int64_t> parts;
+  int64_t longest = 0;
 };
 
 /// The rows by image, then by falling score, then by index.
@@ -50,10 +46,10 @@ Array<i32> ranked_rows(Executor& exec, const ConstView& scores, Array<i64> offse
                        int64_t images) {
   const auto keys = exec.take<u64>(scores.shape[0]);
   exec.launch(kKernel<key_by_score>, Threads{keys.size}, scores, offsets, images, keys);
-  const Array<i32> rows = sort(exec, keys).origins;
+  const Array<i32> rows = exec.sort(keys).origins;
   if (scores.dtype != DType::Float64 || images == 1) return rows;
   exec.launch(kKernel<key_by_image>, Threads{keys.size}, rows, keys.size, offsets, images, keys);
-  return sort(exec, keys).origins;
+  return exec.sort(keys).origins;
 }
 
 /// The positions in Morton order, and the bounding box of each chunk of that.
@@ -68,7 +64,7 @@ MortonOrder morton_order_of(Executor& exec, DType variant, Array<Box> boxes, Arr
   const int64_t chunks = alive.size / NMS_CHUNK;
   exec.launch(kKernel<key_by_morton_code>, Threads{keys.size, variant}, boxes, alive, offset_table,
               images, (64 - bits_for(images)) / 2, keys);
-  const MortonOrder morton_order{sort(exec, keys).origins, exec.take<Box>(chunks, variant)};
+  const MortonOrder morton_order{exec.sort(keys).origins, exec.take<Box>(chunks, variant)};
   exec.launch(kKernel<bound_chunks>, Threads{chunks, variant}, boxes, alive, morton_order.positions,
               chunks, morton_order.chunk_bounds);
   return morton_order;
@@ -85,7 +81,7 @@ void kernel(const Context& context, const backend::Nms& call) {
   const DType variant = call.is_float64() ? DType::Float64 : DType::Float32;
   const OffsetTable layout(call.offsets);
   const ConstView scores = exec.input(call.scores);
-  const auto table = exec.upload(layout.parts());
+  const auto table = exec.upload(layout.parts);
   const Array<i32> rows = ranked_rows(exec, scores, table, images);
 
   const int64_t positions = layout.total(CHUNK_OFFSETS) * NMS_CHUNK;
@@ -97,7 +93,7 @@ void kernel(const Context& context, const backend::Nms& call) {
   const auto slot_positions = exec.take<i32>(slots);
   const auto suppressor_words = exec.take<u32>(slots);
   const auto suppressors =
-      exec.take<u32>(slots * ceil_div(std::min<int64_t>(layout.longest(), NMS_ROUND), 32));
+      exec.take<u32>(slots * ceil_div(std::min<int64_t>(layout.longest, NMS_ROUND), 32));
   const auto progress = exec.take<Progress>(images);
   const auto kept = exec.take<i32>(count);
   const auto counts = exec.take<i32>(images + 1);
@@ -106,13 +102,13 @@ void kernel(const Context& context, const backend::Nms& call) {
               call.score_threshold.value_or(0), exec.input(call.classes.value_or(kAbsent)),
               call.classes.has_value(), rows, table, images, boxes, labels, alive, suppressor_words,
               progress, counts);
-  const bool has_morton_order = layout.longest() > kMaxBoxesWithoutMortonOrder;
+  const bool has_morton_order = layout.longest > kMaxBoxesWithoutMortonOrder;
   const MortonOrder morton_order = has_morton_order
                                        ? morton_order_of(exec, variant, boxes, alive, table, images)
                                        : MortonOrder{};
 
   // Most boxes are suppressed early, so far fewer rounds usually suffice.
-  const int64_t max_rounds = ceil_div(layout.longest(), NMS_ROUND);
+  const int64_t max_rounds = ceil_div(layout.longest, NMS_ROUND);
   int64_t next_check = kRoundsBeforeFirstCheck;
   for (int64_t round = 0; round < max_rounds; ++round) {
     if (call.may_wait && round == next_check && round + 1 < max_rounds) {
@@ -131,7 +127,7 @@ void kernel(const Context& context, const backend::Nms& call) {
     exec.launch(kKernel<resolve_round>, Blocks{images}, slot_positions, suppressor_words,
                 suppressors, table, images, round, max_count, progress, kept, counts);
   }
-  scan(exec, counts);
+  exec.scan(counts);
   exec.launch(kKernel<pack_kept>, Threads{std::max(count, images + 1)}, kept, rows, counts, table,
               images, call.keep, call.keep_offsets);
 }

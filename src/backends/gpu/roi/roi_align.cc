@@ -1,6 +1,5 @@
 #include "foveal/backend/roi_align.h"
-#include "backends/gpu/common/primitives.h"
-#include "backends/shared/roi/geometry.h"
+#include "backends/gpu/executor.h"
 #include "core/strides.h"
 
 namespace foveal::gpu {

@@ -1,5 +1,4 @@
 #include "foveal/backend/sparse/conv.h"
-#include "backends/gpu/common/primitives.h"
 #include "backends/gpu/sparse/rulebook.h"
 #include "core/strides.h"
 
@@ -40,7 +39,7 @@ ConstView padded_to_quads(Executor& exec, const ConstView& view) {
   const int last = view.rank() - 1;
   if (has_quads(view, last)) return view;
   Dims padded = view.shape;
-  padded[last] = 4 * ceil_div(padded[last], 4);
+  padded[last] = round_up(padded[last], 4);
   const View copy = exec.take_view(padded, view.dtype).sliced(last, 0, view.shape[last]);
   if (padded != view.shape) exec.fill(copy.buffer, bytes_of(padded, view.dtype) / 4, 0);
   exec.copy(view, copy);

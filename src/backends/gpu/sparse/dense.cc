@@ -1,23 +1,16 @@
 #include "foveal/backend/sparse/dense.h"
-#include "backends/gpu/common/primitives.h"
 #include "backends/gpu/sparse/rulebook.h"
 
 namespace foveal::gpu {
 
 #include "backends/gpu/sparse/dense.cl"
 
-namespace {
-
-int64_t cells_of(const ConstView& dense) { return dense.size() / dense.shape[1]; }
-
-}  // namespace
-
 template <>
 void kernel(const Context& context, const backend::ScatterSites& call) {
   Executor exec(context, call.dense.device);
   const View dense = exec.output(call.dense);
   const Array<u64> keys = keys_of(exec, call.sites, exec.take_filled<u32>(1, ~0U));
-  const auto cell_rows = exec.take_filled<u32>(cells_of(dense), ~0U);
+  const auto cell_rows = exec.take_filled<u32>(dense.size() / dense.shape[1], ~0U);
   exec.launch(kKernel<find_cell_rows>, Threads{keys.size}, keys, keys.size, cell_rows);
   // With channels last, up to a warp writes one cell, so that its stores coalesce.
   const int64_t cell_threads = dense.strides[1] == 1 ? std::min<int64_t>(dense.shape[1], 32) : 1;
@@ -42,13 +35,12 @@ Tensor kernel(const Context& context, const backend::FindSites& call) {
   Executor exec(context, call.dense.device);
   const ConstView dense = exec.input(call.dense);
   const Dims& shape = dense.shape;
-  const int64_t cells = cells_of(dense);
+  const int64_t cells = dense.size() / shape[1];
   check_fits_int32(cells, "cells");
   const auto positions = exec.take<i32>(cells + 1);
   exec.launch(kKernel<flag_cells>, Threads{cells, dense.dtype}, dense.sliced(1, 0, 1), shape[1],
               dense.strides[1], cells, positions);
-  scan(exec, positions);
-  Tensor coords = exec.allocate({exec.read(positions, cells), call.columns}, DType::Int32);
+  Tensor coords = exec.allocate({exec.scan_to_total(positions), call.columns}, DType::Int32);
   exec.launch(kKernel<list_cells>, Threads{cells}, positions, cells,
               site_grid({shape[0], shape[2], shape[3], shape[4]}), coords);
   return coords;

@@ -1,5 +1,4 @@
 #include "backends/gpu/sparse/rulebook.h"
-#include "backends/gpu/common/primitives.h"
 #include "backends/shared/sparse/sites.h"
 
 namespace foveal::gpu {
@@ -16,29 +15,25 @@ using backend::SiteFault;
 struct Keys {
   Array<u64> by_row;  ///< NO_KEY for a row that is left out.
   Sorted sorted;
+  // Only for a caller's sites:
+  Array<u32> faults{};  ///< The first row outside the grid, and the first that is a repeat.
+  Array<i32> first_rows{};
 };
 
-struct CheckedKeys {
-  Keys keys;
-  Array<u32> faults;  ///< The first row outside the grid, and the first that is a repeat.
-  Array<i32> first_rows;
-};
-
-CheckedKeys index_sites(Executor& exec, const backend::SiteList& sites) {
+Keys index_sites(Executor& exec, const backend::SiteList& sites) {
   const int64_t count = sites.coords.shape[0];
   const auto faults = exec.take_filled<u32>(2, ~0U);
   const Array<u64> keys = keys_of(exec, sites, faults);
-  const Keys indexed{exec.take<u64>(count), sort(exec, keys)};
-  const auto first_rows = exec.take<i32>(count);
+  const Keys indexed{exec.take<u64>(count), exec.sort(keys), faults, exec.take<i32>(count)};
   exec.launch(kKernel<find_repeats>, Threads{count}, indexed.sorted.keys, indexed.sorted.origins,
-              count, indexed.by_row, first_rows, faults);
-  return {indexed, faults, first_rows};
+              count, indexed.by_row, indexed.first_rows, faults);
+  return indexed;
 }
 
-std::optional<SiteFault> fault_of(const Executor& exec, const CheckedKeys& checked) {
-  const auto [outside, repeat] = exec.read(Array<std::array<u32, 2>>{checked.faults.buffer, 1});
+std::optional<SiteFault> fault_of(const Executor& exec, const Keys& keys) {
+  const auto [outside, repeat] = exec.read(Array<std::array<u32, 2>>{keys.faults.buffer, 1});
   if (outside != ~0U) return SiteFault{outside, std::nullopt};
-  if (repeat != ~0U) return SiteFault{repeat, exec.read(checked.first_rows, repeat)};
+  if (repeat != ~0U) return SiteFault{repeat, exec.read(keys.first_rows, repeat)};
   return std::nullopt;
 }
 
@@ -59,11 +54,6 @@ Array<i32> take_positions(Executor& exec, int64_t taps, int64_t rows) {
   return exec.take<i32>(taps * rows + 1);
 }
 
-int64_t scan_to_total(Executor& exec, Array<i32> positions) {
-  scan(exec, positions);
-  return exec.read(positions, positions.size - 1);
-}
-
 /// The cells that some input reaches. Sets `coords` to them.
 Keys find_outputs(Executor& exec, const BuildRulebook& call, const Keys& inputs, Tensor& coords) {
   const int64_t rows = inputs.by_row.size;
@@ -73,13 +63,13 @@ Keys find_outputs(Executor& exec, const BuildRulebook& call, const Keys& inputs,
                 call.taps(), stencil_of(call), writes, positions, cells);
   };
   list(false, {});
-  const auto repeated = exec.take<u64>(scan_to_total(exec, positions));
+  const auto repeated = exec.take<u64>(exec.scan_to_total(positions));
   list(true, repeated);
 
-  const Array<u64> cells = sort(exec, repeated).keys;
+  const Array<u64> cells = exec.sort(repeated).keys;
   const auto output_rows = exec.take<i32>(cells.size + 1);
   exec.launch(kKernel<flag_runs>, Threads{cells.size}, cells, cells.size, output_rows);
-  const int64_t count = scan_to_total(exec, output_rows);
+  const int64_t count = exec.scan_to_total(output_rows);
   host::check_site_count(count);
   coords = exec.allocate({count, call.input.coords.shape[1]}, call.input.coords.dtype);
   const Sorted outputs{exec.take<u64>(count), exec.take<i32>(count)};
@@ -101,7 +91,7 @@ PairList pairs_of(Executor& exec, const BuildRulebook& call, const Keys& targets
                 array_of<i32>(pairs.sources));
   };
   list(false, {});
-  scan(exec, positions);
+  exec.scan(positions);
   const int64_t size = count ? *count : exec.read(positions, positions.size - 1);
   PairList pairs{exec.allocate({call.taps() + 1}, DType::Int64),
                  exec.allocate({size}, DType::Int32), exec.allocate({size}, DType::Int32)};
@@ -130,8 +120,7 @@ template <>
 BuildRulebook::Result kernel(const Context& context, const BuildRulebook& call) {
   const ConstView& coords = call.input.coords;
   Executor exec(context, coords.device);
-  const CheckedKeys checked = index_sites(exec, call.input);
-  const Keys& inputs = checked.keys;
+  const Keys inputs = index_sites(exec, call.input);
   backend::RulebookTensors rulebook;
   rulebook.output_coords = rulebook.input_coords = exec.allocate(coords.shape, coords.dtype);
   exec.copy(coords, rulebook.input_coords);
@@ -139,7 +128,7 @@ BuildRulebook::Result kernel(const Context& context, const BuildRulebook& call) 
       call.submanifold ? inputs : find_outputs(exec, call, inputs, rulebook.output_coords);
   rulebook.backward = pairs_of(exec, call, inputs, outputs, true, std::nullopt);
   rulebook.forward = pairs_of(exec, call, outputs, inputs, false, rulebook.backward.targets.size());
-  return {rulebook, context.check_values ? fault_of(exec, checked) : std::nullopt};
+  return {rulebook, context.check_values ? fault_of(exec, inputs) : std::nullopt};
 }
 
 template <>

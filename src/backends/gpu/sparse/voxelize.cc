@@ -1,5 +1,4 @@
 #include "foveal/backend/sparse/voxelize.h"
-#include "backends/gpu/common/primitives.h"
 #include "backends/gpu/sparse/rulebook.h"
 
 namespace foveal::gpu {
@@ -17,19 +16,18 @@ sparse::Voxels kernel(const Context& context, const backend::Voxelize& call) {
   exec.launch(kKernel<key_points>, Threads{count, points.dtype}, points, offsets, grid,
               call.origin[0], call.origin[1], call.origin[2], call.voxel_size[0],
               call.voxel_size[1], call.voxel_size[2], unsorted);
-  const auto [keys, sorted] = sort(exec, unsorted);
+  const auto [keys, sorted] = exec.sort(unsorted);
 
   Array<i32> firsts{};
   if (call.max_voxels < count) {
     firsts = exec.take<i32>(count);
     exec.launch(kKernel<flag_first_points>, Threads{count}, keys, sorted, count, firsts);
-    scan(exec, firsts);
+    exec.scan(firsts);
   }
   const auto positions = exec.take<i32>(count + 1);
   exec.launch(kKernel<flag_kept_voxels>, Threads{count}, keys, sorted, count, call.max_voxels,
               firsts, offsets, call.grid[0], positions);
-  scan(exec, positions);
-  const int64_t kept = exec.read(positions, count);
+  const int64_t kept = exec.scan_to_total(positions);
 
   sparse::Voxels voxels{{exec.allocate({kept, call.columns}, DType::Int32),
                          exec.allocate({kept, points.shape[1]}, points.dtype),

@@ -1,4 +1,4 @@
-#include "backends/gpu/common/primitives.h"
+#include "backends/gpu/executor.h"
 #include "foveal/backend/nms.h"
 #include "foveal/backend/yolo_postprocess.h"
 
@@ -67,7 +67,7 @@ Candidates find_candidates(const Context& context, Executor& exec, const YoloPos
     }
   };
   visit_cells({});
-  scan(exec, starts);
+  exec.scan(starts);
 
   // A call that may wait reads back the number of candidates. Any other allocates for all.
   int64_t per_image = possible;
