@@ -20,7 +20,6 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 include(GNUInstallDirs)
 include(cmake/Highway.cmake)
-include(cmake/PrecompiledHeader.cmake)
 find_package(Threads REQUIRED)
 
 function(foveal_set_warnings target)
@@ -48,7 +47,7 @@ set_target_properties(foveal PROPERTIES
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 foveal_set_warnings(foveal)
-foveal_precompile_headers(foveal)
+include(cmake/PrecompiledHeader.cmake)
 
 if(FOVEAL_HIGHWAY)
   file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS src/backends/cpu/*.cc)

@@ -8,21 +8,15 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-
-def main() -> None:
-    settings = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())
-    project = settings["project"]
-    extras = project["optional-dependencies"]
-    torch = extras.pop("torch")
-    requirements = {
-        "python": ["python" + project["requires-python"]],
-        "build": settings["build-system"]["requires"],
-        "run": project["dependencies"] + [each for extra in extras.values() for each in extra],
-        "torch": torch,
-    }
-    for requirement in requirements[sys.argv[1]]:
-        print(requirement.replace(">=", "==", 1))
-
-
-if __name__ == "__main__":
-    main()
+settings = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())
+project = settings["project"]
+extras = project["optional-dependencies"]
+torch = extras.pop("torch")
+requirements = {
+    "python": ["python" + project["requires-python"]],
+    "build": settings["build-system"]["requires"],
+    "run": project["dependencies"] + [each for extra in extras.values() for each in extra],
+    "torch": torch,
+}
+for requirement in requirements[sys.argv[1]]:
+    print(requirement.replace(">=", "==", 1))

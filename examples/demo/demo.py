@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from picture import Scene, draw
+import picture
 from skimage.data import stereo_motorcycle
 
 import foveal as fv
@@ -27,11 +27,7 @@ VOXEL = 0.02  # metres
 FOCAL, CENTRE_X, CENTRE_Y, CENTRE_SHIFT, BASELINE = 994.978, 311.193, 254.877, 31.086, 0.193001
 
 
-def shape_of(array: Any) -> object:
-    return array.shape
-
-
-def step(name: str, call: Callable[[], T], describe: Callable[[Any], object] = shape_of) -> T:
+def step(name: str, call: Callable[[], T], describe: Callable[[Any], object] = np.shape) -> T:
     """Prints a call's median time, and what it gave."""
     times = []
     for _ in range(9):
@@ -122,7 +118,15 @@ def main() -> None:
     for box, score, label in zip(found.boxes, found.scores, found.classes, strict=True):
         labels.append(f"{CLASS_NAMES.get(label, f'COCO class {label}')} {score:.2f}")
         print(f"  {labels[-1]} at {tuple(round(float(side)) for side in box)}")
-    draw(Scene(photo, found.boxes, labels, crops, patches, gradient, voxels, pooled)).save(output)
+    panels = {
+        "Detections (model-labelled)": picture.detections(photo, found.boxes, labels),
+        "roi_align: crops": picture.crops(crops),
+        "im2sequence: the best crop's patches": picture.patches(patches[0]),
+        "Backward: the patches' gradient on the photo": picture.gradient(photo, gradient),
+        f"voxelize: {voxels.nnz:,} voxels": picture.voxels(voxels),
+        f"conv, then max_pool: {pooled.nnz:,} voxels": picture.voxels(pooled),
+    }
+    picture.sheet_of(panels).save(output)
     print(f"\nWrote {output}")
 
 

@@ -1,6 +1,5 @@
 """Lays the demo's results out in one picture."""
 
-from dataclasses import dataclass
 from math import isqrt
 from typing import Any
 
@@ -12,27 +11,15 @@ MARGIN, TITLE = 12, 28
 PAPER, INK, MARK = (24, 26, 31), (232, 232, 232), (255, 214, 10)
 
 
-@dataclass(frozen=True)
-class Scene:
-    photo: Any
-    boxes: Any
-    labels: list[str]
-    crops: Any
-    patches: Any
-    gradient: Any
-    voxels: Any
-    pooled: Any
-
-
 def image_of(pixels: Any) -> Image.Image:
     return Image.fromarray(np.clip(pixels, 0, 255).astype(np.uint8))
 
 
-def detections(scene: Scene) -> Image.Image:
-    image = image_of(scene.photo)
+def detections(photo: Any, boxes: Any, labels: list[str]) -> Image.Image:
+    image = image_of(photo)
     pen = ImageDraw.Draw(image, "RGBA")
     font = ImageFont.load_default(20)
-    for box, label in zip(scene.boxes.tolist(), scene.labels, strict=True):
+    for box, label in zip(boxes.tolist(), labels, strict=True):
         corner = (box[0] + 5, box[1] + 3)
         pen.rectangle(pen.textbbox(corner, label, font), fill=(0, 0, 0, 170))
         pen.rectangle(box, outline=MARK, width=3)
@@ -40,22 +27,21 @@ def detections(scene: Scene) -> Image.Image:
     return image
 
 
-def crops(scene: Scene) -> Image.Image:
-    return image_of(np.hstack([crop.transpose(1, 2, 0) for crop in scene.crops]))
+def crops(batch: Any) -> Image.Image:
+    return image_of(np.hstack([crop.transpose(1, 2, 0) for crop in batch]))
 
 
-def patches(scene: Scene) -> Image.Image:
-    """The best box's sequence, set out in reading order with gaps."""
-    sequence = scene.patches[0]
+def patches(sequence: Any) -> Image.Image:
+    """One box's sequence, set out in reading order with gaps."""
     across, side = isqrt(len(sequence)), isqrt(sequence.shape[1] // 3)
     tiles = sequence.reshape(across, across, 3, side, side).transpose(0, 3, 1, 4, 2)
     spaced = np.pad(tiles, [(0, 0), (1, 1), (0, 0), (1, 1), (0, 0)])
     return image_of(spaced.reshape(across * (side + 2), -1, 3))
 
 
-def gradient(scene: Scene) -> Image.Image:
-    strength = scene.gradient[0, 0] / scene.gradient.max()
-    return image_of(scene.photo * (0.12 + 0.88 * strength[..., None] ** 0.25))
+def gradient(photo: Any, d_image: Any) -> Image.Image:
+    strength = d_image[0, 0] / d_image.max()
+    return image_of(photo * (0.12 + 0.88 * strength[..., None] ** 0.25))
 
 
 def voxels(tensor: Any) -> Image.Image:
@@ -69,15 +55,7 @@ def voxels(tensor: Any) -> Image.Image:
     return image_of(canvas)
 
 
-def draw(scene: Scene) -> Image.Image:
-    panels = {
-        "Detections (model-labelled)": detections(scene),
-        "roi_align: crops": crops(scene),
-        "im2sequence: the best crop's patches": patches(scene),
-        "Backward: the patches' gradient on the photo": gradient(scene),
-        f"voxelize: {scene.voxels.nnz:,} voxels": voxels(scene.voxels),
-        f"conv, then max_pool: {scene.pooled.nnz:,} voxels": voxels(scene.pooled),
-    }
+def sheet_of(panels: dict[str, Image.Image]) -> Image.Image:
     cell = (PANEL[0] + MARGIN, PANEL[1] + TITLE + MARGIN)
     sheet = Image.new("RGB", (3 * cell[0] + MARGIN, 2 * cell[1] + MARGIN), PAPER)
     for index, (title, panel) in enumerate(panels.items()):

@@ -12,17 +12,9 @@ from skimage.data import stereo_motorcycle
 
 import foveal as fv
 
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", type=Path, help="yolox_nano.onnx")
-    model = parser.parse_args().model
-    batch, _ = fv.yolo.preprocess(stereo_motorcycle()[0], fv.yolo.preset("yolox", size=416))
-    (output,) = onnxruntime.InferenceSession(model).run(None, {"images": batch})
-    np.savez_compressed(
-        Path(__file__).with_name("yolox_nano.npz"), output=output.astype(np.float16)
-    )
-
-
-if __name__ == "__main__":
-    main()
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("model", type=Path, help="yolox_nano.onnx")
+model = parser.parse_args().model
+batch, _ = fv.yolo.preprocess(stereo_motorcycle()[0], fv.yolo.preset("yolox", size=416))
+(output,) = onnxruntime.InferenceSession(model).run(None, {"images": batch})
+np.savez_compressed(Path(__file__).with_name("yolox_nano.npz"), output=output.astype(np.float16))

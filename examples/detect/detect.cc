@@ -1,5 +1,4 @@
-// From a photo to detections: OpenCV reads the photo and runs the network, and foveal does the
-// rest.
+// From a photo to detections: OpenCV reads the photo and runs the network; foveal does the rest.
 //
 //   detect yolox_nano.onnx yolox 416 photo.jpg
 
