@@ -33,7 +33,9 @@ def fingerprint(entry: dict[str, str], version: str) -> str:
     )
     digest = hashlib.sha256((version + entry["command"].replace(str(ROOT), "")).encode())
     names = shlex.split(listing.replace("\\\n", " "))[1:]
-    for name in [*names, str(ROOT / ".clang-tidy"), __file__]:
+    settings = [folder / ".clang-tidy" for folder in Path(entry["file"]).parents]
+    names += [str(path) for path in settings if path.exists()]
+    for name in [*names, __file__]:
         digest.update(Path(entry["directory"], name).read_bytes())
     return digest.hexdigest()
 
