@@ -121,7 +121,7 @@ View Arguments::allocate(const Dims& shape, DType dtype, bool may_broadcast) {
   const std::optional<ByteRange> range = byte_range_of(view);
   if (!range) return view;
   const int64_t shift = one_of<int64_t>({0, 0, 0, 0, 0, 0, 1, size_of(view.dtype)});
-  view.buffer = buffers_.emplace_back(shift + range->end - range->begin, kUnwritten).data();
+  view.buffer = buffers_.emplace_back(shift + range->end - range->begin, std::byte{0xFF}).data();
   view.byte_offset = shift - range->begin;
   return rarely() ? impossible(view) : view;
 }
@@ -178,8 +178,6 @@ RaggedView Arguments::ragged(const ConstView& values, int64_t items) {
   });
   return lengths ? RaggedView::from_lengths(values, partition) : RaggedView(values, partition);
 }
-
-View Arguments::output(const Dims& shape, DType dtype) { return allocate(shape, dtype, rarely()); }
 
 std::span<std::byte> Arguments::buffer_of(const ConstView& view) {
   for (std::vector<std::byte>& buffer : buffers_) {

@@ -4,13 +4,10 @@
 #include <new>
 
 #include "suites/every_entry.h"
-#include "support/platform.h"
 
 namespace {
 
-constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max();
-
-std::atomic<int64_t> allocations_left{kUnlimited};
+std::atomic<int64_t> allocations_left{INT64_MAX};
 std::atomic<int64_t> live_allocations{0};
 
 void* counted_allocation(size_t bytes, size_t alignment) {
@@ -65,7 +62,7 @@ bool succeeds(CallOutputs& out, const Context& context, int64_t allowed) {
   } catch (const std::bad_alloc&) {
     // There was no memory even for a message.
   }
-  allocations_left = kUnlimited;
+  allocations_left = INT64_MAX;
   if (is_other_error) throw std::logic_error("the call was refused for another reason");
   return is_done;
 }

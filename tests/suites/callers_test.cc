@@ -6,7 +6,6 @@
 
 #include "support/catalogue.h"
 #include "support/checks.h"
-#include "support/platform.h"
 
 namespace foveal::testing {
 namespace {
@@ -51,7 +50,7 @@ class Callers : public ::testing::Test {
   }
 
   bool gives_the_same_bits() {
-    return std::all_of(calls_.begin(), calls_.end(), [&](const Known& known) {
+    return std::ranges::all_of(calls_, [&](const Known& known) {
       CallOutputs out(known.call, known.results);
       const Context context{.executor = &threads_};
       return out.run(context).bytes() == known.bytes &&

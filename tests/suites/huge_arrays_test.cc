@@ -1,7 +1,6 @@
 // Operators on arrays of more than 2^31 elements: see support/huge_batch.h.
 
 #include "suites/every_entry.h"
-#include "support/platform.h"
 
 namespace foveal::testing {
 namespace {

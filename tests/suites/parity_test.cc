@@ -26,7 +26,13 @@ TEST(Catalogue, AdjointsAreRegisteredOperators) {
   }
 }
 
-using Views = std::vector<ConstView>;
+/// The tolerance between backends, relative to max(1, |expected|).
+double tolerance_of(DType dtype) {
+  if (dtype == DType::Float64) return 1e-12;
+  if (dtype == DType::Float32) return 1e-5;
+  if (dtype == DType::Float16) return 0x1p-10;  // One unit in the last place, as for bfloat16.
+  return dtype == DType::BFloat16 ? 0x1p-7 : 0;
+}
 
 /// One variant of a case on one device.
 struct BoundCase {
@@ -58,12 +64,12 @@ void check(const Entry& entry, const Case& test, size_t variant, bool repeat) {
   SCOPED_TRACE(text(test.name, ", ", host.inputs.dtype, ", ", name_of(host.inputs.placement)));
   const Results like = host.call.outputs > 0 ? host.allocate({}) : Results{};
   const CallOutputs reference = host.run({.backend = "reference"}, like);
-  const Views expected = reference.views();
-  const auto expect_close = [&](const Views& got) {
+  const std::vector<ConstView> expected = reference.views();
+  const bool is_exact = entry.is_exact() || host.call.is_exact;
+  const auto expect_close = [&](const std::vector<ConstView>& got) {
     ASSERT_EQ(got.size(), expected.size());
     for (size_t i = 0; i < got.size(); ++i) {
-      const double tolerance =
-          entry.is_exact() || host.call.is_exact ? 0 : tolerance_of(got[i].dtype);
+      const double tolerance = is_exact ? 0 : tolerance_of(got[i].dtype);
       ASSERT_TRUE(got[i].shape == expected[i].shape && got[i].dtype == expected[i].dtype);
       ASSERT_TRUE(test.role == Role::Parity || got[i].size() > 0) << "nothing to compare";
       EXPECT_TRUE(is_close(got[i], values_of(expected[i]), tolerance)) << "result " << i;

@@ -1,7 +1,6 @@
 #include "core/strides.h"
 #include "foveal/foveal.h"
 #include "support/checks.h"
-#include "support/platform.h"
 
 namespace foveal::testing {
 namespace {

@@ -13,7 +13,6 @@
 #include "core/parallel.h"
 #include "foveal/runtime.h"
 #include "support/checks.h"
-#include "support/platform.h"
 
 namespace foveal::testing {
 namespace {

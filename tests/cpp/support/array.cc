@@ -87,14 +87,11 @@ struct Array::Storage {
 
   bool guards_are_intact() const {
     std::vector<std::byte> copy = bytes();
-    View elements = view;
-    elements.buffer = copy.data();
-    visit_bits(view.dtype, [&](auto bits) {
-      for_each_offset(view, [&](int64_t /*i*/, int64_t offset) {
-        store(elements, offset, static_cast<decltype(bits)>(~uint64_t{0}));
-      });
+    const int64_t size = size_of(view.dtype);
+    for_each_offset(view, [&](int64_t /*i*/, int64_t offset) {
+      std::fill_n(&copy[view.byte_offset + offset * size], size, kGuard);
     });
-    return std::count(copy.begin(), copy.end(), kGuard) == std::ssize(copy);
+    return std::ranges::count(copy, kGuard) == std::ssize(copy);
   }
 
   View view;

@@ -11,29 +11,10 @@
 #include "support/catalogue.h"
 
 namespace foveal::testing {
-namespace {
 
 using ::testing::AssertionFailure;
 using ::testing::AssertionResult;
 using ::testing::AssertionSuccess;
-
-void* allocate_filled(size_t bytes, Device device, [[maybe_unused]] void* stream, uint8_t filling) {
-  void* buffer = nullptr;
-  if (device.is_host()) {
-    // The fuzzer limits the size of what comes from this function.
-    if (posix_memalign(&buffer, Allocator::kAlignment, bytes) != 0) return nullptr;
-    return std::memset(buffer, filling, bytes);
-  }
-#if FOVEAL_HAS_DEVICES
-  gpu::Driver& driver = gpu::driver_of(device.type);
-  buffer = driver.allocate({device.index, stream}, bytes);
-  const std::vector<uint8_t> filled(bytes, filling);
-  if (buffer != nullptr) driver.upload({device.index, stream}, filled.data(), buffer, 0, bytes);
-#endif
-  return buffer;
-}
-
-}  // namespace
 
 bool has_cpu_backend() { return std::ranges::count(backends(), "cpu") == 1; }
 
@@ -66,21 +47,6 @@ void on_every_backend(const std::function<void(const Context&)>& test) {
     test({.backend = "reference"});
   }
   on_every_target([&] { test({.backend = "cpu"}); });
-}
-
-double tolerance_of(DType dtype) {
-  switch (dtype) {
-    case DType::Float64:
-      return 1e-12;
-    case DType::Float32:
-      return 1e-5;
-    case DType::Float16:  // One unit in the last place, here and for bfloat16.
-      return 0x1p-10;
-    case DType::BFloat16:
-      return 0x1p-7;
-    default:
-      return 0;
-  }
 }
 
 AssertionResult is_close(const ConstView& got, const Values& expected, double tolerance) {
@@ -141,18 +107,26 @@ int64_t peak_scratch(const std::function<void(const Context&)>& run, int threads
   return scratch.peak_bytes();
 }
 
-void EagerExecutor::run(int count, const std::function<void(int)>& task) {
-  thread_pool().run(count, task);
-}
-
-void* MeteredAllocator::allocate(size_t bytes, Device device, void* stream) {
+void* MeteredAllocator::allocate(size_t bytes, Device device, [[maybe_unused]] void* stream) {
   if (device == metered_) {
     if (allowed_-- <= 0) return nullptr;
     const int64_t live = live_ += static_cast<int64_t>(bytes);
     for (int64_t peak = peak_; live > peak && !peak_.compare_exchange_weak(peak, live);) {
     }
   }
-  return allocate_filled(bytes, device, stream, filling_);
+  void* buffer = nullptr;
+  if (device.is_host()) {
+    // The fuzzer limits the size of what comes from this function.
+    if (posix_memalign(&buffer, kAlignment, bytes) != 0) return nullptr;
+    return std::memset(buffer, filling_, bytes);
+  }
+#if FOVEAL_HAS_DEVICES
+  gpu::Driver& driver = gpu::driver_of(device.type);
+  buffer = driver.allocate({device.index, stream}, bytes);
+  const std::vector<uint8_t> filled(bytes, filling_);
+  if (buffer != nullptr) driver.upload({device.index, stream}, filled.data(), buffer, 0, bytes);
+#endif
+  return buffer;
 }
 
 void MeteredAllocator::deallocate(void* buffer, size_t bytes, Device device,

@@ -28,9 +28,6 @@ void on_every_backend(const std::function<void(const Context&)>& test);
   TEST(suite, name) { on_every_backend(suite##_##name); } \
   void suite##_##name(const Context& context)
 
-/// The tolerance between backends, relative to max(1, |expected|).
-double tolerance_of(DType dtype);
-
 /// NaN matches NaN, and an infinity itself.
 ::testing::AssertionResult is_close(const ConstView& got, const Values& expected, double tolerance);
 
@@ -75,7 +72,9 @@ class EagerExecutor : public Executor {
   explicit EagerExecutor(int threads) : threads_(threads) {}
 
   int concurrency() const override { return threads_; }
-  void run(int count, const std::function<void(int)>& task) override;
+  void run(int count, const std::function<void(int)>& task) override {
+    thread_pool().run(count, task);
+  }
   int64_t grain_bytes() const override { return 1; }
 
  private:
