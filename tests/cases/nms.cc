@@ -19,19 +19,6 @@ Values clustered(int64_t count, double smallest, double largest, double origin =
   return boxes;
 }
 
-Values with_extreme_values(Values boxes) {
-  const Values extremes{kNan, kInf, -kInf, 0, 1e30, -1e30, 3e38, -3e38, 1e-42};
-  for (size_t i = 0; i < boxes.size(); i += 13) boxes[i] = extremes[i % extremes.size()];
-  return boxes;
-}
-
-/// Small whole numbers make many IoUs equal to the threshold, and many boxes empty or inverted.
-Values on_a_lattice(int64_t count) {
-  Values boxes = random_values(4 * count, 4, 0, 12);
-  for (double& value : boxes) value = std::floor(value);
-  return boxes;
-}
-
 /// Each is twice as far out as the last, so that a mean splits off only a few. Some are equal.
 Values doubling(int64_t count) {
   Values boxes;
@@ -49,6 +36,12 @@ struct Scene {
 };
 
 std::vector<Scene> scenes() {
+  const Values extremes{kNan, kInf, -kInf, 0, 1e30, -1e30, 3e38, -3e38, 1e-42};
+  Values extreme = clustered(900, 16, 128);
+  for (size_t i = 0; i < extreme.size(); i += 13) extreme[i] = extremes[i % extremes.size()];
+  // Small whole numbers make many IoUs equal to the threshold, and many boxes empty or inverted.
+  Values lattice = random_values(4 * 700, 4, 0, 12);
+  for (double& value : lattice) value = std::floor(value);
   Values tiny(4 * 300, 0);
   for (size_t i = 2; i < tiny.size(); i += 4) tiny[i] = tiny[i + 1] = 1e-15;
   return {
@@ -61,8 +54,8 @@ std::vector<Scene> scenes() {
       {"far from the origin", clustered(600, 1, 4, 4e6)},
       {"subnormal areas", clustered(600, 4e-23, 1e-21)},
       {"areas whose sums overflow", clustered(600, 1e19, 1.6e19)},
-      {"extreme values", with_extreme_values(clustered(900, 16, 128))},
-      {"lattice", on_a_lattice(700)},
+      {"extreme values", extreme},
+      {"lattice", lattice},
       {"doubling", doubling(1400)},
       {"all equal, and tiny", tiny},
   };
@@ -113,11 +106,10 @@ TestCall chains(Inputs& make, int64_t max_detections) {
 }
 
 void add_hard_cases(Entry& entry) {
-  const Variants both_precisions{{DType::Float32}, {DType::Float64}};
   for (const Scene& scene : scenes()) {
     const int64_t count = std::ssize(scene.boxes) / 4;
     for (const double threshold : {0.0, 0.1, 0.25, 1.0 / 3, 0.5, 0.7, 0.95, 1.0}) {
-      entry.add(text(scene.name, " at ", threshold), count > 2000 ? Variants{{}} : both_precisions,
+      entry.add(text(scene.name, " at ", threshold), count > 2000 ? Variants{{}} : kBothPrecisions,
                 [=](Inputs& make) {
                   const ConstView scores = make.of({count}, random_values(count, 5), kDenseFloat32);
                   return suppress(false, make.of({count, 4}, scene.boxes), scores, {threshold});
@@ -126,7 +118,7 @@ void add_hard_cases(Entry& entry) {
   }
   entry.add("every option", variants_of(), with_every_option);
   for (const int64_t limit : {600, 5000}) {
-    entry.add(text("chains, up to ", limit), both_precisions,
+    entry.add(text("chains, up to ", limit), kBothPrecisions,
               [=](Inputs& make) { return chains(make, limit); });
   }
 }

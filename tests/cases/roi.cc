@@ -48,10 +48,6 @@ RaggedView a_box_per_item(HugeBatch& b) {
   return RaggedView::from_lengths(boxes, view(&b.count, {1}));
 }
 
-Array half_floats(const Dims& shape, Placement placement) {
-  return Array::random(shape, DType::Float16, placement, 1);
-}
-
 void add_huge_forward(Entry& entry) {
   entry.huge([](HugeBatch& b) {
     const View x = reshaped(b.input({8, 512, 16}), {1, 16, 8 * b.count, 512}, Layout::ChannelsLast);
@@ -63,15 +59,15 @@ void add_huge_forward(Entry& entry) {
   });
   entry.huge([](HugeBatch& b) {
     const View out = reshaped(b.output({1, 49, 256}), {b.count, 256, 7, 7}, Layout::ChannelsLast);
-    roi_align(b.cpu, half_floats({1, 256, 9, 9}, Placement::ChannelsLast), a_box_per_item(b), {7},
-              out);
+    const Array x = Array::random({1, 256, 9, 9}, DType::Float16, Placement::ChannelsLast);
+    roi_align(b.cpu, x, a_box_per_item(b), {7}, out);
   });
 }
 
 void add_huge_backward(Entry& entry) {
   entry.huge([](HugeBatch& b) {
     const Dims shape{1, 16, 8 * b.count, 512};
-    roi_align_backward(b.cpu, half_floats({2, 16, 2, 2}, Placement::Dense), boxes_at_the_ends(b),
+    roi_align_backward(b.cpu, Array::random({2, 16, 2, 2}, DType::Float16), boxes_at_the_ends(b),
                        shape, {}, reshaped(b.output({8, 512, 16}), shape, Layout::ChannelsLast));
   });
   entry.huge([](HugeBatch& b) {
@@ -123,9 +119,8 @@ const Register kRoiAlign({"roi_align", "roi_align_backward"}, [](Entry& entry) {
                 {.placement = kPlacements[ratio / 2]});
   }
 
-  const Variants fast_layouts{{}, {.placement = Placement::ChannelsLast}};
   for (const RoiCase& test : kRoiCases) {
-    entry.add(test.name, test.is_large ? fast_layouts : variants_of(), [=](Inputs& make) {
+    entry.add(test.name, test.is_large ? kFastLayouts : variants_of(), [=](Inputs& make) {
       const Override type_of_boxes{kFloats[(make.index + test.boxes) % 4]};
       const ConstView boxes =
           make.of({test.boxes, 5}, test.rois(), backward ? kDenseFloat32 : type_of_boxes);
@@ -133,7 +128,7 @@ const Register kRoiAlign({"roi_align", "roi_align_backward"}, [](Entry& entry) {
                    test.options);
     });
   }
-  entry.add("a result in the other layout", fast_layouts, [=](Inputs& make) {
+  entry.add("a result in the other layout", kFastLayouts, [=](Inputs& make) {
     RoiCase test = kRoiCases[3];
     test.options.layout = make.index == 0 ? Layout::ChannelsLast : Layout::Contiguous;
     return on(test.map, test.rois(), test.options)(make).into(kPlacements[1 - make.index]);
@@ -209,7 +204,7 @@ void fill_multi_scale(Entry& entry) {
       return b.keep(multi_scale_roi_align(b.cpu, {&x, 1}, boxes, {2, {1}}));
     }
     const View out = b.output({1, 16, 64, 64});
-    multi_scale_roi_align_backward(b.cpu, half_floats({2, 16, 2, 2}, Placement::Dense), boxes,
+    multi_scale_roi_align_backward(b.cpu, Array::random({2, 16, 2, 2}, DType::Float16), boxes,
                                    {&out.shape, 1}, {2, {1}}, {&out, 1});
   });
 }

@@ -3,6 +3,7 @@
 #include "cases/sparse.h"
 
 #include <cmath>
+#include <numeric>
 
 #include "core/elements.h"
 
@@ -51,7 +52,7 @@ SparseSites typical_sites(Inputs& make) {
 
 Layer typical_layer(Inputs& make) {
   const SparseSites x = typical_sites(make);
-  return {x, sparse::rulebook({}, x, {.kernel_size = {3}, .submanifold = true})};
+  return {x, sparse::rulebook({}, x, submanifold({3}))};
 }
 
 SparseView huge_sites(HugeBatch& b, const ConstView& values) {
@@ -91,9 +92,9 @@ const Register kRulebook({"sparse.rulebook"}, [](Entry& entry) {
     for (const int64_t size : options.kernel_size) make.reference_steps *= size > 5 ? 1e6 : 1;
     return build(x, options);
   };
-  for (const bool submanifold : {false, true}) {
+  for (const bool is_submanifold : {false, true}) {
     entry.typical([=](Inputs& make) {
-      return build(typical_sites(make), {.kernel_size = {3}, .submanifold = submanifold});
+      return build(typical_sites(make), {.kernel_size = {3}, .submanifold = is_submanifold});
     });
   }
   entry.small([](Inputs& make) {
@@ -111,19 +112,16 @@ const Register kRulebook({"sparse.rulebook"}, [](Entry& entry) {
       }
     }
   }
-  using Options = sparse::RulebookOptions;
-  for (const Options& options :
-       {Options{.kernel_size = {3}, .submanifold = true}, {{3}, {2}, {1}}}) {
+  for (const auto& options : {submanifold({3}), {{3}, {2}, {1}}}) {
     entry.add("bad sites, unchecked", {{DType::Int64}}, [=](Inputs& make) {
       const Values sites = line_sites({2, 0x1p62, 1, 2, -1, 3});
       return build({make.of({6, 4}, sites), {1, 1, 1, 4}}, options).unchecked("x.coords");
     });
   }
   constexpr int64_t kMax = (1 << 30) - 1;
-  for (const Options& options :
-       {Options{.kernel_size = {3}, .dilation = {kMax - 3}, .submanifold = true},
-        {{3}, {kMax, 1}, {1}},
-        {{1, 2}, {1, 7}, {0}, {kMax, kMax - 3}}}) {
+  for (const auto& options : {submanifold({3}, {kMax - 3}),
+                              {{3}, {kMax, 1}, {1}},
+                              {{1, 2}, {1, 7}, {0}, {kMax, kMax - 3}}}) {
     entry.add("the largest geometry", {{DType::Int32}}, [=](Inputs& make) {
       const ConstView coords = make.of({3, 3}, {0, 0, 0, 0, 1, kMax - 3, 0, 0, kMax - 3});
       return build({coords, {1, 1 << 28, kMax - 2}}, options);
@@ -321,8 +319,7 @@ struct Sweeps {
   sparse::VoxelizeOptions options;
 
   TestCall operator()(Inputs& make) const {
-    int64_t count = 0;
-    for (const double length : lengths) count += static_cast<int64_t>(length);
+    const auto count = static_cast<int64_t>(std::reduce(lengths.begin(), lengths.end()));
     Values values = random_values(count * columns, 1, -4.5, 4.5);
     for (double& value : values) value = value > 4.47 ? kNan : value < -4.47 ? -kInf : value;
     const ConstView counts = make.of({std::ssize(lengths)}, lengths, kHostInt32);

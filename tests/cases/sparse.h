@@ -20,17 +20,15 @@ struct SparseCase {
   int64_t spread = 0;  ///< If set, sites lie this near the grid's last corner.
 };
 
+inline sparse::RulebookOptions submanifold(const Dims& kernel_size, const Dims& dilation = {1}) {
+  return {.kernel_size = kernel_size, .dilation = dilation, .submanifold = true};
+}
+
 inline const std::vector<SparseCase> kSparseCases{
-    {"submanifold", {2, 5, 9, 11}, 150, {.kernel_size = {3}, .submanifold = true}},
-    {"full grid", {2, 3, 4, 5}, 120, {.kernel_size = {3}, .submanifold = true}},
-    {"dilated submanifold",
-     {2, 6, 7, 9},
-     100,
-     {.kernel_size = {1, 5, 3}, .dilation = {1, 2, 3}, .submanifold = true}},
-    {"window wider than the grid",
-     {3, 2, 2, 3},
-     25,
-     {.kernel_size = {5}, .dilation = {1, 2, 1}, .submanifold = true}},
+    {"submanifold", {2, 5, 9, 11}, 150, submanifold({3})},
+    {"full grid", {2, 3, 4, 5}, 120, submanifold({3})},
+    {"dilated submanifold", {2, 6, 7, 9}, 100, submanifold({1, 5, 3}, {1, 2, 3})},
+    {"window wider than the grid", {3, 2, 2, 3}, 25, submanifold({5}, {1, 2, 1})},
     {"stride 2", {2, 7, 9, 12}, 130, {{3}, {2}, {1}}},
     {"stride 1", {1, 4, 6, 7}, 20, {{3}}},
     {"even kernel", {3, 4, 6, 7}, 90, {{2}, {2}}},
@@ -38,21 +36,17 @@ inline const std::vector<SparseCase> kSparseCases{
     {"uneven", {2, 8, 9, 13}, 110, {{3, 1, 4}, {3, 1, 2}, {2, 0, 3}, {2, 1, 2}}},
     {"pointwise", {1, 3, 4, 5}, 31, {{1}}},
     {"2D", {2, 13, 17}, 140, {{3, 2}, {2, 1}, {1, 0}}},
-    {"2D submanifold", {2, 13, 17}, 140, {.kernel_size = {3}, .submanifold = true}},
+    {"2D submanifold", {2, 13, 17}, 140, submanifold({3})},
     {"4096 cubed", {2, 4096, 4096, 4096}, 80, {{3}, {2}, {1}}, 6},
-    {"4096 cubed, submanifold",
-     {2, 4096, 4096, 4096},
-     80,
-     {.kernel_size = {3}, .submanifold = true},
-     6},
+    {"4096 cubed, submanifold", {2, 4096, 4096, 4096}, 80, submanifold({3}), 6},
     {"one site", {1, 1, 1, 1}, 1, {{3}, {1}, {1}}},
     {"no sites", {1, 4, 4, 4}, 0, {{2}, {2}}},
-    {"no batch", {0, 4, 4, 4}, 0, {.kernel_size = {3}, .submanifold = true}},
+    {"no batch", {0, 4, 4, 4}, 0, submanifold({3})},
 };
 
 /// Enough rows for several tiles and tasks.
 inline const std::vector<SparseCase> kLargeSparseCases{
-    {"large submanifold", {2, 6, 50, 61}, 4500, {.kernel_size = {3}, .submanifold = true}},
+    {"large submanifold", {2, 6, 50, 61}, 4500, submanifold({3})},
     {"large stride 2", {2, 9, 50, 61}, 4500, {{3}, {2}, {1}}},
 };
 

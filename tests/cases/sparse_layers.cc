@@ -25,8 +25,8 @@ struct Pooling {
   Ties ties = Ties::All;
 
   /// `y` and `grad` are only for backward.
-  TestCall bind(const SparseView& x, const Rulebook& book, const SparseView& y,
-                const ConstView& grad) const {
+  TestCall bind(const SparseView& x, const Rulebook& book, const SparseView& y = {},
+                const ConstView& grad = {}) const {
     if (!is_backward) {
       return call_of([=, *this](auto& c, auto... out) {
         return is_max ? sparse::max_pool(c, x, book, out...) : sparse::avg_pool(c, x, book, out...);
@@ -45,7 +45,7 @@ struct Pooling {
       value = value > 3.9 ? kNan : value < -3.7 ? -kInf : std::round(value);
     }
     const SparseView x = layer.input(make.of({layer.inputs, channels}, values));
-    if (!is_backward) return bind(x, layer.rulebook, {}, {});
+    if (!is_backward) return bind(x, layer.rulebook);
     const Dims outputs{layer.outputs, channels};
     const ConstView maxima =
         make.of(outputs, values_of(sparse::max_pool({}, x, layer.rulebook).values));
@@ -59,13 +59,13 @@ void fill_pooling(Entry& entry) {
   entry.fuzz = [=](Arguments& make) {
     const Layer layer = fuzzed_layer(make);
     const SparseView x = with_values(make, layer.sites);
-    if (!pooling.is_backward) return pooling.bind(x, layer.rulebook, {}, {});
+    if (!pooling.is_backward) return pooling.bind(x, layer.rulebook);
     const Dims shape{layer.outputs, channels_of(x)};
     const View grad = make.array(shape, x.values.dtype);
     const SparseView y{layer.rulebook.output_coords(), make.array(shape, x.values.dtype),
                        make.shape_near(layer.rulebook.output_shape())};
-    return Pooling{pooling.is_max, true, make.enumerator(Ties::First)}.bind(x, layer.rulebook, y,
-                                                                            grad);
+    const Pooling with_ties{pooling.is_max, true, make.enumerator(Ties::First)};
+    return with_ties.bind(x, layer.rulebook, y, grad);
   };
   std::vector kinds{pooling};
   if (pooling.is_max && pooling.is_backward) kinds.push_back({true, true, Ties::First});
@@ -156,11 +156,10 @@ void add_hard_cases(Entry& entry, const Convolution& kind) {
   in_each_type(kSparseCases, [&](const SparseCase& test, Variant variant, size_t turn) {
     add(test, few[turn % 5], {variant});
   });
-  const sparse::RulebookOptions line{.kernel_size = {1, 1, 3}, .submanifold = true};
+  const sparse::RulebookOptions line = submanifold({1, 1, 3});
   for (const Channels channels :
        {Channels{0, 3}, {3, 0}, {29, 117}, {112, 32}, {64, 64}, {20, 48}, {37, 9}}) {
-    add({"every shape of block", {1, 1, 6, 9}, 37, line}, channels,
-        {{DType::Float32}, {DType::Float64}});
+    add({"every shape of block", {1, 1, 6, 9}, 37, line}, channels, kBothPrecisions);
   }
   for (const SparseCase& test : kLargeSparseCases) add(test, {2, 3}, {Variant{}});
   for (const int64_t sites : {150, 1100}) {
@@ -171,7 +170,7 @@ void add_hard_cases(Entry& entry, const Convolution& kind) {
 /// In float32, since narrow features would be copied.
 void huge_convolution(HugeBatch& b, bool backward) {
   constexpr DType kFloat = DType::Float32;
-  const Array weight = Array::random({1, 1, 1024, 1}, kFloat, Placement::Dense, 1);
+  const Array weight = Array::random({1, 1, 1024, 1}, kFloat);
   const SparseView x = huge_sites(b, b.input(kHugeRows, -1, 1, kFloat));
   const Rulebook book = sparse::rulebook({}, x, {{1}});
   if (!backward) return sparse::conv(b.cpu, x, book, weight, {}, b.output({8, 1}, kFloat));

@@ -99,13 +99,12 @@ const Register kYoloDecode({"yolo_decode"}, [](Entry& entry) {
   };
   entry.typical(on({2, 21, 8, 8}, 3, true));
   entry.scratch(on({2, 20, 30, 30}, 1, false));
-  entry.small(
-      [](Inputs& make) {
-        const ConstView pair = make.of({2}, {3, 2}, kDenseFloat32);
-        return decode_with_max(make.random({150, 7}), pair, pair,
-                               make.of({2}, {3, 2}, kHostFloat32), true);
-      },
-      {DType::Float16, Placement::Padded});
+  const auto small = [](Inputs& make) {
+    const ConstView pair = make.of({2}, {3, 2}, kDenseFloat32);
+    return decode_with_max(make.random({150, 7}), pair, pair, make.of({2}, {3, 2}, kHostFloat32),
+                           true);
+  };
+  entry.small(small, {DType::Float16, Placement::Padded});
   size_t turns = 0;
   for (const DecodeShapes& shapes : kDecodeShapes) {
     const bool is_large = View{.shape = shapes.x}.size() > 10000;
@@ -240,18 +239,16 @@ const Register kPreprocess({"yolo.preprocess"}, [](Entry& entry) {
   entry.small([](Inputs& make) {
     return preprocess(noise(make, {5, 9, 3}, make.placement), yolo::preset("yolov8", 32, 2));
   });
+  const std::vector<Dims> shapes{{1, 1, 3},   {2, 3, 3},  {9, 14, 4}, {37, 45, 3}, {90, 61, 3},
+                                 {3, 400, 3}, {50, 1, 4}, {20, 30},   {21, 9, 1}};
   for (const char* name : {"yolov8", "yolox", "ppyoloe"}) {
-    entry.add(text("every size and layout of image, ", name), variants_of({DType::Float32}),
-              [=](Inputs& make) {
-                const std::vector<Dims> shapes{{1, 1, 3},   {2, 3, 3},   {9, 14, 4},
-                                               {37, 45, 3}, {90, 61, 3}, {3, 400, 3},
-                                               {50, 1, 4},  {20, 30},    {21, 9, 1}};
-                std::vector<ConstView> images;
-                images.reserve(shapes.size());
-                for (const Dims& shape : shapes)
-                  images.push_back(noise(make, shape, make.placement));
-                return preprocess(images, yolo::preset(name, {37, 45})).into(Placement::Dense);
-              });
+    const std::string title = text("every size and layout of image, ", name);
+    entry.add(title, variants_of({DType::Float32}), [=](Inputs& make) {
+      std::vector<ConstView> images;
+      images.reserve(shapes.size());
+      for (const Dims& shape : shapes) images.push_back(noise(make, shape, make.placement));
+      return preprocess(images, yolo::preset(name, {37, 45})).into(Placement::Dense);
+    });
   }
   entry.add("every type and layout of batch", variants_of(), [](Inputs& make) {
     yolo::Preset preset = yolo::preset("yolov5", {20, 35});

@@ -99,17 +99,16 @@ TestCall detect(bool padded, const std::vector<ConstView>& outputs, const yolo::
       return results;
     }};
   }
-  TestCall call{
-      [=](const Context& c) {
-        const auto found = yolo::postprocess_padded(c, outputs, preset, letterboxes, options);
-        return Results{found.boxes, found.scores, found.classes, found.rows, found.counts};
-      },
-      [=](const Context& c, Outputs out) {
-        yolo::postprocess_padded(c, outputs, preset, letterboxes, options,
-                                 {out[0], out[1], out[2], out[3], out[4]});
-      },
-      5};
-  return std::move(call).into(Placement::Dense);  // It takes only contiguous outputs.
+  const auto allocating = [=](const Context& c) {
+    const auto found = yolo::postprocess_padded(c, outputs, preset, letterboxes, options);
+    return Results{found.boxes, found.scores, found.classes, found.rows, found.counts};
+  };
+  const auto writing = [=](const Context& c, Outputs out) {
+    yolo::postprocess_padded(c, outputs, preset, letterboxes, options,
+                             {out[0], out[1], out[2], out[3], out[4]});
+  };
+  // It takes only contiguous outputs.
+  return TestCall{allocating, writing, 5}.into(Placement::Dense);
 }
 
 TestCall fuzzed(Arguments& make, bool padded) {
@@ -177,35 +176,33 @@ TestCall detect_in(Inputs& make, const Network& network, const yolo::Postprocess
 void add_hard_cases(Entry& entry) {
   Variants variants;
   for (size_t i = 0; i < kPlacements.size(); ++i) {
-    variants.insert(variants.end(),
-                    {{DType::Float32, kPlacements[i]}, {kFloats[1 + i % 3], kPlacements[i]}});
+    variants.push_back({DType::Float32, kPlacements[i]});
+    variants.push_back({kFloats[1 + i % 3], kPlacements[i]});
   }
   for (const Network& network : kNetworks) {
     const std::string name = text(network.preset, network.shapes[0]);
     entry.add(name, variants, [=](Inputs& make) { return detect_in(make, network, {}); });
     entry.add(name + ", multi-label", variants, [=](Inputs& make) {
-      const bool class_agnostic = make.index / 2 % 2 == 0;
-      return detect_in(
-          make, network,
-          {.max_detections = 40, .multi_label = true, .class_agnostic = class_agnostic});
+      const bool agnostic = make.index / 2 % 2 == 0;
+      return detect_in(make, network,
+                       {.max_detections = 40, .multi_label = true, .class_agnostic = agnostic});
     });
     for (const double threshold : {-kInf, -1.0, 0.0, 1e-35, 0.5, 0.9999999, 1.0, 3.0, kInf}) {
       for (const bool multi_label : {false, true}) {
-        entry.add(
-            text(name, ", extremes above ", threshold, multi_label ? ", multi-label" : ""),
-            {{}, {.placement = Placement::ChannelsLast}}, [=](Inputs& make) {
-              return detect_in(make, network, {threshold, 1.0, 200, multi_label}, true).unchecked();
-            });
+        const auto title =
+            text(name, ", extremes above ", threshold, ", multi-label: ", multi_label);
+        entry.add(title, kFastLayouts, [=](Inputs& make) {
+          return detect_in(make, network, {threshold, 1.0, 200, multi_label}, true).unchecked();
+        });
       }
     }
   }
-  entry.scratch(
-      [](Inputs& make) {
-        yolo::Preset preset = yolo::preset("yolov5", 640, 7);
-        preset.normalized = true;
-        return detect(false, {make.random({2, 400, 12}, 0, 1)}, preset, {.multi_label = true});
-      },
-      {.placement = Placement::Strided});
+  const auto many_labels = [](Inputs& make) {
+    yolo::Preset preset = yolo::preset("yolov5", 640, 7);
+    preset.normalized = true;
+    return detect(false, {make.random({2, 400, 12}, 0, 1)}, preset, {.multi_label = true});
+  };
+  entry.scratch(many_labels, {.placement = Placement::Strided});
 }
 
 const Register kPostprocess({"yolo.postprocess", "yolo.postprocess_padded"}, [](Entry& entry) {

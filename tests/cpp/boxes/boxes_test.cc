@@ -59,7 +59,7 @@ BACKEND_TEST(BoxClip, WorksInPlaceAndKeepsNan) {
 }
 
 TEST(BoxClip, RefusesBadArguments) {
-  const Array boxes = Array::random({4, 4}, DType::Float32, Placement::Dense, 1);
+  const Array boxes = Array::random({4, 4});
   const Array info = Array::of({3}, {4, 4, 1});
   EXPECT_REFUSED(box_clip({}, Array({4, 5}, DType::Float32), info), {"box_clip: boxes", "[4, 5]"});
   EXPECT_REFUSED(box_clip({}, boxes, info, {}, Array(ConstView(boxes).shape, DType::Int32)),

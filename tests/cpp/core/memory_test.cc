@@ -42,7 +42,7 @@ TEST(Scratch, StaysWithinItsStatedBound) {
   // One vast window, and one vast row, are the hardest to split into tiles.
   for (const Dims& shape :
        {Dims{1, 1, 1500, 1500}, Dims{1, 1, 1, 1500000}, Dims{1, 1, 1500000, 1}}) {
-    const Array x = Array::random(shape, DType::Float16, Placement::Dense, 1);
+    const Array x = Array::random(shape, DType::Float16);
     for (const Size2d kernel : {Size2d{shape[2], shape[3]}, Size2d{shape[2], 1}, Size2d{1, 1}}) {
       const auto run = [&](const Context& context) {
         im2sequence_backward(context, im2sequence(context, x, {kernel}), shape, {kernel});
@@ -58,7 +58,7 @@ TEST(Scratch, RingsForHighBoxesStayWithinTheBound) {
   std::vector<double> rows;
   for (int x = 0; x < 2000; ++x) rows.insert(rows.end(), {0, 4.0 * x, 0, 4.0 * x + 2, 600});
   const Array boxes = Array::of({2000, 5}, rows);
-  const Array grad = Array::random({2000, 1, 2, 2}, DType::Float16, Placement::Dense, 1);
+  const Array grad = Array::random({2000, 1, 2, 2}, DType::Float16);
   const auto run = [&](const Context& c) { roi_align_backward(c, grad, boxes, shape, {}); };
   EXPECT_LT(peak_scratch(run, 4), 6 * bytes_of(shape, DType::Float16) + 4 * kMebibyte);
 }

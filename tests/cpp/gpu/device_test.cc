@@ -52,7 +52,7 @@ TEST_F(OnDevice, TooLargeAResultIsAnErrorToRecoverFrom) {
 }
 
 TEST_F(OnDevice, RunningOutOfScratchWritesNothing) {
-  const Array boxes = Array::random({1500, 4}, DType::Float32, Placement::Dense, 1);
+  const Array boxes = Array::random({1500, 4});
   const Array scores = Array::random({1500}, DType::Float32, Placement::Dense, 2);
   const Array indices = Array::of({1, 2}, {-7, -7}, DType::Int64);
   const Array counts = Array::of({1}, {-7}, DType::Int64);

@@ -128,7 +128,7 @@ TEST(RoiAlign, GradientsAddUpInOneOrder) {
 }
 
 BACKEND_TEST(RoiAlign, CountsOffsetsAndIndicesAgree) {
-  const Array x = Array::random({3, 2, 6, 6}, DType::Float32, Placement::Dense, 1);
+  const Array x = Array::random({3, 2, 6, 6});
   const Array indexed = Array::of({3, 5}, {0, 1, 1, 4, 4, 2, 0, 1, 5, 3, 2, 2, 2, 6, 6});
   const ConstView corners = indexed.view().sliced(1, 1, 5);
   const auto expected = bytes_in(roi_align(context, x, indexed, {2}));

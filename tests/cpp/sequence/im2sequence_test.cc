@@ -9,7 +9,7 @@ namespace {
 BACKEND_TEST(Im2Sequence, BackwardIsTheAdjointOfForward) {
   for (const WindowCase& test : kWindowCases) {
     SCOPED_TRACE(test.name);
-    const Array x = Array::random(test.input, DType::Float64, Placement::Dense, 1);
+    const Array x = Array::random(test.input, DType::Float64);
     const Array grad = Array::random(test.sequences(), DType::Float64, Placement::Dense, 2);
     EXPECT_NEAR(dot(im2sequence(context, x, test.options).values, grad),
                 dot(x, im2sequence_backward(context, grad, test.input, test.options)), 1e-10);

@@ -25,7 +25,7 @@ BACKEND_TEST(SparseConv, AddsTheBiasOnce) {
   const OwnedSparse x(Array::of({2, 4}, {0, 1, 1, 1, 0, 2, 1, 1}, DType::Int32),
                       Array::of({2, 1}, {1, 2}), {1, 4, 4, 4});
   const Array weight = Array::of({3, 3, 3, 1, 1}, Values(27, 1));
-  const auto rulebook = sparse::rulebook(context, x, {.kernel_size = {3}, .submanifold = true});
+  const auto rulebook = sparse::rulebook(context, x, submanifold({3}));
   const SparseTensor y = sparse::conv(context, x, rulebook, weight, {Array::of({1}, {0.5})});
   EXPECT_VALUES(y.values, {3.5, 3.5});
 }
@@ -45,8 +45,7 @@ BACKEND_TEST(SparseConv, TheInverseRestoresTheSitesInTheirOrder) {
 
 BACKEND_TEST(SparseConv, NanReachesOnlyItsNeighbours) {
   const OwnedSparse x(line_coords({0, 1, 5}), Array::of({3, 1}, {kNan, 1, 2}), {1, 1, 1, 6});
-  const auto rulebook =
-      sparse::rulebook(context, x, {.kernel_size = {1, 1, 3}, .submanifold = true});
+  const auto rulebook = sparse::rulebook(context, x, submanifold({1, 1, 3}));
   const Array weight = Array::of({1, 1, 3, 1, 1}, {kInf, 3, kInf});
   EXPECT_VALUES(sparse::conv(context, x, rulebook, weight).values, {kNan, kNan, 6});
 }

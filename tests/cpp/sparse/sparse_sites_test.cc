@@ -20,8 +20,7 @@ BACKEND_TEST(Rulebook, ExportsPaddlesLayout) {
 
 TEST_F(HostOnly, RulebookIsNotChangedThroughAResult) {
   const OwnedSparse x(line_coords({0, 1}), Array::of({2, 1}, {1, 2}), {1, 1, 1, 8});
-  const sparse::Rulebook rulebook =
-      sparse::rulebook({}, x, {.kernel_size = {3}, .submanifold = true});
+  const sparse::Rulebook rulebook = sparse::rulebook({}, x, submanifold({3}));
   SparseTensor y = sparse::max_pool({}, x, rulebook);
   y.coords.elements<int64_t>()[3] = 7;
   EXPECT_REFUSED(sparse::max_pool({}, y, rulebook), {"rulebook's input sites"});
@@ -52,8 +51,8 @@ BACKEND_TEST(Rulebook, NamesTheRowsOfBadSites) {
       {{1, 1, -1}, "[0, 0, 0, -1] in row 2"},
       {{4}, "[0, 0, 0, 4] in row 0"},
       {{0, 0x1p32}, "in row 1"}};
-  for (const bool submanifold : {false, true}) {
-    const sparse::RulebookOptions options{.kernel_size = {1}, .submanifold = submanifold};
+  for (const bool is_submanifold : {false, true}) {
+    const sparse::RulebookOptions options{.kernel_size = {1}, .submanifold = is_submanifold};
     for (const auto& fault : faults) {
       EXPECT_REFUSED(sparse::rulebook(context, {line_coords(fault.first), {1, 1, 1, 4}}, options),
                      {"sparse.rulebook: x.coords", fault.second});
@@ -82,7 +81,7 @@ TEST(Rulebook, RefusesBadGeometry) {
   EXPECT_TRUE(refuses(cube, {{3}, {0}}, "stride"));
   EXPECT_TRUE(refuses(cube, {{3}, {1}, {-1}}, "padding"));
   EXPECT_TRUE(refuses(cube, {{3}, {1}, {1 << 28}}, "with its padding"));
-  EXPECT_TRUE(refuses(cube, {.kernel_size = {2}, .submanifold = true}, "odd"));
+  EXPECT_TRUE(refuses(cube, submanifold({2}), "odd"));
   EXPECT_TRUE(refuses(cube, {.kernel_size = {3}, .stride = {2}, .submanifold = true}, "stride"));
   EXPECT_TRUE(refuses({1, 4, 4}, {{1}}, "[nnz, 3]"));
   EXPECT_TRUE(refuses({1, 4, -4, 4}, {{1}}, "x.shape"));
@@ -244,7 +243,7 @@ TEST(Voxelize, RefusesBadArguments) {
   EXPECT_TRUE(refuses({{1, 1, 1}, kPointRange, 1, -1}, "max_voxels"));
   const Array flat({5, 2}, DType::Float32);
   EXPECT_REFUSED(sparse::voxelize({}, flat, {{1, 1, 1}, kPointRange}), {"[P, F]"});
-  const Array many = Array::random({4000, 4}, DType::Float32, Placement::Dense, 1);
+  const Array many = Array::random({4000, 4});
   const VoxelizeOptions vast{{0.01, 0.01, 0.01}, kPointRange, (1 << 30) - 1};
   EXPECT_REFUSED(sparse::voxelize({}, many, vast), {"cannot allocate"}, ErrorKind::OutOfMemory);
 }

@@ -50,8 +50,9 @@ class Array {
                   Placement placement = Placement::Dense, Device device = tested_device());
 
   /// Uniform in [low, high), rounded to the type; the same for every placement.
-  static Array random(const Dims& shape, DType dtype, Placement placement, unsigned seed,
-                      double low = -1, double high = 1);
+  static Array random(const Dims& shape, DType dtype = DType::Float32,
+                      Placement placement = Placement::Dense, unsigned seed = 1, double low = -1,
+                      double high = 1);
 
   const View& view() const;
   operator View() const { return view(); }

@@ -100,6 +100,8 @@ struct Variant {
 };
 using Variants = std::vector<Variant>;
 inline constexpr Variant kStaged{DType::Float16, Placement::Strided};
+inline const Variants kBothPrecisions{{DType::Float32}, {DType::Float64}};
+inline const Variants kFastLayouts{{}, {.placement = Placement::ChannelsLast}};
 
 Variants variants_of(const std::vector<DType>& dtypes = kFloats,
                      const std::vector<Placement>& placements = kPlacements);

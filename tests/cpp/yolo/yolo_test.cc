@@ -52,8 +52,8 @@ BACKEND_TEST(YoloBox, KeepsAConfidenceThatEqualsTheThreshold) {
   EXPECT_VALUES(result.scores, {0.25, 0});
 }
 
-Array noise(const Dims& shape, Placement placement = Placement::Dense) {
-  return Array::random(shape, DType::UInt8, placement, 1, 0, 256);
+Array noise(const Dims& shape) {
+  return Array::random(shape, DType::UInt8, Placement::Dense, 1, 0, 256);
 }
 
 /// Leaves grey levels as they are.
