@@ -37,9 +37,8 @@ BACKEND_TEST(BoxCoding, KeepsInfinitiesAndNan) {
 }
 
 BACKEND_TEST(BoxClip, RoundsHalvesAwayFromZero) {
-  const Tensor out =
-      box_clip(context, Array::of({1, 4}, {-3, 10, 400, 260}), Array::of({3}, {401, 601, 2}));
-  EXPECT_VALUES(out, {0, 10, 300, 200});
+  const Array box = Array::of({1, 4}, {-3, 10, 400, 260});
+  EXPECT_VALUES(box_clip(context, box, Array::of({3}, {401, 601, 2})), {0, 10, 300, 200});
 }
 
 BACKEND_TEST(BoxClip, LimitIsOneLessUnlessExclusive) {

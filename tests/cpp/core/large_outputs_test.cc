@@ -26,8 +26,8 @@ void expect_whole_equals_parts(int64_t items, const std::function<Tensor(int64_t
     const float* expected = whole.elements<float>().data();
     for (int64_t item = 0; item < items; item += items / 4) {
       const Tensor part = run(item, item + items / 4);
-      EXPECT_EQ(std::memcmp(part.elements<float>().data(), expected, part.size() * sizeof(float)),
-                0);
+      const auto values = part.elements<float>();
+      EXPECT_EQ(std::memcmp(values.data(), expected, values.size_bytes()), 0);
       expected += part.size();
     }
   });

@@ -55,7 +55,7 @@ TEST(Scratch, StaysWithinItsStatedBound) {
 TEST(Scratch, RingsForHighBoxesStayWithinTheBound) {
   if (!has_cpu_backend()) GTEST_SKIP() << "built without Highway";
   const Dims shape{1, 1, 600, 8000};
-  std::vector<double> rows;
+  Values rows;
   for (int x = 0; x < 2000; ++x) rows.insert(rows.end(), {0, 4.0 * x, 0, 4.0 * x + 2, 600});
   const Array boxes = Array::of({2000, 5}, rows);
   const Array grad = Array::random({2000, 1, 2, 2}, DType::Float16);

@@ -38,12 +38,8 @@ class MockMemory final : public backend::DeviceMemory {
   }
 
   View mapped(const ConstView& view) {
-    return {buffers_.at(view.buffer).data(),
-            view.byte_offset,
-            view.dtype,
-            view.shape,
-            view.strides,
-            Device{}};
+    void* const bytes = buffers_.at(view.buffer).data();
+    return {bytes, view.byte_offset, view.dtype, view.shape, view.strides, Device{}};
   }
 
  private:
@@ -51,10 +47,7 @@ class MockMemory final : public backend::DeviceMemory {
   std::map<const void*, std::vector<std::byte>> buffers_;
 };
 
-MockMemory& mock_memory() {
-  static MockMemory memory;
-  return memory;
-}
+MockMemory mock_memory;
 
 class MockBackend final : public backend::Backend {
  public:
@@ -67,7 +60,7 @@ class MockBackend final : public backend::Backend {
   std::string description() const override { return "a mock"; }
   std::optional<std::string> obstacle() const override { return obstacle_; }
   backend::DeviceMemory* memory() const override {
-    return type_ == DeviceType::Cpu ? nullptr : &mock_memory();
+    return type_ == DeviceType::Cpu ? nullptr : &mock_memory;
   }
 
  private:
@@ -78,7 +71,7 @@ class MockBackend final : public backend::Backend {
 
 /// Writes each row's limit, which shows what the front end passed down.
 void write_limits(const Context& /*context*/, const backend::BoxClip& call) {
-  const View out = call.out.device.is_host() ? call.out : mock_memory().mapped(call.out);
+  const View out = call.out.device.is_host() ? call.out : mock_memory.mapped(call.out);
   for (size_t image = 0; image < call.limits.size(); ++image) {
     for (int64_t i = 4 * call.offsets[image]; i < 4 * call.offsets[image + 1]; ++i) {
       store_float(out, i, call.limits[image].x);
@@ -94,10 +87,9 @@ class Registry : public ::testing::Test {
     backend::register_backend(std::make_unique<MockBackend>("mock", kMockDevice.type), any);
     backend::register_backend(std::make_unique<MockBackend>("absent", DeviceType::Cpu, "no driver"),
                               any);
+    const auto has_one_row = [](const backend::BoxClip& call) { return call.boxes.shape[0] == 1; };
     backend::KernelSet picky;
-    picky.add<backend::BoxClip>({write_limits, {DType::Float64}, [](const backend::BoxClip& call) {
-                                   return call.boxes.shape[0] == 1;
-                                 }});
+    picky.add<backend::BoxClip>({write_limits, {DType::Float64}, has_one_row});
     backend::register_backend(std::make_unique<MockBackend>("picky", DeviceType::Cpu), picky);
   }
 
@@ -106,8 +98,7 @@ class Registry : public ::testing::Test {
 
 TEST_F(Registry, PicksByTypeSupportAndPriority) {
   const auto first_value = [&](int64_t rows, DType dtype) {
-    return values_of(
-        box_clip({}, Array::of({rows, 4}, std::vector<double>(4 * rows, 1), dtype), size_))[0];
+    return values_of(box_clip({}, Array::of({rows, 4}, Values(4 * rows, 1), dtype), size_))[0];
   };
   EXPECT_EQ(first_value(1, DType::Float64), 9);
   EXPECT_EQ(first_value(2, DType::Float64), 1);

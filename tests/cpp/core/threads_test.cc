@@ -20,7 +20,7 @@ namespace {
 bool runs_each_task_once(int workers, int64_t tasks) {
   std::vector<std::atomic<int>> runs(tasks);
   parallel_for({}, workers, tasks, [&](int64_t task, int /*worker*/) { ++runs[task]; });
-  return std::all_of(runs.begin(), runs.end(), [](const auto& count) { return count == 1; });
+  return std::ranges::all_of(runs, [](const auto& count) { return count == 1; });
 }
 
 /// Runs `body` on `count` threads of the pool at once.
@@ -58,20 +58,16 @@ TEST(Threads, SmallWorkIsSerial) {
 }
 
 TEST(Threads, ServeManyCallersAndNestedCalls) {
-  std::atomic<int> failures = 0;
-  {
-    std::vector<std::jthread> callers(6);
-    for (auto& caller : callers) {
-      caller = std::jthread([&] {
-        for (int round = 0; round < 50; ++round) {
-          parallel_for({}, 3, 4, [&](int64_t /*task*/, int /*worker*/) {
-            if (!runs_each_task_once(2, 20)) ++failures;
-          });
-        }
-      });
-    }
+  std::vector<std::jthread> callers(6);
+  for (auto& caller : callers) {
+    caller = std::jthread([] {
+      for (int round = 0; round < 50; ++round) {
+        parallel_for({}, 3, 4, [](int64_t /*task*/, int /*worker*/) {
+          EXPECT_TRUE(runs_each_task_once(2, 20));
+        });
+      }
+    });
   }
-  EXPECT_EQ(failures, 0);
 }
 
 TEST(Threads, PassOnAnExceptionAndStayUsable) {

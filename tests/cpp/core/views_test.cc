@@ -25,9 +25,9 @@ TEST(View, ComesFromADlpackTensor) {
   int64_t shape[2] = {2, 3};
   int64_t strides[2] = {1, 2};
   DLTensor tensor{data, {kDLCPU, 0}, 2, {kDLInt, 32, 1}, shape, nullptr, 4};
-  EXPECT_EQ(values_of(view(tensor)), (Values{0, 1, 2, 3, 4, 5}));
+  EXPECT_VALUES(view(tensor), {0, 1, 2, 3, 4, 5});
   tensor.strides = strides;
-  EXPECT_EQ(values_of(view(tensor)), (Values{0, 2, 4, 1, 3, 5}));
+  EXPECT_VALUES(view(tensor), {0, 2, 4, 1, 3, 5});
   tensor.dtype.lanes = 2;
   EXPECT_REFUSED(view(tensor), {"DLPack type"}, ErrorKind::InvalidType);
 }

@@ -3,10 +3,7 @@
 #include <numeric>
 #include <thread>
 
-#include "foveal/box_clip.h"
-#include "foveal/nms.h"
-#include "foveal/roi_align.h"
-#include "foveal/runtime.h"
+#include "foveal/foveal.h"
 #include "support/checks.h"
 
 namespace foveal::testing {
@@ -31,7 +28,7 @@ TEST_F(OnDevice, ArraysSurviveTheRoundTrip) {
     const Array array = on_host({2, 3, 4, 5}, random_values(120, 1), DType::Float16, placement);
     EXPECT_EQ(values_of(sent(array)), values_of(array));
   }
-  EXPECT_EQ(values_of(sent(on_host({3}, {1, 2, 3})).rows(1, 3)), (Values{2, 3}));
+  EXPECT_VALUES(sent(on_host({3}, {1, 2, 3})).rows(1, 3), {2, 3});
   EXPECT_EQ(values_of(sent(on_host({0, 4}, {}))), Values{});
 }
 
@@ -48,7 +45,7 @@ TEST_F(OnDevice, TooLargeAResultIsAnErrorToRecoverFrom) {
   EXPECT_REFUSED(roi_align({}, x, box, {1 << 20}), {"roi_align", "the result"},
                  ErrorKind::OutOfMemory);
   release_device_memory();
-  EXPECT_EQ(values_of(roi_align({}, x, box, {1})), Values{5});
+  EXPECT_VALUES(roi_align({}, x, box, {1}), {5});
 }
 
 TEST_F(OnDevice, RunningOutOfScratchWritesNothing) {
@@ -60,7 +57,7 @@ TEST_F(OnDevice, RunningOutOfScratchWritesNothing) {
     nms_padded(context, boxes, scores, {.max_detections = 2}, indices, counts);
   };
   EXPECT_GT(expect_clean_failures({indices, counts}, run, "nms_padded: cannot allocate"), 5);
-  EXPECT_EQ(values_of(counts), Values{2});
+  EXPECT_VALUES(counts, {2});
 }
 
 TEST_F(OnDevice, NmsTakesLinearMemory) {
@@ -69,7 +66,7 @@ TEST_F(OnDevice, NmsTakesLinearMemory) {
   MeteredAllocator scratch(INT64_MAX, tested_device());
   const Tensor kept =
       nms({.scratch = &scratch}, boxes, Array::of({count}, Values(count)), {.max_detections = 1});
-  EXPECT_EQ(values_of(kept), Values{0});
+  EXPECT_VALUES(kept, {0});
   EXPECT_LT(scratch.peak_bytes(), 80 * count);
 }
 

@@ -75,10 +75,9 @@ TEST_F(OpenClQueue, CallsOfKnownSizeReturnWhileTheQueueIsHeldUp) {
   EXPECT_EQ(pending.wait_for(std::chrono::minutes(5)), std::future_status::ready);
   check(OPENCL(clSetUserEventStatus)(gate, CL_COMPLETE), "clSetUserEventStatus");
   const std::vector<Tensor> got = pending.get();
+  const auto fetch = [&](const Tensor& result) { return bytes_in(to(context, result, Device{})); };
   for (size_t i = 0; i < got.size(); ++i) {
-    EXPECT_TRUE(bytes_in(to(context, got[i], Device{})) ==
-                bytes_in(to(context, expected[i], Device{})))
-        << "result " << i;
+    EXPECT_TRUE(fetch(got[i]) == fetch(expected[i])) << "result " << i;
   }
 }
 

@@ -51,8 +51,8 @@ BACKEND_TEST(Nms, IntegerBoxesAreComparedInFloat64) {
     // A GPU takes no integers, so it gets the same values as float64.
     const Array boxes =
         Array::of({2, 4}, corners, tested_device().is_host() ? dtype : DType::Float64);
-    EXPECT_EQ(values_of(nms(context, boxes, scores, {0.39})), Values{0});
-    EXPECT_EQ(values_of(nms(context, boxes, scores, {0.40})), (Values{0, 1}));
+    EXPECT_VALUES(nms(context, boxes, scores, {0.39}), {0});
+    EXPECT_VALUES(nms(context, boxes, scores, {0.40}), {0, 1});
   }
 }
 
@@ -107,8 +107,8 @@ BACKEND_TEST(Nms, RaggedIndicesCountFromTheirImage) {
   const Array lengths = Array::of({3}, {1, 0, 2}, DType::Int64);
   const RaggedTensor kept =
       nms(context, RaggedView::from_lengths(boxes, lengths), Array::of({3}, {1, 2, 3}), {});
-  EXPECT_EQ(values_of(kept.offsets), (Values{0, 1, 1, 2}));
-  EXPECT_EQ(values_of(kept[2]), Values{1});
+  EXPECT_VALUES(kept.offsets, {0, 1, 1, 2});
+  EXPECT_VALUES(kept[2], {1});
 }
 
 BACKEND_TEST(Nms, PaddedFormFillsItsRows) {
@@ -119,13 +119,12 @@ BACKEND_TEST(Nms, PaddedFormFillsItsRows) {
     const Array indices({3, 3}, DType::Int64, placement);
     const Array counts({3}, DType::Int64, placement);
     nms_padded(context, {boxes, offsets}, scores, {.max_detections = 3}, indices, counts);
-    EXPECT_EQ(values_of(indices), (Values{0, -1, -1, -1, -1, -1, 2, 1, -1}));
-    EXPECT_EQ(values_of(counts), (Values{1, 0, 2}));
+    EXPECT_VALUES(indices, {0, -1, -1, -1, -1, -1, 2, 1, -1});
+    EXPECT_VALUES(counts, {1, 0, 2});
     EXPECT_TRUE(indices.guards_are_intact() && counts.guards_are_intact());
   }
-  EXPECT_EQ(values_of(nms_padded(context, boxes, scores, {.max_detections = 1}).indices),
-            Values{3});
-  EXPECT_EQ(values_of(nms_padded(context, boxes, scores, {.max_detections = 0}).counts), Values{0});
+  EXPECT_VALUES(nms_padded(context, boxes, scores, {.max_detections = 1}).indices, {3});
+  EXPECT_VALUES(nms_padded(context, boxes, scores, {.max_detections = 0}).counts, {0});
   EXPECT_REFUSED(nms_padded({}, boxes, scores, {}), {"max_detections"});
 }
 
@@ -142,7 +141,7 @@ TEST(Nms, KeepsManyDisjointBoxesInLinearMemory) {
   Values all(count);
   std::iota(all.begin(), all.end(), 0);
   on_every_backend([&](Context context) {
-    EXPECT_EQ(values_of(nms(context, boxes, scores, {.max_detections = 3})), (Values{0, 1, 2}));
+    EXPECT_VALUES(nms(context, boxes, scores, {.max_detections = 3}), {0, 1, 2});
     if (context.backend == "reference") return;  // It compares every pair.
     MeteredAllocator meter;
     context.scratch = &meter;

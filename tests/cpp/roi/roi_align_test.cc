@@ -1,5 +1,7 @@
 #include "foveal/roi_align.h"
 
+#include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "cases/roi.h"
@@ -70,9 +72,8 @@ BACKEND_TEST(RoiAlign, GivesTheWorkedExamples) {
 BACKEND_TEST(RoiAlign, InvertedBoxIsZeroOrMirrored) {
   expect_pooled(context, {0, 3, 1, 1, 3}, {1}, 0, Values(16, 0));
   expect_pooled(context, {0, 2, 2, 2, 2}, {1}, 0, Values(16, 0));
-  const Tensor out =
-      roi_align(context, counting_map(), Array::of({1, 5}, {0, 3, 3, 1, 1}), {2, 1, 1});
-  EXPECT_VALUES(out, {10, 9, 6, 5});
+  const Array inverted = Array::of({1, 5}, {0, 3, 3, 1, 1});
+  EXPECT_VALUES(roi_align(context, counting_map(), inverted, {2, 1, 1}), {10, 9, 6, 5});
 }
 
 BACKEND_TEST(RoiAlign, HugeBoxesCostNoMoreThanTheMap) {
@@ -110,21 +111,19 @@ BACKEND_TEST(RoiAlign, UntouchedPixelsHaveNoEffect) {
   }
 }
 
-TEST(RoiAlign, GradientsAddUpInOneOrder) {
+BACKEND_TEST(RoiAlign, GradientsAddUpInOneOrder) {
   const Array boxes = Array::of({3, 5}, {0, 1, 1, 2, 2, 0, 1, 1, 2, 2, 0, 1, 1, 2, 2});
   const Array grad = Array::of({3, 1, 1, 1}, {1e8, 1, -1e8});
   // The reference's float64 keeps the 1 and float32 does not, so only the bits are compared.
-  on_every_backend([&](Context context) {
-    const auto run = [&] {
-      return bytes_in(roi_align_backward(context, grad, boxes, {1, 1, 4, 4}, {1, 1, 1}));
-    };
-    const auto first = run();
-    for (const int threads : {1, 2, 5}) {
-      EagerExecutor executor(threads);
-      context.executor = &executor;
-      EXPECT_TRUE(run() == first);
-    }
-  });
+  const auto run = [&](Executor* executor) {
+    const Context threaded{context.backend, executor, context.scratch};
+    return bytes_in(roi_align_backward(threaded, grad, boxes, {1, 1, 4, 4}, {1, 1, 1}));
+  };
+  const auto first = run(nullptr);
+  for (const int threads : {1, 2, 5}) {
+    EagerExecutor executor(threads);
+    EXPECT_TRUE(run(&executor) == first);
+  }
 }
 
 BACKEND_TEST(RoiAlign, CountsOffsetsAndIndicesAgree) {
@@ -135,9 +134,9 @@ BACKEND_TEST(RoiAlign, CountsOffsetsAndIndicesAgree) {
   for (const DType dtype : {DType::Int32, DType::Int64}) {
     const Array counts = Array::of({3}, {1, 0, 2}, dtype);
     const Array offsets = Array::of({4}, {0, 1, 1, 3}, dtype, Placement::Strided);
-    EXPECT_TRUE(bytes_in(roi_align(context, x, RaggedView::from_lengths(corners, counts), {2})) ==
-                expected);
-    EXPECT_TRUE(bytes_in(roi_align(context, x, {corners, offsets}, {2})) == expected);
+    EXPECT_EQ(bytes_in(roi_align(context, x, RaggedView::from_lengths(corners, counts), {2})),
+              expected);
+    EXPECT_EQ(bytes_in(roi_align(context, x, {corners, offsets}, {2})), expected);
   }
 }
 
@@ -198,6 +197,84 @@ TEST_F(HostOnly, RoiAlignScratchStaysWithinItsBound) {
                            bytes_of(test.pooled(), DType::Float16) + 20 * test.boxes;
     EXPECT_LT(peak_scratch(run), 6 * arrays + (8 << 20)) << test.name;
   }
+}
+
+/// Pools squares of these sides from maps that each hold their own index.
+void expect_maps(const Values& scales, const Values& sides, const Values& expected) {
+  Inputs make;
+  std::vector<ConstView> maps(scales.size());
+  for (size_t i = 0; i < scales.size(); ++i) {
+    maps[i] = make.of({1, 1, 64, 64}, Values(4096, static_cast<double>(i)));
+  }
+  Values rows;
+  for (const double side : sides) rows.insert(rows.end(), {0, 0, 0, side, side});
+  const Array boxes = Array::of({std::ssize(sides), 5}, rows);
+  on_every_backend([&](const Context& context) {
+    const Tensor pooled = multi_scale_roi_align(context, maps, boxes, {1, scales, 1});
+    EXPECT_TRUE(is_close(pooled, expected, 1e-6));
+  });
+}
+
+TEST(MultiScaleRoiAlign, ALevelStartsWhereTheSideDoubles) {
+  expect_maps(kPyramidOptions.spatial_scales, {448, 0, 111.9, 112, 223.9, 224, 447.9, 2000},
+              {3, 0, 0, 1, 1, 2, 2, 3});
+}
+
+TEST(MultiScaleRoiAlign, ScalesMaySkipOrRepeatALevel) {
+  expect_maps({0.25, 0.0625, 0.0625}, {50, 150, 224, 900}, {0, 0, 1, 1});
+}
+
+BACKEND_TEST(MultiScaleRoiAlign, EachRowIsRoiAlignOnItsLevel) {
+  Inputs make;
+  const auto maps = random_pyramid(make, kPyramidShapes);
+  const Array boxes = Array::of({kPyramidBoxes, 5}, pyramid_rois());
+  const Tensor pooled = multi_scale_roi_align(context, maps, boxes, kPyramidOptions);
+  for (int64_t box = 0; box < kPyramidBoxes; ++box) {
+    const View roi = boxes.view().sliced(0, box, box + 1);
+    const Values row = values_of(roi);
+    const double side = std::sqrt((row[3] - row[1]) * (row[4] - row[2]));
+    const auto map = static_cast<size_t>(std::clamp(2 + std::log2(side / 32), 0.0, 3.0));
+    const Tensor alone =
+        roi_align(context, maps[map], roi, {{3, 2}, kPyramidOptions.spatial_scales[map], 2});
+    EXPECT_EQ(values_of(pooled.rows(box, box + 1)), values_of(alone));
+  }
+}
+
+BACKEND_TEST(MultiScaleRoiAlign, BackwardIsTheAdjoint) {
+  Inputs make({DType::Float64, Placement::ChannelsLast});
+  const auto maps = random_pyramid(make, kPyramidShapes);
+  const Array boxes = Array::of({kPyramidBoxes, 5}, pyramid_rois());
+  const Array grad = Array::random({kPyramidBoxes, 19, 3, 2}, DType::Float64, Placement::Dense, 7);
+  std::vector<Array> grads;
+  grads.reserve(maps.size());
+  for (const ConstView& map : maps) grads.emplace_back(map.shape, map.dtype, Placement::Padded);
+  const std::vector<View> out(grads.begin(), grads.end());
+  multi_scale_roi_align_backward(context, grad, boxes, kPyramidShapes, kPyramidOptions, out);
+  double sum = 0;
+  for (size_t map = 0; map < out.size(); ++map) sum += dot(out[map], maps[map]);
+  EXPECT_NEAR(sum, dot(multi_scale_roi_align(context, maps, boxes, kPyramidOptions), grad), 1e-10);
+}
+
+BACKEND_TEST(MultiScaleRoiAlign, AMapWithoutPixelsGivesZeros) {
+  Inputs make;
+  const std::vector maps{make.of({1, 1, 1, 1}, {5}), make.of({1, 1, 0, 1}, {})};
+  const Array boxes = Array::of({2, 5}, {0, 0, 0, 300, 300, 0, 0, 0, 4, 4});
+  const MultiScaleRoiAlignOptions options{1, {0.25, 0.125}};
+  const std::vector<Dims> shapes{{1, 1, 1, 1}, {1, 1, 0, 1}};
+  const Tensor pooled = multi_scale_roi_align(context, maps, boxes, options);
+  EXPECT_VALUES(pooled, {0, 5});
+  const auto grads = multi_scale_roi_align_backward(context, pooled, boxes, shapes, options);
+  EXPECT_VALUES(grads[0], {5});
+}
+
+TEST(MultiScaleRoiAlign, RefusesGradientsThatShareMemory) {
+  const Array grad = Array::of({1, 1, 1, 1}, {1});
+  const Array boxes = Array::of({1, 5}, {0, 0, 0, 4, 4});
+  const Array target({1, 1, 2, 2}, DType::Float32);
+  const std::vector<Dims> shapes(2, target.view().shape);
+  const std::vector<View> out(2, target.view());
+  EXPECT_REFUSED(multi_scale_roi_align_backward({}, grad, boxes, shapes, {1, {1, 0.5}}, out),
+                 {"out[1]", "share memory", "out[0]"});
 }
 
 }  // namespace

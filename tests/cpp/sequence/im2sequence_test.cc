@@ -21,11 +21,11 @@ const Values kOneToNine{1, 2, 3, 4, 5, 6, 7, 8, 9};
 BACKEND_TEST(Im2Sequence, GivesTheWorkedExample) {
   const Im2SequenceOptions options{.kernel_size = 2, .stride = {2, 1}, .padding = {1, 0, 0, 0}};
   const RaggedTensor out = im2sequence(context, Array::of({1, 1, 3, 3}, kOneToNine), options);
-  EXPECT_EQ(values_of(out.values), (Values{0, 0, 1, 2, 0, 0, 2, 3, 4, 5, 7, 8, 5, 6, 8, 9}));
-  EXPECT_EQ(values_of(out.offsets), (Values{0, 4}));
+  EXPECT_VALUES(out.values, {0, 0, 1, 2, 0, 0, 2, 3, 4, 5, 7, 8, 5, 6, 8, 9});
+  EXPECT_VALUES(out.offsets, {0, 4});
   const Tensor dx =
       im2sequence_backward(context, Array::of({4, 4}, Values(16, 1)), {1, 1, 3, 3}, options);
-  EXPECT_EQ(values_of(dx), (Values{1, 2, 1, 1, 2, 1, 1, 2, 1}));
+  EXPECT_VALUES(dx, {1, 2, 1, 1, 2, 1, 1, 2, 1});
 }
 
 BACKEND_TEST(Im2Sequence, CropsBeforeItPads) {
@@ -34,16 +34,16 @@ BACKEND_TEST(Im2Sequence, CropsBeforeItPads) {
   const Im2SequenceOptions options{
       .kernel_size = 2, .padding = {0, 0, 0, 1}, .sizes = sizes, .out_stride = 2};
   const RaggedTensor out = im2sequence(context, x, options);
-  EXPECT_EQ(values_of(out.values), (Values{1, 2, 4, 5, 2, 0, 5, 0}));
-  EXPECT_EQ(values_of(im2sequence_backward(context, out, {1, 1, 3, 3}, options)),
-            (Values{1, 4, 0, 4, 10, 0, 0, 0, 0}));
+  EXPECT_VALUES(out.values, {1, 2, 4, 5, 2, 0, 5, 0});
+  EXPECT_VALUES(im2sequence_backward(context, out, {1, 1, 3, 3}, options),
+                {1, 4, 0, 4, 10, 0, 0, 0, 0});
 }
 
 TEST(Im2Sequence, SmallImageGivesAnEmptySequence) {
   const Array sizes = Array::of({2, 2}, {1, 3, 2, 3}, DType::Int32);
   const RaggedTensor out = im2sequence({}, Array({2, 1, 3, 3}, DType::Float32),
                                        {.kernel_size = 2, .stride = {2, 1}, .sizes = sizes});
-  EXPECT_EQ(values_of(out.offsets), (Values{0, 0, 2}));
+  EXPECT_VALUES(out.offsets, {0, 0, 2});
 }
 
 BACKEND_TEST(Im2Sequence, CutsIntegers) {
@@ -51,7 +51,7 @@ BACKEND_TEST(Im2Sequence, CutsIntegers) {
     const Tensor out =
         im2sequence(context, Array::of({1, 1, 2, 3}, {0, 1, 2, 3, 4, 5}, dtype), {2}).values;
     EXPECT_EQ(out.dtype(), dtype);
-    EXPECT_EQ(values_of(out), (Values{0, 1, 3, 4, 1, 2, 4, 5}));
+    EXPECT_VALUES(out, {0, 1, 3, 4, 1, 2, 4, 5});
   }
 }
 

@@ -9,7 +9,7 @@ namespace {
 
 BACKEND_TEST(Rulebook, ExportsPaddlesLayout) {
   const Array coords = line_coords({0, 1, 2, 4});
-  const sparse::Rulebook rulebook =
+  const auto rulebook =
       sparse::rulebook(context, {coords, {1, 1, 1, 5}}, {{1, 1, 3}, {2}, {0, 0, 1}});
   const auto [pairs, counts] = sparse::export_pairs(context, rulebook);
   EXPECT_VALUES(pairs, {0, 1, 1, 1, 2, /**/ 1, 0, 2, 3, 1, /**/ 1, 0, 1, 2, 0});

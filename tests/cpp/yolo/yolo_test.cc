@@ -121,9 +121,9 @@ BACKEND_TEST(YoloPostprocess, TheLogitPrefilterLosesNoScoreThatIsJustAboveTheThr
     const float score = portable_sigmoid(static_cast<float>(logit));
     for (const bool multi_label : {false, true}) {
       const auto count = [&](float threshold) {
-        return postprocess(context, head, preset, {},
-                           {.score_threshold = threshold, .multi_label = multi_label})[0]
-            .size();
+        const yolo::PostprocessOptions options{.score_threshold = threshold,
+                                               .multi_label = multi_label};
+        return postprocess(context, head, preset, {}, options)[0].size();
       };
       EXPECT_EQ(count(std::nextafter(score, 0.0F)), 1) << logit;
       EXPECT_EQ(count(score), 0) << logit;
@@ -139,19 +139,17 @@ BACKEND_TEST(YoloPostprocess, DecodesRtDetrAndRefusesItAsCorners) {
   EXPECT_THROW(postprocess(context, row, yolo::preset("end_to_end")), Error);
 }
 
-TEST(YoloPostprocess, MemoryFollowsTheCandidates) {
+BACKEND_TEST(YoloPostprocess, MemoryFollowsTheCandidates) {
   Values rows(int64_t{84} * 8400);
   rows[7] = 320;
   rows[int64_t{4} * 8400 + 7] = 0.9F;
   const Array output = Array::of({1, 84, 8400}, rows);
-  on_every_backend([&](const Context& backend) {
-    MeteredAllocator meter;
-    const auto found = postprocess({.backend = backend.backend, .scratch = &meter}, output,
-                                   yolo::preset("yolov8"));
-    EXPECT_VALUES(found[0].rows, {7});
-    // For a GPU, the checks of values download a sample of the rows.
-    EXPECT_TRUE(!tested_device().is_host() || meter.peak_bytes() < 8400) << meter.peak_bytes();
-  });
+  MeteredAllocator meter;
+  const auto found =
+      postprocess({.backend = context.backend, .scratch = &meter}, output, yolo::preset("yolov8"));
+  EXPECT_VALUES(found[0].rows, {7});
+  // For a GPU, the checks of values download a sample of the rows.
+  EXPECT_TRUE(!tested_device().is_host() || meter.peak_bytes() < 8400) << meter.peak_bytes();
 }
 
 TEST(PortableExp, IsWithinTwoUnitsInTheLastPlace) {
