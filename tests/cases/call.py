@@ -57,6 +57,12 @@ class Call:
         changed = {name: np.broadcast_to(x[:1], (rows, *x.shape[1:]))}
         return dataclasses.replace(self, arguments=self.arguments | changed)
 
+    def magnitudes(self, factors):
+        """For each element of the results, the sum of the absolute values of its terms."""
+        wide = self.map(lambda x: x if x.dtype.kind in "iu" else cast(x, sum_type(x.dtype)))
+        sizes = {name: map_arrays(finite_abs, wide.arguments.get(name)) for name in factors}
+        return fetched(wide(**sizes, backend="reference"))
+
 
 def name_of(function):
     """Such as "sparse.conv"."""
@@ -108,6 +114,10 @@ def bits_of(result):
 def cast(values, dtype):
     with np.errstate(all="ignore"):
         return np.asarray(values).astype(dtype)
+
+
+def finite_abs(array):
+    return np.where(np.isfinite(array), abs(array), 0)
 
 
 def sum_type(dtype):

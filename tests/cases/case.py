@@ -6,18 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from cases.call import (
-    Args,
-    Call,
-    arrays_in,
-    assert_close,
-    assert_equal,
-    cast,
-    fetched,
-    map_arrays,
-    name_of,
-    sum_type,
-)
+from cases.call import Args, Call, arrays_in, assert_close, assert_equal, fetched, name_of
 from cases.draw import Draw, Inputs
 from foveal import _core
 
@@ -80,23 +69,13 @@ class Case:
     def assert_matches(self, call, got, expected):
         """Compares two backends' results as closely as the operator's description promises."""
         got, expected = fetched(got), fetched(expected)
-        is_exact = OPERATORS[name_of(self.function)].is_exact
-        sizes = self._magnitudes(call) if self.factors and not is_exact else [None] * len(got)
-        for result, wanted, magnitude in zip(got, expected, sizes, strict=True):
-            if is_exact:
+        if OPERATORS[name_of(self.function)].is_exact:
+            for result, wanted in zip(got, expected, strict=True):
                 assert_equal(result, wanted)
-            else:
+        else:
+            sizes = call.magnitudes(self.factors) if self.factors else [None] * len(got)
+            for result, wanted, magnitude in zip(got, expected, sizes, strict=True):
                 assert_close(result, wanted, magnitude)
-
-    def _magnitudes(self, call):
-        """For each element of the results, the sum of the absolute values of its terms."""
-        wide = call.map(lambda x: x if x.dtype.kind in "iu" else cast(x, sum_type(x.dtype)))
-        sizes = {name: map_arrays(_finite_abs, wide.arguments.get(name)) for name in self.factors}
-        return fetched(wide(**sizes, backend="reference"))
-
-
-def _finite_abs(array):
-    return np.where(np.isfinite(array), abs(array), 0)
 
 
 def case(function, **traits):

@@ -82,9 +82,8 @@ class Draw:
         """With none, a few or many of the values replaced by special ones."""
         count = min(self.one_of(0, 1, 5, values.size // 8), values.size)
         values = np.array(values, np.float64)
-        values.flat[self.rng.integers(0, max(values.size, 1), count)] = self.rng.choice(
-            specials, count
-        )
+        chosen = self.rng.choice(specials, count)
+        values.flat[self.rng.integers(0, max(values.size, 1), count)] = chosen
         return values
 
     def features(self, *shape, specials=SPECIALS):

@@ -8,6 +8,7 @@ from foveal import sparse
 # Only one factor of a product may be 1e30: float32 overflows where the reference does not.
 NO_LARGE_VALUES = [*NOT_FINITE, *TINY]
 UNIT_CUBE = (0, 0, 0, 1, 1, 1)
+EXAMPLE_GRID = (0.25, 0.25, 0.5), (-1, -1, -1, 1, 1, 0.5)
 
 
 def window(draw):
@@ -202,15 +203,10 @@ def coalesce(draw):
     return Args(with_duplicates, draw.one_of("sum", "mean", "max"))
 
 
-def voxelize_example(a):
-    grid = (0.25, 0.25, 0.5), (-1, -1, -1, 1, 1, 0.5)
-    return Args(a.floats(3000, 4), *grid, max_points=9, max_voxels=150)
-
-
 @limit("1 to 16777216 cells", vast(1, 5), [1e-8] * 3, UNIT_CUBE)
 @limit("points must be at most 1073741823", vast(2**30, 3), [1] * 3, UNIT_CUBE)
 @limit("MemoryError sparse.voxelize", vast(9, 4), [1] * 3, UNIT_CUBE, max_points=2**29)
-@example(voxelize_example)
+@example(lambda a: Args(a.floats(3000, 4), *EXAMPLE_GRID, max_points=9, max_voxels=150))
 @case(sparse.voxelize)
 def voxelize(draw):
     count = draw.size([1, 17, 300, 3000, 0], [60000])

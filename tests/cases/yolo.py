@@ -67,10 +67,8 @@ def preprocess(draw):
 
 
 def raw_heads(draw, preset, images):
-    fields = {
-        "yolov5": 3 * (5 + preset.num_classes),
-        "yolox": 5 + preset.num_classes,
-    }.get(preset.head, 4 * preset.dfl_bins + preset.num_classes)
+    box_fields = 5 if preset.head in ("yolov5", "yolox") else 4 * preset.dfl_bins
+    fields = (box_fields + preset.num_classes) * (3 if preset.head == "yolov5" else 1)
     shapes = [(images, fields, *np.floor_divide(preset.size, s)) for s in sorted(preset.strides)]
     mean = draw.size([-1, -4], [-5])
     return [draw.rng.normal(mean, 1.5, shape) for shape in shapes]

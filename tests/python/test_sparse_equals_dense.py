@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import foveal as fv
 from cases import CASES, sparse
-from cases.call import assert_close, assert_equal, assert_same_dot_product, cast
+from cases.call import assert_close, assert_equal, assert_same_dot_product, cast, finite_abs
 from cases.draw import TINY, Draw
 
 pytestmark = pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")
@@ -26,9 +26,8 @@ def windows(x, values, empty, options):
     padded = np.pad(on_grid(x, values, empty), padding, constant_values=empty)
     span = (options["kernel_size"] - 1) * options["dilation"] + 1
     every = np.lib.stride_tricks.sliding_window_view(padded, span, range(1, len(x.shape)))
-    return every[
-        tuple(slice(None, None, s) for s in (1, *options["stride"], 1, *options["dilation"]))
-    ]
+    steps = (1, *options["stride"], 1, *options["dilation"])
+    return every[tuple(slice(None, None, step) for step in steps)]
 
 
 class Layer:
@@ -52,10 +51,6 @@ class Layer:
         return y.values
 
 
-def magnitudes_of(values):
-    return np.where(np.isfinite(values), abs(values), 0)
-
-
 @given(st.data())
 def test_poolings(data):
     draw = Draw(data)
@@ -63,7 +58,7 @@ def test_poolings(data):
     largest = layer.values_of(fv.sparse.max_pool(layer.x, layer.rulebook))
     assert_equal(largest, cast(layer.patches(-np.inf).max(2), draw.dtype))
     mean, seen = layer.values_of(fv.sparse.avg_pool(layer.x, layer.rulebook)), layer.patches(0)
-    assert_close(mean, cast(seen.sum(2) / layer.counts, draw.dtype), magnitudes_of(seen).sum(2))
+    assert_close(mean, cast(seen.sum(2) / layer.counts, draw.dtype), finite_abs(seen).sum(2))
 
 
 @given(st.data())
@@ -76,7 +71,7 @@ def test_convolution(data):
     got = layer.values_of(fv.sparse.conv(layer.x, layer.rulebook, weight, bias))
     taps = cast(weight, np.float64).reshape(seen.shape[2], *weight.shape[-2:])
     expected = np.einsum("oit,tic->oc", seen, taps) + cast(bias, np.float64)
-    magnitude = np.einsum("oit,tic->oc", magnitudes_of(seen), abs(taps))
+    magnitude = np.einsum("oit,tic->oc", finite_abs(seen), abs(taps))
     assert_close(got, cast(expected, draw.dtype), magnitude)
 
 
