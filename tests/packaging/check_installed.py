@@ -17,74 +17,59 @@ with warnings.catch_warnings(record=True) as caught:
 
 PACKAGE = Path(fv.__file__).parent
 
+# The installation
+assert PACKAGE.is_relative_to(sys.prefix), PACKAGE
+assert {each.name for each in metadata.distributions()} == {"foveal", "numpy"}
+assert metadata.version("foveal") == fv.__version__
+assert (PACKAGE / "py.typed").exists()
 
-def check_the_installation():
-    assert PACKAGE.is_relative_to(sys.prefix), PACKAGE
-    assert {each.name for each in metadata.distributions()} == {"foveal", "numpy"}
-    assert metadata.version("foveal") == fv.__version__
-    assert (PACKAGE / "py.typed").exists()
+# Highway
+messages = [str(warning.message) for warning in caught]
+assert ("cpu" in fv.backends()) == HAS_HIGHWAY
+assert ["without Highway" in text for text in messages] == [True] * (not HAS_HIGHWAY), messages
+loaded = [line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()]
+foreign = {path for path in loaded if "hwy" in path and not Path(path).is_relative_to(PACKAGE)}
+assert not foreign, f"Highway was loaded from outside the wheel: {foreign}"
 
+# The C++ runtime is private.
+readelf = ["readelf", "--wide", fv._core.__file__]
+dynamic = subprocess.check_output([*readelf, "--dynamic"], text=True)
+assert "libstdc++" not in dynamic, dynamic
+assert "RUNPATH" not in dynamic, dynamic
+table = subprocess.check_output([*readelf, "--dyn-syms"], text=True)
+symbols = [line.split() for line in table.splitlines()[3:]]
+exported = [fields[7] for fields in symbols if fields[4] != "LOCAL" and fields[6] != "UND"]
+assert exported == ["PyInit__core"], exported
 
-def check_highway():
-    messages = [str(warning.message) for warning in caught]
-    assert ("cpu" in fv.backends()) == HAS_HIGHWAY
-    assert ["without Highway" in text for text in messages] == [True] * (not HAS_HIGHWAY), messages
-    loaded = [line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()]
-    foreign = {path for path in loaded if "hwy" in path and not Path(path).is_relative_to(PACKAGE)}
-    assert not foreign, f"Highway was loaded from outside the wheel: {foreign}"
+# The operators
+x = np.arange(16, dtype=np.float32).reshape(1, 1, 4, 4)
+assert fv.roi_align(x, [np.float32([[1, 1, 3, 3]])], 1).item() == 7.5
+assert fv.im2sequence(x, 2, stride=2).values[3].tolist() == [10, 11, 14, 15]
+boxes = np.float32([[0, 0, 4, 4], [0, 0, 4, 3], [5, 5, 9, 9]])
+assert fv.nms(boxes, np.float32([0.8, 0.9, 0.7]), 0.5).tolist() == [1, 2]
+assert fv.box_clip(boxes, (6, 8))[2].tolist() == [5, 5, 7, 5]
+sites = np.int32([[0, 0, 0, 0], [0, 1, 1, 1]])
+sparse = fv.sparse.Tensor(sites, np.float32([[-3], [-5]]), (1, 2, 2, 2))
+assert fv.sparse.max_pool(sparse, fv.sparse.rulebook(sparse, 2, stride=2)).values.item() == -3
+sys.path.append(str(Path(__file__).parents[1]))
+for case in importlib.import_module("cases").CASES.values():
+    call = case.sample()
+    case.assert_matches(call, call(), call("reference"))
 
+# The command
+command = Path(sys.executable).with_name("foveal")
+for argument, expected in (("--version", fv.__version__), ("info", "reference")):
+    finished = subprocess.run([command, argument], capture_output=True, text=True, check=True)
+    assert expected in finished.stdout, finished
 
-def check_the_cpp_runtime_is_private():
-    def readelf(option):
-        return subprocess.check_output(["readelf", "--wide", option, fv._core.__file__], text=True)
+# A missing extra says how to install it.
+for extra in ("torch", "paddle"):
+    try:
+        importlib.import_module(f"foveal.{extra}")
+        message = "no error"
+    except ModuleNotFoundError as error:
+        message = str(error)
+    assert f"pip install 'foveal[{extra}] @ " in message, message
+    assert extra in metadata.metadata("foveal").get_all("Provides-Extra")
 
-    dynamic = readelf("--dynamic")
-    assert "libstdc++" not in dynamic, dynamic
-    assert "RUNPATH" not in dynamic, dynamic
-    symbols = [line.split() for line in readelf("--dyn-syms").splitlines()[3:]]
-    exported = [fields[7] for fields in symbols if fields[4] != "LOCAL" and fields[6] != "UND"]
-    assert exported == ["PyInit__core"], exported
-
-
-def check_the_operators():
-    x = np.arange(16, dtype=np.float32).reshape(1, 1, 4, 4)
-    assert fv.roi_align(x, [np.float32([[1, 1, 3, 3]])], 1).item() == 7.5
-    assert fv.im2sequence(x, 2, stride=2).values[3].tolist() == [10, 11, 14, 15]
-    boxes = np.float32([[0, 0, 4, 4], [0, 0, 4, 3], [5, 5, 9, 9]])
-    assert fv.nms(boxes, np.float32([0.8, 0.9, 0.7]), 0.5).tolist() == [1, 2]
-    assert fv.box_clip(boxes, (6, 8))[2].tolist() == [5, 5, 7, 5]
-    sites = np.int32([[0, 0, 0, 0], [0, 1, 1, 1]])
-    sparse = fv.sparse.Tensor(sites, np.float32([[-3], [-5]]), (1, 2, 2, 2))
-    assert fv.sparse.max_pool(sparse, fv.sparse.rulebook(sparse, 2, stride=2)).values.item() == -3
-    sys.path.append(str(Path(__file__).parents[1]))
-    for case in importlib.import_module("cases").CASES.values():
-        call = case.sample()
-        case.assert_matches(call, call(), call("reference"))
-
-
-def check_the_command():
-    command = Path(sys.executable).with_name("foveal")
-    for argument, expected in (("--version", fv.__version__), ("info", "reference")):
-        finished = subprocess.run([command, argument], capture_output=True, text=True, check=True)
-        assert expected in finished.stdout, finished
-
-
-def check_missing_extras():
-    for extra in ("torch", "paddle"):
-        try:
-            importlib.import_module(f"foveal.{extra}")
-        except ModuleNotFoundError as error:
-            message = str(error)
-        else:
-            message = "no error"
-        assert f"pip install 'foveal[{extra}] @ " in message, message
-        assert extra in metadata.metadata("foveal").get_all("Provides-Extra")
-
-
-check_the_installation()
-check_highway()
-check_the_cpp_runtime_is_private()
-check_the_operators()
-check_the_command()
-check_missing_extras()
 print(f"foveal {fv.__version__} works, with {fv.backends()}")
