@@ -23,6 +23,11 @@ def backend(request):
     return request.param
 
 
+@pytest.fixture
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 def present(device):
     if device != "cpu" and (reason := absence_of(device)):
         pytest.skip(reason)

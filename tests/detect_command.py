@@ -13,8 +13,7 @@ from foveal.cli import main
 
 
 @pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def in_empty_folder(in_tmp_path, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
     Image.new("RGB", (128, 64)).save("photo.png")
 
@@ -39,9 +38,8 @@ def constant_model(outputs, inputs=None, **metadata):
         helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
         for name, shape in (inputs or {"images": [1, 3, 64, 64]}).items()
     ]
-    graph = helper.make_graph(
-        nodes, "net", declared, list(map(helper.make_empty_tensor_value_info, names))
-    )
+    untyped = [helper.make_empty_tensor_value_info(name) for name in names]
+    graph = helper.make_graph(nodes, "net", declared, untyped)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 16)], ir_version=8)
     helper.set_model_props(model, metadata)
     onnx.save(model, "model.onnx")

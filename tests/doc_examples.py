@@ -41,6 +41,10 @@ class Example:
     code: str
 
     @property
+    def is_runnable(self):
+        return self.language == "python" or self.code.startswith("foveal ")
+
+    @property
     def needs(self):
         bare = re.sub(r"#.*", "", self.code)
         return next(name for name, pattern in _NEEDS.items() if re.search(pattern, bare))
@@ -73,13 +77,9 @@ def _blocks():
 EXAMPLES = list(_blocks())
 
 
-def is_runnable(example):
-    return example.language == "python" or example.code.startswith("foveal ")
-
-
 def for_each(examples):
     return pytest.mark.parametrize("example", examples, ids=lambda example: example.location)
 
 
-def for_each_that_needs(needs):
-    return for_each([each for each in EXAMPLES if is_runnable(each) and each.needs == needs])
+def for_each_that_needs(*needs):
+    return for_each([each for each in EXAMPLES if each.is_runnable and each.needs in needs])

@@ -14,11 +14,16 @@ def absence_of(backend):
     return None if info.available else f"{backend} is absent: {info.detail}"
 
 
+def python_process(*arguments, **variables):
+    """Runs a new interpreter, which finds this foveal and the tests' helpers from any folder."""
+    folders = [Path(fv.__file__).parents[1], os.environ.get("PYTHONPATH"), Path(__file__).parent]
+    path = os.pathsep.join(str(folder) for folder in folders if folder)
+    command, variables = [sys.executable, *arguments], os.environ | {"PYTHONPATH": path} | variables
+    return subprocess.run(command, env=variables, capture_output=True, text=True, timeout=300)
+
+
 def run_python(*arguments, **variables):
-    """What a new interpreter prints. It can import the helper modules of the tests."""
-    path = filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parent)])
-    variables = os.environ | {"PYTHONPATH": os.pathsep.join(path)} | variables
-    command = [sys.executable, *arguments]
-    done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=300)
+    """What a new interpreter prints. It must succeed."""
+    done = python_process(*arguments, **variables)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout

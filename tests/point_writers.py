@@ -22,18 +22,17 @@ def text(rows, separator=" ", end="\n"):
 def ply(encoding, *elements, end="\n"):
     """An element is (name, properties as in the header, records). A list's value is a list."""
     header, body = ["ply", f"format {encoding} 1.0"], b""
+    order = ">" if "big" in encoding else "<"
+    is_text = encoding == "ascii"
     for name, properties, records in elements:
         header += [f"element {name} {len(records)}", *(f"property {p}" for p in properties)]
         for record in records:
             codes, values = "", []
             for declared, value in zip(properties, record, strict=True):
-                *length, kind = (
-                    PLY_TYPES[word] for word in declared.split()[:-1] if word != "list"
-                )
+                types = declared.removeprefix("list ").split()[:-1]
+                *length, kind = (PLY_TYPES[word] for word in types)
                 codes += length[0] + kind * len(value) if length else kind
                 values += [len(value), *value] if length else [value]
-            order = ">" if "big" in encoding else "<"
-            is_text = encoding == "ascii"
             body += text([values], end=end) if is_text else struct.pack(order + codes, *values)
     return end.join([*header, "end_header", ""]).encode() + body
 
@@ -58,11 +57,6 @@ def pcd_header(encoding, fields="intensity x y z", types="F F F F", counts="1 1 
     return text(entry for entry in entries.items() if entry[1] is not None)
 
 
-def compressed(raw):
-    packed = lzf.compress(raw, 2 * len(raw) + 16) if raw else b""
-    return struct.pack("<II", len(packed), len(raw)) + packed
-
-
 def pcd(encoding, fields, **entries):
     """A field is (name, array [P, COUNT])."""
     names, arrays = zip(*fields, strict=True)
@@ -79,7 +73,9 @@ def pcd(encoding, fields, **entries):
         return header + text([v for array in arrays for v in array[at]] for at in range(count))
     if encoding == "binary":
         return header + b"".join(array[at].tobytes() for at in range(count) for array in arrays)
-    return header + compressed(b"".join(array.tobytes() for array in arrays))
+    raw = b"".join(array.tobytes() for array in arrays)
+    packed = lzf.compress(raw, 2 * len(raw) + 16) if raw else b""
+    return header + struct.pack("<II", len(packed), len(raw)) + packed
 
 
 def columns_of(rows=STORED, names=("intensity", "x", "y", "z")):

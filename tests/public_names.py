@@ -23,10 +23,8 @@ def signature_of(function):
 def _members(name, kind):
     if issubclass(kind, tuple):
         return [f"{name} is a named tuple of {', '.join(kind._fields)}"]
-    public_bases = [
-        base.__name__ for base in kind.__mro__[1:] if base.__module__ == kind.__module__
-    ]
-    lines = [f"{name}{signature_of(kind)}", *(f"{name} is a {base}" for base in public_bases)]
+    bases = [base.__name__ for base in kind.__mro__[1:] if base.__module__ == kind.__module__]
+    lines = [f"{name}{signature_of(kind)}", *(f"{name} is a {base}" for base in bases)]
     if dataclasses.is_dataclass(kind):
         lines.append(f"{name} has {', '.join(field.name for field in dataclasses.fields(kind))}")
     ours = [base for base in kind.__mro__ if base.__module__.startswith("foveal")]

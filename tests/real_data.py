@@ -6,6 +6,13 @@ from pathlib import Path
 import pytest
 
 FOLDER = Path(os.environ.get("FOVEAL_DATA") or Path(__file__).resolve().parents[2] / "shared/data")
+#: The files in lidar/.
+SWEEPS = [
+    "kitti_000000_360.bin",
+    "kitti_000008_front.bin",
+    "nuscenes_lidar_top.pcd.bin",
+    "small_gicp_source.ply",
+]
 
 
 def real_data(name):

@@ -42,6 +42,11 @@ def with_gradients(outputs, inputs):
     return [y.detach() for y in outputs], torch.autograd.grad(loss, list(inputs))
 
 
+def compiled(model, backend="aot_eager", **options):
+    torch.compiler.reset()
+    return torch.compile(model, backend=backend, **options)
+
+
 @contextmanager
 def kernels_run():
     """Lists the calls that the kernels behind `patch_torchvision` complete."""

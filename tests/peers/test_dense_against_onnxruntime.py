@@ -7,11 +7,7 @@ from onnx_operator import operator_session
 from random_boxes import crowded_boxes, random_rois
 from real_data import real_data
 
-ANCHORS = {
-    8: [(10, 13), (16, 30), (33, 23)],
-    16: [(30, 61), (62, 45), (59, 119)],
-    32: [(116, 90), (156, 198), (373, 326)],
-}
+YOLOV5 = fv.yolo.preset("yolov5")
 
 
 def run_operator(operator, inputs, **attributes):
@@ -32,18 +28,16 @@ def test_roi_align(ratio, mode, backend):
         coordinate_transformation_mode=mode,
         **options,
     )
-    pooled = fv.roi_align(
-        x, boxes, (3, 4), aligned=mode == "half_pixel", backend=backend, **options
-    )
+    options["aligned"] = mode == "half_pixel"
+    pooled = fv.roi_align(x, boxes, (3, 4), backend=backend, **options)
     np.testing.assert_allclose(pooled, expected, atol=2e-5)
 
 
 def test_nms(backend):
     boxes, scores = crowded_boxes(2000)
     limits = {"cap": np.array([90]), "iou": np.float32([0.5]), "score": np.float32([0.3])}
-    expected = run_operator(
-        "NonMaxSuppression", {"boxes": boxes[None], "scores": scores[None, None], **limits}
-    )
+    inputs = {"boxes": boxes[None], "scores": scores[None, None], **limits}
+    expected = run_operator("NonMaxSuppression", inputs)
     kept = fv.nms(boxes, scores, 0.5, score_threshold=0.3, max_detections=90, backend=backend)
     assert kept.tolist() == expected[:, 2].tolist()
 
@@ -51,16 +45,15 @@ def test_nms(backend):
 def decode_real_heads(backend):
     heads = np.load(real_data("expected/street_crowd.yolov5n_fp16.heads.npz"))
     levels = []
-    for stride, anchors in ANCHORS.items():
+    for stride, anchors in zip(YOLOV5.strides, YOLOV5.anchors, strict=True):
         side = 640 // stride
         head = heads[f"head_s{stride}"].astype(np.float32).reshape(3, 85, side, side)
         grid = np.indices((side, side))[::-1].transpose(1, 2, 0)
         anchor_grid = np.reshape(anchors, (3, 1, 1, 2))
         options = {"offset": 0.5, "logits": True, "backend": backend}
-        levels.append(
-            fv.yolo_decode(head.transpose(0, 2, 3, 1), grid, stride, anchor_grid, **options)
-        )
-    return np.concatenate([level.reshape(-1, 85) for level in levels])
+        level = fv.yolo_decode(head.transpose(0, 2, 3, 1), grid, stride, anchor_grid, **options)
+        levels.append(level.reshape(-1, 85))
+    return np.concatenate(levels)
 
 
 def test_real_yolov5_heads_decode_to_the_recorded_candidates(backend):

@@ -5,6 +5,7 @@ import torchvision
 
 import foveal as fv
 from random_boxes import crowded_boxes, random_rois
+from torch_inputs import noise
 
 SHAPE = (2, 19, 23, 37)
 
@@ -31,8 +32,7 @@ def test_roi_align_and_its_gradient(dtype, tolerance, ratio, aligned, backend):
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_narrow_tensors_come_back_as_they_went_in(dtype, backend):
-    torch.manual_seed(0)
-    x = torch.randn(SHAPE).to(dtype=dtype, memory_format=torch.channels_last)
+    x = noise(*SHAPE).to(dtype=dtype, memory_format=torch.channels_last)
     boxes = torch.tensor(random_rois(9, SHAPE, 1), dtype=torch.float32)
     listed = [boxes[boxes[:, 0] == image, 1:] for image in range(2)]
     pooled = fv.roi_align(x, listed, 4, backend=backend)
@@ -78,13 +78,10 @@ def test_box_clip(backend):
     ],
 )
 def test_im2sequence_is_unfold_transposed(options, backend):
-    torch.manual_seed(0)
-    x = torch.randn(SHAPE)
+    x = noise(*SHAPE)
     columns = torch.nn.functional.unfold(x, **options)
     sequences = fv.im2sequence(x, backend=backend, **options)
     assert torch.equal(torch.stack(list(sequences)), columns.transpose(1, 2))
     assert np.array_equal(sequences.lengths, [columns.shape[2]] * 2)
-    torch.testing.assert_close(
-        fv.im2sequence_backward(sequences, SHAPE, backend=backend, **options),
-        torch.nn.functional.fold(columns, SHAPE[2:], **options),
-    )
+    dx = fv.im2sequence_backward(sequences, SHAPE, backend=backend, **options)
+    torch.testing.assert_close(dx, torch.nn.functional.fold(columns, SHAPE[2:], **options))

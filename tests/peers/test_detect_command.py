@@ -1,8 +1,6 @@
 import json
 import os
 import shutil
-import subprocess
-import sys
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,6 +11,7 @@ from PIL import ExifTags, Image
 
 import foveal as fv
 from detect_command import constant_model, detect, in_empty_folder, one_box_model, results  # noqa: F401
+from environment import python_process
 from real_data import real_data
 
 
@@ -21,10 +20,8 @@ def test_a_real_model_needs_no_preset(model, capsys):
     photo = real_data("images/coffee.png")
     assert detect(photo, "--model", real_data(f"models/{model}.onnx")) == 0
 
-    labels = json.loads(real_data(f"expected/detections.{model}.json").read_text())
-    expected = {
-        each["name"]: each["box_xyxy"] for each in labels["images"][photo.name]["detections"]
-    }
+    labels = json.loads(real_data(f"expected/detections.{model}.json").read_text())["images"]
+    expected = {each["name"]: each["box_xyxy"] for each in labels[photo.name]["detections"]}
     found = {each["category_id"]: each["bbox"] for each in results()}
     assert sorted(found) == [47, 67]
     boxes = fv.box_convert(np.array([found[47], found[67]]), "xywh", "xyxy")
@@ -56,7 +53,7 @@ def test_a_folder_of_photos_as_people_have_them(tmp_path, capsys):
     assert "[été]/café 1.JPG" in printed.out
     assert all(path.read_bytes() == content for path, content in before.items())
     assert len(list(folder.glob("*.detected.jpg"))) == 3
-    found = json.loads((folder / "detections.json").read_text())
+    found = results(folder / "detections.json")
     cups = np.array([each["bbox"] for each in found if each["category_name"] == "cup"])
     assert len(cups) == 3
     assert fv.box_iou(cups, cups, box_format="xywh").min() > 0.9
@@ -143,9 +140,7 @@ def test_file_names_need_not_be_utf8(capsys):
 )
 def test_a_fifo_does_not_hang(arguments, status, message):
     os.mkfifo("b.jpg")
-    command = [sys.executable, "-m", "foveal", "detect", "--model", one_box_model(), *arguments]
-    environment = os.environ | {"PYTHONPATH": str(Path(fv.__file__).parents[1])}
-    ended = subprocess.run(command, capture_output=True, text=True, timeout=300, env=environment)
+    ended = python_process("-m", "foveal", "detect", "--model", one_box_model(), *arguments)
     assert ended.returncode == status
     assert message in ended.stdout + ended.stderr
 
@@ -171,16 +166,11 @@ def test_a_model_with_external_data():
     assert results()[0]["bbox"] == [16, 8, 32, 16]
 
 
-@pytest.mark.parametrize("label", [15, 85])
-def test_a_model_without_a_class_count_gets_no_names(label):
-    assert detect("photo.png", "--model", one_box_model(label)) == 0
+@pytest.mark.parametrize(("label", "flags"), [(15, []), (85, []), (15, ["--preset", "own.json"])])
+def test_without_a_class_count_there_are_no_names(label, flags):
+    Path("own.json").write_text('{"head": "end_to_end", "size": 64}')
+    assert detect("photo.png", "--model", one_box_model(label), *flags) == 0
     assert (results()[0]["category_id"], results()[0]["category_name"]) == (label, f"class {label}")
-
-
-def test_a_preset_file_without_a_class_count_gives_no_names():
-    Path("preset.json").write_text('{"head": "end_to_end", "size": 64}')
-    assert detect("photo.png", "--model", one_box_model(15), "--preset", "preset.json") == 0
-    assert (results()[0]["category_id"], results()[0]["category_name"]) == (15, "class 15")
 
 
 def test_heic_is_read_with_a_plugin():

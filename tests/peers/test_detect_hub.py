@@ -3,8 +3,6 @@
 import hashlib
 import json
 import os
-import subprocess
-import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -12,8 +10,8 @@ from pathlib import Path
 import onnx
 import pytest
 
-import foveal as fv
 from detect_command import in_empty_folder, one_box_model, results  # noqa: F401
+from environment import python_process
 
 COMMIT = "1" * 40
 
@@ -59,15 +57,13 @@ def hub(tmp_path, monkeypatch):
         monkeypatch.setenv("HF_HOME", str(tmp_path / "cache"))
         monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setenv("PYTHONPATH", str(Path(fv.__file__).parents[1]))
         yield server
         server.shutdown()
 
 
 def run(model):
     """The client reads its settings when it is imported, so each run is a process."""
-    command = [sys.executable, "-m", "foveal", "detect", "photo.png", "--model", model]
-    return subprocess.run(command, capture_output=True, text=True)
+    return python_process("-m", "foveal", "detect", "photo.png", "--model", model)
 
 
 def label_from(model):

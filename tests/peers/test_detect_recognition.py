@@ -41,11 +41,7 @@ def every_cell(row):
         ([(1, 6, 85)], {"names": "['a', 'b']"}, "yolov8, 64 x 64, 2 classes"),
         ([(1, 300, 6)], {"names": "{0: 'a'}", "end2end": "True"}, "end_to_end, 64 x 64, 1 classes"),
         ([(1, 255, 8, 8), (1, 255, 4, 4), (1, 255, 2, 2)], {}, "yolov5, 64 x 64, 80 classes"),
-        (
-            [(1, 64, 8, 8), (1, 3, 8, 8), (1, 64, 4, 4), (1, 3, 4, 4), (1, 64, 2, 2), (1, 3, 2, 2)],
-            {},
-            "yolov8, 64 x 64, 3 classes",
-        ),
+        ([(1, c, s, s) for s in (8, 4, 2) for c in (64, 3)], {}, "yolov8, 64 x 64, 3 classes"),
         ([(1, 252, 7), (1, 3, 8, 8, 7), (1, 3, 4, 4, 7)], {}, "yolov5, 64 x 64, 2 classes"),
         ([(1, 84, 85)], {}, "yolox, 64 x 64, 80 classes"),
         ([(1, 252, 85)], {}, "yolov5, 64 x 64, 80 classes"),
@@ -96,13 +92,10 @@ def test_a_decoded_export_given_yolox_preprocessing_is_refused_with_the_right_pr
     sizes = numpy_helper.from_array(np.int64([4, 80]), "sizes")
     ones = numpy_helper.from_array(np.ones((1, 1, 8400), np.float32), "ones")
     model.graph.initializer.extend([sizes, ones])
-    model.graph.node.extend(
-        [
-            helper.make_node("Split", ["output0", "sizes"], ["boxes", "classes"], axis=1),
-            helper.make_node("Concat", ["boxes", "ones", "classes"], ["columns"], axis=1),
-            helper.make_node("Transpose", ["columns"], ["rows"], perm=[0, 2, 1]),
-        ]
-    )
+    split = helper.make_node("Split", ["output0", "sizes"], ["boxes", "classes"], axis=1)
+    join = helper.make_node("Concat", ["boxes", "ones", "classes"], ["columns"], axis=1)
+    transpose = helper.make_node("Transpose", ["columns"], ["rows"], perm=[0, 2, 1])
+    model.graph.node.extend([split, join, transpose])
     model.graph.output[0].CopyFrom(helper.make_empty_tensor_value_info("rows"))
     onnx.save(model, "model.onnx")
     arguments = real_data("images/street_crowd.jpg"), "--model", "model.onnx", "--preset"

@@ -11,6 +11,7 @@ from torchvision.models.detection._utils import BoxCoder
 
 import foveal as fv
 from cases.draw import BOX_FORMATS
+from doc_examples import for_each_that_needs
 from random_boxes import random_boxes
 from real_data import real_data
 
@@ -107,3 +108,8 @@ def test_box_coding_matches_torchvision(backend):
     torch.testing.assert_close(fv.box_encode(boxes, priors, **options), deltas)
     decoded = fv.box_decode(3 * deltas, priors, max_log_scale=np.log(1000 / 16), **options)
     torch.testing.assert_close(decoded, coder.decode_single(3 * deltas, priors))
+
+
+@for_each_that_needs("peers")
+def test_an_example_does_what_it_says(example, in_tmp_path):
+    example.run()

@@ -9,6 +9,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import foveal as fv
+from networks import one_thread
 from real_data import real_data
 
 SECOND = ((0.05, 0.05, 0.1), (0, -40, -3, 70.4, 40, 1))
@@ -26,11 +27,9 @@ GEOMETRIES = [
 @pytest.fixture(autouse=True)
 def one_thread_and_a_seed():
     """spconv's CPU kernels race on several threads."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
     torch.manual_seed(0)
-    yield
-    torch.set_num_threads(threads)
+    with one_thread():
+        yield
 
 
 def random_tensor(grid, channels=3):
@@ -136,11 +135,9 @@ def test_layers_match_spconv(sweep):
     x = fv.sparse.voxelize(sweep, *SECOND).tensor
     theirs = spconv.SparseConvTensor(x.values, x.coords, list(x.shape[1:]), 1)
     down = fv.sparse.rulebook(x, 3, stride=2, padding=1)
+    same = fv.sparse.rulebook(x, 3, dilation=(1, 2, 1), submanifold=True)
     layers = [
-        (
-            spconv.SubMConv3d(4, 16, 3, dilation=(1, 2, 1), bias=False),
-            fv.sparse.rulebook(x, 3, dilation=(1, 2, 1), submanifold=True),
-        ),
+        (spconv.SubMConv3d(4, 16, 3, dilation=(1, 2, 1), bias=False), same),
         (spconv.SparseConv3d(16, 32, 3, 2, 1, bias=False, indice_key="down"), down),
         (spconv.SparseInverseConv3d(32, 8, 3, bias=False, indice_key="down"), down.inverse()),
     ]

@@ -25,9 +25,8 @@ def faked(value):
     if isinstance(value, fv.Ragged):
         return faked(value.values)
     if isinstance(value, fv.sparse.Tensor):
-        return SimpleNamespace(
-            values=faked(value.values), coords=faked(value.coords), shape=value.shape
-        )
+        values, coords = faked(value.values), faked(value.coords)
+        return SimpleNamespace(values=values, coords=coords, shape=value.shape)
     if isinstance(value, Call):
         return faked(value.arguments["weight"]) if "weight" in value.arguments else rulebook(value)
     return [*map(faked, value)] if isinstance(value, list | tuple) else value
@@ -67,10 +66,8 @@ def pooled_sites(a):
 def conv_backward(op, a):
     wanted, weight = [a.input_grad, a.weight_grad, a.bias_grad], a.weight.movedim(-1, 0)
     grads = op(a.grad, wanted, a.x.values, weight, a.x.coords, *a.rulebook)
-    return [
-        None if grad.shape == (0,) and not flag else grad
-        for grad, flag in zip(grads, wanted, strict=True)
-    ]
+    pairs = zip(grads, wanted, strict=True)
+    return [None if grad.shape == (0,) and not flag else grad for grad, flag in pairs]
 
 
 def to_dense(op, a):

@@ -1,12 +1,12 @@
 """foveal.torch under torch's own machinery."""
 
 import copy
-import io
 import multiprocessing
 import os
 import pickle
 import sys
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -18,7 +18,7 @@ import foveal as fv
 import foveal.torch as ft
 from environment import run_python
 from foveal.torch import _sparse_ops
-from torch_inputs import noise, random_boxes, random_sparse, u_net, with_gradients
+from torch_inputs import compiled, noise, random_boxes, random_sparse, u_net, with_gradients
 
 EXACTLY = {"rtol": 0, "atol": 0}
 
@@ -126,9 +126,8 @@ def test_torch_func_gives_autograds_gradients():
     parameters = dict(model.named_parameters())
     found, for_boxes = torch.func.grad(loss_at, argnums=(0, 1))(parameters, boxes)
     wanted = [*parameters.values(), boxes.requires_grad_()]
-    assert_close(
-        [*found.values(), for_boxes], torch.autograd.grad(loss_at(parameters, boxes), wanted)
-    )
+    expected = torch.autograd.grad(loss_at(parameters, boxes), wanted)
+    assert_close([*found.values(), for_boxes], expected)
 
 
 @pytest.mark.filterwarnings("ignore:There is a performance drop")
@@ -157,20 +156,18 @@ def test_torch_func_takes_second_derivatives_where_there_are_any():
 
 @pytest.mark.parametrize("training", [True, False])
 def test_the_whole_graph_compiles(training):
-    torch.compiler.reset()
     model = Detector().train(training)
-    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    graph = compiled(model, fullgraph=True)
     for inputs in (sample(), sample(14, 45, seed=1)):
-        assert_close(step(compiled, inputs), step(model, inputs), rtol=1e-4, atol=1e-4)
+        assert_close(step(graph, inputs), step(model, inputs), rtol=1e-4, atol=1e-4)
 
 
 def test_scales_are_inferred_under_dynamic_shapes():
-    torch.compiler.reset()
     pool, boxes = ft.MultiScaleRoIAlign(["0", "1"], 2, 2), [random_boxes(9, 10)]
-    compiled = torch.compile(pool, fullgraph=True, dynamic=True, backend="eager")
+    graph = compiled(pool, "eager", fullgraph=True, dynamic=True)
     for image, side in [((20, 20), 8), ((100, 120), 32), ((250, 250), 32)]:
         maps = {"0": noise(1, 3, side, side), "1": noise(1, 3, side // 2, side // 2)}
-        assert_close(compiled(maps, boxes, [image]), pool(maps, boxes, [image]), **EXACTLY)
+        assert_close(graph(maps, boxes, [image]), pool(maps, boxes, [image]), **EXACTLY)
 
 
 def test_inductor_compiles_it(monkeypatch):
@@ -178,10 +175,9 @@ def test_inductor_compiles_it(monkeypatch):
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "foveal/inductor"
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(cache))
     monkeypatch.setattr("torch._functorch.config.enable_autograd_cache", False)
-    torch.compiler.reset()
     model = Detector().eval()
-    compiled = torch.compile(model, fullgraph=True, options={"fx_graph_cache": False})
-    assert_close(step(compiled, sample()), step(model, sample()), rtol=1e-4, atol=1e-4)
+    graph = compiled(model, "inductor", fullgraph=True, options={"fx_graph_cache": False})
+    assert_close(step(graph, sample()), step(model, sample()), rtol=1e-4, atol=1e-4)
 
 
 def test_autocast_narrows_features_but_not_boxes():
@@ -205,16 +201,9 @@ def large_step():
     return outputs, torch.autograd.grad(outputs, [x, sparse.features, layer.weight], outputs)
 
 
-@pytest.fixture
-def _restore_settings():
-    threads = torch.get_num_threads()
-    yield
-    torch.set_num_threads(threads)
-    torch.use_deterministic_algorithms(False)
-
-
-@pytest.mark.usefixtures("_restore_settings")
-def test_deterministic_mode_gives_the_same_bits_on_any_threads():
+def test_deterministic_mode_gives_the_same_bits_on_any_threads(request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    request.addfinalizer(partial(torch.use_deterministic_algorithms, False))
     expected = large_step()
     torch.use_deterministic_algorithms(True)
     for threads in (1, 3):
@@ -327,7 +316,7 @@ def test_forked_data_loader_workers():
         assert torch.equal(received.dense(), sparse.dense())
 
 
-def test_modules_and_tensors_pickle_under_their_public_names():
+def test_modules_and_tensors_pickle_under_their_public_names(tmp_path):
     model = Detector()
     expected = model(*sample())
     saved = pickle.dumps(model)
@@ -338,10 +327,9 @@ def test_modules_and_tensors_pickle_under_their_public_names():
     up = ft.SparseInverseConv3d(3, 2, 2, "down")
     with torch.no_grad():
         x = ft.SparseMaxPool3d(2, indice_key="down")(random_sparse(50, 3))
-    file = io.BytesIO()
-    torch.save(x, file)
+    torch.save(x, tmp_path / "x.pt")
     with torch.serialization.safe_globals([ft.SparseConvTensor]):
-        loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+        loaded = torch.load(tmp_path / "x.pt", weights_only=True)
     assert torch.equal(up(loaded).dense(), up(x).dense())
 
 

@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-import torchvision
 from torch.testing import assert_close
 from torchvision.models.detection import faster_rcnn, rpn
 
@@ -87,19 +86,15 @@ def test_second_gives_spconvs_gradients():
     assert_close(gradients_of(ours), gradients_of(theirs), rtol=1e-8, atol=1e-10)
 
 
-def small_detector(**options):
+def test_torchvisions_models_take_foveals_pooler():
     backbone = torch.nn.Conv2d(3, 4, 8, stride=8)
     backbone.out_channels = 4
-    anchors = rpn.AnchorGenerator(((16,),), ((1.0,),))
-    head = {
-        "box_head": torch.nn.Flatten(),
-        "box_predictor": faster_rcnn.FastRCNNPredictor(196, 2),
-    }
-    return torchvision.models.detection.FasterRCNN(
-        backbone, min_size=64, rpn_anchor_generator=anchors, **head, **options
-    )
-
-
-def test_torchvisions_models_take_foveals_pooler():
-    model = small_detector(box_roi_pool=ft.MultiScaleRoIAlign(["0"], 7, 2)).eval()
+    model = faster_rcnn.FasterRCNN(
+        backbone,
+        min_size=64,
+        rpn_anchor_generator=rpn.AnchorGenerator(((16,),), ((1.0,),)),
+        box_roi_pool=ft.MultiScaleRoIAlign(["0"], 7, 2),
+        box_head=torch.nn.Flatten(),
+        box_predictor=faster_rcnn.FastRCNNPredictor(196, 2),
+    ).eval()
     assert "foveal::multi_scale_roi_align" in operators_in(lambda: model([noise(3, 64, 64)]))[1]

@@ -4,10 +4,10 @@ import io
 import itertools
 import math
 import pickle
-import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import onnxruntime
 import pytest
@@ -17,8 +17,9 @@ from torch.testing import assert_close
 from torchvision import ops
 
 import foveal.torch as ft
+from environment import python_process
 from foveal.torch import _bridge
-from torch_inputs import kernels_run, noise, random_boxes, with_gradients
+from torch_inputs import compiled, kernels_run, noise, random_boxes, with_gradients
 
 NAN, INF = math.nan, math.inf
 
@@ -81,9 +82,8 @@ def test_nms(case):
     boxes, scores, threshold = (NMS_ON_FOVEAL | NMS_ON_TORCHVISION)[case]
     ran = assert_unchanged(lambda: ops.nms(boxes, scores, threshold))
     assert ran == ({"nms"} if case in NMS_ON_FOVEAL else set())
-    assert_unchanged(
-        lambda: ops.batched_nms(boxes, scores, torch.arange(len(scores)) % 3, threshold)
-    )
+    classes = torch.arange(len(scores)) % 3
+    assert_unchanged(lambda: ops.batched_nms(boxes, scores, classes, threshold))
 
 
 X = noise(2, 3, 12, 14)
@@ -186,11 +186,8 @@ def test_a_forked_child_runs_no_operator_that_could_start_openmp(monkeypatch):
     monkeypatch.setattr(_bridge, "_openmp_entry", lambda _process: 0)
     with ft.patch_torchvision(), torch.profiler.profile() as profile:
         torch.ops.torchvision.roi_align(x, rois, 1.0, 1, 1, -1, True)
-    names = {event.name for event in profile.events()}
-    assert names - {"aten::empty", "aten::new_empty"} == {
-        "torchvision::roi_align",
-        "foveal::roi_align",
-    }
+    names = {event.name for event in profile.events()} - {"aten::empty", "aten::new_empty"}
+    assert names == {"torchvision::roi_align", "foveal::roi_align"}
 
 
 def test_one_small_box_on_a_large_map_stays_with_torchvision():
@@ -238,20 +235,11 @@ class Head(nn.Module):
 INPUTS = (X, BOXES, SCORES)
 
 
-def compiled(model, **options):
-    torch.compiler.reset()
-    return torch.compile(model, backend="aot_eager", **options)
-
-
-def under(context):
-    def transform(model):
-        def run(*inputs):
-            with context():
-                return model(*inputs)
-
-        return run
-
-    return transform
+@contextmanager
+def default_device(device):
+    """`torch.device` is no decorator."""
+    with torch.device(device):
+        yield
 
 
 def reloaded(scripted):
@@ -271,9 +259,9 @@ TRANSFORMS = {
     "trace": lambda model: reloaded(torch.jit.trace(model, INPUTS)),
     "fx": through_fx,
     "pickle": lambda model: pickle.loads(pickle.dumps(model)),
-    "autocast": under(lambda: torch.autocast("cpu", torch.bfloat16)),
-    "inference mode": under(torch.inference_mode),
-    "another default device": under(lambda: torch.device("meta")),
+    "autocast": torch.autocast("cpu", torch.bfloat16),
+    "inference mode": torch.inference_mode(),
+    "another default device": default_device("meta"),
     "functionalize": torch.func.functionalize,
     "vmap": lambda model: lambda x, *rest: torch.vmap(lambda x: model(x, *rest))(x[None])[0],
 }
@@ -321,9 +309,8 @@ def test_gradients_under_torchs_transforms():
         return ops.roi_align(x, ROIS, 2).square().mean()
 
     x = X.clone().requires_grad_()
-    assert "roi_align_backward" in assert_unchanged(
-        lambda: torch.autograd.grad(compiled(loss, fullgraph=True)(x), x)
-    )
+    ran = assert_unchanged(lambda: torch.autograd.grad(compiled(loss, fullgraph=True)(x), x))
+    assert "roi_align_backward" in ran
     assert_unchanged(lambda: torch.func.grad(loss)(X))
     assert_unchanged(lambda: torch.autograd.functional.hessian(loss, X))
 
@@ -395,5 +382,5 @@ warnings.simplefilter("error")
 with foveal.torch.patch_torchvision(devices=("cpu", torch.device("cuda"))):
     torchvision.ops.nms(torch.ones(1, 4), torch.ones(1), 0.5)
 """
-    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    run = python_process("-c", script)
     assert (run.returncode, run.stderr) == (0, "")

@@ -34,11 +34,8 @@ def test_spconvs_weights_give_its_output_and_gradients():
     def run(model, kind):
         x = random_sparse(150, 3, kind=kind)
         y = model(x)
-        return (
-            y.indices,
-            y.spatial_shape,
-            with_gradients(y.features, [x.features, *model.parameters()]),
-        )
+        inputs = [x.features, *model.parameters()]
+        return y.indices, y.spatial_shape, with_gradients(y.features, inputs)
 
     assert_close(run(ours, ft), run(theirs, spconv), rtol=1e-4, atol=1e-5)
 
@@ -58,9 +55,7 @@ def test_a_convolution_is_the_dense_one_at_its_sites(shape, window):
 def test_the_tensor_is_spconvs():
     ours, theirs = (random_sparse(30, 3, kind=kind) for kind in (ft, spconv))
     for channels_first in (True, False):
-        assert torch.equal(
-            (ours + ours).dense(channels_first), (theirs + theirs).dense(channels_first)
-        )
+        assert torch.equal(*((x + x).dense(channels_first) for x in (ours, theirs)))
     ours, theirs = (kind.SparseConvTensor.from_dense(theirs.dense(False)) for kind in (ft, spconv))
     for name in ("features", "indices", "spatial_shape", "batch_size", "spatial_size"):
         assert_close(getattr(ours, name), getattr(theirs, name), check_dtype=name == "indices")

@@ -7,6 +7,7 @@ import pickle
 import pytest
 import torch
 import torchvision
+from torch.nn import functional
 from torch.testing import assert_close
 
 import foveal.torch as ft
@@ -222,10 +223,8 @@ def test_im2sequence_is_unfold_of_each_cropped_image(layout):
     x = noise(2, 3, 9, 8).to(memory_format=layout).requires_grad_()
     sizes = [(9, 5), (4, 8)]
     rows, offsets = ft.im2sequence(x, (2, 3), stride=(2, 1), padding=(1, 0, 0, 2), sizes=sizes)
-    crops = [
-        torch.nn.functional.pad(x[i, :, :h, :w], (0, 2, 1, 0)) for i, (h, w) in enumerate(sizes)
-    ]
-    expected = [torch.nn.functional.unfold(crop, (2, 3), stride=(2, 1)).T for crop in crops]
+    crops = [functional.pad(x[i, :, :h, :w], (0, 2, 1, 0)) for i, (h, w) in enumerate(sizes)]
+    expected = [functional.unfold(crop, (2, 3), stride=(2, 1)).T for crop in crops]
     assert offsets.tolist() == [0, 25, 41]
     assert_close(with_gradients(rows, [x]), with_gradients(torch.cat(expected), [x]))
 

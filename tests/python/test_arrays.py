@@ -47,9 +47,7 @@ def test_result_has_the_inputs_type(dtype, backend):
 
 
 def unaligned(array):
-    result = np.zeros(array.nbytes + 1, np.uint8)[1:].view(array.dtype).reshape(array.shape)
-    result[...] = array
-    return result
+    return np.ndarray(array.shape, array.dtype, bytearray(1) + array.tobytes(), offset=1)
 
 
 def record_field(array):

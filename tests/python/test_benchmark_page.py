@@ -14,24 +14,19 @@ def results_of(*records):
     return Results(Results.load(DOCS / "benchmarks.json").machine, {1: PEAKS}, list(records))
 
 
-def record(name, timing, threads=1):
-    return Record(name, {threads: timing})
-
-
 def test_the_page_shows_the_stored_results():
     text = page.results_text(Results.load(DOCS / "benchmarks.json"))
     assert text in (DOCS / "benchmarks.md").read_text()
 
 
 def test_weak_and_failed_rows_are_shown():
-    text = page.results_text(
-        results_of(
-            record("weak", Timing(0.002, peers={"slow": 0.1, "quick": 0.009})),
-            record("strong", Timing(0.002, peers={"quick": 0.016}, share_of_peak=0.4)),
-            record("broken", None),
-            record("sweep: nms, odd", Timing(0.002, peers={"quick": 0.001}, with_out=0.001)),
-        )
+    results = results_of(
+        Record("weak", {1: Timing(0.002, peers={"slow": 0.1, "quick": 0.009})}),
+        Record("strong", {1: Timing(0.002, peers={"quick": 0.016}, share_of_peak=0.4)}),
+        Record("broken", {1: None}),
+        Record("sweep: nms, odd", {1: Timing(0.002, peers={"quick": 0.001}, with_out=0.001)}),
     )
+    text = page.results_text(results)
     assert "| weak | 2 ms |  | quick | 4.50x |" in text
     assert "| strong | 2 ms |  | quick | 8.00x, 40% |" in text
     assert "| broken | failed |" in text
@@ -39,8 +34,8 @@ def test_weak_and_failed_rows_are_shown():
 
 
 def test_a_partial_run_replaces_only_its_own_timings(tmp_path):
-    stored = results_of(record("a", Timing(1)), record("b", Timing(2)), record("c", Timing(3)))
-    stored.update(results_of(record("a", Timing(4)), record("b", Timing(5), 2)), ["b", "a"])
+    stored = results_of(*(Record(name, {1: Timing(time)}) for time, name in enumerate("abc", 1)))
+    stored.update(results_of(Record("a", {1: Timing(4)}), Record("b", {2: Timing(5)})), ["b", "a"])
     stored.save(tmp_path / "results.json")
     assert [(r.name, r.timings) for r in Results.load(tmp_path / "results.json").records] == [
         ("b", {1: Timing(2), 2: Timing(5)}),

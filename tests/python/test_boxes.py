@@ -1,5 +1,3 @@
-import itertools
-
 import numpy as np
 import pytest
 
@@ -7,9 +5,11 @@ import foveal as fv
 
 ONE_BOX = {"xyxy": [2, 4, 8, 14], "xywh": [2, 4, 6, 10], "cxcywh": [5, 9, 6, 10]}
 BOXES = np.ones((3, 4), np.float32)
+FOUR_COLUMNS = r"must have shape \[..., 4\]"
 
 
-@pytest.mark.parametrize(("in_fmt", "out_fmt"), list(itertools.product(ONE_BOX, repeat=2)))
+@pytest.mark.parametrize("in_fmt", ONE_BOX)
+@pytest.mark.parametrize("out_fmt", ONE_BOX)
 def test_box_convert(in_fmt, out_fmt, backend):
     got = fv.box_convert(np.float16(ONE_BOX[in_fmt]), in_fmt, out_fmt, backend=backend)
     np.testing.assert_array_equal(got, np.float16(ONE_BOX[out_fmt]), strict=True)
@@ -45,13 +45,10 @@ def test_a_ragged_batch_stays_ragged():
     [
         (lambda: fv.box_iou(BOXES, BOXES.T), r"box_iou: boxes2 must have shape \[K, 4\]"),
         (lambda: fv.box_iou(BOXES, BOXES, out=BOXES[:, :3]), "must not share memory"),
-        (lambda: fv.box_convert(BOXES.T, "xyxy", "xywh"), r"boxes must have shape \[..., 4\]"),
+        (lambda: fv.box_convert(BOXES.T, "xyxy", "xywh"), f"boxes {FOUR_COLUMNS}"),
         (lambda: fv.box_convert(BOXES, "xyxy", "ltrb"), "out_fmt must be one of"),
         (lambda: fv.box_encode(BOXES, BOXES[:2]), r"priors must broadcast against \[3, 4\]"),
-        (
-            lambda: fv.box_encode(BOXES, BOXES, variances=(1, 1)),
-            r"variances must have shape \[..., 4\]",
-        ),
+        (lambda: fv.box_encode(BOXES, BOXES, variances=(1, 1)), f"variances {FOUR_COLUMNS}"),
         (lambda: fv.box_encode(BOXES, BOXES, variances=(1, 1, 0, 1)), "must be positive"),
         (lambda: fv.box_decode(BOXES + 1, BOXES, out=BOXES), "share memory with priors"),
         (lambda: fv.box_decode(BOXES, BOXES, max_log_scale=np.nan), "max_log_scale"),

@@ -72,14 +72,8 @@ def test_names_in_metadata_go_by_their_index():
 
 
 def test_coco_is_known_in_any_spelling_and_order():
-    darknet = {
-        3: "motorbike",
-        4: "aeroplane",
-        57: "sofa",
-        58: "pottedplant",
-        60: "diningtable",
-        62: "tvmonitor",
-    }
+    spellings = ["motorbike", "aeroplane", "sofa", "pottedplant", "diningtable", "tvmonitor"]
+    darknet = dict(zip((3, 4, 57, 58, 60, 62), spellings, strict=True))
     names = [darknet.get(i, name) for i, name in enumerate(_coco.NAMES)]
     ids = _coco.category_ids(names)
     assert [ids[i] for i in (0, 3, 4, 57, 58, 60, 62, 79)] == [1, 4, 5, 63, 64, 67, 72, 90]

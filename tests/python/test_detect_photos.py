@@ -97,20 +97,17 @@ def test_a_blank_float_photo_is_black(tmp_path, value):
 
 
 def test_unsigned_samples_of_32_bits(tmp_path):
-    Image.fromarray(np.uint32(RAMP * 0x01010101).view(np.int32)).save(tmp_path / "photo.tif")
+    path = tmp_path / "photo.tif"
+    Image.fromarray(np.uint32(RAMP * 0x01010101).view(np.int32)).save(path)
     signed, unsigned = (struct.pack("<HHIH", ExifTags.Base.SampleFormat, 3, 1, n) for n in (2, 1))
-    (tmp_path / "photo.tif").write_bytes(
-        (tmp_path / "photo.tif").read_bytes().replace(signed, unsigned)
-    )
-    np.testing.assert_array_equal(np.asarray(read_photo(tmp_path / "photo.tif"))[..., 0], RAMP)
+    path.write_bytes(path.read_bytes().replace(signed, unsigned))
+    np.testing.assert_array_equal(np.asarray(read_photo(path))[..., 0], RAMP)
 
 
 @pytest.mark.parametrize("white", [4095, 65535])
 def test_colour_of_16_bits(tmp_path, white):
-    def chunk(content):
-        return (
-            struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
-        )
+    def chunk(data):
+        return struct.pack(">I", len(data) - 4) + data + struct.pack(">I", zlib.crc32(data))
 
     rows = b"".join(b"\0" + row.tobytes() for row in np.rint(RGB * (white / 255)).astype(">u2"))
     chunks = b"IHDR" + struct.pack(">IIBBxxx", 3, 2, 16, 2), b"IDAT" + zlib.compress(rows), b"IEND"

@@ -9,24 +9,18 @@ import pytest
 from PIL import Image
 
 import foveal as fv
-from doc_examples import EXAMPLES, ROOT, for_each, for_each_that_needs, is_runnable
+from doc_examples import EXAMPLES, ROOT, for_each, for_each_that_needs
 from environment import absence_of, run_python
 from public_names import RELEASED
 
 
 def in_language(language):
-    return [each for each in EXAMPLES if each.language == language and not is_runnable(each)]
+    return [each for each in EXAMPLES if each.language == language and not each.is_runnable]
 
 
-@for_each_that_needs("nothing")
-def test_an_example_does_what_it_says(example, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    example.run()
-
-
-@for_each_that_needs("opencl")
-def test_an_opencl_example_does_what_it_says(example):
-    if reason := absence_of("opencl"):
+@for_each_that_needs("nothing", "opencl")
+def test_an_example_does_what_it_says(example, in_tmp_path):
+    if example.needs == "opencl" and (reason := absence_of("opencl")):
         pytest.skip(reason)
     example.run()
 
@@ -94,9 +88,7 @@ def test_every_link_between_pages_leads_somewhere():
             assert target.exists(), f"{page.name} links to {name}"
             if anchor:
                 titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-                anchors = [
-                    re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles
-                ]
+                anchors = [re.sub(r"[^\w-]", "", each.lower().replace(" ", "-")) for each in titles]
                 assert anchor in anchors, f"{page.name} links to {name}#{anchor}"
 
 

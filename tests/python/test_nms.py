@@ -39,11 +39,8 @@ def test_against_the_definition(layout, dtype):
 def test_deep_trees_against_the_reference(layout):
     rng = np.random.default_rng(1)
     boxes = layout(rng, 6000).astype(np.float32)
-    for threshold, scores in (
-        (0, -np.arange(6000.0)),
-        (1e-4, rng.random(6000)),
-        (0.6, boxes[:, 0]),
-    ):
+    scores_at = {0: -np.arange(6000.0), 1e-4: rng.random(6000), 0.6: boxes[:, 0]}
+    for threshold, scores in scores_at.items():
         expected = fv.nms(boxes, scores, threshold, backend="reference")
         assert np.array_equal(fv.nms(boxes, scores, threshold), expected)
 

@@ -93,8 +93,7 @@ def test_new_pickles_hold_only_public_names():
 
 
 def test_the_results_of_foveal_detect():
-    found = fv.yolo.Detections(
-        np.float32([[10, 20, 40.5, 80]]), np.float32([0.75]), np.int64([41]), np.int64([0])
-    )
+    box, score = np.float32([[10, 20, 40.5, 80]]), np.float32([0.75])
+    found = fv.yolo.Detections(box, score, np.int64([41]), np.int64([0]))
     results = _coco.results_of(found, 1, Path("coffee.png"), _coco.NAMES)
     assert results == json.loads((RELEASED / "detections.json").read_text())

@@ -62,9 +62,7 @@ def test_info_reports_the_instruction_set_that_was_asked_for():
 
 
 def test_import_needs_only_numpy():
-    program = (
-        "import sys, numpy; old = set(sys.modules); import foveal; print(*set(sys.modules)-old)"
-    )
+    program = "import sys, numpy; old = {*sys.modules}; import foveal; print(*{*sys.modules} - old)"
     packages = {name.partition(".")[0] for name in run_python("-c", program).split()}
     assert packages - set(sys.stdlib_module_names) - {"numpy"} == {"foveal"}
 

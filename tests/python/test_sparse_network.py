@@ -8,23 +8,22 @@ import numpy as np
 import pytest
 
 import foveal as fv
-from real_data import real_data
+from real_data import SWEEPS, real_data
 
 GRIDS = {
     "second": ((0.05, 0.05, 0.1), (0, -40, -3, 70.4, 40, 1)),
     "centerpoint_nuscenes": ((0.075, 0.075, 0.2), (-54, -54, -5, 54, 54, 3)),
 }
-SWEEPS = ["kitti_000000_360.bin", "kitti_000008_front.bin", "nuscenes_lidar_top.pcd.bin"]
 
 
-def random_tensor(shape, channels, seed=0):
-    rng = np.random.default_rng(seed)
+def random_tensor(shape, channels):
+    rng = np.random.default_rng(0)
     coords = rng.permutation(np.argwhere(rng.random(shape) < 0.3))
     return fv.sparse.Tensor(coords, rng.standard_normal((len(coords), channels)), shape)
 
 
 @pytest.mark.parametrize("grid", GRIDS)
-@pytest.mark.parametrize("sweep", [*SWEEPS, "small_gicp_source.ply"])
+@pytest.mark.parametrize("sweep", SWEEPS)
 def test_counts_of_real_sweeps(sweep, grid):
     expected = json.loads(real_data("expected/voxel_counts.json").read_text())["files"][sweep][grid]
     voxels = fv.sparse.voxelize(fv.io.read_points(real_data(f"lidar/{sweep}")), *GRIDS[grid])

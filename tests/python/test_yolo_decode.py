@@ -8,9 +8,8 @@ HEAD = np.zeros((1, 6, 2, 2), np.float32)
 
 def test_yolo_decode_returns_its_maximum(backend):
     x = np.float32([0.5, 0.75, 0.5, 0.25, 0.9, 0.6])
-    out, largest = fv.yolo_decode(
-        x, (3, 2), 8, (10, 13), offset=0.5, return_max=True, backend=backend
-    )
+    options = {"offset": 0.5, "return_max": True, "backend": backend}
+    out, largest = fv.yolo_decode(x, (3, 2), 8, (10, 13), **options)
     assert out.tolist() == np.float32([28, 24, 10, 3.25, 0.9, 0.6]).tolist()
     assert (largest.shape, largest.dtype, largest) == ((), np.float32, 28)
 

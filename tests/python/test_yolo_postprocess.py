@@ -31,9 +31,8 @@ def as_rows(head):
 
 
 def corners(rows):
-    return np.concatenate(
-        [rows[..., :2] - rows[..., 2:4] / 2, rows[..., :2] + rows[..., 2:4] / 2], -1
-    )
+    centres, halves = rows[..., :2], rows[..., 2:4] / 2
+    return np.dstack([centres - halves, centres + halves])
 
 
 def yolov5_forms(preset):
@@ -100,16 +99,12 @@ def test_every_form_of_output_matches_a_dense_decode(name, multi_label, class_ag
         for image, found in enumerate(fv.yolo.postprocess(outputs, preset, **options)):
             own = scores[image]
             rows, classes = np.nonzero((own > 0.25) & (multi_label | (own == own.max(1)[:, None])))
-            keep = fv.nms(
-                boxes[image, rows],
-                own[rows, classes],
-                preset.iou_threshold,
-                classes=None if class_agnostic else classes,
-            )
+            passing, groups = own[rows, classes], None if class_agnostic else classes
+            keep = fv.nms(boxes[image, rows], passing, preset.iou_threshold, classes=groups)
             assert len(found) > 5
             np.testing.assert_array_equal(found.rows, rows[keep], strict=True)
             np.testing.assert_array_equal(found.classes, classes[keep], strict=True)
-            np.testing.assert_allclose(found.scores, own[rows, classes][keep], rtol=1e-6)
+            np.testing.assert_allclose(found.scores, passing[keep], rtol=1e-6)
             np.testing.assert_allclose(found.boxes, boxes[image, rows[keep]], atol=2e-4)
 
 
@@ -295,13 +290,12 @@ SHAPES = st.lists(st.sampled_from([0, 1, 2, 4, 5, 6, 18, 21]), max_size=4)
 def test_any_shapes_give_results_or_a_refusal(name, shapes):
     preset = fv.yolo.preset(name, size=32, num_classes=1)
     try:
-        outcome = fv.yolo.postprocess([np.ones(shape, np.float32) for shape in shapes], preset)
+        found = fv.yolo.postprocess([np.ones(shape, np.float32) for shape in shapes], preset)
     except (TypeError, ValueError) as error:
-        outcome = str(error)
-    if isinstance(outcome, str):
-        assert outcome.startswith("yolo.postprocess: outputs")
+        message = str(error)
+        assert message.startswith("yolo.postprocess: outputs")
     else:
-        assert len(outcome) == shapes[0][0]
+        assert len(found) == shapes[0][0]
 
 
 @given(st.data())

@@ -2,17 +2,16 @@
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import foveal as fv
 from real_data import real_data
 
+YOLOV8_HEADS = [f"{kind}_s{stride}" for stride in (8, 16, 32) for kind in ("box", "cls")]
 MODELS = {
     "yolov5n_fp16": (fv.yolo.preset("yolov5"), ["head_s8", "head_s16", "head_s32"]),
     "yolox_nano": (fv.yolo.preset("yolox", size=416), ["output"]),
-    "yolov8n_int8": (
-        fv.yolo.preset("yolov8"),
-        [f"{kind}_s{stride}" for stride in (8, 16, 32) for kind in ("box", "cls")],
-    ),
+    "yolov8n_int8": (fv.yolo.preset("yolov8"), YOLOV8_HEADS),
 }
 SETTINGS = {
     "deploy": {"score_threshold": 0.25, "iou_threshold": 0.45},
@@ -32,10 +31,9 @@ def test_kept_rows_equal_the_recorded_ones(model, setting, dtype, backend):
     heads, expected = recorded(model, "heads"), recorded(model, "nms")
     _, letterbox = fv.yolo.preprocess(np.zeros((640, 480, 3), np.uint8), preset)
     outputs = [heads[name].astype(dtype) for name in names]
+    options = SETTINGS[setting] | {"max_detections": 10**9, "backend": backend}
 
-    (found,) = fv.yolo.postprocess(
-        outputs, preset, letterbox, max_detections=10**9, backend=backend, **SETTINGS[setting]
-    )
+    (found,) = fv.yolo.postprocess(outputs, preset, letterbox, **options)
 
     keep = expected[f"{setting}_keep"]
     np.testing.assert_array_equal(found.rows, expected[f"{setting}_cand_rows"][keep])
@@ -46,8 +44,6 @@ def test_kept_rows_equal_the_recorded_ones(model, setting, dtype, backend):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_the_photo_is_letterboxed_as_recorded(model, backend):
-    from PIL import Image
-
     expected = recorded(model, "nms")
     preset = MODELS[model][0].replace(std=1, channel_order="rgb")
     photo = np.asarray(Image.open(real_data("images/street_crowd.jpg")))

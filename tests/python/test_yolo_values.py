@@ -65,78 +65,50 @@ def refusal(outputs, given):
 
 OFFSETS = np.float32(np.hstack([uniform(-1, 3, 8400, 4), uniform(0, 0.4, 8400, 81)]))[None]
 LOGITS = [np.float32(uniform(-9, 1, 1, 144, 640 // s, 640 // s)) for s in (8, 16, 32)]
-RAW_POSE = [
-    np.concatenate([head[:, :64], head[:, 64:65] - 9, head[:, 65:116] / 9], 1) for head in LOGITS
-]
+RAW_POSE = [np.hstack([head[:, :64], head[:, 64:65] - 9, head[:, 65:116] / 9]) for head in LOGITS]
 ONE_CLASS = queries("xyxy", 640, SCORES, 0 * LABELS)
+ONE_QUERY = np.float32([[[0.2, 0.2, 0.3, 0.3, 0.9, 0]]])
+OLDER_RTDETR = queries("cxcywh", 1, uniform(0, 1, 300, 80))
+TWO_SCORES = queries("cxcywh", 1, SCORES / 9, SCORES)
+UNIT_CORNERS = normalized(END_TO_END)
+UNIT_YOLOV8 = normalized(dense_rows(80)).swapaxes(1, 2)
+UNIT_KEYPOINTS = (KEYPOINTS.reshape(-1, 3) / [640, 640, 999]).reshape(8400, 51)
+PROBABILITIES = [1 / (1 + np.exp(-head)) for head in LOGITS]
+ANY_YOLOV5 = preset("yolov5", strides=())  # It takes any number of rows.
 
 MISREAD = {
     "RT-DETR as end_to_end": (RTDETR, preset("end_to_end"), 'preset("rtdetr")'),
     "RT-DETR as normalised corners": (RTDETR, preset("end_to_end", normalized=True), '"rtdetr")'),
-    "one RT-DETR row": (
-        np.float32([[[0.2, 0.2, 0.3, 0.3, 0.9, 0]]]),
-        preset("end_to_end"),
-        "rtdetr",
-    ),
+    "one RT-DETR row": (ONE_QUERY, preset("end_to_end"), "rtdetr"),
     "RT-DETR as YOLOv5": (RTDETR, preset("yolov5", num_classes=1), 'preset("rtdetr")'),
-    "an older RT-DETR as YOLOv5": (
-        queries("cxcywh", 1, uniform(0, 1, 300, 80)),
-        preset("yolov5", num_classes=79),
-        'preset("rtdetr")',
-    ),
+    "older RT-DETR as YOLOv5": (OLDER_RTDETR, preset("yolov5", num_classes=79), 'preset("rtdetr")'),
     "nms=True as YOLOv5": (ONE_CLASS, preset("yolov5", num_classes=1), 'preset("end_to_end")'),
     "YOLOv5 as end_to_end": (dense_rows(2), preset("end_to_end"), '"yolov5", num_classes=1'),
     "end_to_end as RT-DETR": (END_TO_END, preset("rtdetr"), 'preset("end_to_end")'),
-    "normalised corners as RT-DETR": (
-        normalized(END_TO_END),
-        preset("rtdetr"),
-        'preset("end_to_end", normalized=True)',
-    ),
-    "normalised corners": (normalized(END_TO_END), preset("end_to_end"), "normalized=True"),
-    "normalised YOLOv8": (
-        normalized(dense_rows(80)).swapaxes(1, 2),
-        preset("yolov8"),
-        "normalized=True",
-    ),
-    "normalised YOLOv5": (
-        normalized(dense_rows(81)),
-        preset("yolov5", strides=()),
-        "normalized=True",
-    ),
+    "corners as RT-DETR": (UNIT_CORNERS, preset("rtdetr"), 'preset("end_to_end", normalized=True)'),
+    "normalised corners": (UNIT_CORNERS, preset("end_to_end"), "normalized=True"),
+    "normalised YOLOv8": (UNIT_YOLOV8, preset("yolov8"), "normalized=True"),
+    "normalised YOLOv5": (normalized(dense_rows(81)), ANY_YOLOV5, "normalized=True"),
     "pixels as normalised": (yolov8(80), preset("yolov8", normalized=True), "normalized=False"),
     "decoded YOLOX": (dense_rows(81), preset("yolox"), "decoded_export=True"),
     "YOLOX as decoded": (OFFSETS, preset("yolox", decoded_export=True), "decoded_export=False"),
-    "YOLOX as YOLOv5": (OFFSETS, preset("yolov5", strides=()), 'preset("yolox")'),
+    "YOLOX as YOLOv5": (OFFSETS, ANY_YOLOV5, 'preset("yolox")'),
     "keypoints": (yolov8(1, KEYPOINTS), preset("yolov8", num_classes=52), "keypoints"),
     "masks": (yolov8(80, MASKS), preset("yolov8", num_classes=112), "masks"),
     "small masks": (yolov8(80, MASKS / 9), preset("yolov8", num_classes=112), "masks"),
-    "YOLOv5's masks": (
-        dense_rows(81, MASKS),
-        preset("yolov5", num_classes=112, strides=()),
-        "masks",
-    ),
+    "YOLOv5's masks": (dense_rows(81, MASKS), ANY_YOLOV5.replace(num_classes=112), "masks"),
     "angles": (yolov8(15, ANGLES), preset("yolov8", num_classes=16), "angles"),
     "normalised keypoints": (
-        normalized(
-            dense_rows(1, (KEYPOINTS.reshape(-1, 3) / [640, 640, 999]).reshape(8400, 51))
-        ).swapaxes(1, 2),
+        normalized(dense_rows(1, UNIT_KEYPOINTS)).swapaxes(1, 2),
         preset("yolov8", num_classes=52, normalized=True),
         "keypoints",
     ),
     "small angles": (yolov8(15, ANGLES / 9 + 0.5), preset("yolov8", num_classes=16), "angles"),
-    "two classes of an older RT-DETR": (
-        queries("cxcywh", 1, SCORES / 9, SCORES),
-        preset("rtdetr"),
-        '"rtdetr", num_classes=2',
-    ),
+    "two classes of an older RT-DETR": (TWO_SCORES, preset("rtdetr"), '"rtdetr", num_classes=2'),
     "keypoints in raw heads": (RAW_POSE, preset("yolov8", num_classes=52), "keypoints"),
     "transposed YOLOv8": (dense_rows(80), preset("yolov5"), "num_classes=80) with their last two"),
     "logits as probabilities": (LOGITS, preset("yolov8", logits=False), "logits=True"),
-    "probabilities as logits": (
-        [1 / (1 + np.exp(-head)) for head in LOGITS],
-        preset("yolov8"),
-        "logits=False",
-    ),
+    "probabilities as logits": (PROBABILITIES, preset("yolov8"), "logits=False"),
 }
 
 
@@ -179,7 +151,7 @@ def test_other_tasks_are_named_and_no_preset_is_recommended(outputs, model, name
         (queries("cxcywh", 1, uniform(0, 1, 300, 3)), '"rtdetr", size=640, num_classes=3)'),
         (queries("cxcywh", 1, uniform(0, 1, 300, 2)), '"rtdetr", size=640, num_classes=2)'),
         (ONE_CLASS, '"end_to_end", size=640, num_classes=80)'),
-        (normalized(END_TO_END), '"end_to_end", size=640, num_classes=80, normalized=True)'),
+        (UNIT_CORNERS, '"end_to_end", size=640, num_classes=80, normalized=True)'),
         (normalized(dense_rows(3)).swapaxes(1, 2), "num_classes=3, normalized=True)"),
         (yolov8(52), '"yolov8", size=640, num_classes=52)'),
         (dense_rows(81), '"yolox", size=640, num_classes=80, decoded_export=True)'),

@@ -124,10 +124,9 @@ def test_padded_forms_hold_the_ragged_results(device):
         for column, used, filler in zip(columns, fetched(found), (0, 0, -1, -1), strict=True):
             np.testing.assert_array_equal(column[image, : len(found)], used)
             assert (column[image, len(found) :] == filler).all()
+    shared = dirty._replace(rows=dirty.classes)
     with pytest.raises(ValueError, match=r"out\.rows must not share memory"):
-        fv.yolo.postprocess_padded(
-            export, V5, max_detections=40, out=dirty._replace(rows=dirty.classes)
-        )
+        fv.yolo.postprocess_padded(export, V5, max_detections=40, out=shared)
     for empty in (a.floats(0, 30, 7), a.floats(2, 0, 7)):
         assert not fetched(fv.yolo.postprocess_padded(empty, V5))[4].any()
 

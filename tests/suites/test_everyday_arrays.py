@@ -6,6 +6,7 @@ import pytest
 
 import foveal as fv
 from cases import CASES
+from cases.yolo import V8
 from foveal import sparse
 
 BOXES = np.float32([[0, 0, 4, 4], [0, 0, 4, 5], [0, 0, 5, 4]])
@@ -13,6 +14,7 @@ SCORES = np.float32([0.9, 0.8, 0.7])
 COORDS = np.int32([[0, 1, 0], [0, 1, 1]])
 VALUES = np.float32([[1], [2]])
 MAPS = np.arange(64, dtype=np.float32).reshape(1, 1, 8, 8)
+PHOTO = np.zeros((4, 4, 3), np.uint8)
 ARRAYS = [(name, argument) for name in CASES for argument in CASES[name].sample().arrays()]
 masked = np.ma.masked_less
 
@@ -71,12 +73,7 @@ class HidesAMask:
         (lambda: sparse.Tensor(masked(COORDS, 1), VALUES, (1, 2, 2)), "Tensor: coords"),
         (lambda: sparse.Tensor(COORDS, masked(VALUES, 2), (1, 2, 2)), "Tensor: values"),
         (lambda: fv.to(masked(BOXES, 1), "cpu"), "to: obj"),
-        (
-            lambda: fv.yolo.preprocess(
-                [masked(np.zeros((4, 4, 3), np.uint8), 1)], fv.yolo.preset("yolov8")
-            ),
-            "preprocess: images",
-        ),
+        (lambda: fv.yolo.preprocess([masked(PHOTO, 1)], V8), "preprocess: images"),
     ],
 )
 def test_a_masked_array_is_refused(call, name):
@@ -225,13 +222,12 @@ def test_a_batch_that_outgrows_the_image_index_is_refused(dtype, last):
     grad = np.ones((1, 1, 1, 1), np.float32)
     fits, outgrows = (np.broadcast_to(grad, (last + extra, 1, 1, 1)) for extra in (1, 2))
     assert fv.roi_align(fits, boxes, 1).item() == 1
+    one_level = {"spatial_scales": [1]}
     for call in (
         lambda: fv.roi_align(outgrows, boxes, 1),
         lambda: fv.roi_align_backward(grad, boxes, outgrows.shape),
-        lambda: fv.multi_scale_roi_align([outgrows], boxes, 1, spatial_scales=[1]),
-        lambda: fv.multi_scale_roi_align_backward(
-            grad, boxes, [outgrows.shape], spatial_scales=[1]
-        ),
+        lambda: fv.multi_scale_roi_align([outgrows], boxes, 1, **one_level),
+        lambda: fv.multi_scale_roi_align_backward(grad, boxes, [outgrows.shape], **one_level),
     ):
         with pytest.raises(ValueError, match=f"hold an image index only up to {last}"):
             call()

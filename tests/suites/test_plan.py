@@ -14,8 +14,7 @@ def test_the_outputs_are_as_planned(name):
         for planned, output in zip(*plan_and_outputs(CASES[name].draw(Draw(seed))), strict=True):
             assert (planned is not None) == isinstance(output, np.ndarray), f"seed {seed}"
             if planned is not None:
-                shape = [
-                    -1 if p == -1 else n for p, n in zip(planned[0], output.shape, strict=True)
-                ]
+                extents = zip(planned[0], output.shape, strict=True)
+                shape = [-1 if predicted == -1 else extent for predicted, extent in extents]
                 strides = [stride // output.itemsize for stride in output.strides]
                 assert_as_planned(planned, shape, output.dtype.name, strides, output.size == 0)

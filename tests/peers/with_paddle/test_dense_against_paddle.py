@@ -1,6 +1,7 @@
 import numpy as np
 import paddle
 import pytest
+from numpy.testing import assert_allclose
 from paddle.vision import ops
 
 import foveal as fv
@@ -30,8 +31,8 @@ def test_roi_align_and_its_gradient(ratio, aligned, backend):
     tensors = paddle.to_tensor(boxes.values), paddle.to_tensor(np.int32(boxes.lengths))
     pooled, grad, dx = with_gradient(lambda x: ops.roi_align(x, *tensors, (3, 2), **options))
     options["backend"] = backend
-    np.testing.assert_allclose(fv.roi_align(X, boxes, (3, 2), **options), pooled, atol=2e-5)
-    np.testing.assert_allclose(fv.roi_align_backward(grad, boxes, SHAPE, **options), dx, atol=2e-5)
+    assert_allclose(fv.roi_align(X, boxes, (3, 2), **options), pooled, atol=2e-5)
+    assert_allclose(fv.roi_align_backward(grad, boxes, SHAPE, **options), dx, atol=2e-5)
 
 
 def test_paddle_tensors_come_back_as_paddle_tensors():
@@ -50,18 +51,15 @@ def test_im2sequence_and_its_gradient(kernel, stride, padding, backend):
     )
     options = {"stride": stride, "padding": padding, "backend": backend}
     assert np.array_equal(fv.im2sequence(X, kernel, **options).values, values)
-    np.testing.assert_allclose(
-        fv.im2sequence_backward(grad, SHAPE, kernel, **options), dx, atol=1e-5
-    )
+    assert_allclose(fv.im2sequence_backward(grad, SHAPE, kernel, **options), dx, atol=1e-5)
 
 
 def test_im2sequence_with_real_sizes(backend):
     sizes = np.float32([[23.9, 34], [7, 11]])
     tensors = paddle.to_tensor(X), paddle.to_tensor(sizes)
     expected = paddle._C_ops.im2sequence(*tensors, [2, 3], [1, 2], [1, 1, 0, 0], [2, 2])
-    sequences = fv.im2sequence(
-        X, (2, 3), stride=(1, 2), padding=(1, 1, 0, 0), sizes=sizes, out_stride=2, backend=backend
-    )
+    window = {"stride": (1, 2), "padding": (1, 1, 0, 0), "out_stride": 2}
+    sequences = fv.im2sequence(X, (2, 3), sizes=sizes, backend=backend, **window)
     assert np.array_equal(sequences.values, expected.numpy())
 
 
@@ -93,7 +91,7 @@ def test_yolo_box(options, dtype, backend):
     got = fv.yolo_box(x, sizes, *head, backend=backend, **options)
     assert 0.2 < (got[1] == 0).mean() < 0.8
     for ours, theirs in zip(got, expected, strict=True):
-        np.testing.assert_allclose(ours, theirs.numpy(), **TOLERANCES[dtype])
+        assert_allclose(ours, theirs.numpy(), **TOLERANCES[dtype])
 
 
 @pytest.mark.parametrize("inclusive", [False, True])
@@ -111,15 +109,15 @@ def test_box_coder(per_prior, inclusive, backend):
 
     deltas = box_coder(boxes, "encode_center_size")
     encoded = fv.box_encode(boxes[:, None], priors, **options)
-    np.testing.assert_allclose(encoded, deltas, **TOLERANCES[np.float32])
+    assert_allclose(encoded, deltas, **TOLERANCES[np.float32])
     decoded = fv.box_decode(deltas, priors, **options)
     expected = box_coder(deltas, "decode_center_size")
-    np.testing.assert_allclose(decoded, expected, **TOLERANCES[np.float32])
+    assert_allclose(decoded, expected, **TOLERANCES[np.float32])
 
     options["variances"] = spread[:, None] if per_prior else variances
     decoded = fv.box_decode(deltas / 8, priors[:, None], **options)
     expected = box_coder(deltas / 8, "decode_center_size", axis=1)
-    np.testing.assert_allclose(decoded, expected, **TOLERANCES[np.float32])
+    assert_allclose(decoded, expected, **TOLERANCES[np.float32])
 
 
 def test_autograd_notices_a_write_to_out():

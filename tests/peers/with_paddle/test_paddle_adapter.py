@@ -48,8 +48,7 @@ def test_released_names_and_signatures():
 
 
 @for_each_that_needs("paddle")
-def test_an_example_does_what_it_says(example, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_an_example_does_what_it_says(example, in_tmp_path):
     example.run()
 
 
@@ -59,9 +58,8 @@ def test_roi_align(options, channels_last):
     x = noise(3, 12, 12, 12, requires_grad=True)
     maps = (lambda: x.transpose([0, 3, 1, 2])) if channels_last else (lambda: x)
     arguments = (random_boxes(7), paddle.to_tensor([4, 0, 3], "int32"), (3, 2), *options)
-    assert_same_with_gradient(
-        fp.roi_align(maps(), *arguments), ops.roi_align(maps(), *arguments), x
-    )
+    ours, theirs = (kind.roi_align(maps(), *arguments) for kind in (fp, ops))
+    assert_same_with_gradient(ours, theirs, x)
 
 
 def test_no_boxes_give_a_zero_gradient():
@@ -83,12 +81,8 @@ def test_yolo_box(iou_aware):
 
 def test_nms():
     boxes, scores, classes = random_boxes(200), noise(200), paddle.arange(200) % 3
-    for arguments in (
-        (),
-        (0.5, scores),
-        (0.4, scores, classes, [0, 1, 2]),
-        (0.4, scores, classes, [2, 0], 12),
-    ):
+    by_class = (0.4, scores, classes)
+    for arguments in [(), (0.5, scores), (*by_class, [0, 1, 2]), (*by_class, [2, 0], 12)]:
         assert_array_equal(fp.nms(boxes, *arguments), ops.nms(boxes, *arguments), strict=True)
 
 
@@ -98,9 +92,8 @@ def test_box_clip():
     im_info = paddle.to_tensor([[41.0, 61, 2], [12, 15, 1]])
     limits = paddle.to_tensor([[30.0, 20] * 2] * 4 + [[14.0, 11] * 2] * 5)
     expected = paddle.minimum(boxes.clip(min=0), limits)
-    assert_same_with_gradient(
-        fp.box_clip(boxes, im_info, paddle.to_tensor([4, 5])), expected, boxes
-    )
+    clipped = fp.box_clip(boxes, im_info, paddle.to_tensor([4, 5]))
+    assert_same_with_gradient(clipped, expected, boxes)
     assert_array_equal(fp.box_clip(boxes[:4].detach(), im_info[0]), expected[:4].numpy())
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import foveal as fv
-from real_data import real_data
+from real_data import SWEEPS, real_data
 
 COLUMNS = {"a.bin": 4, "a.pcd.bin": 5}
 
@@ -35,15 +35,7 @@ def test_the_numbers_show_how_many_columns_there_are(read, columns, padding):
 
 
 @pytest.mark.parametrize("shuffled", [False, True])
-@pytest.mark.parametrize(
-    "sweep",
-    [
-        "kitti_000000_360.bin",
-        "kitti_000008_front.bin",
-        "nuscenes_lidar_top.pcd.bin",
-        "small_gicp_source.ply",
-    ],
-)
+@pytest.mark.parametrize("sweep", SWEEPS)
 def test_real_sweeps_with_other_columns(read, sweep, shuffled):
     rng = np.random.default_rng(0)
     points = fv.io.read_points(real_data(f"lidar/{sweep}"))[:12000]

@@ -38,7 +38,7 @@ def test_reads_each_format_with_the_position_first(read, name):
 def test_a_truncation_anywhere_is_refused(read, name):
     data = FILES[name]
     # Truncating inside a text's last number, or between a .bin's points, leaves a valid file.
-    for length in range(len(data) - (4 if name == "counted.PTS" or name == "ascii.PCD" else 1)):
+    for length in range(len(data) - (4 if name in ("counted.PTS", "ascii.PCD") else 1)):
         if not (name.endswith(".BIN") and length % 16 == 0):
             with pytest.raises(ValueError, match=f"{name}: .*truncated"):
                 read(name, data[:length])
@@ -118,13 +118,9 @@ def test_an_integer_stays_exact(read, encoding, value, dtype):
 
 @pytest.mark.parametrize("style", ["{:.6g}", "{:.8g}", "{:.9g}", "{:.6f}", "{!r}"])
 def test_text_that_is_declared_float32_is_that_unless_it_has_more_digits(read, style):
-    def cloud(rows):
-        return ply(
-            "ascii", vertices([map(style.format, row) for row in rows.tolist()], names=NAMES)
-        )
-
     millimetres = 1e5 * np.random.default_rng(0).random((200, 4), np.float32)
-    points = read("a.ply", cloud(millimetres))
+    printed = [map(style.format, row) for row in millimetres.tolist()]
+    points = read("a.ply", ply("ascii", vertices(printed, names=NAMES)))
     assert points.dtype == np.float32
     np.testing.assert_allclose(points, millimetres, rtol=5e-6)
     utm = [[500000.1, 5400000.12, 3, 4]]
@@ -194,18 +190,17 @@ def test_files_in_other_programs_forms(name):
     assert points.tolist() == [[1, 2, 3], [4, 5, 6], [7, 8, 10], [0.5, 1.5, 2.5], [9, 9, 1]]
 
 
+LISTED = [[[7] * index, *row] for index, row in enumerate(STORED)]
 SEEDS = {
     **FILES,
-    "lists.ply": ply("binary_big_endian", ("vertex", ["list int short n", *vertices()[1]], [
-        [[7] * index, *row] for index, row in enumerate(STORED)
-    ])),
+    "lists.ply": ply("binary_big_endian", ("vertex", ["list int short n", *vertices()[1]], LISTED)),
     "colour.pcd": pcd("ascii", [*columns_of(), ("rgb", np.uint32([[1], [2], [3]]))]),
     "records.npy": FLOAT64_WRITERS["records.npy"](POINTS),
     "table.csv": '# a\n"Id";Z (m);y;x\r\na;1,5;2;3\r\n"b;c";4;;6,25\r\n'.encode("utf-8-sig"),
     "plain.las": las(POINTS[:, :3], 3),
     "pointwise.laz": las(POINTS[:, :3], 3, compress=True),
     "layered.laz": las(POINTS[:, :3], 8, compress=True),
-}  # fmt: skip
+}
 TOKENS = [*b'0 -1 1e999 nan 4294967295 99999999999999999999 " # , ; list _ x \x1b[2J \xff'.split()]
 TOKENS += [b"", b" ", b"\n", b"\r", b"\0", b"\xff" * 4, b"\xff\xff\xff\x7f", bytes(8)]
 
