@@ -6,15 +6,13 @@ import multiprocessing
 import os
 import sys
 import time
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
 from functools import cache, lru_cache, partial
-from typing import Any, Protocol
+from typing import Any
 
 import foveal as fv
 import workloads
-from workload import Peer
+from workload import Call, Peer
 
 
 def configure(threads: int) -> None:
@@ -45,7 +43,7 @@ def wait_for_idle_threads() -> None:
             return
 
 
-def seconds_per_call(call: Callable[[], Any], min_seconds: float) -> float:
+def seconds_per_call(call: Call, min_seconds: float) -> float:
     """The mean over enough calls to be measurable."""
     calls, elapsed = 0, 0.0
     while elapsed < min_seconds:
@@ -58,22 +56,13 @@ def seconds_per_call(call: Callable[[], Any], min_seconds: float) -> float:
     return elapsed / calls
 
 
-class Contender(Protocol):
-    def sample(self, min_seconds: float) -> float: ...
-
-
-@dataclass
-class Foveal:
-    call: Callable[[], Any]
-    threads: int
-
-    def sample(self, min_seconds: float) -> float:
-        usual = fv.get_num_threads()
-        fv.set_num_threads(self.threads)
-        try:
-            return seconds_per_call(self.call, min_seconds)
-        finally:
-            fv.set_num_threads(usual)
+def sample_foveal(call: Call, threads: int, min_seconds: float) -> float:
+    usual = fv.get_num_threads()
+    fv.set_num_threads(threads)
+    try:
+        return seconds_per_call(call, min_seconds)
+    finally:
+        fv.set_num_threads(usual)
 
 
 class LocalPeer:

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from inputs import channels_last
-
 #: None of these is a multiple of a SIMD width. 490 is a position-sensitive map's: 7 x 7 x 10.
 CHANNELS = (1, 3, 17, 490)
+
+
+def channels_last(array: Any) -> Any:
+    return np.ascontiguousarray(array.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
 
 
 def spaced_out(array: Any) -> Any:

@@ -12,7 +12,8 @@ import torchvision
 from torch.autograd import DeviceType
 
 import foveal as fv
-from gpu_rows import FAMILIES, Call, Row
+from gpu_rows import FAMILIES, Row
+from workload import Call
 
 REPEATS = 20
 
@@ -38,9 +39,8 @@ def kernel_seconds(call: Call) -> Counter[str]:
     found: Counter[str] = Counter()
     for event in profile.events():
         if event.device_type == DeviceType.CUDA:
-            found[event.name.partition("(")[0].rpartition("::")[2]] += (
-                event.device_time / 1e6 / REPEATS
-            )
+            name = event.name.partition("(")[0].rpartition("::")[2]
+            found[name] += event.device_time / 1e6 / REPEATS
     return found
 
 

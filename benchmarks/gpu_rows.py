@@ -1,6 +1,6 @@
 """The workloads of the CPU benchmarks on a GPU, each beside torchvision or the best torch idiom."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,9 +12,9 @@ from torch.nn import functional
 
 import foveal as fv
 from inputs import has_data, noise
+from workload import Call
 from workloads import im2sequence, nms, roi_align, sparse, yolo, yolo_decode
 
-Call = Callable[[], Any]
 LAYOUTS = {"NCHW": torch.contiguous_format, "channels-last": torch.channels_last}
 
 
@@ -108,49 +108,44 @@ def postprocess_row(images: int) -> Row:
     return Row(f"yolo.postprocess, YOLOv8 x {images}", ours, "torch", with_torch, export.nbytes)
 
 
-def preprocess_rows() -> Iterator[Row]:
+def preprocess_row() -> Row:
     photos = torch.randint(256, (8, 1080, 1920, 3), dtype=torch.uint8, device="cuda")
     preset, frames = fv.yolo.preset("yolov8"), list(photos)
 
     def with_torch() -> Any:
-        small = functional.interpolate(
-            photos.permute(0, 3, 1, 2).float(), (360, 640), None, "bilinear"
-        )
+        planes = photos.permute(0, 3, 1, 2)
+        small = functional.interpolate(planes.float(), (360, 640), None, "bilinear")
         return functional.pad(small, (0, 0, 140, 140), value=114).div_(255).contiguous()
 
     def ours() -> Any:
         return fv.yolo.preprocess(frames, preset)[0]
 
     moved = photos.nbytes // 3 + with_torch().nbytes
-    yield Row("yolo.preprocess, 8 x 1080p", ours, "torch", with_torch, moved, tolerance=1 / 255)
+    return Row("yolo.preprocess, 8 x 1080p", ours, "torch", with_torch, moved, tolerance=1 / 255)
 
 
 def yolo_rows() -> Iterator[Row]:
-    yield from preprocess_rows()
+    yield preprocess_row()
     if has_data(yolo.V8_HEADS):
         yield from map(postprocess_row, (1, 16))
-
-
-def pairs_by_tap(book: Any) -> list[tuple[Any, Any]]:
-    counts = book.counts.tolist()
-    return list(zip(*(rows.long().split(counts) for rows in book.pairs[1:]), strict=True))
 
 
 def conv_rows(sites: Any, channels: int) -> Iterator[Row]:
     x = sites.with_values(put(noise(sites.nnz, channels)))
     weight, grad = put(sparse.weight(channels)), put(noise(sites.nnz, channels, seed=2))
     book = fv.sparse.rulebook(x, 3, padding=1, submanifold=True)
-    taps = list(zip(weight.flatten(0, 2), pairs_by_tap(book), strict=True))
+    rows_by_tap = (rows.long().split(book.counts.tolist()) for rows in book.pairs[1:])
+    taps = list(zip(weight.flatten(0, 2), *rows_by_tap, strict=True))
 
     def forward() -> Any:
         out = torch.zeros_like(grad)
-        for matrix, (inputs, outputs) in taps:
+        for matrix, inputs, outputs in taps:
             out.index_add_(0, outputs, x.values[inputs] @ matrix)
         return out
 
     def backward() -> Any:
         dx, dweight = torch.zeros_like(grad), []
-        for matrix, (inputs, outputs) in taps:
+        for matrix, inputs, outputs in taps:
             rows = grad[outputs]
             dx.index_add_(0, inputs, rows @ matrix.T)
             dweight.append(x.values[inputs].T @ rows)
@@ -176,9 +171,8 @@ def sparse_rows() -> Iterator[Row]:
         cells = ((points[:, :3] - origin) / size).floor().long()
         inside = ((cells >= 0) & (cells < extents)).all(1)
         _, rows, counts = (cells[inside] * pitches).sum(1).unique(True, True, True)
-        return (
-            points.new_zeros(len(counts), 4).index_add_(0, rows, points[inside]) / counts[:, None]
-        )
+        sums = points.new_zeros(len(counts), 4).index_add_(0, rows, points[inside])
+        return sums / counts[:, None]
 
     def ours() -> Any:
         return fv.sparse.voxelize(points, *sparse.GRID).tensor.values
@@ -194,13 +188,8 @@ def sparse_rows() -> Iterator[Row]:
         return (found & ((near >= 0) & (near < extents)).all(2)).sum(1).int()
 
     build = partial(fv.sparse.rulebook, sites, 3, padding=1)
-    yield Row(
-        "sparse rulebook, submanifold",
-        lambda: build(submanifold=True).counts,
-        "torch",
-        neighbours,
-        tolerance=0,
-    )
+    name = "sparse rulebook, submanifold"
+    yield Row(name, lambda: build(submanifold=True).counts, "torch", neighbours, tolerance=0)
     x, book = sites.with_values(put(noise(sites.nnz, 64))), build(stride=2)
     inputs, outputs = book.pairs[1:].long()
 
@@ -209,14 +198,10 @@ def sparse_rows() -> Iterator[Row]:
         return out.scatter_reduce_(0, outputs[:, None].expand(-1, 64), x.values[inputs], "amax")
 
     moved = x.values.nbytes + pool().nbytes
-    yield Row("sparse max_pool", lambda: fv.sparse.max_pool(x, book).values, "torch", pool, moved)
-    yield Row(
-        "sparse max_pool, with its rulebook",
-        lambda: fv.sparse.max_pool(x, build(stride=2)).values,
-        "torch, given the pairs",
-        pool,
-        moved,
-    )
+    name, max_pool = "sparse max_pool", partial(fv.sparse.max_pool, x)
+    yield Row(name, lambda: max_pool(book).values, "torch", pool, moved)
+    name, peer = f"{name}, with its rulebook", "torch, given the pairs"
+    yield Row(name, lambda: max_pool(build(stride=2)).values, peer, pool, moved)
     for channels in (16, 64, 128):
         yield from conv_rows(sites, channels)
 

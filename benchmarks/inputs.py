@@ -2,8 +2,9 @@
 
 import os
 import sys
-from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache, partial
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnx_operator import operator_session
-from workload import Peer
+from workload import Call, Peer, Row
 
 Floats = NDArray[np.float32]
 
@@ -38,25 +39,25 @@ def noise(*shape: int, seed: int = 0) -> Floats:
     return _drawn(shape, seed).copy()
 
 
-def channels_last(array: Floats) -> Floats:
-    return np.ascontiguousarray(array.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
+def against_a_copy(row: Row, shape: tuple[int, ...]) -> Row:
+    """foveal's call beside a copy of its result's size, both into preallocated memory."""
 
+    def with_foveal() -> Call:
+        return partial(row.foveal(), out=np.empty(shape, np.float32))
 
-def copy_of(floats: int) -> Peer:
-    """A copy into preallocated memory, on the benchmark's threads."""
-
-    def setup() -> Callable[[], Any]:
+    def copy() -> Call:
         import torch
 
-        source, target = noise(floats), noise(floats)
+        source, target = noise(prod(shape)), noise(prod(shape))
         if threads() == 1:
             return partial(np.copyto, target, source)
         return partial(torch.from_numpy(target).copy_, torch.from_numpy(source))
 
-    return Peer("a copy", setup, lambda result: None, is_baseline=True)
+    peers = [Peer("a copy", copy, lambda result: None, is_baseline=True)]
+    return replace(row, name=f"{row.name}, against a copy", foveal=with_foveal, peers=peers)
 
 
-def onnx_call(operator: str, inputs: dict[str, Any], **attributes: Any) -> Callable[[], Any]:
+def onnx_call(operator: str, inputs: dict[str, Any], **attributes: Any) -> Call:
     """A call of one ONNX operator in onnxruntime."""
     session = operator_session(operator, inputs, threads(), **attributes)
     return lambda: session.run(None, inputs)[0]

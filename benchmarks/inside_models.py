@@ -6,8 +6,8 @@ Each call is timed in a training step, and then repeated through the array API w
 import argparse
 import statistics
 import time
+import timeit
 from collections import defaultdict
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 from unittest import mock
@@ -15,24 +15,19 @@ from unittest import mock
 import foveal as fv
 from contenders import configure
 from page import duration
+from workload import Call
 from workloads import models
 
 TORCH_FALLS_ASLEEP = 0.5  # seconds
 
 #: An operator's name, its call, and the seconds that it took.
-Record = tuple[str, Callable[[], Any], float]
+Record = tuple[str, Call, float]
 
 
-def seconds_of(call: Callable[[], Any]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
-
-
-def calls_in(step: Callable[[], Any], module: Any, names: list[str]) -> list[Record]:
+def calls_in(step: Call, module: Any, names: list[str]) -> list[Record]:
     records: list[Record] = []
 
-    def record(name: str, operator: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    def record(name: str, operator: Call, *arguments: Any, **keywords: Any) -> Any:
         call = partial(operator, *arguments, **keywords)
         start = time.perf_counter()
         result = call()
@@ -47,7 +42,7 @@ def calls_in(step: Callable[[], Any], module: Any, names: list[str]) -> list[Rec
     return records
 
 
-def report(title: str, step: Callable[[], Any], module: Any, names: list[str], rounds: int) -> None:
+def report(title: str, step: Call, module: Any, names: list[str], rounds: int) -> None:
     inside: dict[str, list[float]] = defaultdict(lambda: [0.0] * rounds)
     alone: dict[str, list[float]] = defaultdict(lambda: [0.0] * rounds)
     step()
@@ -56,7 +51,7 @@ def report(title: str, step: Callable[[], Any], module: Any, names: list[str], r
         time.sleep(TORCH_FALLS_ASLEEP)
         for name, call, seconds in records:
             call()
-            repeated = seconds_of(call)
+            repeated = timeit.timeit(call, number=1)
             for key in (name, "all"):
                 inside[key][number] += seconds
                 alone[key][number] += repeated

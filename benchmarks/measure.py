@@ -4,13 +4,14 @@ import os
 import statistics
 import time
 import traceback
+from collections.abc import Callable
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
 import foveal as fv
 import workloads
-from contenders import Contender, Foveal, LocalPeer, RemotePeer, shutdown_helper
+from contenders import LocalPeer, RemotePeer, sample_foveal, shutdown_helper
 from machine import Peaks
 from page import duration
 from results import Timing
@@ -36,6 +37,8 @@ FOR_CLIFFS = Budget(9, 45, 1, 0.005)
 #: A row's name and a field of Timing, or PEER and a peer's name.
 Key = tuple[str, str]
 PEER = ""
+#: Repeats a call for at least so many seconds, and gives the seconds per call.
+Contender = Callable[[float], float]
 
 
 def set_up(rows: list[Row], alone: bool) -> dict[Key, Contender]:
@@ -46,17 +49,18 @@ def set_up(rows: list[Row], alone: bool) -> dict[Key, Contender]:
     for row in rows:
         call = row.foveal()
         results.append(call())
-        contenders[row.name, "foveal"] = Foveal(call, threads)
+        contenders[row.name, "foveal"] = partial(sample_foveal, call, threads)
         if row.takes_out:
-            contenders[row.name, "with_out"] = Foveal(partial(call, out=call()), threads)
+            with_out = partial(call, out=call())
+            contenders[row.name, "with_out"] = partial(sample_foveal, with_out, threads)
         if row.name.startswith(SWEEP) and threads > 1:
-            contenders[row.name, "on_one_thread"] = Foveal(call, 1)
+            contenders[row.name, "on_one_thread"] = partial(sample_foveal, call, 1)
     for peer in [] if alone else rows[0].peers:
         contender = RemotePeer(rows[0].name, peer) if peer.uses_paddle else LocalPeer(peer)
-        contenders[PEER, peer.name] = contender
+        contenders[PEER, peer.name] = contender.sample
         theirs = contender.result()
         for row, ours in zip(rows, results, strict=True):
-            if row.check is not None and not peer.is_baseline:
+            if not peer.is_baseline:
                 row.check(ours, theirs)
     return contenders
 
@@ -73,8 +77,8 @@ def time_interleaved(contenders: dict[Key, Contender], budget: Budget) -> dict[K
         for key in ours + peers:
             # The other contenders have evicted the caches, which matters only to a short call.
             if number > 0 and samples[key][0] < SHORT_CALL_SECONDS:
-                contenders[key].sample(budget.sample_seconds)
-            samples[key].append(contenders[key].sample(budget.sample_seconds))
+                contenders[key](budget.sample_seconds)
+            samples[key].append(contenders[key](budget.sample_seconds))
         ours.append(ours.pop(0))  # Rotate which one runs right after the peers.
         best = min((min(samples[key]) for key in peers), default=0)
         peers = [key for key in peers if min(samples[key]) < DROP_FACTOR * best]

@@ -85,11 +85,8 @@ def _second_layers(kind: Any) -> nn.Module:
         return block(kind.SubMConv3d(inputs, outputs, 3, bias=False, indice_key=key))
 
     layers = [same(4, 16, "1"), same(16, 16, "1")]
-    for key, inputs, outputs, padding in (
-        ("2", 16, 32, 1),
-        ("3", 32, 64, 1),
-        ("4", 64, 64, (0, 1, 1)),
-    ):
+    stages = [("2", 16, 32, 1), ("3", 32, 64, 1), ("4", 64, 64, (0, 1, 1))]
+    for key, inputs, outputs, padding in stages:
         layers.append(block(kind.SparseConv3d(inputs, outputs, 3, 2, padding, bias=False)))
         layers += [same(outputs, outputs, key), same(outputs, outputs, key)]
     layers.append(block(kind.SparseConv3d(64, 128, (3, 1, 1), (2, 1, 1), bias=False)))

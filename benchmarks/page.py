@@ -2,7 +2,6 @@
 
 import textwrap
 from collections.abc import Callable, Iterable
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -90,24 +89,20 @@ def extreme(
 
 
 def sweep_table(records: list[Record], counts: list[int]) -> str:
-    def operator_of(record: Record) -> str:
-        return operator_and_case(record)[0]
+    def row(operator: str) -> list[str]:
+        cases = [record for record in records if operator_and_case(record)[0] == operator]
+        return [
+            operator,
+            str(len(cases)),
+            *(extreme(cases, [threads], lambda t: t.ratio) for threads in counts),
+            extreme(cases, counts, lambda t: t.on_one_thread / t.foveal),
+            extreme(cases, counts, lambda t: t.with_out and t.foveal / t.with_out, max),
+        ]
 
-    rows = []
-    for operator, group in groupby(sorted(records, key=operator_of), key=operator_of):
-        cases = list(group)
-        rows.append(
-            [
-                operator,
-                str(len(cases)),
-                *(extreme(cases, [threads], lambda t: t.ratio) for threads in counts),
-                extreme(cases, counts, lambda t: t.on_one_thread / t.foveal),
-                extreme(cases, counts, lambda t: t.with_out and t.foveal / t.with_out, max),
-            ]
-        )
+    operators = sorted({operator_and_case(record)[0] for record in records})
     ratios = [f"Lowest ratio, {threads_in_words(threads)}" for threads in counts]
     header = ["Operator", "Cases", *ratios, "Lowest gain from threads", "Highest allocation cost"]
-    return table(header, "lr" + "l" * (len(counts) + 2), rows)
+    return table(header, "lr" + "l" * (len(counts) + 2), map(row, operators))
 
 
 def cliff_list(records: list[Record]) -> str:

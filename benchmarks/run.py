@@ -70,8 +70,7 @@ def main() -> None:
     counts = [options.threads] if options.threads else sorted({1, machine["cores"]})
     results = run(rows, counts, options.rounds, options.alone)
     if options.save or not (options.only or options.threads or options.alone):
-        names = [row.name for row in workloads.rows()]
-        stored.update(results, names)
+        stored.update(results, [row.name for row in workloads.rows()])
         publish(stored)
     if failed := [record.name for record in results.records if None in record.timings.values()]:
         sys.exit(f"These rows failed: {failed}")

@@ -1,13 +1,14 @@
 """The definition of a benchmark row."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+Call = Callable[..., Any]
 #: Makes its inputs, in the layout that suits it best, and returns the call to time.
-Setup = Callable[[], Callable[..., Any]]
+Setup = Callable[[], Call]
 
 #: Starts the name of each row of the sweep for cliffs.
 SWEEP = "sweep: "
@@ -47,7 +48,7 @@ class Row:
     read_bytes: Callable[[], float] = lambda: 0
     written_bytes: Callable[[], float] = lambda: 0
     flops: Callable[[], float] = lambda: 0
-    #: Raises unless foveal's result agrees with a peer's. None: no check.
-    check: Callable[[Any, Any], None] | None = field(default=assert_close)
+    #: Raises unless foveal's result agrees with a peer's.
+    check: Callable[[Any, Any], None] = assert_close
     #: Whether to time foveal's call with an earlier result as `out=`, too.
     takes_out: bool = False

@@ -1,7 +1,5 @@
 """Box arithmetic and Paddle's yolo_box. They appear only in the sweep."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,9 +8,7 @@ import numpy as np
 import foveal as fv
 from forms import CHANNELS, FORMS, PLAIN, Form, count_of
 from inputs import Floats, noise
-from workload import Peer, Row
-
-Call = Callable[..., Any]
+from workload import Call, Peer, Row
 
 MANY = 100_000
 ANCHORS = [10, 13, 16, 30, 33, 23]
@@ -25,57 +21,35 @@ def boxes_of(count: int, seed: int = 0) -> Floats:
     return np.hstack([corner, corner + rng.integers(16, 128, (count, 2))]).astype(np.float32)
 
 
-def torchvision_operator(name: str) -> Call:
+def torchvision_operator(name: str) -> Any:
     from torchvision import ops
     from torchvision.models.detection._utils import BoxCoder
 
     coder = BoxCoder((1.0, 1.0, 1.0, 1.0))
-    operators: dict[str, Call] = {
-        "box_iou": ops.box_iou,
-        "box_convert": ops.box_convert,
-        "box_encode": coder.encode_single,
-        "box_decode": coder.decode_single,
-    }
-    return operators[name]
+    of_coder = {"box_encode": coder.encode_single, "box_decode": coder.decode_single}
+    return of_coder.get(name) or getattr(ops, name)
 
 
-@dataclass(frozen=True)
-class Case:
-    operator: str
-    count: int
-    other_count: int
-    form: Form = PLAIN
+def box_row(operator: str, name: str, count: int, other_count: int, form: Form = PLAIN) -> Row:
+    def call(function: Call, convert: Call) -> Call:
+        if operator == "box_convert":
+            return partial(function, convert(boxes_of(count)), "xyxy", "cxcywh")
+        first = noise(count, 4) / 4 if operator == "box_decode" else boxes_of(count)
+        return partial(function, convert(first), convert(boxes_of(other_count, seed=1)))
 
-    def arguments(self, convert: Call) -> list[Any]:
-        if self.operator == "box_convert":
-            return [convert(boxes_of(self.count)), "xyxy", "cxcywh"]
-        first = noise(self.count, 4) / 4 if self.operator == "box_decode" else boxes_of(self.count)
-        return [convert(first), convert(boxes_of(self.other_count, seed=1))]
-
-    def with_foveal(self) -> Call:
-        return partial(getattr(fv, self.operator), *self.arguments(self.form))
-
-    def with_torchvision(self) -> Call:
-        return partial(torchvision_operator(self.operator), *self.arguments(self.form.tensor))
+    ours = partial(call, getattr(fv, operator), form)
+    peers = [Peer("torchvision", lambda: call(torchvision_operator(operator), form.tensor))]
+    return Row(f"{operator}, {name}", ours, peers, check=form.check, takes_out=True)
 
 
 def box_rows(operator: str) -> list[Row]:
     count = 700 if operator == "box_iou" else MANY
-    cases = {form.name: Case(operator, count, count, form) for form in (PLAIN, *FORMS)}
-    cases["a single box"] = Case(operator, 1, 1)
+    found = [box_row(operator, form.name, count, count, form) for form in (PLAIN, *FORMS)]
+    found.append(box_row(operator, "a single box", 1, 1))
     if operator == "box_iou":
-        cases["one against many"] = Case(operator, 1, MANY)
-        cases["many against one"] = Case(operator, MANY, 1)
-    return [
-        Row(
-            f"{operator}, {name}",
-            case.with_foveal,
-            [Peer("torchvision", case.with_torchvision)],
-            check=case.form.check,
-            takes_out=True,
-        )
-        for name, case in cases.items()
-    ]
+        found.append(box_row(operator, "one against many", 1, MANY))
+        found.append(box_row(operator, "many against one", MANY, 1))
+    return found
 
 
 def yolo_box_call(classes: int, side: int, form: Form, with_paddle: bool) -> Call:

@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
@@ -8,9 +7,9 @@ import numpy as np
 
 import foveal as fv
 from forms import CHANNELS, CHANNELS_LAST, FORMS, PLAIN, Form, as_tensor, count_of
-from inputs import copy_of, noise
+from inputs import against_a_copy, noise
 from openvino_model import openvino_call
-from workload import Peer, Row
+from workload import Call, Peer, Row
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ CASES = {
 }
 
 
-def with_foveal(case: Case, backward: bool) -> Callable[..., Any]:
+def with_foveal(case: Case, backward: bool) -> Call:
     if backward:
         options = {**case.options(), "channels_last": case.form is CHANNELS_LAST}
         return partial(fv.im2sequence_backward, case.grad(), case.shape, **options)
@@ -52,11 +51,7 @@ def with_foveal(case: Case, backward: bool) -> Callable[..., Any]:
     return lambda out=None: cut(out=out).values
 
 
-def into_existing(case: Case) -> Callable[[], Any]:
-    return partial(with_foveal(case, False), out=np.empty(case.sequences, np.float32))
-
-
-def with_im2col(case: Case, backward: bool) -> Callable[[], Any]:
+def with_im2col(case: Case, backward: bool) -> Call:
     from torch.nn.functional import fold, unfold
 
     if backward:
@@ -66,7 +61,7 @@ def with_im2col(case: Case, backward: bool) -> Callable[[], Any]:
     return lambda: unfold(x, **case.options()).transpose(1, 2).contiguous()
 
 
-def by_views(case: Case, x: Any) -> Callable[[], Any]:
+def by_views(case: Case, x: Any) -> Call:
     from torch.nn.functional import pad
 
     def cut() -> Any:
@@ -77,7 +72,7 @@ def by_views(case: Case, x: Any) -> Callable[[], Any]:
     return cut
 
 
-def with_views(case: Case, backward: bool) -> Callable[[], Any]:
+def with_views(case: Case, backward: bool) -> Call:
     import torch
 
     x = as_tensor(case.x()).requires_grad_(backward)
@@ -88,7 +83,7 @@ def with_views(case: Case, backward: bool) -> Callable[[], Any]:
     return lambda: torch.autograd.grad(out, x, grad, retain_graph=True)[0]
 
 
-def with_paddle(case: Case, backward: bool) -> Callable[[], Any]:
+def with_paddle(case: Case, backward: bool) -> Call:
     import paddle
 
     x = paddle.to_tensor(case.x(), stop_gradient=not backward)
@@ -100,9 +95,9 @@ def with_paddle(case: Case, backward: bool) -> Callable[[], Any]:
     return lambda: paddle.grad(out, x, grad, retain_graph=True)[0]
 
 
-def with_openvino(case: Case, backward: bool) -> Callable[[], Any]:
+def with_openvino(case: Case, backward: bool) -> Call:
     count, channels, height, width = case.shape
-    rows, columns = case.kernel
+    rows, columns = kernel = list(case.kernel)
     stride, padding = [case.stride] * 2, [case.padding] * 2
     # Windows that tile the image need only a transposition.
     are_tiles = not case.padding and prod(case.sequences) == prod(case.shape)
@@ -116,16 +111,14 @@ def with_openvino(case: Case, backward: bool) -> Callable[[], Any]:
         if are_tiles:
             return [rearranged(ops, x, tiles, to_sequences)]
         x = ops.pad(x, [0, 0, *padding], [0, 0, *padding], "constant")
-        patches = ops.extract_image_patches(x, [rows, columns], stride, [1, 1], "valid")
+        patches = ops.extract_image_patches(x, kernel, stride, [1, 1], "valid")
         return [rearranged(ops, patches, [count, rows * columns, channels, -1], [0, 3, 2, 1])]
 
     def fold(ops: Any, grad: Any) -> list[Any]:
         if are_tiles:
             return [rearranged(ops, grad, tiles[to_sequences], np.argsort(to_sequences))]
         grad = rearranged(ops, grad, [count, -1, case.sequences[1]], [0, 2, 1])
-        return [
-            ops.col2im(grad, [height, width], [rows, columns], stride, [1, 1], padding, padding)
-        ]
+        return [ops.col2im(grad, [height, width], kernel, stride, [1, 1], padding, padding)]
 
     return openvino_call(fold, case.grad()) if backward else openvino_call(forward, case.x())
 
@@ -151,20 +144,10 @@ def row(name: str, case: Case, backward: bool) -> Row:
 
 
 def rows() -> list[Row]:
-    patches = CASES["patches"]
-    return [
-        *(
-            row(name, CASES[name], backward)
-            for name in ("3x3", "OCR")
-            for backward in (False, True)
-        ),
-        row("patches", patches, False),
-        replace(
-            row("patches, against a copy", patches, False),
-            foveal=partial(into_existing, patches),
-            peers=[copy_of(prod(patches.shape))],
-        ),
-    ]
+    names = ("3x3", "OCR")
+    found = [row(name, CASES[name], backward) for name in names for backward in (False, True)]
+    patches = row("patches", CASES["patches"], False)
+    return [*found, patches, against_a_copy(patches, CASES["patches"].sequences)]
 
 
 def cliffs() -> list[Row]:

@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -7,7 +6,7 @@ import numpy as np
 
 import foveal as fv
 from forms import FORMS, STRIDED
-from workload import Peer, Row
+from workload import Call, Peer, Row
 
 SIZE = 640
 
@@ -26,13 +25,13 @@ class Case:
         return pixels[:, ::2] if self.is_strided else pixels
 
 
-def with_foveal(case: Case) -> Callable[..., Any]:
+def with_foveal(case: Case) -> Call:
     preset = fv.yolo.preset("yolov8", size=SIZE)
     run = partial(fv.yolo.preprocess, case.frame(), preset, channel_order="bgr", dtype=case.dtype)
     return lambda out=None: run(out=out)[0]
 
 
-def with_opencv(case: Case, finish: str) -> Callable[[], Any]:
+def with_opencv(case: Case, finish: str) -> Call:
     import cv2
 
     image, rows = case.frame(), round(case.height * SIZE / case.width)
@@ -66,9 +65,8 @@ def row(name: str, case: Case) -> Row:
         Peer("OpenCV", partial(with_opencv, case, "blob")),
         Peer("OpenCV + NumPy", partial(with_opencv, case, "split")),
     ]
-    return Row(
-        f"yolo.preprocess, {name}", partial(with_foveal, case), peers, check=within_a_grey_level
-    )
+    ours = partial(with_foveal, case)
+    return Row(f"yolo.preprocess, {name}", ours, peers, check=within_a_grey_level)
 
 
 def letterbox_row(width: int, height: int, rows_read: int) -> Row:

@@ -1,6 +1,5 @@
 """Whole networks in PyTorch, and the pyramid pooling inside Mask R-CNN."""
 
-from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
@@ -8,14 +7,11 @@ import numpy as np
 
 from inputs import DATA, Floats, has_data, noise
 from openvino_model import NHWC, as_from_a_convolution, openvino_call
-from workload import Peer, Row
+from workload import Call, Peer, Row
 from workloads.sparse import SWEEP, on_one_thread
 
 PHOTO = "images/traffic.jpg"
-
 LEVELS = range(2, 6)
-
-Call = Callable[[], Any]
 
 
 @cache
@@ -144,10 +140,8 @@ def second_row(name: str, method: str, passes: int) -> Row:
 def rows() -> list[Row]:
     found = [pyramid_row(backward) for backward in (False, True)]
     if has_data(PHOTO):
-        found += [
-            mask_rcnn_row("inference", "detect"),
-            mask_rcnn_row("training step", "train_step"),
-        ]
+        found.append(mask_rcnn_row("inference", "detect"))
+        found.append(mask_rcnn_row("training step", "train_step"))
     if has_data(SWEEP):
         found += [second_row("inference", "infer", 1), second_row("training step", "train_step", 3)]
     return found

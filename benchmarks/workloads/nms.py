@@ -9,11 +9,9 @@ import foveal as fv
 from forms import FLOAT64, FORMS, PLAIN, Form
 from inputs import DATA, Floats, has_data, onnx_call
 from openvino_model import openvino_call
-from workload import Peer, Row
+from workload import Call, Peer, Row
 
 REAL = "expected/street_crowd.yolov5n_fp16.nms.npz"
-
-Scene = Callable[[], tuple[Floats, Floats]]
 
 
 def clustered(count: int) -> tuple[Floats, Floats]:
@@ -42,9 +40,8 @@ def tiny_and_huge(count: int) -> tuple[Floats, Floats]:
     """Unrelated boxes, with sides from 2 to 2,000."""
     rng = np.random.default_rng(0)
     centre = rng.uniform(0, [1333, 800], (count, 2))
-    size = np.exp(
-        rng.uniform(np.log(2), np.log(2000), (count, 1)) + rng.normal(0, 0.25, (count, 2))
-    )
+    log_size = rng.uniform(np.log(2), np.log(2000), (count, 1))
+    size = np.exp(log_size + rng.normal(0, 0.25, (count, 2)))
     return np.hstack([centre - size / 2, centre + size / 2]).astype(np.float32), clustered(count)[1]
 
 
@@ -62,7 +59,7 @@ def a_single_box() -> tuple[Floats, Floats]:
 
 @dataclass(frozen=True)
 class Case:
-    scene: Scene
+    scene: Callable[[], tuple[Floats, Floats]]
     iou: float = 0.5
     form: Form = PLAIN
 
@@ -74,12 +71,12 @@ class Case:
         return [PLAIN(array) for array in self.arrays()]
 
 
-def with_foveal(case: Case) -> Callable[[], Any]:
+def with_foveal(case: Case) -> Call:
     boxes, scores = case.arrays()
     return partial(fv.nms, boxes, scores, case.iou)
 
 
-def with_torchvision(case: Case) -> Callable[[], Any]:
+def with_torchvision(case: Case) -> Call:
     import torchvision
 
     boxes, scores = map(case.form.tensor, case.scene())
@@ -88,7 +85,7 @@ def with_torchvision(case: Case) -> Callable[[], Any]:
     return partial(torchvision.ops.nms, boxes, scores, case.iou)
 
 
-def with_onnxruntime(case: Case) -> Callable[[], Any]:
+def with_onnxruntime(case: Case) -> Call:
     boxes, scores = case.plain_arrays()
     inputs = {
         "boxes": boxes[None],
@@ -99,7 +96,7 @@ def with_onnxruntime(case: Case) -> Callable[[], Any]:
     return onnx_call("NonMaxSuppression", inputs)
 
 
-def with_openvino(case: Case) -> Callable[[], Any]:
+def with_openvino(case: Case) -> Call:
     boxes, scores = case.plain_arrays()
     # It suppresses at the threshold, and the others only above it.
     iou = np.nextafter(np.float32(case.iou), np.float32(1))
@@ -112,7 +109,7 @@ def with_openvino(case: Case) -> Callable[[], Any]:
     return openvino_call(graph, boxes[None], scores[None, None])
 
 
-def with_opencv(case: Case) -> Callable[[], Any]:
+def with_opencv(case: Case) -> Call:
     import cv2
 
     corners, scores = case.scene()
@@ -148,11 +145,10 @@ def rows() -> list[Row]:
 
 def cliffs() -> list[Row]:
     crowd = partial(clustered, 5000)
-    cases = {
-        "a single box": Case(a_single_box),
-        "tiny and huge boxes": Case(partial(tiny_and_huge, 2000)),
-        "one giant box": Case(partial(under_a_giant, 5000)),
-        **{f"IoU {iou}": Case(crowd, iou) for iou in (0.1, 0.3)},
-        **{form.name: Case(crowd, form=form) for form in FORMS},
-    }
-    return [row(name, case) for name, case in cases.items()]
+    return [
+        row("a single box", Case(a_single_box)),
+        row("tiny and huge boxes", Case(partial(tiny_and_huge, 2000))),
+        row("one giant box", Case(partial(under_a_giant, 5000))),
+        *(row(f"IoU {iou}", Case(crowd, iou)) for iou in (0.1, 0.3)),
+        *(row(form.name, Case(crowd, form=form)) for form in FORMS),
+    ]

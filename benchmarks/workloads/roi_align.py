@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
@@ -10,7 +9,7 @@ import foveal as fv
 from forms import CHANNELS, CHANNELS_LAST, FORMS, PLAIN, Form, count_of
 from inputs import Floats, noise, onnx_call
 from openvino_model import NHWC, as_from_a_convolution, openvino_call
-from workload import Peer, Row, to_numpy
+from workload import Call, Peer, Row, to_numpy
 
 
 @dataclass(frozen=True)
@@ -53,17 +52,14 @@ CASES = {
 }
 
 
-def foveal_forward(case: Case, form: Form) -> Callable[[], Any]:
-    x, boxes = form(noise(*case.shape)), case.boxes()
-    return partial(fv.roi_align, x, boxes, case.bins, **case.options())
+def with_foveal(case: Case, form: Form, backward: bool) -> Call:
+    boxes, options = case.boxes(), case.options()
+    if not backward:
+        return partial(fv.roi_align, form(noise(*case.shape)), boxes, case.bins, **options)
+    return partial(fv.roi_align_backward, form(noise(*case.pooled)), boxes, case.shape, **options)
 
 
-def foveal_backward(case: Case, form: Form) -> Callable[[], Any]:
-    grad, boxes = form(noise(*case.pooled)), case.boxes()
-    return partial(fv.roi_align_backward, grad, boxes, case.shape, **case.options())
-
-
-def with_torchvision(case: Case, form: Form, backward: bool) -> Callable[[], Any]:
+def with_torchvision(case: Case, form: Form, backward: bool) -> Call:
     import torch
     import torchvision
 
@@ -76,7 +72,7 @@ def with_torchvision(case: Case, form: Form, backward: bool) -> Callable[[], Any
     return form.widening(lambda grad: spread(grad, *options), noise(*case.pooled))
 
 
-def onnxruntime_forward(case: Case) -> Callable[[], Any]:
+def onnxruntime_forward(case: Case) -> Call:
     boxes = case.boxes()
     return onnx_call(
         "RoiAlign",
@@ -88,7 +84,7 @@ def onnxruntime_forward(case: Case) -> Callable[[], Any]:
     )
 
 
-def openvino_forward(case: Case, form: Form, pools_channels_last: bool) -> Callable[[], Any]:
+def openvino_forward(case: Case, form: Form, pools_channels_last: bool) -> Call:
     """Takes and gives `form`'s layout, as foveal does, so NCHW costs it two transpositions."""
     x, boxes = noise(*case.shape), case.boxes()
 
@@ -105,7 +101,7 @@ def openvino_forward(case: Case, form: Form, pools_channels_last: bool) -> Calla
     return (lambda: call().transpose(0, 3, 1, 2)) if form is CHANNELS_LAST else call
 
 
-def with_paddle(case: Case, backward: bool) -> Callable[[], Any]:
+def with_paddle(case: Case, backward: bool) -> Call:
     import paddle
 
     x = paddle.to_tensor(noise(*case.shape), stop_gradient=not backward)
@@ -157,12 +153,9 @@ def layouts(case: Case, backward: bool) -> list[tuple[Form, list[Peer]]]:
 
 
 def row(name: str, case: Case, form: Form, backward: bool, peers: list[Peer]) -> Row:
-    return Row(
-        f"roi_align{'_backward' if backward else ''}, {name}",
-        partial(foveal_backward if backward else foveal_forward, case, form),
-        peers,
-        check=partial(check, form),
-    )
+    operator = "roi_align_backward" if backward else "roi_align"
+    ours = partial(with_foveal, case, form, backward)
+    return Row(f"{operator}, {name}", ours, peers, check=partial(check, form))
 
 
 def both_layouts(name: str, case: Case, backward: bool) -> list[Row]:
@@ -185,21 +178,18 @@ def rows() -> list[Row]:
     ]
 
 
-def cliffs_of(backward: bool) -> list[Row]:
+def cliffs() -> list[Row]:
     def small(channels: int, count: int) -> Case:
         return Case((1, channels, 100, 136), count, (32, 112), 1 / 4, 7, 2)
 
-    found = []
     cases = {count_of(n, "channel"): small(n, min(8000 // n, 1000)) for n in CHANNELS}
     cases["a single box"] = small(256, 1)
     cases["tiny and huge boxes"] = Case((1, 32, 100, 136), 100, (1, 400), 1 / 4, 7, 0)
-    for name, case in cases.items():
-        for form, peers in layouts(case, backward)[: 1 if case.shape[1] == 1 else 2]:
-            title = name if form is PLAIN else f"{name}, {form.name}"
-            found.append(row(title, case, form, backward, peers))
-    case = small(64, 100)
-    return found + [row(f.name, case, f, backward, peers_of(case, f, backward)) for f in FORMS]
-
-
-def cliffs() -> list[Row]:
-    return [replace(each, takes_out=True) for each in cliffs_of(False) + cliffs_of(True)]
+    found, usual = [], small(64, 100)
+    for backward in (False, True):
+        for name, case in cases.items():
+            for form, peers in layouts(case, backward)[: 1 if case.shape[1] == 1 else 2]:
+                title = name if form is PLAIN else f"{name}, {form.name}"
+                found.append(row(title, case, form, backward, peers))
+        found += [row(f.name, usual, f, backward, peers_of(usual, f, backward)) for f in FORMS]
+    return [replace(each, takes_out=True) for each in found]

@@ -15,14 +15,12 @@ import numpy as np
 import foveal as fv
 from forms import CHANNELS, FORMS, PLAIN, Form, as_tensor, count_of
 from inputs import DATA, Floats, has_data, noise
-from workload import Peer, Row, Setup, assert_close, to_numpy
+from workload import Call, Peer, Row, Setup, assert_close, to_numpy
 
 SWEEP = "lidar/kitti_000000_360.bin"
 GRID = ((0.075, 0.075, 0.2), (-54, -54, -5, 54, 54, 3))
 MAX_POINTS, MAX_VOXELS = 10, 90000
 POOL_CHANNELS = 64
-
-Call = Callable[..., Any]
 
 
 @cache
@@ -225,7 +223,9 @@ def voxelize_row(name: str, count: int | None = None, form: Form = PLAIN) -> Row
     return Row(f"sparse voxelize, {name}", with_foveal, peers, check=check)
 
 
-def rulebook_row(name: str, layer: Layer, submanifold: bool) -> Row:
+def rulebook_row(sites: int | None, submanifold: bool) -> Row:
+    name = f"sparse rulebook, {count_of(sites, 'site')}" if sites else "sparse rulebook"
+    layer = Layer(1, sites)
     spconv = partial(layer.spconv_rulebook, submanifold)
     return Row(
         f"{name}, {'submanifold' if submanifold else 'stride 2'}",
@@ -254,35 +254,30 @@ def conv_row(name: str, layer: Layer, backward: bool) -> Row:
 
 def whole_rulebook_row(submanifold: bool) -> Row:
     return replace(
-        rulebook_row("sparse rulebook", Layer(1), submanifold),
+        rulebook_row(None, submanifold),
         read_bytes=lambda: voxels().coords.nbytes,
         written_bytes=lambda: 8 * whole_rulebook(submanifold).num_pairs,
     )
 
 
 def whole_pool_rows() -> list[Row]:
-    def feature_bytes(inputs: int, outputs: int) -> Callable[[], float]:
+    def feature_bytes(inputs: int, outputs: int) -> float:
         """For so many passes over the input's features and the output's."""
-        return lambda: (
-            4
-            * POOL_CHANNELS
-            * (inputs * voxels().nnz + outputs * whole_rulebook(False).num_outputs)
-        )
+        rows: int = inputs * voxels().nnz + outputs * whole_rulebook(False).num_outputs
+        return 4 * POOL_CHANNELS * rows
 
     name, layer = f"sparse max_pool, {POOL_CHANNELS} channels", Layer(POOL_CHANNELS)
     forward = Row(
         f"{name}, with rulebook",
         layer.pool_with_rulebook,
         [Peer("spconv", layer.spconv_pool_with_rulebook, in_sorted_order)],
-        read_bytes=feature_bytes(1, 0),
-        written_bytes=feature_bytes(0, 1),
+        read_bytes=partial(feature_bytes, 1, 0),
+        written_bytes=partial(feature_bytes, 0, 1),
     )
     backward = pool_row(f"{name}, backward", layer, True)
     backward.peers.append(from_paddle(paddle_pool_backward))
-    return [
-        forward,
-        replace(backward, read_bytes=feature_bytes(1, 2), written_bytes=feature_bytes(1, 0)),
-    ]
+    read, written = partial(feature_bytes, 1, 2), partial(feature_bytes, 1, 0)
+    return [forward, replace(backward, read_bytes=read, written_bytes=written)]
 
 
 def whole_conv_row(channels: int, backward: bool) -> Row:
@@ -324,13 +319,7 @@ def cliffs() -> list[Row]:
             for suffix, backward in (("", False), ("_backward", True))
             for name, layer in layers.items()
         ),
-        *(
-            rulebook_row(
-                f"sparse rulebook, {count_of(sites, 'site')}", Layer(1, sites), submanifold
-            )
-            for sites in (1, 5000)
-            for submanifold in (True, False)
-        ),
+        *(rulebook_row(sites, submanifold) for sites in (1, 5000) for submanifold in (True, False)),
         voxelize_row("a single point", 1),
         *(voxelize_row(form.name, 50_000, form) for form in FORMS),
     ]

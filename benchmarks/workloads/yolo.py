@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -7,7 +7,7 @@ import numpy as np
 import foveal as fv
 from forms import CHANNELS, FORMS, count_of
 from inputs import DATA, Floats, has_data
-from workload import Peer, Row
+from workload import Call, Peer, Row
 
 V5_HEADS = "expected/street_crowd.yolov5n_fp16.heads.npz"
 V8_HEADS = "expected/street_crowd.yolov8n_int8.heads.npz"
@@ -41,14 +41,14 @@ def v8_export() -> Floats:
     return np.hstack(levels)[None].astype(np.float32)
 
 
-def with_foveal(name: str, outputs: Callable[[], Any], iou: float = IOU) -> Callable[[], Any]:
+def with_foveal(name: str, outputs: Call, iou: float = IOU) -> Call:
     arrays = outputs()
     classes = arrays.shape[1] - 4 if name == "yolov8" else 80
     preset = fv.yolo.preset(name, num_classes=classes, iou_threshold=iou)
     return lambda: fv.yolo.postprocess(arrays, preset)
 
 
-def v5_with_torch() -> Callable[[], Any]:
+def v5_with_torch() -> Call:
     """The usual steps: sigmoid, decode, filter, NMS."""
     import torch
     import torchvision
@@ -84,7 +84,7 @@ def suppress_with_opencv(
     return kept
 
 
-def v5_with_numpy() -> Callable[[], Any]:
+def v5_with_numpy() -> Call:
     """Thresholds the objectness logits first, and decodes the survivors of all levels at once."""
     import cv2
 
@@ -113,7 +113,7 @@ def v5_with_numpy() -> Callable[[], Any]:
     return run
 
 
-def v8_with_numpy(outputs: Callable[[], Any] = v8_export, iou: float = IOU) -> Callable[[], Any]:
+def v8_with_numpy(outputs: Call, iou: float) -> Call:
     import cv2
 
     export = outputs()[0]
@@ -124,15 +124,20 @@ def v8_with_numpy(outputs: Callable[[], Any] = v8_export, iou: float = IOU) -> C
         best = wide[4:].max(0)
         good = np.flatnonzero(best > SCORE)
         rows = wide[:, good].T
-        return suppress_with_opencv(
-            cv2, rows[:, :2], rows[:, 2:4], best[good], rows[:, 4:].argmax(1), iou
-        )
+        classes = rows[:, 4:].argmax(1)
+        return suppress_with_opencv(cv2, rows[:, :2], rows[:, 2:4], best[good], classes, iou)
 
     return run
 
 
 def same_boxes(ours: Any, theirs: Any) -> None:
     np.testing.assert_allclose(ours[0].boxes, theirs, atol=1e-3)
+
+
+def v8_row(name: str, outputs: Call = v8_export, iou: float = IOU) -> Row:
+    ours = partial(with_foveal, "yolov8", outputs, iou)
+    peers = [Peer("NumPy + OpenCV", partial(v8_with_numpy, outputs, iou))]
+    return Row(f"yolo.postprocess, {name}", ours, peers, check=same_boxes)
 
 
 def rows() -> list[Row]:
@@ -150,14 +155,7 @@ def rows() -> list[Row]:
         )
         for peer in v5_peers
     ]
-    v8 = Row(
-        "yolo.postprocess, YOLOv8 export",
-        partial(with_foveal, "yolov8", v8_export),
-        [Peer("NumPy + OpenCV", v8_with_numpy)],
-        read_bytes=lambda: v8_export()[:, 4:].nbytes,
-        check=same_boxes,
-    )
-    return [*found, v8]
+    return [*found, replace(v8_row("YOLOv8 export"), read_bytes=lambda: v8_export()[:, 4:].nbytes)]
 
 
 def v8_with_classes(count: int) -> Floats:
@@ -172,17 +170,8 @@ def v8_with_classes(count: int) -> Floats:
 def cliffs() -> list[Row]:
     if not has_data(V8_HEADS):
         return []
-    cases: dict[str, tuple[Callable[[], Any], float]] = {
-        **{count_of(n, "class"): (partial(v8_with_classes, n), IOU) for n in CHANNELS},
-        **{f"IoU {iou}": (v8_export, iou) for iou in (0.1, 0.3)},
-        **{form.name: (partial(lambda form: form(v8_export()), form), IOU) for form in FORMS},
-    }
     return [
-        Row(
-            f"yolo.postprocess, {name}",
-            partial(with_foveal, "yolov8", *case),
-            [Peer("NumPy + OpenCV", partial(v8_with_numpy, *case))],
-            check=same_boxes,
-        )
-        for name, case in cases.items()
+        *(v8_row(count_of(n, "class"), partial(v8_with_classes, n)) for n in CHANNELS),
+        *(v8_row(f"IoU {iou}", iou=iou) for iou in (0.1, 0.3)),
+        *(v8_row(form.name, partial(lambda form: form(v8_export()), form)) for form in FORMS),
     ]

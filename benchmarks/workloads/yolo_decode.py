@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,7 +7,7 @@ import numpy as np
 import foveal as fv
 from forms import CHANNELS, FORMS, PLAIN, Form, count_of
 from inputs import Floats, noise
-from workload import Peer, Row
+from workload import Call, Peer, Row
 
 ROWS, FIELDS = 25200, 85
 
@@ -24,7 +23,7 @@ def head(rows: int = ROWS, fields: int = FIELDS) -> tuple[Floats, Floats, Floats
     return 3 * noise(rows, fields), table[:, :2].copy(), table[:, 2:3].copy(), table[:, 3:].copy()
 
 
-def torch_call(x: Any, grid: Any, stride: Any, anchors: Any) -> Callable[[], Any]:
+def torch_call(x: Any, grid: Any, stride: Any, anchors: Any) -> Call:
     grid, anchors = grid - 0.5, 4 * anchors
 
     def decode() -> Any:
@@ -51,12 +50,11 @@ def rows() -> list[Row]:
 
 
 def cliffs() -> list[Row]:
-    cases = {
-        **{count_of(n, "class"): (min(ROWS, 2_000_000 // n), 5 + n, PLAIN) for n in CHANNELS},
-        "a single box": (1, FIELDS, PLAIN),
-        **{form.name: (ROWS // 2, FIELDS, form) for form in FORMS},
-    }
+    def unusual(name: str, rows: int, fields: int = FIELDS, form: Form = PLAIN) -> Row:
+        return replace(row(name, rows, fields, form), check=form.check, takes_out=True)
+
     return [
-        replace(row(name, *case), check=case[2].check, takes_out=True)
-        for name, case in cases.items()
+        *(unusual(count_of(n, "class"), min(ROWS, 2_000_000 // n), 5 + n) for n in CHANNELS),
+        unusual("a single box", 1),
+        *(unusual(form.name, ROWS // 2, form=form) for form in FORMS),
     ]
