@@ -11,6 +11,8 @@ from foveal.torch._arguments import ArgumentValueError, check_tensor, real
 from foveal.torch._bridge import as_array, as_tensor
 from foveal.torch._operator import fx_leaf, operator
 
+__all__ = ["batched_nms", "box_iou", "clip_boxes_to_image", "nms"]
+
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 
 
@@ -26,9 +28,8 @@ def _nms(boxes: Tensor, scores: Tensor, classes: Tensor | None, iou_threshold: f
         # Even disjoint boxes exceed this, so make all boxes identical. Non-finite ones become NaN.
         boxes, iou_threshold = boxes * 0.0 + boxes.new_tensor([0, 0, 1, 1]), 0
     threshold = min(iou_threshold, 1)
-    return as_tensor(
-        fv.nms(as_array(boxes), as_array(scores), threshold, classes=as_array(classes))
-    )
+    kept = fv.nms(as_array(boxes), as_array(scores), threshold, classes=as_array(classes))
+    return as_tensor(kept)
 
 
 @_nms.register_fake
@@ -101,9 +102,7 @@ def clip_boxes_to_image(boxes: Tensor, size: Sequence[int]) -> Tensor:
     if len(size) != 2:
         raise ValueError(f"clip_boxes_to_image: size must be (height, width), got {size}")
     height, width = size
-    is_integer_size = all(
-        isinstance(side, (int, torch.SymInt)) and side > 0 for side in (height, width)
-    )
+    is_integer_size = all(isinstance(side, (int, torch.SymInt)) and side > 0 for side in size)
     if is_integer_size and boxes.is_floating_point() and boxes.shape[-1] % 4 == 0:
         return _clip(boxes, height, width)
     # torchvision also takes integer boxes, points, and sizes that are tensors or fractions.
@@ -128,10 +127,8 @@ def _box_iou_backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
     areas = sides1[..., :1] * sides1[..., 1:] + sides2[..., :1] * sides2[..., 1:]
     # The IoU is overlap / (areas - overlap), and constant where boxes are disjoint.
     intersects = overlap > 0
-    factor = (
-        torch.where(intersects, grad[..., None], 0)
-        / torch.where(intersects, areas - overlap, 1) ** 2
-    )
+    union = torch.where(intersects, areas - overlap, 1)
+    factor = torch.where(intersects, grad[..., None], 0) / union**2
     grad_common = factor * areas * common.flip(-1)
 
     def grad_corners(own: Tensor, counterpart: Tensor, sides: Tensor) -> Tensor:

@@ -10,6 +10,8 @@ from foveal.torch._arguments import check_tensor, integers
 from foveal.torch._bridge import adopt_array, as_array, as_tensor, empty, is_channels_last
 from foveal.torch._operator import fx_leaf, operator
 
+__all__ = ["im2sequence"]
+
 
 def _keywords(window: Sequence[int], sizes: Tensor | None) -> dict[str, Any]:
     """`window` is the kernel, stride, dilation and out_stride as pairs, then four paddings."""
@@ -36,9 +38,8 @@ def _fake_im2sequence(
     rows = x.shape[0]
     for axis in range(2):
         kernel, stride, dilation, _, before, after = window[axis::2]
-        rows = rows * (
-            (x.shape[2 + axis] + before + after - dilation * (kernel - 1) - 1) // stride + 1
-        )
+        padded = x.shape[2 + axis] + before + after
+        rows = rows * ((padded - dilation * (kernel - 1) - 1) // stride + 1)
     if sizes is not None:
         rows = torch.library.get_ctx().new_dynamic_size()
     offsets = torch.empty(x.shape[0] + 1, dtype=torch.int64, device="cpu")

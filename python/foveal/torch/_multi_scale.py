@@ -13,6 +13,8 @@ from foveal.torch._operator import fx_leaf, operator
 from foveal.torch._pyramid_scales import pyramid_scales
 from foveal.torch._roi_align import as_rois, new_pooled, roi_align
 
+__all__ = ["MultiScaleRoIAlign"]
+
 try:
     # torchvision's models accept no pooler but an instance of this.
     from torchvision.ops import MultiScaleRoIAlign as _Base

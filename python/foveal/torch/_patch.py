@@ -20,6 +20,8 @@ from foveal import _extras
 from foveal.torch._arguments import ArgumentTypeError, ArgumentValueError
 from foveal.torch._torchvision_kernels import KERNELS
 
+__all__ = ["TorchvisionPatch", "patch_torchvision"]
+
 _DISPATCH_KEYS = {"cpu": DispatchKey.CPU, "cuda": DispatchKey.CUDA}
 # Under the Python dispatcher, a call arrives with the keys that it has fallen through.
 _BELOW = torch._C._dispatch_keyset_full_after(DispatchKey.BackendSelect)

@@ -11,6 +11,8 @@ from foveal.torch._boxes import geometry_type
 from foveal.torch._bridge import Allocator, as_array, is_channels_last
 from foveal.torch._operator import fx_leaf, operator
 
+__all__ = ["RoIAlign", "roi_align"]
+
 
 def sampling_options(scale: float, ratio: int, aligned: bool) -> dict[str, Any]:
     return {"spatial_scale": scale, "sampling_ratio": ratio, "aligned": aligned}

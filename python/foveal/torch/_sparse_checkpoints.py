@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from foveal.torch._sparse_containers import SparseModule
 
+__all__ = ["convert_spconv_state_dict"]
+
 WeightLayout = Literal["KRSC", "RSKC", "RSCK"]
 WEIGHT_LAYOUTS: tuple[WeightLayout, ...] = ("KRSC", "RSKC", "RSCK")
 

@@ -5,6 +5,8 @@ from torch import Tensor, nn
 
 from foveal.torch._sparse_tensor import SparseConvTensor
 
+__all__ = ["SparseModule", "SparseSequential", "ToDense"]
+
 
 class SparseModule(nn.Module):
     """A module to which `SparseSequential` gives the sparse tensor, rather than its features."""

@@ -15,6 +15,18 @@ from foveal.torch._sparse_containers import SparseModule
 from foveal.torch._sparse_ops import INVERSE, REGULAR, SUBMANIFOLD
 from foveal.torch._sparse_tensor import Pairing, SparseConvTensor
 
+__all__ = [
+    "SparseConv2d",
+    "SparseConv3d",
+    "SparseConvolution",
+    "SparseInverseConv2d",
+    "SparseInverseConv3d",
+    "SparseMaxPool2d",
+    "SparseMaxPool3d",
+    "SubMConv2d",
+    "SubMConv3d",
+]
+
 _VOXEL_COUNT = "max_num_voxels_during_training"
 
 
@@ -160,9 +172,8 @@ class SparseConvolution(_WindowLayer):
         large_kernel_fast_algo: bool = False,
         name: str | None = None,
     ) -> None:
-        super().__init__(
-            kernel_size, stride, padding, dilation, indice_key, record_voxel_count, name
-        )
+        window = (kernel_size, stride, padding, dilation)
+        super().__init__(*window, indice_key, record_voxel_count, name)
         layer = type(self).__name__
         (self.in_channels,) = integers(layer, "in_channels", in_channels, 1, minimum=1)
         (self.out_channels,) = integers(layer, "out_channels", out_channels, 1, minimum=1)
@@ -277,10 +288,8 @@ class _MaxPool(_WindowLayer):
         record_voxel_count: bool = False,
         name: str | None = None,
     ) -> None:
-        stride = kernel_size if stride is None else stride
-        super().__init__(
-            kernel_size, stride, padding, dilation, indice_key, record_voxel_count, name
-        )
+        window = (kernel_size, kernel_size if stride is None else stride, padding, dilation)
+        super().__init__(*window, indice_key, record_voxel_count, name)
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         self._check_input(input)

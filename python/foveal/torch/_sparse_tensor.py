@@ -10,6 +10,8 @@ from torch import Tensor
 from foveal.torch import _sparse_ops
 from foveal.torch._arguments import check_tensor, integers
 
+__all__ = ["SparseConvTensor"]
+
 _NAME = "SparseConvTensor"
 
 #: What a layer stores under its `indice_key`: its input sites, its output sites, the input's

@@ -5,20 +5,10 @@ batch, letterbox = fv.yolo.preprocess(photo, preset)
 (found,) = fv.yolo.postprocess(network(batch), preset, letterbox)
 """
 
+# ruff: noqa: F403
 from foveal import _publish
-from foveal.yolo._postprocess import Detections, PaddedDetections, postprocess, postprocess_padded
-from foveal.yolo._preprocess import Letterbox, preprocess
-from foveal.yolo._preset import Preset, preset
-
-__all__ = [
-    "Detections",
-    "Letterbox",
-    "PaddedDetections",
-    "Preset",
-    "postprocess",
-    "postprocess_padded",
-    "preprocess",
-    "preset",
-]
+from foveal.yolo._postprocess import *
+from foveal.yolo._preprocess import *
+from foveal.yolo._preset import *
 
 _publish.publish(globals())

@@ -8,6 +8,8 @@ from foveal._types import Array
 from foveal.yolo._preprocess import Letterbox
 from foveal.yolo._preset import Preset, fields_of
 
+__all__ = ["Detections", "PaddedDetections", "postprocess", "postprocess_padded"]
+
 _values = operator.attrgetter(*(field.name for field in dataclasses.fields(Letterbox)))
 
 
@@ -51,11 +53,9 @@ class PaddedDetections(NamedTuple):
 
 
 def _inputs_of(name: str, outputs: Any, preset: Preset, letterbox: Any) -> tuple[Any, Any, Any]:
-    given = (
-        [] if letterbox is None else [letterbox] if isinstance(letterbox, Letterbox) else letterbox
-    )
+    given = [letterbox] if isinstance(letterbox, Letterbox) else letterbox
     try:
-        placements = list(map(_values, given))
+        placements = [] if given is None else list(map(_values, given))
     except (AttributeError, TypeError):
         raise TypeError(
             f"{name}: letterbox must be what preprocess returns beside the batch, "
@@ -145,8 +145,7 @@ def postprocess_padded(
     if out is not None:
         _check_letterbox(name, len(out[4]), letterbox, placements)
     options = (score_threshold, iou_threshold, max_detections, multi_label, class_agnostic)
-    found = PaddedDetections(
-        *_core.yolo_postprocess_padded(arrays, fields, placements, *options, backend, out)
-    )
+    padded = _core.yolo_postprocess_padded(arrays, fields, placements, *options, backend, out)
+    found = PaddedDetections(*padded)
     _check_letterbox(name, len(found.counts), letterbox, placements)
     return found

@@ -7,6 +7,8 @@ from foveal import _core
 from foveal._types import Array
 from foveal.yolo._preset import Preset, fields_of
 
+__all__ = ["Letterbox", "preprocess"]
+
 
 @dataclasses.dataclass(frozen=True)
 class Letterbox:

@@ -11,6 +11,8 @@ from foveal import _core
 from foveal._files import read_small, write_atomically
 from foveal._types import Sizes
 
+__all__ = ["Preset", "preset"]
+
 #: The format version of `Preset.to_dict`, preset files and pickles. New fields do not change it.
 _FORMAT = 1
 
