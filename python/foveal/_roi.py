@@ -171,6 +171,5 @@ def multi_scale_roi_align_backward(
     targets = None if out is None else _one_per_map(operator, "out", out)
     options = (scales, sampling_ratio, aligned, canonical_scale, canonical_level, channels_last)
     rois = _batch_of(operator, boxes)
-    return list(
-        _core.multi_scale_roi_align_backward(grad, rois, shapes, *options, targets, backend)
-    )
+    grads = _core.multi_scale_roi_align_backward(grad, rois, shapes, *options, targets, backend)
+    return list(grads)

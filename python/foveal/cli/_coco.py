@@ -63,6 +63,7 @@ def results_of(
 ) -> list[dict[str, Any]]:
     """COCO's four keys, and two more that its tools ignore."""
     ids = category_ids(names)
+    rows = zip(found.boxes.tolist(), found.scores.tolist(), found.classes.tolist(), strict=True)
     return [
         {
             "image_id": image_id,
@@ -72,7 +73,5 @@ def results_of(
             "file_name": str(path),
             "category_name": name_of(label, names),
         }
-        for (x1, y1, x2, y2), score, label in zip(
-            found.boxes.tolist(), found.scores.tolist(), found.classes.tolist(), strict=True
-        )
+        for (x1, y1, x2, y2), score, label in rows
     ]

@@ -26,24 +26,24 @@ PRESETS = {
 def add_command(commands: Any) -> None:
     summary = "sort a LiDAR sweep into voxels, and draw them from above"
     parser = commands.add_parser("voxelize", help=summary, description=summary)
-    parser.add_argument(
-        "sweep", type=Path, help="a .bin, .npy, .pcd, .ply, .las, .laz or text file"
-    )
-    parser.add_argument(
+    parser.set_defaults(run=run)
+    add = parser.add_argument
+    add("sweep", type=Path, help="a .bin, .npy, .pcd, .ply, .las, .laz or text file")
+    add(
         "--preset",
         type=str.lower,
         choices=PRESETS,
         default="centerpoint",
         help="the grid of CenterPoint on nuScenes (the default) or of SECOND on KITTI",
     )
-    parser.add_argument(
+    add(
         "--voxel-size",
         type=float,
         nargs="+",
         metavar="SIZE",
         help="instead of the preset's: X Y Z, one size for all three, or X Y for pillars",
     )
-    parser.add_argument(
+    add(
         "--range",
         type=float,
         nargs=6,
@@ -51,13 +51,10 @@ def add_command(commands: Any) -> None:
         help="the minimum corner, then the maximum (default: the preset's range, or the cloud's "
         "bounds if it lies outside that)",
     )
-    parser.add_argument("--max-points", type=int, metavar="N", help="maximum points per voxel")
-    parser.add_argument("--max-voxels", type=int, metavar="N", help="maximum number of voxels")
-    parser.add_argument("--columns", type=int, metavar="N", help="columns in a .bin file")
-    parser.add_argument(
-        "-o", "--output", type=Path, help="the picture (default: the sweep's name + .png, here)"
-    )
-    parser.set_defaults(run=run)
+    add("--max-points", type=int, metavar="N", help="maximum points per voxel")
+    add("--max-voxels", type=int, metavar="N", help="maximum number of voxels")
+    add("--columns", type=int, metavar="N", help="columns in a .bin file")
+    add("-o", "--output", type=Path, help="the picture (default: the sweep's name + .png, here)")
 
 
 def _timed(work: Callable[[], Result]) -> tuple[Result, str]:
@@ -119,9 +116,8 @@ def run(options: argparse.Namespace) -> int:
     print("range:   ({}) to ({})".format(*corners))
     print(f"kept:    {kept:,}")
     print(f"dropped: {len(points) - kept:,}" + (f" ({dropped})" if dropped else ""))
-    print(
-        f"voxels:  {voxels.tensor.nnz:,}, the fullest with {voxels.counts.max(initial=0):,} points"
-    )
+    fullest = voxels.counts.max(initial=0)
+    print(f"voxels:  {voxels.tensor.nnz:,}, the fullest with {fullest:,} points")
     print(f"times:   read {read_time}, voxelize {voxelize_time} ({backend.name}, {backend.detail})")
     print(f"picture: {printable(picture)}")
     return 0

@@ -133,8 +133,6 @@ class DetectionRun:
             self._out.print(table_of_photos(self._results))
         elif total > 0:
             self._out.print(table_of_objects(*self._results.values()))
-        summary = (
-            f"Found {_pluralize(total, 'object')} in {_pluralize(len(self._results), 'photo')}."
-        )
+        objects, photos = _pluralize(total, "object"), _pluralize(len(self._results), "photo")
         where = f" Results are in {self._options.output}" if is_written else ""
-        self._out.print(printable(summary + where), soft_wrap=True)
+        self._out.print(printable(f"Found {objects} in {photos}.{where}"), soft_wrap=True)

@@ -6,7 +6,8 @@ import math
 import unicodedata
 from collections.abc import Sequence
 
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
+from PIL.ImageFont import FreeTypeFont
 
 from foveal.cli._coco import name_of
 from foveal.cli._fonts import default_font, font_for, has_glyphs, resized
@@ -33,11 +34,11 @@ class Painter:
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
         self._default_font = default_font()
-        self._titles: dict[int, tuple[str, ImageFont.FreeTypeFont]] = {}
+        self._titles: dict[int, tuple[str, FreeTypeFont]] = {}
         #: The names that no installed font has the glyphs for.
         self.undrawable: list[str] = []
 
-    def _title(self, label: int) -> tuple[str, ImageFont.FreeTypeFont]:
+    def _title(self, label: int) -> tuple[str, FreeTypeFont]:
         """What to write for a class, and in which font."""
         if label not in self._titles:
             name = unicodedata.normalize("NFC", printable(name_of(label, self._names)))
@@ -51,9 +52,7 @@ class Painter:
             self._titles[label] = name, font
         return self._titles[label]
 
-    def _labels(
-        self, found: Detections, size: tuple[int, int]
-    ) -> list[tuple[str, ImageFont.FreeTypeFont]]:
+    def _labels(self, found: Detections, size: tuple[int, int]) -> list[tuple[str, FreeTypeFont]]:
         titles = map(self._title, found.classes.tolist())
         return [
             (f"{name} {score:.2f}", resized(font, 6 * _line_width(size) + 1))

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from foveal.cli._output import DRAWN_SUFFIX
 
@@ -12,8 +12,7 @@ _LISTED = "avif bmp gif heic heif hif jfif jp2 jpe jpeg jpg jxl pbm pgm png pnm 
 _SUFFIXES = {f".{suffix}" for suffix in _LISTED.split()}
 
 
-@dataclass(frozen=True)
-class Photo:
+class Photo(NamedTuple):
     path: Path
     #: Where its drawn picture goes, inside the output folder.
     drawn: Path

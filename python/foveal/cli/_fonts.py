@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import io
-from collections.abc import Iterator
+from itertools import chain
 
 from PIL import ImageFont
 
@@ -43,18 +43,14 @@ def _system_font(name: str) -> ImageFont.FreeTypeFont | None:
     return None
 
 
-def _fonts() -> Iterator[ImageFont.FreeTypeFont]:
-    yield default_font()
-    yield from filter(None, map(_system_font, _SYSTEM_FONTS))
-
-
 def has_glyphs(font: ImageFont.FreeTypeFont, text: str) -> bool:
     empty_box = bytes(font.getmask(_NO_CHARACTER))
     return all(bytes(font.getmask(letter)) != empty_box for letter in set(text) - {" "})
 
 
 def font_for(text: str) -> ImageFont.FreeTypeFont | None:
-    return next((font for font in _fonts() if has_glyphs(font, text)), None)
+    fonts = chain([default_font()], filter(None, map(_system_font, _SYSTEM_FONTS)))
+    return next((font for font in fonts if has_glyphs(font, text)), None)
 
 
 @functools.lru_cache(maxsize=32)

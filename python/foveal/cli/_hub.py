@@ -50,14 +50,12 @@ def _list_files(hub: Any, repository: str) -> list[str]:
         return list(hub.list_repo_files(repository))
     except Exception as error:
         try:
-            cached = Path(
-                hub.snapshot_download(repository, local_files_only=True, allow_patterns=[])
-            )
+            cached = hub.snapshot_download(repository, local_files_only=True, allow_patterns=[])
         except Exception:
             raise error from None
-        if not any(cached.rglob("*.onnx")):
+        if not any(Path(cached).rglob("*.onnx")):
             raise
-        return [path.relative_to(cached).as_posix() for path in cached.rglob("*")]
+        return [path.relative_to(cached).as_posix() for path in Path(cached).rglob("*")]
 
 
 def _download(repository: str, file: str | None) -> Path:

@@ -67,12 +67,8 @@ def _decode(file: BinaryIO) -> Any:
 def _to_srgb(profile: bytes, mode: str) -> Any:
     """The conversion from a profile. None if it is damaged, or would change no colour."""
     try:
-        transform = ImageCms.buildTransform(
-            ImageCms.ImageCmsProfile(io.BytesIO(profile)),
-            ImageCms.createProfile("sRGB"),
-            mode,
-            "RGB",
-        )
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        transform = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
     except (ImageCms.PyCMSError, OSError):
         return None
     colours = np.mgrid[0:256:51, 0:256:51, 0:256:51].T.reshape(1, -1, 3).astype(np.uint8)
@@ -81,7 +77,7 @@ def _to_srgb(profile: bytes, mode: str) -> Any:
     return transform if abs(change).max() > 1 else None
 
 
-def _in_srgb(image: Any) -> Any:
+def _in_srgb(image: Image.Image) -> Image.Image:
     """In RGB, and on white where it is transparent."""
     profile = image.info.get("icc_profile")
     mode = image.mode if image.mode == "CMYK" else "L" if image.mode in ("L", "LA") else "RGB"
@@ -93,11 +89,9 @@ def _in_srgb(image: Any) -> Any:
         image = transform.apply(image.convert(mode))
     if image.mode != "RGB":
         image = image.convert("RGB")
-    return (
-        image
-        if alpha is None
-        else Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
-    )
+    if alpha is None:
+        return image
+    return Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
 
 
 def read_photo(path: Path) -> Image.Image:
@@ -106,7 +100,6 @@ def read_photo(path: Path) -> Image.Image:
         warnings.simplefilter("ignore")  # They are about size and metadata, and quote the file.
         seekable = file if file.seekable() else io.BytesIO(file.read())
         try:
-            image: Image.Image = _in_srgb(_decode(seekable))
+            return _in_srgb(_decode(seekable))
         except Image.DecompressionBombError:
             raise ValueError(f"a photo must have at most {_MAX_PIXELS:,} pixels") from None
-    return image

@@ -68,16 +68,12 @@ def _of_end_to_end(rows: Array, size: _Size, name_count: int | None) -> Iterator
     is_grid = any(strides_of_grid(len(rows) / anchors, size) for anchors in (1, 3))
     is_rtdetr = normalized and not corners and not is_grid
     changes = {"normalized": normalized or not boxes.any()}
-    if (
-        rows.shape[1] == 6
-        and are_integers(rows[:, 5])
-        and are_probabilities(rows[rows[:, 5] >= 0, 4])
-    ):
+    ends_in_class = rows.shape[1] == 6 and are_integers(rows[:, 5])
+    if ends_in_class and are_probabilities(rows[rows[:, 5] >= 0, 4]):
         if corners or not normalized:
             # In-graph NMS outputs nothing for a blank image, so class names are the only evidence.
-            is_evident = (
-                corners and not normalized and bool(boxes.any() or name_count) and not is_grid
-            )
+            has_evidence = bool(boxes.any() or name_count)
+            is_evident = has_evidence and corners and not normalized and not is_grid
             yield Reading("end_to_end", None, is_evident, {"normalized": normalized})
         yield Reading("rtdetr", None, is_rtdetr, changes)
     elif are_probabilities(rows[:, 4:]) and not is_grid:

@@ -17,20 +17,13 @@ _MAX_FALSE_DETECTIONS = 5  # A rough estimate. A trained detector finds nothing 
 _MAX_CLASSES = 1 << 24  # A preset's limit. Used when the count is unknown, so any class passes.
 
 
-def _family_of(given: Preset | str | None) -> str | None:
-    if given is None:
-        return None
-    return (fv.yolo.preset(given) if isinstance(given, str) else given).head
-
-
 def _family_in_metadata(network: Network) -> str | None:
     """Identifies Ultralytics' six-column exports, which all have the same shape."""
     head, arguments = network.metadata("head"), network.metadata("args")
     # Older exports have no head, and start their description with the name of the architecture.
     description = str(network.metadata("description"))
-    if head == "RTDETRDecoder" or (
-        not head and re.match(r"(?i)Ultralytics \S*rt-?detr", description)
-    ):
+    is_old_rtdetr = not head and re.match(r"(?i)Ultralytics \S*rt-?detr", description)
+    if head == "RTDETRDecoder" or is_old_rtdetr:
         return "rtdetr"
     has_nms = isinstance(arguments, dict) and arguments.get("nms") is True
     return "end_to_end" if has_nms or network.metadata("end2end") is True else None
@@ -43,10 +36,6 @@ def _check_task(network: Network, task: str | None, evidence: str) -> None:
             f"{network.path} is, by {evidence}, a model for the task {task!r}{results}. "
             "Only plain detection is supported"
         )
-
-
-def _shapes(outputs: Sequence[Array]) -> str:
-    return ", ".join(str(list(output.shape)) for output in outputs)
 
 
 def _advice(readings: Sequence[Reading]) -> str:
@@ -101,9 +90,10 @@ def recognise(
     task = task_in_metadata(network)
     _check_task(network, task, "its metadata")
     outputs = network.run(np.zeros((1, 3, *network.size), network.dtype))
-    described = f"{network.path}, whose outputs are {_shapes(outputs)}"
+    shapes = ", ".join(str(list(output.shape)) for output in outputs)
     readings = readings_of(outputs, network.size, name_count)
-    family = _family_of(given)
+    requested = fv.yolo.preset(given) if isinstance(given, str) else given
+    family: str | None = requested.head if requested else None
     # It is a detector if its values fit a layout with objectness, or if the class names fit.
     has_objectness = outputs[0].ndim == 3 and family in ("yolov5", "yolox")
     is_detector = any(
@@ -112,8 +102,7 @@ def recognise(
         for each in readings
     )
     if task is None and not is_detector:
-        evidence = f"its outputs {_shapes(outputs)}"
-        _check_task(network, task_in_outputs(outputs, network.size), evidence)
+        _check_task(network, task_in_outputs(outputs, network.size), f"its outputs {shapes}")
 
     # A graph that was cut back to its raw heads keeps its metadata, so trust that only if it fits.
     metadata_family = _family_in_metadata(network)
@@ -131,7 +120,8 @@ def recognise(
         shown = None if ends_in_class or outputs[0].ndim == 2 else preset.num_classes
     else:
         names = f", with {name_count} class names" if name_count else ""
-        reading = _choose(readings, family, not outputs[0].any(), described + names)
+        described = f"{network.path}, whose outputs are {shapes}{names}"
+        reading = _choose(readings, family, not outputs[0].any(), described)
         shown = reading.num_classes
         count = shown or name_count or _MAX_CLASSES
         name = given or reading.family

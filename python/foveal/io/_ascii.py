@@ -61,9 +61,8 @@ def read_body(path: Path, header: Header, min_numbers: int) -> Body:
         binary.seek(header.size)
         line = ""
         for number, line in enumerate(file, header.line_count + 1):
-            words = line.split()
             try:
-                row = list(map(float, words))
+                row = list(map(float, line.split()))
             except ValueError:
                 row = _parse_unusual_line(line, number)
             numbers.fromlist(row)

@@ -52,10 +52,8 @@ def stack_columns(blocks: Sequence[Array], dtype: np.dtype[Any] | None) -> Array
     tables = [block[:, None] if block.ndim == 1 else block for block in blocks]
     with np.errstate(all="ignore"):  # Signalling NaNs, and values past float32's range
         if dtype is None:
-            suffices = all(map(float32_suffices, blocks)) and not _degrees_need_float64(
-                tables, isinstance(blocks, Geographic)
-            )
-            dtype = np.dtype(np.float32 if suffices else np.float64)
+            needs_float64 = not all(map(float32_suffices, blocks)) or _degrees_need_float64(blocks)
+            dtype = np.dtype(np.float64 if needs_float64 else np.float32)
         if len(tables) == 1 and tables[0].flags.writeable:
             return np.ascontiguousarray(tables[0], dtype)
         points = np.empty((len(tables[0]), sum(table.shape[1] for table in tables)), dtype)
@@ -75,9 +73,9 @@ def float32_suffices(block: Array) -> bool:
     return not np.any((error > _MAX_ERROR) | is_too_coarse)
 
 
-def _degrees_need_float64(tables: Sequence[Array], is_geographic: bool) -> bool:
+def _degrees_need_float64(blocks: Sequence[Array]) -> bool:
     """Whether x and y may be degrees, and float32 would move them too far on the ground."""
-    axes = [column for table in tables[:3] for column in table.T[:3]][:3]
+    axes = [column for block in blocks[:3] for column in np.atleast_2d(block.T)[:3]][:3]
     if all(np.can_cast(axis.dtype, np.float32) for axis in axes[:2]):
         return False
     position = np.array(axes, np.float64)
@@ -85,7 +83,7 @@ def _degrees_need_float64(tables: Sequence[Array], is_geographic: bool) -> bool:
     position = position.compress(np.isfinite(position[:2]).all(0) & position[:2].any(0), axis=1)
     if not np.any(np.abs(position[:2].astype(np.float32) - position[:2]) > _MAX_DEGREES_ERROR):
         return False
-    return is_geographic or _may_be_degrees(*position)
+    return isinstance(blocks, Geographic) or _may_be_degrees(*position)
 
 
 def _may_be_degrees(x: Array, y: Array, z: Array) -> bool:

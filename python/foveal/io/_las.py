@@ -130,9 +130,7 @@ def _check_compressed(file: BinaryIO, header: Any, size: int) -> int:
         min_count, max_count = sum(capacities[:-1]) + bool(chunks), sum(capacities)
         if compressor == _LAYERED:
             layer_count = sum(_LAYERS.get(kind, item_size) for kind, item_size in items)
-            min_count = max_count = _count_layered(
-                file, header, [size for _, size in chunks], layer_count
-            )
+            min_count = max_count = _count_layered(file, header, chunks, layer_count)
         if not min_count <= count <= max_count:
             cause, found = ("it is truncated: ", "fewer") if count > max_count else ("", "more")
             raise ValueError(f"{cause}its header says {count} points, and {found} follow")
@@ -157,11 +155,11 @@ def _find_chunk_table(file: BinaryIO, header: Any, size: int) -> int:
     return int(position)
 
 
-def _count_layered(file: BinaryIO, header: Any, chunk_sizes: list[int], layer_count: int) -> int:
+def _count_layered(file: BinaryIO, header: Any, chunks: list[Any], layer_count: int) -> int:
     """A chunk is its first point, its count of points, its layers' sizes, and the layers."""
     position, found = header.offset_to_point_data + 8, 0
     layout = f"<{header.point_format.size}xI{layer_count}I"
-    for chunk_size in chunk_sizes:
+    for _, chunk_size in chunks:
         count, *layer_sizes = _unpack_at(file, position, layout)
         if struct.calcsize(layout) + sum(layer_sizes) != chunk_size:
             raise ValueError(f"its chunk at byte {position} is truncated or damaged")

@@ -19,13 +19,12 @@ def read_npy(path: Path, columns: int | None) -> list[Array]:
             f"it is truncated, or not a .npy file of numbers: {quoted(str(error))}"
         ) from error
     if array.dtype.names:
-        return position_first(
-            [
-                Field(name, array[name].reshape(array.size, math.prod(array.dtype[name].shape)))
-                for name in array.dtype.names
-                if array[name].dtype.kind in "fiub"
-            ]
-        )
+        fields = [
+            Field(name, array[name].reshape(array.size, math.prod(array.dtype[name].shape)))
+            for name in array.dtype.names
+            if array[name].dtype.kind in "fiub"
+        ]
+        return position_first(fields)
     if array.ndim not in (2, 3) or array.shape[-1] < 3 or array.dtype.kind not in "fiu":
         raise ValueError(
             f"it must hold numbers [P, F] or [H, W, F] with x, y and z first, got {array.dtype} "

@@ -49,14 +49,13 @@ def read_pcd(path: Path) -> list[Array]:
         data = memoryview(path.read_bytes())[header.size :]
         read = _read_binary if encoding == "binary" else _read_compressed
         blocks = read(data, declared, count)
-    return position_first(
-        [
-            # float32 holds a colour's 24 bits exactly.
-            Field(field.name, values.view("<u4") & 0xFFFFFF if field.is_colour else values)
-            for field, values in blocks
-            if field.name != _PADDING
-        ]
-    )
+    fields = [
+        # float32 holds a colour's 24 bits exactly.
+        Field(field.name, values.view("<u4") & 0xFFFFFF if field.is_colour else values)
+        for field, values in blocks
+        if field.name != _PADDING
+    ]
+    return position_first(fields)
 
 
 def _parse_entries(header: Header) -> dict[str, list[str]]:
@@ -124,11 +123,9 @@ def _read_ascii(path: Path, header: Header, fields: list[_FieldSpec], count: int
         raise ValueError(f"{cause}its header says {count} points, and {rows} follow")
     blocks = _split(body.numbers.reshape(count, sum(widths)), widths)
     with np.errstate(all="ignore"):
-        for index, field in enumerate(fields):
+        for index, (field, block) in enumerate(zip(fields, blocks, strict=True)):
             if field.is_colour:  # Recover its bits, through the type that it was printed from.
-                numbers = (
-                    blocks[index] if field.dtype.kind == "f" else blocks[index].astype(np.int64)
-                )
+                numbers = block if field.dtype.kind == "f" else block.astype(np.int64)
                 blocks[index] = numbers.astype(field.dtype).view("<u4")
     types = [np.dtype("<u4") if field.is_colour else field.dtype for field in fields]
     return list(zip(fields, with_declared_types(blocks, types), strict=True))

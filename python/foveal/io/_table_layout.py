@@ -61,9 +61,8 @@ def find_layout(lines: Sequence[str]) -> Layout:
     rows = {line: row for line, row in rows.items() if line >= point_line}
     point = code[point_line - 1] if rows else ""
     above = list(enumerate(lines[: point_line - 1], 1))[-_SAMPLE_LINES:]
-    names = find_names(
-        [item for item in above if not _is_data(code[item[0] - 1])], point, delimiter
-    )
+    titles = [(number, line) for number, line in above if not _is_data(code[number - 1])]
+    names = find_names(titles, point, delimiter)
     if names is None:
         _check_no_index(rows)
     widest = max(map(filled_width, [names.columns] if names else rows.values()), default=0)

@@ -1,7 +1,7 @@
 """Glue between Paddle and the kernels: tensors, streams and gradients."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import paddle
@@ -24,13 +24,11 @@ def small_data(value: Any) -> Any:
     return value.numpy() if isinstance(value, paddle.Tensor) else value
 
 
-@contextmanager
-def execution_context(tensor: Tensor) -> Iterator[None]:
+def execution_context(tensor: Tensor) -> AbstractContextManager[None]:
     """Puts foveal's calls on Paddle's current stream."""
     on_gpu = tensor.place.is_gpu_place()
     stream = paddle.device.current_stream(tensor.place).stream_base.cuda_stream if on_gpu else None
-    with fv.context(stream=stream):
-        yield
+    return fv.context(stream=stream)
 
 
 class WithGradient(paddle.autograd.PyLayer):

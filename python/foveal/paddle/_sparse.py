@@ -70,9 +70,8 @@ def max_pool3d(
 
     def backward_fn(grad: Tensor) -> Tensor:
         # Pooling again, rather than keeping the result, lets an in-place activation follow.
-        return fv.sparse.max_pool_backward(
-            grad, sites, fv.sparse.max_pool(sites, rulebook), rulebook
-        )
+        maxima = fv.sparse.max_pool(sites, rulebook)
+        return fv.sparse.max_pool_backward(grad, sites, maxima, rulebook)
 
     pooled = WithGradient.apply(
         values, lambda: fv.sparse.max_pool(sites, rulebook).values, backward_fn
