@@ -3,8 +3,6 @@
 
 #include "bindings/python/arrays.h"
 
-#include <nanobind/ndarray.h>
-
 #include <array>
 #include <bit>
 #include <cstring>
@@ -12,12 +10,8 @@
 #include <optional>
 #include <string>
 
-#include "bindings/python/device_array.h"
 #include "bindings/python/dlpack.h"
-#include "bindings/python/exchange_table.h"
 #include "bindings/python/interpreter.h"
-#include "bindings/python/text.h"
-#include "bindings/python/torch_tensor.h"
 
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #include <numpy/arrayobject.h>
@@ -28,44 +22,6 @@ namespace {
 template <class... Arguments>
 nb::object interop(const char* function, const Arguments&... arguments) {
   return call_function("foveal._interop", function, arguments...);
-}
-
-template <class T>
-nb::capsule capsule_of(T value) {
-  auto owned = std::make_unique<T>(std::move(value));
-  nb::capsule capsule(owned.get(), [](void* held) noexcept { delete static_cast<T*>(held); });
-  [[maybe_unused]] const T* owned_by_capsule = owned.release();
-  return capsule;
-}
-
-struct TypeCodes {
-  DType dtype;
-  int numpy;
-  DLDataTypeCode dlpack;
-};
-
-const TypeCodes& codes_of(DType dtype) {
-  static constexpr std::array<TypeCodes, 12> kCodes{{
-      {DType::Float32, NPY_FLOAT32, kDLFloat},
-      {DType::Float64, NPY_FLOAT64, kDLFloat},
-      {DType::Float16, NPY_FLOAT16, kDLFloat},
-      {DType::BFloat16, NPY_NOTYPE, kDLBfloat},
-      {DType::Int8, NPY_INT8, kDLInt},
-      {DType::Int16, NPY_INT16, kDLInt},
-      {DType::Int32, NPY_INT32, kDLInt},
-      {DType::Int64, NPY_INT64, kDLInt},
-      {DType::UInt8, NPY_UINT8, kDLUInt},
-      {DType::UInt16, NPY_UINT16, kDLUInt},
-      {DType::UInt32, NPY_UINT32, kDLUInt},
-      {DType::UInt64, NPY_UINT64, kDLUInt},
-  }};
-  return *std::find_if(kCodes.begin(), kCodes.end(),
-                       [&](const TypeCodes& codes) { return codes.dtype == dtype; });
-}
-
-DLDataType dlpack_type(DType dtype) {
-  return {static_cast<uint8_t>(codes_of(dtype).dlpack), static_cast<uint8_t>(size_of(dtype) * 8),
-          1};
 }
 
 bool is_native_number(int type) {
@@ -149,39 +105,6 @@ Borrowed borrow_converted(nb::handle object) {
   return borrowed;
 }
 
-Borrowed borrow_exported(nb::handle object, bool writable, void*& stream) {
-  const nb::object exported = interop(
-      "to_capsule", object, nb::int_(reinterpret_cast<uintptr_t>(stream)), nb::bool_(writable));
-  stream = reinterpret_cast<void*>(nb::cast<uintptr_t>(exported[1]));
-  Borrowed borrowed = dlpack::borrow_capsule(exported[0], writable);
-  check_storage(exported[2], borrowed.view);
-  return borrowed;
-}
-
-/// nullopt unless the object supports DLPack.
-std::optional<Borrowed> borrow_dlpack(nb::handle object, bool writable, void*& stream) {
-  if (const DLPackExchangeAPI* table = exchange_table_of(object);
-      table && !has_hidden_state(object)) {
-    if (auto borrowed = borrow_through(*table, object, writable, stream)) {
-      check_storage(object, borrowed->view);
-      return borrowed;
-    }
-  }
-  if (const nb::object held = attribute_or_none(object, "_device_buffer");
-      nb::isinstance<DeviceBuffer>(held)) {
-    auto& buffer = nb::cast<DeviceBuffer&>(held);
-    buffer.order_before(stream);
-    if (writable) *buffer.writer = stream;
-    // Later arrays must not move the call to their own stream.
-    if (stream == nullptr && buffer.tensor.device().type == DeviceType::Cuda) {
-      stream = kDefaultCudaStream;
-    }
-    return Borrowed{buffer.tensor.view(), held};
-  }
-  if (attribute_or_none(object, "__dlpack__").is_none()) return std::nullopt;
-  return borrow_exported(object, writable, stream);
-}
-
 bool is_convertible(nb::handle object) {
   return PyArray_IsAnyScalar(object.ptr()) || PyObject_CheckBuffer(object.ptr()) ||
          PyList_Check(object.ptr()) || PyTuple_Check(object.ptr()) || PyRange_Check(object.ptr()) ||
@@ -190,6 +113,10 @@ bool is_convertible(nb::handle object) {
 }
 
 nb::object wrap_numpy(Tensor&& tensor) {
+  // In the order of DType.
+  static constexpr int kTypes[]{NPY_FLOAT32, NPY_FLOAT64, NPY_FLOAT16, NPY_NOTYPE,
+                                NPY_INT8,    NPY_INT16,   NPY_INT32,   NPY_INT64,
+                                NPY_UINT8,   NPY_UINT16,  NPY_UINT32,  NPY_UINT64};
   const View view = tensor.view();
   std::array<npy_intp, kMaxRank> shape{};
   std::array<npy_intp, kMaxRank> strides{};
@@ -200,7 +127,7 @@ nb::object wrap_numpy(Tensor&& tensor) {
   PyArray_Descr* type =
       view.dtype == DType::BFloat16
           ? reinterpret_cast<PyArray_Descr*>(interop("numpy_bfloat16").release().ptr())
-          : PyArray_DescrFromType(codes_of(view.dtype).numpy);
+          : PyArray_DescrFromType(kTypes[static_cast<size_t>(view.dtype)]);
   void* data = static_cast<char*>(view.buffer) + view.byte_offset;
   nb::object array =
       checked(PyArray_NewFromDescr(&PyArray_Type, type, view.rank(), shape.data(), strides.data(),
@@ -213,18 +140,6 @@ nb::object wrap_numpy(Tensor&& tensor) {
 }
 
 }  // namespace
-
-nb::object export_dlpack(Tensor tensor) {
-  const View view = tensor.view();
-  const DLDataType type = dlpack_type(view.dtype);
-  std::array<size_t, kMaxRank> shape{};
-  std::copy(view.shape.begin(), view.shape.end(), shape.begin());
-  return nb::ndarray<nb::array_api>(static_cast<char*>(view.buffer) + view.byte_offset, view.rank(),
-                                    shape.data(), capsule_of(std::move(tensor)),
-                                    view.strides.begin(), {type.code, type.bits, type.lanes},
-                                    static_cast<int>(view.device.type), view.device.index)
-      .cast();
-}
 
 void import_numpy() {
   if (_import_array() < 0) throw nb::python_error();
@@ -266,8 +181,7 @@ void mark_written(nb::handle array) {
 nb::object wrap(Tensor&& tensor, nb::handle like, void* stream) {
   const bool is_plain = !like.is_valid() || PyArray_Check(like.ptr());
   if (const DLPackExchangeAPI* table = is_plain ? nullptr : exchange_table_of(like)) {
-    const DLDataType type = dlpack_type(tensor.dtype());
-    return wrap_through(*table, std::move(tensor), type);
+    return wrap_through(*table, std::move(tensor));
   }
   const nb::object importer = is_plain ? nb::none() : interop("importer_for", like);
   if (!importer.is_none()) return call_object(importer, export_dlpack(std::move(tensor)));

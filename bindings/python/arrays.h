@@ -2,6 +2,9 @@
 
 #include <nanobind/nanobind.h>
 
+#include <memory>
+#include <optional>
+
 #include "foveal/tensor.h"
 
 namespace foveal::python {
@@ -16,6 +19,16 @@ struct Borrowed {
   View view;
   nb::object owner;
   bool is_bool = false;  ///< A bool array is viewed as uint8.
+};
+
+/// The storage of foveal.DeviceArray: GPU memory that no other library owns.
+struct DeviceBuffer {
+  Tensor tensor;
+  /// The stream that may still be writing the memory, if any. Slices share it.
+  std::shared_ptr<std::optional<void*>> writer;
+
+  /// Makes the contents ready for work on `stream`, by waiting for any other stream's writes.
+  void order_before(void* stream) const;
 };
 
 void import_numpy();
@@ -39,8 +52,5 @@ void mark_written(nb::handle array);
 
 /// Converts a tensor to an array of the same library as `like`. `stream` may still be writing it.
 nb::object wrap(Tensor&& tensor, nb::handle like, void* stream = nullptr);
-
-/// An object with `__dlpack__`, which ignores streams.
-nb::object export_dlpack(Tensor tensor);
 
 }  // namespace foveal::python

@@ -1,5 +1,4 @@
-#include "bindings/python/device_array.h"
-
+#include "bindings/python/dlpack.h"
 #include "bindings/python/module.h"
 
 namespace foveal::python {
@@ -38,11 +37,7 @@ void DeviceBuffer::order_before(void* stream) const {
 void bind_device_array(nb::module_& module) {
   nb::class_<DeviceBuffer>(module, "DeviceBuffer")
       .def("shape", [](const DeviceBuffer& self) { return tuple_of(self.tensor.shape()); })
-      .def("dtype",
-           [](const DeviceBuffer& self) {
-             const std::string_view name = name_of(self.tensor.dtype());
-             return nb::str(name.data(), name.size());
-           })
+      .def("dtype", [](const DeviceBuffer& self) { return name_of(self.tensor.dtype()); })
       .def("device",
            [](const DeviceBuffer& self) {
              const Device device = self.tensor.device();

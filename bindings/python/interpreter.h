@@ -1,14 +1,17 @@
 #pragma once
 
-// Wrappers for calls into Python that are safe on a daemon thread during interpreter shutdown.
+// Helpers for Python's C API, whose calls are safe on a daemon thread during interpreter shutdown.
 // During shutdown, Python calls pthread_exit on any thread that asks for the GIL. That unwinds the
 // stack through destructors that need the GIL, and through noexcept frames, which abort. Here such
 // a thread blocks until the process ends instead, as it does by itself from Python 3.14 on.
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/string_view.h>
 #include <unistd.h>
 
 #include <array>
+#include <memory>
+#include <string>
 
 namespace foveal::python {
 
@@ -41,6 +44,23 @@ class WithoutGil {
 inline nb::object checked(PyObject* result) {
   if (result == nullptr) throw nb::python_error();
   return nb::steal(result);
+}
+
+/// str(object) in UTF-8. A lone surrogate, as in a file name that is not UTF-8, is escaped.
+inline std::string text_of(nb::handle object) {
+  const nb::str text(object);
+  if (const char* plain = text.c_str()) return plain;
+  PyErr_Clear();
+  const nb::bytes encoded(text.attr("encode")("utf-8", "backslashreplace"));
+  return {encoded.c_str(), encoded.size()};
+}
+
+template <class T>
+nb::capsule capsule_of(T value) {
+  auto owned = std::make_unique<T>(std::move(value));
+  nb::capsule capsule(owned.get(), [](void* held) noexcept { delete static_cast<T*>(held); });
+  [[maybe_unused]] const T* owned_by_capsule = owned.release();
+  return capsule;
 }
 
 /// An interned string that is never freed, to initialise a static.

@@ -1,10 +1,9 @@
 #include "bindings/python/invocation.h"
 
 #include <algorithm>
+#include <cmath>
 
-#include "bindings/python/lending.h"
-#include "bindings/python/text.h"
-#include "bindings/python/whole_numbers.h"
+#include "core/elements.h"
 
 namespace foveal::python {
 namespace {
@@ -15,6 +14,41 @@ bool is_ragged(nb::handle object) {
   if (!type.is_valid())
     type = nb::object(nb::module_::import_("foveal._ragged").attr("Ragged")).release();
   return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(type.ptr())) != 0;
+}
+
+template <class Number>
+[[noreturn]] void throw_not_int64(Number value) {
+  throw Error(ErrorKind::InvalidValue,
+              "expected whole numbers that fit int64, got " + text_of(nb::cast(value)));
+}
+
+template <class T>
+int64_t exact_int64(T value) {
+  if constexpr (std::is_integral_v<T>) {
+    if (!std::in_range<int64_t>(value)) throw_not_int64(value);
+    return static_cast<int64_t>(value);
+  } else if constexpr (std::is_same_v<T, double>) {
+    if (!(value >= -0x1p63 && value < 0x1p63 && std::trunc(value) == value)) throw_not_int64(value);
+    return static_cast<int64_t>(value);
+  } else {
+    return exact_int64<double>(static_cast<float>(value));
+  }
+}
+
+/// An int64 copy of a host array of any type, such as the class column of a table of detections.
+/// Throws an Error, whose message goes after the argument's name, for a value that would change.
+Tensor whole_numbers(const Context& context, const ConstView& array) {
+  if (array.size() == 0) return {context, array.shape, DType::Int64, array.device};
+  if (!array.device.is_host()) {
+    throw Error(ErrorKind::InvalidType,
+                "expected int32 or int64 on a GPU, got " + std::string(name_of(array.dtype)));
+  }
+  const Tensor dense = to(context, array, Device{});
+  Tensor result(context, array.shape, DType::Int64);
+  visit_any(array.dtype, [&]<class T>(T /*tag*/) {
+    std::ranges::transform(dense.elements<T>(), result.elements<int64_t>().begin(), exact_int64<T>);
+  });
+  return result;
 }
 
 }  // namespace
@@ -106,13 +140,8 @@ MaybeRagged Invocation::batch(const char* name, nb::handle value, int64_t column
 
 nb::handle Invocation::values_of(const char* name, nb::handle array) {
   if (!batch_offsets_.is_valid() || !is_ragged(array)) return array;
-  return hold(call_function("foveal._ragged", "values_like",
-                            nb::str(operator_name_.data(), operator_name_.size()), nb::str(name),
-                            array, batch_offsets_));
-}
-
-View Invocation::output(const char* name, nb::handle array) {
-  return borrow_array(name, array, Use::Write);
+  return hold(call_function("foveal._ragged", "values_like", nb::cast(operator_name_),
+                            nb::str(name), array, batch_offsets_));
 }
 
 int64_t Invocation::integer(const char* name, nb::handle value) const {
@@ -138,16 +167,6 @@ bool Invocation::flag(const char* name, nb::handle value) const {
                         : enter_python([&] { return PyObject_IsTrue(value.ptr()); });
   if (truth < 0) expected(ErrorKind::InvalidType, name, "True or False", value);
   return truth != 0;
-}
-
-std::optional<int64_t> Invocation::optional_integer(const char* name, nb::handle value) const {
-  if (value.is_none()) return std::nullopt;
-  return integer(name, value);
-}
-
-std::optional<double> Invocation::optional_real(const char* name, nb::handle value) const {
-  if (value.is_none()) return std::nullopt;
-  return real(name, value);
 }
 
 Dims Invocation::integers(const char* name, nb::handle value,

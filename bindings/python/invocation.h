@@ -1,7 +1,6 @@
 #pragma once
 
 #include <initializer_list>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -16,6 +15,9 @@ namespace foveal::python {
 
 /// The variable that `foveal.context` sets, to None or to (stream, check_values).
 nb::handle settings_variable();
+
+/// The threads that a framework adapter has lent to this thread's calls, or null.
+Executor* lent_executor();
 
 using IntTuple = nb::typed<nb::tuple, int, nb::ellipsis>;
 IntTuple tuple_of(const Dims& dims);
@@ -50,7 +52,7 @@ class Invocation {
   MaybeRagged batch(const char* name, nb::handle value, int64_t columns, bool has_image_column);
   /// After a ragged batch, any array may be a Ragged with the same offsets. Gives its values.
   nb::handle values_of(const char* name, nb::handle array);
-  View output(const char* name, nb::handle array);
+  View output(const char* name, nb::handle array) { return borrow_array(name, array, Use::Write); }
 
   /// Keeps alive an array that the caller does not hold itself.
   nb::handle hold(nb::object array) { return owners_.emplace_back(std::move(array)); }
@@ -58,8 +60,6 @@ class Invocation {
   int64_t integer(const char* name, nb::handle value) const;
   double real(const char* name, nb::handle value) const;
   bool flag(const char* name, nb::handle value) const;
-  std::optional<int64_t> optional_integer(const char* name, nb::handle value) const;
-  std::optional<double> optional_real(const char* name, nb::handle value) const;
   /// A sequence of integers, of one of these lengths. Where 1 is among them, a bare one will do.
   Dims integers(const char* name, nb::handle value, std::initializer_list<int> lengths) const;
   Size2d pair(const char* name, nb::handle value) const;

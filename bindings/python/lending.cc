@@ -4,16 +4,14 @@
 // with foveal's pool for the cores. So kernels run on the framework's threads, through an entry
 // point that the adapter finds at run time: nothing links to the framework or to OpenMP.
 
-#include "bindings/python/lending.h"
-
 #include <nanobind/ndarray.h>
 #include <sys/mman.h>
 
 #include <atomic>
 #include <memory>
 
+#include "bindings/python/dlpack.h"
 #include "bindings/python/module.h"
-#include "bindings/python/torch_tensor.h"
 #include "foveal/runtime.h"
 
 namespace foveal::python {

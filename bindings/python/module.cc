@@ -43,6 +43,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   import_numpy();
   nb::register_exception_translator(translate);
+  bind_device_array(module);
   bind_lending(module);
   bind_operators(module);
   bind_runtime(module);

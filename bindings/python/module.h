@@ -29,6 +29,7 @@ void define(nb::module_& module, const std::string& signature, Result (*function
   define_named<sizeof...(Arguments)>(module, signature, function);
 }
 
+void bind_device_array(nb::module_& module);
 void bind_lending(nb::module_& module);
 void bind_operators(nb::module_& module);
 void bind_runtime(nb::module_& module);

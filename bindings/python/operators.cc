@@ -1,7 +1,6 @@
 // Binds every operator from its description, as `name(*parameters, out, backend)`.
 
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/string_view.h>
 
 #include <algorithm>
 #include <memory_resource>

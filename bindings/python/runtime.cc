@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <limits>
 
-#include "bindings/python/device_array.h"
 #include "bindings/python/module.h"
 
 namespace foveal::python {
@@ -17,16 +16,14 @@ nb::object describe() {
   return {std::move(rows)};
 }
 
-nb::object set_threads(nb::handle count) {
+void set_threads(nb::handle count) {
   using Limits = std::numeric_limits<int>;
   const int64_t number = Invocation("set_num_threads", nb::none()).integer("the count", count);
   set_num_threads(static_cast<int>(std::clamp<int64_t>(number, Limits::min(), Limits::max())));
-  return nb::none();
 }
 
-nb::object set_limit(nb::handle bytes) {
+void set_limit(nb::handle bytes) {
   set_cache_limit(Invocation("set_cache_limit", nb::none()).integer("the limit", bytes));
-  return nb::none();
 }
 
 nb::object to_numpy(nb::handle operator_name, nb::handle name, nb::handle array) {
@@ -46,7 +43,7 @@ nb::object copy_of(nb::handle array) {
 }  // namespace
 
 void bind_runtime(nb::module_& module) {
-  module.attr("version") = nb::str(version().data(), version().size());
+  module.attr("version") = version();
   module.attr("settings") = settings_variable();
   define(module, "describe_backends() -> list[tuple[str, bool, str]]", describe);
   define(module, "set_num_threads(count: int) -> None", set_threads);
@@ -54,7 +51,6 @@ void bind_runtime(nb::module_& module) {
   define(module, "to_numpy(operator: str, name: str, array: Array) -> Array", to_numpy);
   define(module, "copy_of(array: ArrayT) -> ArrayT", copy_of);
   define(module, "holds_mask(array: Array) -> bool", holds_mask);
-  bind_device_array(module);
   module.def("release_device_memory", release_device_memory, nb::call_guard<WithoutGil>());
   module.def("get_num_threads", get_num_threads);
   module.def("get_cache_limit", get_cache_limit);

@@ -1,6 +1,7 @@
 // The YOLO operators that take a preset.
 
 #include "bindings/python/module.h"
+#include "bindings/python/parameters.h"
 #include "bindings/python/yolo_fields.h"
 
 namespace foveal::python {
@@ -107,14 +108,12 @@ nb::object postprocess(nb::handle outputs, nb::handle preset, nb::handle letterb
   constexpr bool kIsPadded = sizeof...(Out) > 0;
   Invocation call(kIsPadded ? "yolo.postprocess_padded" : "yolo.postprocess", backend);
   const nb::tuple arrays = call.items("outputs", outputs);
-  Postprocessing given{views_of(call, "outputs", arrays),
-                       preset_of(call, preset),
-                       {},
-                       {.score_threshold = call.optional_real("score_threshold", score_threshold),
-                        .iou_threshold = call.optional_real("iou_threshold", iou_threshold),
-                        .max_detections = call.optional_integer("max_detections", max_detections),
-                        .multi_label = call.flag("multi_label", multi_label),
-                        .class_agnostic = call.flag("class_agnostic", class_agnostic)}};
+  Postprocessing given{views_of(call, "outputs", arrays), preset_of(call, preset), {}, {}};
+  read_argument(call, {"score_threshold", &given.options.score_threshold}, score_threshold);
+  read_argument(call, {"iou_threshold", &given.options.iou_threshold}, iou_threshold);
+  read_argument(call, {"max_detections", &given.options.max_detections}, max_detections);
+  read_argument(call, {"multi_label", &given.options.multi_label}, multi_label);
+  read_argument(call, {"class_agnostic", &given.options.class_agnostic}, class_agnostic);
   for (const nb::handle fields : call.items("letterbox", letterboxes)) {
     given.letterboxes.push_back(letterbox_of(call, fields));
   }

@@ -4,7 +4,6 @@ namespace foveal::python {
 namespace {
 
 // The names of each enumeration's values, in its order.
-using Words = std::span<const std::string_view>;
 constexpr std::string_view kHeads[]{"yolov5", "yolov8", "yolox", "ppyoloe", "end_to_end", "rtdetr"};
 constexpr std::string_view kChannelOrders[]{"rgb", "bgr"};
 constexpr std::string_view kResizes[]{"center", "top_left", "stretch"};
@@ -12,9 +11,8 @@ constexpr std::string_view kRoundings[]{"nearest", "down"};
 constexpr std::string_view kInterpolations[]{"bilinear", "bicubic"};
 
 template <class Enum>
-nb::str word_of(Enum value, Words words) {
-  const std::string_view word = words[static_cast<size_t>(value)];
-  return nb::str(word.data(), word.size());
+std::string_view word_of(Enum value, std::span<const std::string_view> words) {
+  return words[static_cast<size_t>(value)];
 }
 
 nb::object tuple_of(Size2d size) { return nb::make_tuple(size.height, size.width); }
