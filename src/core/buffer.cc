@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/buffer_cache.h"
 #include "core/registry.h"
 #include "core/sanitizers.h"
 #include "core/strides.h"
@@ -26,12 +25,8 @@ Buffer::Buffer(Allocator& allocator, int64_t bytes, Device device, void* stream)
 }
 
 View Scratch::take_array(const Dims& shape, DType dtype, Device device, Layout layout) {
-  return {take_bytes(bytes_of(shape, dtype), device),
-          0,
-          dtype,
-          shape,
-          strides_of(shape, layout),
-          device};
+  void* const buffer = take_bytes(bytes_of(shape, dtype), device);
+  return {buffer, 0, dtype, shape, strides_of(shape, layout), device};
 }
 
 void* Scratch::take_bytes(int64_t bytes, Device device) {

@@ -12,6 +12,10 @@
 
 namespace foveal {
 
+/// Host memory. Large buffers get huge pages, and are cached when freed: faulting in a fresh result
+/// would take longer than most kernels.
+Allocator& host_allocator();
+
 /// The default allocator for a device.
 Allocator& allocator_for(Device device);
 

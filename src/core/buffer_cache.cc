@@ -1,5 +1,3 @@
-#include "core/buffer_cache.h"
-
 #include <pthread.h>
 #include <sys/mman.h>
 
@@ -8,7 +6,7 @@
 #include <cstdlib>
 #include <mutex>
 
-#include "core/arithmetic.h"
+#include "core/buffer.h"
 #include "core/machine.h"
 #include "core/sanitizers.h"
 #include "core/text.h"
@@ -149,8 +147,8 @@ class BufferCache final : public Allocator {
 
   const int64_t memory_bytes_ = usable_memory_bytes();
   std::mutex mutex_;
-  FreeBlock ring_{&ring_, &ring_,
-                  0};  // Its `older` is the newest buffer, and its `newer` the oldest.
+  // Its `older` is the newest buffer, and its `newer` the oldest.
+  FreeBlock ring_{&ring_, &ring_, 0};
   int64_t held_ = 0;
   int64_t limit_ = std::min(kDefaultLimit, memory_bytes_ / 8);
 };

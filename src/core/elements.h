@@ -26,6 +26,13 @@ constexpr To convert(From value) {
   }
 }
 
+/// A float type represents every integer up to this one.
+constexpr int64_t max_exact_integer(DType dtype) {
+  if (dtype == DType::BFloat16) return 256;
+  if (dtype == DType::Float16) return 2048;
+  return int64_t{1} << (dtype == DType::Float32 ? 24 : 53);
+}
+
 /// Calls visitor(T{}) with the element type of a float DType.
 template <class Visitor>
 decltype(auto) visit_float(DType dtype, Visitor&& visitor) {

@@ -3,11 +3,15 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <optional>
 
 #include "core/arithmetic.h"
 #include "foveal/context.h"
 
 namespace foveal {
+
+/// FOVEAL_NUM_THREADS, unless it is unset or empty. Throws if it is not a valid thread count.
+std::optional<int> threads_from_environment();
 
 /// The number of workers to use for `tasks` tasks. `bytes` estimates their total cost, as the
 /// amount of memory traffic that would take equally long.

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "core/parallel.h"
 #include "core/text.h"
-#include "core/thread_pool.h"
 #include "foveal/runtime.h"
 
 namespace foveal {
@@ -49,16 +49,16 @@ std::atomic<const Registry*>& Registry::current() {
 
 const Registry& Registry::instance() { return *current().load(); }
 
-void Registry::add(std::unique_ptr<Backend> backend, const KernelSet& kernels) {
+void register_backend(std::unique_ptr<Backend> backend, const KernelSet& kernels) {
   if (backend == nullptr || backend->name().empty()) {
     throw Error(ErrorKind::InvalidValue, "register_backend: backend must exist and have a name");
   }
   const std::shared_ptr<const Backend> shared = std::move(backend);
-  for (const Registry* old = current().load();;) {
+  for (const Registry* old = Registry::current().load();;) {
     auto next = std::make_unique<Registry>(*old);
     next->previous_ = old;
     next->insert(shared, kernels);
-    if (current().compare_exchange_strong(old, next.get())) {
+    if (Registry::current().compare_exchange_strong(old, next.get())) {
       [[maybe_unused]] const Registry* published = next.release();
       return;
     }
@@ -124,10 +124,6 @@ void Registry::throw_no_kernel(const Context& context, std::string_view operator
                                                   : text("backend '", context.backend, "' has no ");
   throw Error(ErrorKind::Unsupported, text(who, operator_name, " kernel for this call, with ",
                                            subject.dtype, " on ", subject.device));
-}
-
-void register_backend(std::unique_ptr<Backend> backend, const KernelSet& kernels) {
-  Registry::add(std::move(backend), kernels);
 }
 
 }  // namespace backend

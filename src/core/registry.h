@@ -15,7 +15,6 @@ namespace foveal::backend {
 class Registry {
  public:
   static const Registry& instance();
-  static void add(std::unique_ptr<Backend> backend, const KernelSet& kernels);
 
   /// By descending priority.
   const std::vector<std::shared_ptr<const Backend>>& backends() const { return backends_; }
@@ -42,6 +41,8 @@ class Registry {
   void require_backend(const Context& context, Device device) const;
 
  private:
+  friend void register_backend(std::unique_ptr<Backend> backend, const KernelSet& kernels);
+
   struct Row {
     std::string_view operator_name;
     const Backend* backend;

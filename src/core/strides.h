@@ -23,6 +23,17 @@ std::optional<ByteRange> byte_range_of(const ConstView& view);
 /// The dense layout closest to a view's strides. Contiguous if both match.
 Layout layout_like(const ConstView& view);
 
+/// `view` with this shape, to which it must broadcast by NumPy's rule.
+inline ConstView broadcast(const ConstView& view, const Dims& shape) {
+  ConstView result = view;
+  result.shape = result.strides = shape;
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    const int own = axis - (shape.size() - view.rank());
+    result.strides[axis] = own >= 0 && view.shape[own] != 1 ? view.strides[own] : 0;
+  }
+  return result;
+}
+
 /// An N-D iterator: walks a shape in row-major order, and tracks the offset in several arrays.
 template <size_t kArrays>
 class Odometer {

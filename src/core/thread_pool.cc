@@ -1,5 +1,3 @@
-#include "core/thread_pool.h"
-
 #include <pthread.h>
 
 #include <algorithm>
@@ -11,11 +9,11 @@
 #include <mutex>
 #include <new>
 #include <sstream>
-#include <system_error>
 #include <thread>
 
 #include "core/affinity.h"
 #include "core/machine.h"
+#include "core/parallel.h"
 #include "core/text.h"
 #include "foveal/runtime.h"
 
@@ -158,10 +156,6 @@ Workers* get_workers() {
                                                                          : existing;
 }
 
-int default_thread_count() {
-  return threads_from_environment().value_or(std::min(usable_cpus(), kMaxThreads));
-}
-
 class ThreadPool final : public Executor {
  public:
   int concurrency() const override { return get_num_threads(); }
@@ -209,7 +203,10 @@ void set_num_threads(int count) {
 
 int get_num_threads() {
   int unset = 0;
-  if (thread_count == unset) thread_count.compare_exchange_strong(unset, default_thread_count());
+  if (thread_count == unset) {
+    const int count = threads_from_environment().value_or(std::min(usable_cpus(), kMaxThreads));
+    thread_count.compare_exchange_strong(unset, count);
+  }
   return thread_count;
 }
 

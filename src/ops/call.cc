@@ -6,9 +6,7 @@
 
 #include "core/elements.h"
 #include "core/strides.h"
-#include "ops/broadcast.h"
 #include "ops/overlap.h"
-#include "ops/transfer.h"
 
 namespace foveal {
 namespace {
@@ -86,10 +84,7 @@ void Call::check_small_input(std::string_view name, const ConstView& view, DType
 
 void Call::check_shape(std::string_view name, const ConstView& view, const Dims& expected,
                        std::string_view pattern) const {
-  const auto fits = [](int64_t got, int64_t wanted) { return wanted == kAnySize || got == wanted; };
-  if (std::equal(view.shape.begin(), view.shape.end(), expected.begin(), expected.end(), fits)) {
-    return;
-  }
+  if (has_shape(view, expected)) return;
   const bool known = std::find(expected.begin(), expected.end(), kAnySize) == expected.end();
   refuse(name, " must have shape ", pattern, known ? text(" = ", expected) : "", ", got ",
          view.shape);
@@ -125,7 +120,17 @@ void Call::check_image_shape(std::string_view name, const Dims& shape) const {
 
 ConstView Call::on_host(const ConstView& view) {
   if (view.device.is_host()) return view;
-  return annotate_errors([&] { return download(context_, view, scratch_); });
+  const ByteRange range = *byte_range_of(view);
+  const int64_t bytes = range.end - range.begin;
+  void* copy = take<std::byte>(bytes).data();
+  if (bytes > 0) {
+    const ConstView span{view.buffer, range.begin, DType::UInt8, {bytes}, {1}, view.device};
+    annotate_errors([&] {
+      backend::Registry::instance().memory_of(view.device).download(context_, span, copy);
+    });
+  }
+  const int64_t first = bytes > 0 ? view.byte_offset - range.begin : 0;
+  return {copy, first, view.dtype, view.shape, view.strides, Device{}};
 }
 
 std::span<const int64_t> Call::offsets_of(std::string_view name, const MaybeRagged& batch) {

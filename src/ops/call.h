@@ -18,6 +18,12 @@ using ops::kAnySize;
 /// The limit on image sides, kernel sizes and box counts, which lets kernels index in 32 bits.
 inline constexpr int64_t kMaxExtent = (int64_t{1} << 30) - 1;
 
+/// `expected` may hold kAnySize.
+inline bool has_shape(const ConstView& view, const Dims& expected) {
+  const auto fits = [](int64_t got, int64_t wanted) { return wanted == kAnySize || got == wanted; };
+  return std::equal(view.shape.begin(), view.shape.end(), expected.begin(), expected.end(), fits);
+}
+
 /// For messages about a list of arrays, such as "features[2]".
 inline std::string item_name(std::string_view list, size_t index) {
   return std::string(list).append("[").append(std::to_string(index)).append("]");
@@ -131,14 +137,6 @@ class Call {
   }
 
  private:
-  struct NamedView {
-    NamedView(std::string_view its_name, const ConstView& its_view)
-        : name(its_name), view(its_view) {}
-
-    std::string name;
-    ConstView view;
-  };
-
   std::span<const int64_t> checked_offsets(std::string_view name, const RaggedView& batch);
   ops::Output& declare(ops::Output::Kind kind, const Dims& shape, DType dtype = DType::Int64,
                        Layout layout = Layout::Contiguous);
@@ -151,7 +149,7 @@ class Call {
   std::string_view name_;
   std::optional<Device> device_;
   ops::Outputs* outputs_;
-  std::vector<NamedView> protected_;  // Filled only if there is an `out`.
+  std::vector<std::pair<std::string, ConstView>> protected_;  // Filled only if there is an `out`.
   bool has_elements_to_write_ = false;
 };
 

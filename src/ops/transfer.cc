@@ -1,22 +1,8 @@
-#include "ops/transfer.h"
-
 #include "core/elements.h"
 #include "core/strides.h"
 #include "ops/call.h"
 
 namespace foveal {
-
-ConstView download(const Context& context, const ConstView& source, Scratch& scratch) {
-  const ByteRange range = *byte_range_of(source);
-  const int64_t bytes = range.end - range.begin;
-  void* copy = scratch.take<std::byte>(bytes);
-  if (bytes > 0) {
-    const ConstView span{source.buffer, range.begin, DType::UInt8, {bytes}, {1}, source.device};
-    backend::Registry::instance().memory_of(source.device).download(context, span, copy);
-  }
-  const int64_t first = bytes > 0 ? source.byte_offset - range.begin : 0;
-  return {copy, first, source.dtype, source.shape, source.strides, Device{}};
-}
 
 Tensor to(const Context& context, const ConstView& source, Device device) {
   Context any_backend = context;

@@ -4,10 +4,10 @@
 #include <cmath>
 #include <limits>
 
+#include "core/strides.h"
 #include "foveal/backend/boxes.h"
 #include "foveal/boxes.h"
 #include "ops/boxes/options.h"
-#include "ops/broadcast.h"
 #include "ops/integer_geometry.h"
 
 namespace foveal {

@@ -1,23 +1,29 @@
-#include <algorithm>
+#include "foveal/roi_align.h"
 
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "core/elements.h"
 #include "core/strides.h"
+#include "foveal/backend/multi_scale_roi_align.h"
 #include "ops/integer_geometry.h"
 #include "ops/operator.h"
-#include "ops/roi/sampling.h"
 
 namespace foveal {
 namespace ops {
 namespace {
 
 constexpr int64_t kMaxSamplingRatio = 1024;
+constexpr int64_t kMaxLevels = 32;
+
+Parameter rois_parameter(MaybeRagged* boxes) {
+  return {.name = "boxes", .field = boxes, .length = 4, .has_image_column = true};
+}
 
 /// In a larger batch, an index may have been rounded to its neighbour's before it got here.
 void check_index_type(const Call& call, DType dtype, int64_t images) {
-  const int digits = dtype == DType::BFloat16  ? 8
-                     : dtype == DType::Float16 ? 11
-                     : dtype == DType::Float32 ? 24
-                                               : 53;
-  const int64_t last_exact = int64_t{1} << digits;
+  const int64_t last_exact = max_exact_integer(dtype);
   if (images - 1 <= last_exact) return;
   call.refuse("boxes in ", dtype, " hold an image index only up to ", last_exact, ", got ", images,
               " images: use a wider type, or a ragged batch");
@@ -64,8 +70,7 @@ backend::RoiSampling sampling_of(Call& call, const MaybeRagged& boxes, int64_t i
   return sampling;
 }
 
-}  // namespace
-
+/// Checks the boxes and the options of a forward call on a batch of so many images.
 backend::RoiSampling check_forward(Call& call, const MaybeRagged& boxes, int64_t images,
                                    const RoiAlignOptions& options) {
   call.check_range("output_size", options.output_size, 1, kMaxExtent);
@@ -86,6 +91,7 @@ backend::RoiSampling check_backward(Call& call, const ConstView& grad, const May
   return rois;
 }
 
+/// Declares the pooled result [R, C, Ph, Pw] of the map `x`.
 View pooled_output(Call& call, const ConstView& x, const backend::RoiSampling& rois,
                    const RoiAlignOptions& options) {
   const auto [height, width] = options.output_size;
@@ -93,6 +99,49 @@ View pooled_output(Call& call, const ConstView& x, const backend::RoiSampling& r
                       x.dtype,
                       options.layout.value_or(layout_like(x))});
 }
+
+RoiAlignOptions sampling_options(const MultiScaleRoiAlignOptions& options) {
+  return {options.output_size, 1.0, options.sampling_ratio, options.aligned, options.layout};
+}
+
+/// The levels of a list of maps with this name and length.
+std::span<const backend::RoiLevel> levels_of(Call& call, std::string_view name, size_t count,
+                                             const MultiScaleRoiAlignOptions& options) {
+  const std::vector<double>& scales = options.spatial_scales;
+  call.check_range("the number of " + std::string(name), static_cast<int64_t>(count), 1,
+                   kMaxLevels);
+  if (scales.size() != count) {
+    call.refuse("spatial_scales must have a number for each of the ", count, " ", name, ", got ",
+                scales.size());
+  }
+  call.check_positive("canonical_scale", options.canonical_scale);
+  const auto level_of = [&](size_t map) { return std::round(-std::log2(scales[map])); };
+  const auto levels = call.take<backend::RoiLevel>(std::ssize(scales));
+  for (size_t map = 0; map < count; ++map) {
+    call.check_positive("spatial_scales", scales[map]);
+    if (map > 0 && scales[map] > scales[map - 1]) {
+      call.refuse("spatial_scales must run from the finest map to the coarsest, got ", scales[map],
+                  " after ", scales[map - 1]);
+    }
+    // The rule solved for the area, so that no backend's logarithm can change a box's level.
+    const double octaves = level_of(map) - static_cast<double>(options.canonical_level) - 1e-6;
+    const double side = options.canonical_scale * std::exp2(octaves);
+    const bool is_repeated = map > 0 && level_of(map) == level_of(map - 1);
+    levels[map] = {scales[map],
+                   is_repeated ? std::numeric_limits<double>::infinity() : side * side};
+  }
+  return levels;
+}
+
+void check_level_shape(const Call& call, std::string_view name, const Dims& shape,
+                       const Dims& first) {
+  call.check_image_shape(name, shape);
+  if (shape[0] != first[0] || shape[1] != first[1]) {
+    call.refuse(name, " must have the N and C of the first map, ", first, ", got ", shape);
+  }
+}
+
+}  // namespace
 
 struct RoiAlign {
   static constexpr Traits kTraits{.name = "roi_align", .adjoint = "roi_align_backward"};
@@ -144,6 +193,81 @@ struct RoiAlignBackward {
 };
 template Description describe<RoiAlignBackward>();
 
+struct MultiScaleRoiAlign {
+  static constexpr Traits kTraits{.name = "multi_scale_roi_align",
+                                  .adjoint = "multi_scale_roi_align_backward"};
+
+  std::vector<ConstView> features;
+  MaybeRagged boxes;
+  MultiScaleRoiAlignOptions options;
+
+  auto parameters() {
+    return list({{"features", &features},
+                 rois_parameter(&boxes),
+                 {"output_size", &options.output_size},
+                 {"spatial_scales", &options.spatial_scales},
+                 {"sampling_ratio", &options.sampling_ratio},
+                 {"aligned", &options.aligned},
+                 {"canonical_scale", &options.canonical_scale},
+                 {"canonical_level", &options.canonical_level}});
+  }
+
+  backend::MultiScaleRoiAlign plan(Call& call) const {
+    const auto levels = levels_of(call, "features", features.size(), options);
+    const ConstView& first = features[0];
+    for (size_t map = 0; map < features.size(); ++map) {
+      const std::string name = item_name("features", map);
+      call.check_input(name, features[map], map == 0 ? kFloatTypes : DTypeSet{first.dtype});
+      check_level_shape(call, name, features[map].shape, first.shape);
+    }
+    const RoiAlignOptions sampling = sampling_options(options);
+    const backend::RoiSampling rois = check_forward(call, boxes, first.shape[0], sampling);
+    return {features, levels, rois, pooled_output(call, first, rois, sampling)};
+  }
+};
+template Description describe<MultiScaleRoiAlign>();
+
+struct MultiScaleRoiAlignBackward {
+  static constexpr Traits kTraits{
+      .name = "multi_scale_roi_align_backward", .outputs = kOnePerMap, .out_arrays = kOnePerMap};
+
+  ConstView grad;
+  MaybeRagged boxes;
+  std::vector<Dims> input_shapes;
+  MultiScaleRoiAlignOptions options;
+
+  auto parameters() {
+    return list({{"grad", &grad},
+                 rois_parameter(&boxes),
+                 {"input_shapes", &input_shapes, 4},
+                 {"spatial_scales", &options.spatial_scales},
+                 {"sampling_ratio", &options.sampling_ratio},
+                 {"aligned", &options.aligned},
+                 {"canonical_scale", &options.canonical_scale},
+                 {"canonical_level", &options.canonical_level},
+                 {"channels_last", &options.layout}});
+  }
+
+  backend::MultiScaleRoiAlignBackward plan(Call& call) const {
+    const size_t maps = input_shapes.size();
+    const auto levels = levels_of(call, "input_shapes", maps, options);
+    for (size_t map = 0; map < maps; ++map) {
+      check_level_shape(call, item_name("input_shapes", map), input_shapes[map], input_shapes[0]);
+    }
+    const auto rois = check_backward(call, grad, boxes, input_shapes[0], sampling_options(options));
+    if (const size_t given = call.out_count().value_or(maps); given != maps) {
+      call.refuse("out must have an array for each of the ", maps, " maps, got ", given);
+    }
+    const Layout layout = options.layout.value_or(layout_like(grad));
+    const std::span<View> out = call.take<View>(std::ssize(input_shapes));
+    for (size_t map = 0; map < maps; ++map) {
+      out[map] = call.output({input_shapes[map], grad.dtype, layout, item_name("out", map)});
+    }
+    return {grad, levels, rois, out};
+  }
+};
+template Description describe<MultiScaleRoiAlignBackward>();
+
 }  // namespace ops
 
 Tensor roi_align(const Context& context, const ConstView& x, const MaybeRagged& boxes,
@@ -164,6 +288,40 @@ Tensor roi_align_backward(const Context& context, const ConstView& grad, const M
 void roi_align_backward(const Context& context, const ConstView& grad, const MaybeRagged& boxes,
                         const Dims& input_shape, const RoiAlignOptions& options, const View& out) {
   ops::run(context, ops::RoiAlignBackward{grad, boxes, input_shape, options}, {out});
+}
+
+Tensor multi_scale_roi_align(const Context& context, std::span<const ConstView> features,
+                             const MaybeRagged& boxes, const MultiScaleRoiAlignOptions& options) {
+  const ops::MultiScaleRoiAlign op{{features.begin(), features.end()}, boxes, options};
+  return ops::run(context, op).take();
+}
+
+void multi_scale_roi_align(const Context& context, std::span<const ConstView> features,
+                           const MaybeRagged& boxes, const MultiScaleRoiAlignOptions& options,
+                           const View& out) {
+  const ops::MultiScaleRoiAlign op{{features.begin(), features.end()}, boxes, options};
+  ops::run(context, op, {out});
+}
+
+std::vector<Tensor> multi_scale_roi_align_backward(const Context& context, const ConstView& grad,
+                                                   const MaybeRagged& boxes,
+                                                   std::span<const Dims> input_shapes,
+                                                   const MultiScaleRoiAlignOptions& options) {
+  const std::vector shapes(input_shapes.begin(), input_shapes.end());
+  auto outputs = ops::run(context, ops::MultiScaleRoiAlignBackward{grad, boxes, shapes, options});
+  std::vector<Tensor> gradients(shapes.size());
+  for (size_t map = 0; map < shapes.size(); ++map) gradients[map] = outputs.take(map);
+  return gradients;
+}
+
+void multi_scale_roi_align_backward(const Context& context, const ConstView& grad,
+                                    const MaybeRagged& boxes, std::span<const Dims> input_shapes,
+                                    const MultiScaleRoiAlignOptions& options,
+                                    std::span<const View> out) {
+  const std::vector shapes(input_shapes.begin(), input_shapes.end());
+  const std::vector<std::optional<View>> given(out.begin(), out.end());
+  ops::Outputs outputs{given};
+  ops::evaluate(context, ops::MultiScaleRoiAlignBackward{grad, boxes, shapes, options}, outputs);
 }
 
 }  // namespace foveal

@@ -78,13 +78,9 @@ Sequences sequences_of(Call& call, const Dims& input, const Im2SequenceOptions& 
     offsets[n + 1] = saturating_sum(offsets[n], saturating_product(windows.height, windows.width));
   }
   const Size2d kernel = options.kernel_size;
-  return {{kernel,
-           options.stride,
-           options.dilation,
-           {options.padding.top, options.padding.left},
-           images},
-          offsets,
-          {offsets.back(), saturating_product(input[1], kernel.height * kernel.width)}};
+  const Size2d padding{options.padding.top, options.padding.left};
+  const Dims shape{offsets.back(), saturating_product(input[1], kernel.height * kernel.width)};
+  return {{kernel, options.stride, options.dilation, padding, images}, offsets, shape};
 }
 
 }  // namespace

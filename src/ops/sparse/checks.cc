@@ -101,11 +101,4 @@ void check_rulebook_output(Call& call, const SparseView& y, const Rulebook& rule
   check_same_sites(call, kY, y, "output", rulebook.output_coords(), rulebook.output_shape());
 }
 
-SparseTensor on_output_sites(const Context& context, const Rulebook& rulebook, Tensor values) {
-  // A write to shared coordinates would change the rulebook, and escape check_same_sites.
-  const Tensor& own = rulebook.output_coords();
-  return {RulebookState::results_share_coords(rulebook) ? own : to(context, own, Device{}),
-          std::move(values), rulebook.output_shape()};
-}
-
 }  // namespace foveal::sparse

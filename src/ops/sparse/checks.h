@@ -84,6 +84,14 @@ inline SparseTensor sparse_result(const ops::Outputs& outputs) {
   return {outputs.list[0].tensor.value(), outputs.list[1].tensor.value(), outputs.list[2].shape};
 }
 
-SparseTensor on_output_sites(const Context& context, const Rulebook& rulebook, Tensor values);
+/// The allocating call of an operator that has a `rulebook`, and gives values for its output sites.
+template <class Operator>
+SparseTensor run_on_output_sites(const Context& context, const Operator& op) {
+  Tensor values = ops::run(context, op).take();
+  // A write to shared coordinates would change the rulebook, and escape check_same_sites.
+  const Tensor& own = op.rulebook->output_coords();
+  return {RulebookState::results_share_coords(*op.rulebook) ? own : to(context, own, Device{}),
+          std::move(values), op.rulebook->output_shape()};
+}
 
 }  // namespace foveal::sparse

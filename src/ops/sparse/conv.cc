@@ -148,8 +148,7 @@ PackedWeight pack_weight(const Context& context, const ConstView& weight) {
 
 SparseTensor conv(const Context& context, const SparseView& x, const Rulebook& rulebook,
                   const ConstView& weight, const ConvOptions& options) {
-  const ops::SparseConv op{x, &rulebook, {weight}, options};
-  return on_output_sites(context, rulebook, ops::run(context, op).take());
+  return run_on_output_sites(context, ops::SparseConv{x, &rulebook, {weight}, options});
 }
 
 void conv(const Context& context, const SparseView& x, const Rulebook& rulebook,
@@ -159,8 +158,8 @@ void conv(const Context& context, const SparseView& x, const Rulebook& rulebook,
 
 SparseTensor conv(const Context& context, const SparseView& x, const Rulebook& rulebook,
                   const PackedWeight& weight, const ConvOptions& options) {
-  const ops::SparseConv op{x, &rulebook, {weight.weight(), &weight}, options};
-  return on_output_sites(context, rulebook, ops::run(context, op).take());
+  return run_on_output_sites(context,
+                             ops::SparseConv{x, &rulebook, {weight.weight(), &weight}, options});
 }
 
 void conv(const Context& context, const SparseView& x, const Rulebook& rulebook,

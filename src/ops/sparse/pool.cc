@@ -99,8 +99,7 @@ template Description describe<SparseAvgPoolBackward>();
 namespace sparse {
 
 SparseTensor max_pool(const Context& context, const SparseView& x, const Rulebook& rulebook) {
-  const ops::SparseMaxPool op{{x, &rulebook}};
-  return on_output_sites(context, rulebook, ops::run(context, op).take());
+  return run_on_output_sites(context, ops::SparseMaxPool{{x, &rulebook}});
 }
 
 void max_pool(const Context& context, const SparseView& x, const Rulebook& rulebook,
@@ -121,8 +120,7 @@ void max_pool_backward(const Context& context, const ConstView& grad, const Spar
 }
 
 SparseTensor avg_pool(const Context& context, const SparseView& x, const Rulebook& rulebook) {
-  const ops::SparseAvgPool op{{x, &rulebook}};
-  return on_output_sites(context, rulebook, ops::run(context, op).take());
+  return run_on_output_sites(context, ops::SparseAvgPool{{x, &rulebook}});
 }
 
 void avg_pool(const Context& context, const SparseView& x, const Rulebook& rulebook,

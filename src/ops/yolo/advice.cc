@@ -1,4 +1,4 @@
-#include "ops/yolo/advice.h"
+// Explains outputs whose shapes contradict their preset.
 
 #include <algorithm>
 #include <cmath>
@@ -12,7 +12,6 @@
 namespace foveal::yolo {
 namespace {
 
-using Outputs = std::span<const ConstView>;
 using Advice = std::optional<std::string>;
 
 // The columns that follow the classes in Ultralytics' other tasks.

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "core/strides.h"
 #include "foveal/backend/yolo_decode.h"
-#include "ops/broadcast.h"
 #include "ops/operator.h"
 
 namespace foveal {

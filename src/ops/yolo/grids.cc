@@ -7,10 +7,6 @@
 namespace foveal::yolo {
 namespace {
 
-using Coding = backend::YoloPostprocess::Coding;
-using Grid = backend::YoloPostprocess::Grid;
-using Outputs = std::span<const ConstView>;
-
 /// Rows of a [N, R, F] array, from `first` on, as [N, F, H, W].
 ConstView cells_from(const ConstView& rows, int64_t first, Size2d size) {
   ConstView cells = rows.sliced(1, first, first + size.height * size.width);

@@ -9,10 +9,13 @@
 
 namespace foveal::yolo {
 
+using Coding = backend::YoloPostprocess::Coding;
+using Grid = backend::YoloPostprocess::Grid;
+
 /// A detector's outputs in the canonical form that kernels take. These are views, not copies.
 struct Grids {
-  std::vector<backend::YoloPostprocess::Grid> grids{};
-  backend::YoloPostprocess::Coding coding{};
+  std::vector<Grid> grids{};
+  Coding coding{};
   Size2d input{};  ///< The network's input size.
   bool logits = false;
   std::span<const int64_t> row_offsets{};

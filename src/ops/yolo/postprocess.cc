@@ -7,7 +7,6 @@
 #include "foveal/backend/copy.h"
 #include "foveal/yolo.h"
 #include "ops/boxes/options.h"
-#include "ops/yolo/advice.h"
 #include "ops/yolo/grids.h"
 #include "ops/yolo/preset.h"
 #include "ops/yolo/sample.h"
@@ -96,49 +95,6 @@ struct Prepared {
 
   int64_t images() const { return arguments.subject().shape[0]; }
 };
-
-Prepared prepare(Call& call, std::span<const ConstView> outputs, const Preset& preset,
-                 std::span<const Letterbox> letterboxes, const PostprocessOptions& options) {
-  check_preset(call, preset);
-  Grids read = checked_grids(call, outputs, preset, checked_input_size(call, preset, letterboxes));
-  const Dims& shape = read.grids.front().classes.shape;
-  call.check_range("the number of images in outputs", shape[0], 0, kMaxImages);
-  if (!letterboxes.empty() && std::ssize(letterboxes) != shape[0]) {
-    call.refuse("letterbox must have an entry for each of the ", shape[0],
-                " images in outputs, got ", letterboxes.size());
-  }
-  const auto mappings = call.take<Mapping>(std::ssize(letterboxes));
-  std::transform(letterboxes.begin(), letterboxes.end(), mappings.begin(),
-                 [&](const Letterbox& letterbox) { return mapping_of(call, letterbox); });
-
-  const int64_t max_detections = options.max_detections.value_or(preset.max_detections);
-  call.check_range("max_detections", max_detections, 0, kHuge);
-  const int64_t max_candidates = read.rows * (options.multi_label ? shape[1] : 1);
-  call.check_range("rows times classes, with multi_label,", max_candidates, 0, kMaxExtent);
-
-  backend::YoloPostprocess arguments{};
-  arguments.grids = read.grids;
-  arguments.coding = read.coding;
-  arguments.logits = read.logits;
-  arguments.row_offsets = read.row_offsets;
-  arguments.mappings = mappings;
-  arguments.score_threshold = static_cast<float>(checked_score_threshold(
-      call, options.score_threshold.value_or(preset.score_threshold), DType::Float32));
-  arguments.iou_threshold =
-      checked_iou_threshold(call, options.iou_threshold.value_or(preset.iou_threshold));
-  arguments.multi_label = options.multi_label;
-  arguments.class_agnostic = options.class_agnostic;
-  if (preset.normalized) {
-    arguments.unit_width = static_cast<float>(read.input.width);
-    arguments.unit_height = static_cast<float>(read.input.height);
-  }
-  if (call.context().check_values) {
-    const auto found =
-        find_contradiction(call, read, preset, arguments.score_threshold, kSmallSample);
-    if (found) call.refuse(found->message);
-  }
-  return {preset, std::move(read), arguments, max_detections, max_candidates};
-}
 
 /// Runs the kernel into the arrays that the arguments have been given, and checks what it found.
 void run_kernel(Call& call, const Prepared& prepared) {
@@ -243,7 +199,48 @@ struct YoloPostprocess {
   std::span<const Letterbox> letterboxes;
   const PostprocessOptions& options;
 
-  Prepared plan(Call& call) const { return prepare(call, outputs, preset, letterboxes, options); }
+  Prepared plan(Call& call) const {
+    check_preset(call, preset);
+    Grids read =
+        checked_grids(call, outputs, preset, checked_input_size(call, preset, letterboxes));
+    const Dims& shape = read.grids.front().classes.shape;
+    call.check_range("the number of images in outputs", shape[0], 0, kMaxImages);
+    if (!letterboxes.empty() && std::ssize(letterboxes) != shape[0]) {
+      call.refuse("letterbox must have an entry for each of the ", shape[0],
+                  " images in outputs, got ", letterboxes.size());
+    }
+    const auto mappings = call.take<Mapping>(std::ssize(letterboxes));
+    std::transform(letterboxes.begin(), letterboxes.end(), mappings.begin(),
+                   [&](const Letterbox& letterbox) { return mapping_of(call, letterbox); });
+
+    const int64_t max_detections = options.max_detections.value_or(preset.max_detections);
+    call.check_range("max_detections", max_detections, 0, kHuge);
+    const int64_t max_candidates = read.rows * (options.multi_label ? shape[1] : 1);
+    call.check_range("rows times classes, with multi_label,", max_candidates, 0, kMaxExtent);
+
+    backend::YoloPostprocess arguments{};
+    arguments.grids = read.grids;
+    arguments.coding = read.coding;
+    arguments.logits = read.logits;
+    arguments.row_offsets = read.row_offsets;
+    arguments.mappings = mappings;
+    arguments.score_threshold = static_cast<float>(checked_score_threshold(
+        call, options.score_threshold.value_or(preset.score_threshold), DType::Float32));
+    arguments.iou_threshold =
+        checked_iou_threshold(call, options.iou_threshold.value_or(preset.iou_threshold));
+    arguments.multi_label = options.multi_label;
+    arguments.class_agnostic = options.class_agnostic;
+    if (preset.normalized) {
+      arguments.unit_width = static_cast<float>(read.input.width);
+      arguments.unit_height = static_cast<float>(read.input.height);
+    }
+    if (call.context().check_values) {
+      const auto found =
+          find_contradiction(call, read, preset, arguments.score_threshold, kSmallSample);
+      if (found) call.refuse(found->message);
+    }
+    return {preset, std::move(read), arguments, max_detections, max_candidates};
+  }
 
   static std::vector<Detections> run(Call& call, Prepared& plan) {
     const int64_t limit = std::min(plan.max_detections, plan.max_candidates);

@@ -8,8 +8,7 @@ namespace foveal::yolo {
 
 ConstView gather_to_host(Call& call, const ConstView& view) {
   if (view.device.is_host() || view.is_dense()) return call.on_host(view);
-  const View packed = call.annotate_errors(
-      [&] { return call.scratch().take_array(view.shape, view.dtype, view.device); });
+  const View packed = call.take_array(view.shape, view.dtype);
   call.run(backend::Copy{view, packed});
   return call.on_host(packed);
 }

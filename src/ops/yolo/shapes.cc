@@ -9,8 +9,6 @@
 namespace foveal::yolo {
 namespace {
 
-using Outputs = std::span<const ConstView>;
-
 /// Cells at strides 8, 16 and 32 for each cell at stride 32.
 constexpr int64_t kCellsPerCoarseCell = 16 + 4 + 1;
 
@@ -107,11 +105,6 @@ bool fits(Outputs outputs, const Preset& preset, Size2d input, int64_t rows) {
       std::all_of(outputs.begin() + 1, outputs.end(), is_head)) {
     outputs = outputs.first(1);
   }
-  const auto has_shape = [](const ConstView& output, const Dims& shape) {
-    return std::equal(
-        output.shape.begin(), output.shape.end(), shape.begin(), shape.end(),
-        [](int64_t got, int64_t wanted) { return wanted == kAnySize || got == wanted; });
-  };
   const std::vector<Dims> shapes = expected_shapes(outputs, preset, input, rows);
   return std::equal(outputs.begin(), outputs.end(), shapes.begin(), shapes.end(), has_shape) &&
          !is_yolox_read_as_v5(outputs, preset, input);

@@ -11,8 +11,6 @@
 namespace foveal::yolo {
 namespace {
 
-using Coding = backend::YoloPostprocess::Coding;
-using Grid = backend::YoloPostprocess::Grid;
 using Subject = Contradiction::Subject;
 using Finding = std::optional<Contradiction>;
 
@@ -112,11 +110,6 @@ Finding check_logits(Call& call, const Grids& parsed, const Preset& preset) {
 }
 
 // Classes
-
-/// The dtype represents every integer up to this one.
-int64_t max_exact_integer(DType dtype) {
-  return dtype == DType::BFloat16 ? 256 : dtype == DType::Float16 ? 2048 : kMaxClasses;
-}
 
 /// Checks the class indices of the rows that pass the threshold. Class -1 marks padding.
 Finding check_labels(Call& call, const Grids& parsed, const Preset& preset, float threshold) {
