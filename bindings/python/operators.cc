@@ -64,10 +64,10 @@ nb::object run(Invocation& call, const Description& op, const ops::Arguments& ar
 
 nb::object invoke(const Description& op, std::span<const nb::handle> values) {
   nb::object result;
-  const auto use = [&](ops::Arguments& arguments) {
+  const auto use = [&](const ops::Arguments& arguments) {
     Invocation call(op.name, values.back());
     auto value = values.begin();
-    for (const auto& parameter : arguments.parameters()) read_argument(call, parameter, *value++);
+    for (const auto& parameter : arguments.parameters) read_argument(call, parameter, *value++);
     result = run(call, op, arguments, op.out_arrays != 0 ? *value : nb::handle(Py_None));
   };
   op.with_arguments(std::cref(use));
@@ -83,8 +83,8 @@ nb::object plan(std::string_view name, const nb::kwargs& named) {
   }
   Invocation call(op->name, named.get("backend", nb::none()));
   ops::Outputs outputs{.shapes_only = true};
-  op->with_arguments([&](ops::Arguments& arguments) {
-    for (const ops::Parameter& parameter : arguments.parameters()) {
+  op->with_arguments([&](const ops::Arguments& arguments) {
+    for (const ops::Parameter& parameter : arguments.parameters) {
       if (!named.contains(parameter.name))
         call.fail(ErrorKind::InvalidType, parameter.name, " is missing");
       read_argument(call, parameter, named[parameter.name]);
@@ -170,8 +170,8 @@ void bind_operators(nb::module_& module) {
   for (const Description& op : ops::operators()) {
     if (op.with_arguments == nullptr) continue;
     op.with_arguments([&](const ops::Arguments& arguments) {
-      const size_t count = arguments.parameters().size() + (op.out_arrays != 0 ? 2 : 1);
-      define_operator(module, op, signature_of(op, arguments.parameters()), count);
+      const size_t count = arguments.parameters.size() + (op.out_arrays != 0 ? 2 : 1);
+      define_operator(module, op, signature_of(op, arguments.parameters), count);
     });
   }
 }

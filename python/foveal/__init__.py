@@ -2,6 +2,9 @@
 
 Arrays are NumPy's or anything that speaks DLPack, taken without a copy, and results are of the kind
 that went in. Bad values raise ValueError, bad types TypeError, and too large a result MemoryError.
+
+In every operator, `backend` names the backend to use, in place of the best one for the arrays'
+device, and `out` is an array for the result.
 """
 
 from foveal import _core, _publish, _runtime

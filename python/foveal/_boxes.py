@@ -48,7 +48,6 @@ def box_clip(
             round(height / scale) by round(width / scale), with ties away from zero.
         inclusive: Clips to size - 1, as Paddle does. False clips to the size, like torchvision.
         out: An array for the result. It may be `boxes`.
-        backend: The backend to use. By default, the best one for the arrays' device.
 
     Returns:
         The clipped boxes in their own type, as a Ragged if `boxes` is one.
@@ -71,8 +70,6 @@ def box_iou(
         boxes1: Floats or integers [M, 4].
         boxes2: Floats or integers [K, 4].
         box_format: "xyxy" (corners), "xywh" (corner and size) or "cxcywh" (centre and size).
-        out: An array for the result.
-        backend: The backend to use. By default, the best one for the arrays' device.
 
     Returns:
         [M, K], of the type of `boxes1`, or float64 for integers. An empty or inverted box gives 0,
@@ -96,7 +93,6 @@ def box_convert(
         in_fmt: "xyxy" (corners), "xywh" (corner and size) or "cxcywh" (centre and size).
         out_fmt: One of the same formats.
         out: An array for the result. It may be `boxes`.
-        backend: The backend to use. By default, the best one for the arrays' device.
     """
     return _like(boxes, _core.box_convert(boxes, in_fmt, out_fmt, out, backend))
 
@@ -122,7 +118,6 @@ def box_encode(
             that broadcasts too.
         inclusive: Adds 1 to each side, as Paddle does with `box_normalized=False`.
         out: An array for the result. It may be `boxes`.
-        backend: The backend to use. By default, the best one for the arrays' device.
     """
     split = _split_variances("box_encode", variances)
     return _like(boxes, _core.box_encode(boxes, priors, *split, inclusive, out, backend))
@@ -147,7 +142,6 @@ def box_decode(
         inclusive: As in `box_encode`. As in Paddle, a round trip then moves a box by -0.5.
         max_log_scale: Caps the scaled dw and dh before exp. torchvision uses log(1000 / 16).
         out: An array for the result. It may be `deltas`.
-        backend: The backend to use. By default, the best one for the arrays' device.
     """
     split = _split_variances("box_decode", variances)
     boxes = _core.box_decode(deltas, priors, *split, inclusive, max_log_scale, out, backend)

@@ -32,7 +32,6 @@ def nms(
         score_threshold: Boxes whose score is not above this are dropped first.
         max_detections: Maximum boxes kept per image.
         box_format: "xyxy" (corners), "xywh" (corner and size) or "cxcywh" (centre and size).
-        backend: The backend to use. By default, the best one for the arrays' device.
 
     Returns:
         int64 indices by descending score, the lower index first on ties. For ragged boxes, a

@@ -51,8 +51,6 @@ def roi_align(
         sampling_ratio: Samples per bin along each axis, at most 1024. Zero or less: ceil(bin size).
         aligned: Puts pixel centres at half-integers. torchvision's default is False, which also
             widens boxes to at least one pixel.
-        out: An array for the result.
-        backend: The backend to use. By default, the best one for the arrays' device.
 
     Returns:
         [R, C, height, width], of the type of `x`.
@@ -83,7 +81,6 @@ def roi_align_backward(
         input_shape: [N, C, H, W].
         channels_last: The result's layout. None: that of `grad`.
         out: An array for the result. It is overwritten, not accumulated into.
-        backend: The backend to use. By default, the best one for the arrays' device.
 
     Returns:
         [N, C, H, W], of the type of `grad`.
@@ -126,8 +123,6 @@ def multi_scale_roi_align(
         boxes: As in `roi_align`, as are `output_size`, `sampling_ratio` and `aligned`.
         spatial_scales: For each map, the factor that converts box coordinates to its pixels.
         canonical_scale: The side of a square box that belongs to `canonical_level`.
-        out: An array for the result.
-        backend: The backend to use. By default, the best one for the arrays' device.
 
     Returns:
         [R, C, height, width], in the order of `boxes`.
@@ -163,7 +158,6 @@ def multi_scale_roi_align_backward(
         input_shapes: [N, C, H, W] for each map.
         channels_last: The results' layout. None: that of `grad`.
         out: One result array per map. They are overwritten, not accumulated into.
-        backend: The backend to use. By default, the best one for the arrays' device.
     """
     operator = "multi_scale_roi_align_backward"
     shapes = _one_per_map(operator, "input_shapes", input_shapes)

@@ -28,7 +28,6 @@ def im2sequence(
         sizes: [N, 2], each image's real (height, width); floats are truncated. An image is cropped
             to ceil(size / out_stride) before it is padded, and has no windows if none fits.
         out: An array for the result's values.
-        backend: The backend to use. By default, the best one for the arrays' device.
 
     Returns:
         One item per image, of shape [windows, C * kernel height * kernel width]. A window's values
@@ -61,7 +60,6 @@ def im2sequence_backward(
         kernel_size: As in `im2sequence`, as are the options up to `out_stride`.
         channels_last: The result's layout.
         out: An array for the result. It is overwritten, not accumulated into.
-        backend: The backend to use. By default, the best one for the arrays' device.
 
     Returns:
         [N, C, H, W], zero outside each image's real size.

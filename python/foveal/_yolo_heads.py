@@ -63,7 +63,6 @@ def yolo_decode(
         return_max: Also returns max(abs(out)) from the same pass, as a 0-d float32 array
             (float64 for float64).
         out: An array for the result. It may be `x`.
-        backend: The backend to use. By default, the best one for the arrays' device.
 
     Returns:
         An array like `x`, or that and the maximum.
@@ -101,7 +100,6 @@ def yolo_box(
         iou_aware: Whether `x` starts with A more channels, of IoU logits.
         iou_aware_factor: f in confidence = objectness ** (1 - f) * iou ** f.
         out: A pair of arrays for the boxes and the scores.
-        backend: The backend to use. By default, the best one for the arrays' device.
 
     Returns:
         Boxes [N, A * H * W, 4], as (x1, y1, x2, y2) in the images' pixels, and scores

@@ -111,20 +111,16 @@ struct Outputs {
 };
 
 /// The arguments of one call, which start at their defaults.
-class FOVEAL_API Arguments {
- public:
-  virtual std::span<const Parameter> parameters() const = 0;
-  virtual void run(const Context& context, Outputs& outputs) const = 0;
-
- protected:
-  ~Arguments() = default;
+struct Arguments {
+  std::span<const Parameter> parameters;
+  std::function<void(const Context&, Outputs&)> run;
 };
 
 struct Description : Traits {
   std::string_view family;
   /// Lends `use` the arguments of a new call. Null for an operator on presets or one that makes a
   /// handle, which is bound by hand.
-  void (*with_arguments)(const std::function<void(Arguments&)>& use);
+  void (*with_arguments)(const std::function<void(const Arguments&)>& use);
 };
 
 /// Every operator, from the tables in operators.cc.

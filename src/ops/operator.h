@@ -25,6 +25,9 @@ auto evaluate(const Context& context, const Operator& op, Outputs& outputs) {
   Call call(context, Operator::kTraits.name, &outputs);
   auto plan = op.plan(call);
   if constexpr (requires { op.run(call, plan); }) {
+    if constexpr (std::is_void_v<decltype(op.run(call, plan))>) {
+      if (outputs.shapes_only) return;
+    }
     return op.run(call, plan);
   } else if (call.has_elements_to_write()) {
     call.run(plan);
@@ -56,28 +59,13 @@ std::array<Parameter, kCount> list(Parameter (&&parameters)[kCount]) {
 }
 
 template <class Operator>
-class ArgumentsOf final : public Arguments {
- public:
-  std::span<const Parameter> parameters() const override { return parameters_; }
-
-  void run(const Context& context, Outputs& outputs) const override {
-    if (!outputs.shapes_only) return evaluate(context, op_, outputs);
-    Call call(context, Operator::kTraits.name, &outputs);
-    op_.plan(call);
-  }
-
- private:
-  Operator op_;
-  decltype(op_.parameters()) parameters_ = op_.parameters();
-};
-
-template <class Operator>
 Description describe() {
   Description description{Operator::kTraits, {}, nullptr};
   if constexpr (requires(Operator op) { op.parameters(); }) {
-    description.with_arguments = [](const std::function<void(Arguments&)>& use) {
-      ArgumentsOf<Operator> arguments;
-      use(arguments);
+    description.with_arguments = [](const std::function<void(const Arguments&)>& use) {
+      Operator op;
+      use({op.parameters(),
+           [&op](const Context& context, Outputs& outputs) { evaluate(context, op, outputs); }});
     };
   }
   return description;

@@ -41,7 +41,6 @@ def pack_weight(weight: Array, *, backend: str | None = None) -> PackedWeight:
     Args:
         weight: Floats [Kd, Kh, Kw, Cin, Cout] or [Kh, Kw, Cin, Cout]. It is copied, so later
             changes to it have no effect.
-        backend: The backend to use. By default, the best one for the arrays' device.
     """
     packed = object.__new__(PackedWeight)
     packed._native_weight, packed._weight = _core.sparse_pack_weight(weight, backend)
@@ -67,7 +66,6 @@ def conv(
         weight: [Kd, Kh, Kw, Cin, Cout], or [Kh, Kw, Cin, Cout] on a 2D grid, of the values' type.
         bias: [Cout], of the same type. It is added at the output sites only.
         out: An array for the result's values, [outputs, Cout].
-        backend: The backend to use. By default, the best one for the arrays' device.
     """
     return on_output_sites(_core.sparse_conv(x, rulebook, weight, bias, out, backend), rulebook)
 
@@ -91,7 +89,6 @@ def conv_backward(
         input_grad: False skips that gradient, and likewise for the next two.
         out: Three arrays for the results. A None among them skips that gradient. The arrays are
             overwritten, not accumulated into.
-        backend: The backend to use. By default, the best one for the arrays' device.
 
     Returns:
         The gradients for the values of `x`, the weight and the bias, each shaped like its array,

@@ -21,7 +21,6 @@ def to_dense(
     Args:
         channels_last: The result's memory layout. Its shape stays the same.
         out: An array for the result. All of it is overwritten.
-        backend: The backend to use. By default, the best one for the arrays' device.
     """
     return _core.sparse_to_dense(x, channels_last, out, backend)
 
@@ -34,8 +33,6 @@ def to_dense_backward(
     Args:
         grad: [N, C, D, H, W] or [N, C, H, W].
         x: Only its sites are read.
-        out: An array for the result.
-        backend: The backend to use. By default, the best one for the arrays' device.
     """
     return _core.sparse_to_dense_backward(grad, x, out, backend)
 
@@ -45,7 +42,6 @@ def from_dense(dense: ArrayT, *, backend: str | None = None) -> Tensor[ArrayT]:
 
     Args:
         dense: Floats [N, C, D, H, W] or [N, C, H, W].
-        backend: The backend to use. By default, the best one for the arrays' device.
     """
     return trusted_tensor(*_core.sparse_from_dense(dense, backend))
 
@@ -65,6 +61,5 @@ def from_dense_backward(
         y: The result of `from_dense`. Only its sites are read.
         channels_last: The result's memory layout.
         out: An array for the result. All of it is overwritten.
-        backend: The backend to use. By default, the best one for the arrays' device.
     """
     return _core.sparse_from_dense_backward(grad, y, channels_last, out, backend)

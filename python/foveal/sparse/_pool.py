@@ -18,7 +18,6 @@ def max_pool(
     Args:
         x: Has the rulebook's input sites.
         out: An array for the result's values, [outputs, C].
-        backend: The backend to use. By default, the best one for the arrays' device.
     """
     return on_output_sites(_core.sparse_max_pool(x, rulebook, out, backend), rulebook)
 
@@ -41,7 +40,6 @@ def max_pool_backward(
         ties: "all" gives every input that equals the maximum the whole gradient, as Paddle does.
             "first" gives it only to the one at the lowest tap, as dense pooling does.
         out: An array for the result. It is overwritten, not accumulated into.
-        backend: The backend to use. By default, the best one for the arrays' device.
     """
     return _core.sparse_max_pool_backward(grad, x, y, rulebook, ties, out, backend)
 
@@ -54,7 +52,6 @@ def avg_pool(
     Args:
         x: Has the rulebook's input sites.
         out: An array for the result's values, [outputs, C].
-        backend: The backend to use. By default, the best one for the arrays' device.
     """
     return on_output_sites(_core.sparse_avg_pool(x, rulebook, out, backend), rulebook)
 
@@ -67,6 +64,5 @@ def avg_pool_backward(
     Args:
         grad: The gradient of the output's values, [outputs, C].
         out: An array for the result. It is overwritten, not accumulated into.
-        backend: The backend to use. By default, the best one for the arrays' device.
     """
     return _core.sparse_avg_pool_backward(grad, rulebook, out, backend)

@@ -129,7 +129,6 @@ def rulebook(
         padding: On both sides of an axis.
         submanifold: The outputs are the sites of `x`, in their order. The kernel must be odd and
             the stride 1. The window is centred, whatever `padding` says.
-        backend: The backend to use. By default, the best one for the arrays' device.
     """
     geometry = (kernel_size, stride, padding, dilation, submanifold)
     return _wrap(*_core.sparse_rulebook(x, *geometry, backend))
@@ -155,6 +154,5 @@ def rulebook_from_pairs(
             Grouped by ascending tap, and in any order within one.
         counts: Integers [taps], the number of pairs per tap.
         kernel_size: One number, or one for each spatial axis.
-        backend: The backend to use. By default, the best one for the arrays' device.
     """
     return _wrap(*_core.sparse_rulebook_from_pairs(x, y, pairs, counts, kernel_size, backend))

@@ -111,6 +111,5 @@ def coalesce(
 
     Args:
         reduce: How a site's rows combine, channel by channel. A maximum propagates NaN.
-        backend: The backend to use. By default, the best one for the arrays' device.
     """
     return trusted_tensor(*_core.sparse_coalesce(x, reduce, backend))

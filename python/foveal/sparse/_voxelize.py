@@ -66,7 +66,6 @@ def voxelize(
             cells.
         max_points: Maximum points per voxel. The first ones are kept.
         max_voxels: Maximum voxels per sweep. The first ones to receive a point are kept.
-        backend: The backend to use. By default, the best one for the arrays' device.
     """
     arrays = _core.sparse_voxelize(points, voxel_size, point_range, max_points, max_voxels, backend)
     return Voxels(trusted_tensor(*arrays[:3]), *arrays[3:])

@@ -3,7 +3,6 @@
 This is pure Python over `torch.library`, so one build of foveal serves every version of torch.
 """
 
-# ruff: noqa: F403
 from foveal import _extras, _publish
 
 _extras.require("torch", "foveal.torch", extra="torch")

@@ -5,7 +5,6 @@ batch, letterbox = fv.yolo.preprocess(photo, preset)
 (found,) = fv.yolo.postprocess(network(batch), preset, letterbox)
 """
 
-# ruff: noqa: F403
 from foveal import _publish
 from foveal.yolo._postprocess import *
 from foveal.yolo._preprocess import *

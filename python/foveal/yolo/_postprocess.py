@@ -107,7 +107,6 @@ def postprocess(
         max_detections: Maximum detections per image. None: the preset's.
         multi_label: Keeps every class of a row that passes the threshold, not only its best.
         class_agnostic: Lets boxes of different classes suppress each other.
-        backend: The backend to use. By default, the best one for the arrays' device.
 
     Returns:
         One result per image.

@@ -74,7 +74,6 @@ def preprocess(
         channel_order: The channel order of `images`: "rgb" from Pillow, "bgr" from OpenCV.
         dtype: The batch's float type, or its name.
         out: An array for the batch. Its type must be `dtype`.
-        backend: The backend to use. By default, the best one for the arrays' device.
 
     Returns:
         The batch [N, 3, H, W], and a `Letterbox` for each image, to pass to `postprocess`.

@@ -243,8 +243,10 @@ SegmentSums sum_segments(const Context& context, const ConstView& grad,
     // An empty segment still has sums to clear.
     for (int64_t first = begin; first < end || first == begin; first += tile_rows) {
       const int64_t rows = std::min(tile_rows, end - first);
-      if (group == 0) HWY_DYNAMIC_DISPATCH(add_rows)
-      (grad.dtype, address_at(grad, first), rows, width, width, bias);
+      if (group == 0) {
+        HWY_DYNAMIC_DISPATCH(add_rows)
+        (grad.dtype, address_at(grad, first), rows, width, width, bias);
+      }
       for (int64_t tap = group; tap < taps && x; tap += groups) {
         std::byte* const weight = address_at(sums.weight, segment, tap * depth);
         if (first == begin) std::fill_n(weight, depth * row_bytes, std::byte{0});
