@@ -7,14 +7,6 @@ from cases.call import name_of
 from foveal import _core
 
 
-def has_plan(name):
-    """Operators that take presets or make handles have none."""
-    try:
-        _core.plan(name)
-    except (TypeError, ValueError) as error:
-        return "is missing" in str(error)
-
-
 def plan_and_outputs(call):
     """Both are for the arguments that the public function passes to the extension."""
     name = name_of(call.function)

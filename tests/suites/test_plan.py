@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from cases import CASES
+from cases import CASES, OPERATORS
 from cases.draw import Draw
-from cases.plan import assert_as_planned, has_plan, plan_and_outputs
+from cases.plan import assert_as_planned, plan_and_outputs
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if has_plan(name)])
+@pytest.mark.parametrize("name", [name for name, op in OPERATORS.items() if op.has_plan])
 def test_the_outputs_are_as_planned(name):
     for seed in range(30):
         for planned, output in zip(*plan_and_outputs(CASES[name].draw(Draw(seed))), strict=True):

@@ -41,10 +41,6 @@ class FOVEAL_API Rulebook {
   /// inverse convolution: it restores the input's sites, their order and its shape.
   Rulebook inverse() const;
 
-  /// The same rulebook, but results share its coordinates, as they always do on a GPU. This saves a
-  /// copy and a comparison per call; the caller must never write to the coordinates.
-  Rulebook sharing_coords() const;
-
  private:
   friend struct RulebookState;
 

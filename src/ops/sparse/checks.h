@@ -13,17 +13,12 @@ struct RulebookState {
     return rulebook.state_->tensors;
   }
 
-  static bool results_share_coords(const Rulebook& rulebook) {
-    return rulebook.state_->shares_coords || !rulebook.output_coords().device().is_host();
-  }
-
   Rulebook share() && { return Rulebook(std::make_shared<const RulebookState>(std::move(*this))); }
 
   Dims kernel_size;
   Dims input_shape;
   Dims output_shape;
   backend::RulebookTensors tensors;
-  bool shares_coords = false;
 };
 
 /// An argument of an operator, such as "x", with its parts' names for messages.
@@ -90,7 +85,7 @@ SparseTensor run_on_output_sites(const Context& context, const Operator& op) {
   Tensor values = ops::run(context, op).take();
   // A write to shared coordinates would change the rulebook, and escape check_same_sites.
   const Tensor& own = op.rulebook->output_coords();
-  return {RulebookState::results_share_coords(*op.rulebook) ? own : to(context, own, Device{}),
+  return {own.device().is_host() ? to(context, own, Device{}) : own,
           std::move(values), op.rulebook->output_shape()};
 }
 

@@ -230,12 +230,6 @@ Rulebook Rulebook::inverse() const {
   return std::move(swapped).share();
 }
 
-Rulebook Rulebook::sharing_coords() const {
-  RulebookState sharing = *state_;
-  sharing.shares_coords = true;
-  return std::move(sharing).share();
-}
-
 Rulebook rulebook(const Context& context, const SparseSites& x, const RulebookOptions& options) {
   return ops::make(context, ops::SparseRulebook{x, options});
 }

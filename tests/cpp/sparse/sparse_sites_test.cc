@@ -25,8 +25,6 @@ TEST_F(HostOnly, RulebookIsNotChangedThroughAResult) {
   y.coords.elements<int64_t>()[3] = 7;
   EXPECT_REFUSED(sparse::max_pool({}, y, rulebook), {"rulebook's input sites"});
   EXPECT_VALUES(rulebook.output_coords(), values_of(x.coords));
-  EXPECT_EQ(sparse::max_pool({}, x, rulebook.sharing_coords()).coords.view().buffer,
-            rulebook.output_coords().view().buffer);
 }
 
 TEST_F(HostOnly, RulebookIsRebuiltFromItsPairs) {
