@@ -73,4 +73,16 @@ class Odometer {
 /// Copies between host views of the same shape and dtype, one element at a time.
 void copy_elements(const ConstView& source, const View& target);
 
+/// The same through float64, for views of any two types. Each value must fit the target's type.
+void convert_elements(const ConstView& source, const View& target);
+
+// These require valid views. The overlap tests are conservative: interleaved views may be reported
+// as overlapping although they share no element.
+
+bool may_overlap_itself(const ConstView& view);
+bool may_overlap(const ConstView& a, const ConstView& b);
+
+/// Whether every index refers to the same memory in both views.
+bool is_same_array(const ConstView& a, const ConstView& b);
+
 }  // namespace foveal

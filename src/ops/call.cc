@@ -6,7 +6,6 @@
 
 #include "core/elements.h"
 #include "core/strides.h"
-#include "ops/overlap.h"
 
 namespace foveal {
 namespace {

@@ -2,6 +2,7 @@
 
 // Boxes and points may be integers on the host. They then count as float64.
 
+#include "core/strides.h"
 #include "ops/call.h"
 
 namespace foveal {
@@ -15,12 +16,16 @@ inline DType float_type_of(const ConstView& view) {
 }
 
 /// A copy of a checked host view, in the call's scratch.
-View float64_copy(Call& call, const ConstView& view);
+inline View float64_copy(Call& call, const ConstView& view) {
+  const View copy = call.take_array(view.shape, DType::Float64);
+  convert_elements(view, copy);
+  return copy;
+}
 
 /// Floats as they are, and integers as float64. Call it after the checks of shape and size.
-ConstView as_floats(Call& call, const ConstView& view);
-
-/// Copies between host views of one shape through float64. Each value must fit the target's type.
-void convert_elements(const ConstView& source, const View& target);
+inline ConstView as_floats(Call& call, const ConstView& view) {
+  if (kFloatTypes.contains(view.dtype)) return view;
+  return float64_copy(call, view);
+}
 
 }  // namespace foveal

@@ -1,7 +1,7 @@
 #include "ops/sparse/checks.h"
 
 #include "core/elements.h"
-#include "ops/overlap.h"
+#include "core/strides.h"
 
 namespace foveal::sparse {
 namespace {
