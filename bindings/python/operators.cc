@@ -27,8 +27,8 @@ nb::object result_of(const Invocation& call, Output& output) {
 /// Gives the one output, or a tuple of all, with None for an absent one.
 nb::object run(Invocation& call, const Description& op, const ops::Arguments& arguments,
                nb::handle out) {
-  // The caller's arrays. On the stack, unless there are more than most operators have.
-  std::array<std::byte, 1024> stack;
+  // These lists are on the stack, unless there are more outputs than most operators have.
+  std::array<std::byte, 2048> stack;
   std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
   std::pmr::vector<nb::handle> given(&memory);
   std::pmr::vector<std::optional<View>> views(&memory);
@@ -37,7 +37,7 @@ nb::object run(Invocation& call, const Description& op, const ops::Arguments& ar
     std::optional<View>& view = views.emplace_back();
     if (!array.is_none()) call.read(name, array, 0, view.emplace());
   };
-  ops::Outputs outputs{.needs_all_given = true};
+  ops::Outputs outputs{.needs_all_given = true, .list = std::pmr::vector<Output>(&memory)};
   if (!out.is_none()) {
     if (op.out_arrays == 1) {
       add_out("out", out);

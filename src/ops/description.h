@@ -4,6 +4,7 @@
 // operator.h says how to describe one.
 
 #include <functional>
+#include <memory_resource>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -99,7 +100,7 @@ struct Outputs {
   bool needs_all_given = false;
   /// Stops after plan(), and allocates no output.
   bool shapes_only = false;
-  std::vector<Output> list{};
+  std::pmr::vector<Output> list{};
 
   /// Moves out a result that the call allocated.
   Tensor take(size_t index = 0) { return std::move(list[index].tensor).value(); }

@@ -52,20 +52,19 @@ auto make(const Context& context, const Operator& op) {
   return evaluate(context, op, none);
 }
 
-/// What parameters() returns.
-template <size_t kCount>
-std::array<Parameter, kCount> list(Parameter (&&parameters)[kCount]) {
-  return std::to_array(std::move(parameters));
-}
+/// What parameters() gives its list to.
+using Bind = std::function<void(std::initializer_list<Parameter>)>;
 
 template <class Operator>
 Description describe() {
   Description description{Operator::kTraits, {}, nullptr};
-  if constexpr (requires(Operator op) { op.parameters(); }) {
+  if constexpr (requires { &Operator::parameters; }) {
     description.with_arguments = [](const std::function<void(const Arguments&)>& use) {
       Operator op;
-      use({op.parameters(),
-           [&op](const Context& context, Outputs& outputs) { evaluate(context, op, outputs); }});
+      const auto run = [&op](const Context& context, Outputs& outputs) {
+        evaluate(context, op, outputs);
+      };
+      op.parameters([&](std::initializer_list<Parameter> list) { use({list, run}); });
     };
   }
   return description;

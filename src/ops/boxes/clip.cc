@@ -64,8 +64,8 @@ struct BoxClip {
   BoxClipOptions options;
   bool returns_offsets = false;  ///< Only C++ needs them: a Python batch has checked ones already.
 
-  auto parameters() {
-    return list({{"boxes", &boxes, 4}, {"im_info", &im_info}, {"inclusive", &options.inclusive}});
+  void parameters(const Bind& bind) {
+    bind({{"boxes", &boxes, 4}, {"im_info", &im_info}, {"inclusive", &options.inclusive}});
   }
 
   backend::BoxClip plan(Call& call) const {

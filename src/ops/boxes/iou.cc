@@ -13,10 +13,10 @@ struct BoxIou {
   ConstView boxes2;
   BoxIouOptions options;
 
-  auto parameters() {
-    return list({{"boxes1", &boxes1, 4},
-                 {"boxes2", &boxes2, 4},
-                 {"box_format", Choice(&options.box_format, kBoxFormats)}});
+  void parameters(const Bind& bind) {
+    bind({{"boxes1", &boxes1, 4},
+          {"boxes2", &boxes2, 4},
+          {"box_format", Choice(&options.box_format, kBoxFormats)}});
   }
 
   backend::BoxIou plan(Call& call) const {

@@ -72,10 +72,10 @@ struct BoxConvert {
   BoxFormat in_fmt;
   BoxFormat out_fmt;
 
-  auto parameters() {
-    return list({{"boxes", &boxes, 4},
-                 {"in_fmt", Choice(&in_fmt, kBoxFormats)},
-                 {"out_fmt", Choice(&out_fmt, kBoxFormats)}});
+  void parameters(const Bind& bind) {
+    bind({{"boxes", &boxes, 4},
+          {"in_fmt", Choice(&in_fmt, kBoxFormats)},
+          {"out_fmt", Choice(&out_fmt, kBoxFormats)}});
   }
 
   backend::BoxConvert plan(Call& call) const {
@@ -95,12 +95,12 @@ struct BoxEncode {
   ConstView priors;
   BoxCodingOptions options;
 
-  auto parameters() {
-    return list({{"boxes", &boxes, 4},
-                 {"priors", &priors, 4},
-                 {"constant_variances", options.variances},
-                 {"variances", &options.prior_variances, 4},
-                 {"inclusive", &options.inclusive}});
+  void parameters(const Bind& bind) {
+    bind({{"boxes", &boxes, 4},
+          {"priors", &priors, 4},
+          {"constant_variances", options.variances},
+          {"variances", &options.prior_variances, 4},
+          {"inclusive", &options.inclusive}});
   }
 
   backend::BoxEncode plan(Call& call) const {
@@ -116,13 +116,13 @@ struct BoxDecode {
   ConstView priors;
   BoxCodingOptions options;
 
-  auto parameters() {
-    return list({{"deltas", &deltas, 4},
-                 {"priors", &priors, 4},
-                 {"constant_variances", options.variances},
-                 {"variances", &options.prior_variances, 4},
-                 {"inclusive", &options.inclusive},
-                 {"max_log_scale", &options.max_log_scale}});
+  void parameters(const Bind& bind) {
+    bind({{"deltas", &deltas, 4},
+          {"priors", &priors, 4},
+          {"constant_variances", options.variances},
+          {"variances", &options.prior_variances, 4},
+          {"inclusive", &options.inclusive},
+          {"max_log_scale", &options.max_log_scale}});
   }
 
   backend::BoxDecode plan(Call& call) const {

@@ -18,14 +18,14 @@ struct NmsArguments {
   ConstView scores;
   NmsOptions options;
 
-  auto parameters() {
-    return list({{"boxes", &boxes, 4},
-                 {"scores", &scores},
-                 {"iou_threshold", &options.iou_threshold},
-                 {"classes", Indices{&options.classes}},
-                 {"score_threshold", &options.score_threshold},
-                 {"max_detections", &options.max_detections},
-                 {"box_format", Choice(&options.box_format, kBoxFormats)}});
+  void parameters(const Bind& bind) {
+    bind({{"boxes", &boxes, 4},
+          {"scores", &scores},
+          {"iou_threshold", &options.iou_threshold},
+          {"classes", Indices{&options.classes}},
+          {"score_threshold", &options.score_threshold},
+          {"max_detections", &options.max_detections},
+          {"box_format", Choice(&options.box_format, kBoxFormats)}});
   }
 
   /// The kernel's arguments, without its outputs.

@@ -150,13 +150,13 @@ struct RoiAlign {
   MaybeRagged boxes;
   RoiAlignOptions options;
 
-  auto parameters() {
-    return list({{"x", &x},
-                 rois_parameter(&boxes),
-                 {"output_size", &options.output_size},
-                 {"spatial_scale", &options.spatial_scale},
-                 {"sampling_ratio", &options.sampling_ratio},
-                 {"aligned", &options.aligned}});
+  void parameters(const Bind& bind) {
+    bind({{"x", &x},
+          rois_parameter(&boxes),
+          {"output_size", &options.output_size},
+          {"spatial_scale", &options.spatial_scale},
+          {"sampling_ratio", &options.sampling_ratio},
+          {"aligned", &options.aligned}});
   }
 
   backend::RoiAlign plan(Call& call) const {
@@ -176,14 +176,14 @@ struct RoiAlignBackward {
   Dims input_shape;
   RoiAlignOptions options;
 
-  auto parameters() {
-    return list({{"grad", &grad},
-                 rois_parameter(&boxes),
-                 {"input_shape", &input_shape, 4},
-                 {"spatial_scale", &options.spatial_scale},
-                 {"sampling_ratio", &options.sampling_ratio},
-                 {"aligned", &options.aligned},
-                 {"channels_last", &options.layout}});
+  void parameters(const Bind& bind) {
+    bind({{"grad", &grad},
+          rois_parameter(&boxes),
+          {"input_shape", &input_shape, 4},
+          {"spatial_scale", &options.spatial_scale},
+          {"sampling_ratio", &options.sampling_ratio},
+          {"aligned", &options.aligned},
+          {"channels_last", &options.layout}});
   }
 
   backend::RoiAlignBackward plan(Call& call) const {
@@ -201,15 +201,15 @@ struct MultiScaleRoiAlign {
   MaybeRagged boxes;
   MultiScaleRoiAlignOptions options;
 
-  auto parameters() {
-    return list({{"features", &features},
-                 rois_parameter(&boxes),
-                 {"output_size", &options.output_size},
-                 {"spatial_scales", &options.spatial_scales},
-                 {"sampling_ratio", &options.sampling_ratio},
-                 {"aligned", &options.aligned},
-                 {"canonical_scale", &options.canonical_scale},
-                 {"canonical_level", &options.canonical_level}});
+  void parameters(const Bind& bind) {
+    bind({{"features", &features},
+          rois_parameter(&boxes),
+          {"output_size", &options.output_size},
+          {"spatial_scales", &options.spatial_scales},
+          {"sampling_ratio", &options.sampling_ratio},
+          {"aligned", &options.aligned},
+          {"canonical_scale", &options.canonical_scale},
+          {"canonical_level", &options.canonical_level}});
   }
 
   backend::MultiScaleRoiAlign plan(Call& call) const {
@@ -236,16 +236,16 @@ struct MultiScaleRoiAlignBackward {
   std::vector<Dims> input_shapes;
   MultiScaleRoiAlignOptions options;
 
-  auto parameters() {
-    return list({{"grad", &grad},
-                 rois_parameter(&boxes),
-                 {"input_shapes", &input_shapes, 4},
-                 {"spatial_scales", &options.spatial_scales},
-                 {"sampling_ratio", &options.sampling_ratio},
-                 {"aligned", &options.aligned},
-                 {"canonical_scale", &options.canonical_scale},
-                 {"canonical_level", &options.canonical_level},
-                 {"channels_last", &options.layout}});
+  void parameters(const Bind& bind) {
+    bind({{"grad", &grad},
+          rois_parameter(&boxes),
+          {"input_shapes", &input_shapes, 4},
+          {"spatial_scales", &options.spatial_scales},
+          {"sampling_ratio", &options.sampling_ratio},
+          {"aligned", &options.aligned},
+          {"canonical_scale", &options.canonical_scale},
+          {"canonical_level", &options.canonical_level},
+          {"channels_last", &options.layout}});
   }
 
   backend::MultiScaleRoiAlignBackward plan(Call& call) const {

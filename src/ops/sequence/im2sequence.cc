@@ -92,14 +92,14 @@ struct Im2Sequence {
   ConstView x;
   Im2SequenceOptions options;
 
-  auto parameters() {
-    return list({{"x", &x},
-                 {"kernel_size", &options.kernel_size},
-                 {"stride", &options.stride},
-                 {"padding", &options.padding},
-                 {"dilation", &options.dilation},
-                 {"sizes", &options.sizes},
-                 {"out_stride", &options.out_stride}});
+  void parameters(const Bind& bind) {
+    bind({{"x", &x},
+          {"kernel_size", &options.kernel_size},
+          {"stride", &options.stride},
+          {"padding", &options.padding},
+          {"dilation", &options.dilation},
+          {"sizes", &options.sizes},
+          {"out_stride", &options.out_stride}});
   }
 
   backend::Im2Sequence plan(Call& call) const {
@@ -120,16 +120,16 @@ struct Im2SequenceBackward {
   Dims input_shape;
   Im2SequenceOptions options;
 
-  auto parameters() {
-    return list({{"grad", &grad},
-                 {"input_shape", &input_shape, 4},
-                 {"kernel_size", &options.kernel_size},
-                 {"stride", &options.stride},
-                 {"padding", &options.padding},
-                 {"dilation", &options.dilation},
-                 {"sizes", &options.sizes},
-                 {"out_stride", &options.out_stride},
-                 {"channels_last", &options.layout}});
+  void parameters(const Bind& bind) {
+    bind({{"grad", &grad},
+          {"input_shape", &input_shape, 4},
+          {"kernel_size", &options.kernel_size},
+          {"stride", &options.stride},
+          {"padding", &options.padding},
+          {"dilation", &options.dilation},
+          {"sizes", &options.sizes},
+          {"out_stride", &options.out_stride},
+          {"channels_last", &options.layout}});
   }
 
   backend::Im2SequenceBackward plan(Call& call) const {

@@ -16,7 +16,9 @@ struct SparseCoalesce {
   SparseView x;
   CoalesceOptions options;
 
-  auto parameters() { return list({{"x", &x}, {"reduce", Choice(&options.reduce, kReductions)}}); }
+  void parameters(const Bind& bind) {
+    bind({{"x", &x}, {"reduce", Choice(&options.reduce, kReductions)}});
+  }
 
   backend::Coalesce plan(Call& call) const {
     const backend::SiteList sites = checked_tensor(call, kX, x);

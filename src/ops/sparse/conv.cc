@@ -74,8 +74,8 @@ struct SparseConv {
   Weight weight;
   ConvOptions options;
 
-  auto parameters() {
-    return list({{"x", &x}, {"rulebook", &rulebook}, {"weight", &weight}, {"bias", &options.bias}});
+  void parameters(const Bind& bind) {
+    bind({{"x", &x}, {"rulebook", &rulebook}, {"weight", &weight}, {"bias", &options.bias}});
   }
 
   backend::SparseConv plan(Call& call) const {
@@ -103,14 +103,14 @@ struct SparseConvBackward {
   Weight weight;
   ConvBackwardOptions options;
 
-  auto parameters() {
-    return list({{"grad", &grad},
-                 {"x", &x},
-                 {"rulebook", &rulebook},
-                 {"weight", &weight},
-                 {"input_grad", &options.input_grad},
-                 {"weight_grad", &options.weight_grad},
-                 {"bias_grad", &options.bias_grad}});
+  void parameters(const Bind& bind) {
+    bind({{"grad", &grad},
+          {"x", &x},
+          {"rulebook", &rulebook},
+          {"weight", &weight},
+          {"input_grad", &options.input_grad},
+          {"weight_grad", &options.weight_grad},
+          {"bias_grad", &options.bias_grad}});
   }
 
   backend::SparseConvBackward plan(Call& call) const {

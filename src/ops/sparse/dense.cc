@@ -42,7 +42,7 @@ struct SparseToDense {
   SparseView x;
   ToDenseOptions options;
 
-  auto parameters() { return list({{"x", &x}, {"channels_last", &options.layout}}); }
+  void parameters(const Bind& bind) { bind({{"x", &x}, {"channels_last", &options.layout}}); }
 
   backend::ScatterSites plan(Call& call) const { return plan_scatter(call, kX, x, options.layout); }
 };
@@ -54,7 +54,7 @@ struct SparseToDenseBackward {
   ConstView grad;
   SparseSites x;
 
-  auto parameters() { return list({{"grad", &grad}, {"x", &x}}); }
+  void parameters(const Bind& bind) { bind({{"grad", &grad}, {"x", &x}}); }
 
   backend::GatherSites plan(Call& call) const {
     check_dense(call, "grad", grad);
@@ -76,7 +76,7 @@ struct SparseFromDense {
 
   ConstView dense;
 
-  auto parameters() { return list({{"dense", &dense}}); }
+  void parameters(const Bind& bind) { bind({{"dense", &dense}}); }
 
   /// Gives the grid.
   backend::Site plan(Call& call) const {
@@ -107,8 +107,8 @@ struct SparseFromDenseBackward {
   SparseSites y;
   ToDenseOptions options;
 
-  auto parameters() {
-    return list({{"grad", &grad}, {"y", &y}, {"channels_last", &options.layout}});
+  void parameters(const Bind& bind) {
+    bind({{"grad", &grad}, {"y", &y}, {"channels_last", &options.layout}});
   }
 
   backend::ScatterSites plan(Call& call) const {

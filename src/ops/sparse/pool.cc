@@ -14,7 +14,7 @@ struct Pool {
   SparseView x;
   const Rulebook* rulebook;
 
-  auto parameters() { return list({{"x", &x}, {"rulebook", &rulebook}}); }
+  void parameters(const Bind& bind) { bind({{"x", &x}, {"rulebook", &rulebook}}); }
 
   Kernel plan(Call& call) const {
     check_rulebook_input(call, x, *rulebook);
@@ -46,12 +46,12 @@ struct SparseMaxPoolBackward {
   const Rulebook* rulebook;
   MaxPoolBackwardOptions options;
 
-  auto parameters() {
-    return list({{"grad", &grad},
-                 {"x", &x},
-                 {"y", &y},
-                 {"rulebook", &rulebook},
-                 {"ties", Choice(&options.ties, kTies)}});
+  void parameters(const Bind& bind) {
+    bind({{"grad", &grad},
+          {"x", &x},
+          {"y", &y},
+          {"rulebook", &rulebook},
+          {"ties", Choice(&options.ties, kTies)}});
   }
 
   backend::SparseMaxPoolBackward plan(Call& call) const {
@@ -77,7 +77,7 @@ struct SparseAvgPoolBackward {
   ConstView grad;
   const Rulebook* rulebook;
 
-  auto parameters() { return list({{"grad", &grad}, {"rulebook", &rulebook}}); }
+  void parameters(const Bind& bind) { bind({{"grad", &grad}, {"rulebook", &rulebook}}); }
 
   backend::SparseAvgPoolBackward plan(Call& call) const {
     call.check_input("grad", grad, kFloatTypes);

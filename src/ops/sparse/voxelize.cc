@@ -65,12 +65,12 @@ struct SparseVoxelize {
   MaybeRagged batch;
   VoxelizeOptions options;
 
-  auto parameters() {
-    return list({{"points", &batch, 3},
-                 {"voxel_size", &options.voxel_size},
-                 {"point_range", options.point_range},
-                 {"max_points", &options.max_points},
-                 {"max_voxels", &options.max_voxels}});
+  void parameters(const Bind& bind) {
+    bind({{"points", &batch, 3},
+          {"voxel_size", &options.voxel_size},
+          {"point_range", options.point_range},
+          {"max_points", &options.max_points},
+          {"max_voxels", &options.max_voxels}});
   }
 
   backend::Voxelize plan(Call& call) const {

@@ -50,17 +50,17 @@ struct YoloBox {
   ConstView img_size;
   YoloBoxOptions options;
 
-  auto parameters() {
-    return list({{"x", &x},
-                 {"img_size", &img_size},
-                 {"anchors", &options.anchors, 2},
-                 {"class_num", &options.class_num},
-                 {"conf_thresh", &options.conf_thresh},
-                 {"downsample_ratio", &options.downsample_ratio},
-                 {"clip_bbox", &options.clip_bbox},
-                 {"scale_x_y", &options.scale_x_y},
-                 {"iou_aware", &options.iou_aware},
-                 {"iou_aware_factor", &options.iou_aware_factor}});
+  void parameters(const Bind& bind) {
+    bind({{"x", &x},
+          {"img_size", &img_size},
+          {"anchors", &options.anchors, 2},
+          {"class_num", &options.class_num},
+          {"conf_thresh", &options.conf_thresh},
+          {"downsample_ratio", &options.downsample_ratio},
+          {"clip_bbox", &options.clip_bbox},
+          {"scale_x_y", &options.scale_x_y},
+          {"iou_aware", &options.iou_aware},
+          {"iou_aware_factor", &options.iou_aware_factor}});
   }
 
   backend::YoloBox plan(Call& call) const {

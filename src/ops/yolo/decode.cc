@@ -42,14 +42,14 @@ struct YoloDecode {
   YoloDecodeOptions options;
   bool return_max = options.max_abs.has_value();
 
-  auto parameters() {
-    return list({{"x", &x},
-                 {"grid", &grid},
-                 {"stride", &stride},
-                 {"anchor_grid", &anchor_grid},
-                 {"offset", &options.offset},
-                 {"logits", &options.logits},
-                 {"return_max", &return_max}});
+  void parameters(const Bind& bind) {
+    bind({{"x", &x},
+          {"grid", &grid},
+          {"stride", &stride},
+          {"anchor_grid", &anchor_grid},
+          {"offset", &options.offset},
+          {"logits", &options.logits},
+          {"return_max", &return_max}});
   }
 
   backend::YoloDecode plan(Call& call) const {
