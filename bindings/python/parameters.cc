@@ -1,6 +1,5 @@
 #include "bindings/python/parameters.h"
 
-
 namespace foveal::python {
 namespace {
 

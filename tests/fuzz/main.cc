@@ -176,6 +176,15 @@ int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
   return std::atexit(foveal::testing::print_counts);
 }
 
+// Half of all mutations also draw the entry, which is the second byte. Left to itself, libFuzzer
+// keeps to the operators that it found first, and may never reach others.
+size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t max_size);
+size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max_size, unsigned seed) {
+  size = LLVMFuzzerMutate(data, size, max_size);
+  if (size > 1 && seed % 2 == 0) data[1] = seed / 2 % foveal::testing::catalogue().size();
+  return size;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace foveal::testing;
   Arguments make({data, size});

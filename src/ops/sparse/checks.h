@@ -85,8 +85,8 @@ SparseTensor run_on_output_sites(const Context& context, const Operator& op) {
   Tensor values = ops::run(context, op).take();
   // A write to shared coordinates would change the rulebook, and escape check_same_sites.
   const Tensor& own = op.rulebook->output_coords();
-  return {own.device().is_host() ? to(context, own, Device{}) : own,
-          std::move(values), op.rulebook->output_shape()};
+  return {own.device().is_host() ? to(context, own, Device{}) : own, std::move(values),
+          op.rulebook->output_shape()};
 }
 
 }  // namespace foveal::sparse
