@@ -55,6 +55,7 @@ struct Row {
 
 }  // namespace
 
+// NOLINTBEGIN(bugprone-forward-declaration-namespace): a kernel may have its operator's name.
 constexpr Row kBoxes[]{
     {describe<struct BoxClip>, {kernel<backend::BoxClip, kHost | kGpu>}},
     {describe<struct BoxIou>, {kernel<backend::BoxIou, kHost | kGpu>}},
@@ -116,6 +117,7 @@ constexpr Row kSparse[]{
     {describe<struct SparseFromDense>, {kernel<backend::FindSites, kHost | kGpu>}},
     {describe<struct SparseFromDenseBackward>, {}},
 };
+// NOLINTEND(bugprone-forward-declaration-namespace)
 
 constexpr std::pair<std::string_view, std::span<const Row>> kFamilies[]{
     {"boxes", kBoxes}, {"nms", kNms},           {"roi", kRoi},
