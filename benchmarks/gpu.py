@@ -1,21 +1,25 @@
 """Times foveal beside torchvision and torch on a CUDA GPU, and prints a Markdown table."""
 
 import argparse
+import pkgutil
 import statistics
 import sys
 import time
 from collections import Counter
 from functools import partial
+from importlib import import_module
 
 import torch
 import torchvision
 from torch.autograd import DeviceType
 
 import foveal as fv
-from gpu_rows import FAMILIES, Row
+import gpu_rows
+from gpu_rows.row import Row
 from workload import Call
 
 REPEATS = 20
+FAMILIES = [each.name for each in pkgutil.iter_modules(gpu_rows.__path__) if each.name != "row"]
 
 
 def seconds(call: Call) -> float:
@@ -80,7 +84,8 @@ def main() -> None:
     wrong = []
     # The peers check no values either.
     with fv.context(check_values=False):
-        for row in (row for name in options.families or FAMILIES for row in FAMILIES[name]()):
+        modules = (import_module(f"gpu_rows.{name}") for name in options.families or FAMILIES)
+        for row in (row for module in modules for row in module.rows()):
             if not agrees(row):
                 wrong.append(row.name)
             ours, theirs = medians([row.ours, row.theirs], options.rounds)

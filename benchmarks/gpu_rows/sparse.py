@@ -1,0 +1,87 @@
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+import foveal as fv
+from gpu_rows.row import Row, put
+from inputs import has_data, noise
+from workloads import sparse
+
+
+def conv_rows(sites: Any, channels: int) -> Iterator[Row]:
+    x = sites.with_values(put(noise(sites.nnz, channels)))
+    weight, grad = put(sparse.weight(channels)), put(noise(sites.nnz, channels, seed=2))
+    book = fv.sparse.rulebook(x, 3, padding=1, submanifold=True)
+    rows_by_tap = (rows.long().split(book.counts.tolist()) for rows in book.pairs[1:])
+    taps = list(zip(weight.flatten(0, 2), *rows_by_tap, strict=True))
+
+    def forward() -> Any:
+        out = torch.zeros_like(grad)
+        for matrix, inputs, outputs in taps:
+            out.index_add_(0, outputs, x.values[inputs] @ matrix)
+        return out
+
+    def backward() -> Any:
+        dx, dweight = torch.zeros_like(grad), []
+        for matrix, inputs, outputs in taps:
+            rows = grad[outputs]
+            dx.index_add_(0, inputs, rows @ matrix.T)
+            dweight.append(x.values[inputs].T @ rows)
+        return dx, torch.stack(dweight).view_as(weight)
+
+    name, flops = f"sparse conv, {channels} channels", 2 * book.pairs.shape[1] * channels**2
+    conv = partial(fv.sparse.conv, x, book, weight)
+    gradients = partial(fv.sparse.conv_backward, grad, x, book, weight)
+    yield Row(name, lambda: conv().values, "torch", forward, 2 * grad.nbytes, flops)
+    yield Row(f"{name}, backward", lambda: gradients()[:2], "torch", backward, 0, 2 * flops)
+
+
+def rows() -> Iterator[Row]:
+    if not has_data(sparse.SWEEP):
+        return
+    points = put(sparse.sweep())
+    sites = fv.sparse.voxelize(points, *sparse.GRID).tensor
+    size, origin = (put(np.array(numbers[:3], np.float32)) for numbers in sparse.GRID)
+    extents = put(np.array(sites.shape[:0:-1]))
+    pitches = put(np.cumprod([1, *sites.shape[:1:-1]]))
+
+    def voxelize() -> Any:
+        cells = ((points[:, :3] - origin) / size).floor().long()
+        inside = ((cells >= 0) & (cells < extents)).all(1)
+        _, rows, counts = (cells[inside] * pitches).sum(1).unique(True, True, True)
+        sums = points.new_zeros(len(counts), 4).index_add_(0, rows, points[inside])
+        return sums / counts[:, None]
+
+    def ours() -> Any:
+        return fv.sparse.voxelize(points, *sparse.GRID).tensor.values
+
+    yield Row("sparse voxelize", ours, "torch", voxelize, points.nbytes)
+    steps = put(np.indices((3, 3, 3)).reshape(3, -1).T[:, None, ::-1] - 1)
+
+    def neighbours() -> Any:
+        cells = sites.coords[:, 1:].flip(1)
+        keys, near = (cells * pitches).sum(1), cells + steps
+        wanted = (near * pitches).sum(2)
+        found = keys[torch.searchsorted(keys, wanted).clamp_(max=len(keys) - 1)] == wanted
+        return (found & ((near >= 0) & (near < extents)).all(2)).sum(1).int()
+
+    build = partial(fv.sparse.rulebook, sites, 3, padding=1)
+    name = "sparse rulebook, submanifold"
+    yield Row(name, lambda: build(submanifold=True).counts, "torch", neighbours, tolerance=0)
+    x, book = sites.with_values(put(noise(sites.nnz, 64))), build(stride=2)
+    inputs, outputs = book.pairs[1:].long()
+
+    def pool() -> Any:
+        out = x.values.new_full((book.num_outputs, 64), -torch.inf)
+        return out.scatter_reduce_(0, outputs[:, None].expand(-1, 64), x.values[inputs], "amax")
+
+    moved = x.values.nbytes + pool().nbytes
+    name, max_pool = "sparse max_pool", partial(fv.sparse.max_pool, x)
+    yield Row(name, lambda: max_pool(book).values, "torch", pool, moved)
+    name, peer = f"{name}, with its rulebook", "torch, given the pairs"
+    yield Row(name, lambda: max_pool(build(stride=2)).values, peer, pool, moved)
+    for channels in (16, 64, 128):
+        yield from conv_rows(sites, channels)
