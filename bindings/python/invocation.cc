@@ -79,10 +79,14 @@ Invocation::Invocation(std::string_view operator_name, nb::handle backend)
   PyObject* value = nullptr;
   if (PyContextVar_Get(settings_variable().ptr(), nullptr, &value) != 0) throw nb::python_error();
   const nb::object settings = nb::steal(value);
+  context_.defer_checks = defers_by_default();
   if (settings.is_none()) return;
   context_.stream = PyLong_AsVoidPtr(settings[0].ptr());
   if (PyErr_Occurred() != nullptr) throw nb::python_error();
-  context_.check_values = nb::cast<bool>(settings[1]);
+  const nb::object checks = settings[1];
+  if (checks.is_none()) return;
+  context_.check_values = !checks.is(Py_False);
+  context_.defer_checks = nb::isinstance<nb::str>(checks);
 }
 
 void Invocation::fail(ErrorKind kind, const char* name, const std::string& problem) const {

@@ -13,11 +13,15 @@
 
 namespace foveal::python {
 
-/// The variable that `foveal.context` sets, to None or to (stream, check_values).
+/// The variable that `foveal.context` sets, to None or to (stream, check_values). The
+/// second is None, a bool or "deferred".
 nb::handle settings_variable();
 
 /// The threads that a framework adapter has lent to this thread's calls, or null.
 Executor* lent_executor();
+
+/// Whether a framework adapter has made deferred checks the default of this thread's calls.
+bool defers_by_default();
 
 using IntTuple = nb::typed<nb::tuple, int, nb::ellipsis>;
 IntTuple tuple_of(const Dims& dims);

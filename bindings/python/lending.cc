@@ -48,6 +48,7 @@ class FrameworkExecutor final : public Executor {
 };
 
 thread_local FrameworkExecutor framework_executor;
+thread_local bool is_deferring = false;
 
 /// Sets the executor of this thread's calls. Zero threads restores the default.
 void lend_threads(int threads, uintptr_t gomp_parallel) {
@@ -87,7 +88,10 @@ Executor* lent_executor() {
   return framework_executor.concurrency() > 0 ? &framework_executor : nullptr;
 }
 
+bool defers_by_default() { return is_deferring; }
+
 void bind_lending(nb::module_& module) {
+  module.def("defer_by_default", [](bool defers) { is_deferring = defers; });
   module.def("lend_threads", lend_threads);
   define(module, "cached_buffer(nbytes: int) -> Array", cached_buffer);
   module.def("advise_huge_pages", advise_huge_pages);

@@ -40,6 +40,13 @@ nb::object copy_of(nb::handle array) {
       call.run([&](const Context& context) { return to(context, source, source.device); }));
 }
 
+void wait_for(nb::handle type, nb::handle index) {
+  const Device device = device_from_dlpack(nb::cast<int32_t>(type), nb::cast<int32_t>(index));
+  Invocation("synchronize", nb::none()).run([&](const Context& context) {
+    synchronize(context, device);
+  });
+}
+
 }  // namespace
 
 void bind_runtime(nb::module_& module) {
@@ -51,6 +58,7 @@ void bind_runtime(nb::module_& module) {
   define(module, "to_numpy(operator: str, name: str, array: Array) -> Array", to_numpy);
   define(module, "copy_of(array: ArrayT) -> ArrayT", copy_of);
   define(module, "holds_mask(array: Array) -> bool", holds_mask);
+  define(module, "synchronize(device_type: int, index: int) -> None", wait_for);
   module.def("release_device_memory", release_device_memory, nb::call_guard<WithoutGil>());
   module.def("get_num_threads", get_num_threads);
   module.def("get_cache_limit", get_cache_limit);

@@ -3,10 +3,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
 
 #include "foveal/device.h"
 #include "foveal/export.h"
+#include "foveal/view.h"
 
 namespace foveal {
 
@@ -41,6 +43,16 @@ class FOVEAL_API Allocator {
   virtual void deallocate(void* buffer, size_t bytes, Device device, void* stream) noexcept = 0;
 };
 
+/// Makes arrays on a device with a framework's allocator. Only the calling thread uses it.
+class FOVEAL_API ArrayAllocator {
+ public:
+  virtual ~ArrayAllocator() = default;
+
+  /// The buffer for a dense array with elements, laid out as `like`, to be used on `stream`. It is
+  /// aligned to 256 bytes, and any thread may drop it. Null, or an exception, if out of memory.
+  virtual std::shared_ptr<void> allocate(const View& like, void* stream) = 0;
+};
+
 /// Where and how a call runs. It owns nothing, and many threads may share one.
 struct Context {
   std::string backend{};  ///< Forces a backend, which then never falls back. Empty: the best.
@@ -50,6 +62,11 @@ struct Context {
   /// Whether to reject invalid boxes, indices and sites, which costs a synchronisation on a device.
   /// Kernels are memory-safe either way.
   bool check_values = true;
+  /// With `check_values`, a call on a GPU does not wait just to check. The next call that waits for
+  /// that device, or `synchronize`, throws the error instead.
+  bool defer_checks = false;
+  /// For results on a device, and for scratch there unless `scratch` is set. Null: foveal's cache.
+  ArrayAllocator* device_arrays = nullptr;
 };
 
 }  // namespace foveal

@@ -43,6 +43,10 @@ FOVEAL_API int64_t get_cache_limit();
 /// The bytes of freed host memory that are currently cached.
 FOVEAL_API int64_t cached_bytes();
 
+/// Waits for a GPU's work, or on OpenCL for that of the context's queue. Then throws the error that
+/// a check under `Context::defer_checks` has found, if there is one. An error is thrown once.
+FOVEAL_API void synchronize(const Context& context, Device device);
+
 /// Returns cached GPU memory to the drivers.
 FOVEAL_API void release_device_memory();
 

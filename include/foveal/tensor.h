@@ -29,6 +29,9 @@ class FOVEAL_API Tensor {
   operator View() { return view_; }
   operator ConstView() const { return view_; }
 
+  /// What keeps the memory alive, such as the pointer that an ArrayAllocator returned.
+  const std::shared_ptr<void>& owner() const { return memory_; }
+
   /// The elements in memory order. Throws unless they are of type T and on the host.
   template <class T>
   std::span<T> elements() & {

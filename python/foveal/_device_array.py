@@ -2,11 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 #: DLPack's device type codes.
 DEVICE_TYPES = {"cpu": 1, "cuda": 2, "opencl": 4}
 _NO_SYNC_STREAM = -1
+
+
+def parse_device(caller: str, device: str) -> tuple[int, int]:
+    """DLPack's type and index of a device such as "cuda:1"."""
+    if not isinstance(device, str):
+        raise TypeError(f"{caller}: device must be a string, got {device!r}")
+    match = re.fullmatch(r"cpu|(cuda|opencl)(?::([0-9]{1,9}))?", device)
+    if match is None:
+        raise ValueError(
+            f"{caller}: device must be 'cpu', 'cuda', 'opencl' or like 'cuda:1', got {device!r}"
+        )
+    return DEVICE_TYPES[match[1] or "cpu"], int(match[2] or 0)
 
 
 class DeviceArray:

@@ -5,8 +5,10 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Literal
 
 from foveal import _core
+from foveal._device_array import parse_device
 
 __all__ = [
     "BackendInfo",
@@ -19,6 +21,7 @@ __all__ = [
     "release_device_memory",
     "set_cache_limit",
     "set_num_threads",
+    "synchronize",
 ]
 
 
@@ -78,24 +81,45 @@ def release_device_memory() -> None:
     _core.release_device_memory()
 
 
+def synchronize(device: str = "cuda") -> None:
+    """Waits for a GPU, and raises the ValueError that a deferred check has found there, if any.
+
+    Args:
+        device: As in `to`. On OpenCL, only the queue of the current `context` is waited for.
+    """
+    _core.synchronize(*parse_device("synchronize", device))
+
+
 @contextmanager
-def context(*, stream: int | None = None, check_values: bool | None = None) -> Iterator[None]:
+def context(
+    *, stream: int | None = None, check_values: bool | Literal["deferred"] | None = None
+) -> Iterator[None]:
     """Settings for the calls in a `with` block, on this thread or task. None keeps the outer one.
 
     Args:
         stream: The handle of a device's stream or queue. With 0, the default, work goes on the
             current stream of the first CUDA array's library, or else on the device's default.
         check_values: Whether to reject invalid boxes, indices and sites, which costs a
-            synchronisation on a device. Kernels are memory-safe either way.
+            synchronisation on a device. With "deferred", a call on a GPU does not wait just to
+            check: the next call that waits for that device, or `synchronize`, raises instead. The
+            default is True, and "deferred" in `foveal.torch`. Kernels are memory-safe in any case.
     """
-    handle, check = _core.settings.get() or (0, True)
+    handle, check = _core.settings.get() or (0, None)
     if stream is not None:
         if not hasattr(stream, "__index__"):
             raise TypeError(f"context: stream must be an integer handle, got {stream!r}")
         handle = operator.index(stream)
         if not 0 <= handle < 1 << 64:
             raise ValueError(f"context: stream must be an unsigned 64-bit handle, got {handle}")
-    token = _core.settings.set((handle, check if check_values is None else bool(check_values)))
+    if isinstance(check_values, str):
+        if check_values != "deferred":
+            raise ValueError(
+                f"context: check_values must be True, False or 'deferred', got {check_values!r}"
+            )
+        check = check_values
+    elif check_values is not None:
+        check = bool(check_values)
+    token = _core.settings.set((handle, check))
     try:
         yield
     finally:

@@ -1,22 +1,10 @@
-import re
 from typing import Any
 
 import numpy as np
 
 from foveal import _core, _interop, sparse
-from foveal._device_array import DEVICE_TYPES
+from foveal._device_array import parse_device
 from foveal._ragged import Ragged, with_values
-
-
-def _parse_device(device: str) -> tuple[int, int]:
-    if not isinstance(device, str):
-        raise TypeError(f"to: device must be a string, got {device!r}")
-    match = re.fullmatch(r"cpu|(cuda|opencl)(?::([0-9]{1,9}))?", device)
-    if match is None:
-        raise ValueError(
-            f"to: device must be 'cpu', 'cuda', 'opencl' or like 'cuda:1', got {device!r}"
-        )
-    return DEVICE_TYPES[match[1] or "cpu"], int(match[2] or 0)
 
 
 def to(obj: Any, device: str) -> Any:
@@ -30,7 +18,7 @@ def to(obj: Any, device: str) -> Any:
         The same kind of object. Its arrays are NumPy's on "cpu", and a copy on a GPU is a
         DeviceArray.
     """
-    target = _parse_device(device)
+    target = parse_device("to", device)
     if isinstance(obj, Ragged):
         return with_values(obj, to(obj.values, device))
     if isinstance(obj, sparse.Tensor):

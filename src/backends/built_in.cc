@@ -4,6 +4,7 @@
 #include "backends/gpu/backend.h"
 #include "backends/kernels.h"
 #include "core/registry.h"
+#include "core/text.h"
 #include "foveal/runtime.h"
 
 namespace foveal {
@@ -67,6 +68,15 @@ std::vector<BuiltInBackend> built_in_backends() {
 }
 
 }  // namespace backend
+
+void synchronize(const Context& context, Device device) {
+  if (device.is_host()) return;
+  backend::Registry::instance().require_backend(context, device);
+#if FOVEAL_HAS_CUDA || FOVEAL_HAS_OPENCL
+  if (gpu::is_built_in(device.type)) return gpu::synchronize(context, device);
+#endif
+  throw Error(ErrorKind::Unsupported, text("synchronize: ", device, " is not a built-in device"));
+}
 
 void release_device_memory() {
 #if FOVEAL_HAS_CUDA || FOVEAL_HAS_OPENCL

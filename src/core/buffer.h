@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <type_traits>
 #include <utility>
@@ -18,6 +19,9 @@ Allocator& host_allocator();
 
 /// The default allocator for a device.
 Allocator& allocator_for(Device device);
+
+/// The buffer of a dense array from the context's `device_arrays`. Throws if there is no memory.
+std::shared_ptr<void> allocate_array(const Context& context, const View& like);
 
 /// Owns one allocation.
 class Buffer {
@@ -71,6 +75,7 @@ class Scratch {
 
  private:
   void* take_bytes(int64_t bytes, Device device);
+  void* take_from_framework(int64_t bytes, Device device);
 
   // An inline buffer serves the first small requests, which keeps tiny calls off the heap. Its size
   // is a rough estimate: 16 cache lines, at the cost of as much stack per Scratch.
@@ -80,6 +85,8 @@ class Scratch {
   int64_t inline_used_ = 0;
   const Context& context_;
   std::vector<Buffer> buffers_;
+  std::vector<std::shared_ptr<void>> framework_arrays_;
+  std::span<std::byte> arena_;  // The free end of one of those.
 };
 
 }  // namespace foveal

@@ -15,6 +15,13 @@ Tensor::Tensor(const Context& context, const Dims& shape, DType dtype, Device de
     throw Error(ErrorKind::InvalidValue,
                 text("a tensor's shape must not be negative, got ", shape));
   }
+  if (!device.is_host() && context.device_arrays != nullptr) {
+    // Even an empty array has a buffer.
+    const View byte{nullptr, 0, DType::UInt8, {1}, {1}, device};
+    memory_ = allocate_array(context, std::ranges::count(shape, 0) == 0 ? view_ : byte);
+    view_.buffer = memory_.get();
+    return;
+  }
   auto buffer = std::make_shared<Buffer>(allocator_for(device), bytes_of(shape, dtype), device,
                                          context.stream);
   view_.buffer = buffer->handle();

@@ -48,6 +48,12 @@ class Call {
   Scratch& scratch() { return scratch_; }
   /// That of the first input.
   Device device() const { return device_.value_or(Device{}); }
+  /// Whether plan() should check values, which waits for a device. If they are checked later, it is
+  /// the GPU kernels that report them: see gpu::Executor::fault.
+  bool checks_values_now() const {
+    const bool can_defer = device().type == DeviceType::Cuda || device().type == DeviceType::OpenCl;
+    return context_.check_values && !(context_.defer_checks && can_defer);
+  }
 
   template <class... Parts>
   [[noreturn, gnu::cold]] void refuse(const Parts&... parts) const {

@@ -16,5 +16,6 @@ from foveal.torch._sparse_checkpoints import *
 from foveal.torch._sparse_containers import *
 from foveal.torch._sparse_layers import *
 from foveal.torch._sparse_tensor import *
+from foveal.torch._synchronize import *
 
 _publish.publish(globals())

@@ -64,7 +64,11 @@ def _on_current_stream(device: torch.device) -> Iterator[None]:
         torch.cuda.device(device),
         fv.context(stream=torch.cuda.current_stream(device).cuda_stream),
     ):
-        yield
+        _core.defer_by_default(True)
+        try:
+            yield
+        finally:
+            _core.defer_by_default(False)
 
 
 class _OnTorchThreads:

@@ -9,6 +9,8 @@ import torch
 from torch.autograd import forward_ad
 from torch.fx import Proxy
 
+import foveal as fv
+from foveal import _core
 from foveal.torch._arguments import ArgumentTypeError, ArgumentValueError
 from foveal.torch._bridge import empty, execution_context, new_result
 
@@ -59,8 +61,20 @@ class Operator:
         self.setup_context: _Function | None = None
 
     def register_autograd(self, backward: _Function, *, setup_context: _Function) -> None:
-        self.registered.register_autograd(backward, setup_context=setup_context)
-        self.backward, self.setup_context = backward, setup_context
+        """As in torch. The backward checks values as the forward call did, on any thread."""
+
+        def setup_with_checks(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+            _stream, ctx.check_values = _core.settings.get() or (0, None)
+            setup_context(ctx, inputs, output)
+
+        def backward_with_checks(ctx: Any, *grads: Any) -> Any:
+            if ctx.check_values is None:
+                return backward(ctx, *grads)
+            with fv.context(check_values=ctx.check_values):
+                return backward(ctx, *grads)
+
+        self.registered.register_autograd(backward_with_checks, setup_context=setup_with_checks)
+        self.backward, self.setup_context = backward_with_checks, setup_with_checks
 
     def register_gradient(self, gradient: _Function, save: _Function) -> None:
         """Makes the first result differentiable in the first argument.

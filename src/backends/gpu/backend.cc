@@ -6,6 +6,7 @@
 #include <array>
 #include <atomic>
 
+#include "backends/gpu/faults.h"
 #include "backends/gpu/memory.h"
 #include "core/registry.h"
 #include "core/text.h"
@@ -72,7 +73,18 @@ const void* find_code(std::span<const KernelEntry> entries, KernelName kernel) {
   throw Error(ErrorKind::Device, text("no kernel ", kernel.name, " for ", kernel.variant));
 }
 
+bool is_built_in(DeviceType type) {
+  return (type == DeviceType::Cuda || type == DeviceType::OpenCl) && backend_of(type) != nullptr;
+}
+
 Driver& driver_of(DeviceType type) { return backend_of(type)->driver(); }
+
+void synchronize(const Context& context, Device device) {
+  Driver& driver = driver_of(device.type);
+  const Stream stream{device.index, context.stream};
+  driver.synchronize(stream);
+  throw_faults(driver, stream);
+}
 
 void release_cached_memory() {
   backend::Registry::instance();

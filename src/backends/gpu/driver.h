@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -47,6 +48,15 @@ struct KernelArgument {
   bool is_buffer;
 };
 
+/// For each deferred check, the lowest index that kernels have reported, or kNoFault.
+using FaultWords = std::array<uint32_t, 128>;
+inline constexpr uint32_t kNoFault = ~uint32_t{0};
+inline constexpr FaultWords kNoFaults = [] {
+  FaultWords words{};
+  words.fill(kNoFault);
+  return words;
+}();
+
 /// A vendor's scan and stable sort, to use in place of the portable ones. With a null `scratch`,
 /// each only returns the bytes that it needs there.
 class VendorPrimitives {
@@ -82,6 +92,15 @@ class Driver {
                         void* target) = 0;
   virtual void launch(Stream stream, KernelName kernel, int64_t blocks,
                       std::span<const KernelArgument> arguments) = 0;
+
+  /// Waits for the stream, and on CUDA for all the others of its device.
+  virtual void synchronize(Stream stream) = 0;
+
+  /// A buffer of FaultWords for the stream's kernels, which lasts as long as the process. Making it
+  /// neither waits nor spoils a capture.
+  virtual void* fault_words(Stream stream) = 0;
+  /// Those words, which are then reset. Called only just after a wait for the stream.
+  virtual FaultWords take_faults(Stream stream) = 0;
 
   virtual VendorPrimitives* vendor_primitives() { return nullptr; }
 

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "backends/gpu/backend.h"
+#include "backends/gpu/faults.h"
 #include "core/elements.h"
 #include "core/text.h"
 
@@ -57,6 +58,18 @@ Executor::Executor(const Context& context, Device device)
 void Executor::check_type(DType dtype) const {
   if (dtype != DType::Float64 || driver_.has_float64(stream_)) return;
   throw Error(ErrorKind::Unsupported, text(device_, " has no float64"));
+}
+
+Fault Executor::fault(std::string_view operator_name, std::string_view rule,
+                      std::string_view item) const {
+  if (!context_.check_values || !context_.defer_checks) return {};
+  return {driver_.fault_words(stream_), {fault_slot(operator_name, rule, item)}};
+}
+
+void Executor::download(const void* buffer, int64_t offset, size_t bytes, void* target) const {
+  if (bytes == 0) return;
+  driver_.download(stream_, buffer, offset, bytes, target);
+  throw_faults(driver_, stream_);
 }
 
 ConstView Executor::input(const ConstView& view) {

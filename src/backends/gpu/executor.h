@@ -51,9 +51,9 @@ struct Sorted {
 
 /// Runs one call of an operator on its stream, and owns that call's scratch.
 ///
-/// Nothing here waits for the device, except `read`, `scan_to_total` and a large `upload`.
-/// Launchers take all their scratch before the launch that writes an output, so that running out of
-/// memory changes nothing.
+/// Nothing here waits for the device, except `read`, `read_all`, `scan_to_total` and a large
+/// `upload`. Launchers take all their scratch before the launch that writes an output, so that
+/// running out of memory changes nothing.
 class Executor {
  public:
   Executor(const Context& context, Device device);
@@ -102,13 +102,29 @@ class Executor {
     return {array.buffer, 0, dtype_of<T>(), shape, strides_of(shape), device_};
   }
 
+  /// Waits for all the elements. Like any wait, it throws what deferred checks have found.
+  template <class T>
+  std::vector<T> read_all(Array<T> array) const {
+    std::vector<T> values(array.size);
+    download(array.buffer, 0, values.size() * sizeof(T), values.data());
+    return values;
+  }
+
   /// Waits for one element.
   template <class T>
   T read(Array<T> array, int64_t index = 0) const {
     T value;
-    driver_.download(stream_, array.buffer, index * sizeof(T), sizeof(T), &value);
+    download(array.buffer, index * sizeof(T), sizeof(T), &value);
     return value;
   }
+
+  /// The argument for a kernel's FAULT parameter. It is ignored unless the context defers checks.
+  /// ("roi_align", "boxes must be finite", "box") gives the error "in an earlier call of roi_align,
+  /// boxes must be finite (box 3)". A process has room for 128 rules, so keep numbers out of them.
+  Fault fault(std::string_view operator_name, std::string_view rule, std::string_view item) const;
+
+  /// Whether work on the stream is being captured into a graph instead of run.
+  bool is_capturing() const { return driver_.is_capturing(stream_); }
 
   /// The view itself if kernels can read it, and else an aligned copy.
   ConstView input(const ConstView& view);
@@ -141,6 +157,7 @@ class Executor {
 
  private:
   void submit(const Launch& pending, int64_t blocks);
+  void download(const void* buffer, int64_t offset, size_t bytes, void* target) const;
   void upload_bytes(const void* source, size_t bytes, void* buffer);
   void check_type(DType dtype) const;
 

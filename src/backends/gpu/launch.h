@@ -10,6 +10,7 @@
 //   GLOBAL T*                    Array<T>
 //   INPUT, FLAT_INPUT            ConstView; its dtype is checked at run time
 //   OUTPUT, FLAT_OUTPUT          View; likewise
+//   FAULT                        Fault
 //   a struct or an enum          the same type
 
 #include <array>
@@ -29,6 +30,15 @@ template <class T>
 struct Array {
   void* buffer;
   int64_t size;
+};
+
+/// Where a kernel reports a bad value. The default ignores reports.
+struct Fault {
+  void* words = nullptr;
+  FaultSlot slot{-1};
+
+  /// Whether anyone listens.
+  explicit operator bool() const { return slot.index >= 0; }
 };
 
 /// The size of a launch, and the variant of the kernel to run.
@@ -132,6 +142,18 @@ struct Argument<ViewParameter<T, Layout>> {
   Layout axes{};
 };
 
+template <>
+struct Argument<ViewParameter<u32, FaultSlot>> {
+  Argument(Fault given) : fault(given) {}
+
+  void add_to(Launch& launch) const {
+    launch.add(fault.words);
+    launch.add(fault.slot);
+  }
+
+  Fault fault;
+};
+
 /// A kernel, whose parameters are as `Argument` takes them.
 template <class... Parameters>
 struct TypedKernel {
@@ -149,7 +171,8 @@ struct JoinViews<TypedKernel<Done...>, First, Rest...>
     : JoinViews<TypedKernel<Done..., First>, Rest...> {};
 
 template <class... Done, class T, class Layout, class... Rest>
-requires std::same_as<Layout, Axes> || std::same_as<Layout, FlatAxes>
+requires std::same_as<Layout, Axes> || std::same_as<Layout, FlatAxes> ||
+    std::same_as<Layout, FaultSlot>
 struct JoinViews<TypedKernel<Done...>, T*, Layout, Rest...>
     : JoinViews<TypedKernel<Done..., ViewParameter<T, Layout>>, Rest...> {
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "backends/gpu/faults.h"
 #include "core/strides.h"
 
 namespace foveal::gpu {
@@ -92,8 +93,10 @@ void CachedMemory::upload(const Context& context, const void* source, const View
 
 void CachedMemory::download(const Context& context, const ConstView& source, void* target) {
   if (source.size() == 0) return;
-  driver_.download({source.device.index, context.stream}, source.buffer, source.byte_offset,
-                   bytes_of(source.shape, source.dtype), target);
+  const Stream stream{source.device.index, context.stream};
+  driver_.download(stream, source.buffer, source.byte_offset, bytes_of(source.shape, source.dtype),
+                   target);
+  throw_faults(driver_, stream);
 }
 
 }  // namespace foveal::gpu

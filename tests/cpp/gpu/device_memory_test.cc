@@ -28,6 +28,9 @@ struct FakeDriver final : Driver {
   void upload(Stream, const void*, void*, int64_t, size_t) override {}
   void download(Stream, const void*, int64_t, size_t, void*) override {}
   void launch(Stream, KernelName, int64_t, std::span<const KernelArgument>) override {}
+  void synchronize(Stream) override {}
+  void* fault_words(Stream) override { return nullptr; }
+  FaultWords take_faults(Stream) override { return kNoFaults; }
   const void* identity(Stream stream) override { return stream.handle; }
   bool is_capturing(Stream) override { return recording; }
   void attach_to_capture(Stream, const std::shared_ptr<void>& token) override {

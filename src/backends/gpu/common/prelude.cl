@@ -198,6 +198,20 @@ FUNCTION void write_quad(RealQuad values, GLOBAL element* to, i64 stride, i64 co
 #define INDEX1(name, i) read_index(name, name##_axes.dtype, OFFSET1(name, i))
 #define INDEX2(name, i, j) read_index(name, name##_axes.dtype, OFFSET2(name, i, j))
 
+/// Which word of the device's fault log belongs to a check.
+typedef struct {
+  i64 index;
+} FaultSlot;
+
+// A deferred check is two parameters, for which the launcher passes `Executor::fault`. The log
+// keeps the lowest index that any thread reports, such as that of a box.
+#define FAULT(name) GLOBAL u32 *name, FaultSlot name##_axes
+#define REPORT_FAULT(name, index) report_fault(PASS(name), index)
+
+FUNCTION void report_fault(GLOBAL u32* words, FaultSlot slot, i64 index) {
+  if (slot.index >= 0) atomicMin(words + slot.index, index < 0xFFFFFFFE ? (u32)index : 0xFFFFFFFEU);
+}
+
 FUNCTION real read_real(GLOBAL const void* buffer, i64 dtype, i64 offset) {
   if (dtype == FLOAT32) return ((GLOBAL const f32*)buffer)[offset];
 #if HAS_FLOAT64

@@ -3,6 +3,8 @@
 #include <cuda_runtime_api.h>
 
 #include <array>
+#include <map>
+#include <mutex>
 
 #include "backends/gpu/cuda/cub.h"
 #include "core/text.h"
@@ -154,6 +156,38 @@ class CudaDriver final : public gpu::Driver {
           kernel.name);
   }
 
+  void synchronize(Stream stream) override {
+    refuse_capture(stream);
+    const DeviceGuard current(stream.device);
+    check(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
+  }
+
+  // The words are in pinned host memory, so that looking at them takes no call of the driver.
+  void* fault_words(Stream stream) override {
+    const std::lock_guard lock(mutex_);
+    gpu::FaultWords*& words = fault_words_[stream.device];
+    if (words != nullptr) return words;
+    const DeviceGuard current(stream.device);
+    void* pinned = nullptr;
+    check(with_relaxed_capture(
+              [&] { return cudaHostAlloc(&pinned, sizeof(*words), cudaHostAllocMapped); }),
+          "cudaHostAlloc");
+    return words = new (pinned) gpu::FaultWords(gpu::kNoFaults);
+  }
+
+  gpu::FaultWords take_faults(Stream stream) override {
+    const std::lock_guard lock(mutex_);
+    gpu::FaultWords taken = gpu::kNoFaults;
+    gpu::FaultWords* words = fault_words_[stream.device];
+    for (size_t slot = 0; words != nullptr && slot < taken.size(); ++slot) {
+      // Kernels on other streams may be writing the other words.
+      volatile uint32_t& word = (*words)[slot];
+      taken[slot] = word;
+      if (taken[slot] != gpu::kNoFault) word = gpu::kNoFault;
+    }
+    return taken;
+  }
+
 #if FOVEAL_CUB
   gpu::VendorPrimitives* vendor_primitives() override {
     static auto* const cub = new Cub;
@@ -193,20 +227,25 @@ class CudaDriver final : public gpu::Driver {
   }
 
  private:
+  void refuse_capture(Stream stream) {
+    if (!is_capturing(stream)) return;
+    throw Error(ErrorKind::Unsupported,
+                "a CUDA graph cannot capture a call that waits for the device. Defer check_values "
+                "or turn it off, keep offsets and sizes on the host, and use the padded form if "
+                "there is one");
+  }
+
   void copy_and_wait(Stream stream, void* target, const void* source, size_t bytes,
                      cudaMemcpyKind kind) {
-    if (is_capturing(stream)) {
-      throw Error(
-          ErrorKind::Unsupported,
-          "a CUDA graph cannot capture a call that waits for the device. Turn check_values "
-          "off, keep offsets and sizes on the host, and use the padded form if there is one");
-    }
+    refuse_capture(stream);
     const DeviceGuard current(stream.device);
     check(cudaMemcpyAsync(target, source, bytes, kind, handle_of(stream)), "cudaMemcpyAsync");
     check(cudaStreamSynchronize(handle_of(stream)), "cudaStreamSynchronize");
   }
 
   int device_count_ = 0;
+  std::mutex mutex_;
+  std::map<int, gpu::FaultWords*> fault_words_;
 };
 
 }  // namespace

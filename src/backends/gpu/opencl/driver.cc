@@ -160,6 +160,36 @@ class OpenClDriver final : public gpu::Driver {
     queue.programs->launch(queue.handle, kernel, blocks, arguments);
   }
 
+  void synchronize(Stream stream) override { OPENCL_CHECKED(clFinish, queue_of(stream).handle); }
+
+  void* fault_words(Stream stream) override {
+    const Queue queue = queue_of(stream);
+    const std::lock_guard lock(mutex_);
+    cl_mem& words = fault_words_[queue.handle];
+    if (words != nullptr) return words;
+    gpu::FaultWords initial = gpu::kNoFaults;
+    cl_int status = CL_SUCCESS;
+    words = OPENCL(clCreateBuffer)(queue.programs->context(), CL_MEM_COPY_HOST_PTR, sizeof(initial),
+                                   initial.data(), &status);
+    check(status, "clCreateBuffer");
+    return words;
+  }
+
+  gpu::FaultWords take_faults(Stream stream) override {
+    const Queue queue = queue_of(stream);
+    std::unique_lock lock(mutex_);
+    cl_mem words = fault_words_[queue.handle];
+    lock.unlock();
+    gpu::FaultWords taken = gpu::kNoFaults;
+    if (words != nullptr) download(stream, words, 0, sizeof(taken), taken.data());
+    for (size_t slot = 0; slot < taken.size(); ++slot) {
+      // Word by word, since another thread may have queued a kernel that writes the others.
+      if (taken[slot] == gpu::kNoFault) continue;
+      upload(stream, &gpu::kNoFault, words, static_cast<int64_t>(slot * 4), 4);
+    }
+    return taken;
+  }
+
  private:
   struct Queue {
     cl_command_queue handle;
@@ -210,6 +240,7 @@ class OpenClDriver final : public gpu::Driver {
   std::mutex mutex_;
   std::map<std::pair<int, void*>, Queue> queues_;
   std::map<std::pair<int, cl_context>, Programs> programs_;
+  std::map<cl_command_queue, cl_mem> fault_words_;
 };
 
 }  // namespace
