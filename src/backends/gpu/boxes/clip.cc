@@ -8,17 +8,20 @@ namespace foveal::gpu {
 template <>
 void kernel(const Context& context, const backend::BoxClip& call) {
   const int64_t count = call.boxes.size() / 4;
-  std::vector<int64_t> offsets(call.offsets.begin(), call.offsets.end());
-  for (int64_t& offset : offsets) offset *= count / call.boxes.shape[0];
-  std::vector<Scalar> limits;
-  for (const auto& [x, y] : call.limits) limits.insert(limits.end(), {scalar_of(x), scalar_of(y)});
+  const int64_t boxes_per_row = count / call.boxes.shape[0];
+  std::vector<ClipImage> images(call.limits.size());
+  for (size_t n = 0; n < images.size(); ++n) {
+    const auto [x, y] = call.limits[n];
+    images[n] = {call.offsets[n] * boxes_per_row, {scalar_of(x), scalar_of(y)}};
+  }
+  const auto others = std::span(images).first(images.size() - 1);
 
   Executor exec(context, call.boxes.device);
   const ConstView boxes = exec.input(call.boxes);
   const View out = exec.output(call.out);
   const int last = boxes.rank() - 1;
-  exec.launch(kKernel<clip_boxes>, Threads{count, boxes.dtype}, boxes, out, exec.upload(offsets),
-              exec.upload(limits), call.limits.size(), count,
+  exec.launch(kKernel<clip_boxes>, Threads{count, boxes.dtype}, boxes, out, images.back(),
+              exec.upload(others), others.size(), count,
               has_quads(boxes, last) && has_quads(out, last));
   exec.finish();
 }

@@ -7,10 +7,16 @@ namespace foveal::gpu {
 
 template <>
 void kernel(const Context& context, const backend::BoxIou& call) {
+  // Sixteen pairs per thread repay the reading of its boxes.
+  constexpr int kTilePairs = 16 * BLOCK_THREADS;
+  const Dims& shape = call.out.shape;
+  const int column_bits = bits_for(std::min<int64_t>(shape[1], BLOCK_THREADS));
+  const int tile_rows = std::min(kTilePairs >> column_bits, BLOCK_THREADS);
+  const int64_t tiles = ceil_div(shape[0], tile_rows) * ceil_div(shape[1], 1 << column_bits);
   Executor exec(context, call.out.device);
-  exec.launch(kKernel<pairwise_ious>, Threads{call.out.size(), call.arithmetic_type()},
+  exec.launch(kKernel<pairwise_ious>, Blocks{tiles, call.arithmetic_type()},
               exec.input(call.boxes1), exec.input(call.boxes2), call.box_format,
-              exec.output(call.out));
+              exec.output(call.out), tile_rows, column_bits);
   exec.finish();
 }
 

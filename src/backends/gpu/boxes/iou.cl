@@ -1,23 +1,25 @@
 // Variants: Float32 Float64
 
-FUNCTION void write_real(GLOBAL void* buffer, i64 dtype, i64 offset, real value) {
-  if (dtype == VARIANT) {
-    ((GLOBAL real*)buffer)[offset] = value;
-  } else if (dtype == FLOAT32) {
-    ((GLOBAL f32*)buffer)[offset] = (f32)value;
-  } else {
-    ((GLOBAL u16*)buffer)[offset] =
-        dtype == FLOAT16 ? f16_of_f32((f32)value) : bf16_of_f32((f32)value);
-  }
-}
+#include "backends/gpu/boxes/write_real.cl"
 
-/// One thread per element of `out`.
-KERNEL pairwise_ious(INPUT(void, boxes1), INPUT(void, boxes2), BoxFormat format,
-                     OUTPUT(void, out)) {
-  const i64 row = global_thread_index() / SHAPE(out, 1);
-  const i64 column = global_thread_index() - row * SHAPE(out, 1);
-  if (row >= SHAPE(out, 0)) return;
-  const real value =
-      reported_iou(read_box(PASS(boxes1), row, format), read_box(PASS(boxes2), column, format));
-  write_real(out, out_axes.dtype, OFFSET2(out, row, column), value);
+/// One block per tile of `out`, which has `tile_rows` rows and 2^column_bits columns, at most one
+/// per thread each. A thread keeps a column's box, and the rows' boxes are in shared memory.
+KERNEL pairwise_ious(INPUT(void, boxes1), INPUT(void, boxes2), BoxFormat format, OUTPUT(void, out),
+                     i64 tile_rows, i64 column_bits) {
+  SHARED Box row_boxes[BLOCK_THREADS];
+  const i32 thread = thread_index();
+  const i32 bits = (i32)column_bits;
+  const u32 tiles_across = (u32)((SHAPE(out, 1) - 1) >> bits) + 1;
+  const i64 first_row = (u32)block_index() / tiles_across * tile_rows;
+  const i64 column = ((i64)((u32)block_index() % tiles_across) << bits) + thread % (1 << bits);
+  const i32 rows = (i32)min_of(SHAPE(out, 0) - first_row, tile_rows);
+  const Box own = read_box(PASS(boxes2), min_of(column, SHAPE(out, 1) - 1), format);
+  if (thread < rows) row_boxes[thread] = read_box(PASS(boxes1), first_row + thread, format);
+  SYNC_THREADS();
+  if (column >= SHAPE(out, 1)) return;
+  const i32 step = BLOCK_THREADS >> bits;
+  i64 offset = OFFSET2(out, first_row + (thread >> bits), column);
+  for (i32 row = thread >> bits; row < rows; row += step, offset += step * STRIDE(out, 0)) {
+    write_real(out, out_axes.dtype, offset, reported_iou(row_boxes[row], own));
+  }
 }
