@@ -59,9 +59,9 @@ struct Row {
 constexpr Row kBoxes[]{
     {describe<struct BoxClip>, {kernel<backend::BoxClip, kHost | kGpu>}},
     {describe<struct BoxIou>, {kernel<backend::BoxIou, kHost | kGpu>}},
-    {describe<struct BoxConvert>, {kernel<backend::BoxConvert, kHost>}},
-    {describe<struct BoxEncode>, {kernel<backend::BoxEncode, kHost>}},
-    {describe<struct BoxDecode>, {kernel<backend::BoxDecode, kHost>}},
+    {describe<struct BoxConvert>, {kernel<backend::BoxConvert, kHost | kGpu>}},
+    {describe<struct BoxEncode>, {kernel<backend::BoxEncode, kHost | kGpu>}},
+    {describe<struct BoxDecode>, {kernel<backend::BoxDecode, kHost | kGpu>}},
 };
 
 constexpr Row kNms[]{
@@ -80,7 +80,7 @@ constexpr Row kRoi[]{
 };
 
 constexpr Row kYolo[]{
-    {describe<struct YoloBox>, {kernel<backend::YoloBox, kHost>}},
+    {describe<struct YoloBox>, {kernel<backend::YoloBox, kHost | kGpu>}},
     {describe<struct YoloDecode>, {kernel<backend::YoloDecode, kHost | kGpu>}},
     {describe<struct YoloPreprocess>, {kernel<backend::YoloPreprocess, kHost | kGpu>}},
     {describe<struct YoloPostprocess>, {kernel<backend::YoloPostprocess, kHost | kGpu>}},

@@ -22,7 +22,8 @@ const Register kBoxIou({"box_iou"}, [](Entry& entry) {
     const ConstView boxes = make.random({5, 4}, -5, 20, {.placement = Placement::Misaligned});
     return iou(boxes, boxes, BoxFormat::Xyxy);
   });
-  for (const Size2d size : {Size2d{0, 3}, Size2d{1, 1}, Size2d{9, 37}, Size2d{2, 1030}}) {
+  for (const Size2d size :
+       {Size2d{0, 3}, Size2d{1, 1}, Size2d{9, 37}, Size2d{2, 1030}, Size2d{300, 3}}) {
     entry.add(text(size), variants_of(), [=](Inputs& make) {
       return iou(make.random({size.height, 4}, 0, 100),
                  make.random({size.width, 4}, 0, 100, {DType::Float32}), kFormats[size.width % 3]);
@@ -98,7 +99,6 @@ TestCall convert(const ConstView& boxes, BoxFormat from, BoxFormat to) {
 }
 
 const Register kBoxConvert({"box_convert"}, [](Entry& entry) {
-  entry.host_only = true;
   entry.fuzz = [](Arguments& make) {
     const View boxes = make.boxes(some_rows(make, {make.extent(3), make.extent(150)}), 9);
     const BoxFormat from = make.enumerator(BoxFormat::Cxcywh);
@@ -128,7 +128,6 @@ TestCall code(bool decode, const ConstView& first, const ConstView& priors,
 
 const Register kBoxCoding({"box_encode", "box_decode"}, [](Entry& entry) {
   const bool decode = entry.name == "box_decode";
-  entry.host_only = true;
   entry.fuzz = [=](Arguments& make) {
     const Dims rows{make.extent(3), make.extent(150)};
     const View boxes = make.boxes(some_rows(make, rows), 9);
@@ -170,7 +169,7 @@ const Register kBoxCoding({"box_encode", "box_decode"}, [](Entry& entry) {
     const ConstView priors = make.random({20000, 4}, 0, 100);
     const ConstView deltas = make.random({20000, 4});
     return call_of<0>([=](const Context& c) {
-      Tensor values = to(c, deltas, {});
+      Tensor values = to(c, deltas, deltas.device);
       box_decode(c, values, priors, {}, values);
       box_convert(c, values, BoxFormat::Xyxy, BoxFormat::Cxcywh, values);
       return values;

@@ -150,7 +150,6 @@ const std::vector<std::pair<Dims, YoloBoxOptions>> kHeads{
 };
 
 const Register kYoloBox({"yolo_box"}, [](Entry& entry) {
-  entry.host_only = true;
   entry.fuzz = [](Arguments& make) {
     YoloBoxOptions options{.class_num = make.integer(1, 20),
                            .conf_thresh = make.real({0.01, 0.5}),

@@ -1,10 +1,12 @@
 #include "foveal/yolo.h"
 
 #include <cmath>
+#include <limits>
 
 #include "foveal/yolo_box.h"
 #include "foveal/yolo_decode.h"
 #include "math/exponential.h"
+#include "math/logarithm.h"
 #include "support/checks.h"
 
 namespace foveal::testing {
@@ -176,6 +178,33 @@ TEST(PortableExp, IsWithinTwoUnitsInTheLastPlaceOfFloat64) {
   EXPECT_EQ(portable_exp(1e300), kInf);
   EXPECT_EQ(portable_exp(-1e300), 0);
   EXPECT_TRUE(std::isnan(portable_exp(std::nan(""))));
+}
+
+template <class Float>
+void check_portable_log() {
+  using Limits = std::numeric_limits<Float>;
+  const auto units_off = [](Float x) {
+    const long double exact = std::log(static_cast<long double>(x));
+    return std::ldexp(std::abs(portable_log(x) - exact), Limits::digits - 1 - std::ilogb(exact));
+  };
+  for (int i = 1; i < 50000; ++i) {
+    const Float step = static_cast<Float>(i) / 50001;
+    const int exponent = Limits::max_exponent - 1 -
+                         i % (Limits::max_exponent - Limits::min_exponent + Limits::digits);
+    for (const Float x : {step, 1 + step, std::ldexp(1 + step, exponent)}) {
+      ASSERT_LE(units_off(x), 3) << x;
+    }
+  }
+  EXPECT_EQ(portable_log<Float>(1), 0);
+  EXPECT_EQ(portable_log<Float>(0), -kInf);
+  EXPECT_EQ(portable_log<Float>(kInf), kInf);
+  EXPECT_TRUE(std::isnan(portable_log<Float>(-1)));
+  EXPECT_TRUE(std::isnan(portable_log(Limits::quiet_NaN())));
+}
+
+TEST(PortableLog, IsWithinThreeUnitsInTheLastPlace) {
+  check_portable_log<float>();
+  check_portable_log<double>();
 }
 
 }  // namespace

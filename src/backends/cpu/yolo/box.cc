@@ -80,7 +80,7 @@ struct Cells {
       }
     }
     size = count;
-    read(call.x, anchor.offset(anchor.kObjectness, 0, 0), true, confidences);
+    read(call.x, anchor.offset(kObjectnessField, 0, 0), true, confidences);
     for (int64_t i = 0; i < count && call.iou_aware; ++i)
       confidences[i] = anchor.confidence(confidences[i], ys[i], xs[i]);
     int64_t kept = 0;
@@ -156,7 +156,7 @@ void decode_cells(const backend::YoloBox& call, int64_t plane, int64_t first, in
     HWY_DYNAMIC_DISPATCH(clear_bytes)(own_boxes, 4 * count * sizeof(T));
     HWY_DYNAMIC_DISPATCH(clear_bytes)(own_scores, count * classes * sizeof(T));
     cells.write_boxes(call.x, anchor, own_boxes);
-    cells.write_scores(call.x, anchor.offset(anchor.kFirstClass, 0, 0), classes, own_scores);
+    cells.write_scores(call.x, anchor.offset(kFirstClassField, 0, 0), classes, own_scores);
   });
 }
 

@@ -1,11 +1,7 @@
-#include <algorithm>
-#include <array>
-
 #include "backends/kernels.h"
 #include "core/elements.h"
 #include "foveal/backend/boxes.h"
-#include "math/box.h"
-#include "math/exponential.h"
+#include "math/box_coding.h"
 
 namespace foveal::reference {
 namespace {
@@ -15,12 +11,12 @@ template <class Float>
 struct Axis {
   int64_t position;
 
-  std::array<Float, 2> of(const ConstView& view) const {
+  BoxAxis<Float> of(const ConstView& view) const {
     return {load_as<Float>(view, offset_of_position(view, position)),
             load_as<Float>(view, offset_of_position(view, position + 2))};
   }
 
-  std::array<Float, 2> variances(const backend::BoxCoding& call) const {
+  BoxAxis<Float> variances(const backend::BoxCoding& call) const {
     if (call.prior_variances) return of(*call.prior_variances);
     return {static_cast<Float>(call.variances[position % 4]),
             static_cast<Float>(call.variances[position % 4 + 2])};
@@ -28,36 +24,21 @@ struct Axis {
 };
 
 template <class Float>
-std::array<Float, 2> transform(const backend::BoxConvert& call, Axis<Float> axis) {
+BoxAxis<Float> transform(const backend::BoxConvert& call, Axis<Float> axis) {
   const auto [a, b] = axis.of(call.boxes);
-  const auto [first, second] = convert_axis(call.in_fmt, call.out_fmt, a, b);
-  return {first, second};
+  return convert_axis(call.in_fmt, call.out_fmt, a, b);
 }
 
 template <class Float>
-std::array<Float, 2> transform(const backend::BoxEncode& call, Axis<Float> axis) {
-  const Float extra = call.inclusive ? 1 : 0;
-  const auto [low, high] = axis.of(call.values);
-  const auto [prior_low, prior_high] = axis.of(call.priors);
-  const auto [center_variance, size_variance] = axis.variances(call);
-  const Float prior_size = prior_high - prior_low + extra;
-  const Float prior_center = prior_low + prior_size / 2;
-  return {((low + high) / 2 - prior_center) / prior_size / center_variance,
-          std::log(std::abs((high - low + extra) / prior_size)) / size_variance};
+BoxAxis<Float> transform(const backend::BoxEncode& call, Axis<Float> axis) {
+  return encode_axis<Float>(axis.of(call.values), axis.of(call.priors), axis.variances(call),
+                            call.inclusive ? 1 : 0);
 }
 
 template <class Float>
-std::array<Float, 2> transform(const backend::BoxDecode& call, Axis<Float> axis) {
-  const Float extra = call.inclusive ? 1 : 0;
-  const auto [shift, log_scale] = axis.of(call.values);
-  const auto [prior_low, prior_high] = axis.of(call.priors);
-  const auto [center_variance, size_variance] = axis.variances(call);
-  const Float prior_size = prior_high - prior_low + extra;
-  const Float center = center_variance * shift * prior_size + (prior_low + prior_size / 2);
-  const Float exponent =
-      std::min(size_variance * log_scale, static_cast<Float>(call.max_log_scale));
-  const Float size = portable_exp(exponent) * prior_size;
-  return {center - size / 2, center + size / 2 - extra};
+BoxAxis<Float> transform(const backend::BoxDecode& call, Axis<Float> axis) {
+  return decode_axis<Float>(axis.of(call.values), axis.of(call.priors), axis.variances(call),
+                            call.inclusive ? 1 : 0, static_cast<Float>(call.max_log_scale));
 }
 
 template <class Operator>

@@ -15,7 +15,7 @@ void decode_anchor(const backend::YoloBox& call, int64_t n, int64_t a) {
       const auto logit = [&](int64_t field) {
         return load_as<Float>(call.x, anchor.offset(field, y, x));
       };
-      const auto confidence = anchor.confidence(portable_sigmoid(logit(anchor.kObjectness)), y, x);
+      const auto confidence = anchor.confidence(portable_sigmoid(logit(kObjectnessField)), y, x);
       const bool is_dropped = anchor.is_dropped(confidence);
       const std::array fields{portable_sigmoid(logit(0)), portable_sigmoid(logit(1)),
                               portable_exp(logit(2)), portable_exp(logit(3))};
@@ -24,7 +24,7 @@ void decode_anchor(const backend::YoloBox& call, int64_t n, int64_t a) {
         store_float(call.boxes, offset_of(call.boxes, n, row, i), is_dropped ? 0 : box[i]);
       }
       for (int64_t c = 0; c < call.scores.shape[2]; ++c) {
-        const auto score = confidence * portable_sigmoid(logit(anchor.kFirstClass + c));
+        const auto score = confidence * portable_sigmoid(logit(kFirstClassField + c));
         store_float(call.scores, offset_of(call.scores, n, row, c), is_dropped ? 0 : score);
       }
     }

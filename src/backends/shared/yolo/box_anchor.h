@@ -1,27 +1,23 @@
 #pragma once
 
 #include <array>
-#include <cmath>
 
 #include "core/elements.h"
 #include "foveal/backend/yolo_box.h"
-#include "math/exponential.h"
+#include "math/yolo_box.h"
 
 namespace foveal {
 
-/// yolo_box's formulas for the cells of one anchor of one image.
+/// yolo_box's formulas, applied to the cells of one anchor of one image.
 template <class Float>
 class YoloBoxAnchor {
  public:
-  static constexpr int64_t kObjectness = 4;
-  static constexpr int64_t kFirstClass = 5;
-
   YoloBoxAnchor(const backend::YoloBox& call, int64_t image, int64_t anchor)
       : call_(call),
         image_(image),
         anchor_(anchor),
         first_channel_((call.iou_aware ? std::ssize(call.anchors) : 0) +
-                       anchor * (kFirstClass + call.scores.shape[2])) {}
+                       anchor * (kFirstClassField + call.scores.shape[2])) {}
 
   int64_t offset(int64_t field, int64_t y, int64_t x) const {
     return offset_of(call_.x, image_, first_channel_ + field, y, x);
@@ -32,7 +28,7 @@ class YoloBoxAnchor {
     if (!call_.iou_aware) return objectness;
     const auto factor = static_cast<Float>(call_.iou_aware_factor);
     const auto iou = load_as<Float>(call_.x, offset_of(call_.x, image_, anchor_, y, x));
-    return std::pow(objectness, 1 - factor) * std::pow(portable_sigmoid(iou), factor);
+    return iou_aware_confidence(objectness, portable_sigmoid(iou), factor);
   }
 
   bool is_dropped(Float confidence) const { return confidence < call_.conf_thresh; }
@@ -49,17 +45,12 @@ class YoloBoxAnchor {
   }
 
  private:
-  std::array<Float, 2> sides(Float position, Float size_factor, int64_t cell, int64_t cells,
-                             Float anchor, Float image) const {
-    const auto scale = static_cast<Float>(call_.scale_x_y);
-    const Float shift = scale * position - (scale - 1) / 2;
-    const Float center = (static_cast<Float>(cell) + shift) * image / static_cast<Float>(cells);
-    const Float size =
-        size_factor * anchor * image / static_cast<Float>(call_.downsample_ratio * cells);
-    const Float low = center - size / 2;
-    const Float high = center + size / 2;
-    if (!call_.clip_bbox) return {low, high};
-    return {low < 0 ? 0 : low, high > image - 1 ? image - 1 : high};
+  BoxAxis<Float> sides(Float position, Float size_factor, int64_t cell, int64_t cells, Float anchor,
+                       Float image) const {
+    const HeadAxis<Float> axis{static_cast<Float>(cells),
+                               static_cast<Float>(call_.downsample_ratio * cells), anchor, image};
+    return sides_in_image(axis, static_cast<Float>(cell), position, size_factor,
+                          static_cast<Float>(call_.scale_x_y), call_.clip_bbox);
   }
 
   const backend::YoloBox& call_;
