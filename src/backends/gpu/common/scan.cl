@@ -8,7 +8,7 @@
 // One word of padding in 32 keeps the threads' runs in different banks.
 #define SKEWED(i) ((i) + ((i) >> 5))
 
-/// Replaces each value by the sum of those before it in its tile.
+/// Replaces each value by the sum of those before it in its tile. The last is not read.
 KERNEL scan_tiles(GLOBAL i32* values, i64 count, GLOBAL i32* tile_totals) {
   SHARED i32 tile[SKEWED(SCAN_TILE)];
   SHARED i32 scan_words[SCAN_WORDS];
@@ -16,7 +16,7 @@ KERNEL scan_tiles(GLOBAL i32* values, i64 count, GLOBAL i32* tile_totals) {
   const i64 first = block_index() * SCAN_TILE;
   UNROLL for (i32 k = 0; k < SCAN_RUN; ++k) {
     const i32 i = k * BLOCK_THREADS + thread;
-    tile[SKEWED(i)] = first + i < count ? values[first + i] : 0;
+    tile[SKEWED(i)] = first + i < count - 1 ? values[first + i] : 0;
   }
   SYNC_THREADS();
   i32 own = 0;
