@@ -76,6 +76,7 @@ struct YoloPostprocess {
   /// Pixels per box unit: the input's size if boxes are normalised.
   float unit_width = 1;
   float unit_height = 1;
+  bool may_wait = false;  ///< As in Nms.
 
   const ConstView& subject() const { return grids.front().classes; }
 };

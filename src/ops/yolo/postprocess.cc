@@ -120,6 +120,7 @@ std::vector<Detections> detect(Call& call, Prepared& prepared, int64_t capacity)
   arguments.classes = all.classes;
   arguments.rows = all.rows;
   arguments.counts = counts;
+  arguments.may_wait = true;
   run_kernel(call, prepared);
   if (!call.device().is_host()) counts = to(call.context(), counts, Device{});
 
@@ -166,6 +167,7 @@ void detect_padded(Call& call, Prepared& prepared, const PaddedDetections<View>&
   found.classes = target(out.classes, {images * capacity});
   found.rows = target(out.rows, {images * capacity});
   found.counts = target(out.counts, {images});
+  found.may_wait = call.context().check_values;
   run_kernel(call, prepared);
   if (!is_staged) return;
   if (!call.device().is_host()) {

@@ -32,7 +32,7 @@ void kernel(const Context& context, const backend::YoloDecode& call) {
   const ConstView input = exec.input(x);
   const View out = exec.output(call.out);
   const int64_t tiles = ceil_div(x.size(), DECODE_TILE);
-  const auto maxima = exec.take<real>(tiles, x.dtype);
+  const auto maxima = exec.take<real>(call.max_abs ? tiles : 0, x.dtype);
   const View max_abs = call.max_abs ? exec.output(*call.max_abs) : View{};
   exec.launch(kKernel<decode_heads>, Blocks{tiles, x.dtype}, input, operand(call.grid),
               operand(call.stride), operand(call.anchor_grid), out,

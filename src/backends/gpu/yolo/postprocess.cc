@@ -38,7 +38,7 @@ std::vector<Grid> readable_grids(Executor& exec, const YoloPostprocess& call) {
   return grids;
 }
 
-Candidates find_candidates(const Context& context, Executor& exec, const YoloPostprocess& call) {
+Candidates find_candidates(Executor& exec, const YoloPostprocess& call) {
   const std::vector<Grid> grids = readable_grids(exec, call);
   const int64_t images = call.counts.shape[0];
   const int64_t rows = grids.back().first_row + cells_of(grids.back());
@@ -71,15 +71,14 @@ Candidates find_candidates(const Context& context, Executor& exec, const YoloPos
 
   // A call that may wait reads back the number of candidates. Any other allocates for all.
   int64_t per_image = possible;
-  if (context.check_values) {
-    const auto max_count = exec.take_filled<i32>(1, 0);
-    exec.launch(kKernel<find_max_candidates>, Threads{images}, starts, images, rows, max_count);
+  if (call.may_wait) {
+    const auto max_count = exec.take<i32>(1);
+    exec.launch(kKernel<find_max_candidates>, Blocks{1}, starts, images, rows, max_count);
     per_image = exec.read(max_count);
   }
   const int64_t count = images * per_image;
-  const Candidates found{per_image, exec.take_filled<float>(4 * count, 0),
-                         exec.take_filled<float>(count, ~0U), exec.take_filled<i32>(count, 0),
-                         exec.take<i32>(count)};
+  const Candidates found{per_image, exec.take<float>(4 * count), exec.take<float>(count),
+                         exec.take<i32>(count), exec.take<i32>(count)};
   if (per_image > 0) visit_cells(found);
   return found;
 }
@@ -90,7 +89,7 @@ template <>
 void kernel(const Context& context, const YoloPostprocess& call) {
   const int64_t images = call.counts.shape[0];
   Executor exec(context, call.counts.device);
-  const Candidates found = find_candidates(context, exec, call);
+  const Candidates found = find_candidates(exec, call);
 
   const int64_t count = images * found.per_image;
   std::vector<int64_t> offsets(images + 1);
@@ -104,7 +103,7 @@ void kernel(const Context& context, const YoloPostprocess& call) {
                                           : std::optional(exec.view_of(found.labels, {count})),
                       offsets, BoxFormat::Xyxy, call.iou_threshold, std::nullopt, max_kept,
                       exec.view_of(keep, {keep.size}), exec.view_of(keep_offsets, {images + 1}),
-                      context.check_values});
+                      call.may_wait});
 
   std::vector<float> mappings;
   for (const auto& [left, top, scale_x, scale_y, width, height] : call.mappings) {

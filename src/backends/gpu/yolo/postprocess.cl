@@ -23,14 +23,48 @@ FUNCTION f32 probability_of(Head head, f32 stored) {
   return head.logits ? portable_sigmoid(stored) : stored;
 }
 
+/// The channels that are loaded together, so that their latencies overlap. A rough estimate that
+/// divides COCO's 80 classes and covers a side's 16 or 17 bins; more take more registers.
+#define CHANNEL_UNROLL 20
+
+/// The next channels from an offset, with the last of `count` repeated past the end.
+FUNCTION void read_channels(f32* values, INPUT(void, cells), i64 offset, i32 count) {
+  if (cells_axes.dtype == FLOAT32) {
+    UNROLL for (i32 i = 0; i < CHANNEL_UNROLL; ++i) {
+      values[i] = read_real(cells, FLOAT32, offset + min_of(i, count - 1) * STRIDE(cells, 1));
+    }
+  } else if (cells_axes.dtype == FLOAT16) {
+    UNROLL for (i32 i = 0; i < CHANNEL_UNROLL; ++i) {
+      values[i] = read_real(cells, FLOAT16, offset + min_of(i, count - 1) * STRIDE(cells, 1));
+    }
+  } else {
+    UNROLL for (i32 i = 0; i < CHANNEL_UNROLL; ++i) {
+      values[i] =
+          read_real(cells, cells_axes.dtype, offset + min_of(i, count - 1) * STRIDE(cells, 1));
+    }
+  }
+}
+
+/// The first of `count` channels with the largest value, or -1 if all are NaN or minus infinity.
+FUNCTION i32 best_channel(INPUT(void, cells), i64 offset, i32 count, f32* largest) {
+  i32 best = -1;
+  *largest = -INFINITY;
+  for (i32 first = 0; first < count; first += CHANNEL_UNROLL) {
+    f32 values[CHANNEL_UNROLL];
+    read_channels(values, PASS(cells), offset + first * STRIDE(cells, 1), count - first);
+    UNROLL for (i32 i = 0; i < CHANNEL_UNROLL; ++i) {
+      best = values[i] > *largest ? first + i : best;
+      *largest = max_of(*largest, values[i]);
+    }
+  }
+  return best;
+}
+
 /// One side's mean bin under a softmax.
 FUNCTION f32 mean_bin(INPUT(void, boxes), i64 image, i32 side, i64 y, i64 x) {
   const i32 bins = (i32)SHAPE(boxes, 1) / 4;
-  f32 largest = REAL4(boxes, image, side * bins, y, x);
-  for (i32 bin = 1; bin < bins; ++bin) {
-    const f32 logit = REAL4(boxes, image, side * bins + bin, y, x);
-    largest = max_of(largest, logit);
-  }
+  f32 largest;
+  best_channel(PASS(boxes), OFFSET4(boxes, image, side * bins, y, x), bins, &largest);
   f32 total = 0;
   f32 moment = 0;
   for (i32 bin = 0; bin < bins; ++bin) {
@@ -68,31 +102,21 @@ FUNCTION Box decode_cell(Head head, INPUT(void, boxes), i64 image, i64 y, i64 x)
   }
 }
 
-/// The class scores that are loaded together, so that their latencies overlap. A rough estimate
-/// that divides COCO's 80 classes; more take more registers.
-#define CLASS_UNROLL 20
-
-/// The next classes of a cell, with the last repeated past the end.
-FUNCTION void read_classes(f32* values, INPUT(void, classes), i64 cell, i32 first) {
-  const i32 last = (i32)SHAPE(classes, 1) - 1;
-  if (classes_axes.dtype == FLOAT32) {
-    UNROLL for (i32 i = 0; i < CLASS_UNROLL; ++i) {
-      values[i] = read_real(classes, FLOAT32, cell + min_of(first + i, last) * STRIDE(classes, 1));
-    }
-  } else if (classes_axes.dtype == FLOAT16) {
-    UNROLL for (i32 i = 0; i < CLASS_UNROLL; ++i) {
-      values[i] = read_real(classes, FLOAT16, cell + min_of(first + i, last) * STRIDE(classes, 1));
-    }
-  } else {
-    UNROLL for (i32 i = 0; i < CLASS_UNROLL; ++i) {
-      values[i] = read_real(classes, classes_axes.dtype,
-                            cell + min_of(first + i, last) * STRIDE(classes, 1));
-    }
+/// A bit for each of the next classes of a cell that scores above the threshold.
+FUNCTION u32 passing_classes(Head head, INPUT(void, classes), i64 cell, i32 first, f32 prior) {
+  const i32 count = min_of((i32)SHAPE(classes, 1) - first, CHANNEL_UNROLL);
+  f32 values[CHANNEL_UNROLL];
+  read_channels(values, PASS(classes), cell + first * STRIDE(classes, 1), count);
+  u32 passing = 0;
+  UNROLL for (i32 i = 0; i < CHANNEL_UNROLL; ++i) {
+    passing |= (u32)(prior * probability_of(head, values[i]) > head.threshold) << i;
   }
+  return passing & ((1U << count) - 1);
 }
 
 /// One thread per cell. While `per_image` is 0, this counts each row's candidates into `starts`
-/// [N][rows]. After a scan of those it writes the candidates, image i's from i * per_image on.
+/// [N][rows]. After a scan of those it writes the candidates, image i's from i * per_image on,
+/// and blanks the slots after them.
 KERNEL list_candidates(Head head, INPUT(void, boxes), INPUT(void, classes), INPUT(void, objectness),
                        INPUT(void, labels), GLOBAL const i64* row_offsets, i64 per_image,
                        GLOBAL i32* starts, GLOBAL f32* found_boxes, GLOBAL f32* found_scores,
@@ -103,10 +127,21 @@ KERNEL list_candidates(Head head, INPUT(void, boxes), INPUT(void, classes), INPU
   const i64 cell = global_thread_index() - image * cells;
   const i64 y = cell / SHAPE(classes, 3);
   const i64 x = cell - y * SHAPE(classes, 3);
-  GLOBAL i32* start = starts + image * head.rows + head.first_row + cell;
-  if (per_image > 0 && start[0] == start[1]) return;
-
   i64 row = head.first_row + cell;
+  GLOBAL i32* image_starts = starts + image * head.rows;
+  GLOBAL i32* start = image_starts + row;
+  Box box = {0, 0, 0, 0};
+  if (per_image > 0) {
+    const i64 used = image_starts[head.rows] - image_starts[0];
+    for (i64 slot = used + row; slot < per_image; slot += head.rows) {
+      ((GLOBAL Box*)found_boxes)[image * per_image + slot] = box;
+      found_scores[image * per_image + slot] = NAN;
+      found_labels[image * per_image + slot] = 0;
+    }
+    if (start[0] == start[1]) return;
+    box = decode_cell(head, PASS(boxes), image, y, x);
+  }
+
   bool is_candidate = true;
   if (head.has_row_offsets) {
     is_candidate = row >= row_offsets[image] && row < row_offsets[image + 1];
@@ -120,44 +155,46 @@ KERNEL list_candidates(Head head, INPUT(void, boxes), INPUT(void, classes), INPU
   const i32 label = SHAPE(labels, 0) ? class_label(REAL4(labels, image, 0, y, x)) : 0;
   is_candidate = is_candidate && label >= 0;
 
+  const i64 first_class = OFFSET4(classes, image, 0, y, x);
   i32 begin = 0;
   i32 end = is_candidate ? (i32)SHAPE(classes, 1) : 0;
   if (!head.multi_label) {
-    f32 largest = -INFINITY;
-    i32 best = -1;
-    for (i32 first = 0; first < end; first += CLASS_UNROLL) {
-      f32 values[CLASS_UNROLL];
-      read_classes(values, PASS(classes), OFFSET4(classes, image, 0, y, x), first);
-      UNROLL for (i32 i = 0; i < CLASS_UNROLL; ++i) {
-        best = values[i] > largest ? first + i : best;
-        largest = values[i] > largest ? values[i] : largest;
-      }
-    }
-    begin = max_of(best, 0);
-    end = best + 1;
+    f32 largest;
+    end = best_channel(PASS(classes), first_class, end, &largest) + 1;
+    begin = max_of(end - 1, 0);
   }
-  Box box = {0, 0, 0, 0};
-  if (per_image > 0) box = decode_cell(head, PASS(boxes), image, y, x);
   i32 count = 0;
-  for (i32 channel = begin; channel < end; ++channel) {
-    const f32 score = prior * probability_of(head, REAL4(classes, image, channel, y, x));
-    if (!(score > head.threshold)) continue;
-    // The count is checked again, in case the caller has changed the network's outputs meanwhile.
-    if (per_image > 0 && count < start[1] - start[0]) {
-      const i64 at = image * per_image + start[0] - starts[image * head.rows] + count;
-      ((GLOBAL Box*)found_boxes)[at] = box;
-      found_scores[at] = score;
-      found_labels[at] = SHAPE(labels, 0) ? label : channel;
-      found_rows[at] = (i32)row;
+  for (i32 first = begin; first < end; first += CHANNEL_UNROLL) {
+    u32 left =
+        head.multi_label ? passing_classes(head, PASS(classes), first_class, first, prior) : 1;
+    for (; left != 0; left &= left - 1) {
+      const i32 channel = first + lowest_bit(left);
+      const f32 score = prior * probability_of(head, REAL4(classes, image, channel, y, x));
+      if (!(score > head.threshold)) continue;
+      // The count is checked again, in case the caller has changed the network's outputs meanwhile.
+      if (per_image > 0 && count < start[1] - start[0]) {
+        const i64 at = image * per_image + start[0] - image_starts[0] + count;
+        ((GLOBAL Box*)found_boxes)[at] = box;
+        found_scores[at] = score;
+        found_labels[at] = SHAPE(labels, 0) ? label : channel;
+        found_rows[at] = (i32)row;
+      }
+      ++count;
     }
-    ++count;
   }
   if (per_image == 0) start[0] = count;
 }
 
+/// One block.
 KERNEL find_max_candidates(GLOBAL const i32* starts, i64 images, i64 rows, GLOBAL i32* max_count) {
-  const i64 image = global_thread_index();
-  if (image < images) atomicMax(max_count, starts[(image + 1) * rows] - starts[image * rows]);
+  SHARED i32 largest;
+  if (thread_index() == 0) largest = 0;
+  SYNC_THREADS();
+  for (i64 image = thread_index(); image < images; image += BLOCK_THREADS) {
+    atomicMax(&largest, starts[(image + 1) * rows] - starts[image * rows]);
+  }
+  SYNC_THREADS();
+  if (thread_index() == 0) *max_count = largest;
 }
 
 /// One thread per slot of the results. `mappings` is [N][3][2]: padding, scale and size in x and y.
