@@ -94,11 +94,10 @@ def _second_layers(kind: Any) -> nn.Module:
 
 
 class Second:
-    """SECOND's sparse backbone on one KITTI sweep, from foveal.torch or from spconv.pytorch."""
+    """SECOND's sparse backbone on one sweep [P, 4], from foveal.torch or from spconv.pytorch."""
 
-    def __init__(self, sweep: Path, kind: Any) -> None:
+    def __init__(self, points: Any, kind: Any) -> None:
         torch.manual_seed(0)
-        points = np.fromfile(sweep, np.float32).reshape(-1, 4)
         voxels = fv.sparse.voxelize(points, (0.05, 0.05, 0.1), (0, -40, -3, 70.4, 40, 1)).tensor
         features, indices = torch.from_numpy(voxels.values), torch.from_numpy(voxels.coords)
         self.voxels = kind.SparseConvTensor(features, indices, [41, 1600, 1408], 1)
@@ -118,15 +117,20 @@ class Second:
         loss.backward()
         return loss.detach()
 
-    def multiply_adds(self) -> int:
-        """Of the convolutions, in one forward pass."""
+    def rulebooks(self) -> Iterator[fv.sparse.Rulebook]:
+        """One for each convolution."""
         sites = self.voxels.indices.numpy()
         x = fv.sparse.Tensor(sites, sites[:, :0], (1, *self.voxels.spatial_shape))
-        total = 0
         for layer, *_ in self.model:
             window = {name: getattr(layer, name) for name in ("kernel_size", "stride", "padding")}
             rulebook = fv.sparse.rulebook(x, **window, submanifold=layer.indice_key is not None)
-            total += rulebook.num_pairs * layer.in_channels * layer.out_channels
+            yield rulebook
             sites = rulebook.output_coords
             x = fv.sparse.Tensor(sites, sites[:, :0], rulebook.output_shape)
-        return total
+
+    def multiply_adds(self) -> int:
+        """Of the convolutions, in one forward pass."""
+        return sum(
+            rulebook.num_pairs * layer.in_channels * layer.out_channels
+            for (layer, *_), rulebook in zip(self.model, self.rulebooks(), strict=True)
+        )

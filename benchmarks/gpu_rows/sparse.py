@@ -1,14 +1,64 @@
+import copy
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 import foveal as fv
+import foveal.torch as ft
 from gpu_rows.row import Row, put
-from inputs import has_data, noise
+from inputs import DATA, noise
+from networks import Second
 from workloads import sparse
+
+
+def synthetic_sweep() -> Any:
+    """64 beams from 1.7 m above flat ground, which end on it or on one of 120 walls."""
+    random = np.random.default_rng(0)
+    pitch, yaw = np.meshgrid(np.linspace(-0.43, 0.04, 64), np.linspace(-np.pi, np.pi, 1920))
+    walls = random.uniform(6, 60, 120).repeat(16)[:, None]
+    distance = np.minimum(walls, 1.7 / np.maximum(-np.tan(pitch), 1e-3))
+    distance += random.normal(0, 0.03, distance.shape)
+    axes = distance * np.stack([np.cos(yaw), np.sin(yaw), np.tan(pitch)])
+    return np.float32([*axes, random.random(distance.shape)]).reshape(4, -1).T.copy()
+
+
+def backbone_rows(sweep: Any) -> Iterator[Row]:
+    """foveal builds every rulebook in each pass. torch is given each output's neighbours."""
+    second = Second(sweep, ft)
+    host = second.voxels
+    voxels = ft.SparseConvTensor(host.features.cuda(), host.indices.cuda(), host.spatial_shape, 1)
+    ours = second.model.cuda()
+    theirs = copy.deepcopy(ours)
+    tables, flops = [], 2 * second.multiply_adds()
+    for book in second.rulebooks():
+        table = np.full((book.num_outputs, len(book.counts)), len(book.input_coords))
+        taps, inputs, outputs = book.pairs
+        table[outputs, taps] = inputs
+        tables.append(put(table))
+
+    def with_torch() -> Any:
+        x = voxels.features
+        for (layer, norm, activation), table in zip(theirs, tables, strict=True):
+            windows = functional.embedding(table, functional.pad(x, (0, 0, 0, 1)), len(x))
+            x = activation(norm(windows.flatten(1) @ layer.weight.flatten(1).T))
+        return x
+
+    def train(model: Any, forward: Any) -> Any:
+        loss = (forward() - 1).square().mean()
+        return loss.detach(), torch.autograd.grad(loss, model.parameters())[-1]
+
+    forwards = (lambda: ours(voxels).features, with_torch)
+    peer = "torch, given the pairs"
+    for model in (ours, theirs):
+        model.eval()
+    infer = [torch.no_grad()(forward) for forward in forwards]
+    yield Row("SECOND's backbone, inference", infer[0], peer, infer[1], 0, flops, 1e-3)
+    steps = [partial(train, m.train(), f) for m, f in zip((ours, theirs), forwards, strict=True)]
+    yield Row("SECOND's backbone, training step", steps[0], peer, steps[1], 0, 3 * flops, 1e-3)
 
 
 def conv_rows(sites: Any, channels: int) -> Iterator[Row]:
@@ -40,9 +90,8 @@ def conv_rows(sites: Any, channels: int) -> Iterator[Row]:
 
 
 def rows() -> Iterator[Row]:
-    if not has_data(sparse.SWEEP):
-        return
-    points = put(sparse.sweep())
+    sweep = sparse.sweep() if (DATA / sparse.SWEEP).exists() else synthetic_sweep()
+    points = put(sweep)
     sites = fv.sparse.voxelize(points, *sparse.GRID).tensor
     size, origin = (put(np.array(numbers[:3], np.float32)) for numbers in sparse.GRID)
     extents = put(np.array(sites.shape[:0:-1]))
@@ -83,5 +132,6 @@ def rows() -> Iterator[Row]:
     yield Row(name, lambda: max_pool(book).values, "torch", pool, moved)
     name, peer = f"{name}, with its rulebook", "torch, given the pairs"
     yield Row(name, lambda: max_pool(build(stride=2)).values, peer, pool, moved)
-    for channels in (16, 64, 128):
+    for channels in (16, 32, 64, 128):
         yield from conv_rows(sites, channels)
+    yield from backbone_rows(sweep)

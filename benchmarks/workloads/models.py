@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+import foveal as fv
 from inputs import DATA, Floats, has_data, noise
 from openvino_model import NHWC, as_from_a_convolution, openvino_call
 from workload import Call, Peer, Row
@@ -43,7 +44,7 @@ def second(with_foveal: bool) -> Any:
     import foveal.torch as ft
     from networks import Second, import_spconv
 
-    return Second(DATA / SWEEP, ft if with_foveal else import_spconv())
+    return Second(fv.io.read_points(DATA / SWEEP), ft if with_foveal else import_spconv())
 
 
 def second_call(with_foveal: bool, method: str) -> Call:

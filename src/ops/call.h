@@ -45,6 +45,7 @@ class Call {
       : scratch_(context), context_(context), name_(operator_name), outputs_(outputs) {}
 
   const Context& context() const { return context_; }
+  std::string_view name() const { return name_; }
   Scratch& scratch() { return scratch_; }
   /// That of the first input.
   Device device() const { return device_.value_or(Device{}); }

@@ -1,5 +1,6 @@
 #include "core/elements.h"
 #include "core/strides.h"
+#include "foveal/backend/copy.h"
 #include "ops/call.h"
 
 namespace foveal {
@@ -9,6 +10,13 @@ Tensor to(const Context& context, const ConstView& source, Device device) {
   any_backend.backend.clear();
   Call call(any_backend, "to");
   call.check_input("source", source, kAllTypes);
+  // A backend from outside the tree need not have a kernel for this.
+  const bool is_gpu = device.type == DeviceType::Cuda || device.type == DeviceType::OpenCl;
+  if (is_gpu && source.device == device) {
+    Tensor copy = call.allocate(source.shape, source.dtype);
+    if (copy.size() > 0) call.run(backend::Copy{source, copy});
+    return copy;
+  }
   ConstView host = call.on_host(source);
   return call.annotate_errors([&] {
     // A stream belongs to one device: between two, it is the source's.

@@ -161,7 +161,6 @@ const Register kFromPairs({"sparse.rulebook_from_pairs"}, [](Entry& entry) {
   const auto rebuild = [](const PairList& list) {
     return call_of<0>([=](const Context& c) { return contents_of(c, list.rulebook(c)); });
   };
-  entry.host_only = true;
   entry.fuzz = [=](Arguments& make) {
     return rebuild(fuzzed_pairs(make, fuzzed_built_rulebook(make)));
   };
@@ -275,7 +274,6 @@ SparseView repeated_sites(Inputs& make, const Dims& shape, int64_t rows, int64_t
 
 const Register kCoalesce({"sparse.coalesce"}, [](Entry& entry) {
   using sparse::Reduce;
-  entry.host_only = true;
   entry.fuzz = [](Arguments& make) {
     const SparseView x = with_values(make, fuzzed_sites(make, true));
     return merge(x, make.enumerator(Reduce::Max));

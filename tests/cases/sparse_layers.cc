@@ -55,7 +55,6 @@ struct Pooling {
 
 void fill_pooling(Entry& entry) {
   const Pooling pooling{entry.name.starts_with("sparse.max"), entry.is_backward()};
-  entry.host_only = !pooling.is_max;
   entry.fuzz = [=](Arguments& make) {
     const Layer layer = fuzzed_layer(make);
     const SparseView x = with_values(make, layer.sites);

@@ -100,6 +100,7 @@ CALLS = {
     "sparse_max_pool": lambda op, a: op(a.x.values, *pooled_sites(a)),
     "sparse_max_pool_backward": lambda op, a: op(a.grad, a.x.values, *pooled_sites(a)),
     "sparse_to_dense": to_dense,
+    "sparse_to_dense_backward": lambda op, a: op(a.grad, a.x.coords, True),
 }
 
 

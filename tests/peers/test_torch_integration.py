@@ -80,7 +80,7 @@ def test_gradcheck(case):
         assert torch.autograd.gradcheck(lambda *maps: operator(maps, *arguments[1:]), arguments[0])
     else:
         assert torch.autograd.gradcheck(operator, arguments)
-    if case in ("roi_align", "im2sequence"):
+    if case in ("roi_align", "im2sequence") or case.startswith("sparse_to_dense"):
         assert torch.autograd.gradgradcheck(operator, arguments, fast_mode=True)
 
 

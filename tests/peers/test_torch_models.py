@@ -5,6 +5,7 @@ import torch
 from torch.testing import assert_close
 from torchvision.models.detection import faster_rcnn, rpn
 
+import foveal as fv
 import foveal.torch as ft
 from networks import MaskRcnn, Second, import_spconv, one_thread
 from real_data import real_data
@@ -60,7 +61,8 @@ def test_patched_mask_rcnn_trains_the_same(mask_rcnn):
 
 
 def second_and_spconvs(sweep):
-    ours, theirs = (Second(real_data(sweep), kind) for kind in (ft, import_spconv()))
+    points = fv.io.read_points(real_data(sweep))
+    ours, theirs = (Second(points, kind) for kind in (ft, import_spconv()))
     ours.model.load_state_dict(theirs.model.state_dict())
     return ours, theirs
 

@@ -14,6 +14,7 @@ from torch import Tensor
 
 import foveal as fv
 from foveal._types import Array
+from foveal.sparse._tensor import trusted_tensor
 from foveal.torch._bridge import Allocator, as_array, as_tensor, empty
 from foveal.torch._operator import operator
 
@@ -26,7 +27,8 @@ _rulebooks: weakref.WeakKeyDictionary[Any, tuple[_Geometry, fv.sparse.Rulebook]]
 
 
 def _sparse(indices: Tensor, features: Tensor, shape: Sequence[int]) -> fv.sparse.Tensor[Array]:
-    return fv.sparse.Tensor(as_array(indices), as_array(features), shape)
+    """Not checked here, since every operator checks it."""
+    return trusted_tensor(as_array(indices), as_array(features), tuple(shape))
 
 
 def _build(inputs: Tensor, geometry: _Geometry) -> fv.sparse.Rulebook:
@@ -47,7 +49,10 @@ def _rulebook(
     storage = outputs.untyped_storage()
     entry = _rulebooks.get(storage)
     if entry is None or entry[0] != geometry:
-        entry = _rulebooks[storage] = (geometry, _build(inputs, geometry))
+        entry = (geometry, _build(inputs, geometry))
+        # One that is built in a capture holds nothing until the graph is replayed.
+        if not (outputs.is_cuda and torch.cuda.is_current_stream_capturing()):
+            _rulebooks[storage] = entry
     return entry[1].inverse() if kind == INVERSE else entry[1]
 
 
@@ -56,7 +61,8 @@ def output_sites(inputs: Tensor, shape: Sequence[int], window: Sequence[int], ki
     """`shape` is (N, *grid), and `window` the kernel, stride, padding and dilation, flattened."""
     geometry = (tuple(shape), tuple(window), kind == SUBMANIFOLD)
     rulebook = _build(inputs, geometry)
-    outputs = as_tensor(rulebook.output_coords).to(inputs.dtype)
+    coords = rulebook.output_coords
+    outputs: Tensor = coords if inputs.is_cuda else as_tensor(coords).to(inputs.dtype)
     _rulebooks[outputs.untyped_storage()] = (geometry, rulebook)
     return outputs
 
@@ -194,11 +200,24 @@ def to_dense(
     fv.sparse.to_dense(_sparse(indices, features, shape), out=target)
 
 
-def _to_dense_gradient(grad: Tensor, indices: Tensor, channels_first: bool) -> Tensor:
-    cells = grad.movedim(1, -1) if channels_first else grad
-    return cells[indices.long().unbind(1)]
+@operator(
+    "sparse_to_dense_backward",
+    lambda new, grad, indices, first: new(grad, (indices.shape[0], grad.shape[1 if first else -1])),
+)
+def _to_dense_backward(out: Tensor, grad: Tensor, indices: Tensor, channels_first: bool) -> None:
+    """Indexing with torch would abort on a bad site whose error is still deferred."""
+    cells = grad if channels_first else grad.movedim(-1, 1)
+    x = _sparse(indices, out, (cells.shape[0], *cells.shape[2:]))
+    with fv.context(check_values=False):  # The forward call has checked the sites.
+        fv.sparse.to_dense_backward(as_array(cells), x, out=as_array(out))
+
+
+def _save_dense(grad: Tensor, indices: Tensor, channels_first: bool) -> tuple[Any, Any]:
+    grid = grad.shape[2:] if channels_first else grad.shape[1:-1]
+    return [indices], [(grad.shape[0], *grid), channels_first]
 
 
 to_dense.register_gradient(
-    _to_dense_gradient, save=lambda _features, indices, _shape, layout: ([indices], [layout])
+    _to_dense_backward, save=lambda _features, indices, _shape, layout: ([indices], [layout])
 )
+_to_dense_backward.register_gradient(to_dense, save=_save_dense)

@@ -138,7 +138,7 @@ class Executor {
   void fill(void* buffer, int64_t words, uint32_t word);
 
   // These three are in common/primitives.cc.
-  /// An exclusive prefix sum, in place. So a last element, whatever it held, becomes the total of
+  /// An exclusive prefix sum, in place. The last element is not read, and becomes the total of
   /// the others, which must be below 2^31.
   void scan(Array<i32> values);
   /// The same, and waits for that total.

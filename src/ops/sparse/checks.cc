@@ -30,7 +30,8 @@ void check_same_sites(Call& call, const SparseName& name, const SparseView& x,
                 x.coords.shape[0], " rows");
   }
   if (!call.context().check_values || coords.size() == 0 || is_same_array(x.coords, coords)) return;
-  if (const auto row = call.run(backend::CompareSites{x.coords, coords})) {
+  if (const auto row =
+          call.run(backend::CompareSites{x.coords, coords, {call.name(), name.coords}})) {
     call.refuse(name.coords, " must be the rulebook's ", side, " sites in their order, got ",
                 site_in_row(call, x.coords, *row), " for ", site_in_row(call, coords, *row),
                 " in row ", *row);
@@ -90,7 +91,7 @@ void report(Call& call, const SparseName& name, const SparseSites& x,
 void check_site_values(Call& call, const SparseName& name, const SparseSites& x) {
   if (!call.context().check_values || x.coords.size() == 0) return;
   const backend::SiteList sites{x.coords, checked_grid(call, name.shape, x.shape)};
-  report(call, name, x, call.run(backend::CheckSites{sites}));
+  report(call, name, x, call.run(backend::CheckSites{sites, {call.name(), name.coords}}));
 }
 
 void check_rulebook_input(Call& call, const SparseView& x, const Rulebook& rulebook) {

@@ -19,6 +19,7 @@ struct RulebookState {
   Dims input_shape;
   Dims output_shape;
   backend::RulebookTensors tensors;
+  void* stream;  ///< That made the tensors.
 };
 
 /// An argument of an operator, such as "x", with its parts' names for messages.

@@ -1,7 +1,5 @@
 #include "foveal/sparse/rulebook.h"
 
-#include <numeric>
-
 #include "core/elements.h"
 #include "ops/sparse/checks.h"
 
@@ -76,10 +74,7 @@ Dims plan_window(const Call& call, const Dims& shape, const Dims& kernel_size,
 
 /// A kernel tries each site with each tap that the stride lets it meet, which bounds its time.
 void check_visits(const Call& call, const backend::BuildRulebook& plan) {
-  int64_t taps = 1;
-  for (const backend::WindowAxis& axis : plan.window) {
-    taps *= ceil_div(axis.size, axis.stride / std::gcd(axis.stride, axis.dilation));
-  }
+  const int64_t taps = plan.reach();
   const int64_t sites = plan.input.coords.shape[0];
   if (sites * taps > kMaxVisits) {
     call.refuse(
@@ -149,7 +144,9 @@ struct SparseRulebook {
   Rulebook run(Call& call, const Plan& plan) const {
     auto [tensors, fault] = call.run(plan.build);
     report(call, kX, x, fault);
-    return RulebookState{plan.kernel_size, x.shape, plan.output_shape, std::move(tensors)}.share();
+    return RulebookState{plan.kernel_size, x.shape, plan.output_shape, std::move(tensors),
+                         call.context().stream}
+        .share();
   }
 };
 template Description describe<SparseRulebook>();
@@ -190,7 +187,9 @@ struct SparseRulebookFromPairs {
     auto [tensors, fault] =
         call.run(backend::ImportPairs{x.coords, y.coords, pairs, plan.tap_offsets});
     if (fault) refuse_pairs(call, *fault, x.coords.shape[0], y.coords.shape[0]);
-    return RulebookState{plan.kernel_size, x.shape, y.shape, std::move(tensors)}.share();
+    return RulebookState{plan.kernel_size, x.shape, y.shape, std::move(tensors),
+                         call.context().stream}
+        .share();
   }
 };
 template Description describe<SparseRulebookFromPairs>();
@@ -220,7 +219,13 @@ const Dims& Rulebook::input_shape() const { return state_->input_shape; }
 const Dims& Rulebook::output_shape() const { return state_->output_shape; }
 const Tensor& Rulebook::input_coords() const { return state_->tensors.input_coords; }
 const Tensor& Rulebook::output_coords() const { return state_->tensors.output_coords; }
-int64_t Rulebook::num_pairs() const { return state_->tensors.forward.targets.size(); }
+
+int64_t Rulebook::num_pairs() const {
+  const backend::PairList& list = state_->tensors.forward;
+  if (list.table.size() == 0) return list.targets.size();
+  const ConstView last = list.tap_offsets.view().sliced(0, list.taps(), list.taps() + 1);
+  return load<int64_t>(to({.stream = state_->stream}, last, Device{}).view(), 0);
+}
 
 Rulebook Rulebook::inverse() const {
   RulebookState swapped = *state_;

@@ -113,8 +113,6 @@ TEST_F(HostOnly, SparseConvGathersNoCopyAndWritesNothingWithoutScratch) {
   });
 }
 
-// Where these tests call both poolings, the average comes last: a GPU skips the test there.
-
 BACKEND_TEST(SparsePool, GivesTheWorkedExample) {
   const OwnedSparse x(line_coords({0, 1, 2, 4}), Array::of({4, 1}, {5, 5, -2, -3}), {1, 1, 1, 5});
   const Array grad = Array::of({3, 1}, {1, 10, 100});

@@ -27,7 +27,7 @@ TEST_F(HostOnly, RulebookIsNotChangedThroughAResult) {
   EXPECT_VALUES(rulebook.output_coords(), values_of(x.coords));
 }
 
-TEST_F(HostOnly, RulebookIsRebuiltFromItsPairs) {
+TEST(Rulebook, IsRebuiltFromItsPairs) {
   Inputs make;
   for (const SparseCase& test : kSparseCases) {
     SCOPED_TRACE(test.name);
@@ -86,7 +86,7 @@ TEST(Rulebook, RefusesBadGeometry) {
   EXPECT_TRUE(refuses({1, 1 << 20, 1 << 20, 1 << 20}, {{1}}, "2^59 cells"));
 }
 
-TEST_F(HostOnly, RulebookRefusesBadPairsEvenWhenChecksAreOff) {
+TEST(Rulebook, RefusesBadPairsEvenWhenChecksAreOff) {
   const Array coords = line_coords({0, 1});
   const SparseSites x{coords, {1, 1, 1, 2}};
   const auto refuses = [&](const Values& pairs, const Values& counts, const std::string& message) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <numeric>
+
 #include "foveal/backend/sparse/sites.h"
 #include "foveal/tensor.h"
 
@@ -12,6 +14,9 @@ struct PairList {
   Tensor tap_offsets;  ///< int64 [taps + 1]
   Tensor targets;      ///< int32 [M], the rows that are written
   Tensor sources;      ///< int32 [M], the rows that are read
+  /// Only on the `cuda` and `opencl` backends: int32 [taps, target rows], a row's pair or -1. Their
+  /// lists may have unused entries after the last tap's, and any order within a tap.
+  Tensor table{};
 
   int64_t taps() const { return tap_offsets.size() - 1; }
 };
@@ -48,6 +53,14 @@ struct BuildRulebook {
   bool submanifold;
 
   int64_t taps() const { return window[0].size * window[1].size * window[2].size; }
+  /// The most taps through which one input feeds outputs, given the stride.
+  int64_t reach() const {
+    int64_t product = 1;
+    for (const WindowAxis& axis : window) {
+      product *= (axis.size - 1) / (axis.stride / std::gcd(axis.stride, axis.dilation)) + 1;
+    }
+    return product;
+  }
   const ConstView& subject() const { return input.coords; }
 };
 

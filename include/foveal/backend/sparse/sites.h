@@ -27,11 +27,19 @@ struct SiteFault {
   std::optional<int64_t> earlier_row;  ///< The first with the same site.
 };
 
+/// Whose sites a check is of. Under `Context::defer_checks`, a GPU's kernel returns nothing, and
+/// reports a fault later under these names.
+struct ArgumentName {
+  std::string_view operator_name;
+  std::string_view argument;
+};
+
 struct CheckSites {
   static constexpr std::string_view kName = "sparse.check_sites";
   using Result = std::optional<SiteFault>;
 
   SiteList sites;
+  ArgumentName name{};
 
   const ConstView& subject() const { return sites.coords; }
 };
@@ -43,6 +51,7 @@ struct CompareSites {
 
   ConstView coords;
   ConstView expected;  ///< Of the same shape; the index type may differ.
+  ArgumentName name{};
 
   const ConstView& subject() const { return coords; }
 };

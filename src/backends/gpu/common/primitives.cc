@@ -1,3 +1,4 @@
+#include "backends/gpu/common/chunks.h"
 #include "backends/gpu/executor.h"
 
 namespace foveal::gpu {
@@ -17,17 +18,17 @@ void with_scratch(Executor& exec, const Step& step) {
 }  // namespace
 
 void Executor::scan(Array<i32> values) {
-  const int64_t tiles = ceil_div(values.size, int64_t{SCAN_TILE});
-  if (VendorPrimitives* vendor = driver_.vendor_primitives(); vendor != nullptr && tiles > 1) {
+  const Chunks chunks(values.size);
+  if (VendorPrimitives* vendor = driver_.vendor_primitives();
+      vendor != nullptr && chunks.count > 1) {
+    launch(kKernel<clear_last>, Blocks{1}, values, values.size);
     return with_scratch(*this, [&](void* scratch, size_t bytes) {
       return vendor->scan(stream_, scratch, bytes, values.buffer, static_cast<int>(values.size));
     });
   }
-  const auto totals = take<i32>(tiles);
-  launch(kKernel<scan_tiles>, Blocks{tiles}, values, values.size, totals);
-  if (tiles <= 1) return;
-  scan(totals);
-  launch(kKernel<add_tile_starts>, Threads{values.size}, values, values.size, totals);
+  const auto totals = take<i32>(chunks.count - 1);
+  launch(kKernel<sum_chunks>, Blocks{totals.size}, values, chunks.size, totals);
+  launch(kKernel<scan_chunks>, Blocks{chunks.count}, values, values.size, chunks.size, totals);
 }
 
 int64_t Executor::scan_to_total(Array<i32> values) {

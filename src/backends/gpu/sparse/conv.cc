@@ -1,5 +1,5 @@
 #include "foveal/backend/sparse/conv.h"
-#include "backends/gpu/sparse/rulebook.h"
+#include "backends/gpu/executor.h"
 #include "core/strides.h"
 
 namespace foveal::gpu {
@@ -11,7 +11,7 @@ namespace {
 
 /// The blocks that the weight's gradient is split into: a rough estimate of what fills a large GPU.
 /// The bits depend on it, so it is the same on every device.
-constexpr int64_t kTargetBlocks = 1024;
+constexpr int64_t kTargetBlocks = 496;
 /// Larger calls make their products in batches. A rough estimate that trades scratch for launches.
 constexpr int64_t kMaxProductBytes = int64_t{256} << 20;
 
@@ -20,17 +20,22 @@ int tile_width_index(int64_t channels, DType dtype) {
   return channels <= 16 || dtype == DType::Float64 ? 0 : channels <= 32 ? 1 : 2;
 }
 
-/// The weight as [taps, Cin, Cout].
+/// The weight as [taps, Cin, Cout]. It is copied only if its taps are not evenly spaced.
 ConstView by_tap(Executor& exec, const ConstView& weight) {
-  ConstView flat = weight;
-  if (!weight.is_dense()) {
-    const View dense = exec.take_view(weight.shape, weight.dtype);
-    exec.copy(weight, dense);
-    flat = dense;
+  ConstView flat = exec.input(weight);
+  int64_t taps = 1;
+  int64_t stride = 0;
+  for (int axis = 2; axis >= 0; --axis) {
+    if (taps == 1) stride = flat.strides[axis];
+    if (flat.shape[axis] > 1 && flat.strides[axis] != taps * stride) {
+      const View dense = exec.take_view(flat.shape, flat.dtype);
+      exec.copy(flat, dense);
+      return by_tap(exec, dense);
+    }
+    taps *= flat.shape[axis];
   }
-  flat.shape = {weight.shape[0] * weight.shape[1] * weight.shape[2], weight.shape[3],
-                weight.shape[4]};
-  flat.strides = strides_of(flat.shape);
+  flat.strides = {stride, flat.strides[3], flat.strides[4]};
+  flat.shape = {taps, flat.shape[3], flat.shape[4]};
   return flat;
 }
 
@@ -48,13 +53,12 @@ ConstView padded_to_quads(Executor& exec, const ConstView& view) {
 
 void convolve(Executor& exec, const ConstView& x, const backend::PairList& list,
               const ConstView& weight, const ConstView& bias, const View& out) {
-  const int64_t count = list.targets.size();
-  check_fits_int32(count, "pairs");
+  const int64_t count = list.targets.size();  // At most.
+  const auto offsets = array_of<i64>(list.tap_offsets);
   const int64_t row_quads = ceil_div(out.shape[1], 4);
   const int64_t row_bytes = 4 * row_quads * (x.dtype == DType::Float64 ? 8 : 4);
   const int64_t batch =
       std::max<int64_t>(kMaxProductBytes / row_bytes / CONV_PAIRS, 1) * CONV_PAIRS;
-  const Array<i32> pairs = link_table(exec, list, out.shape[0], Links::PairIndices);
   const auto products = exec.take<RealQuad>(std::min(count, batch) * row_quads, x.dtype);
   const auto carried = exec.take<RealQuad>(count > batch ? out.shape[0] * row_quads : 0, x.dtype);
   const int width = tile_width_index(out.shape[1], x.dtype);
@@ -64,9 +68,10 @@ void convolve(Executor& exec, const ConstView& x, const backend::PairList& list,
     const int64_t runs = (end - first) / CONV_PAIRS + list.taps();
     exec.launch(kKernel<multiply_pairs>,
                 Blocks{runs * ceil_div(out.shape[1], 16 << width), x.dtype, width}, x, weight,
-                array_of<i64>(list.tap_offsets), array_of<i32>(list.sources), first, end, products);
+                offsets, array_of<i32>(list.sources), first, end, products);
     exec.launch(kKernel<add_products>, Threads{out.shape[0] * row_quads, x.dtype}, products, first,
-                end, end == count, pairs, list.taps(), carried, bias, out, has_quads(out, 1));
+                end, offsets, array_of<i32>(list.table), list.taps(), carried, bias, out,
+                has_quads(out, 1));
     first = end;
   } while (first < count);
 }
@@ -76,27 +81,25 @@ struct Parts {
   Array<real> values;
   int64_t count;
   int64_t taps;
-  int run_bits;
+  int64_t runs;
   View out;
 };
 
-Parts take_parts(Executor& exec, int64_t count, int64_t taps, int run_bits, const View& out) {
+Parts take_parts(Executor& exec, int64_t count, int64_t taps, int64_t runs, const View& out) {
   const int64_t size = saturating_product(out.size() / taps, count);
-  return {exec.take<real>(size, out.dtype), count, taps, run_bits, exec.output(out)};
+  return {exec.take<real>(size, out.dtype), count, taps, runs, exec.output(out)};
 }
 
 Parts weight_parts(Executor& exec, const ConstView& x, const ConstView& grad,
                    const backend::PairList& list, const View& out) {
   const int width = tile_width_index(std::max(x.shape[1], grad.shape[1]), x.dtype);
   const int64_t tiles = ceil_div(x.shape[1], 16 << width) * ceil_div(grad.shape[1], 16 << width);
-  const int64_t count = list.targets.size();
-  const int run_bits =
-      std::clamp(bits_for(count / std::max<int64_t>(kTargetBlocks / tiles, 1)), CONV_PAIR_BITS, 30);
-  const Parts parts =
-      take_parts(exec, (count >> run_bits) + list.taps(), list.taps(), run_bits, out);
+  const int64_t runs = std::max<int64_t>(kTargetBlocks / tiles, 1);
+  const int64_t count = std::min(runs, list.targets.size() / CONV_PAIRS) + list.taps();
+  const Parts parts = take_parts(exec, count, list.taps(), runs, out);
   exec.launch(kKernel<correlate_pairs>, Blocks{tiles * parts.count, x.dtype, width}, x, grad,
               array_of<i64>(list.tap_offsets), list.taps(), array_of<i32>(list.sources),
-              array_of<i32>(list.targets), run_bits, parts.values);
+              array_of<i32>(list.targets), runs, parts.values);
   return parts;
 }
 
@@ -117,8 +120,7 @@ backend::WeightPacking kernel(const Context& context, const backend::PackWeight&
 template <>
 void kernel(const Context& context, const backend::SparseConv& call) {
   Executor exec(context, call.x.device);
-  convolve(exec, padded_to_quads(exec, call.x), call.forward,
-           padded_to_quads(exec, by_tap(exec, call.weight)),
+  convolve(exec, padded_to_quads(exec, call.x), call.forward, by_tap(exec, call.weight),
            exec.input(call.bias.value_or(kAbsent)), exec.output(call.out));
   exec.finish();
 }
@@ -134,14 +136,13 @@ void kernel(const Context& context, const backend::SparseConvBackward& call) {
   }
   if (call.out.bias) sums.push_back(bias_parts(exec, grad, *call.out.bias));
   if (call.out.input) {
-    convolve(exec, grad, call.backward,
-             padded_to_quads(exec, by_tap(exec, call.weight).permuted({0, 2, 1})), kAbsent,
+    convolve(exec, grad, call.backward, by_tap(exec, call.weight).permuted({0, 2, 1}), kAbsent,
              exec.output(*call.out.input));
   }
   for (const Parts& parts : sums) {
     exec.launch(kKernel<add_parts>, Threads{parts.out.size(), grad.dtype}, parts.values,
                 parts.count, parts.out.size() / parts.taps, array_of<i64>(call.forward.tap_offsets),
-                parts.taps, parts.run_bits, parts.out);
+                parts.taps, parts.runs, parts.out);
   }
   exec.finish();
 }

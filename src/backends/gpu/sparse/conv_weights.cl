@@ -6,6 +6,11 @@
 /// of shared memory, so it has one.
 #define STAGES (sizeof(real) == 4 ? 2 : 1)
 
+/// The length that cuts the pairs into at most `runs`, not counting the cuts between taps.
+FUNCTION u32 run_length(GLOBAL const i64* tap_offsets, i64 taps, i64 runs) {
+  return max_of(((u32)tap_offsets[taps] / (u32)runs | 63) + 1, (u32)CONV_PAIRS);
+}
+
 // A tile has 16 << SPECIALIZATION rows and columns.
 // Variants: Float32<0,1,2> Float64 Float16<0,1,2> BFloat16<0,1,2>
 
@@ -13,8 +18,8 @@
 /// The tile needs only some of the threads, so slices of that many split the pairs among them. Rows
 /// are whole quads.
 KERNEL correlate_pairs(INPUT(element, x), INPUT(element, grad), GLOBAL const i64* tap_offsets,
-                       i64 taps, GLOBAL const i32* inputs, GLOBAL const i32* outputs,
-                       i64 length_bits, GLOBAL real* parts) {
+                       i64 taps, GLOBAL const i32* inputs, GLOBAL const i32* outputs, i64 runs,
+                       GLOBAL real* parts) {
   SHARED RealQuad stages[STAGES * 2 * BLOCK_THREADS];
   const i32 threads_across = SPECIALIZATION == 0 ? 4 : 8;
   const i32 patch_quads = SPECIALIZATION == 2 ? 2 : 1;
@@ -23,15 +28,15 @@ KERNEL correlate_pairs(INPUT(element, x), INPUT(element, grad), GLOBAL const i64
   const i32 step_pairs = BLOCK_THREADS / side_quads;
   const i32 slice_threads = threads_across * threads_across;
   const i32 slices = BLOCK_THREADS / slice_threads;
-  const i32 down = thread % slice_threads / threads_across;
-  const i32 across = thread % threads_across;
+  const i32 down = place_down(thread % slice_threads, threads_across);
+  const i32 across = place_across(thread, threads_across);
   const u32 tiles_down = (u32)((SHAPE(x, 1) - 1) / (4 * side_quads) + 1);
   const u32 tiles_across = (u32)((SHAPE(grad, 1) - 1) / (4 * side_quads) + 1);
   const i32 first_column = (u32)block_index() % tiles_across * 4 * side_quads;
   const i32 first_row = (u32)block_index() / tiles_across % tiles_down * 4 * side_quads;
-  const i64 part = (u32)block_index() / tiles_across / tiles_down;
-  const PairRun run = run_at(tap_offsets, taps, (i32)length_bits, part);
-  const i32 size = (i32)(run.end - run.begin);
+  const u32 part = (u32)block_index() / tiles_across / tiles_down;
+  const PairRun run = run_at(tap_offsets, (i32)taps, run_length(tap_offsets, taps, runs), part);
+  const i32 size = run.end - run.begin;
 
   // Threads past the last channel load that one.
   GLOBAL const element* x_channels =
@@ -76,8 +81,10 @@ KERNEL correlate_pairs(INPUT(element, x), INPUT(element, grad), GLOBAL const i64
       UNROLL for (i32 slice = 0; slice < slices; ++slice) {
         total += stages[q * BLOCK_THREADS + slice * slice_threads + member].at[at % 4];
       }
-      const i64 y = first_row + 4 * (i / 4 * threads_across + member / threads_across) + i % 4;
-      const i64 z = first_column + 4 * (q * threads_across + member % threads_across) + at % 4;
+      const i64 y =
+          first_row + 4 * (i / 4 * threads_across + place_down(member, threads_across)) + i % 4;
+      const i64 z =
+          first_column + 4 * (q * threads_across + place_across(member, threads_across)) + at % 4;
       if (y < SHAPE(x, 1) && z < SHAPE(grad, 1)) {
         parts[(part * SHAPE(x, 1) + y) * SHAPE(grad, 1) + z] = total;
       }
@@ -111,14 +118,14 @@ KERNEL sum_rows(INPUT(element, grad), GLOBAL real* parts) {
 
 /// Adds up parts [count][inner] into `out` [taps][inner]: each tap's runs, or for one tap all.
 KERNEL add_parts(GLOBAL const real* parts, i64 count, i64 inner, GLOBAL const i64* tap_offsets,
-                 i64 taps, i64 length_bits, FLAT_OUTPUT(element, out)) {
+                 i64 taps, i64 runs, FLAT_OUTPUT(element, out)) {
   const i64 tap = global_thread_index() / inner;
   if (tap >= taps) return;
-  const i64 end = tap + 1 < taps ? first_run(tap_offsets, tap + 1, (i32)length_bits) : count;
+  const u32 length = taps > 1 ? run_length(tap_offsets, taps, runs) : 1;
+  const i64 end = tap + 1 < taps ? first_run(tap_offsets, (i32)tap + 1, length) : count;
   GLOBAL const real* own = parts + (global_thread_index() - tap * inner);
   real sum = 0;
-  for (i64 part = tap > 0 ? first_run(tap_offsets, tap, (i32)length_bits) : 0; part < end;
-       part += TERM_UNROLL) {
+  for (i64 part = first_run(tap_offsets, (i32)tap, length); part < end; part += TERM_UNROLL) {
     UNROLL for (i32 i = 0; i < TERM_UNROLL; ++i) {
       sum += part + i < end ? own[(part + i) * inner] : 0;
     }

@@ -1,5 +1,5 @@
 #include "foveal/backend/sparse/dense.h"
-#include "backends/gpu/sparse/rulebook.h"
+#include "backends/gpu/sparse/sites.h"
 
 namespace foveal::gpu {
 
@@ -9,9 +9,10 @@ template <>
 void kernel(const Context& context, const backend::ScatterSites& call) {
   Executor exec(context, call.dense.device);
   const View dense = exec.output(call.dense);
-  const Array<u64> keys = keys_of(exec, call.sites, exec.take_filled<u32>(1, ~0U));
-  const auto cell_rows = exec.take_filled<u32>(dense.size() / dense.shape[1], ~0U);
-  exec.launch(kKernel<find_cell_rows>, Threads{keys.size}, keys, keys.size, cell_rows);
+  const ConstView coords = exec.input(call.sites.coords);
+  const auto cell_rows = exec.take_filled<u32>(dense.size() / dense.shape[1], NO_ROW);
+  exec.launch(kKernel<find_cell_rows>, Threads{coords.shape[0]}, coords, site_grid(call.sites.grid),
+              cell_rows);
   // With channels last, up to a warp writes one cell, so that its stores coalesce.
   const int64_t cell_threads = dense.strides[1] == 1 ? std::min<int64_t>(dense.shape[1], 32) : 1;
   exec.launch(kKernel<scatter_rows>, Threads{cell_rows.size * cell_threads, dense.dtype},
@@ -25,8 +26,8 @@ void kernel(const Context& context, const backend::GatherSites& call) {
   Executor exec(context, call.dense.device);
   const ConstView dense = exec.input(call.dense);
   exec.launch(kKernel<gather_rows>, Threads{call.values.size(), dense.dtype}, dense.sliced(1, 0, 1),
-              dense.shape[1], dense.strides[1],
-              keys_of(exec, call.sites, exec.take_filled<u32>(1, ~0U)), exec.output(call.values));
+              dense.shape[1], dense.strides[1], exec.input(call.sites.coords),
+              site_grid(call.sites.grid), exec.output(call.values));
   exec.finish();
 }
 

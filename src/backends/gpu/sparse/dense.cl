@@ -2,10 +2,11 @@
 
 #include "backends/gpu/sparse/keys.cl"
 
-/// `cell_rows`, which starts as all ones, gets the first row in each cell.
-KERNEL find_cell_rows(GLOBAL const u64* keys, i64 rows, GLOBAL u32* cell_rows) {
+/// `cell_rows`, which starts as NO_ROW, gets the first row in each cell.
+KERNEL find_cell_rows(INPUT(void, coords), SiteGrid grid, GLOBAL u32* cell_rows) {
   const i64 row = global_thread_index();
-  if (row < rows && keys[row] != NO_KEY) atomicMin(cell_rows + keys[row], (u32)row);
+  const u64 key = row < SHAPE(coords, 0) ? key_at(PASS(coords), row, grid) : NO_KEY;
+  if (key != NO_KEY) atomicMin(cell_rows + key, (u32)row);
 }
 
 // Variants: Float32 Float64 Float16 BFloat16
@@ -20,17 +21,17 @@ KERNEL scatter_rows(INPUT(element, values), GLOBAL const u32* cell_rows, i64 cel
   GLOBAL element* first = dense + offset_in(dense_axes, cell);
   for (i64 channel = global_thread_index() - cell * cell_threads; channel < channels;
        channel += cell_threads) {
-    first[channel * channel_stride] = row == ~0U ? 0 : AT2(values, row, channel);
+    first[channel * channel_stride] = row == NO_ROW ? 0 : AT2(values, row, channel);
   }
 }
 
 /// One thread per element of `values`.
 KERNEL gather_rows(FLAT_INPUT(element, dense), i64 channels, i64 channel_stride,
-                   GLOBAL const u64* keys, OUTPUT(element, values)) {
+                   INPUT(void, coords), SiteGrid grid, OUTPUT(element, values)) {
   const i64 row = global_thread_index() / channels;
   const i64 channel = global_thread_index() - row * channels;
   if (row >= SHAPE(values, 0)) return;
-  const u64 key = keys[row];
+  const u64 key = key_at(PASS(coords), row, grid);
   AT2(values, row, channel) =
       key == NO_KEY ? 0 : dense[offset_in(dense_axes, (i64)key) + channel * channel_stride];
 }
@@ -52,6 +53,6 @@ KERNEL flag_cells(FLAT_INPUT(element, dense), i64 channels, i64 channel_stride, 
 KERNEL list_cells(GLOBAL const i32* positions, i64 cells, SiteGrid grid, OUTPUT(void, coords)) {
   const i64 cell = global_thread_index();
   if (cell < cells && positions[cell] != positions[cell + 1]) {
-    store_site(PASS(coords), positions[cell], (u64)cell, grid);
+    store_key(PASS(coords), positions[cell], (u64)cell, grid);
   }
 }

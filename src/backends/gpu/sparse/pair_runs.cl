@@ -3,26 +3,34 @@
 // Pairs are cut into runs at every multiple of a length, and wherever the tap changes. So the host
 // knows a bound on the runs, pairs / length + taps, without knowing any tap's size.
 
-/// The pairs that a block multiplies by a tap's weights: one per thread.
-#define CONV_PAIR_BITS 8
-#define CONV_PAIRS (1 << CONV_PAIR_BITS)
+/// The pairs that a block multiplies by a tap's weights.
+#define CONV_PAIRS 256
 
 typedef struct {
-  i64 tap;
-  i64 begin;
-  i64 end;  ///< May equal `begin`.
+  i32 tap;
+  i32 begin;
+  i32 end;  ///< May equal `begin`.
 } PairRun;
 
-FUNCTION i64 first_run(GLOBAL const i64* tap_offsets, i64 tap, i32 length_bits) {
-  return (tap_offsets[tap] >> length_bits) + tap;
+FUNCTION u32 first_run(GLOBAL const i64* tap_offsets, i32 tap, u32 length) {
+  return (u32)tap_offsets[tap] / length + tap;
 }
 
-FUNCTION PairRun run_at(GLOBAL const i64* tap_offsets, i64 taps, i32 length_bits, i64 index) {
-  i64 tap = 0;
-  PARTITION_POINT(i64, tap, taps - 1, first_run(tap_offsets, middle + 1, length_bits) <= index);
-  const PairRun run = {tap, max_of((index - tap) << length_bits, tap_offsets[tap]),
-                       min_of((index - tap + 1) << length_bits, tap_offsets[tap + 1])};
+FUNCTION PairRun run_at(GLOBAL const i64* tap_offsets, i32 taps, u32 length, u32 index) {
+  i32 tap = 0;
+  PARTITION_POINT(i32, tap, taps - 1, first_run(tap_offsets, middle + 1, length) <= index);
+  const i64 start = (i64)(index - tap) * length;
+  const i64 end = tap_offsets[tap + 1];
+  const PairRun run = {tap, (i32)clamped(start, tap_offsets[tap], end),
+                       (i32)min_of(start + length, end)};
   return run;
+}
+
+// A thread's place in a patch grid that is 4 or 8 threads across. Neighbouring threads go down in
+// twos, because a warp reads quads from shared memory twice as fast if they come in equal pairs.
+FUNCTION i32 place_across(i32 thread, i32 threads_across) { return thread / 2 % threads_across; }
+FUNCTION i32 place_down(i32 thread, i32 threads_across) {
+  return thread / (2 * threads_across) * 2 + thread % 2;
 }
 
 /// sums[row][quad] += left * right, for a thread's patch of a matrix product: up to two quads each

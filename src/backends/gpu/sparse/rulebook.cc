@@ -1,4 +1,5 @@
-#include "backends/gpu/sparse/rulebook.h"
+#include "backends/gpu/sparse/pairs.h"
+#include "backends/gpu/sparse/sites.h"
 #include "backends/shared/sparse/sites.h"
 
 namespace foveal::gpu {
@@ -8,34 +9,6 @@ namespace foveal::gpu {
 namespace {
 
 using backend::BuildRulebook;
-using backend::PairList;
-using backend::SiteFault;
-
-/// One side's sites, in their rows' order and sorted.
-struct Keys {
-  Array<u64> by_row;  ///< NO_KEY for a row that is left out.
-  Sorted sorted;
-  // Only for a caller's sites:
-  Array<u32> faults{};  ///< The first row outside the grid, and the first that is a repeat.
-  Array<i32> first_rows{};
-};
-
-Keys index_sites(Executor& exec, const backend::SiteList& sites) {
-  const int64_t count = sites.coords.shape[0];
-  const auto faults = exec.take_filled<u32>(2, ~0U);
-  const Array<u64> keys = keys_of(exec, sites, faults);
-  const Keys indexed{exec.take<u64>(count), exec.sort(keys), faults, exec.take<i32>(count)};
-  exec.launch(kKernel<find_repeats>, Threads{count}, indexed.sorted.keys, indexed.sorted.origins,
-              count, indexed.by_row, indexed.first_rows, faults);
-  return indexed;
-}
-
-std::optional<SiteFault> fault_of(const Executor& exec, const Keys& keys) {
-  const auto [outside, repeat] = exec.read(Array<std::array<u32, 2>>{keys.faults.buffer, 1});
-  if (outside != ~0U) return SiteFault{outside, std::nullopt};
-  if (repeat != ~0U) return SiteFault{repeat, exec.read(keys.first_rows, repeat)};
-  return std::nullopt;
-}
 
 Stencil stencil_of(const BuildRulebook& call) {
   Stencil stencil{{}, {}, {}, {}, site_grid(call.input.grid), site_grid(call.output_grid)};
@@ -48,112 +21,63 @@ Stencil stencil_of(const BuildRulebook& call) {
   return stencil;
 }
 
-/// Scratch for a flag for each tap of each row, and for their total.
-Array<i32> take_positions(Executor& exec, int64_t taps, int64_t rows) {
-  check_fits_int32(taps * rows, "sites times taps");
-  return exec.take<i32>(taps * rows + 1);
+/// Gives the rulebook its pairs, and writes the outputs to `coords`.
+void link_sites(Executor& exec, const BuildRulebook& call, const SiteIndex& inputs,
+                Array<u64> outputs, const View& coords, backend::RulebookTensors& rulebook) {
+  allocate_tables(exec, call.taps(), rulebook);
+  const auto input_table = array_of<u32>(rulebook.backward.table);
+  const int64_t lines = outputs.size * call.window[0].size * call.window[1].size;
+  exec.launch(kKernel<find_links>,
+              Threads{std::max(lines, ceil_div(input_table.size, CLEARED_WORDS))}, outputs,
+              outputs.size, stencil_of(call), inputs.keys, inputs.slots, inputs.slots.size,
+              array_of<u32>(rulebook.forward.table), coords, input_table, input_table.size);
+  list_pairs(exec, std::min(inputs.rows * call.reach(), outputs.size * call.taps()), rulebook);
 }
 
-/// The cells that some input reaches. Sets `coords` to them.
-Keys find_outputs(Executor& exec, const BuildRulebook& call, const Keys& inputs, Tensor& coords) {
-  const int64_t rows = inputs.by_row.size;
-  const Array<i32> positions = take_positions(exec, call.taps(), rows);
-  const auto list = [&](bool writes, Array<u64> cells) {
-    exec.launch(kKernel<list_output_cells>, Threads{positions.size - 1}, inputs.by_row, rows,
-                call.taps(), stencil_of(call), writes, positions, cells);
-  };
-  list(false, {});
-  const auto repeated = exec.take<u64>(exec.scan_to_total(positions));
-  list(true, repeated);
-
-  const Array<u64> cells = exec.sort(repeated).keys;
-  const auto output_rows = exec.take<i32>(cells.size + 1);
-  exec.launch(kKernel<flag_runs>, Threads{cells.size}, cells, cells.size, output_rows);
-  const int64_t count = exec.scan_to_total(output_rows);
-  host::check_site_count(count);
-  coords = exec.allocate({count, call.input.coords.shape[1]}, call.input.coords.dtype);
-  const Sorted outputs{exec.take<u64>(count), exec.take<i32>(count)};
-  exec.launch(kKernel<list_runs>, Threads{cells.size}, cells, cells.size, output_rows,
-              site_grid(call.output_grid), outputs.keys, outputs.origins, coords);
-  return {outputs.keys, outputs};
+/// Waits only to check the sites.
+std::optional<backend::SiteFault> build_submanifold(Executor& exec, const BuildRulebook& call,
+                                                    bool waits,
+                                                    backend::RulebookTensors& rulebook) {
+  const SiteIndex inputs(exec, call.input, 0, rulebook.input_coords);
+  inputs.insert(exec, {BuildRulebook::kName, "x.coords"});
+  rulebook.output_coords = rulebook.input_coords;
+  link_sites(exec, call, inputs, inputs.row_keys, kNoCoords, rulebook);
+  return waits ? inputs.fault_of(exec, exec.read(inputs.findings)) : std::nullopt;
 }
 
-/// `count` saves a wait where the number of pairs is known.
-PairList pairs_of(Executor& exec, const BuildRulebook& call, const Keys& targets,
-                  const Keys& sources, bool targets_are_inputs, std::optional<int64_t> count) {
-  const int64_t rows = targets.by_row.size;
-  const Array<i32> positions = take_positions(exec, call.taps(), rows);
-  const auto list = [&](bool writes, const PairList& pairs) {
-    exec.launch(kKernel<list_pairs>, Threads{std::max(positions.size, call.taps() + 1)},
-                targets.by_row, rows, call.taps(), stencil_of(call), targets_are_inputs,
-                sources.sorted.keys, sources.sorted.origins, sources.sorted.keys.size, writes,
-                positions, array_of<i64>(pairs.tap_offsets), array_of<i32>(pairs.targets),
-                array_of<i32>(pairs.sources));
-  };
-  list(false, {});
-  exec.scan(positions);
-  const int64_t size = count ? *count : exec.read(positions, positions.size - 1);
-  PairList pairs{exec.allocate({call.taps() + 1}, DType::Int64),
-                 exec.allocate({size}, DType::Int32), exec.allocate({size}, DType::Int32)};
-  list(true, pairs);
-  return pairs;
+/// Waits for the number of outputs.
+std::optional<backend::SiteFault> build_regular(Executor& exec, const BuildRulebook& call,
+                                                bool checks, backend::RulebookTensors& rulebook) {
+  const ConstView& coords = call.input.coords;
+  auto cells = exec.take<u64>(coords.shape[0] * call.reach());
+  const SiteIndex inputs(exec, call.input, cells.size, rulebook.input_coords);
+  exec.launch(kKernel<key_output_cells>, Threads{inputs.rows}, inputs.keys, inputs.rows,
+              call.reach(), stencil_of(call));
+  inputs.insert(exec);
+  exec.launch(kKernel<list_output_cells>, Threads{cells.size}, inputs.keys, inputs.rows,
+              inputs.keys.size, inputs.slots, inputs.slots.size, cells, inputs.findings);
+  const Findings found = exec.read(inputs.findings);
+  cells.size = found.output_cells;
+  host::check_site_count(cells.size);
+  rulebook.output_coords = exec.allocate({cells.size, coords.shape[1]}, coords.dtype);
+  link_sites(exec, call, inputs, exec.sort(cells).keys, rulebook.output_coords, rulebook);
+  return checks ? inputs.fault_of(exec, found) : std::nullopt;
 }
 
 }  // namespace
 
-Array<u64> keys_of(Executor& exec, const backend::SiteList& sites, Array<u32> faults) {
-  const auto keys = exec.take<u64>(sites.coords.shape[0]);
-  exec.launch(kKernel<key_sites>, Threads{keys.size}, exec.input(sites.coords),
-              site_grid(sites.grid), keys, faults);
-  return keys;
-}
-
-Array<i32> link_table(Executor& exec, const PairList& list, int64_t rows, Links links) {
-  const auto table = exec.take_filled<i32>(list.taps() * rows, ~0U);
-  exec.launch(kKernel<tabulate_pairs>, Threads{list.targets.size()},
-              array_of<i64>(list.tap_offsets), list.taps(), array_of<i32>(list.targets),
-              array_of<i32>(list.sources), rows, links == Links::PairIndices, table);
-  return table;
-}
-
 template <>
 BuildRulebook::Result kernel(const Context& context, const BuildRulebook& call) {
   const ConstView& coords = call.input.coords;
+  check_table_size(call.taps(), coords.shape[0]);
   Executor exec(context, coords.device);
-  const Keys inputs = index_sites(exec, call.input);
   backend::RulebookTensors rulebook;
-  rulebook.output_coords = rulebook.input_coords = exec.allocate(coords.shape, coords.dtype);
-  exec.copy(coords, rulebook.input_coords);
-  const Keys outputs =
-      call.submanifold ? inputs : find_outputs(exec, call, inputs, rulebook.output_coords);
-  rulebook.backward = pairs_of(exec, call, inputs, outputs, true, std::nullopt);
-  rulebook.forward = pairs_of(exec, call, outputs, inputs, false, rulebook.backward.targets.size());
-  return {rulebook, context.check_values ? fault_of(exec, inputs) : std::nullopt};
-}
-
-template <>
-std::optional<SiteFault> kernel(const Context& context, const backend::CheckSites& call) {
-  Executor exec(context, call.sites.coords.device);
-  return fault_of(exec, index_sites(exec, call.sites));
-}
-
-template <>
-std::optional<int64_t> kernel(const Context& context, const backend::CompareSites& call) {
-  Executor exec(context, call.coords.device);
-  const auto first_row = exec.take_filled<u32>(1, ~0U);
-  exec.launch(kKernel<find_different_site>, Threads{call.coords.shape[0]}, exec.input(call.coords),
-              exec.input(call.expected), first_row);
-  const u32 row = exec.read(first_row);
-  return row == ~0U ? std::nullopt : std::optional<int64_t>(row);
-}
-
-template <>
-void kernel(const Context& context, const backend::ExportPairs& call) {
-  const PairList& list = call.backward;
-  Executor exec(context, call.pairs.device);
-  exec.launch(kKernel<write_pair_table>, Threads{std::max(list.targets.size(), list.taps())},
-              array_of<i64>(list.tap_offsets), list.taps(), array_of<i32>(list.targets),
-              array_of<i32>(list.sources), call.pairs, call.counts);
+  rulebook.input_coords = exec.allocate(coords.shape, coords.dtype);
+  const bool checks = context.check_values;
+  const auto fault = call.submanifold
+                         ? build_submanifold(exec, call, checks && !context.defer_checks, rulebook)
+                         : build_regular(exec, call, checks, rulebook);
+  return {rulebook, fault};
 }
 
 }  // namespace foveal::gpu

@@ -1,9 +1,11 @@
-// Sites become sorted keys, and neighbours are found by search, so memory is linear in the
-// number of sites, whatever the grid.
-// A list of unknown length is made by stream compaction: one pass sets flags, a scan turns them
-// into positions, and a second pass writes.
+// Each output looks its window up in a hash table of the inputs, so memory is linear in the number
+// of sites, whatever the grid. A regular rulebook first finds its outputs: the cells that the
+// inputs reach go into the same table, which leaves one of each, and those are sorted.
 
-#include "backends/gpu/sparse/keys.cl"
+#include "backends/gpu/sparse/hash.cl"
+
+/// Sets the key of an output cell apart from those of the inputs.
+#define OUTPUT_TAG ((u64)1 << 62)
 
 /// How the cells of two grids are linked. Each triple is (z, y, x).
 typedef struct {
@@ -15,116 +17,67 @@ typedef struct {
   SiteGrid output;
 } Stencil;
 
-KERNEL key_sites(INPUT(void, coords), SiteGrid grid, GLOBAL u64* keys, GLOBAL u32* faults) {
+/// Along one axis, the output that an input feeds through a position of the window, or -1. A
+/// regular rulebook's padded extents fit 32 bits.
+FUNCTION i32 output_along(Stencil stencil, i32 axis, const i64* input, i32 position) {
+  const i32 start =
+      (i32)(input[axis + 1] + stencil.padding[axis] - position * stencil.dilation[axis]);
+  const i32 output = start / (i32)stencil.stride[axis];
+  const bool is_hit = start >= 0 && output * (i32)stencil.stride[axis] == start;
+  return is_hit && output < stencil.output.extents[axis + 1] ? output : -1;
+}
+
+/// One thread per input. After the inputs' keys, it writes `reach` lines of the cells that they
+/// reach, padded with NO_KEY.
+KERNEL key_output_cells(GLOBAL u64* keys, i64 rows, i64 reach, Stencil stencil) {
   const i64 row = global_thread_index();
-  if (row >= SHAPE(coords, 0)) return;
-  const i64 last = SHAPE(coords, 1) - 1;
-  const i64 site[4] = {INDEX2(coords, row, 0), last == 3 ? INDEX2(coords, row, 1) : 0,
-                       INDEX2(coords, row, last - 1), INDEX2(coords, row, last)};
-  const u64 key = key_of(site, grid);
-  keys[row] = key;
-  if (key == NO_KEY) atomicMin(faults, (u32)row);
-}
-
-/// Gives each row its key, or NO_KEY if it repeats an earlier row, which goes into `first_rows`.
-KERNEL find_repeats(GLOBAL const u64* keys, GLOBAL const i32* rows, i64 count, GLOBAL u64* row_keys,
-                    GLOBAL i32* first_rows, GLOBAL u32* faults) {
-  const i64 i = global_thread_index();
-  if (i >= count) return;
-  row_keys[rows[i]] = starts_run(keys, i) ? keys[i] : NO_KEY;
-  if (keys[i] == NO_KEY || starts_run(keys, i)) return;
-  first_rows[rows[i]] = rows[lower_bound_of(keys, i, keys[i])];
-  atomicMin(faults + 1, (u32)rows[i]);
-}
-
-KERNEL find_different_site(INPUT(void, coords), INPUT(void, expected), GLOBAL u32* first_row) {
-  const i64 row = global_thread_index();
-  if (row >= SHAPE(coords, 0)) return;
-  for (i32 i = 0; i < SHAPE(coords, 1); ++i) {
-    if (INDEX2(coords, row, i) != INDEX2(expected, row, i)) atomicMin(first_row, (u32)row);
-  }
-}
-
-/// The cell at the other end of a tap: an input's output, or an output's input.
-FUNCTION u64 linked_key(u64 key, i32 tap, Stencil stencil, bool is_input) {
-  if (key == NO_KEY) return NO_KEY;
-  i64 site[4];
-  site_of(key, is_input ? stencil.input : stencil.output, site);
-  UNROLL for (i32 axis = 2; axis >= 0; --axis) {
-    const i32 size = (i32)stencil.size[axis];
-    const i64 stride = stencil.stride[axis];
-    const i64 shift = tap % size * stencil.dilation[axis] - stencil.padding[axis];
-    tap /= size;
-    if (is_input) {
-      const i64 start = site[axis + 1] - shift;
-      site[axis + 1] = start < 0 || start % stride ? -1 : start / stride;
-    } else {
-      site[axis + 1] = site[axis + 1] * stride + shift;
+  if (row >= rows) return;
+  i64 input[4];
+  site_of(keys[row], stencil.input, input);
+  i64 cell[4] = {input[0]};
+  i64 line = 0;
+  for (i32 z = 0; keys[row] != NO_KEY && z < stencil.size[0]; ++z) {
+    cell[1] = output_along(stencil, 0, input, z);
+    for (i32 y = 0; cell[1] >= 0 && y < stencil.size[1]; ++y) {
+      cell[2] = output_along(stencil, 1, input, y);
+      for (i32 x = 0; cell[2] >= 0 && x < stencil.size[2]; ++x) {
+        cell[3] = output_along(stencil, 2, input, x);
+        if (cell[3] >= 0) keys[++line * rows + row] = key_of(cell, stencil.output) | OUTPUT_TAG;
+      }
     }
   }
-  return key_of(site, is_input ? stencil.output : stencil.input);
+  while (line < reach) keys[++line * rows + row] = NO_KEY;
 }
 
-/// One thread per tap of an input. Lists the output cells that they reach, with repeats.
-KERNEL list_output_cells(GLOBAL const u64* row_keys, i64 rows, i64 taps, Stencil stencil,
-                         Flag writes, GLOBAL i32* positions, GLOBAL u64* cells) {
-  const i64 i = global_thread_index();
-  if (i >= rows * taps || (writes && positions[i] == positions[i + 1])) return;
-  const u64 cell = linked_key(row_keys[i % rows], (i32)(i / rows), stencil, true);
-  if (writes) {
-    cells[positions[i]] = cell;
-  } else {
-    positions[i] = cell != NO_KEY;
+/// Lists each of those cells once, in any order.
+KERNEL list_output_cells(GLOBAL const u64* keys, i64 rows, i64 count, GLOBAL const u32* slots,
+                         i64 slot_count, GLOBAL u64* cells, GLOBAL Findings* findings) {
+  const i64 i = rows + global_thread_index();
+  if (i >= count || find_key(keys, slots, slot_count, keys[i]) != i) return;
+  cells[atomicAdd(&findings->output_cells, 1U)] = keys[i] ^ OUTPUT_TAG;
+}
+
+/// Sets `links` [taps][outputs] to the input rows, and `coords`, if given, to the outputs. One
+/// thread per output and line of its window along x. Also clears the inputs' table.
+KERNEL find_links(GLOBAL const u64* output_keys, i64 outputs, Stencil stencil,
+                  GLOBAL const u64* keys, GLOBAL const u32* slots, i64 slot_count,
+                  GLOBAL u32* links, OUTPUT(void, coords), GLOBAL u32* input_table,
+                  i64 input_table_size) {
+  clear_words(input_table, input_table_size);
+  if (global_thread_index() >= outputs * stencil.size[0] * stencil.size[1]) return;
+  const u32 line = (u32)global_thread_index() / (u32)outputs;
+  const u32 row = (u32)global_thread_index() % (u32)outputs;
+  const u64 key = output_keys[row];
+  i64 site[4];
+  site_of(key, stencil.output, site);
+  if (line == 0 && row < SHAPE(coords, 0)) store_site(PASS(coords), row, site);
+  const u32 start[3] = {line / (u32)stencil.size[1], line % (u32)stencil.size[1], 0};
+  UNROLL for (i32 axis = 0; axis < 3; ++axis) {
+    site[axis + 1] = site[axis + 1] * stencil.stride[axis] - stencil.padding[axis] +
+                     start[axis] * stencil.dilation[axis];
   }
-}
-
-KERNEL flag_runs(GLOBAL const u64* keys, i64 count, GLOBAL i32* positions) {
-  if (global_thread_index() < count)
-    positions[global_thread_index()] = starts_run(keys, global_thread_index());
-}
-
-KERNEL list_runs(GLOBAL const u64* keys, i64 count, GLOBAL const i32* positions, SiteGrid grid,
-                 GLOBAL u64* distinct, GLOBAL i32* rows, OUTPUT(void, coords)) {
-  const i64 i = global_thread_index();
-  if (i >= count || positions[i] == positions[i + 1]) return;
-  distinct[positions[i]] = keys[i];
-  rows[positions[i]] = positions[i];
-  store_site(PASS(coords), positions[i], keys[i], grid);
-}
-
-/// One thread per tap of a target row, which is the order of a PairList.
-KERNEL list_pairs(GLOBAL const u64* row_keys, i64 rows, i64 taps, Stencil stencil,
-                  Flag targets_are_inputs, GLOBAL const u64* source_keys,
-                  GLOBAL const i32* source_rows, i64 source_count, Flag writes,
-                  GLOBAL i32* positions, GLOBAL i64* tap_offsets, GLOBAL i32* targets,
-                  GLOBAL i32* sources) {
-  const i64 i = global_thread_index();
-  if (writes && i <= taps) tap_offsets[i] = positions[i * rows];
-  if (i >= rows * taps || (writes && positions[i] == positions[i + 1])) return;
-  const u64 key = linked_key(row_keys[i % rows], (i32)(i / rows), stencil, targets_are_inputs != 0);
-  const i64 at = key == NO_KEY ? source_count : lower_bound_of(source_keys, source_count, key);
-  if (writes) {
-    targets[positions[i]] = (i32)(i % rows);
-    sources[positions[i]] = source_rows[at];
-  } else {
-    positions[i] = at < source_count && source_keys[at] == key;
+  for (i32 x = 0; x < stencil.size[2]; ++x, site[3] += stencil.dilation[2]) {
+    links[(line * stencil.size[2] + x) * outputs + row] =
+        find_key(keys, slots, slot_count, key == NO_KEY ? NO_KEY : key_of(site, stencil.input));
   }
-}
-
-/// Scatters a PairList into `links` [taps][rows].
-KERNEL tabulate_pairs(GLOBAL const i64* tap_offsets, i64 taps, GLOBAL const i32* targets,
-                      GLOBAL const i32* sources, i64 rows, Flag stores_pairs, GLOBAL i32* links) {
-  const i64 i = global_thread_index();
-  if (i >= tap_offsets[taps]) return;
-  links[segment_of(tap_offsets, taps, i) * rows + targets[i]] = stores_pairs ? (i32)i : sources[i];
-}
-
-KERNEL write_pair_table(GLOBAL const i64* tap_offsets, i64 taps, GLOBAL const i32* inputs,
-                        GLOBAL const i32* outputs, OUTPUT(i32, pairs), OUTPUT(i32, counts)) {
-  const i64 i = global_thread_index();
-  if (i < taps) AT1(counts, i) = (i32)(tap_offsets[i + 1] - tap_offsets[i]);
-  if (i >= tap_offsets[taps]) return;
-  AT2(pairs, 0, i) = (i32)segment_of(tap_offsets, taps, i);
-  AT2(pairs, 1, i) = inputs[i];
-  AT2(pairs, 2, i) = outputs[i];
 }

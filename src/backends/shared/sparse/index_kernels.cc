@@ -56,7 +56,8 @@ void set_pairs(const Context& context, const Tensor& tap_offsets, std::span<Pair
 
 template <>
 std::optional<int64_t> kernel(const Context& /*context*/, const backend::CompareSites& call) {
-  const auto& [coords, expected] = call;
+  const ConstView& coords = call.coords;
+  const ConstView& expected = call.expected;
   if (coords.dtype == expected.dtype && coords.is_dense() && expected.is_dense() &&
       std::memcmp(address_of(coords), address_of(expected), bytes_of(coords.shape, coords.dtype)) ==
           0) {
