@@ -75,7 +75,7 @@ clean:
 $(BUILD)/build.ninja: | dev-env
 	cmake -S . -B $(BUILD) -G Ninja -DPython_EXECUTABLE=$(DEV)/bin/python \
 	  -DFOVEAL_BUILD_PYTHON=ON -DFOVEAL_BUILD_TESTS=ON -DFOVEAL_REQUIRE_HIGHWAY=ON \
-	  -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
+	  -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DFOVEAL_CUDA_SM=75,90 \
 	  $$(command -v ccache >/dev/null && echo -DCMAKE_CXX_COMPILER_LAUNCHER=ccache) $(CMAKE_ARGS)
 
 dev-env:

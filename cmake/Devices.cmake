@@ -3,15 +3,15 @@
 
 set(FOVEAL_CUDA AUTO CACHE STRING "Build the CUDA backend: ON, OFF, or AUTO for where nvcc is found")
 set(FOVEAL_OPENCL AUTO CACHE STRING "Build the OpenCL backend: ON, OFF, or AUTO for where its headers are found")
+set(FOVEAL_CUDA_SM 75,80,86,89,90,100,120 CACHE STRING
+    "GPUs that get machine code, if nvcc knows them and CMAKE_CUDA_ARCHITECTURES is not set")
 option(FOVEAL_CUB "Sort and scan with CUB on CUDA, in place of the portable kernels" OFF)
 
 set(FOVEAL_HAS_CUDA 0)
 if(FOVEAL_CUDA)
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    # Both architectures are assembled from one PTX, so that nvcc's front end runs once. Any other
-    # GPU from sm_75 on compiles that PTX when it first needs it.
     set(CMAKE_CUDA_ARCHITECTURES OFF)
-    set(default_architectures -arch=compute_75 -code=compute_75,sm_75,sm_90)
+    set(has_default_architectures TRUE)
   endif()
   include(CheckLanguage)
   check_language(CUDA)
@@ -55,6 +55,44 @@ if(FOVEAL_HAS_OPENCL)
 endif()
 
 if(FOVEAL_HAS_CUDA)
+  # Sets machine_code and ptx to lists such as 75;90, which the driver compares with each GPU.
+  if(has_default_architectures)
+    # All are assembled from one PTX, so that nvcc's front end runs once. Any other GPU from sm_75
+    # on compiles that PTX when it first needs it.
+    execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE known)
+    string(REGEX MATCHALL "[0-9]+" known "${known}")
+    string(REGEX MATCHALL "[0-9]+" wanted "${FOVEAL_CUDA_SM}")
+    set(ptx 75)
+    set(code compute_${ptx})
+    foreach(number ${wanted})
+      if(number IN_LIST known)
+        list(APPEND machine_code ${number})
+        string(APPEND code ,sm_${number})
+      endif()
+    endforeach()
+    set(default_architectures -arch=compute_${ptx} -code=${code})
+  else()
+    set(architectures ${CMAKE_CUDA_ARCHITECTURES})
+    if(architectures MATCHES "^(native|all|all-major)$")
+      string(MAKE_C_IDENTIFIER ${architectures} keyword)
+      string(TOUPPER ${keyword} keyword)
+      set(architectures ${CMAKE_CUDA_ARCHITECTURES_${keyword}})
+    endif()
+    foreach(architecture ${architectures})
+      string(REGEX MATCH "^[0-9]+" number ${architecture})
+      if(NOT architecture MATCHES -virtual)
+        list(APPEND machine_code ${number})
+      endif()
+      if(NOT architecture MATCHES -real)
+        list(APPEND ptx ${number})
+      endif()
+    endforeach()
+  endif()
+  list(JOIN machine_code , machine_code)
+  list(JOIN ptx , ptx)
+  set_source_files_properties(src/backends/gpu/cuda/driver.cc PROPERTIES COMPILE_DEFINITIONS
+    "FOVEAL_CUDA_MACHINE_CODE=${machine_code};FOVEAL_CUDA_PTX=${ptx}")
+
   # A target of its own, so that projects that link foveal need not enable the CUDA language.
   add_library(foveal_cuda OBJECT src/backends/gpu/cuda/driver.cc)
   add_cuda_kernels(foveal_cuda)

@@ -24,7 +24,7 @@ setting_of_make() { sed -n "s/^$1:[A-Z]*=//p" "$checkout/${BUILD:-build}/CMakeCa
 CXX=$(setting_of_make CMAKE_CXX_COMPILER)
 export CXX
 options=()
-for name in FOVEAL_WERROR FOVEAL_CUDA FOVEAL_OPENCL; do
+for name in FOVEAL_WERROR FOVEAL_CUDA FOVEAL_CUDA_SM FOVEAL_OPENCL; do
   options+=("-D$name=$(setting_of_make $name)")
 done
 # An isolated build gets these headers under a new path each time, which ccache would not know.

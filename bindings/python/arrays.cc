@@ -174,8 +174,11 @@ Borrowed borrow(nb::handle object, bool writable, void*& stream) {
 
 bool holds_mask(nb::handle object) { return holds_mask(object, 0); }
 
-void mark_written(nb::handle array) {
-  if (!PyArray_Check(array.ptr())) interop("mark_written", array);
+void mark_written(nb::handle array, void* stream) {
+  if (PyArray_Check(array.ptr())) return;
+  const nb::object buffer = exchange_table_of(array) ? nb::none() : device_buffer_of(array);
+  if (!buffer.is_none()) return nb::cast<const DeviceBuffer&>(buffer).record_write(stream);
+  interop("mark_written", array);
 }
 
 nb::object wrap(Tensor&& tensor, nb::handle like, void* stream) {
@@ -184,11 +187,15 @@ nb::object wrap(Tensor&& tensor, nb::handle like, void* stream) {
     return wrap_through(*table, std::move(tensor));
   }
   const nb::object importer = is_plain ? nb::none() : interop("importer_for", like);
-  if (!importer.is_none()) return call_object(importer, export_dlpack(std::move(tensor)));
-  if (tensor.device().is_host()) return wrap_numpy(std::move(tensor));
-  return interop(
-      "device_array",
-      nb::cast(DeviceBuffer{std::move(tensor), std::make_shared<std::optional<void*>>(stream)}));
+  if (tensor.device().is_host() && importer.is_none()) return wrap_numpy(std::move(tensor));
+  if (tensor.device().type != DeviceType::Cuda && !importer.is_none()) {
+    return call_object(importer, export_dlpack(std::move(tensor)));
+  }
+  DeviceBuffer buffer{std::move(tensor)};
+  buffer.record_write(stream);
+  // The importer names its stream to the DeviceArray, which orders that after the write.
+  nb::object array = wrap(std::move(buffer));
+  return importer.is_none() ? array : call_object(importer, array);
 }
 
 }  // namespace foveal::python

@@ -4,7 +4,9 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
+#include "core/event.h"
 #include "foveal/tensor.h"
 
 namespace foveal::python {
@@ -19,15 +21,20 @@ struct Borrowed {
   View view;
   nb::object owner;
   bool is_bool = false;  ///< A bool array is viewed as uint8.
+  /// Whether the array's library would reuse its memory without regard to the call's stream.
+  bool must_outlive_work = false;
 };
 
 /// The storage of foveal.DeviceArray: GPU memory that no other library owns.
 struct DeviceBuffer {
   Tensor tensor;
-  /// The stream that may still be writing the memory, if any. Slices share it.
-  std::shared_ptr<std::optional<void*>> writer;
+  /// The end of the latest work that writes the memory, or null. Slices share it.
+  std::shared_ptr<std::shared_ptr<const Event>> written =
+      std::make_shared<std::shared_ptr<const Event>>();
 
-  /// Makes the contents ready for work on `stream`, by waiting for any other stream's writes.
+  /// Notes that the work queued on `stream` writes the memory.
+  void record_write(void* stream) const;
+  /// Makes the contents ready for work on `stream`.
   void order_before(void* stream) const;
 };
 
@@ -48,9 +55,20 @@ bool view_plain_array(nb::handle object, BasicView<Memory>& view);
 bool holds_mask(nb::handle object);
 
 /// Tells the array's library that it has been written to, as its own in-place operators would.
-void mark_written(nb::handle array);
+void mark_written(nb::handle array, void* stream);
 
 /// Converts a tensor to an array of the same library as `like`. `stream` may still be writing it.
 nb::object wrap(Tensor&& tensor, nb::handle like, void* stream = nullptr);
+
+/// A foveal.DeviceArray.
+nb::object wrap(DeviceBuffer&& buffer);
+
+/// The buffer of a foveal.DeviceArray, and None for any other object.
+nb::object device_buffer_of(nb::handle object);
+
+/// Keeps arrays until the work that has been queued on the stream has run. Only this function and
+/// the next look whether it has.
+void hold_for_queued_work(std::vector<nb::object> owners, Device device, void* stream);
+void release_finished_holds();
 
 }  // namespace foveal::python

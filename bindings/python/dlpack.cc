@@ -74,6 +74,7 @@ Borrowed borrow_exported(nb::handle object, bool writable, void*& stream) {
   stream = reinterpret_cast<void*>(nb::cast<uintptr_t>(exported[1]));
   Borrowed borrowed = borrow_capsule(exported[0], writable);
   check_storage(exported[2], borrowed.view);
+  borrowed.must_outlive_work = nb::cast<bool>(exported[3]);
   return borrowed;
 }
 
@@ -126,11 +127,9 @@ std::optional<Borrowed> borrow_dlpack(nb::handle object, bool writable, void*& s
       return borrowed;
     }
   }
-  if (const nb::object held = attribute_or_none(object, "_device_buffer");
-      nb::isinstance<DeviceBuffer>(held)) {
+  if (const nb::object held = device_buffer_of(object); !held.is_none()) {
     auto& buffer = nb::cast<DeviceBuffer&>(held);
     buffer.order_before(stream);
-    if (writable) *buffer.writer = stream;
     // Later arrays must not move the call to their own stream.
     if (stream == nullptr && buffer.tensor.device().type == DeviceType::Cuda) {
       stream = kDefaultCudaStream;

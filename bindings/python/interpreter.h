@@ -40,6 +40,18 @@ class WithoutGil {
   PyThreadState* state_ = PyEval_SaveThread();
 };
 
+/// For any thread, whether or not it has the GIL.
+class WithGil {
+ public:
+  WithGil() = default;
+  WithGil(const WithGil&) = delete;
+  WithGil& operator=(const WithGil&) = delete;
+  ~WithGil() { PyGILState_Release(state_); }
+
+ private:
+  PyGILState_STATE state_ = enter_python(PyGILState_Ensure);
+};
+
 /// Takes ownership of a new reference. Throws the pending Python error if it is null.
 inline nb::object checked(PyObject* result) {
   if (result == nullptr) throw nb::python_error();

@@ -59,9 +59,11 @@ nb::handle settings_variable() {
 }
 
 IntTuple tuple_of(const Dims& dims) {
-  nb::list numbers;
-  for (const int64_t number : dims) numbers.append(number);
-  return nb::tuple(numbers);
+  auto numbers = nb::steal<nb::tuple>(checked(PyTuple_New(dims.size())).release());
+  for (int i = 0; i < dims.size(); ++i) {
+    PyTuple_SET_ITEM(numbers.ptr(), i, checked(PyLong_FromLongLong(dims[i])).release().ptr());
+  }
+  return numbers;
 }
 
 std::string quoted(std::span<const std::string_view> words) {
@@ -79,9 +81,9 @@ Invocation::Invocation(std::string_view operator_name, nb::handle backend)
   PyObject* value = nullptr;
   if (PyContextVar_Get(settings_variable().ptr(), nullptr, &value) != 0) throw nb::python_error();
   const nb::object settings = nb::steal(value);
-  context_.defer_checks = defers_by_default();
+  context_.defer_checks = is_in_gpu_adapter();
   if (settings.is_none()) return;
-  context_.stream = PyLong_AsVoidPtr(settings[0].ptr());
+  if (!is_in_gpu_adapter()) context_.stream = PyLong_AsVoidPtr(settings[0].ptr());
   if (PyErr_Occurred() != nullptr) throw nb::python_error();
   const nb::object checks = settings[1];
   if (checks.is_none()) return;
@@ -105,16 +107,38 @@ View Invocation::borrow_array(const char* name, nb::handle array, Use use) {
     if (borrowed.is_bool && use != Use::ReadIndices) {
       throw Error(ErrorKind::InvalidType, "expected floats or integers, got bool");
     }
+    if (array.is(like_) && borrowed.view.device.type == DeviceType::Cuda &&
+        framework_arrays_.choose(array)) {
+      context_.device_arrays = &framework_arrays_;
+    }
+    if (borrowed.must_outlive_work) {
+      needed_by_work_.push_back(borrowed.owner);
+      their_device_ = borrowed.view.device;
+    }
     // The caller holds the array itself.
     if (!borrowed.owner.is(array)) {
       owners_.push_back(std::move(borrowed.owner));
-      if (use == Use::Write) foreign_outputs_.push_back(array);
+      if (use == Use::Write && !is_in_gpu_adapter()) foreign_outputs_.push_back(array);
     }
     if (use != Use::ReadIndices || kIndexTypes.contains(borrowed.view.dtype)) return borrowed.view;
     return copies_.emplace_back(whole_numbers(context_, borrowed.view));
   } catch (const Error& error) {
     fail(error.kind(), name, std::string(": ") + error.what());
   }
+}
+
+void Invocation::finish() const {
+  for (const nb::handle array : foreign_outputs_) mark_written(array, context_.stream);
+  if (needed_by_work_.empty()) return;
+  hold_for_queued_work(needed_by_work_, their_device_, context_.stream);
+}
+
+nb::object Invocation::result(Tensor&& tensor) const {
+  if (context_.device_arrays != nullptr) {
+    nb::object array = framework_arrays_.array_of(tensor, context_.stream);
+    if (array.is_valid()) return array;
+  }
+  return wrap(std::move(tensor), like_, context_.stream);
 }
 
 ConstView Invocation::indices(const char* name, nb::handle array) {

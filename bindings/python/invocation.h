@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "bindings/python/arrays.h"
+#include "bindings/python/framework_arrays.h"
 #include "bindings/python/interpreter.h"
 #include "foveal/ragged.h"
 
@@ -20,8 +21,9 @@ nb::handle settings_variable();
 /// The threads that a framework adapter has lent to this thread's calls, or null.
 Executor* lent_executor();
 
-/// Whether a framework adapter has made deferred checks the default of this thread's calls.
-bool defers_by_default();
+/// Whether this thread is inside a framework adapter's operator on a GPU. Its calls then go on the
+/// framework's current stream, defer their checks by default, and write only to new arrays.
+bool is_in_gpu_adapter();
 
 using IntTuple = nb::typed<nb::tuple, int, nb::ellipsis>;
 IntTuple tuple_of(const Dims& dims);
@@ -83,17 +85,17 @@ class Invocation {
     };
     if constexpr (std::is_void_v<decltype(released())>) {
       released();
-      mark_outputs_written();
+      finish();
     } else {
       auto result = released();
-      mark_outputs_written();
+      finish();
       return result;
     }
   }
 
-  nb::object result(Tensor&& tensor) const {
-    return wrap(std::move(tensor), like_, context_.stream);
-  }
+  void* stream() const { return context_.stream; }
+
+  nb::object result(Tensor&& tensor) const;
   nb::object result(const Tensor& tensor) const { return result(Tensor(tensor)); }
 
   [[noreturn]] void fail(ErrorKind kind, const char* name, const std::string& problem) const;
@@ -102,13 +104,12 @@ class Invocation {
   enum class Use { Read, ReadIndices, Write };
 
   View borrow_array(const char* name, nb::handle array, Use use);
-  void mark_outputs_written() const {
-    for (const nb::handle array : foreign_outputs_) mark_written(array);
-  }
+  void finish() const;
   [[noreturn]] void expected(ErrorKind kind, const char* name, const std::string& what,
                              nb::handle got) const;
 
   std::string_view operator_name_;
+  FrameworkArrays framework_arrays_;
   Context context_;
   nb::handle like_;
   nb::object batch_offsets_;
@@ -116,6 +117,8 @@ class Invocation {
   std::vector<Tensor> copies_;
   // Those that are not NumPy's, whose libraries track writes.
   std::vector<nb::handle> foreign_outputs_;
+  std::vector<nb::object> needed_by_work_;  // The owners of arrays that `must_outlive_work`.
+  Device their_device_;
 };
 
 }  // namespace foveal::python

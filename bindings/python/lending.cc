@@ -48,7 +48,7 @@ class FrameworkExecutor final : public Executor {
 };
 
 thread_local FrameworkExecutor framework_executor;
-thread_local bool is_deferring = false;
+thread_local int gpu_adapter_depth = 0;
 
 /// Sets the executor of this thread's calls. Zero threads restores the default.
 void lend_threads(int threads, uintptr_t gomp_parallel) {
@@ -88,10 +88,17 @@ Executor* lent_executor() {
   return framework_executor.concurrency() > 0 ? &framework_executor : nullptr;
 }
 
-bool defers_by_default() { return is_deferring; }
+bool is_in_gpu_adapter() { return gpu_adapter_depth > 0; }
 
 void bind_lending(nb::module_& module) {
-  module.def("defer_by_default", [](bool defers) { is_deferring = defers; });
+  struct GpuAdapterScope {};
+  nb::class_<GpuAdapterScope>(module, "GpuAdapterScope")
+      .def(nb::init<>())
+      .def("__enter__", [](GpuAdapterScope& /*self*/) { ++gpu_adapter_depth; })
+      .def(
+          "__exit__",
+          [](GpuAdapterScope& /*self*/, const nb::args& /*exception*/) { --gpu_adapter_depth; },
+          nb::sig("def __exit__(self, *exception: object) -> None"));
   module.def("lend_threads", lend_threads);
   define(module, "cached_buffer(nbytes: int) -> Array", cached_buffer);
   module.def("advise_huge_pages", advise_huge_pages);

@@ -45,6 +45,13 @@ void wait_for(nb::handle type, nb::handle index) {
   Invocation("synchronize", nb::none()).run([&](const Context& context) {
     synchronize(context, device);
   });
+  release_finished_holds();
+}
+
+void release_memory() {
+  release_finished_holds();
+  const WithoutGil scope;
+  release_device_memory();
 }
 
 }  // namespace
@@ -59,7 +66,7 @@ void bind_runtime(nb::module_& module) {
   define(module, "copy_of(array: ArrayT) -> ArrayT", copy_of);
   define(module, "holds_mask(array: Array) -> bool", holds_mask);
   define(module, "synchronize(device_type: int, index: int) -> None", wait_for);
-  module.def("release_device_memory", release_device_memory, nb::call_guard<WithoutGil>());
+  module.def("release_device_memory", release_memory);
   module.def("get_num_threads", get_num_threads);
   module.def("get_cache_limit", get_cache_limit);
   module.def("cached_bytes", cached_bytes);

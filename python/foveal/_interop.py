@@ -10,22 +10,21 @@ import numpy as np
 
 from foveal import _core
 from foveal._device_array import DEVICE_TYPES, DeviceArray
-from foveal._device_array import device_array as device_array
 from foveal._types import Array
 
 _LEGACY_DEFAULT_STREAM = 1
 
 
-def _current_stream(array: Array, device: int) -> int:
-    """The CUDA stream on which the array's library is queueing its work."""
-    package = _package_of(array.__class__)
-    name = getattr(package, "__name__", None)
-    if name == "torch":
-        return int(package.cuda.current_stream(device).cuda_stream)
-    if name == "cupy":
-        with package.cuda.Device(device):
-            return int(package.cuda.get_current_stream().ptr)
-    return 0
+@lru_cache(maxsize=64)
+def _torch_cuda_for(kind: type) -> Any:
+    """foveal._torch_cuda if these are torch's tensors, and else None."""
+    is_torch = getattr(_package_of(kind), "__name__", None) == "torch"
+    return importlib.import_module("foveal._torch_cuda") if is_torch else None
+
+
+def allocator_for(kind: type) -> Callable[..., Array] | None:
+    """The function that makes CUDA arrays for calls on this kind, like `_torch_cuda.empty`."""
+    return getattr(_torch_cuda_for(kind), "empty", None)
 
 
 def _export(array: Array, writable: bool, **options: int) -> object:
@@ -62,11 +61,32 @@ def _check_mutable(array: Array) -> None:
         raise ValueError(f"expected a writable array, got an immutable {kind}") from None
 
 
-def to_capsule(array: Array, stream: int, writable: bool) -> tuple[object, int, Array]:
+def _export_from_cuda(
+    array: Array, device: int, stream: int, writable: bool
+) -> tuple[object, int, Array, bool]:
+    package = _package_of(array.__class__)
+    if torch_cuda := _torch_cuda_for(array.__class__):
+        current = torch_cuda.current_stream(device) or _LEGACY_DEFAULT_STREAM
+        if stream in (0, current) and type(array) is package.Tensor and not array.requires_grad:
+            # There is nothing to order, and `__dlpack__` takes as long as a kernel.
+            return package.utils.dlpack.to_dlpack(array), current, array, False
+        with package.cuda.device(device):  # It exports only from its current device.
+            stream = stream or current
+            return _export(array, writable, stream=stream), stream, array, False
+    if getattr(package, "__name__", None) == "cupy":
+        with package.cuda.Device(device):
+            stream = stream or package.cuda.get_current_stream().ptr or _LEGACY_DEFAULT_STREAM
+            return _export(array, writable, stream=stream), stream, array, False
+    stream = stream or _LEGACY_DEFAULT_STREAM
+    return _export(array, writable, stream=stream), stream, array, True
+
+
+def to_capsule(array: Array, stream: int, writable: bool) -> tuple[object, int, Array, bool]:
     """Exports an array for work on `stream`, or, for 0, on its library's current one.
 
     Returns:
-        The capsule, the stream, and the array that was exported, which may be a copy.
+        The capsule, the stream, the array that was exported, which may be a copy, and whether its
+        library has streams of its own, on which it would reuse the memory too early.
     """
     # DLPack cannot express torch's lazy negation, and torch would export the un-negated values.
     if hasattr(array, "resolve_neg") and array.is_neg():
@@ -76,16 +96,9 @@ def to_capsule(array: Array, stream: int, writable: bool) -> tuple[object, int, 
     if writable:
         _check_mutable(array)
     kind, device = array.__dlpack_device__()
-    if kind != DEVICE_TYPES["cuda"]:
-        return _export(array, writable), stream, array
-    stream = stream or _current_stream(array, device) or _LEGACY_DEFAULT_STREAM
-    package = _package_of(array.__class__)
-    if getattr(package, "__name__", None) not in ("torch", "cupy"):
-        return _export(array, writable, stream=stream), stream, array
-    # These export only from their current device.
-    select = package.cuda.device if package.__name__ == "torch" else package.cuda.Device
-    with select(device):
-        return _export(array, writable, stream=stream), stream, array
+    if kind == DEVICE_TYPES["cuda"]:
+        return _export_from_cuda(array, device, stream, writable)
+    return _export(array, writable), stream, array, False
 
 
 @lru_cache(maxsize=64)

@@ -3,6 +3,7 @@
 #include "backends/cpu/targets.h"
 #include "backends/gpu/backend.h"
 #include "backends/kernels.h"
+#include "core/event.h"
 #include "core/registry.h"
 #include "core/text.h"
 #include "foveal/runtime.h"
@@ -76,6 +77,17 @@ void synchronize(const Context& context, Device device) {
   if (gpu::is_built_in(device.type)) return gpu::synchronize(context, device);
 #endif
   throw Error(ErrorKind::Unsupported, text("synchronize: ", device, " is not a built-in device"));
+}
+
+std::shared_ptr<const Event> record_event([[maybe_unused]] Device device,
+                                          [[maybe_unused]] void* stream) {
+#if FOVEAL_HAS_CUDA || FOVEAL_HAS_OPENCL
+  if (gpu::is_built_in(device.type)) {
+    backend::Registry::instance().require_backend({}, device);
+    return gpu::driver_of(device.type).record({device.index, stream});
+  }
+#endif
+  return nullptr;
 }
 
 void release_device_memory() {

@@ -3,8 +3,8 @@
 import ctypes
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 
@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 from torch.utils.dlpack import to_dlpack
 
-import foveal as fv
 from foveal import _core
 from foveal._types import Array
 
@@ -30,6 +29,7 @@ _TORCH_TYPES = {
     torch.empty(0, dtype=kind, device="cpu").numpy().dtype: kind for kind in _NUMPY_TYPES
 }
 _FIRST_PROCESS = os.getpid()
+_ON_CURRENT_STREAM = _core.GpuAdapterScope()
 _PF_FORKNOEXEC = 0x40  # In the ninth field of Linux's /proc/PID/stat.
 
 
@@ -58,19 +58,6 @@ def _openmp_entry(_process: int) -> int:
     return ctypes.cast(entry, ctypes.c_void_p).value or 0
 
 
-@contextmanager
-def _on_current_stream(device: torch.device) -> Iterator[None]:
-    with (
-        torch.cuda.device(device),
-        fv.context(stream=torch.cuda.current_stream(device).cuda_stream),
-    ):
-        _core.defer_by_default(True)
-        try:
-            yield
-        finally:
-            _core.defer_by_default(False)
-
-
 class _OnTorchThreads:
     """A class, since `contextmanager` would cost as much as a small kernel."""
 
@@ -82,8 +69,11 @@ class _OnTorchThreads:
 
 
 def execution_context(tensor: Tensor) -> AbstractContextManager[None]:
-    """Runs foveal's calls where torch would run its own: on its threads, or its current stream."""
-    return _on_current_stream(tensor.device) if tensor.is_cuda else _OnTorchThreads()
+    """Runs foveal's calls where torch would run its own: on its threads, or its current stream.
+
+    On CUDA, checks are deferred unless the caller has set `check_values`, and `out` must be new.
+    """
+    return _ON_CURRENT_STREAM if tensor.is_cuda else _OnTorchThreads()
 
 
 def as_array(tensor: Tensor | None) -> Array:
@@ -93,7 +83,7 @@ def as_array(tensor: Tensor | None) -> Array:
     if tensor.is_cpu and tensor.dtype in _NUMPY_TYPES:
         # Not `Tensor.numpy`, after which the storage can never be resized, as FSDP needs.
         return _core.numpy_view(tensor, to_dlpack(tensor))
-    return tensor.detach()
+    return tensor if type(tensor) is Tensor and not tensor.requires_grad else tensor.detach()
 
 
 def sum_of(tensor: Tensor) -> float:
@@ -114,6 +104,8 @@ def as_tensor(array: Array) -> Tensor:
 
 def adopt_array(array: Array) -> Tensor:
     """Like `as_tensor`, but a large array is wrapped without a copy, as in `new_result`."""
+    if isinstance(array, Tensor) and array.is_cuda and array._base is None:
+        return array  # It is from torch's allocator already.
     if array.nbytes < _MIN_CACHED_BYTES:
         return as_tensor(array)
     return torch.from_numpy(array) if isinstance(array, np.ndarray) else array
@@ -143,8 +135,8 @@ def resizable_result(like: Tensor, shape: Sequence[int]) -> Tensor:
 
 def new_result(like: Tensor, shape: Sequence[int], channels_last: bool = False) -> Tensor:
     """`empty` for a kernel to fill. A large one on the host comes from foveal's buffer cache."""
-    nbytes = math.prod(shape) * like.element_size()
-    if not like.is_cpu or nbytes < _MIN_CACHED_BYTES:
+    nbytes = math.prod(shape) * like.element_size() if like.is_cpu else 0
+    if nbytes < _MIN_CACHED_BYTES:
         return empty(like, shape, channels_last)
     try:
         buffer = _core.cached_buffer(min(nbytes, 1 << 62))

@@ -25,7 +25,7 @@ def _keywords(window: Sequence[int], sizes: Tensor | None) -> dict[str, Any]:
     }
 
 
-@operator("im2sequence")
+@operator("im2sequence", waits=True)
 def _im2sequence(x: Tensor, sizes: Tensor | None, window: Sequence[int]) -> tuple[Tensor, Tensor]:
     batch = fv.im2sequence(as_array(x), **_keywords(window, sizes))
     return adopt_array(batch.values), as_tensor(batch.offsets)
@@ -46,7 +46,11 @@ def _fake_im2sequence(
     return empty(x, (rows, x.shape[1] * window[0] * window[1])), offsets
 
 
-@operator("im2sequence_backward", lambda new, grad, _sizes, _window, *result: new(grad, *result))
+@operator(
+    "im2sequence_backward",
+    lambda new, grad, _sizes, _window, *result: new(grad, *result),
+    waits=True,
+)
 def _im2sequence_backward(
     out: Tensor,
     grad: Tensor,

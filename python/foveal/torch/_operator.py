@@ -13,6 +13,7 @@ import foveal as fv
 from foveal import _core
 from foveal.torch._arguments import ArgumentTypeError, ArgumentValueError
 from foveal.torch._bridge import empty, execution_context, new_result
+from foveal.torch._eager import can_skip_dispatcher
 
 _Function = Callable[..., Any]
 _Parameters = ParamSpec("_Parameters")
@@ -21,6 +22,13 @@ _PROXY_CONTAINERS = (Proxy, list, tuple, dict)
 
 # torch has no public name for this. Without it, only `torch.func` stops working.
 _is_inside_torch_func = getattr(torch._C, "_are_functorch_transforms_active", lambda: False)
+# torch.compile keeps an operator with this tag out of its CUDA graphs. Older versions lack it.
+_GRAPH_UNSAFE = (
+    {"tags": (torch.Tag.cudagraph_unsafe,)}
+    if hasattr(torch.Tag, "cudagraph_unsafe")
+    and "tags" in signature(torch.library.custom_op).parameters
+    else {}
+)
 
 
 def _implementation(kernel: _Function, allocate: _Function | None) -> _Function:
@@ -50,15 +58,20 @@ def _implementation(kernel: _Function, allocate: _Function | None) -> _Function:
 class Operator:
     """A registered custom operator. Only its first argument may be a list of tensors."""
 
-    def __init__(self, name: str, allocate: _Function | None, kernel: _Function) -> None:
+    def __init__(
+        self, name: str, allocate: _Function | None, waits: bool, kernel: _Function
+    ) -> None:
         self.name = f"foveal::{name}"
-        implementation = _implementation(kernel, allocate)
-        self.registered = torch.library.custom_op(self.name, implementation, mutates_args=())
+        self.run = _implementation(kernel, allocate)
+        self.registered = torch.library.custom_op(
+            self.name, self.run, mutates_args=(), **(_GRAPH_UNSAFE if waits else {})
+        )
         self.register_fake = self.registered.register_fake
         if allocate is not None:
             self.register_fake(partial(allocate, empty))
         self.backward: _Function | None = None
         self.setup_context: _Function | None = None
+        self.direct: Any = None
 
     def register_autograd(self, backward: _Function, *, setup_context: _Function) -> None:
         """As in torch. The backward checks values as the forward call did, on any thread."""
@@ -75,6 +88,8 @@ class Operator:
 
         self.registered.register_autograd(backward_with_checks, setup_context=setup_with_checks)
         self.backward, self.setup_context = backward_with_checks, setup_with_checks
+        # The class gives the graph's nodes their name.
+        self.direct = type(self.name.replace("::", "_"), (_Direct,), {})
 
     def register_gradient(self, gradient: _Function, save: _Function) -> None:
         """Makes the first result differentiable in the first argument.
@@ -95,29 +110,35 @@ class Operator:
     def __call__(self, *arguments: Any) -> Any:
         if torch.compiler.is_compiling():
             return self.registered(*arguments)
-        if not _is_inside_torch_func():
-            tensors = _tensors_in(*arguments)
+        if _is_inside_torch_func():
+            return _Transformable.apply(self, *_flatten(*arguments))
+        tensors = _tensors_in(*arguments)
+        if getattr(forward_ad, "_current_level", -1) >= 0 and any(map(_has_tangent, tensors)):
             # torch would silently drop a tangent.
-            if getattr(forward_ad, "_current_level", -1) >= 0 and any(map(_has_tangent, tensors)):
-                raise NotImplementedError(f"{self.name} has no forward-mode derivative")
-            if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-                return self.registered(*arguments)
-            # What the operator's autograd kernel would do, with one call into Python fewer.
-            with torch._C._AutoDispatchBelowAutograd():
-                return self.registered(*arguments)
-        first, *rest = arguments
-        if isinstance(first, torch.Tensor):
-            return _Transformable.apply(self, None, *arguments)
-        return _Transformable.apply(self, len(first), *first, *rest)
+            raise NotImplementedError(f"{self.name} has no forward-mode derivative")
+        needs_grad = torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
+        if can_skip_dispatcher(tensors):
+            if not needs_grad:
+                return self.run(*arguments)
+            if self.direct is not None:
+                return self.direct.apply(self, *_flatten(*arguments))
+        if needs_grad:
+            return self.registered(*arguments)
+        # What the operator's autograd kernel would do, with one call into Python fewer.
+        with torch._C._AutoDispatchBelowAutograd():
+            return self.registered(*arguments)
 
 
-def operator(name: str, allocate: _Function | None = None) -> Callable[[_Function], Operator]:
+def operator(
+    name: str, allocate: _Function | None = None, *, waits: bool = False
+) -> Callable[[_Function], Operator]:
     """A decorator that registers a kernel as the operator foveal::NAME.
 
     `allocate(new, *arguments)` makes the result with `new(like, shape, channels_last)`. It is also
     the fake kernel. With it, the real kernel gets that result as its first argument, and fills it.
+    An operator `waits` if on a GPU it may have to, so that no CUDA graph can hold it.
     """
-    return partial(Operator, name, allocate)
+    return partial(Operator, name, allocate, waits)
 
 
 def fx_leaf(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
@@ -154,6 +175,10 @@ def _has_tangent(tensor: torch.Tensor) -> bool:
     return forward_ad.unpack_dual(tensor).tangent is not None
 
 
+def _flatten(first: Any, *rest: Any) -> tuple[Any, ...]:
+    return (None, first, *rest) if isinstance(first, torch.Tensor) else (len(first), *first, *rest)
+
+
 def _unflatten(list_length: int | None, *flat: Any) -> tuple[Any, ...]:
     return flat if list_length is None else (list(flat[:list_length]), *flat[list_length:])
 
@@ -181,5 +206,23 @@ class _Transformable(torch.autograd.Function):
     def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
         if ctx.op.backward is None:
             raise RuntimeError(f"{ctx.op.name} has no derivative")
-        first, *rest = ctx.op.backward(ctx, *grads)
+        flat_needs = ctx.needs_input_grad
+        ctx.needs_input_grad = _unflatten(ctx.list_length, *flat_needs[2:])
+        try:
+            first, *rest = ctx.op.backward(ctx, *grads)
+        finally:
+            ctx.needs_input_grad = flat_needs
         return None, None, *([first] if ctx.list_length is None else first), *rest
+
+
+class _Direct(torch.autograd.Function):
+    """The same without the dispatcher. A separate `setup_context` would cost more than a kernel."""
+
+    @staticmethod
+    def forward(ctx: Any, op: Operator, *flat: Any) -> Any:
+        result = op.run(*_unflatten(*flat))
+        output = tuple(result) if isinstance(result, list) else result
+        _Transformable.setup_context(ctx, (op, *flat), output)
+        return output
+
+    backward = staticmethod(_Transformable.backward)

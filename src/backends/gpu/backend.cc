@@ -1,6 +1,6 @@
 #include "backends/gpu/backend.h"
 
-#include <unistd.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <array>
@@ -13,6 +13,11 @@
 
 namespace foveal::gpu {
 namespace {
+
+/// How many forks lie between this process and the one that loaded foveal, plus one. Each call
+/// needs to know, and getpid() would be a system call.
+std::atomic<int> generation{1};
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { ++generation; });
 
 class DeviceBackend final : public backend::Backend {
  public:
@@ -28,8 +33,7 @@ class DeviceBackend final : public backend::Backend {
   Driver& driver() const { return *driver_; }
 
   std::optional<std::string> obstacle() const override {
-    pid_t none = 0;
-    first_user_.compare_exchange_strong(none, getpid());
+    if (first_user_ == 0) first_user_ = generation.load();
     if (is_forked()) {
       return "its driver was started before this process was forked, and does not survive that";
     }
@@ -37,14 +41,14 @@ class DeviceBackend final : public backend::Backend {
     return unavailable_reason_;
   }
 
-  bool is_forked() const { return first_user_ != 0 && first_user_ != getpid(); }
+  bool is_forked() const { return first_user_ != 0 && first_user_ != generation; }
 
  private:
   std::string_view name_;
   DeviceType type_;
   std::unique_ptr<Driver> driver_;
   mutable CachedMemory memory_;
-  mutable std::atomic<pid_t> first_user_{0};  // The process that started the driver.
+  mutable std::atomic<int> first_user_{0};  // The generation that started the driver.
   mutable std::once_flag probed_;
   mutable std::optional<std::string> unavailable_reason_;
 };

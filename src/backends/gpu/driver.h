@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/event.h"
 #include "foveal/view.h"
 
 namespace foveal::gpu {
@@ -104,11 +105,15 @@ class Driver {
 
   virtual VendorPrimitives* vendor_primitives() { return nullptr; }
 
-  /// Equal for two streams only if their work runs in one order.
-  virtual const void* identity(Stream stream) = 0;
+  virtual std::shared_ptr<const Event> record(Stream stream) = 0;
+
+  /// Equal for two streams of a device only if their work runs in one order, even if one has been
+  /// destroyed and the other has its handle. But it is kCapturing for any stream in a capture.
+  virtual uint64_t identity(Stream stream) = 0;
+  static constexpr uint64_t kCapturing = ~uint64_t{0};
 
   /// Whether work on the stream is being captured into a graph instead of run.
-  virtual bool is_capturing(Stream /*stream*/) { return false; }
+  bool is_capturing(Stream stream) { return identity(stream) == kCapturing; }
   /// Keeps `token` for as long as the graph that is being captured can run.
   virtual void attach_to_capture(Stream /*stream*/, const std::shared_ptr<void>& /*token*/) {}
 };

@@ -91,6 +91,7 @@ class Executor {
   auto upload(const Range& values) {
     using T = std::remove_cvref_t<decltype(*values.data())>;
     static_assert(sizeof(T) % 4 == 0);
+    if (std::empty(values)) return Array<T>{};
     const Array<T> array = take<T>(std::ssize(values));
     upload_bytes(values.data(), values.size() * sizeof(T), array.buffer);
     return array;

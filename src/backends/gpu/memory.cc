@@ -22,16 +22,17 @@ size_t block_size(size_t bytes) {
 
 }  // namespace
 
-CachedMemory::FreeBlocks::node_type CachedMemory::take_block(Stream stream, size_t size) {
-  const SizeClass size_class{stream.device, driver_.identity(stream), size};
+CachedMemory::FreeBlocks::node_type CachedMemory::take_block(Stream stream, uint64_t identity,
+                                                             size_t size) {
+  const SizeClass size_class{stream.device, identity, size};
   {
     const std::lock_guard lock(mutex_);
     if (auto block = free_.extract(size_class)) return block;
   }
   const size_t total = driver_.total_bytes(stream);
   if (size > total) return {};
-  const bool may_trim = !driver_.is_capturing(stream);
-  if (may_trim) trim(total / kCachedFraction);
+  const bool may_trim = identity != Driver::kCapturing;
+  if (may_trim) trim(total / kCachedFraction, identity);
   FreeBlocks fresh{{size_class, nullptr}};
   void*& buffer = fresh.begin()->second;
   buffer = driver_.allocate(stream, size);
@@ -44,8 +45,9 @@ CachedMemory::FreeBlocks::node_type CachedMemory::take_block(Stream stream, size
 
 void* CachedMemory::allocate(size_t bytes, Device device, void* stream) {
   const Stream where{device.index, stream};
+  const uint64_t identity = driver_.identity(where);
   auto block = std::make_unique<FreeBlocks::node_type>();
-  *block = take_block(where, block_size(bytes));
+  *block = take_block(where, identity, block_size(bytes));
   if (block->empty()) return nullptr;
   void* buffer = block->mapped();
   // The block keeps its node of the map, so that giving it back cannot fail.
@@ -54,7 +56,7 @@ void* CachedMemory::allocate(size_t bytes, Device device, void* stream) {
     const std::lock_guard lock(mutex_);
     free_.insert(std::move(*owned));
   });
-  if (driver_.is_capturing(where)) driver_.attach_to_capture(where, lease);
+  if (identity == Driver::kCapturing) driver_.attach_to_capture(where, lease);
   const std::lock_guard lock(mutex_);
   leases_.emplace(buffer, lease);
   return buffer;
@@ -67,18 +69,22 @@ void CachedMemory::deallocate(void* buffer, size_t /*bytes*/, Device /*device*/,
   lease = leases_.extract(buffer);
 }
 
-void CachedMemory::trim(size_t bytes) {
+void CachedMemory::trim(size_t bytes, uint64_t favoured) {
   FreeBlocks surplus;
   {
     const std::lock_guard lock(mutex_);
     std::map<int, size_t> kept;
-    for (auto block = free_.begin(); block != free_.end();) {
-      const auto [device, stream, size] = block->first;
-      if (kept[device] + size > bytes) {
-        surplus.insert(free_.extract(block++));
-      } else {
-        kept[device] += size;
-        ++block;
+    // Or else the blocks of streams that are gone could fill the cache for good.
+    for (const bool is_favoured : {true, false}) {
+      for (auto next = free_.begin(); next != free_.end();) {
+        const auto block = next++;
+        const auto [device, identity, size] = block->first;
+        if ((identity == favoured) != is_favoured) continue;
+        if (kept[device] + size > bytes) {
+          surplus.insert(free_.extract(block));
+        } else {
+          kept[device] += size;
+        }
       }
     }
   }

@@ -31,8 +31,10 @@ struct FakeDriver final : Driver {
   void synchronize(Stream) override {}
   void* fault_words(Stream) override { return nullptr; }
   FaultWords take_faults(Stream) override { return kNoFaults; }
-  const void* identity(Stream stream) override { return stream.handle; }
-  bool is_capturing(Stream) override { return recording; }
+  std::shared_ptr<const Event> record(Stream) override { return nullptr; }
+  uint64_t identity(Stream stream) override {
+    return recording ? kCapturing : reinterpret_cast<uintptr_t>(stream.handle);
+  }
   void attach_to_capture(Stream, const std::shared_ptr<void>& token) override {
     graph.push_back(token);
   }
@@ -69,6 +71,14 @@ TEST_F(CachedDeviceMemory, AllocatesNothingAfterWarmUp) {
 
 TEST_F(CachedDeviceMemory, KeepsStreamsApart) { EXPECT_NE(touch(100), touch(100, &driver)); }
 
+TEST_F(CachedDeviceMemory, AnIdleStreamDoesNotCrowdOutABusyOne) {
+  touch(kTotal / 8);
+  for (int round = 0; round < 3; ++round) {
+    for (const size_t bytes : {1000, 9000}) touch(bytes, &driver);
+  }
+  EXPECT_EQ(driver.allocations, 3U);
+}
+
 TEST_F(CachedDeviceMemory, GivesItsBlocksUpBeforeItFails) {
   touch(kTotal / 16);
   EXPECT_NE(touch(kTotal), nullptr);
@@ -85,6 +95,7 @@ TEST_F(CachedDeviceMemory, LeavesAGraphItsBlocksUntilItIsGone) {
   memory.trim(0);
   EXPECT_TRUE(driver.live.contains(recorded));
   driver.graph.clear();
+  driver.recording = true;
   EXPECT_EQ(touch(100), recorded);
 }
 

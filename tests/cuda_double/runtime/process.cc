@@ -28,9 +28,22 @@ Faults& faults() {
 pid_t driver_owner = 0;
 thread_local int current_device = 0;
 thread_local bool is_context_bound = false;
+/// What cuCtxPushCurrent has replaced.
+thread_local std::vector<std::pair<int, bool>> context_stack;
 thread_local cudaError_t last_error = cudaSuccess;
 
+int number_in(const char* variable, int otherwise) {
+  const char* value = std::getenv(variable);
+  return value == nullptr ? otherwise : std::stoi(value);
+}
+
+int driver_version() {
+  static const int version = number_in("CUDA_DOUBLE_DRIVER", CUDART_VERSION);
+  return version;
+}
+
 void start_driver() {
+  require(driver_version() / 1000 >= CUDART_VERSION / 1000, cudaErrorInsufficientDriver);
   if (driver_owner == 0) {
     driver_owner = getpid();
     const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
@@ -56,8 +69,36 @@ Device& device_at(int index) {
   _exit(1);
 }
 
-CUresult get_current_context(CUcontext* context) {
-  *context = is_context_bound ? reinterpret_cast<CUcontext>(&device_at(current_device)) : nullptr;
+CUresult get_device(CUdevice* device, int index) {
+  *device = index;
+  return CUDA_SUCCESS;
+}
+
+CUresult get_current_device(CUdevice* device) {
+  *device = current_device;
+  return is_context_bound ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult retain_primary_context(CUcontext* context, CUdevice device) {
+  const std::lock_guard lock(process().mutex);
+  device_at(device).has_context = true;
+  *context = reinterpret_cast<CUcontext>(&device_at(device));
+  return CUDA_SUCCESS;
+}
+
+CUresult push_context(CUcontext context) {
+  if (context == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  context_stack.emplace_back(current_device, is_context_bound);
+  current_device = static_cast<int>(reinterpret_cast<Device*>(context) - process().devices.data());
+  is_context_bound = true;
+  return CUDA_SUCCESS;
+}
+
+CUresult pop_context(CUcontext* context) {
+  if (context_stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  *context = reinterpret_cast<CUcontext>(&device_at(current_device));
+  std::tie(current_device, is_context_bound) = context_stack.back();
+  context_stack.pop_back();
   return CUDA_SUCCESS;
 }
 
@@ -71,10 +112,15 @@ cudaError_t find_entry_point(const std::string& symbol, void** function,
                              cudaDriverEntryPointQueryResult* result) {
   return runtime_call([&] {
     *function = nullptr;
-    if (symbol == "cuCtxGetCurrent") *function = reinterpret_cast<void*>(get_current_context);
-    if (symbol == "cuDevicePrimaryCtxGetState") {
-      *function = reinterpret_cast<void*>(get_primary_context_state);
-    }
+    const auto offer = [&](const char* name, auto* definition) {
+      if (symbol == name) *function = reinterpret_cast<void*>(definition);
+    };
+    offer("cuDeviceGet", get_device);
+    offer("cuCtxGetDevice", get_current_device);
+    offer("cuCtxPushCurrent", push_context);
+    offer("cuCtxPopCurrent", pop_context);
+    offer("cuDevicePrimaryCtxRetain", retain_primary_context);
+    offer("cuDevicePrimaryCtxGetState", get_primary_context_state);
     if (*function == nullptr) report_fault("the double lacks " + symbol);
     if (result == nullptr) return;
     *result =
@@ -110,8 +156,8 @@ int use_current_device() {
 }
 
 void require_kernel_image() {
-  require(device_at(use_current_device()).architecture >= kOldestArchitecture,
-          cudaErrorNoKernelImageForDevice);
+  static const int oldest = number_in("CUDA_DOUBLE_OLDEST_IMAGE", kOldestArchitecture);
+  require(device_at(use_current_device()).architecture >= oldest, cudaErrorNoKernelImageForDevice);
 }
 
 void report_fault(const std::string& text) {
@@ -200,7 +246,7 @@ const char* cudaGetErrorString(cudaError_t status) {
 }
 
 cudaError_t cudaDriverGetVersion(int* version) {
-  *version = CUDART_VERSION;
+  *version = driver_version();
   return cudaSuccess;
 }
 

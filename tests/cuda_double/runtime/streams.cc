@@ -160,7 +160,11 @@ cudaError_t cudaStreamDestroy(cudaStream_t handle) {
 }
 
 cudaError_t cudaStreamGetId(cudaStream_t handle, unsigned long long* id) {
-  return runtime_call([&] { *id = stream_of(handle).id; });
+  return runtime_call([&] {
+    const Stream& stream = stream_of(handle);
+    if (stream.capture) invalidate(*stream.capture, cudaErrorStreamCaptureUnsupported);
+    *id = stream.id;
+  });
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t handle) {

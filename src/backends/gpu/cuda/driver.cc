@@ -1,70 +1,42 @@
 #include "backends/gpu/driver.h"
 
-#include <cuda_runtime_api.h>
-
 #include <array>
-#include <map>
+#include <deque>
 #include <mutex>
 
 #include "backends/gpu/cuda/cub.h"
-#include "core/text.h"
+#include "backends/gpu/cuda/streams.h"
 
 namespace foveal::cuda {
 namespace {
 
 using gpu::Stream;
 
-/// Whether a call failed. Forgets the failure, which the program's next check would otherwise find.
-bool failed(cudaError_t status) {
-  if (status != cudaSuccess) cudaGetLastError();
-  return status != cudaSuccess;
-}
+struct DeviceState {
+  DeviceState(int index, int driver_version) : gpu(index, driver_version) {}
 
-void check(cudaError_t status, std::string_view what) {
-  if (!failed(status)) return;
-  throw Error(status == cudaErrorMemoryAllocation ? ErrorKind::OutOfMemory : ErrorKind::Device,
-              text("CUDA failed in ", what, ": ", cudaGetErrorString(status)));
-}
-
-cudaStream_t handle_of(Stream stream) { return static_cast<cudaStream_t>(stream.handle); }
-
-/// Makes a device this thread's current one, and then puts the caller's back.
-class DeviceGuard {
- public:
-  explicit DeviceGuard(int device) : device_(device) {
-    check(cudaGetDevice(&previous_), "cudaGetDevice");
-    if (device == previous_) return;
-    const cudaError_t status = cudaSetDevice(device);
-    if (status == cudaErrorInvalidDevice && failed(status)) {
-      throw Error(ErrorKind::InvalidValue, text("there is no device cuda:", device));
-    }
-    check(status, "cudaSetDevice");
-  }
-  DeviceGuard(const DeviceGuard&) = delete;
-  DeviceGuard& operator=(const DeviceGuard&) = delete;
-  ~DeviceGuard() {
-    if (device_ != previous_) failed(cudaSetDevice(previous_));
-  }
-
- private:
-  int device_;
-  int previous_ = 0;
+  Gpu gpu;
+  EventPool events;
+  std::mutex fault_mutex;
+  gpu::FaultWords* fault_words = nullptr;
 };
 
-/// Runs a call that CUDA would refuse while any stream is being captured.
-template <class Call>
-cudaError_t with_relaxed_capture(const Call& call) {
-  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-  check(cudaThreadExchangeStreamCaptureMode(&mode), "cudaThreadExchangeStreamCaptureMode");
-  const cudaError_t status = call();
-  check(cudaThreadExchangeStreamCaptureMode(&mode), "cudaThreadExchangeStreamCaptureMode");
-  return status;
-}
+struct Devices : std::deque<DeviceState> {
+  DeviceState& of(int index) {
+    if (index >= 0 && index < std::ssize(*this)) return (*this)[index];
+    throw Error(ErrorKind::InvalidValue, text("there is no device cuda:", index));
+  }
 
+  Gpu::Guard use(int index) { return of(index).gpu.use(); }
+};
+
+#if FOVEAL_CUB
 class Cub final : public gpu::VendorPrimitives {
  public:
+  explicit Cub(Devices& devices) : devices_(devices) {}
+
   size_t scan(Stream stream, void* scratch, size_t bytes, void* values, int count) override {
-    const DeviceGuard current(stream.device);
+    const Gpu::Guard current = devices_.use(stream.device);
     check(cub_scan(scratch, bytes, static_cast<int32_t*>(values), count, handle_of(stream)),
           "CUB's scan");
     return bytes;
@@ -72,14 +44,18 @@ class Cub final : public gpu::VendorPrimitives {
 
   size_t sort(Stream stream, void* scratch, size_t bytes, const void* keys, const void* values,
               void* sorted_keys, void* sorted_values, int count) override {
-    const DeviceGuard current(stream.device);
+    const Gpu::Guard current = devices_.use(stream.device);
     check(cub_sort(scratch, bytes, static_cast<const uint64_t*>(keys),
                    static_cast<const int32_t*>(values), static_cast<uint64_t*>(sorted_keys),
                    static_cast<int32_t*>(sorted_values), count, handle_of(stream)),
           "CUB's sort");
     return bytes;
   }
+
+ private:
+  Devices& devices_;
 };
+#endif
 
 class CudaDriver final : public gpu::Driver {
  public:
@@ -87,35 +63,43 @@ class CudaDriver final : public gpu::Driver {
     int version = 0;
     if (failed(cudaDriverGetVersion(&version)) || version == 0)
       return "no NVIDIA driver is installed";
-    const cudaError_t status = cudaGetDeviceCount(&device_count_);
+    int count = 0;
+    const cudaError_t status = cudaGetDeviceCount(&count);
+    if (status == cudaErrorInsufficientDriver && failed(status)) {
+      return text("this build of foveal needs a driver for CUDA ", CUDART_VERSION / 1000,
+                  ", and this one is for ", version_text(version));
+    }
     if (failed(status)) return cudaGetErrorString(status);
-    if (device_count_ == 0) return "no CUDA device was found";
-    return std::nullopt;
+    try {
+      for (int index = 0; index < count; ++index) devices_.emplace_back(index, version);
+      std::string reasons;
+      for (DeviceState& device : devices_) {
+        const std::optional<std::string> problem = device.gpu.problem();
+        if (!problem) return std::nullopt;
+        reasons += text(reasons.empty() ? "" : "; ", device.gpu.name(), ": ", *problem);
+      }
+      return reasons.empty() ? "no CUDA device was found" : reasons;
+    } catch (const Error& error) {
+      return error.what();
+    }
   }
 
   std::string description() override {
     std::string names;
-    for (int device = 0; device < device_count_; ++device) {
-      cudaDeviceProp properties{};
-      check(cudaGetDeviceProperties(&properties, device), "cudaGetDeviceProperties");
-      names += text(device > 0 ? "; " : "", properties.name, " (sm_", properties.major,
-                    properties.minor, ")");
+    for (DeviceState& device : devices_) {
+      names += text(names.empty() ? "" : "; ", device.gpu.name());
+      if (const auto problem = device.gpu.problem()) names += ": " + *problem;
     }
     return names;
   }
 
   bool has_float64(Stream /*stream*/) override { return true; }
-
   size_t total_bytes(Stream stream) override {
-    const DeviceGuard current(stream.device);
-    size_t free = 0;
-    size_t total = 0;
-    check(with_relaxed_capture([&] { return cudaMemGetInfo(&free, &total); }), "cudaMemGetInfo");
-    return total;
+    return devices_.of(stream.device).gpu.total_bytes();
   }
 
   void* allocate(Stream stream, size_t bytes) override {
-    const DeviceGuard current(stream.device);
+    const Gpu::Guard current = devices_.use(stream.device);
     void* buffer = nullptr;
     const cudaError_t status = with_relaxed_capture([&] { return cudaMalloc(&buffer, bytes); });
     if (status == cudaErrorMemoryAllocation && failed(status)) return nullptr;
@@ -125,7 +109,7 @@ class CudaDriver final : public gpu::Driver {
 
   void release(int device, void* buffer) noexcept override {
     try {
-      const DeviceGuard current(device);
+      const Gpu::Guard current = devices_.use(device);
       check(with_relaxed_capture([&] { return cudaFree(buffer); }), "cudaFree");
     } catch (const std::exception&) {
       // Only a device that is lost fails here, and the next call on it says so.
@@ -149,7 +133,7 @@ class CudaDriver final : public gpu::Driver {
               std::span<const gpu::KernelArgument> arguments) override {
     std::array<void*, gpu::kMaxArguments> values{};
     for (size_t i = 0; i < arguments.size(); ++i) values[i] = const_cast<void*>(arguments[i].value);
-    const DeviceGuard current(stream.device);
+    const Gpu::Guard current = devices_.use(stream.device);
     check(cudaLaunchKernel(gpu::find_code(kernel_entries(), kernel),
                            dim3(static_cast<unsigned>(blocks)), dim3(gpu::kBlockThreads),
                            values.data(), 0, handle_of(stream)),
@@ -158,16 +142,17 @@ class CudaDriver final : public gpu::Driver {
 
   void synchronize(Stream stream) override {
     refuse_capture(stream);
-    const DeviceGuard current(stream.device);
+    const Gpu::Guard current = devices_.use(stream.device);
     check(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
   }
 
   // The words are in pinned host memory, so that looking at them takes no call of the driver.
   void* fault_words(Stream stream) override {
-    const std::lock_guard lock(mutex_);
-    gpu::FaultWords*& words = fault_words_[stream.device];
+    DeviceState& device = devices_.of(stream.device);
+    const std::lock_guard lock(device.fault_mutex);
+    gpu::FaultWords*& words = device.fault_words;
     if (words != nullptr) return words;
-    const DeviceGuard current(stream.device);
+    const Gpu::Guard current = devices_.use(stream.device);
     void* pinned = nullptr;
     check(with_relaxed_capture(
               [&] { return cudaHostAlloc(&pinned, sizeof(*words), cudaHostAllocMapped); }),
@@ -176,9 +161,10 @@ class CudaDriver final : public gpu::Driver {
   }
 
   gpu::FaultWords take_faults(Stream stream) override {
-    const std::lock_guard lock(mutex_);
+    DeviceState& device = devices_.of(stream.device);
+    const std::lock_guard lock(device.fault_mutex);
     gpu::FaultWords taken = gpu::kNoFaults;
-    gpu::FaultWords* words = fault_words_[stream.device];
+    gpu::FaultWords* words = device.fault_words;
     for (size_t slot = 0; words != nullptr && slot < taken.size(); ++slot) {
       // Kernels on other streams may be writing the other words.
       volatile uint32_t& word = (*words)[slot];
@@ -189,41 +175,25 @@ class CudaDriver final : public gpu::Driver {
   }
 
 #if FOVEAL_CUB
-  gpu::VendorPrimitives* vendor_primitives() override {
-    static auto* const cub = new Cub;
-    return cub;
-  }
+  gpu::VendorPrimitives* vendor_primitives() override { return &cub_; }
 #endif
 
-  const void* identity(Stream stream) override {
-    static thread_local const char this_thread = 0;
-    if (handle_of(stream) == cudaStreamPerThread) return &this_thread;
-    return handle_of(stream) == cudaStreamLegacy ? nullptr : stream.handle;
+  std::shared_ptr<const Event> record(Stream stream) override {
+    DeviceState& device = devices_.of(stream.device);
+    const Gpu::Guard current = device.gpu.use();
+    return std::make_shared<StreamEvent>(device.gpu, device.events, handle_of(stream));
   }
 
-  bool is_capturing(Stream stream) override {
-    if (identity(stream) == nullptr) return false;  // The default stream cannot be captured.
-    const DeviceGuard current(stream.device);
-    cudaStreamCaptureStatus status{};
-    check(cudaStreamIsCapturing(handle_of(stream), &status), "cudaStreamIsCapturing");
-    return status != cudaStreamCaptureStatusNone;
+  uint64_t identity(Stream stream) override {
+    if (is_legacy(handle_of(stream))) return 0;
+    const Gpu::Guard current = devices_.use(stream.device);
+    const Destination destination = destination_of(handle_of(stream));
+    return destination.graph != nullptr ? kCapturing : destination.id;
   }
 
   void attach_to_capture(Stream stream, const std::shared_ptr<void>& token) override {
-    const DeviceGuard current(stream.device);
-    cudaStreamCaptureStatus status{};
-    cudaGraph_t graph = nullptr;
-    check(cudaStreamGetCaptureInfo(handle_of(stream), &status, nullptr, &graph),
-          "cudaStreamGetCaptureInfo");
-    auto held = std::make_unique<std::shared_ptr<void>>(token);
-    cudaUserObject_t object = nullptr;
-    const auto drop = [](void* pointer) { delete static_cast<std::shared_ptr<void>*>(pointer); };
-    check(cudaUserObjectCreate(&object, held.get(), drop, 1, cudaUserObjectNoDestructorSync),
-          "cudaUserObjectCreate");
-    [[maybe_unused]] const void* owned_by_object = held.release();
-    const cudaError_t retained = cudaGraphRetainUserObject(graph, object, 1, 0);
-    check(cudaUserObjectRelease(object, 1), "cudaUserObjectRelease");
-    check(retained, "cudaGraphRetainUserObject");
+    const Gpu::Guard current = devices_.use(stream.device);
+    attach_to(destination_of(handle_of(stream)).graph, token);
   }
 
  private:
@@ -238,14 +208,15 @@ class CudaDriver final : public gpu::Driver {
   void copy_and_wait(Stream stream, void* target, const void* source, size_t bytes,
                      cudaMemcpyKind kind) {
     refuse_capture(stream);
-    const DeviceGuard current(stream.device);
+    const Gpu::Guard current = devices_.use(stream.device);
     check(cudaMemcpyAsync(target, source, bytes, kind, handle_of(stream)), "cudaMemcpyAsync");
     check(cudaStreamSynchronize(handle_of(stream)), "cudaStreamSynchronize");
   }
 
-  int device_count_ = 0;
-  std::mutex mutex_;
-  std::map<int, gpu::FaultWords*> fault_words_;
+  Devices devices_;
+#if FOVEAL_CUB
+  Cub cub_{devices_};
+#endif
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <set>
@@ -97,6 +98,25 @@ struct QueuesToFinish {
   }
 };
 
+/// The host does the waiting, since two queues need not share a context.
+class QueueEvent final : public Event {
+ public:
+  QueueEvent(gpu::Driver& driver, Stream stream) : driver_(driver), stream_(stream) {}
+
+  void order_before(void* queue) const override {
+    if (is_over_ || driver_.identity({stream_.device, queue}) == driver_.identity(stream_)) return;
+    driver_.synchronize(stream_);
+    is_over_ = true;
+  }
+
+  bool is_over() const override { return is_over_; }
+
+ private:
+  gpu::Driver& driver_;
+  Stream stream_;
+  mutable std::atomic<bool> is_over_{false};
+};
+
 class OpenClDriver final : public gpu::Driver {
  public:
   std::optional<std::string> unavailable_reason() override {
@@ -116,7 +136,14 @@ class OpenClDriver final : public gpu::Driver {
 
   bool has_float64(Stream stream) override { return device_of(stream).has_float64; }
   size_t total_bytes(Stream stream) override { return device_of(stream).total_bytes; }
-  const void* identity(Stream stream) override { return queue_of(stream).handle; }
+
+  uint64_t identity(Stream stream) override {
+    return reinterpret_cast<uintptr_t>(queue_of(stream).handle);
+  }
+
+  std::shared_ptr<const Event> record(Stream stream) override {
+    return std::make_shared<QueueEvent>(*this, stream);
+  }
 
   void* allocate(Stream stream, size_t bytes) override {
     const Queue queue = queue_of(stream);

@@ -1,0 +1,45 @@
+"""When an operator may call its kernel directly.
+
+A round trip from Python through torch's dispatcher takes longer than most GPU kernels. In plain
+eager code it does nothing else.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import reduce
+
+import torch
+from torch import Tensor
+
+
+def _private(path: str) -> Callable[[], object]:
+    """A function of torch._C. If this version lacks it, one that is always true."""
+    found = reduce(lambda module, name: getattr(module, name, None), path.split("."), torch._C)
+    return found if callable(found) else lambda: True
+
+
+_is_dynamo_watching = _private("_dynamo.eval_frame.get_eval_frame_callback")
+_has_dispatch_mode = _private("_len_torch_dispatch_stack")
+_has_function_mode = _private("_is_torch_function_mode_enabled")
+_is_tracing = _private("_is_tracing")
+_is_profiling = _private("_autograd._profiler_enabled")
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+
+def can_skip_dispatcher(tensors: Iterable[Tensor]) -> bool:
+    """Whether nothing is observing calls, and the tensors' elements simply lie in their memory."""
+    if (
+        _is_dynamo_watching()
+        or _has_dispatch_mode()
+        or _has_function_mode()
+        or _is_tracing()
+        or _is_profiling()
+    ):
+        return False
+    try:
+        for tensor in tensors:
+            # Meta, functional and lazily zero tensors have no address.
+            if type(tensor) not in _PLAIN_TYPES or not tensor.data_ptr() or tensor.is_neg():
+                return False
+    except RuntimeError:  # Sparse and batched ones have no storage.
+        return False
+    return True
