@@ -74,9 +74,9 @@ constexpr Row kRoi[]{
     {describe<struct RoiAlign>,
      {kernel<backend::RoiAlign, kHost | kGpu>, kernel<backend::CheckRois, kShared | kGpu>}},
     {describe<struct RoiAlignBackward>, {kernel<backend::RoiAlignBackward, kHost | kGpu>}},
-    {describe<struct MultiScaleRoiAlign>, {kernel<backend::MultiScaleRoiAlign, kHost>}},
+    {describe<struct MultiScaleRoiAlign>, {kernel<backend::MultiScaleRoiAlign, kHost | kGpu>}},
     {describe<struct MultiScaleRoiAlignBackward>,
-     {kernel<backend::MultiScaleRoiAlignBackward, kHost>}},
+     {kernel<backend::MultiScaleRoiAlignBackward, kHost | kGpu>}},
 };
 
 constexpr Row kYolo[]{

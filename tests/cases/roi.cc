@@ -153,7 +153,6 @@ TestCall align_levels_backward(const ConstView& grad, const MaybeRagged& boxes,
 
 void fill_multi_scale(Entry& entry) {
   const bool backward = entry.is_backward();
-  entry.host_only = true;
   entry.fuzz = [=](Arguments& make) {
     const Dims finest = make.image_shape();
     const int64_t count = make.extent(8);
@@ -197,6 +196,20 @@ void fill_multi_scale(Entry& entry) {
                    {4, {1, 0.5, 0.25}, 0, true, 8, 1}));
   entry.add("a level without boxes", variants_of(),
             on(kPyramidShapes, pyramid_rois(), kPyramidOptions));
+  // Whole slabs of channels, an empty map, a repeated level, and more levels than one launch takes.
+  std::vector<Dims> deep;
+  MultiScaleRoiAlignOptions deep_options{
+      .output_size = {2, 3}, .canonical_scale = 0.125, .canonical_level = 0};
+  Values deep_rois;
+  for (int level = 0; level < 11; ++level) {
+    deep.push_back({2, 32, level == 3 ? 0 : 12 - level, 5 + level % 3});
+    deep_options.spatial_scales.push_back(std::ldexp(8, level < 8 ? -level : 1 - level));
+    const double side = std::ldexp(0.02, level);
+    deep_rois.insert(deep_rois.end(), {level % 2 * 1.0, side / 4, side, side * 1.25, 2 * side});
+  }
+  entry.add("eleven levels", variants_of(), on(deep, deep_rois, deep_options));
+  entry.small(on({{2, 16, 6, 5}, {2, 16, 3, 3}}, {1, 1, 1, 3, 4, 0, 0, 0, 7, 6},
+                 {2, {1, 0.5}, 0, true, 4, 1}));
   entry.huge([=](HugeBatch& b) {
     const Array boxes = Array::of({2, 5}, {0, 1, 1, 9, 9, b.count - 1.0, 50, 50, 63, 63});
     if (!backward) {

@@ -11,8 +11,6 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import foveal.torch as ft
-from foveal.torch._multi_scale import pool_level_by_level
-from foveal.torch._roi_align import as_rois
 from public_names import signature_of
 from torch_inputs import noise, random_boxes, with_gradients
 
@@ -77,15 +75,6 @@ def test_multi_scale_roi_align(layout, names):
         return with_gradients(pooled, [maps[name] for name in names])
 
     on_both(run)
-
-
-def test_pooling_level_by_level_is_the_native_operator():
-    maps = list(pyramid().values())[:3]
-    rois = as_rois("test", [random_boxes(40, 150), random_boxes(5, 150, seed=1)], maps[0])
-    arguments = (maps, rois, [3, 3], [1 / 4, 1 / 8, 1 / 16], 2, 56.0, 4)
-    native = torch.ops.foveal.multi_scale_roi_align(*arguments)
-    composed = pool_level_by_level(*arguments)
-    assert_close(with_gradients(composed, maps), with_gradients(native, maps), rtol=0, atol=0)
 
 
 def pooled_column(pool, image, canvas, strides, rounding=math.ceil):

@@ -1,4 +1,3 @@
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,10 +7,10 @@ from torch import Tensor, nn
 import foveal as fv
 from foveal._types import Sizes
 from foveal.torch._arguments import ArgumentValueError, check_floats, integer, integers, real
-from foveal.torch._bridge import Allocator, as_array, empty, is_channels_last
+from foveal.torch._bridge import Allocator, as_array, is_channels_last
 from foveal.torch._operator import fx_leaf, operator
 from foveal.torch._pyramid_scales import pyramid_scales
-from foveal.torch._roi_align import as_rois, new_pooled, roi_align
+from foveal.torch._roi_align import as_rois, new_pooled
 
 __all__ = ["MultiScaleRoIAlign"]
 
@@ -88,31 +87,6 @@ def _save(maps: Sequence[Tensor], rois: Tensor, _bins: Any, *options: Any) -> tu
 _pool.register_gradient(_pool_backward, _save)
 
 
-def pool_level_by_level(
-    maps: Sequence[Tensor],
-    rois: Tensor,
-    bins: Sequence[int],
-    scales: Sequence[float],
-    ratio: int,
-    canonical_scale: float,
-    canonical_level: int,
-) -> Tensor:
-    """`_pool` composed of one `roi_align` per level, so a GPU backend needs no other kernel."""
-    corners = rois[:, 1:].double()
-    areas = (corners[:, 2:] - corners[:, :2]).prod(dim=1)
-    levels = [round(-math.log2(scale)) for scale in scales]
-    chosen = torch.zeros_like(areas, dtype=torch.int64)
-    for index in range(1, len(maps)):
-        if levels[index] > levels[index - 1]:
-            side = canonical_scale * 2 ** (levels[index] - canonical_level - 1e-6)
-            chosen = chosen.masked_fill(areas >= side * side, index)
-    out = new_pooled(empty, maps[0], rois, bins)
-    for index, x in enumerate(maps):
-        rows = torch.nonzero(chosen == index)[:, 0]
-        out[rows] = roi_align(x, rois[rows], bins, scales[index], ratio)
-    return out
-
-
 def _selected(x: Mapping[str, Tensor], names: Sequence[str]) -> list[Tensor]:
     maps = [feature for name, feature in x.items() if name in names]
     if not maps:
@@ -147,8 +121,7 @@ def _pool_pyramid(
     maps = _selected(x, names)
     # Under autocast, levels may come in different types.
     maps = [feature.to(maps[0].dtype) for feature in maps]
-    pool = _pool if maps[0].is_cpu else pool_level_by_level
-    return pool(
+    return _pool(
         maps,
         as_rois(_NAME, boxes, maps[0]),
         integers(_NAME, "output_size", output_size, 2, minimum=1),

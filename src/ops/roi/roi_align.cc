@@ -59,7 +59,7 @@ backend::RoiSampling sampling_of(Call& call, const MaybeRagged& boxes, int64_t i
                        {rows.shape[0]}, {rows.strides[0]}, rows.device};
   }
 
-  if (!call.context().check_values || rows.size() == 0) return sampling;
+  if (!call.checks_values_now() || rows.size() == 0) return sampling;
   if (const auto fault = call.run(backend::CheckRois{sampling, images})) {
     if (fault->kind == backend::RoiFault::Kind::NonFiniteCorner) {
       call.refuse("boxes must be finite, got ", fault->value, " in box ", fault->box);

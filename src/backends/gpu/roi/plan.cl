@@ -141,34 +141,73 @@ KERNEL find_faulty_roi(INPUT(void, corners), INPUT(void, indices), Flag has_indi
   if (!is_valid) atomicMin(first_fault, (u32)box);
 }
 
-/// One warp per axis of a box. `footprints` gets, for each box, the rows, columns and images that
-/// it touches. The matrices by pixel are made only for the gradient, within that footprint.
+typedef struct {
+  Scalar spatial_scale;
+  Scalar least_area;
+  i32 pixels[2];
+} PlanLevel;
+
+typedef struct {
+  PlanLevel at[ROI_LEVELS];
+  Scalar later_area;  ///< From which a box belongs to a later launch's levels. NaN: there are none.
+  i64 has_earlier;    ///< Whether an earlier launch takes the boxes that are too small for these.
+} PlanLevels;
+
+#if HAS_FLOAT64
+typedef f64 Area;
+#define AREA_OF(scalar) f64_of_bits((scalar).wide_bits)
+#else
+typedef f32 Area;
+#define AREA_OF(scalar) (scalar).narrow
+#endif
+
+/// One warp per axis of a box. `footprints` gets the rows and columns that each box touches. The
+/// matrices by pixel are made only for the gradient, within that footprint, and `word_ranges` is
+/// then cleared for mask_rois.
 KERNEL plan_rois(INPUT(void, corners), INPUT(void, indices), Flag has_indices,
-                 GLOBAL const i64* offsets, Scalar spatial_scale, i64 sampling_ratio, Flag aligned,
-                 RoiPlan plan, Flag has_wide_weights, GLOBAL Span* footprints,
+                 GLOBAL const i64* offsets, PlanLevels levels, i64 sampling_ratio, Flag aligned,
+                 RoiPlan plan, Flag has_wide_weights, GLOBAL RoiSource* sources,
                  GLOBAL Span* bin_rows, GLOBAL Tap* bin_taps, Flag for_gradient,
-                 GLOBAL Span* pixel_rows, GLOBAL Tap* pixel_taps) {
+                 GLOBAL Span* footprints, GLOBAL Span* pixel_rows, GLOBAL Tap* pixel_taps,
+                 GLOBAL i32* word_ranges, FAULT(bad_index), FAULT(bad_corner)) {
   SHARED u32 used[BLOCK_THREADS / WARP_THREADS][2];
   const i32 warp = thread_index() / WARP_THREADS;
   const i32 lane = thread_index() % WARP_THREADS;
   const i32 side = warp % 2;
-  const bool is_idle = global_thread_index() / (2 * WARP_THREADS) >= plan.boxes;
-  const i64 box = is_idle ? 0 : global_thread_index() / (2 * WARP_THREADS);
-  const i32 bins = (i32)(side == 0 ? plan.bins[0] : plan.bins[1]);
-  const i32 pixels = (i32)(side == 0 ? plan.pixels[0] : plan.pixels[1]);
-  const i64 image = has_indices ? image_index(REAL1(indices, box), plan.images)
-                                : segment_of(offsets, plan.images, box);
+  if (for_gradient && global_thread_index() < 2 * plan.levels * plan.images) {
+    word_ranges[global_thread_index()] = 0;
+  }
+  const i64 box = global_thread_index() / (2 * WARP_THREADS);
+  const bool is_idle = box >= plan.boxes;
+  const Box nowhere = {0, 0, 0, 0};
+  const Box roi = is_idle ? nowhere : read_box(PASS(corners), box, kXyxy);
+  const i64 image = is_idle       ? -1
+                    : has_indices ? image_index(REAL1(indices, box), plan.images)
+                                  : segment_of(offsets, plan.images, box);
 
-  const MapAxis axis = {sample_axis(REAL2(corners, box, 1 - side), REAL2(corners, box, 3 - side),
-                                    real_of(spatial_scale), aligned, sampling_ratio, bins, pixels),
-                        pixels - 1};
-  const bool has_samples = axis.samples.grid > 0 && image >= 0;
+  const Area area = ((Area)roi.x2 - roi.x1) * ((Area)roi.y2 - roi.y1);
+  i32 level = levels.has_earlier ? -1 : 0;
+  for (i32 i = 0; i < plan.levels; ++i) {
+    if (AREA_OF(levels.at[i].least_area) <= area) level = i;
+  }
+  if (AREA_OF(levels.later_area) <= area) level = -1;
+  const PlanLevel map = levels.at[max_of(level, 0)];
+
+  const i32 bins = (i32)(side == 0 ? plan.bins[0] : plan.bins[1]);
+  const i32 pixels = side == 0 ? map.pixels[0] : map.pixels[1];
+  const MapAxis axis = {
+      sample_axis(side == 0 ? roi.y1 : roi.x1, side == 0 ? roi.y2 : roi.x2,
+                  real_of(map.spatial_scale), aligned, sampling_ratio, bins, pixels),
+      pixels - 1};
+  const bool has_samples = axis.samples.grid > 0 && image >= 0 && level >= 0;
   const Span nothing = {0, 0};
-  const Span footprint = has_samples && !is_idle ? footprint_of(axis, 0, bins - 1) : nothing;
+  const Span footprint = has_samples && for_gradient ? footprint_of(axis, 0, bins - 1) : nothing;
   if (lane == 0 && !is_idle) {
-    const Span images = {(i32)max_of(image, 0), (i32)image + 1};
-    footprints[3 * box + side] = footprint;
-    if (side == 0) footprints[3 * box + 2] = images;
+    const RoiSource source = {level, (i32)max_of(image, 0)};
+    if (side == 0) sources[box] = source;
+    if (side == 0 && image < 0) REPORT_FAULT(bad_index, box);
+    if (side == 0 && !box_is_finite(roi)) REPORT_FAULT(bad_corner, box);
+    if (for_gradient) footprints[2 * box + side] = footprint;
   }
   if (lane < 2) used[warp][lane] = 0;
   SYNC_THREADS();
@@ -192,24 +231,33 @@ KERNEL plan_rois(INPUT(void, corners), INPUT(void, indices), Flag has_indices,
 
 // Variants: Float32
 
-/// Makes masks [words of 64 boxes][lines]: the boxes that touch each row, column and image. For
-/// each image, `word_ranges`, which starts as zeros, gets (words - first word, last word + 1).
-KERNEL mask_rois(RoiPlan plan, GLOBAL const Span* footprints, i64 words, GLOBAL u64* masks,
-                 GLOBAL i32* word_ranges) {
+/// Makes masks [words of 64 boxes][lines]: the boxes that touch each line. For each image of each
+/// level, `word_ranges` gets (words - first word, last word + 1).
+KERNEL mask_rois(RoiPlan plan, GLOBAL const RoiSource* sources, GLOBAL const Span* footprints,
+                 i64 words, GLOBAL u64* masks, GLOBAL i32* word_ranges) {
   const i64 word = global_thread_index() / line_count(plan);
   if (word >= words) return;
   const i64 line = global_thread_index() - word * line_count(plan);
-  const i32 kind = line < plan.pixels[0] ? 0 : line < plan.pixels[0] + plan.pixels[1] ? 1 : 2;
-  const i64 index = line - (kind > 0 ? plan.pixels[0] : 0) - (kind > 1 ? plan.pixels[1] : 0);
+  const i32 count = (i32)min_of(plan.boxes - 64 * word, 64);
+  const i64 map = line - plan.pixels[0] - plan.pixels[1];
   u64 mask = 0;
-  UNROLL for (i32 bit = 0; bit < 64; ++bit) {
-    const Span footprint = footprints[3 * min_of(64 * word + bit, plan.boxes - 1) + kind];
-    mask |= (u64)(64 * word + bit < plan.boxes && footprint.begin <= index && index < footprint.end)
-            << bit;
+  if (map < 0) {
+    const i32 side = line >= plan.pixels[0];
+    const i64 pixel = line - side * plan.pixels[0];
+    UNROLL for (i32 bit = 0; bit < 64; ++bit) {
+      const Span footprint = footprints[2 * (64 * word + min_of(bit, count - 1)) + side];
+      mask |= (u64)(footprint.begin <= pixel && pixel < footprint.end) << bit;
+    }
+  } else {
+    UNROLL for (i32 bit = 0; bit < 64; ++bit) {
+      const RoiSource source = sources[64 * word + min_of(bit, count - 1)];
+      mask |= (u64)(source.level * plan.images + source.image == map) << bit;
+    }
   }
+  mask &= ~(u64)0 >> (64 - count);
   masks[global_thread_index()] = mask;
-  if (kind == 2 && mask != 0) {
-    atomicMax(word_ranges + 2 * index, (i32)(words - word));
-    atomicMax(word_ranges + 2 * index + 1, (i32)(word + 1));
+  if (map >= 0 && mask != 0) {
+    atomicMax(word_ranges + 2 * map, (i32)(words - word));
+    atomicMax(word_ranges + 2 * map + 1, (i32)(word + 1));
   }
 }
