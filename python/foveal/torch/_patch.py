@@ -17,12 +17,13 @@ from torch._C._profiler import _RecordFunctionFast
 
 import foveal as fv
 from foveal import _extras
+from foveal.torch import _torchvision_cpu, _torchvision_cuda
 from foveal.torch._arguments import ArgumentTypeError, ArgumentValueError
-from foveal.torch._torchvision_kernels import KERNELS
 
 __all__ = ["TorchvisionPatch", "patch_torchvision"]
 
 _DISPATCH_KEYS = {"cpu": DispatchKey.CPU, "cuda": DispatchKey.CUDA}
+_KERNELS = {DispatchKey.CPU: _torchvision_cpu, DispatchKey.CUDA: _torchvision_cuda}
 # Under the Python dispatcher, a call arrives with the keys that it has fallen through.
 _BELOW = torch._C._dispatch_keyset_full_after(DispatchKey.BackendSelect)
 
@@ -38,9 +39,10 @@ def _has_backend(key: DispatchKey) -> bool:
     return key == DispatchKey.CPU or (torch.version.cuda is not None and "cuda" in fv.backends())
 
 
-def _router(name: str, kernel: Callable[..., Tensor | None]) -> Callable[..., Tensor]:
+def _router(name: str) -> Callable[..., Tensor]:
     operator = getattr(torch.ops.torchvision, name).default
-    label = f"foveal::{kernel.__name__}"
+    kernels = {key: getattr(module, name.lstrip("_")) for key, module in _KERNELS.items()}
+    label = f"foveal::{name.lstrip('_')}"
 
     @torch.compiler.disable  # After a graph break, Dynamo would try to compile a kernel.
     def route(keys: DispatchKeySet, *arguments: Any) -> Tensor:
@@ -48,7 +50,7 @@ def _router(name: str, kernel: Callable[..., Tensor | None]) -> Callable[..., Te
         key = below.remove(DispatchKey.PythonDispatcher).highestPriorityTypeId()
         if key in _patched and _has_backend(key):
             with _RecordFunctionFast(label), DisableTorchFunction():
-                result = kernel(*arguments)
+                result = kernels[key](*arguments)
             if result is not None:
                 return result
         return operator.redispatch(below, *arguments)
@@ -61,8 +63,8 @@ def _register() -> torch.library.Library:
     """Never unregistered: torch would free a kernel while another thread is inside it."""
     _extras.require("torchvision.ops", "patch_torchvision", extra="torch")
     library = torch.library.Library("torchvision", "IMPL")
-    for name, kernel in KERNELS.items():
-        library.impl(name, _router(name, kernel), "BackendSelect", with_keyset=True)
+    for name in ("nms", "roi_align", "_roi_align_backward"):
+        library.impl(name, _router(name), "BackendSelect", with_keyset=True)
     return library
 
 
