@@ -5,6 +5,7 @@ import pkgutil
 import statistics
 import sys
 import time
+import traceback
 from collections import Counter
 from functools import partial
 from importlib import import_module
@@ -18,33 +19,44 @@ import gpu_rows
 from gpu_rows.row import Row
 from workload import Call
 
-REPEATS = 20
-FAMILIES = [each.name for each in pkgutil.iter_modules(gpu_rows.__path__) if each.name != "row"]
+ROUND_SECONDS = 0.005
+MAX_REPEATS = 50
+PROFILED_CALLS = 3
+#: The patch comes last, since torchvision's calls pass through it even after it is undone.
+FAMILIES = sorted(
+    (each.name for each in pkgutil.iter_modules(gpu_rows.__path__) if each.name != "row"),
+    key=lambda name: name == "patch",
+)
 
 
-def seconds(call: Call) -> float:
+def seconds(call: Call, repeats: int) -> float:
     torch.cuda.synchronize()
     start = time.perf_counter()
-    for _ in range(REPEATS):
+    for _ in range(repeats):
         call()
     torch.cuda.synchronize()
-    return (time.perf_counter() - start) / REPEATS
+    return (time.perf_counter() - start) / repeats
+
+
+def repeats_of(call: Call) -> int:
+    return max(2, min(round(ROUND_SECONDS / seconds(call, 2)), MAX_REPEATS))
 
 
 def medians(calls: list[Call], rounds: int) -> list[float]:
-    times = [[seconds(call) for call in calls] for _ in range(rounds)]
+    runs = [(call, repeats_of(call)) for call in calls]
+    times = [[seconds(*run) for run in runs] for _ in range(rounds)]
     return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
 def kernel_seconds(call: Call) -> Counter[str]:
     """The time that a call's kernels and copies take on the device, by name."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        seconds(call)
+        seconds(call, PROFILED_CALLS)
     found: Counter[str] = Counter()
     for event in profile.events():
         if event.device_type == DeviceType.CUDA:
             name = event.name.partition("(")[0].rpartition("::")[2]
-            found[name] += event.device_time / 1e6 / REPEATS
+            found[name] += event.device_time / 1e6 / PROFILED_CALLS
     return found
 
 
@@ -67,6 +79,21 @@ def shown(time: float) -> str:
     return f"{time * 1e6:,.0f} us" if time >= 5e-7 else ""
 
 
+def cells_of(row: Row, rounds: int, bandwidth: float, flops: float) -> list[str]:
+    ours, theirs = medians([row.ours, row.theirs], rounds)
+    kernels = kernel_seconds(row.ours)
+    return [
+        row.name,
+        shown(ours),
+        shown(kernels.total()),
+        shown(max(row.moved_bytes / bandwidth, row.flops / flops)),
+        f"{row.peer}, {shown(theirs)}",
+        shown(kernel_seconds(row.theirs).total()),
+        f"{theirs / ours:.3g}x",
+        ", ".join(f"{name} {time * 1e6:.0f}" for name, time in kernels.most_common(12)),
+    ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("families", nargs="*", help=f"of {', '.join(FAMILIES)}; by default all")
@@ -81,30 +108,22 @@ def main() -> None:
     )
     print("| Workload | Call | Kernels | Floor | Peer's call | Peer's kernels | Ratio |")
     print("|---|--:|--:|--:|---|--:|--:|")
-    wrong = []
-    # The peers check no values either.
-    with fv.context(check_values=False):
-        modules = (import_module(f"gpu_rows.{name}") for name in options.families or FAMILIES)
-        for row in (row for module in modules for row in module.rows()):
-            if not agrees(row):
-                wrong.append(row.name)
-            ours, theirs = medians([row.ours, row.theirs], options.rounds)
-            kernels = kernel_seconds(row.ours)
-            cells = [
-                row.name,
-                shown(ours),
-                shown(kernels.total()),
-                shown(max(row.moved_bytes / bandwidth, row.flops / flops)),
-                f"{row.peer}, {shown(theirs)}",
-                shown(kernel_seconds(row.theirs).total()),
-                f"{theirs / ours:.3g}x",
-            ]
-            if options.kernels:
-                cells.append(", ".join(f"{k} {t * 1e6:.0f}" for k, t in kernels.most_common(9)))
-            print(f"| {' | '.join(cells)} |", flush=True)
-    if wrong:
-        sys.exit(f"Results differ from the peer's: {'; '.join(wrong)}")
+    problems = []
+    for family in options.families or FAMILIES:
+        try:
+            for row in import_module(f"gpu_rows.{family}").rows():
+                if not agrees(row):
+                    problems.append(f"{row.name} differs from its peer")
+                cells = cells_of(row, options.rounds, bandwidth, flops)
+                print(f"| {' | '.join(cells if options.kernels else cells[:-1])} |", flush=True)
+        except Exception:  # The other families are still worth their time on the GPU.
+            traceback.print_exc()
+            problems.append(f"{family} lost rows")
+    if problems:
+        sys.exit(f"Failed: {'; '.join(problems)}")
 
 
 if __name__ == "__main__":
-    main()
+    # As foveal.torch does by default. The peers check no values at all.
+    with fv.context(check_values="deferred"):
+        main()
