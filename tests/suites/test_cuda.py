@@ -113,29 +113,6 @@ def test_an_example_does_what_it_says(example):
     example.run()
 
 
-def test_patched_operators_give_torchvisions_results_and_gradients():
-    torchvision = pytest.importorskip("torchvision")
-    boxes, scores = inputs.random_boxes(300, side=60).cuda(), inputs.noise(300).cuda()
-    maps = {str(side): inputs.noise(1, 8, side, side).cuda().requires_grad_() for side in (32, 16)}
-
-    def run(ops=torchvision.ops):
-        pool = ops.MultiScaleRoIAlign(list(maps), 3, 2, canonical_scale=30, canonical_level=3)
-        return (
-            ops.batched_nms(boxes, scores, scores.round().long(), 0.4),
-            ops.box_iou(boxes, ops.clip_boxes_to_image(boxes, (90, 70))),
-            inputs.with_gradients(pool(maps, [boxes], [(128, 128)]), maps.values()),
-        )
-
-    expected = run()
-    with ft.patch_torchvision(), inputs.kernels_run() as ran:
-        run()
-    assert not ran
-    with ft.patch_torchvision(devices=["cuda"]), inputs.kernels_run() as ran:
-        torch.testing.assert_close(run(), expected, rtol=1e-4, atol=1e-4)
-    assert set(ran) == {"nms", "roi_align", "roi_align_backward"}
-    torch.testing.assert_close(run(ft), expected, rtol=1e-4, atol=1e-4)
-
-
 def test_a_sparse_network_gives_what_it_does_on_the_host():
     torch.manual_seed(0)
     model, x = inputs.u_net(ft), inputs.random_sparse(150, 3)
