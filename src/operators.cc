@@ -10,6 +10,7 @@
 #include "foveal/backend/multi_scale_roi_align.h"
 #include "foveal/backend/nms.h"
 #include "foveal/backend/pad_indices.h"
+#include "foveal/backend/rotated.h"
 #include "foveal/backend/sparse/coalesce.h"
 #include "foveal/backend/sparse/conv.h"
 #include "foveal/backend/sparse/dense.h"
@@ -62,12 +63,16 @@ constexpr Row kBoxes[]{
     {describe<struct BoxConvert>, {kernel<backend::BoxConvert, kHost | kGpu>}},
     {describe<struct BoxEncode>, {kernel<backend::BoxEncode, kHost | kGpu>}},
     {describe<struct BoxDecode>, {kernel<backend::BoxDecode, kHost | kGpu>}},
+    {describe<struct RotatedIou>, {kernel<backend::RotatedIou, kHost | kGpu>}},
+    {describe<struct Boxes3dIou>, {}},
 };
 
 constexpr Row kNms[]{
     {describe<struct Nms>,
      {kernel<backend::Nms, kHost | kGpu>, kernel<backend::Copy, kGpu, kAllTypes>}},
     {describe<struct NmsPadded>, {kernel<backend::PadIndices, kShared | kGpu, kIndexTypes>}},
+    {describe<struct RotatedNms>, {kernel<backend::RotatedNms, kHost | kGpu>}},
+    {describe<struct Boxes3dNms>, {}},
 };
 
 constexpr Row kRoi[]{

@@ -7,6 +7,11 @@ from foveal._types import Array, ArrayT, BoxFormat
 __all__ = ["nms", "nms_padded"]
 
 
+def kept_indices(kept: ArrayT, offsets: Any) -> ArrayT:
+    """The result of any kind of NMS, which is ragged if it has offsets."""
+    return kept if offsets is None else cast("ArrayT", trusted_ragged(kept, offsets))
+
+
 def nms(
     boxes: ArrayT,
     scores: Array,
@@ -37,10 +42,8 @@ def nms(
         int64 indices by descending score, the lower index first on ties. For ragged boxes, a
         Ragged whose item `i` indexes `boxes[i]`.
     """
-    kept, offsets = _core.nms(
-        boxes, scores, iou_threshold, classes, score_threshold, max_detections, box_format, backend
-    )
-    return kept if offsets is None else cast("ArrayT", trusted_ragged(kept, offsets))
+    options = (iou_threshold, classes, score_threshold, max_detections, box_format)
+    return kept_indices(*_core.nms(boxes, scores, *options, backend))
 
 
 def nms_padded(

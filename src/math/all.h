@@ -7,5 +7,6 @@
 #include "math/exponential.h"
 #include "math/resampling.h"
 #include "math/roi.h"
+#include "math/rotated_box.h"
 #include "math/yolo.h"
 #include "math/yolo_box.h"

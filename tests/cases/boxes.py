@@ -59,3 +59,26 @@ def box_clip(draw):
     batch = draw.ragged(draw.array(draw.with_specials(draw.rng.uniform(-20, 120, shape))))
     info = draw.rng.uniform([10, 10, 0.5], [100, 100, 2], (len(batch), 3))[:, : draw.one_of(3, 2)]
     return Args(batch, draw.array(info, draw.one_of(*FLOATS)), inclusive=draw.flag())
+
+
+def rotated_pairs(draw, columns):
+    paired = draw.flag()
+    counts = [draw.size([1, 3, 16, 17, 70, 0], [300, 1025]) for _ in range(2)]
+    a, b = (
+        draw.with_specials(draw.rotated_boxes(count, 2, columns))
+        for count in (counts[0], counts[not paired])
+    )
+    return {"a": draw.array(a), "b": draw.array(b, draw.one_of(*FLOATS)), "paired": paired}
+
+
+@limit("MemoryError rotated.iou: cannot allocate", vast(10**6, 5), vast(10**6, 5))
+@example(lambda a: Args(a.rotated_boxes(40, 5), a.rotated_boxes(70, 5)))
+@case(fv.rotated.iou)
+def rotated_iou(draw):
+    return Args(**rotated_pairs(draw, 5), overlap=draw.one_of("iou", "ios", "iof"))
+
+
+@example(lambda a: Args(a.rotated_boxes(40, 7), a.rotated_boxes(70, 7)))
+@case(fv.boxes3d.iou)
+def boxes3d_iou(draw):
+    return Args(**rotated_pairs(draw, 7), bev=draw.flag())

@@ -101,6 +101,16 @@ class Draw:
         corners = np.hstack([start, start + sides])
         return (corners * 2).round() / 2 if self.flag() else corners
 
+    def rotated_boxes(self, count, extent, columns):
+        """The same, with any angle, and with 7 columns also at any height."""
+        corners, heights = self.boxes(count, extent), self.boxes(count, extent / 8)[:, ::2]
+        low, high = (
+            np.c_[corners[:, i : i + 2], heights[:, i // 2]][:, : columns // 2] for i in (0, 2)
+        )
+        angles = self.rng.uniform(-4, 4, count) * self.one_of(1, 1, 0, 1e4)
+        angles = angles.round() * np.pi / 4 if self.flag() else angles
+        return np.c_[(low + high) / 2, high - low, angles]
+
     def array(self, values, dtype=None):
         return self.laid_out(cast(values, dtype or self.dtype))
 
@@ -141,6 +151,11 @@ class Inputs:
         corners = self._rng.uniform(-2, side, (count, 2))
         sizes = self._rng.uniform(1, side / 3, (count, 2))
         return self.put(np.hstack([corners, corners + sizes]).astype(self.dtype))
+
+    def rotated_boxes(self, count, columns, side=24.0):
+        fields = self._rng.uniform(1, side / 3, (count, columns))
+        fields[:, :2] *= 3
+        return self.put(fields.astype(self.dtype))
 
     def ragged(self, *lengths, side=24.0):
         return fv.Ragged.from_lengths(self.boxes(sum(lengths), side), lengths)

@@ -6,23 +6,28 @@ from cases.case import case, example, limit
 from cases.draw import BOX_FORMATS, FLOATS, vast
 
 
-def candidates(draw, caps=(None, None, 1, 10, 300)):
-    count = draw.size([1, 2, 17, 100, 700, 2500, 0], [20000])
-    corners = draw.boxes(count, draw.one_of(100, 8, 2000)) + draw.one_of(0, 0, 1e6)
-    corners *= draw.one_of(1, 1, 1, 1e-21, 1e17)  # Areas that are denormal, or near overflow.
-    if count > 0 and draw.flag():
-        corners[0] = [corners.min(), corners.min(), corners.max(), corners.max()]
-    scores = draw.with_specials(draw.rng.random(count).round(draw.one_of(9, 1)))
-    classes = draw.rng.integers(-1, draw.one_of(2, 80), count)
+def scored(draw, boxes, caps=(None, None, 1, 10, 300)):
+    """These boxes as an array, their scores, and the options that every kind of NMS has."""
+    scores = draw.with_specials(draw.rng.random(len(boxes)).round(draw.one_of(9, 1)))
+    classes = draw.rng.integers(-1, draw.one_of(2, 80), len(boxes))
     options = {
         "iou_threshold": draw.one_of(0.5, 0.1, 0.3, 0.7, 1 / 3, 0, 1e-9, 0.99, 1),
         "classes": draw.indices(classes) if draw.flag() else None,
         "score_threshold": draw.one_of(None, None, 0.3, 0),
         "max_detections": draw.one_of(*caps),
-        "box_format": draw.one_of("xyxy", *BOX_FORMATS),
     }
-    boxes = draw.array(draw.with_specials(corners), draw.one_of(np.float32, *FLOATS))
+    boxes = draw.array(draw.with_specials(boxes), draw.one_of(np.float32, *FLOATS))
     return boxes, draw.array(scores), options
+
+
+def candidates(draw, **choices):
+    count = draw.size([1, 2, 17, 100, 700, 2500, 0], [20000])
+    corners = draw.boxes(count, draw.one_of(100, 8, 2000)) + draw.one_of(0, 0, 1e6)
+    corners *= draw.one_of(1, 1, 1, 1e-21, 1e17)  # Areas that are denormal, or near overflow.
+    if count > 0 and draw.flag():
+        corners[0] = [corners.min(), corners.min(), corners.max(), corners.max()]
+    boxes, scores, options = scored(draw, corners, **choices)
+    return boxes, scores, options | {"box_format": draw.one_of("xyxy", *BOX_FORMATS)}
 
 
 @limit("number of boxes must be at most 1073741823", vast(2**30, 4), vast(2**30), 0.5)
@@ -39,3 +44,24 @@ def nms(draw):
 def nms_padded(draw):
     boxes, scores, options = candidates(draw, caps=(1, 10, 300))
     return Args(draw.ragged(boxes) if draw.flag() else boxes, scores, **options)
+
+
+def rotated_call(draw, columns, **own):
+    count = draw.size([1, 2, 17, 100, 700, 1500, 0], [6000])
+    fields = draw.rotated_boxes(count, draw.one_of(100, 8, 2000), columns)
+    fields[:, :2] += draw.one_of(0, 0, 1e6)
+    fields[:, :-1] *= draw.one_of(1, 1, 1, 1e-14, 1e11)  # Volumes near underflow and overflow.
+    boxes, scores, options = scored(draw, fields)
+    return Args(draw.ragged(boxes) if draw.flag() else boxes, scores, **options, **own)
+
+
+@example(lambda a: Args(a.rotated_boxes(1500, 5), a.floats(1500), 0.3))
+@case(fv.rotated.nms)
+def rotated_nms(draw):
+    return rotated_call(draw, 5)
+
+
+@example(lambda a: Args(a.rotated_boxes(1500, 7), a.floats(1500), 0.2, bev=False))
+@case(fv.boxes3d.nms)
+def boxes3d_nms(draw):
+    return rotated_call(draw, 7, bev=draw.flag())

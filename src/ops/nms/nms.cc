@@ -5,6 +5,9 @@
 #include "foveal/backend/copy.h"
 #include "foveal/backend/nms.h"
 #include "foveal/backend/pad_indices.h"
+#include "foveal/backend/rotated.h"
+#include "foveal/boxes3d.h"
+#include "foveal/rotated.h"
 #include "ops/boxes/options.h"
 #include "ops/integer_geometry.h"
 
@@ -12,7 +15,7 @@ namespace foveal {
 namespace ops {
 namespace {
 
-/// What nms and nms_padded share.
+/// What all kinds of NMS share.
 struct NmsArguments {
   MaybeRagged boxes;
   ConstView scores;
@@ -29,10 +32,10 @@ struct NmsArguments {
   }
 
   /// The kernel's arguments, without its outputs.
-  backend::Nms check(Call& call) const {
+  backend::Nms check(Call& call, int columns = 4, std::string_view pattern = "[R, 4]") const {
     const ConstView& values = boxes.values();
     call.check_input("boxes", values, geometry_types_on(values.device));
-    call.check_shape("boxes", values, {kAnySize, 4}, "[R, 4]");
+    call.check_shape("boxes", values, {kAnySize, columns}, pattern);
     call.check_range("the number of boxes", values.shape[0], 0, kMaxExtent);
     const auto offsets = call.offsets_of("boxes", boxes);
     call.check_input("scores", scores, geometry_types_on(scores.device));
@@ -87,23 +90,19 @@ Tensor shrink_to_fit(const Call& call, const Tensor& indices, int64_t count) {
   return copy;
 }
 
-}  // namespace
-
-struct Nms : NmsArguments {
-  static constexpr Traits kTraits{.name = "nms", .outputs = 2, .out_arrays = 0, .is_exact = true};
-
-  backend::Nms plan(Call& call) const {
-    const backend::Nms plan = check(call);
+/// The kinds whose result has the size of what is kept.
+struct SizedNms : NmsArguments {
+  void declare_outputs(Call& call, const backend::Nms& plan) const {
     call.deferred_output({kAnySize}, DType::Int64);
     if (boxes.ragged()) {
       call.deferred_output({std::ssize(plan.offsets)}, DType::Int64, Output::Kind::Offsets);
     } else {
       call.absent_output();
     }
-    return plan;
   }
 
-  void run(Call& call, backend::Nms& plan) const {
+  template <class Plan>
+  void run(Call& call, Plan& plan) const {
     Tensor keep = call.allocate({max_kept(plan)}, DType::Int64);
     Tensor offsets = call.allocate({std::ssize(plan.offsets)}, DType::Int64);
     plan.keep = keep;
@@ -117,7 +116,70 @@ struct Nms : NmsArguments {
     if (boxes.ragged()) call.set_output(1, std::move(offsets));
   }
 };
+
+/// From the options of rotated or 3D boxes.
+template <class Options>
+NmsOptions common_options(const Options& given) {
+  return {given.iou_threshold, given.classes, given.score_threshold, given.max_detections};
+}
+
+}  // namespace
+
+struct Nms : SizedNms {
+  static constexpr Traits kTraits{.name = "nms", .outputs = 2, .out_arrays = 0, .is_exact = true};
+
+  backend::Nms plan(Call& call) const {
+    const backend::Nms plan = check(call);
+    declare_outputs(call, plan);
+    return plan;
+  }
+};
 template Description describe<Nms>();
+
+struct RotatedNms : SizedNms {
+  static constexpr Traits kTraits{
+      .name = "rotated.nms", .outputs = 2, .out_arrays = 0, .is_exact = true};
+
+  void parameters(const Bind& bind) {
+    bind({{"boxes", &boxes, 5},
+          {"scores", &scores},
+          {"iou_threshold", &options.iou_threshold},
+          {"classes", Indices{&options.classes}},
+          {"score_threshold", &options.score_threshold},
+          {"max_detections", &options.max_detections}});
+  }
+
+  backend::RotatedNms plan(Call& call) const {
+    const backend::RotatedNms plan{check(call, 5, "[R, 5]"), true};
+    declare_outputs(call, plan);
+    return plan;
+  }
+};
+template Description describe<RotatedNms>();
+
+struct Boxes3dNms : SizedNms {
+  static constexpr Traits kTraits{
+      .name = "boxes3d.nms", .outputs = 2, .out_arrays = 0, .is_exact = true};
+
+  bool bev = true;
+
+  void parameters(const Bind& bind) {
+    bind({{"boxes", &boxes, 7},
+          {"scores", &scores},
+          {"iou_threshold", &options.iou_threshold},
+          {"bev", &bev},
+          {"classes", Indices{&options.classes}},
+          {"score_threshold", &options.score_threshold},
+          {"max_detections", &options.max_detections}});
+  }
+
+  backend::RotatedNms plan(Call& call) const {
+    const backend::RotatedNms plan{check(call, 7, "[R, 7]"), bev};
+    declare_outputs(call, plan);
+    return plan;
+  }
+};
+template Description describe<Boxes3dNms>();
 
 struct NmsPadded : NmsArguments {
   static constexpr Traits kTraits{
@@ -151,12 +213,36 @@ template Description describe<NmsPadded>();
 
 Tensor nms(const Context& context, const ConstView& boxes, const ConstView& scores,
            const NmsOptions& options) {
-  return ops::run(context, ops::Nms{{boxes, scores, options}}).take();
+  return ops::run(context, ops::Nms{{{boxes, scores, options}}}).take();
 }
 
 RaggedTensor nms(const Context& context, const RaggedView& boxes, const ConstView& scores,
                  const NmsOptions& options) {
-  return ops::run(context, ops::Nms{{boxes, scores, options}}).take_pair<RaggedTensor>();
+  return ops::run(context, ops::Nms{{{boxes, scores, options}}}).take_pair<RaggedTensor>();
+}
+
+Tensor rotated::nms(const Context& context, const ConstView& boxes, const ConstView& scores,
+                    const NmsOptions& options) {
+  const ops::RotatedNms op{{{boxes, scores, ops::common_options(options)}}};
+  return ops::run(context, op).take();
+}
+
+RaggedTensor rotated::nms(const Context& context, const RaggedView& boxes, const ConstView& scores,
+                          const NmsOptions& options) {
+  const ops::RotatedNms op{{{boxes, scores, ops::common_options(options)}}};
+  return ops::run(context, op).take_pair<RaggedTensor>();
+}
+
+Tensor boxes3d::nms(const Context& context, const ConstView& boxes, const ConstView& scores,
+                    const NmsOptions& options) {
+  const ops::Boxes3dNms op{{{boxes, scores, ops::common_options(options)}}, options.bev};
+  return ops::run(context, op).take();
+}
+
+RaggedTensor boxes3d::nms(const Context& context, const RaggedView& boxes, const ConstView& scores,
+                          const NmsOptions& options) {
+  const ops::Boxes3dNms op{{{boxes, scores, ops::common_options(options)}}, options.bev};
+  return ops::run(context, op).take_pair<RaggedTensor>();
 }
 
 PaddedIndices nms_padded(const Context& context, const MaybeRagged& boxes, const ConstView& scores,

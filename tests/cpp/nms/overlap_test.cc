@@ -1,4 +1,4 @@
-// NMS with two overlap tests that the library lacks, against brute force.
+// NMS with an overlap test that the library lacks, against brute force.
 
 #ifdef FOVEAL_HAS_HIGHWAY
 
@@ -22,37 +22,6 @@ namespace {
 
 using D = BlockTag<float>;
 
-/// Squares turned by 45 degrees, which fill half of their bounds.
-struct Diamonds {
-  using Float = float;
-  struct Shape {
-    float x, y, radius;
-  };
-  static constexpr int kColumns = 3;
-
-  static Shape shape_of(BoxFormat /*format*/, const std::array<float, 3>& row) {
-    return {row[0], row[1], row[2]};
-  }
-  static Box bounds(const Shape& s) {
-    return {s.x - s.radius, s.y - s.radius, s.x + s.radius, s.y + s.radius};
-  }
-};
-
-struct DiamondIou {
-  using Kind = Diamonds;
-
-  explicit DiamondIou(float t) : threshold(t) {}
-  bool exceeds(const Kind::Shape& a, const Kind::Shape& b) const {
-    return iou(Kind::bounds({a.x + a.y, a.x - a.y, a.radius}),
-               Kind::bounds({b.x + b.y, b.x - b.y, b.radius})) > threshold;
-  }
-  hn::Mask<D> may_exceed(const Kind::Shape& shape, const BestCase<D>& best) const {
-    return Ge(best.intersection, Set(D(), 0.999F * threshold * 2 * shape.radius * shape.radius));
-  }
-
-  float threshold;
-};
-
 struct OverSmaller {
   using Kind = UprightBoxes<float>;
 
@@ -74,11 +43,7 @@ struct OverSmaller {
 }  // namespace
 
 void other_nms(const backend::Nms& call, bool on_reference) {
-  if (call.boxes.shape[1] == 3) {
-    on_reference ? reference::greedy_nms<DiamondIou>(call) : greedy_nms<DiamondIou>({}, call);
-  } else {
-    on_reference ? reference::greedy_nms<OverSmaller>(call) : greedy_nms<OverSmaller>({}, call);
-  }
+  on_reference ? reference::greedy_nms<OverSmaller>(call) : greedy_nms<OverSmaller>({}, call);
 }
 
 }  // namespace foveal::cpu::HWY_NAMESPACE
@@ -91,9 +56,9 @@ HWY_EXPORT(other_nms);
 
 namespace {
 
-/// Diamonds have 3 columns, and boxes 4. Small whole numbers keep the areas exact.
+/// Small whole numbers keep the areas exact.
 struct Scene {
-  Scene(int64_t column_count, int objects, int count) : columns(column_count) {
+  Scene(int objects, int count) {
     std::mt19937 random(objects);
     const auto below = [&](int limit) { return static_cast<float>(random() % limit); };
     std::vector<std::array<float, 3>> centres(objects);
@@ -103,23 +68,15 @@ struct Scene {
       const float x = centre[0] + below(8);
       const float y = centre[1] + below(8);
       const float size = i % 50 == 7 ? 0 : i % 50 == 9 ? NAN : centre[2] + below(8);
-      if (columns == 3) shapes.insert(shapes.end(), {x, y, size});
-      if (columns == 4) shapes.insert(shapes.end(), {x, y, x + size, y + size + below(8)});
+      shapes.insert(shapes.end(), {x, y, x + size, y + size + below(8)});
       scores.push_back(below(500));
       classes.push_back(static_cast<int64_t>(random() % 3));
     }
   }
 
   float overlap(int64_t i, int64_t j) const {
-    const float* const a = &shapes[i * columns];
-    const float* const b = &shapes[j * columns];
-    if (columns == 3) {
-      const auto side = [&](float distance) {
-        return std::clamp(a[2] + b[2] - std::abs(distance), 0.0F, 2 * std::min(a[2], b[2]));
-      };
-      const float common = side(a[0] - b[0] + a[1] - b[1]) * side(a[0] - b[0] - a[1] + b[1]);
-      return common / (4 * a[2] * a[2] + 4 * b[2] * b[2] - common);
-    }
+    const float* const a = &shapes[i * 4];
+    const float* const b = &shapes[j * 4];
     const auto side = [&](int k) {
       return std::max(std::min(a[k + 2], b[k + 2]) - std::max(a[k], b[k]), 0.0F);
     };
@@ -136,7 +93,7 @@ struct Scene {
       const auto suppresses = [&](int64_t j) {
         return (!by_class || classes[i] == classes[j]) && overlap(i, j) > threshold;
       };
-      if (!std::isnan(shapes[i * columns + 2]) && std::ranges::none_of(kept, suppresses))
+      if (!std::isnan(shapes[i * 4 + 2]) && std::ranges::none_of(kept, suppresses))
         kept.push_back(i);
     }
     return kept;
@@ -150,7 +107,7 @@ struct Scene {
     std::optional<ConstView> labels;
     if (by_class) labels = view(classes.data(), {count});
     HWY_DYNAMIC_DISPATCH(other_nms)
-    ({view(shapes.data(), {count, columns}), view(scores.data(), {count}), labels, offsets,
+    ({view(shapes.data(), {count, 4}), view(scores.data(), {count}), labels, offsets,
       BoxFormat::Xyxy, threshold, std::nullopt, count, view(keep.data(), {count}),
       view(ends.data(), {2})},
      on_reference);
@@ -158,29 +115,25 @@ struct Scene {
     return keep;
   }
 
-  int64_t columns;
   std::vector<float> shapes;
   std::vector<float> scores;
   std::vector<int64_t> classes;
 };
 
-TEST(NmsOverlap, OtherOverlapTestsMatchBruteForce) {
-  for (const int64_t columns : {3, 4}) {
-    // Few objects are mostly decided without a sort, and many in a tree of several levels.
-    for (const auto& [objects, count] : {std::pair(4, 301), std::pair(300, 1501)}) {
-      const Scene scene(columns, objects, count);
-      for (const auto& [threshold, by_class] :
-           {std::pair(0.0F, false), std::pair(0.25F, true), std::pair(0.625F, false)}) {
-        SCOPED_TRACE(::testing::Message()
-                     << columns << " columns, " << objects << " objects, threshold " << threshold);
-        const std::vector<int64_t> expected = scene.brute_force(threshold, by_class);
-        EXPECT_EQ(scene.nms(threshold, by_class, true), expected);
-        for (const std::string& target : available_targets()) {
-          use_target(target);
-          EXPECT_EQ(scene.nms(threshold, by_class, false), expected) << target;
-        }
-        use_target("");
+TEST(NmsOverlap, AnotherOverlapTestMatchesBruteForce) {
+  // Few objects are mostly decided without a sort, and many in a tree of several levels.
+  for (const auto& [objects, count] : {std::pair(4, 301), std::pair(300, 1501)}) {
+    const Scene scene(objects, count);
+    for (const auto& [threshold, by_class] :
+         {std::pair(0.0F, false), std::pair(0.25F, true), std::pair(0.625F, false)}) {
+      SCOPED_TRACE(::testing::Message() << objects << " objects, threshold " << threshold);
+      const std::vector<int64_t> expected = scene.brute_force(threshold, by_class);
+      EXPECT_EQ(scene.nms(threshold, by_class, true), expected);
+      for (const std::string& target : available_targets()) {
+        use_target(target);
+        EXPECT_EQ(scene.nms(threshold, by_class, false), expected) << target;
       }
+      use_target("");
     }
   }
 }

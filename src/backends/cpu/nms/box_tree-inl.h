@@ -32,17 +32,20 @@ class alignas(kCacheLine) GroupBounds {
   enum Field { kStart = 0, kEnd = 2, kSide = 4, kFields = 6 };
 
  public:
-  /// A bit for each group of which `shape`, whose bounds are `box`, may suppress a member.
+  /// A bit for each group of which `shape`, whose bounds are `box`, may suppress a member. Shapes
+  /// that do not fill their bounds need `min_areas`: the least in each group.
   template <class Test>
   HWY_INLINE uint64_t reachable(const Test& test, const ShapeOf<Test>& shape,
-                                const BasicBox<T>& box) const {
+                                const BasicBox<T>& box, const T* min_areas) const {
     const D d;
     uint64_t bits = 0;
     for (int i = 0; i < kBlockSize; i += kLanes<D>) {
       const AxisCase x = best_case(0, i, Set(d, box.x1), Set(d, box.x2));
       const AxisCase y = best_case(1, i, Set(d, box.y1), Set(d, box.y2));
-      const BestCase<D> best{Mul(x.overlap, y.overlap), Mul(x.side, y.side),
-                             Mul(Load(d, min_[kSide] + i), Load(d, min_[kSide + 1] + i))};
+      const V min_area = kIsUpright<Test>
+                             ? Mul(Load(d, min_[kSide] + i), Load(d, min_[kSide + 1] + i))
+                             : LoadU(d, min_areas + i);
+      const BestCase<D> best{Mul(x.overlap, y.overlap), Mul(x.side, y.side), min_area};
       const auto intersects = Gt(Min(x.overlap, y.overlap), Zero(d));
       bits |= bits_of(d, And(intersects, test.may_exceed(shape, best))) << i;
     }
@@ -199,6 +202,7 @@ class BoxTree {
 
   struct Node {
     GroupBounds<T> bounds;
+    std::array<T, kIsUpright<Test> ? 0 : kBlockSize> min_areas;
     std::array<Child, kBlockSize> children;
     std::array<uint8_t, kBlockSize> misses_to_refit;
     uint32_t leaves;  ///< A bit for each child that is a leaf.
@@ -278,6 +282,7 @@ class BoxTree {
     Node& node = spare_nodes_.front();
     spare_nodes_ = spare_nodes_.subspan(1);
     node.bounds = {};
+    node.min_areas = {};
     node.misses_to_refit = {};
     node.leaves = 0;
     for (int i = 0; i < count; ++i) {
@@ -288,8 +293,23 @@ class BoxTree {
     return {&node, nullptr, 0, 0, low_bits(count)};
   }
 
+  T min_area_in(const Child& child) const {
+    T least = std::numeric_limits<T>::infinity();
+    for (uint64_t bits = child.live; bits != 0; bits &= bits - 1) {
+      const int i = std::countr_zero(bits);
+      least = std::min(least, child.node != nullptr ? child.node->min_areas[i]
+                                                    : Test::Kind::area(shape_in(child, i)));
+    }
+    return least;
+  }
+
+  const Shape& shape_in(const Child& leaf, int i) const {
+    return shapes_[TaggedBoxes<T>{leaf.planes, pitch_}.tags()[i]];
+  }
+
   HWY_NOINLINE void fit(Node& node, int i) const {
     const Child& child = node.children[i];
+    if constexpr (!kIsUpright<Test>) node.min_areas[i] = min_area_in(child);
     if (child.node != nullptr) return node.bounds.fit(i, child.node->bounds, child.live);
     node.bounds.fit(i, child.planes, pitch_, child.live);
   }
@@ -299,7 +319,8 @@ class BoxTree {
   HWY_NOINLINE bool search(Child& parent, const Shape& shape, const BasicBox<T>& bounds) {
     const BasicBox<T> box = bounds;  // A copy, which the stores below cannot alias.
     Node& node = *parent.node;
-    const uint64_t near = node.bounds.reachable(test_, shape, box) & parent.live;
+    const uint64_t near =
+        node.bounds.reachable(test_, shape, box, node.min_areas.data()) & parent.live;
     visits_left_ -= std::popcount(near);
     bool has_shrunk = false;
     const auto visit_each = [&](uint64_t children, const auto& visit) HWY_ATTR {
@@ -316,10 +337,9 @@ class BoxTree {
     visit_each(near & node.leaves, [&](Child& leaf) HWY_ATTR {
       uint64_t hits = screen_planes(test_, shape, box, leaf.planes, pitch_, leaf.size) & leaf.live;
       if constexpr (!kIsUpright<Test>) {
-        const auto* const positions = TaggedBoxes<T>{leaf.planes, pitch_}.tags();
         for (uint64_t bits = hits; bits != 0; bits &= bits - 1) {
           const int i = std::countr_zero(bits);
-          if (!test_.exceeds(shape, shapes_[positions[i]])) hits &= ~(uint64_t{1} << i);
+          if (!test_.exceeds(shape, shape_in(leaf, i))) hits &= ~(uint64_t{1} << i);
         }
       }
       leaf.live &= ~hits;

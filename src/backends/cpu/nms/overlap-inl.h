@@ -26,7 +26,7 @@ template <class D>
 struct BestCase {
   hn::Vec<D> intersection;
   hn::Vec<D> area;
-  hn::Vec<D> min_area;  ///< No member's bounds have less.
+  hn::Vec<D> min_area;  ///< No member's own area is less.
 };
 
 /// Shapes that are their own bounds, so that vectors can do their exact test too.
@@ -72,7 +72,7 @@ HWY_INLINE hn::Mask<D> screen(const Test& test, const ShapeOf<Test>& shape,
     const auto intersects =
         AndNot(IsNaN(Add(area, other_areas)), Gt(Min(common.width, common.height), Zero(D())));
     return And(intersects,
-               test.may_exceed(shape, BestCase<D>{common.area(), other_areas, other_areas}));
+               test.may_exceed(shape, BestCase<D>{common.area(), other_areas, Zero(D())}));
   }
 }
 

@@ -17,30 +17,34 @@ template <BoxKind Kind>
 using Suppress = int64_t (*)(const Context& context, std::span<const typename Kind::Shape> shapes,
                              typename Kind::Float threshold, int64_t max_count, uint32_t* kept);
 
+/// `rows` count from `begin`.
 template <BoxKind Kind>
-[[gnu::flatten]] void gather_shapes(const NmsImage& image, std::span<const uint32_t> rows,
-                                    typename Kind::Shape* shapes) {
-  using T = typename Kind::Float;
-  using Row = std::array<T, Kind::kColumns>;
-  const ConstView source = image.call.boxes;
-  const BoxFormat format = image.call.box_format;
-  const int64_t begin = image.begin;
+void gather_shapes(Kind /*kind*/, const typename Kind::Call& call, int64_t begin,
+                   std::span<const uint32_t> rows, typename Kind::Shape* shapes) {
+  for (const uint32_t row : rows) *shapes++ = Kind::read(call, begin + row);
+}
+
+/// Upright boxes are so cheap that choosing the type for each number would show.
+template <class T>
+[[gnu::flatten]] void gather_shapes(UprightBoxes<T> /*kind*/, const backend::Nms& call,
+                                    int64_t begin, std::span<const uint32_t> rows,
+                                    BasicBox<T>* shapes) {
+  const ConstView source = call.boxes;
+  const BoxFormat format = call.box_format;
   if (source.dtype == dtype_of<T>() && format == BoxFormat::Xyxy && source.strides[1] == 1) {
     for (const uint32_t row : rows) {
-      Row columns;
-      std::memcpy(&columns,
+      std::memcpy(shapes++,
                   address_of(source) + offset_of(source, begin + row) * int64_t{sizeof(T)},
-                  sizeof columns);
-      *shapes++ = Kind::shape_of(BoxFormat::Xyxy, columns);
+                  sizeof *shapes);
     }
     return;
   }
   visit_stored<T>(source.dtype, [&]<class Stored>(Stored) {
     for (const uint32_t row : rows) {
-      Row columns;
-      for (int i = 0; i < Kind::kColumns; ++i)
-        columns[i] = convert<T>(load<Stored>(source, offset_of(source, begin + row, i)));
-      *shapes++ = Kind::shape_of(format, columns);
+      const auto at = [&](int i) {
+        return convert<T>(load<Stored>(source, offset_of(source, begin + row, i)));
+      };
+      *shapes++ = box_from(format, at(0), at(1), at(2), at(3));
     }
   });
 }
@@ -89,7 +93,7 @@ int64_t suppress_by_class(const Context& context, const NmsImage& image, const S
 }
 
 template <BoxKind Kind>
-[[gnu::noinline]] void nms_of_kind(const Context& context, const backend::Nms& call,
+[[gnu::noinline]] void nms_of_kind(const Context& context, const typename Kind::Call& call,
                                    Suppress<Kind> suppress, SelectUnsorted select_unsorted) {
   using T = typename Kind::Float;
   using Shape = typename Kind::Shape;
@@ -97,7 +101,7 @@ template <BoxKind Kind>
     Scratch scratch(context);
     auto* shapes = scratch.take<Shape>(std::ssize(ranked));
     auto* kept = scratch.take<uint32_t>(std::ssize(ranked));
-    gather_shapes<Kind>(image, ranked, shapes);
+    gather_shapes(Kind{}, call, image.begin, ranked, shapes);
     const std::span<const uint32_t> rows = keep_finite<T>(ranked, shapes, scratch);
     const auto suppress_class = [&](std::span<const Shape> members) {
       return suppress(context, members, static_cast<T>(call.iou_threshold), image.max_kept, kept);

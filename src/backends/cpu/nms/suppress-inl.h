@@ -122,9 +122,9 @@ int64_t suppress(const Context& context, std::span<const ShapeOf<Test>> shapes,
 
 /// The whole kernel. The boxes must be float64 if the test is, and else of a narrower float type.
 template <SimdOverlapTest Test>
-void greedy_nms(const Context& context, const backend::Nms& call) {
+void greedy_nms(const Context& context, const typename Test::Kind::Call& call) {
   SelectUnsorted unsorted = nullptr;
-  if constexpr (std::is_same_v<FloatOf<Test>, float>) unsorted = select_unsorted<Test>;
+  if constexpr (std::is_same_v<ShapeOf<Test>, Box>) unsorted = select_unsorted<Test>;
   nms_of_kind<typename Test::Kind>(context, call, suppress<Test>, unsorted);
 }
 

@@ -1,6 +1,6 @@
-// NMS without a sort, in float32. A detector gives many boxes per object. Then it is cheaper to
-// take the best remaining box, and suppress what it overlaps in one branchless pass, which also
-// finds the next best.
+// NMS of upright float32 boxes without a sort. A detector gives many boxes per object. Then it is
+// cheaper to take the best remaining box, and suppress what it overlaps in one branchless pass,
+// which also finds the next best.
 
 #if defined(FOVEAL_NMS_UNSORTED_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef FOVEAL_NMS_UNSORTED_INL_H
@@ -9,11 +9,10 @@
 #define FOVEAL_NMS_UNSORTED_INL_H
 #endif
 
-#include <numeric>
-
 #include "backends/cpu/boxes/blocks.h"
+#include "backends/cpu/nms/batch.h"
 #include "backends/cpu/nms/overlap-inl.h"
-#include "backends/cpu/nms/select.h"
+#include "core/buffer.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
@@ -23,7 +22,6 @@ template <SimdOverlapTest Test>
 class Candidates {
   using D = BlockTag<float>;
   using DU = BlockTag<uint32_t>;
-  using Shape = ShapeOf<Test>;
   static constexpr int64_t kStep = kLanes<D>;
   /// The first four are the planar bounds. A key grows with the score; a removed candidate's is 0.
   enum Plane { kBounds = 0, kArea = 4, kKey, kRow, kLabel, kPlanes };
@@ -38,11 +36,7 @@ class Candidates {
     read_scores(image, floats(kKey));
     std::fill(floats(kKey) + image.count, floats(kKey) + size_,
               std::numeric_limits<float>::quiet_NaN());
-    if constexpr (kIsUpright<Test>) {
-      read_bounds(image, image.call.boxes, image.begin, image.call.box_format);
-    } else {
-      read_bounds(image, read_shapes(image, scratch), 0, BoxFormat::Xyxy);
-    }
+    read_boxes(image);
   }
 
   /// Returns whether all classes fit a lane.
@@ -101,32 +95,18 @@ class Candidates {
     return Not(Eq(Load(DU(), plane(kKey) + first), Zero(DU())));
   }
 
-  /// Returns their bounds, and gives those that are not finite a score of NaN.
-  ConstView read_shapes(const NmsImage& image, Scratch& scratch) {
-    shapes_ = scratch.take<Shape>(image.count);
-    auto* const bounds = scratch.take<Box>(image.count);
-    std::iota(plane(kRow), plane(kRow) + image.count, 0);
-    gather_shapes<typename Test::Kind>(image, std::span(plane(kRow), image.count), shapes_);
-    for (int64_t i = 0; i < image.count; ++i) {
-      bounds[i] = Test::Kind::bounds(shapes_[i]);
-      if (!are_all_finite<float>(&bounds[i], 1)) bounds[i] = {};
-      if (!are_all_finite<float>(&shapes_[i], 1))
-        floats(kKey)[i] = std::numeric_limits<float>::quiet_NaN();
-    }
-    return view(&bounds->x1, {image.count, 4});
-  }
-
   /// Also turns the scores into keys.
-  void read_bounds(const NmsImage& image, const ConstView& boxes, int64_t begin, BoxFormat format) {
+  void read_boxes(const NmsImage& image) {
+    const BoxFormat format = image.call.box_format;
     const D d;
     const DU du;
     const bool has_threshold = image.call.score_threshold.has_value();
     const auto threshold = Set(d, static_cast<float>(image.call.score_threshold.value_or(0)));
     auto best = Zero(du);
-    Blocks<float> blocks(boxes);
+    Blocks<float> blocks(image.call.boxes);
     for (int64_t first = 0; first < image.count; first += kBlockBoxes) {
       const int64_t count = std::min(kBlockBoxes, image.count - first);
-      const float* const block = blocks.read(begin + first, count);
+      const float* const block = blocks.read(image.begin + first, count);
       for (int64_t i = first; i < first + count; i += kStep) {
         const auto box = BoxLanes<D>::load_interleaved(block + 4 * (i - first), format);
         box.store_planar(floats(kBounds) + i, pitch_);
@@ -157,8 +137,8 @@ class Candidates {
     const float* const areas = floats(kArea);
     const uint32_t* const labels = plane(kLabel);
     uint32_t* const keys = plane(kKey);
-    const Shape shape = shape_at(survivor);
-    const auto box = BoxLanes<D>::broadcast(load_planar_box(bounds + survivor, pitch));
+    const Box shape = load_planar_box(bounds + survivor, pitch);
+    const auto box = BoxLanes<D>::broadcast(shape);
     const auto area = Set(d, areas[survivor]);
     const auto label = Set(du, kByClass ? labels[survivor] : 0);
     auto best = Zero(du);
@@ -166,32 +146,16 @@ class Candidates {
       const auto others = BoxLanes<D>::load_planar(bounds + i, pitch);
       auto hits = RebindMask(du, screen(test, shape, box, area, others, Load(d, areas + i)));
       if constexpr (kByClass) hits = And(hits, Eq(label, Load(du, labels + i)));
-      if constexpr (kIsUpright<Test>) {
-        Store(IfThenZeroElse(hits, Load(du, keys + i)), du, keys + i);
-      } else {
-        for (uint64_t bits = bits_of(du, And(hits, remains(i))); bits != 0; bits &= bits - 1) {
-          const int64_t other = i + std::countr_zero(bits);
-          if (test.exceeds(shape, shape_at(other))) keys[other] = 0;
-        }
-      }
+      Store(IfThenZeroElse(hits, Load(du, keys + i)), du, keys + i);
       best = Max(best, Load(du, keys + i));
     }
     best_key_ = GetLane(MaxOfLanes(du, best));
-  }
-
-  Shape shape_at(int64_t i) const {
-    if constexpr (kIsUpright<Test>) {
-      return load_planar_box(floats(kBounds) + i, pitch_);
-    } else {
-      return shapes_[plane(kRow)[i]];
-    }
   }
 
   int64_t size_;  // A whole number of vectors, which includes removed candidates.
   int64_t pitch_;
   int planes_;
   uint32_t* data_;
-  Shape* shapes_ = nullptr;  // By row. Upright boxes need none.
   Test test_;
   uint32_t best_key_ = 0;
 };

@@ -1,6 +1,7 @@
 #include "foveal/backend/nms.h"
 #include "backends/gpu/executor.h"
 #include "foveal/backend/pad_indices.h"
+#include "foveal/backend/rotated.h"
 
 namespace foveal::gpu {
 
@@ -70,15 +71,14 @@ MortonOrder morton_order_of(Executor& exec, DType variant, Array<Box> boxes, Arr
   return morton_order;
 }
 
-}  // namespace
-
-template <>
-void kernel(const Context& context, const backend::Nms& call) {
+/// The boxes' columns tell their kind. `is_flat` is for rotated ones.
+void greedy_nms(const Context& context, const backend::Nms& call, bool is_flat) {
   Executor exec(context, call.boxes.device);
   const int64_t count = call.boxes.shape[0];
   const int64_t images = std::ssize(call.offsets) - 1;
   const int64_t max_count = call.max_detections;
   const DType variant = call.is_float64() ? DType::Float64 : DType::Float32;
+  const bool is_rotated = call.boxes.shape[1] != 4;
   const OffsetTable layout(call.offsets);
   const ConstView scores = exec.input(call.scores);
   const auto table = exec.upload(layout.parts);
@@ -88,6 +88,7 @@ void kernel(const Context& context, const backend::Nms& call) {
   check_fits_int32(positions, "boxes");
   const int64_t slots = layout.total(SLOT_OFFSETS);
   const auto boxes = exec.take<Box>(positions, variant);
+  const auto rotated = exec.take<RotatedBox>(is_rotated ? positions : 0, variant);
   const auto labels = exec.take<i64>(positions);
   const auto alive = exec.take<u8>(positions);
   const auto slot_positions = exec.take<i32>(slots);
@@ -98,10 +99,10 @@ void kernel(const Context& context, const backend::Nms& call) {
   const auto kept = exec.take<i32>(count);
   const auto counts = exec.take<i32>(images + 1);
   exec.launch(kKernel<gather_ranked_boxes>, Threads{std::max(positions, images + 1), variant},
-              exec.input(call.boxes), call.box_format, scores, call.score_threshold.has_value(),
-              call.score_threshold.value_or(0), exec.input(call.classes.value_or(kAbsent)),
-              call.classes.has_value(), rows, table, images, boxes, labels, alive, suppressor_words,
-              progress, counts);
+              exec.input(call.boxes), call.box_format, is_flat, scores,
+              call.score_threshold.has_value(), call.score_threshold.value_or(0),
+              exec.input(call.classes.value_or(kAbsent)), call.classes.has_value(), rows, table,
+              images, boxes, rotated, labels, alive, suppressor_words, progress, counts);
   const bool has_morton_order = layout.longest > kMaxBoxesWithoutMortonOrder;
   const MortonOrder morton_order = has_morton_order
                                        ? morton_order_of(exec, variant, boxes, alive, table, images)
@@ -116,20 +117,32 @@ void kernel(const Context& context, const backend::Nms& call) {
       next_check += round / 2;
     }
     if (round > 0) {
-      exec.launch(kKernel<suppress_later_boxes>, Blocks{layout.total(CHUNK_OFFSETS), variant},
-                  boxes, labels, alive, has_morton_order, morton_order.positions,
-                  morton_order.chunk_bounds, table, images, call.iou_threshold, kept, progress,
-                  counts);
+      exec.launch(kKernel<suppress_later_boxes>,
+                  Blocks{layout.total(CHUNK_OFFSETS), variant, is_rotated}, boxes, rotated, labels,
+                  alive, has_morton_order, morton_order.positions, morton_order.chunk_bounds, table,
+                  images, call.iou_threshold, kept, progress, counts);
     }
-    exec.launch(kKernel<find_suppressors>, Blocks{layout.total(TILE_OFFSETS), variant}, boxes,
-                labels, alive, table, images, call.iou_threshold, counts, max_count, progress,
-                slot_positions, suppressor_words, suppressors);
+    exec.launch(kKernel<find_suppressors>, Blocks{layout.total(TILE_OFFSETS), variant, is_rotated},
+                boxes, rotated, labels, alive, table, images, call.iou_threshold, counts, max_count,
+                progress, slot_positions, suppressor_words, suppressors);
     exec.launch(kKernel<resolve_round>, Blocks{images}, slot_positions, suppressor_words,
                 suppressors, table, images, round, max_count, progress, kept, counts);
   }
   exec.scan(counts);
   exec.launch(kKernel<pack_kept>, Threads{std::max(count, images + 1)}, kept, rows, counts, table,
               images, call.keep, call.keep_offsets);
+}
+
+}  // namespace
+
+template <>
+void kernel(const Context& context, const backend::Nms& call) {
+  greedy_nms(context, call, true);
+}
+
+template <>
+void kernel(const Context& context, const backend::RotatedNms& call) {
+  greedy_nms(context, call, call.is_flat);
 }
 
 template <>

@@ -2,7 +2,11 @@
 // index in that order. A round takes each image's next NMS_ROUND live boxes, decides which of them
 // to keep through a bit matrix, and then suppresses all later boxes that the kept ones overlap.
 // Memory is linear in the number of boxes.
+//
+// Rotated boxes go through the same steps as their upright bounds, and only the pairs whose bounds
+// intersect read `rotated`. The kernels that test pairs have SPECIALIZATION 1 for them.
 
+#include "backends/gpu/boxes/read_rotated.cl"
 #include "backends/gpu/common/block_scan.cl"
 
 /// The boxes of an image that one round decides, each in a slot. A slot's row of the bit matrix is
@@ -69,12 +73,13 @@ FUNCTION bool score_passes(INPUT(void, scores), i64 row, Flag has_threshold, Sca
 // Variants: Float32 Float64
 
 /// Puts the boxes in ranked order, with a byte each in `alive`, and clears the rounds' counters.
-KERNEL gather_ranked_boxes(INPUT(void, input), BoxFormat format, INPUT(void, scores),
+KERNEL gather_ranked_boxes(INPUT(void, input), BoxFormat format, Flag is_flat, INPUT(void, scores),
                            Flag has_threshold, Scalar threshold, INPUT(void, classes),
                            Flag has_classes, GLOBAL const i32* ranked_rows,
                            GLOBAL const i64* offset_table, i64 images, GLOBAL Box* boxes,
-                           GLOBAL i64* labels, GLOBAL u8* alive, GLOBAL u32* suppressor_words,
-                           GLOBAL Progress* progress, GLOBAL i32* counts) {
+                           GLOBAL RotatedBox* rotated, GLOBAL i64* labels, GLOBAL u8* alive,
+                           GLOBAL u32* suppressor_words, GLOBAL Progress* progress,
+                           GLOBAL i32* counts) {
   const i64 position = global_thread_index();
   const Progress none = {0, 0, 0};
   if (position < images) progress[position] = none;
@@ -87,7 +92,14 @@ KERNEL gather_ranked_boxes(INPUT(void, input), BoxFormat format, INPUT(void, sco
   alive[position] = 0;
   if (rank >= OFFSETS(ROW_OFFSETS)[image + 1]) return;
   const i64 row = ranked_rows[rank];
-  const Box box = read_box(PASS(input), row, format);
+  Box box;
+  if (SHAPE(input, 1) == 4) {
+    box = read_box(PASS(input), row, format);
+  } else {
+    const RotatedBox shape = read_rotated_box(PASS(input), row, is_flat);
+    rotated[position] = shape;
+    box = shape.bounds;
+  }
   boxes[position] = box;
   labels[position] = has_classes ? INDEX1(classes, row) : 0;
   alive[position] = box_is_finite(box) && score_passes(PASS(scores), row, has_threshold, threshold);
@@ -149,11 +161,21 @@ FUNCTION i32 fill_slots(SHARED_POINTER i32* slots, SHARED_POINTER i32* scan_word
   return min_of(filled, NMS_ROUND);
 }
 
+/// The IoU of the boxes at two positions, given their bounds.
+FUNCTION real iou_at(bool is_rotated, GLOBAL const RotatedBox* rotated, i64 better,
+                     Box better_bounds, i64 worse, Box worse_bounds) {
+  if (is_rotated) return rotated_overlap(rotated[better], rotated[worse], kIou);
+  return iou(better_bounds, worse_bounds);
+}
+
+// Variants: Float32<0,1> Float64<0,1>
+
 /// Finds, for each box of the round, the higher-ranked ones that would suppress it. A block takes a
 /// tile of BLOCK_THREADS slots by one word of `suppressors` [NMS_WORDS][all slots]. Only words with
 /// a bit set are written, and marked in `suppressor_words`. Each block fills the slots itself, to
 /// save a launch.
-KERNEL find_suppressors(GLOBAL const Box* boxes, GLOBAL const i64* labels, GLOBAL const u8* alive,
+KERNEL find_suppressors(GLOBAL const Box* boxes, GLOBAL const RotatedBox* rotated,
+                        GLOBAL const i64* labels, GLOBAL const u8* alive,
                         GLOBAL const i64* offset_table, i64 images, Scalar threshold,
                         GLOBAL const i32* counts, i64 max_count, GLOBAL Progress* progress,
                         GLOBAL i32* slot_positions, GLOBAL u32* suppressor_words,
@@ -199,7 +221,9 @@ KERNEL find_suppressors(GLOBAL const Box* boxes, GLOBAL const i64* labels, GLOBA
   u32 found = 0;
   for (; hits != 0; hits &= hits - 1) {
     const i32 i = lowest_bit(hits);
-    if (better_labels[i] == label && iou(better_boxes[i], box) > real_of(threshold)) {
+    if (better_labels[i] == label &&
+        iou_at(SPECIALIZATION, rotated, first_position + slots[32 * word + i], better_boxes[i],
+               first_position + slots[slot], box) > real_of(threshold)) {
       found |= 1U << i;
     }
   }
@@ -288,17 +312,19 @@ KERNEL resolve_round(GLOBAL const i32* slot_positions, GLOBAL u32* suppressor_wo
   }
 }
 
-// Variants: Float32 Float64
+// Variants: Float32<0,1> Float64<0,1>
 
 /// One block per chunk of positions, or of the Morton order if there is one. Each thread holds a
 /// box that the last round kept, and all test the same live boxes, so suppressed ones cost nothing.
-KERNEL suppress_later_boxes(GLOBAL const Box* boxes, GLOBAL const i64* labels, GLOBAL u8* alive,
-                            Flag has_morton_order, GLOBAL const i32* morton_order,
-                            GLOBAL const Box* chunk_bounds, GLOBAL const i64* offset_table,
-                            i64 images, Scalar threshold, GLOBAL const i32* kept,
-                            GLOBAL const Progress* progress, GLOBAL const i32* counts) {
+KERNEL suppress_later_boxes(GLOBAL const Box* boxes, GLOBAL const RotatedBox* rotated,
+                            GLOBAL const i64* labels, GLOBAL u8* alive, Flag has_morton_order,
+                            GLOBAL const i32* morton_order, GLOBAL const Box* chunk_bounds,
+                            GLOBAL const i64* offset_table, i64 images, Scalar threshold,
+                            GLOBAL const i32* kept, GLOBAL const Progress* progress,
+                            GLOBAL const i32* counts) {
   SHARED Box live_boxes[NMS_CHUNK];
   SHARED i64 live_labels[NMS_CHUNK];
+  SHARED i32 live_positions[NMS_CHUNK];
   SHARED u32 is_suppressed[NMS_CHUNK];
   SHARED i32 live_count;
   const i32 thread = thread_index();
@@ -315,6 +341,7 @@ KERNEL suppress_later_boxes(GLOBAL const Box* boxes, GLOBAL const i64* labels, G
     own = atomicAdd(&live_count, 1);
     live_boxes[own] = boxes[own_position];
     live_labels[own] = labels[own_position];
+    live_positions[own] = (i32)own_position;
     is_suppressed[own] = 0;
   }
   SYNC_THREADS();
@@ -332,7 +359,9 @@ KERNEL suppress_later_boxes(GLOBAL const Box* boxes, GLOBAL const i64* labels, G
       }
       for (hits &= (1U << min_of(count - first, 16)) - 1; hits != 0; hits &= hits - 1) {
         const i32 at = first + lowest_bit(hits);
-        if (live_labels[at] == label && iou(kept_box, live_boxes[at]) > real_of(threshold)) {
+        if (live_labels[at] == label &&
+            iou_at(SPECIALIZATION, rotated, position, kept_box, live_positions[at],
+                   live_boxes[at]) > real_of(threshold)) {
           atomicOr(&is_suppressed[at], 1U);
         }
       }

@@ -19,15 +19,12 @@ struct Candidate {
 };
 
 template <BoxKind Kind>
-std::vector<Candidate<Kind>> ranked_candidates(const backend::Nms& call, int64_t begin,
+std::vector<Candidate<Kind>> ranked_candidates(const typename Kind::Call& call, int64_t begin,
                                                int64_t end) {
   using T = typename Kind::Float;
   std::vector<Candidate<Kind>> candidates;
   for (int64_t row = begin; row < end; ++row) {
-    std::array<T, Kind::kColumns> columns;
-    for (int i = 0; i < Kind::kColumns; ++i)
-      columns[i] = load_as<T>(call.boxes, offset_of(call.boxes, row, i));
-    const auto shape = Kind::shape_of(call.box_format, columns);
+    const auto shape = Kind::read(call, row);
     const auto score = load_as<double>(call.scores, offset_of(call.scores, row));
     if (!are_all_finite<T>(&shape, 1) || std::isnan(score)) continue;
     if (call.score_threshold && score <= *call.score_threshold) continue;
@@ -42,7 +39,7 @@ std::vector<Candidate<Kind>> ranked_candidates(const backend::Nms& call, int64_t
 }
 
 template <OverlapTest Test>
-void greedy_nms(const backend::Nms& call) {
+void greedy_nms(const typename Test::Kind::Call& call) {
   using Kind = typename Test::Kind;
   const Test test(static_cast<FloatOf<Test>>(call.iou_threshold));
   int64_t total = 0;

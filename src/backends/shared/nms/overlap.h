@@ -3,21 +3,22 @@
 // What NMS needs to know about a kind of box and a measure of overlap. The `cpu` backend adds to
 // this in cpu/nms/overlap-inl.h.
 
-#include <array>
 #include <concepts>
 #include <cstdint>
 
-#include "math/box.h"
+#include "backends/shared/boxes/rotated.h"
+#include "core/elements.h"
+#include "foveal/backend/rotated.h"
 
 namespace foveal {
 
-/// A kind of box. Its `Shape` is a struct of `Float`s, made from the `kColumns` numbers of an input
-/// row; NMS drops a shape in which one is not finite. `bounds` is an upright box that contains it.
+/// A kind of box. Its `Shape` is a struct of `Float`s, read from a row of the boxes of its `Call`;
+/// NMS drops a shape in which one is not finite. `bounds` is an upright box that contains it.
 template <class Kind>
-concept BoxKind = requires(BoxFormat format, std::array<typename Kind::Float, Kind::kColumns> row,
-                           typename Kind::Shape shape) {
-  { Kind::shape_of(format, row) } -> std::same_as<typename Kind::Shape>;
+concept BoxKind = requires(typename Kind::Call call, int64_t row, typename Kind::Shape shape) {
+  { Kind::read(call, row) } -> std::same_as<typename Kind::Shape>;
   { Kind::bounds(shape) } -> std::same_as<BasicBox<typename Kind::Float>>;
+  { Kind::area(shape) } -> std::same_as<typename Kind::Float>;
 };
 
 template <class Test>
@@ -48,12 +49,14 @@ template <class T>
 struct UprightBoxes {
   using Float = T;
   using Shape = BasicBox<T>;
-  static constexpr int kColumns = 4;
+  using Call = backend::Nms;
 
-  static Shape shape_of(BoxFormat format, const std::array<T, 4>& row) {
-    return box_from(format, row[0], row[1], row[2], row[3]);
+  static Shape read(const Call& call, int64_t row) {
+    const auto at = [&](int i) { return load_as<T>(call.boxes, offset_of(call.boxes, row, i)); };
+    return box_from(call.box_format, at(0), at(1), at(2), at(3));
   }
   static Shape bounds(const Shape& box) { return box; }
+  static T area(const Shape& box) { return box_area(box); }
 };
 
 template <class T>
@@ -62,6 +65,31 @@ struct UprightIou {
 
   explicit UprightIou(T iou_threshold) : threshold(iou_threshold) {}
   bool exceeds(const BasicBox<T>& a, const BasicBox<T>& b) const { return iou(a, b) > threshold; }
+
+  T threshold;
+};
+
+template <class T>
+struct RotatedBoxes {
+  using Float = T;
+  using Shape = BasicRotatedBox<T>;
+  using Call = backend::RotatedNms;
+
+  static Shape read(const Call& call, int64_t row) {
+    return read_rotated_box<T>(call.boxes, row, call.is_flat);
+  }
+  static BasicBox<T> bounds(const Shape& box) { return box.bounds; }
+  static T area(const Shape& box) { return footprint_area(box); }
+};
+
+template <class T>
+struct RotatedIou {
+  using Kind = RotatedBoxes<T>;
+
+  explicit RotatedIou(T iou_threshold) : threshold(iou_threshold) {}
+  bool exceeds(const BasicRotatedBox<T>& a, const BasicRotatedBox<T>& b) const {
+    return boxes_intersect(a.bounds, b.bounds) && overlap_of(a, b, Overlap::Iou) > threshold;
+  }
 
   T threshold;
 };
