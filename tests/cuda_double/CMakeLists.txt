@@ -87,7 +87,8 @@ if(TARGET _core)
     OUTPUT_NAME _core PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${package})
 
   add_test(NAME python_on_double WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-           COMMAND ${Python_EXECUTABLE} -m pytest -q -k cuda tests/suites/test_devices.py tests/cuda_double)
+           COMMAND ${Python_EXECUTABLE} -m pytest -q -k cuda tests/suites/test_devices.py
+                   tests/suites/test_deferred_checks.py tests/cuda_double)
   set_tests_properties(python_on_double PROPERTIES LABELS cuda_double
     ENVIRONMENT PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR}/python)
 endif()

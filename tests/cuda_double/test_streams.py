@@ -7,6 +7,7 @@ nothing has written.
 import gc
 import sys
 import weakref
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ import foveal as fv
 from cuda_double import Graph, Stream, counted
 from cuda_double.exchange import Exporter, address_of
 
+TO_DEVICE, TO_HOST = 1, 2
 BOXES = np.float32([[1, 2, 30, 40], [5, 6, 7, 80]])
 
 
@@ -61,7 +63,9 @@ def read_on(stream, array):
     """Copies an array as another library would: on its stream, without telling foveal."""
     values = np.empty(array.shape, array.dtype)
     source = address_of(array)
-    cuda_double.call("cudaMemcpyAsync", values.ctypes.data, source, values.nbytes, 2, stream.handle)
+    cuda_double.call(
+        "cudaMemcpyAsync", values.ctypes.data, source, values.nbytes, TO_HOST, stream.handle
+    )
     stream.synchronize()
     return values
 
@@ -148,3 +152,21 @@ def test_a_graph_that_is_captured_again_reuses_the_memory_of_the_last(boxes):
             clipped(boxes, 20, stream)
         graph.destroy()
     assert not calls.allocations
+
+
+def test_each_replay_reports_its_own_bad_boxes():
+    x = fv.to(np.ones((1, 1, 4, 4), np.float32), "cuda")
+    good = np.float32([[0, 1, 1, 3, 3]] * 3)
+    rois, stream, graph = fv.to(good, "cuda"), Stream(), Graph()
+    with fv.context(stream=stream.handle, check_values="deferred"), graph.capture(stream):
+        fv.roi_align(x, rois, 1)
+    for bad in (2, None, 0):
+        values = good.copy()
+        if bad is not None:
+            values[bad, 0] = 7
+        arguments = address_of(rois), values.ctypes.data, values.nbytes, TO_DEVICE, stream.handle
+        cuda_double.call("cudaMemcpyAsync", *arguments)
+        graph.replay()
+        with nullcontext() if bad is None else pytest.raises(ValueError, match=f"box {bad}"):
+            fv.synchronize()
+    graph.destroy()

@@ -110,16 +110,19 @@ def clip_boxes_to_image(boxes: Tensor, size: Sequence[int]) -> Tensor:
     return torch.stack(pairs, dim=-1).flatten(-2)
 
 
-@operator("box_iou", lambda new, boxes1, boxes2: new(boxes1, (*boxes1.shape[:2], boxes2.shape[1])))
+@operator(
+    "box_iou", lambda new, boxes1, boxes2: new(boxes1, (*boxes1.shape[:-1], boxes2.shape[-2]))
+)
 def _box_iou(out: Tensor, boxes1: Tensor, boxes2: Tensor) -> None:
-    """[B, M, 4] and [B, K, 4], as corners, to [B, M, K]."""
-    for first, second, target in zip(*map(as_array, (boxes1, boxes2, out)), strict=True):
+    """[B, M, 4] and [B, K, 4], as corners, to [B, M, K]. Or all three without B."""
+    arrays = as_array(boxes1), as_array(boxes2), as_array(out)
+    for first, second, target in [arrays] if out.dim() == 2 else zip(*arrays, strict=True):
         fv.box_iou(first, second, out=target)
 
 
 def _box_iou_backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
     boxes1, boxes2 = ctx.saved_tensors
-    one, other = boxes1[:, :, None], boxes2[:, None]
+    one, other = boxes1.unsqueeze(-2), boxes2.unsqueeze(-3)
     ends = torch.minimum(one[..., 2:], other[..., 2:])
     common = (ends - torch.maximum(one[..., :2], other[..., :2])).clamp(min=0)
     sides1, sides2 = one[..., 2:] - one[..., :2], other[..., 2:] - other[..., :2]
@@ -138,7 +141,7 @@ def _box_iou_backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
         high = (1 + torch.sign(counterpart[..., 2:] - own[..., 2:])) / 2
         return torch.cat([-grad_sides - low * grad_common, grad_sides + high * grad_common], dim=-1)
 
-    return grad_corners(one, other, sides1).sum(2), grad_corners(other, one, sides2).sum(1)
+    return grad_corners(one, other, sides1).sum(-2), grad_corners(other, one, sides2).sum(-3)
 
 
 _box_iou.register_autograd(
@@ -146,7 +149,9 @@ _box_iou.register_autograd(
 )
 
 
-def _corners(boxes: Tensor, fmt: BoxFormat) -> Tensor:
+def _corners(boxes: Tensor, dtype: torch.dtype, fmt: BoxFormat) -> Tensor:
+    if boxes.dtype != dtype:
+        boxes = boxes.to(dtype)
     if fmt == "xyxy":
         return boxes
     point, sides = boxes[..., :2], boxes[..., 2:]
@@ -156,7 +161,7 @@ def _corners(boxes: Tensor, fmt: BoxFormat) -> Tensor:
 
 def _broadcast_iou(first: Tensor, second: Tensor) -> Tensor:
     if first.dim() == second.dim() == 2:
-        return _box_iou(first[None], second[None])[0]
+        return _box_iou(first, second)
     batch = torch.broadcast_shapes(first.shape[:-2], second.shape[:-2])
     first, second = (
         boxes.expand(*batch, -1, -1).reshape(math.prod(batch), *boxes.shape[-2:])
@@ -186,8 +191,8 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: BoxFormat = "xyxy") -> Tensor:
             raise ArgumentValueError(
                 f"box_iou: {name} must be [..., R, 4], got {list(boxes.shape)}"
             )
-    wide = torch.promote_types(geometry_type(boxes1), geometry_type(boxes2))
-    iou = _broadcast_iou(_corners(boxes1.to(wide), fmt), _corners(boxes2.to(wide), fmt))
+    wide = geometry_type(boxes2) if geometry_type(boxes1) == torch.float32 else torch.float64
+    iou = _broadcast_iou(_corners(boxes1, wide, fmt), _corners(boxes2, wide, fmt))
     if wide == torch.float32 or torch.float64 in (boxes1.dtype, boxes2.dtype):
         return iou
     has_floats = boxes1.is_floating_point() or boxes2.is_floating_point()

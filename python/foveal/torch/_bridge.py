@@ -113,7 +113,8 @@ def adopt_array(array: Array) -> Tensor:
 
 def is_channels_last(tensor: Tensor) -> bool:
     """Whether a map's channels are adjacent in memory, even if it is a crop of a larger one."""
-    return tensor.dim() == 4 and tensor.shape[1] > 1 and tensor.stride(1) == 1 < tensor.stride(3)
+    strides = tensor.stride()
+    return len(strides) == 4 and tensor.shape[1] > 1 and strides[1] == 1 < strides[3]
 
 
 def empty(like: Tensor, shape: Sequence[int], channels_last: bool = False) -> Tensor:

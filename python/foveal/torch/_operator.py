@@ -19,6 +19,8 @@ _Function = Callable[..., Any]
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 _PROXY_CONTAINERS = (Proxy, list, tuple, dict)
+_USUAL_TYPES = (torch.Tensor, int, float, bool)
+_TENSOR_KINDS = ("Tensor", "Optional[Tensor]")
 
 # torch has no public name for this. Without it, only `torch.func` stops working.
 _is_inside_torch_func = getattr(torch._C, "_are_functorch_transforms_active", lambda: False)
@@ -66,12 +68,17 @@ class Operator:
         self.registered = torch.library.custom_op(
             self.name, self.run, mutates_args=(), **(_GRAPH_UNSAFE if waits else {})
         )
+        kinds = [
+            str(each.type) for each in getattr(torch.ops.foveal, name).default._schema.arguments
+        ]
+        self.tensor_positions = [i for i, kind in enumerate(kinds) if kind in _TENSOR_KINDS]
+        self.takes_list = 0 not in self.tensor_positions
         self.register_fake = self.registered.register_fake
         if allocate is not None:
             self.register_fake(partial(allocate, empty))
         self.backward: _Function | None = None
         self.setup_context: _Function | None = None
-        self.direct: Any = None
+        self.apply_directly: _Function | None = None
 
     def register_autograd(self, backward: _Function, *, setup_context: _Function) -> None:
         """As in torch. The backward checks values as the forward call did, on any thread."""
@@ -89,7 +96,9 @@ class Operator:
         self.registered.register_autograd(backward_with_checks, setup_context=setup_with_checks)
         self.backward, self.setup_context = backward_with_checks, setup_with_checks
         # The class gives the graph's nodes their name.
-        self.direct = type(self.name.replace("::", "_"), (_Direct,), {})
+        direct: Any = type(self.name.replace("::", "_"), (_Direct,), {})
+        # Function.apply only adds what `torch.func` needs, and takes as long as the rest.
+        self.apply_directly = super(torch.autograd.Function, direct).apply  # type: ignore[misc]
 
     def register_gradient(self, gradient: _Function, save: _Function) -> None:
         """Makes the first result differentiable in the first argument.
@@ -112,7 +121,9 @@ class Operator:
             return self.registered(*arguments)
         if _is_inside_torch_func():
             return _Transformable.apply(self, *_flatten(*arguments))
-        tensors = _tensors_in(*arguments)
+        tensors = [arguments[i] for i in self.tensor_positions if arguments[i] is not None]
+        if self.takes_list:
+            tensors += arguments[0]
         if getattr(forward_ad, "_current_level", -1) >= 0 and any(map(_has_tangent, tensors)):
             # torch would silently drop a tangent.
             raise NotImplementedError(f"{self.name} has no forward-mode derivative")
@@ -120,8 +131,8 @@ class Operator:
         if can_skip_dispatcher(tensors):
             if not needs_grad:
                 return self.run(*arguments)
-            if self.direct is not None:
-                return self.direct.apply(self, *_flatten(*arguments))
+            if self.apply_directly is not None:
+                return self.apply_directly(self, *_flatten(*arguments))
         if needs_grad:
             return self.registered(*arguments)
         # What the operator's autograd kernel would do, with one call into Python fewer.
@@ -145,7 +156,7 @@ def fx_leaf(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _
     """Makes a call one node of a `torch.fx` graph. `fx.wrap` does so only within one module."""
 
     def call(*arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Result:
-        proxy = _proxy_in((*arguments, *keywords.values()))
+        proxy = _proxy_in((*arguments, *keywords.values()) if keywords else arguments)
         if proxy is None:
             return function(*arguments, **keywords)
         return proxy.tracer.create_proxy("call_function", call, arguments, keywords)
@@ -157,18 +168,14 @@ def fx_leaf(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _
 
 def _proxy_in(values: Iterable[Any]) -> Proxy | None:
     for value in values:
-        if isinstance(value, _PROXY_CONTAINERS):
+        # A failing isinstance is slow.
+        if type(value) not in _USUAL_TYPES and isinstance(value, _PROXY_CONTAINERS):
             if isinstance(value, Proxy):
                 return value
             inner = _proxy_in(value.values() if isinstance(value, dict) else value)
             if inner is not None:
                 return inner
     return None
-
-
-def _tensors_in(first: Any, *rest: Any) -> list[torch.Tensor]:
-    flat = (*first, *rest) if isinstance(first, list) else (first, *rest)
-    return [each for each in flat if isinstance(each, torch.Tensor)]
 
 
 def _has_tangent(tensor: torch.Tensor) -> bool:
@@ -220,9 +227,11 @@ class _Direct(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, op: Operator, *flat: Any) -> Any:
-        result = op.run(*_unflatten(*flat))
+        arguments = _unflatten(*flat)
+        result = op.run(*arguments)
         output = tuple(result) if isinstance(result, list) else result
-        _Transformable.setup_context(ctx, (op, *flat), output)
+        ctx.op, ctx.list_length = op, flat[0]
+        op.setup_context(ctx, arguments, output)  # type: ignore[misc]
         return output
 
     backward = staticmethod(_Transformable.backward)

@@ -56,7 +56,7 @@ def _rulebook(
     return entry[1].inverse() if kind == INVERSE else entry[1]
 
 
-@operator("sparse_sites")
+@operator("sparse_sites", waits=True)
 def output_sites(inputs: Tensor, shape: Sequence[int], window: Sequence[int], kind: str) -> Tensor:
     """`shape` is (N, *grid), and `window` the kernel, stride, padding and dilation, flattened."""
     geometry = (tuple(shape), tuple(window), kind == SUBMANIFOLD)
@@ -84,7 +84,7 @@ def _new_convolved(new: Allocator, features: Tensor, weight: Tensor, *others: An
     return new(features, (sites.shape[0], weight.shape[0]))
 
 
-@operator("sparse_conv", _new_convolved)
+@operator("sparse_conv", _new_convolved, waits=True)
 def conv(
     out: Tensor,
     features: Tensor,
@@ -111,7 +111,7 @@ def _new_conv_gradients(
     return [new(grad, shape if flag else (0,)) for shape, flag in zip(shapes, wanted, strict=True)]
 
 
-@operator("sparse_conv_backward", _new_conv_gradients)
+@operator("sparse_conv_backward", _new_conv_gradients, waits=True)
 def _conv_backward(
     grads: list[Tensor],
     grad: Tensor,
@@ -152,7 +152,7 @@ def _new_pooled(
     return new(features, (outputs.shape[0], features.shape[1]))
 
 
-@operator("sparse_max_pool", _new_pooled)
+@operator("sparse_max_pool", _new_pooled, waits=True)
 def max_pool(
     out: Tensor,
     features: Tensor,
@@ -165,7 +165,11 @@ def max_pool(
     fv.sparse.max_pool(_sparse(inputs, features, shape), rulebook, out=as_array(out))
 
 
-@operator("sparse_max_pool_backward", lambda new, grad, features, *_: new(grad, features.shape))
+@operator(
+    "sparse_max_pool_backward",
+    lambda new, grad, features, *_: new(grad, features.shape),
+    waits=True,
+)
 def _max_pool_backward(
     out: Tensor,
     grad: Tensor,

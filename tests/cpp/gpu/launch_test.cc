@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include "backends/gpu/cuda/compatibility.h"
 #include "backends/gpu/executor.h"
 
 namespace foveal::gpu {
@@ -83,6 +84,21 @@ TEST(Launch, AVariantThatIsNotListedIsRefused) {
   EXPECT_THROW(find_code(entries, {"b", DType::Float32}), Error);
 }
 #endif
+
+TEST(CudaCompatibility, MachineCodeRunsOnLaterMinorVersionsAndPtxNeedsTheToolkitsDriver) {
+  const cuda::Build build{{75, 86, 90}, {75}, 12080};
+  for (const int architecture : {75, 86, 89, 90}) {
+    EXPECT_EQ(cuda::missing_code(build, architecture, 12020), std::nullopt);
+  }
+  for (const int architecture : {80, 100}) {
+    EXPECT_EQ(cuda::missing_code(build, architecture, 12080), std::nullopt);
+    EXPECT_EQ(cuda::missing_code(build, architecture, 12020),
+              "this build of foveal has only PTX for it, which needs a driver for CUDA 12.8, and "
+              "this one is for CUDA 12.2");
+  }
+  EXPECT_NE(cuda::missing_code(build, 70, 13000), std::nullopt);
+  EXPECT_NE(cuda::missing_code({{90}, {}, 12080}, 100, 13000), std::nullopt);
+}
 
 }  // namespace
 }  // namespace foveal::gpu

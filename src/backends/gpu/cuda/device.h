@@ -2,33 +2,13 @@
 
 // One GPU: whether it can run this build, and its context, which is made only when it is used.
 
-#include <algorithm>
 #include <atomic>
-#include <initializer_list>
 #include <mutex>
 
 #include "backends/gpu/cuda/api.h"
+#include "backends/gpu/cuda/compatibility.h"
 
 namespace foveal::cuda {
-
-// Set by cmake/Devices.cmake. 86 stands for sm_86. Both are empty if the build cannot tell.
-inline constexpr std::initializer_list<int> kMachineCode{FOVEAL_CUDA_MACHINE_CODE};
-inline constexpr std::initializer_list<int> kPtx{FOVEAL_CUDA_PTX};
-
-inline std::string version_text(int version) {
-  return text("CUDA ", version / 1000, ".", version % 1000 / 10);
-}
-
-/// Why no kernel would load on a GPU of this architecture, by CUDA's rules of compatibility.
-inline std::optional<std::string> missing_code(int architecture, int driver_version) {
-  const auto is_older = [&](int code) { return code <= architecture; };
-  const auto runs = [&](int code) { return is_older(code) && code / 10 == architecture / 10; };
-  if (std::ranges::any_of(kMachineCode, runs) || kMachineCode.size() + kPtx.size() == 0) return {};
-  if (std::ranges::none_of(kPtx, is_older)) return "this build of foveal has no code for it";
-  if (driver_version >= CUDART_VERSION) return {};
-  return text("this build of foveal has only PTX for it, which needs a driver for ",
-              version_text(CUDART_VERSION), ", and this one is for ", version_text(driver_version));
-}
 
 class Gpu {
  public:
@@ -61,7 +41,9 @@ class Gpu {
     };
     architecture_ = 10 * attribute(cudaDevAttrComputeCapabilityMajor) +
                     attribute(cudaDevAttrComputeCapabilityMinor);
-    missing_code_ = missing_code(architecture_, driver_version);
+    // cmake/Devices.cmake sets the lists.
+    const Build build{{FOVEAL_CUDA_MACHINE_CODE}, {FOVEAL_CUDA_PTX}, CUDART_VERSION};
+    missing_code_ = missing_code(build, architecture_, driver_version);
   }
 
   std::string name() const {
@@ -76,7 +58,12 @@ class Gpu {
     unsigned flags = 0;
     int has_context = 0;
     check(contexts().get_state(device_, &flags, &has_context), "cuDevicePrimaryCtxGetState");
-    return has_context != 0 ? start() : missing_code_;
+    try {
+      return has_context != 0 ? start() : missing_code_;
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::OutOfMemory) throw;
+      return std::nullopt;  // A GPU that is full now may not be later.
+    }
   }
 
   /// Throws if the GPU cannot be used.
@@ -109,7 +96,6 @@ class Gpu {
     cudaFuncAttributes attributes{};
     const cudaError_t status = with_relaxed_capture(
         [&] { return cudaFuncGetAttributes(&attributes, kernel_entries().front().code); });
-    // A later call may find the memory, so that is not remembered.
     if (status == cudaErrorMemoryAllocation) check(status, "loading a kernel");
     if (failed(status)) load_error_ = text("no kernel loads: ", cudaGetErrorString(status));
     is_started_ = true;
