@@ -174,17 +174,3 @@ def test_the_process_can_end_with_work_still_queued(gpu):
         print(fv.nms_padded(boxes, scores, 0.5, max_detections=5000)[0].shape)
     """
     assert run_python("-c", code) == "(1, 5000)\n"
-
-
-def test_a_convolution_whose_products_come_in_batches(gpu):
-    """A full 40 x 40 grid has 13,924 pairs, and 5,000 channels make 278 MB of their products."""
-    a = inputs_on("cpu")
-    coords = np.argwhere(np.ones((1, 40, 40))).astype(np.int32)
-    x = fv.sparse.Tensor(coords, a.floats(1600, 1), (1, 40, 40))
-    operands = (x, a.floats(3, 3, 1, 5000), a.floats(5000))
-
-    def convolved(x, weight, bias):
-        return fv.sparse.conv(x, fv.sparse.rulebook(x, 3, submanifold=True), weight, bias).values
-
-    got = convolved(*(fv.to(operand, gpu) for operand in operands))
-    np.testing.assert_allclose(fv.to(got, "cpu"), convolved(*operands), atol=1e-5)

@@ -9,7 +9,7 @@ namespace foveal::gpu {
 
 namespace {
 
-/// The blocks that the weight's gradient is split into: a rough estimate of what fills a large GPU.
+/// The blocks that the weight's gradient is split into, besides one per tap: two waves of an H100.
 /// The bits depend on it, so it is the same on every device.
 constexpr int64_t kTargetBlocks = 496;
 /// Larger calls make their products in batches. A rough estimate that trades scratch for launches.
@@ -105,7 +105,9 @@ Parts weight_parts(Executor& exec, const ConstView& x, const ConstView& grad,
 
 Parts bias_parts(Executor& exec, const ConstView& grad, const View& out) {
   const Parts parts = take_parts(exec, ceil_div(grad.shape[0], BIAS_ROWS), 1, 0, out);
-  exec.launch(kKernel<sum_rows>, Threads{parts.count * out.size(), grad.dtype}, grad, parts.values);
+  exec.launch(kKernel<sum_rows>,
+              Blocks{parts.count * ceil_div(out.size(), BIAS_COLUMNS), grad.dtype}, grad,
+              parts.values);
   return parts;
 }
 

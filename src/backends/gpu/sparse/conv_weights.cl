@@ -97,23 +97,32 @@ KERNEL correlate_pairs(INPUT(element, x), INPUT(element, grad), GLOBAL const i64
 
 /// The terms that are loaded together, so that their latencies overlap. A rough estimate.
 #define TERM_UNROLL 16
-/// The rows that one thread adds up for the gradient of the bias. A rough estimate: fewer give this
-/// kernel more threads, and add_parts more terms. The bits depend on it.
-#define BIAS_ROWS 128
+/// The rows and columns that one block adds up for the gradient of the bias. A rough estimate:
+/// fewer rows give this kernel more blocks, and add_parts more terms. The bits depend on them.
+#define BIAS_ROWS 1024
+#define BIAS_COLUMNS 16
 
 /// Parts of the sum of the rows, as [parts][Cout].
 KERNEL sum_rows(INPUT(element, grad), GLOBAL real* parts) {
-  const i64 begin = global_thread_index() / SHAPE(grad, 1) * BIAS_ROWS;
-  const i64 end = min_of(begin + BIAS_ROWS, SHAPE(grad, 0));
-  const i64 column = global_thread_index() % SHAPE(grad, 1);
-  if (begin >= end) return;
+  SHARED real sums[BLOCK_THREADS];
+  const i32 threads_down = BLOCK_THREADS / BIAS_COLUMNS;
+  const i64 tiles = (SHAPE(grad, 1) - 1) / BIAS_COLUMNS + 1;
+  const i64 part = block_index() / tiles;
+  const i64 column = block_index() % tiles * BIAS_COLUMNS + thread_index() % BIAS_COLUMNS;
+  const i64 end = column < SHAPE(grad, 1) ? min_of((part + 1) * BIAS_ROWS, SHAPE(grad, 0)) : 0;
   real sum = 0;
-  for (i64 row = begin; row < end; row += TERM_UNROLL) {
+  for (i64 first = part * BIAS_ROWS + thread_index() / BIAS_COLUMNS; first < end;
+       first += TERM_UNROLL * threads_down) {
     UNROLL for (i32 i = 0; i < TERM_UNROLL; ++i) {
-      sum += row + i < end ? widen(AT2(grad, row + i, column)) : 0;
+      const i64 row = first + i * threads_down;
+      sum += row < end ? widen(AT2(grad, row, column)) : 0;
     }
   }
-  parts[global_thread_index()] = sum;
+  sums[thread_index()] = sum;
+  SYNC_THREADS();
+  if (thread_index() >= BIAS_COLUMNS || end == 0) return;
+  UNROLL for (i32 i = 1; i < threads_down; ++i) sum += sums[i * BIAS_COLUMNS + thread_index()];
+  parts[part * SHAPE(grad, 1) + column] = sum;
 }
 
 /// Adds up parts [count][inner] into `out` [taps][inner]: each tap's runs, or for one tap all.
