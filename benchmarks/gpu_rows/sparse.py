@@ -114,12 +114,17 @@ def rows() -> Iterator[Row]:
         cells = sites.coords[:, 1:].flip(1)
         keys, near = (cells * pitches).sum(1), cells + steps
         wanted = (near * pitches).sum(2)
-        found = keys[torch.searchsorted(keys, wanted).clamp_(max=len(keys) - 1)] == wanted
-        return (found & ((near >= 0) & (near < extents)).all(2)).sum(1).int()
+        rows = torch.searchsorted(keys, wanted).clamp_(max=len(keys) - 1)
+        found = (keys[rows] == wanted) & ((near >= 0) & (near < extents)).all(2)
+        return heights.values[rows].where(found[..., None], -torch.inf).amax(0)
 
+    def highest() -> Any:
+        return fv.sparse.max_pool(heights, build(submanifold=True)).values
+
+    heights = sites.with_values(sites.values[:, 2:3])
     build = partial(fv.sparse.rulebook, sites, 3, padding=1)
-    name = "sparse rulebook, submanifold"
-    yield Row(name, lambda: build(submanifold=True).counts, "torch", neighbours, tolerance=0)
+    name = "sparse rulebook, submanifold, and a max_pool of one channel"
+    yield Row(name, highest, "torch", neighbours, tolerance=0)
     x, book = sites.with_values(put(noise(sites.nnz, 64))), build(stride=2)
     inputs, outputs = book.pairs[1:].long()
 

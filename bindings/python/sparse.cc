@@ -69,7 +69,7 @@ void bind_sparse_handles(nb::module_& module) {
       .def("kernel_size", [](const Rulebook& self) { return tuple_of(self.kernel_size()); })
       .def("input_shape", [](const Rulebook& self) { return tuple_of(self.input_shape()); })
       .def("output_shape", [](const Rulebook& self) { return tuple_of(self.output_shape()); })
-      .def("num_pairs", &Rulebook::num_pairs)
+      .def("num_pairs", &Rulebook::num_pairs, nb::call_guard<WithoutGil>())
       .def("inverse", &Rulebook::inverse);
   const nb::class_<sparse::PackedWeight> opaque(module, "NativeWeight");
   define(module,

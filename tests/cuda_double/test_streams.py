@@ -170,3 +170,12 @@ def test_each_replay_reports_its_own_bad_boxes():
         with nullcontext() if bad is None else pytest.raises(ValueError, match=f"box {bad}"):
             fv.synchronize()
     graph.destroy()
+
+
+def test_a_rulebook_counts_its_pairs_after_its_stream_is_gone():
+    x = fv.sparse.Tensor(np.int32([[0, 0, 0], [0, 0, 1]]), BOXES, (1, 1, 2))
+    x, stream = fv.to(x, "cuda"), Stream()
+    with fv.context(stream=stream.handle, check_values=False):
+        rulebook = fv.sparse.rulebook(x, 3, submanifold=True)
+    stream.destroy()
+    assert rulebook.num_pairs == 4

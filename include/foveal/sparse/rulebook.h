@@ -35,7 +35,7 @@ class FOVEAL_API Rulebook {
   /// The rulebook's own memory: do not write to it. Results on the host get a copy.
   const Tensor& input_coords() const;
   const Tensor& output_coords() const;
-  /// On a GPU, this waits for the stream that made the rulebook, which must still exist.
+  /// On a GPU, this waits for the device, as does `export_pairs`.
   int64_t num_pairs() const;
 
   /// The same pairs with inputs and outputs swapped, at no cost. A convolution with it is an

@@ -1,6 +1,7 @@
 #include "foveal/sparse/rulebook.h"
 
 #include "core/elements.h"
+#include "foveal/runtime.h"
 #include "ops/sparse/checks.h"
 
 namespace foveal {
@@ -223,8 +224,12 @@ const Tensor& Rulebook::output_coords() const { return state_->tensors.output_co
 int64_t Rulebook::num_pairs() const {
   const backend::PairList& list = state_->tensors.forward;
   if (list.table.size() == 0) return list.targets.size();
-  const ConstView last = list.tap_offsets.view().sliced(0, list.taps(), list.taps() + 1);
-  return load<int64_t>(to({.stream = state_->stream}, last, Device{}).view(), 0);
+  // Only the device knows. A CUDA stream may be gone by now, whereas OpenCL's queues are retained.
+  const Device device = list.table.device();
+  const Context context{.stream = device.type == DeviceType::Cuda ? nullptr : state_->stream};
+  synchronize(context, device);
+  const Tensor last = to(context, list.tap_offsets.rows(list.taps(), list.taps() + 1), Device{});
+  return last.elements<int64_t>()[0];
 }
 
 Rulebook Rulebook::inverse() const {
