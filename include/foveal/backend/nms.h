@@ -3,6 +3,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "foveal/box_format.h"
 #include "foveal/view.h"
@@ -29,6 +30,9 @@ struct Nms {
   View keep_offsets;  ///< Contiguous int64 [N + 1], into `keep`.
   /// Whether the caller synchronises with the device anyway, so that the kernel may too.
   bool may_wait = false;
+  /// If given, a kernel that has learnt `keep_offsets` by waiting may also put them here, which
+  /// saves the caller another wait.
+  std::vector<int64_t>* known_offsets = nullptr;
 
   const ConstView& subject() const { return boxes; }
   /// Whether corners and IoUs are float64, rather than float32.

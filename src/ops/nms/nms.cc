@@ -108,9 +108,13 @@ struct SizedNms : NmsArguments {
     plan.keep = keep;
     plan.keep_offsets = offsets;
     plan.may_wait = true;
+    std::vector<int64_t> known;
+    plan.known_offsets = &known;
     call.run(plan);
     if (!call.device().is_host()) {
-      offsets = call.annotate_errors([&] { return to(call.context(), offsets, Device{}); });
+      const ConstView source =
+          known.empty() ? ConstView(offsets) : ConstView(view(known.data(), {std::ssize(known)}));
+      offsets = call.annotate_errors([&] { return to(call.context(), source, Device{}); });
     }
     call.set_output(0, shrink_to_fit(call, keep, offsets.elements<int64_t>().back()));
     if (boxes.ragged()) call.set_output(1, std::move(offsets));

@@ -8,7 +8,7 @@
 
 namespace foveal::gpu {
 
-#include "backends/gpu/nms/nms.cl"
+#include "backends/gpu/nms/rank.cl"
 
 void example(const element*, Axes, i64*, FlatAxes, const i32*, real*, i64, Flag, Scalar, Progress) {
 }

@@ -1,4 +1,7 @@
 #include "foveal/backend/nms.h"
+
+#include <numeric>
+
 #include "backends/gpu/executor.h"
 #include "foveal/backend/pad_indices.h"
 #include "foveal/backend/rotated.h"
@@ -6,12 +9,13 @@
 namespace foveal::gpu {
 
 #include "backends/gpu/nms/nms.cl"
+#include "backends/gpu/nms/rank.cl"
 
 namespace {
 
-/// The rounds that run before the host first waits to learn whether more are needed. A rough
-/// estimate: it trades a wait against the launches of rounds that have nothing to do.
-constexpr int64_t kRoundsBeforeFirstCheck = 4;
+/// The rounds that run before the host first waits to learn whether more are needed. The first
+/// suppresses most of a detector's boxes, and the second often decides the rest.
+constexpr int64_t kRoundsBeforeFirstCheck = 2;
 
 /// In a larger image, kept boxes are tested only against the chunks whose bounds they intersect. A
 /// rough estimate of where that repays a second sort.
@@ -71,6 +75,18 @@ MortonOrder morton_order_of(Executor& exec, DType variant, Array<Box> boxes, Arr
   return morton_order;
 }
 
+/// Waits to learn whether these rounds have decided all boxes. If so, sets `offsets`, if given.
+bool is_finished(const Executor& exec, Array<i32> counts, int64_t rounds,
+                 std::vector<int64_t>* offsets) {
+  const std::vector<i32> found = exec.read_all(counts);
+  if (found.back() >= rounds) return false;
+  if (offsets != nullptr) {
+    offsets->resize(found.size());
+    std::exclusive_scan(found.begin(), found.end(), offsets->begin(), int64_t{0});
+  }
+  return true;
+}
+
 /// The boxes' columns tell their kind. `is_flat` is for rotated ones.
 void greedy_nms(const Context& context, const backend::Nms& call, bool is_flat) {
   Executor exec(context, call.boxes.device);
@@ -113,8 +129,8 @@ void greedy_nms(const Context& context, const backend::Nms& call, bool is_flat) 
   int64_t next_check = kRoundsBeforeFirstCheck;
   for (int64_t round = 0; round < max_rounds; ++round) {
     if (call.may_wait && round == next_check && round + 1 < max_rounds) {
-      if (exec.read(counts, images) < round) break;
-      next_check += round / 2;
+      if (is_finished(exec, counts, round, call.known_offsets)) break;
+      next_check += std::max(round / 2, kRoundsBeforeFirstCheck);
     }
     if (round > 0) {
       exec.launch(kKernel<suppress_later_boxes>,
@@ -128,7 +144,7 @@ void greedy_nms(const Context& context, const backend::Nms& call, bool is_flat) 
     exec.launch(kKernel<resolve_round>, Blocks{images}, slot_positions, suppressor_words,
                 suppressors, table, images, round, max_count, progress, kept, counts);
   }
-  exec.scan(counts);
+  if (images > 1) exec.scan(counts);
   exec.launch(kKernel<pack_kept>, Threads{std::max(count, images + 1)}, kept, rows, counts, table,
               images, call.keep, call.keep_offsets);
 }

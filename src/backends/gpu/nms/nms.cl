@@ -6,131 +6,8 @@
 // Rotated boxes go through the same steps as their upright bounds, and only the pairs whose bounds
 // intersect read `rotated`. The kernels that test pairs have SPECIALIZATION 1 for them.
 
-#include "backends/gpu/boxes/read_rotated.cl"
 #include "backends/gpu/common/block_scan.cl"
-
-/// The boxes of an image that one round decides, each in a slot. A slot's row of the bit matrix is
-/// NMS_WORDS words, and one more word says which of those are not zero, so this is 32 * 32.
-#define NMS_ROUND 1024
-#define NMS_WORDS (NMS_ROUND / 32)
-/// The boxes that one block suppresses. Each image's positions are padded to a multiple of it. A
-/// rough estimate: smaller chunks have tighter bounds, and take more blocks.
-#define NMS_CHUNK 64
-
-/// The parts of `offset_table`. Each has N + 1 offsets: where each image's rows, chunks, slots or
-/// tiles start.
-enum { ROW_OFFSETS, CHUNK_OFFSETS, SLOT_OFFSETS, TILE_OFFSETS };
-#define OFFSETS(part) (offset_table + (part) * (images + 1))
-
-/// The state of one image between launches.
-typedef struct {
-  i64 next_position;  ///< From the image's first; those before it are decided.
-  i32 filled_slots;   ///< In this round.
-  i32 earlier_count;  ///< The boxes that were kept before the last round.
-} Progress;
-
-/// An integer that sorts as the float does. Both zeros give the same.
-FUNCTION u32 order_of_f32(f32 value) {
-  const u32 bits = value == 0 ? 0 : bits_of_f32(value);
-  return bits >> 31 ? ~bits : bits | 0x80000000U;
-}
-
-FUNCTION u64 order_of_f64_bits(u64 bits) {
-  if (bits << 1 == 0) bits = 0;
-  return bits >> 63 ? ~bits : bits | (u64)1 << 63;
-}
-
-/// Keys that sort by image and then by falling score. A float64 score fills a key by itself, so
-/// key_by_image follows its sort.
-KERNEL key_by_score(INPUT(void, scores), GLOBAL const i64* offsets, i64 images, GLOBAL u64* keys) {
-  const i64 row = global_thread_index();
-  if (row >= SHAPE(scores, 0)) return;
-  if (scores_axes.dtype == FLOAT64) {
-    keys[row] = ~order_of_f64_bits(((GLOBAL const u64*)scores)[OFFSET1(scores, row)]);
-  } else {
-    keys[row] = (u64)segment_of(offsets, images, row) << 32 | ~order_of_f32(REAL1(scores, row));
-  }
-}
-
-KERNEL key_by_image(GLOBAL const i32* rows, i64 count, GLOBAL const i64* offsets, i64 images,
-                    GLOBAL u64* keys) {
-  const i64 rank = global_thread_index();
-  if (rank < count)
-    keys[rows[rank]] = (u64)segment_of(offsets, images, rows[rank]) << 32 | (u64)rank;
-}
-
-FUNCTION bool score_passes(INPUT(void, scores), i64 row, Flag has_threshold, Scalar threshold) {
-#if HAS_FLOAT64
-  if (scores_axes.dtype == FLOAT64) {
-    const f64 wide = ((GLOBAL const f64*)scores)[OFFSET1(scores, row)];
-    return has_threshold ? wide > f64_of_bits(threshold.wide_bits) : wide == wide;
-  }
-#endif
-  const real score = REAL1(scores, row);
-  return has_threshold ? score > threshold.narrow : score == score;
-}
-
-// Variants: Float32 Float64
-
-/// Puts the boxes in ranked order, with a byte each in `alive`, and clears the rounds' counters.
-KERNEL gather_ranked_boxes(INPUT(void, input), BoxFormat format, Flag is_flat, INPUT(void, scores),
-                           Flag has_threshold, Scalar threshold, INPUT(void, classes),
-                           Flag has_classes, GLOBAL const i32* ranked_rows,
-                           GLOBAL const i64* offset_table, i64 images, GLOBAL Box* boxes,
-                           GLOBAL RotatedBox* rotated, GLOBAL i64* labels, GLOBAL u8* alive,
-                           GLOBAL u32* suppressor_words, GLOBAL Progress* progress,
-                           GLOBAL i32* counts) {
-  const i64 position = global_thread_index();
-  const Progress none = {0, 0, 0};
-  if (position < images) progress[position] = none;
-  if (position <= images) counts[position] = 0;
-  if (position < OFFSETS(SLOT_OFFSETS)[images]) suppressor_words[position] = 0;
-  if (position >= OFFSETS(CHUNK_OFFSETS)[images] * NMS_CHUNK) return;
-  const i64 image = segment_of(OFFSETS(CHUNK_OFFSETS), images, position / NMS_CHUNK);
-  const i64 rank =
-      OFFSETS(ROW_OFFSETS)[image] + position - OFFSETS(CHUNK_OFFSETS)[image] * NMS_CHUNK;
-  alive[position] = 0;
-  if (rank >= OFFSETS(ROW_OFFSETS)[image + 1]) return;
-  const i64 row = ranked_rows[rank];
-  Box box;
-  if (SHAPE(input, 1) == 4) {
-    box = read_box(PASS(input), row, format);
-  } else {
-    const RotatedBox shape = read_rotated_box(PASS(input), row, is_flat);
-    rotated[position] = shape;
-    box = shape.bounds;
-  }
-  boxes[position] = box;
-  labels[position] = has_classes ? INDEX1(classes, row) : 0;
-  alive[position] = box_is_finite(box) && score_passes(PASS(scores), row, has_threshold, threshold);
-}
-
-/// Keys that sort an image's positions in Morton order, by the leading bits of the boxes' centres.
-KERNEL key_by_morton_code(GLOBAL const Box* boxes, GLOBAL const u8* alive,
-                          GLOBAL const i64* offset_table, i64 images, i64 bits, GLOBAL u64* keys) {
-  const i64 position = global_thread_index();
-  if (position >= OFFSETS(CHUNK_OFFSETS)[images] * NMS_CHUNK) return;
-  const u32 x = alive[position] ? order_of_f32(boxes[position].x1 + boxes[position].x2) : ~0U;
-  const u32 y = alive[position] ? order_of_f32(boxes[position].y1 + boxes[position].y2) : ~0U;
-  u64 key = (u64)segment_of(OFFSETS(CHUNK_OFFSETS), images, position / NMS_CHUNK);
-  for (i32 bit = 31; bit > 31 - bits; --bit) key = key << 2 | (y >> bit & 1) << 1 | (x >> bit & 1);
-  keys[position] = key;
-}
-
-/// One thread per chunk of the Morton order.
-KERNEL bound_chunks(GLOBAL const Box* boxes, GLOBAL const u8* alive, GLOBAL const i32* morton_order,
-                    i64 chunks, GLOBAL Box* chunk_bounds) {
-  if (global_thread_index() >= chunks) return;
-  Box bounds = {INFINITY, INFINITY, -INFINITY, -INFINITY};
-  for (i32 i = 0; i < NMS_CHUNK; ++i) {
-    const i32 position = morton_order[global_thread_index() * NMS_CHUNK + i];
-    if (!alive[position]) continue;
-    const Box box = boxes[position];
-    bounds = box_from(kXyxy, min_of(bounds.x1, box.x1), min_of(bounds.y1, box.y1),
-                      max_of(bounds.x2, box.x2), max_of(bounds.y2, box.y2));
-  }
-  chunk_bounds[global_thread_index()] = bounds;
-}
+#include "backends/gpu/nms/layout.cl"
 
 /// A bit for each of 32 positions that is alive and not yet decided.
 FUNCTION u32 undecided_bits(GLOBAL const u8* alive, i64 word, i64 next_position) {
@@ -235,6 +112,38 @@ KERNEL find_suppressors(GLOBAL const Box* boxes, GLOBAL const RotatedBox* rotate
 #define PAST_ALL_BOXES ((i64)1 << 40)
 #define SLOTS_PER_THREAD (NMS_ROUND / BLOCK_THREADS)
 
+/// `pending` has, for each of a thread's slots, a bit per word of its suppressors that still
+/// matters. Clears those whose suppressors are all rejected, and all bits of a slot that has an
+/// accepted one. Returns a bit for each such slot. The slots advance together, so that their loads
+/// overlap.
+FUNCTION u32 look_up_suppressors(u32* pending, GLOBAL const u32* suppressors, i64 stride,
+                                 SHARED_POINTER const u32* accepted,
+                                 SHARED_POINTER const u32* undecided) {
+  u32 left[SLOTS_PER_THREAD];
+  UNROLL for (i32 k = 0; k < SLOTS_PER_THREAD; ++k) left[k] = pending[k];
+  u32 rejected = 0;
+  for (u32 any_left = 1; any_left != 0;) {
+    u32 found[SLOTS_PER_THREAD];
+    UNROLL for (i32 k = 0; k < SLOTS_PER_THREAD; ++k) {
+      const i32 slot = k * BLOCK_THREADS + thread_index();
+      found[k] = left[k] != 0 ? suppressors[lowest_bit(left[k]) * stride + slot] : 0;
+    }
+    any_left = 0;
+    UNROLL for (i32 k = 0; k < SLOTS_PER_THREAD; ++k) {
+      if (left[k] == 0) continue;
+      const i32 word = lowest_bit(left[k]);
+      left[k] &= left[k] - 1;
+      if (!(found[k] & undecided[word])) pending[k] &= ~(1U << word);
+      if (found[k] & accepted[word]) {
+        rejected |= 1U << k;
+        left[k] = pending[k] = 0;
+      }
+      any_left |= left[k];
+    }
+  }
+  return rejected;
+}
+
 // Variants: Float32
 
 /// One block per image. A box is rejected once one of its suppressors is accepted, and accepted
@@ -266,21 +175,18 @@ KERNEL resolve_round(GLOBAL const i32* slot_positions, GLOBAL u32* suppressor_wo
     accepted[thread] = now_decided[thread] = now_accepted[thread] = 0;
   }
   SYNC_THREADS();
-  u32 any_undecided;
-  do {
+  u32 any_undecided = 1;
+  for (i32 pass = 0; any_undecided; ++pass) {
+    // The first pass has nothing to look up: it accepts the boxes that have no suppressor.
+    const u32 rejected = pass > 0 ? look_up_suppressors(pending, suppressors + first_slot,
+                                                        all_slots, accepted, undecided)
+                                  : 0;
     UNROLL for (i32 k = 0; k < SLOTS_PER_THREAD; ++k) {
-      const i32 slot = k * BLOCK_THREADS + thread;
+      const i32 word = (k * BLOCK_THREADS + thread) / 32;
       const u32 bit = 1U << (thread % 32);
-      if (!(undecided[slot / 32] & bit)) continue;
-      bool is_rejected = false;
-      for (u32 left = pending[k]; left != 0 && !is_rejected; left &= left - 1) {
-        const i32 word = lowest_bit(left);
-        const u32 found = suppressors[word * all_slots + first_slot + slot];
-        is_rejected = (found & accepted[word]) != 0;
-        if (!(found & undecided[word])) pending[k] &= ~(1U << word);
-      }
-      if (is_rejected || pending[k] == 0) atomicOr(&now_decided[slot / 32], bit);
-      if (!is_rejected && pending[k] == 0) atomicOr(&now_accepted[slot / 32], bit);
+      if (pending[k] != 0 || !(undecided[word] & bit)) continue;
+      atomicOr(&now_decided[word], bit);
+      if (!(rejected >> k & 1)) atomicOr(&now_accepted[word], bit);
     }
     SYNC_THREADS();
     if (thread < NMS_WORDS) {
@@ -290,7 +196,7 @@ KERNEL resolve_round(GLOBAL const i32* slot_positions, GLOBAL u32* suppressor_wo
     SYNC_THREADS();
     any_undecided = 0;
     UNROLL for (i32 word = 0; word < NMS_WORDS; ++word) any_undecided |= undecided[word];
-  } while (any_undecided);
+  }
 
   UNROLL for (i32 k = 0; k < SLOTS_PER_THREAD; ++k) {
     const i32 slot = k * BLOCK_THREADS + thread;
@@ -373,16 +279,22 @@ KERNEL suppress_later_boxes(GLOBAL const Box* boxes, GLOBAL const RotatedBox* ro
 
 // Variants: Float32
 
-/// `starts` is the scan of the counts. One thread per box, and per offset.
-KERNEL pack_kept(GLOBAL const i32* kept, GLOBAL const i32* ranked_rows, GLOBAL const i32* starts,
+/// Where an image's kept boxes start. The counts of several images have been scanned; that of one
+/// has not, which saves a launch.
+FUNCTION i32 kept_start(GLOBAL const i32* counts, i64 images, i64 image) {
+  return image == 0 ? 0 : counts[images == 1 ? 0 : image];
+}
+
+/// One thread per box, and per offset.
+KERNEL pack_kept(GLOBAL const i32* kept, GLOBAL const i32* ranked_rows, GLOBAL const i32* counts,
                  GLOBAL const i64* offsets, i64 images, OUTPUT(i64, keep),
                  OUTPUT(i64, keep_offsets)) {
   const i64 i = global_thread_index();
-  if (i <= images) AT1(keep_offsets, i) = starts[i];
+  if (i <= images) AT1(keep_offsets, i) = kept_start(counts, images, i);
   if (i >= offsets[images]) return;
   const i64 image = segment_of(offsets, images, i);
-  const i64 to = starts[image] + i - offsets[image];
-  if (to < starts[image + 1]) {
+  const i64 to = kept_start(counts, images, image) + i - offsets[image];
+  if (to < kept_start(counts, images, image + 1)) {
     AT1(keep, to) = ranked_rows[offsets[image] + kept[i]] - offsets[image];
   }
 }
