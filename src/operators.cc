@@ -6,6 +6,7 @@
 #include "foveal/backend/box_clip.h"
 #include "foveal/backend/boxes.h"
 #include "foveal/backend/copy.h"
+#include "foveal/backend/deformable_attention.h"
 #include "foveal/backend/im2sequence.h"
 #include "foveal/backend/multi_scale_roi_align.h"
 #include "foveal/backend/nms.h"
@@ -97,6 +98,12 @@ constexpr Row kSequence[]{
     {describe<struct Im2SequenceBackward>, {kernel<backend::Im2SequenceBackward, kHost | kGpu>}},
 };
 
+constexpr Row kDeformable[]{
+    {describe<struct DeformableAttention>, {kernel<backend::DeformableAttention, kHost | kGpu>}},
+    {describe<struct DeformableAttentionBackward>,
+     {kernel<backend::DeformableAttentionBackward, kHost | kGpu>}},
+};
+
 constexpr Row kSparse[]{
     {describe<struct SparseVoxelize>, {kernel<backend::Voxelize, kHost | kGpu>}},
     {describe<struct SparseCoalesce>, {kernel<backend::Coalesce, kHost | kGpu>}},
@@ -126,8 +133,9 @@ constexpr Row kSparse[]{
 // NOLINTEND(bugprone-forward-declaration-namespace)
 
 constexpr std::pair<std::string_view, std::span<const Row>> kFamilies[]{
-    {"boxes", kBoxes}, {"nms", kNms},           {"roi", kRoi},
-    {"yolo", kYolo},   {"sequence", kSequence}, {"sparse", kSparse}};
+    {"boxes", kBoxes},  {"nms", kNms},           {"roi", kRoi},
+    {"yolo", kYolo},    {"sequence", kSequence}, {"deformable", kDeformable},
+    {"sparse", kSparse}};
 
 std::span<const Description> operators() {
   // Never destroyed: a detached thread may call while the process exits.

@@ -14,6 +14,7 @@ from foveal import rotated as rotated
 from foveal import sparse as sparse
 from foveal import yolo as yolo
 from foveal._boxes import *
+from foveal._deformable import *
 from foveal._device_array import DeviceArray as DeviceArray
 from foveal._nms import *
 from foveal._ragged import Ragged as Ragged

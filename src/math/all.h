@@ -4,6 +4,7 @@
 
 #include "math/box.h"
 #include "math/box_coding.h"
+#include "math/deformable.h"
 #include "math/exponential.h"
 #include "math/resampling.h"
 #include "math/roi.h"

@@ -23,6 +23,8 @@ class Case:
     make: Callable
     #: The results are sums of products of these arguments, so rounding errors grow with them.
     factors: Sequence[str] = ()
+    #: Where terms are also subtracted, `magnitudes(call)` takes the place of `call.magnitudes`.
+    magnitudes: Callable | None = None
     #: `out` is the "first" array of the result, "all" of them, or "all contiguous".
     out: str = "first"
     #: False lets the random non-finite values through to the kernels.
@@ -74,6 +76,7 @@ class Case:
                 assert_equal(result, wanted)
         else:
             sizes = call.magnitudes(self.factors) if self.factors else [None] * len(got)
+            sizes = self.magnitudes(call) if self.magnitudes else sizes
             for result, wanted, magnitude in zip(got, expected, sizes, strict=True):
                 assert_close(result, wanted, magnitude)
 

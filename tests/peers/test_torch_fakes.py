@@ -57,6 +57,10 @@ def window(a):
     return [*a.kernel_size, *a.stride, *a.dilation, a.out_stride, a.out_stride, *a.padding]
 
 
+def attention(a):
+    return a.value, a.locations, a.weights, a.shapes, [], a.points or [], a.discrete
+
+
 def pooled_sites(a):
     """torch pools only with regular rulebooks, but an inverse one just swaps the sites."""
     inputs, outputs, shape, window, kind = a.rulebook
@@ -93,6 +97,8 @@ CALLS = {
     "im2sequence_backward": lambda op, a: op(
         a.grad, a.sizes, window(a), a.input_shape, a.channels_last
     ),
+    "deformable_attention": lambda op, a: op(*attention(a)),
+    "deformable_attention_backward": lambda op, a: op(a.grad, *attention(a)),
     "sparse_conv": lambda op, a: op(
         a.x.values, a.weight.movedim(-1, 0), a.bias, a.x.coords, *a.rulebook
     ),

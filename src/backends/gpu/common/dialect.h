@@ -29,6 +29,7 @@ using f64 = double;
   __global__ void __launch_bounds__(BLOCK_THREADS, 2)
 #define SHARED __shared__
 #define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
 #define SYNC_THREADS() __syncthreads()
 
 using Flag = i32;
@@ -61,6 +62,7 @@ FUNCTION u16 f16_of_f32(f32 value) {
 #define KERNEL inline void
 #define SHARED
 #define UNROLL
+#define NO_UNROLL
 
 using Flag = bool;
 

@@ -5,7 +5,7 @@
 //   GLOBAL, SHARED_POINTER         qualify a pointer into global or shared memory
 //   SHARED                         declares a variable in shared memory
 //   block_index(), thread_index()  blockIdx.x and threadIdx.x; grids and blocks have one axis
-//   SYNC_THREADS(), atomicAdd, atomicMin, atomicMax, atomicOr, UNROLL
+//   SYNC_THREADS(), atomicAdd, atomicMin, atomicMax, atomicOr, UNROLL, NO_UNROLL
 //   Flag                           a bool parameter, which OpenCL does not allow
 //
 // A program is compiled once for each of its variants, with VARIANT set to that DType. A comment

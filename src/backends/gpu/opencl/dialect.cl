@@ -19,6 +19,7 @@ typedef int Flag;
 #define SHARED __local
 #define SHARED_POINTER __local
 #define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
 #define SYNC_THREADS() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 
 #define block_index() ((i64)get_group_id(0))
