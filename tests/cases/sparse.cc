@@ -97,10 +97,11 @@ const Register kRulebook({"sparse.rulebook"}, [](Entry& entry) {
       return build(typical_sites(make), {.kernel_size = {3}, .submanifold = is_submanifold});
     });
   }
-  entry.small([](Inputs& make) {
-    return build(sites_of(make, kSmallSparseCase, {DType::Int32}, Order::Sorted),
-                 kSmallSparseCase.options);
-  });
+  for (const auto& options : {kSmallSparseCase.options, submanifold({3})}) {
+    entry.small([=](Inputs& make) {
+      return build(sites_of(make, kSmallSparseCase, {DType::Int32}, Order::Sorted), options);
+    });
+  }
   size_t turn = 0;
   for (const auto& cases : {kSparseCases, kLargeSparseCases}) {
     for (const SparseCase& test : cases) {
@@ -164,7 +165,7 @@ const Register kFromPairs({"sparse.rulebook_from_pairs"}, [](Entry& entry) {
   entry.fuzz = [=](Arguments& make) {
     return rebuild(fuzzed_pairs(make, fuzzed_built_rulebook(make)));
   };
-  entry.typical([=](Inputs& make) {
+  const auto typical = [=](Inputs& make) {
     const Layer layer = typical_layer(make);
     const auto [pairs, counts] = sparse::export_pairs({}, layer.rulebook);
     const SparseSites& x = layer.sites;
@@ -173,7 +174,9 @@ const Register kFromPairs({"sparse.rulebook_from_pairs"}, [](Entry& entry) {
                     make.of(pairs.shape(), values_of(pairs), {DType::Int32}),
                     make.of(counts.shape(), values_of(counts), kHostInt32),
                     {3}});
-  });
+  };
+  entry.typical(typical);
+  entry.small(typical);
 });
 
 // The cases of sparse.rulebook compare what it exports too.
@@ -281,6 +284,9 @@ const Register kCoalesce({"sparse.coalesce"}, [](Entry& entry) {
   entry.typical([](Inputs& make) {
     const SparseSites x = typical_sites(make);
     return merge({x.coords, make.random({171, 10}), x.shape}, Reduce::Sum);
+  });
+  entry.small([](Inputs& make) {
+    return merge(repeated_sites(make, {2, 5, 5}, 60, 3), Reduce::Max);
   });
   int64_t turn = 0;
   for (const Dims& shape : {Dims{2, 3, 4, 5}, Dims{3, 6, 7}, Dims{2, 4096, 4096, 4096}}) {
