@@ -144,8 +144,7 @@ const Register kRotatedNms({"rotated.nms", "boxes3d.nms"}, [](Entry& entry) {
     };
   };
   entry.typical(batch(300, 64));
-  // The two share their GPU kernels. The larger count takes two rounds of 1,024 boxes.
-  entry.small(batch(columns == 5 ? 1050 : 20, 17));
+  entry.small(batch(50, 64));
   entry.add("every option", variants_of(), batch(400, 64));
   entry.add("several rounds", kBothPrecisions, batch(3500, 32));
   for (const auto& scene : turned_scenes(400, columns)) {

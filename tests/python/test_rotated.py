@@ -190,6 +190,15 @@ def test_nms_against_the_definition(bev, threshold, device):
         assert fv.to(kept, "cpu").tolist() == expected
 
 
+def test_many_specks_under_as_many_giants():
+    """Every speck meets every giant's bounds, so only their areas can rule the pairs out."""
+    count = 100_000
+    specks = np.c_[np.mgrid[:1000:2, :400:2].reshape(2, -1).T, np.ones((count, 3))]
+    giants = np.random.default_rng(0).normal([500, 200, 3000, 3000, 1], 0.01, (count, 5))
+    kept = fv.rotated.nms(np.float32(np.r_[specks, giants]), -np.arange(2.0 * count), 0.5)
+    assert np.array_equal(kept, np.arange(count + 1))
+
+
 def test_nms_of_a_batch_is_nms_of_each_image():
     rng, lengths = np.random.default_rng(0), [40, 0, 25]
     boxes = fv.Ragged.from_lengths(scattered(rng, 65), lengths)
