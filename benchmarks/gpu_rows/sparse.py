@@ -23,7 +23,7 @@ def synthetic_sweep() -> Any:
     distance = np.minimum(walls, 1.7 / np.maximum(-np.tan(pitch), 1e-3))
     distance += random.normal(0, 0.03, distance.shape)
     axes = distance * np.stack([np.cos(yaw), np.sin(yaw), np.tan(pitch)])
-    return np.float32([*axes, random.random(distance.shape)]).reshape(4, -1).T.copy()
+    return np.dstack([*axes, random.random(distance.shape)]).reshape(-1, 4).astype(np.float32)
 
 
 def backbone_rows(sweep: Any) -> Iterator[Row]:

@@ -40,7 +40,7 @@ def test_a_table_whose_chunks_have_several_tiles(gpu):
 
 @pytest.mark.parametrize("spacing", [1, 2])
 def test_a_convolution_whose_products_come_in_batches(gpu, spacing):
-    """5,000 channels make batches of 13,312 pairs. 1,600 sites have 13,924, or if apart 1,600."""
+    """5,000 channels make batches of 13,568 pairs. 1,600 sites have 13,924, or if apart 1,600."""
     a = Inputs()
     coords = spacing * np.argwhere(np.ones((1, 40, 40))).astype(np.int32)
     x = fv.sparse.Tensor(coords, a.floats(1600, 1), (1, 80, 80))

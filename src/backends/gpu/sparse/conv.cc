@@ -9,8 +9,8 @@ namespace foveal::gpu {
 
 namespace {
 
-/// The blocks that the weight's gradient is split into, besides one per tap: two waves of an H100.
-/// The bits depend on it, so it is the same on every device.
+/// The blocks that the weight's gradient is split into, besides one per tap: a rough estimate of
+/// two waves on a large GPU. The bits depend on it, so it is the same on every device.
 constexpr int64_t kTargetBlocks = 496;
 /// Larger calls make their products in batches. A rough estimate that trades scratch for launches.
 constexpr int64_t kMaxProductBytes = int64_t{256} << 20;
@@ -57,8 +57,9 @@ void convolve(Executor& exec, const ConstView& x, const backend::PairList& list,
   const auto offsets = array_of<i64>(list.tap_offsets);
   const int64_t row_quads = ceil_div(out.shape[1], 4);
   const int64_t row_bytes = 4 * row_quads * (x.dtype == DType::Float64 ? 8 : 4);
+  // Each batch passes over all of `out`, so it has at least a pair per row.
   const int64_t batch =
-      std::max<int64_t>(kMaxProductBytes / row_bytes / CONV_PAIRS, 1) * CONV_PAIRS;
+      round_up(std::max({kMaxProductBytes / row_bytes, out.shape[0], int64_t{1}}), CONV_PAIRS);
   const auto products = exec.take<RealQuad>(std::min(count, batch) * row_quads, x.dtype);
   const auto carried = exec.take<RealQuad>(count > batch ? out.shape[0] * row_quads : 0, x.dtype);
   const int width = tile_width_index(out.shape[1], x.dtype);

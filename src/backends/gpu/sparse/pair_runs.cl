@@ -27,7 +27,7 @@ FUNCTION PairRun run_at(GLOBAL const i64* tap_offsets, i32 taps, u32 length, u32
 }
 
 // A thread's place in a patch grid that is 4 or 8 threads across. Neighbouring threads go down in
-// twos, because a warp reads quads from shared memory twice as fast if they come in equal pairs.
+// twos, so that both operands' quads repeat among neighbours, which shared memory can broadcast.
 FUNCTION i32 place_across(i32 thread, i32 threads_across) { return thread / 2 % threads_across; }
 FUNCTION i32 place_down(i32 thread, i32 threads_across) {
   return thread / (2 * threads_across) * 2 + thread % 2;
