@@ -172,6 +172,10 @@ const Register kYoloBox({"yolo_box"}, [](Entry& entry) {
                     make.of({2, 2}, {64, 64, 48, 64}, kHostFloat32),
                     {.anchors = {9, 9, 20, 9, 9, 30}, .class_num = 2});
   });
+  entry.small([](Inputs& make) {
+    const auto& [shape, options] = kHeads[1];
+    return boxes_of(make.random(shape, -3, 3), make.of({1, 2}, {64, 48}, kHostFloat32), options);
+  });
   for (const auto& head : kHeads) {
     entry.add(text(head.first), variants_of(), [=](Inputs& make) {
       const ConstView x = make.random(head.first, -3, 3);
@@ -256,6 +260,15 @@ const Register kPreprocess({"yolo.preprocess"}, [](Entry& entry) {
     const std::vector images{noise(make, {3, 31, 29}, Placement::Dense).permuted({1, 2, 0}),
                              noise(make, {8, 50, 3}, Placement::Dense)};
     return preprocess(images, preset, {yolo::ChannelOrder::Bgr, make.dtype});
+  });
+  entry.add("runs of frames from one buffer", [](Inputs& make) {
+    const ConstView film = noise(make, {60, 14, 3}, Placement::Dense);
+    std::vector<ConstView> frames;
+    for (const int64_t top : {0, 10, 20, 50, 40, 30, 30, 30}) {
+      frames.push_back(film.sliced(0, top, top + 10));
+    }
+    frames.push_back(film.sliced(0, 30, 39));
+    return preprocess(frames, yolo::preset("yolov8", {20, 70}));
   });
   entry.huge([](HugeBatch& b) {
     yolo::preprocess(b.cpu, b.input({1, 4, 256, 3}, 0, 255, DType::UInt8),
