@@ -41,3 +41,16 @@ def test_yolo_box_takes_nested_anchors_and_out():
 def test_yolo_box_refuses_bad_arguments(arguments, message):
     with pytest.raises(ValueError, match=message):
         fv.yolo_box(HEAD, *arguments)
+
+
+@pytest.mark.parametrize("factor", [0, 0.4, 1])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float64, 1e-13)])
+def test_iou_aware_confidence_is_a_product_of_powers(factor, dtype, tolerance, backend):
+    logits = np.array([-np.inf, -50, -3, 0, 0.5, 20, np.inf, np.nan])
+    x = np.full((1, 7, 8, 8), np.inf, dtype)
+    x[0, 0], x[0, 5] = logits[:, None], logits
+    options = {"iou_aware": True, "iou_aware_factor": factor, "backend": backend}
+    _, scores = fv.yolo_box(x, [[64, 64]], [4, 4], 1, 0, 8, **options)
+    probabilities = 1 / (1 + np.exp(-logits))
+    expected = np.outer(probabilities**factor, probabilities ** (1 - factor))
+    np.testing.assert_allclose(scores.reshape(8, 8), expected, rtol=tolerance)
