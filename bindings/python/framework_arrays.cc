@@ -20,7 +20,7 @@ struct ArrayOwner {
 }  // namespace
 
 bool FrameworkArrays::choose(nb::handle array) {
-  // Most programs only ever pass one type. Asking Python takes a twentieth of a small call.
+  // Most programs only ever pass one type. This saves each call a trip into Python.
   static nb::handle last_type;
   static nb::handle last_empty;
   if (array.type().is(last_type)) {

@@ -68,7 +68,7 @@ def _export_from_cuda(
     if torch_cuda := _torch_cuda_for(array.__class__):
         current = torch_cuda.current_stream(device) or _LEGACY_DEFAULT_STREAM
         if stream in (0, current) and type(array) is package.Tensor and not array.requires_grad:
-            # There is nothing to order, and `__dlpack__` takes as long as a kernel.
+            # There is nothing to order, and `__dlpack__` is slow Python.
             return package.utils.dlpack.to_dlpack(array), current, array, False
         with package.cuda.device(device):  # It exports only from its current device.
             stream = stream or current

@@ -1,6 +1,6 @@
 """When an operator may call its kernel directly.
 
-A round trip from Python through torch's dispatcher takes longer than most GPU kernels. In plain
+A round trip from Python through torch's dispatcher takes tens of microseconds. In plain
 eager code it does nothing else.
 """
 

@@ -223,7 +223,7 @@ class _Transformable(torch.autograd.Function):
 
 
 class _Direct(torch.autograd.Function):
-    """The same without the dispatcher. A separate `setup_context` would cost more than a kernel."""
+    """The same without the dispatcher. A separate `setup_context` would slow each call."""
 
     @staticmethod
     def forward(ctx: Any, op: Operator, *flat: Any) -> Any:
