@@ -127,6 +127,7 @@ HWY_NOINLINE void write_gradients(const AttentionArrays& in, const SampleRun<Rea
     const auto top = mix(at(0), at(1), right);
     const auto bottom = mix(at(2), at(3), right);
     Store(mix(top, bottom, down), d, of_weights + i);
+    // A discrete sample has one corner, and does not move with its location.
     const auto moves = Gt(run.as_reals(run.corners + i), Set(d, in.discrete ? 1 : 0));
     const auto scaled = [&](auto slope, const int32_t* sides) HWY_ATTR {
       const auto per_map = Mul(slope, run.as_reals(sides + first_point + i));
