@@ -53,6 +53,7 @@ HWY_INLINE int64_t row_of(const AttentionArrays& in, const QueryRange& range, in
 
 template <class T>
 HWY_INLINE const T* plane_of(const AttentionArrays& in, const QueryRange& range) {
+  if (in.value.size() == 0) return nullptr;
   return address_of<T>(in.value) + offset_of(in.value, range.image, 0, range.head);
 }
 

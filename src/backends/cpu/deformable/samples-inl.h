@@ -18,12 +18,13 @@ namespace foveal::cpu::HWY_NAMESPACE {
 /// many of them cover the latency of memory.
 inline constexpr int64_t kQueriesAhead = 4;
 
-/// Prefetches `count` elements of a dense view, if it has them.
+/// Prefetches `count` elements of a dense view. They may lie past its end.
 HWY_INLINE void prefetch_elements(const ConstView& view, int64_t first, int64_t count) {
   const int64_t size = size_of(view.dtype);
   const uintptr_t begin = reinterpret_cast<uintptr_t>(address_of(view)) + first * size;
-  for (int64_t byte = 0; byte < count * size; byte += kCacheLine) {
-    __builtin_prefetch(reinterpret_cast<const void*>(begin + byte));
+  for (uintptr_t line = begin / kCacheLine * kCacheLine; line < begin + count * size;
+       line += kCacheLine) {
+    __builtin_prefetch(reinterpret_cast<const void*>(line));
   }
 }
 

@@ -33,6 +33,19 @@ FUNCTION void add_samples(RealQuad* sum, GLOBAL const SortedSample* samples, i32
   }
 }
 
+FUNCTION void add_chunks(RealQuad* sum, GLOBAL const RealQuad* sums, i32 begin, i32 end,
+                         i64 stride) {
+  const RealQuad zeros = {{0, 0, 0, 0}};
+  NO_UNROLL for (i32 first = begin; first < end; first += SAMPLE_UNROLL) {
+    RealQuad parts[SAMPLE_UNROLL];
+    UNROLL for (i32 i = 0; i < SAMPLE_UNROLL; ++i) {
+      parts[i] = zeros;
+      if (first + i < end) parts[i] = sums[(first + i) * stride];
+    }
+    UNROLL for (i32 i = 0; i < 4 * SAMPLE_UNROLL; ++i) sum->at[i % 4] += parts[i / 4].at[i % 4];
+  }
+}
+
 // Variants: Float32 Float64
 
 /// A thread per sample puts it in the order of the sorted keys, and a thread per cell finds its
@@ -112,10 +125,7 @@ KERNEL gather_pixel_grads(INPUT(element, grad), AttentionSizes sizes,
       if (first_chunk < end_chunk) {
         add_samples(&sum, samples, begin, first_chunk * CHUNK_SAMPLES, corner, grads,
                     STRIDE(grad, 1));
-        for (i64 chunk = first_chunk; chunk < end_chunk; ++chunk) {
-          const RealQuad part = sums[(chunk * 4 + corner) * quads + quad];
-          UNROLL for (i32 i = 0; i < 4; ++i) sum.at[i] += part.at[i];
-        }
+        add_chunks(&sum, sums + (i64)corner * quads + quad, first_chunk, end_chunk, 4 * (i64)quads);
         begin = end_chunk * CHUNK_SAMPLES;
       }
       add_samples(&sum, samples, begin, end, corner, grads, STRIDE(grad, 1));
