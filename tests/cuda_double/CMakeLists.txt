@@ -88,7 +88,7 @@ if(TARGET _core)
 
   add_test(NAME python_on_double WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
            COMMAND ${Python_EXECUTABLE} -m pytest -q -k cuda tests/suites/test_devices.py
-                   tests/suites/test_sparse_devices.py
+                   tests/suites/test_deformable_devices.py tests/suites/test_sparse_devices.py
                    tests/suites/test_deferred_checks.py tests/cuda_double)
   set_tests_properties(python_on_double PROPERTIES LABELS cuda_double
     ENVIRONMENT PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR}/python)

@@ -1,3 +1,5 @@
+"""Known values and refusals of deformable attention, on the host and on each GPU backend."""
+
 from functools import partial
 
 import numpy as np
