@@ -22,7 +22,7 @@ python_tests() {
   "$python" -c 'import cupy, foveal, torch, torchvision
 assert "cuda" in foveal.backends() and torch.cuda.is_available(), "there is no GPU"' || return
   timeout 120 "$python" -m pytest -q -rsf -p no:cacheprovider \
-    -W "ignore:foveal was built without Highway" tests/suites/test_{*devices,cuda*}.py
+    -W "ignore:foveal was built without Highway" tests/suites/test_{*devices,cuda*,deferred_checks}.py
 }
 
 step() {

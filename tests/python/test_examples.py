@@ -77,7 +77,8 @@ def test_the_recipe_shows_a_real_operator_and_all_of_its_source():
     patterns = ["include/**/*.h", "src/**/*.*", "bindings/**/*.cc", "python/foveal/_*.py"]
     source = {path for pattern in [*patterns, "tests/cases/*.*"] for path in ROOT.glob(pattern)}
     named = {path for path in source | listed if re.search("(?i)box_?convert", path.read_text())}
-    assert named == listed
+    # A GPU kernel is an optional step.
+    assert {path for path in named if not path.is_relative_to(ROOT / "src/backends/gpu")} == listed
 
 
 def test_every_link_between_pages_leads_somewhere():

@@ -231,6 +231,9 @@ KERNEL plan_rois(INPUT(void, corners), INPUT(void, indices), Flag has_indices,
 
 // Variants: Float32
 
+/// The boxes whose loads are in flight together.
+#define MASK_UNROLL 16
+
 /// Makes masks [words of 64 boxes][lines]: the boxes that touch each line. For each image of each
 /// level, `word_ranges` gets (words - first word, last word + 1).
 KERNEL mask_rois(RoiPlan plan, GLOBAL const RoiSource* sources, GLOBAL const Span* footprints,
@@ -240,18 +243,17 @@ KERNEL mask_rois(RoiPlan plan, GLOBAL const RoiSource* sources, GLOBAL const Spa
   const i64 line = global_thread_index() - word * line_count(plan);
   const i32 count = (i32)min_of(plan.boxes - 64 * word, 64);
   const i64 map = line - plan.pixels[0] - plan.pixels[1];
+  const i32 side = line >= plan.pixels[0];
+  const i64 pixel = line - side * plan.pixels[0];
   u64 mask = 0;
-  if (map < 0) {
-    const i32 side = line >= plan.pixels[0];
-    const i64 pixel = line - side * plan.pixels[0];
-    UNROLL for (i32 bit = 0; bit < 64; ++bit) {
-      const Span footprint = footprints[2 * (64 * word + min_of(bit, count - 1)) + side];
-      mask |= (u64)(footprint.begin <= pixel && pixel < footprint.end) << bit;
-    }
-  } else {
-    UNROLL for (i32 bit = 0; bit < 64; ++bit) {
-      const RoiSource source = sources[64 * word + min_of(bit, count - 1)];
-      mask |= (u64)(source.level * plan.images + source.image == map) << bit;
+  NO_UNROLL for (i32 first = 0; first < count; first += MASK_UNROLL) {
+    UNROLL for (i32 i = 0; i < MASK_UNROLL; ++i) {
+      const i64 box = 64 * word + min_of(first + i, count - 1);
+      const Span footprint = footprints[2 * box + side];
+      const RoiSource source = sources[box];
+      const bool touches = map < 0 ? footprint.begin <= pixel && pixel < footprint.end
+                                   : source.level * plan.images + source.image == map;
+      mask |= (u64)touches << (first + i);
     }
   }
   mask &= ~(u64)0 >> (64 - count);

@@ -1,5 +1,3 @@
-"""3D boxes: (x, y, z, dx, dy, dz, yaw), about their centres. A positive yaw turns +x towards +y."""
-
 from foveal import _core
 from foveal._nms import kept_indices
 from foveal._types import Array, ArrayT

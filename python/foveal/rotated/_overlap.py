@@ -1,5 +1,3 @@
-"""Rotated boxes: (cx, cy, w, h, angle), in radians. A positive angle turns +x towards +y."""
-
 from typing import Literal
 
 from foveal import _core

@@ -1,0 +1,6 @@
+"""Rotated boxes: (cx, cy, w, h, angle), in radians. A positive angle turns +x towards +y."""
+
+from foveal import _publish
+from foveal.rotated._overlap import *
+
+_publish.publish(globals())
