@@ -1,4 +1,4 @@
-"""At a detector's sizes, the box, YOLO and sequence operators take as long as their launches."""
+"""The launches and waits of the box, YOLO and sequence operators."""
 
 import numpy as np
 import pytest

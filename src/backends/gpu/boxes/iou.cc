@@ -7,7 +7,7 @@ namespace foveal::gpu {
 
 template <>
 void kernel(const Context& context, const backend::BoxIou& call) {
-  // Sixteen pairs per thread repay the reading of its boxes.
+  // Sixteen pairs per thread: a rough estimate of what repays the reading of its boxes.
   constexpr int kTilePairs = 16 * BLOCK_THREADS;
   const Dims& shape = call.out.shape;
   const int column_bits = bits_for(std::min<int64_t>(shape[1], BLOCK_THREADS));

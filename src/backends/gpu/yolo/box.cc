@@ -20,7 +20,7 @@ void kernel(const Context& context, const backend::YoloBox& call) {
       sizes.insert(sizes.end(), {scalar_of(width), scalar_of(height)});
     }
   }
-  // Up to 32 scores per thread, in a power of two of rows, which read whole sectors.
+  // A rough estimate: up to 32 scores per thread, in a power of two of rows, for whole sectors.
   const int64_t tile_rows = std::clamp<int64_t>(
       int64_t{32} * BLOCK_THREADS >> bits_for(call.scores.shape[2]), 1, BLOCK_THREADS);
 

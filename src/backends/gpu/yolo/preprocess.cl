@@ -1,6 +1,6 @@
 // Variants: Float32<0,1> Float64<0,1> Float16<0,1> BFloat16<0,1>
 
-/// A block's tile of pixels. A thread has four rows of one column, which repays finding its taps.
+/// A block's tile of pixels. A thread has four rows of one column, which share its taps.
 #define LETTERBOX_ROWS 16
 #define LETTERBOX_COLUMNS 64
 
