@@ -14,7 +14,7 @@ namespace {
 constexpr size_t kCachedFraction = 8;
 
 /// Eight sizes per power of two, at least 512 bytes apart, so that calls of similar sizes share
-/// blocks. A large block wastes at most an eighth.
+/// blocks. A large new block wastes at most an eighth.
 size_t block_size(size_t bytes) {
   const size_t step = std::max<size_t>(std::bit_floor(bytes) / 8, 512);
   return (bytes + step - 1) / step * step;
@@ -27,7 +27,11 @@ CachedMemory::FreeBlocks::node_type CachedMemory::take_block(Stream stream, uint
   const SizeClass size_class{stream.device, identity, size};
   {
     const std::lock_guard lock(mutex_);
-    if (auto block = free_.extract(size_class)) return block;
+    // Up to twice the size will do, or else frames of varying size would keep allocating.
+    const auto fit = free_.lower_bound(size_class);
+    if (fit != free_.end() && fit->first <= SizeClass{stream.device, identity, 2 * size}) {
+      return free_.extract(fit);
+    }
   }
   const size_t total = driver_.total_bytes(stream);
   if (size > total) return {};

@@ -69,6 +69,12 @@ TEST_F(CachedDeviceMemory, AllocatesNothingAfterWarmUp) {
   EXPECT_EQ(driver.allocations, 3U);
 }
 
+TEST_F(CachedDeviceMemory, ABlockServesDownToHalfItsSize) {
+  void* block = touch(16384);
+  EXPECT_EQ(touch(8192), block);
+  EXPECT_NE(touch(7000), block);
+}
+
 TEST_F(CachedDeviceMemory, KeepsStreamsApart) { EXPECT_NE(touch(100), touch(100, &driver)); }
 
 TEST_F(CachedDeviceMemory, AnIdleStreamDoesNotCrowdOutABusyOne) {
