@@ -32,6 +32,7 @@ test-peers: build peers-env
 	@scripts/torchvision-tests.sh $(CACHE)/torchvision-tests
 	$(PEERS)/bin/python -m pytest -q tests/peers --ignore tests/peers/with_paddle
 	$(PEERS)/bin/python -m pytest -q tests/peers/with_paddle
+	scripts/test-torch-on-double.sh $(BUILD) $(PEERS)/bin/python
 
 # The C++ tests under a sanitizer or another toolchain: see docs/testing.md.
 $(VARIANT_TESTS): test-%:

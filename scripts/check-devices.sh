@@ -25,6 +25,12 @@ else
   echo "Skipped, because nvcc is not on PATH."
 fi
 
+echo "== The tests include the CUDA double"
+if ! ctest --test-dir "$build" -N | grep operators_on_double >/dev/null; then
+  ctest --test-dir "$build" -V -L cuda_double | grep 'Skipped, because'
+  [[ -z ${CI:-} ]] || fail "the double was not built"
+fi
+
 echo "== Small cases under Oclgrind"
 # Oclgrind exits with 0 whatever it finds, so its log decides.
 rm -f "$work/oclgrind.log"

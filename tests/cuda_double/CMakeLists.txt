@@ -35,9 +35,15 @@ function(add_kernels_for_double name)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   set_target_properties(${name} PROPERTIES CXX_VISIBILITY_PRESET hidden)
   target_compile_options(${name} PRIVATE "SHELL:-include cuda_double/builtins.h"
-    -Og -ffp-contract=off -fno-strict-aliasing -fno-math-errno -fno-exceptions -fno-plt
+    -O1 -ffp-contract=off -fno-strict-aliasing -fno-math-errno -fno-exceptions -fno-plt
     -fno-threadsafe-statics -Wno-psabi -fsanitize=thread,alignment,bounds -fno-sanitize-recover=all
     --param=tsan-instrument-func-entry-exit=0)
+endfunction()
+
+function(write_if_changed name content)
+  set(path ${CMAKE_CURRENT_BINARY_DIR}/${name})
+  file(WRITE ${path}.new "${content}")
+  file(COPY_FILE ${path}.new ${path} ONLY_IF_DIFFERENT)
 endfunction()
 
 # The files that nvcc gets, but that a kernel's address comes with its parameters' types.
@@ -47,8 +53,7 @@ foreach(source ${cuda_sources})
   get_filename_component(name ${source} NAME)
   file(READ ${source} code)
   string(REGEX REPLACE "return \\(const void\\*\\)([^;]+);" "return CODE_OF(\\1);" code "${code}")
-  file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/${name}.new "${code}")
-  file(COPY_FILE ${CMAKE_CURRENT_BINARY_DIR}/${name}.new ${CMAKE_CURRENT_BINARY_DIR}/${name} ONLY_IF_DIFFERENT)
+  write_if_changed(${name} "${code}")
   list(APPEND kernel_sources ${CMAKE_CURRENT_BINARY_DIR}/${name})
 endforeach()
 add_kernels_for_double(kernels_for_double ${kernel_sources})
@@ -68,6 +73,26 @@ foreach(shard RANGE 1)
     ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=${shard}")
 endforeach()
 
+# The double's own tests.
+foreach(program ${kernel_programs})
+  list(APPEND programs ${${program}_path})
+endforeach()
+expand_includes("[^\"]+\\.cl" ${programs})
+list(TRANSFORM kernel_entries REPLACE "^([^ ]+) .*" "{\"\\1\", host_sizes(foveal::gpu::\\1)}" OUTPUT_VARIABLE rows)
+list(REMOVE_DUPLICATES rows)
+list(JOIN rows ",\n" rows)
+write_if_changed(host_parameters.cc "#include \"backends/gpu/common/dialect.h\"
+#include \"cuda_double/host_parameters.h\"
+namespace foveal::gpu {\n${text}}
+std::map<std::string_view, std::vector<size_t>> cuda_double::host_parameters() { return {${rows}}; }\n")
+add_kernels_for_double(planted_kernels planted.cu)
+file(GLOB test_sources CONFIGURE_DEPENDS *_test.cc)
+add_executable(cuda_double_test ${test_sources} ${CMAKE_CURRENT_BINARY_DIR}/host_parameters.cc)
+link_to_double(cuda_double_test planted_kernels test_support GTest::gtest_main)
+foveal_set_warnings(cuda_double_test)
+add_test(NAME cuda_double_test COMMAND cuda_double_test --gtest_brief=1)
+set_tests_properties(cuda_double_test PROPERTIES LABELS cuda_double)
+
 if(TARGET _core)
   # A second package: links to the sources, and its own extension.
   set(package ${CMAKE_CURRENT_BINARY_DIR}/python/foveal)
@@ -86,10 +111,18 @@ if(TARGET _core)
   set_target_properties(core_on_double PROPERTIES
     OUTPUT_NAME _core PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${package})
 
+  # How to compile against the double, for torch_on_double/__init__.py.
+  list(GET CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES 0 cuda_headers)
+  set(words ${CMAKE_CXX_COMPILER} -std=c++20 -shared -fPIC -I${PROJECT_SOURCE_DIR}/tests
+            -isystem${cuda_headers} $<TARGET_FILE:cuda_double> -Wl,-rpath,${CMAKE_CURRENT_BINARY_DIR})
+  list(JOIN words "\n" lines)
+  file(GENERATE OUTPUT compiler.txt CONTENT "${lines}")
+
+  # The test that is left out has 278 MB of products, and would take half a minute.
+  file(GLOB suites CONFIGURE_DEPENDS ../suites/test_*devices.py ../suites/test_deferred_checks.py)
   add_test(NAME python_on_double WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-           COMMAND ${Python_EXECUTABLE} -m pytest -q -k cuda tests/suites/test_devices.py
-                   tests/suites/test_deformable_devices.py tests/suites/test_sparse_devices.py
-                   tests/suites/test_deferred_checks.py tests/cuda_double)
+           COMMAND ${Python_EXECUTABLE} -m pytest -q -k "cuda and not products_come_in_batches"
+                   ${suites} tests/cuda_double --ignore tests/cuda_double/torch_on_double)
   set_tests_properties(python_on_double PROPERTIES LABELS cuda_double
     ENVIRONMENT PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR}/python)
 endif()

@@ -31,4 +31,11 @@ extern "C" {
 const char* cuda_double_take_calls();
 const char* cuda_double_take_fault();
 bool cuda_double_has_context(int device);
+
+// A framework's own allocator, which is not counted and never waits. Memory is exactly as large as
+// was asked, and goes when the stream that it was made for has run what was queued until the free.
+void* cuda_double_allocate(size_t size, void* stream);
+void cuda_double_free(void* pointer);
+/// For a host function that stands in for a kernel.
+void cuda_double_mark_written(void* pointer, size_t size);
 }

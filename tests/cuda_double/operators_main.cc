@@ -6,7 +6,10 @@
 #include <string>
 
 // Before any test's static data asks for the device.
-[[gnu::constructor(101)]] static void choose_device() { setenv("FOVEAL_TEST_DEVICE", "cuda", 1); }
+[[gnu::constructor(101)]] static void choose_device() {
+  setenv("FOVEAL_TEST_DEVICE", "cuda", 1);
+  setenv("FOVEAL_TEST_UNFILLED", "1", 1);
+}
 
 int main(int count, char** arguments) {
   testing::InitGoogleTest(&count, arguments);

@@ -29,13 +29,14 @@ on_torch = partial(inputs.as_tensor, device="cuda")
 BUSY_CYCLES = 200_000_000
 
 
+@pytest.mark.parametrize("library", ["torch", "cupy"])
 @pytest.mark.parametrize("name", listed_operators())
-def test_results_are_of_the_library_that_went_in(name):
-    cupy, call = pytest.importorskip("cupy"), CASES[name].sample()
-    for put, kind in ((on_torch, torch.Tensor), (cupy.asarray, cupy.ndarray)):
-        got = call.map(put)()
-        assert {type(array) for array in arrays_in(got)} == {kind}
-        assert bits_of(got) == bits_of(call.to("cuda")())
+def test_results_are_of_the_library_that_went_in(name, library):
+    put = on_torch if library == "torch" else pytest.importorskip("cupy").asarray
+    call = CASES[name].sample()
+    got = call.map(put)()
+    assert {type(array) for array in arrays_in(got)} == {type(put(np.ones(1)))}
+    assert bits_of(got) == bits_of(call.to("cuda")())
 
 
 def test_arrays_are_shared_and_not_copied():

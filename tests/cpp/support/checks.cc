@@ -123,6 +123,8 @@ void* MeteredAllocator::allocate(size_t bytes, Device device, [[maybe_unused]] v
 #if FOVEAL_HAS_DEVICES
   gpu::Driver& driver = gpu::driver_of(device.type);
   buffer = driver.allocate({device.index, stream}, bytes);
+  // For a checker of reads of unwritten memory, such as the CUDA double.
+  if (std::getenv("FOVEAL_TEST_UNFILLED") != nullptr) return buffer;
   const std::vector<uint8_t> filled(bytes, filling_);
   if (buffer != nullptr) driver.upload({device.index, stream}, filled.data(), buffer, 0, bytes);
 #endif

@@ -28,6 +28,8 @@ constexpr int kPinned = -1;
 struct Allocation {
   size_t size;
   int device;  ///< Or kPinned.
+  /// For a framework's memory, the stream in whose order it is freed.
+  Stream* stream;
 };
 
 std::map<const uint8_t*, Allocation>& allocations() {
@@ -74,34 +76,41 @@ uint8_t* next_address(size_t size) {
   }
 }
 
-void allocate(void** pointer, size_t size, int device) {
-  *pointer = nullptr;
-  require_no_strict_capture();
+void* place(const Allocation& allocation) {
+  const auto [size, device, stream] = allocation;
   require(size <= free_bytes(device), cudaErrorMemoryAllocation);
-  if (size == 0) return;
+  if (size == 0) return nullptr;
   uint8_t* address = next_address(size);
   for (size_t i = 0; i < size; i += 2) std::memcpy(address + i, kPoison, 2);
   if (device != kPinned) std::memset(address + kArenaBytes, state_on(device), size);
-  allocations()[address] = {size, device};
+  allocations()[address] = allocation;
+  return address;
+}
+
+void remove(uint8_t* address) {
+  const size_t span = span_of(allocations().extract(address).mapped().size);
+  madvise(address - kAlignment, span, MADV_DONTNEED);
+  madvise(address - kAlignment + kArenaBytes, span, MADV_DONTNEED);
+}
+
+void allocate(void** pointer, size_t size, int device) {
+  *pointer = nullptr;
+  require_no_strict_capture();
+  *pointer = place({size, device, nullptr});
   process().calls.allocations.push_back(std::to_string(size));
-  *pointer = address;
 }
 
 void release(void* pointer, bool is_pinned, const char* function) {
   const int current = use_current_device();
   require_no_strict_capture();
   if (pointer == nullptr) return;
-  auto* address = static_cast<uint8_t*>(pointer);
-  const auto found = allocations().find(address);
+  const auto found = allocations().find(static_cast<uint8_t*>(pointer));
   if (found == allocations().end() || (found->second.device == kPinned) != is_pinned) {
     report_fault(std::string(function) + " of memory that it does not own");
     throw Refusal{cudaErrorInvalidValue};
   }
   wait_for_device(is_pinned ? current : found->second.device, function);
-  for (uint8_t* pages : {address - kAlignment, address - kAlignment + kArenaBytes}) {
-    madvise(pages, span_of(found->second.size), MADV_DONTNEED);
-  }
-  allocations().erase(found);
+  remove(static_cast<uint8_t*>(pointer));
 }
 
 /// Whether one side of a copy is on a device. Refuses a range that leaves its allocation.
@@ -114,7 +123,7 @@ bool is_on_device(const void* address, size_t size) {
 /// Before queued work touches memory, which may have been freed by then.
 bool is_still_there(const void* address, size_t size) {
   if (!is_in_arena(address) || find(address, size) != nullptr) return true;
-  report_fault("a copy or a fill of memory that was freed");
+  report_fault("queued work uses memory that was freed");
   return false;
 }
 
@@ -154,6 +163,29 @@ uint8_t* reserve(size_t bytes) {
 }  // namespace cuda_double
 
 using namespace cuda_double;
+
+void* cuda_double_allocate(size_t size, void* handle) {
+  void* pointer = nullptr;
+  runtime_call([&] {
+    Stream& stream = stream_of(static_cast<cudaStream_t>(handle));
+    // What a capture allocates stays for its replays.
+    pointer = place({size, stream.device, stream.capture ? nullptr : &stream});
+  });
+  cudaGetLastError();
+  return pointer;
+}
+
+void cuda_double_free(void* pointer) {
+  runtime_call([&] {
+    auto* address = static_cast<uint8_t*>(pointer);
+    Stream* stream = allocations().at(address).stream;
+    if (stream != nullptr) stream->pending.push_back({{}, [=] { remove(address); }});
+  });
+}
+
+void cuda_double_mark_written(void* pointer, size_t size) {
+  if (is_still_there(pointer, size)) mark_written(pointer, nullptr, size);
+}
 
 cudaError_t cudaMalloc(void** pointer, size_t size) {
   return runtime_call([&] { allocate(pointer, size, use_current_device()); });

@@ -8,8 +8,26 @@
 #include <sstream>
 #include <utility>
 
+// Null unless the process is Python.
+extern "C" {
+[[gnu::weak]] int PyGILState_Check();
+[[gnu::weak]] void* PyEval_SaveThread();
+[[gnu::weak]] void PyEval_RestoreThread(void* state);
+}
+
 namespace cuda_double {
 namespace {
+
+/// Host functions run under the lock, and may be Python's. So no thread waits for it with the GIL.
+std::unique_lock<std::recursive_mutex> lock_process() {
+  std::unique_lock lock(process().mutex, std::try_to_lock);
+  if (lock) return lock;
+  const bool has_gil = PyGILState_Check != nullptr && PyGILState_Check() != 0;
+  void* python_thread = has_gil ? PyEval_SaveThread() : nullptr;
+  lock.lock();
+  if (has_gil) PyEval_RestoreThread(python_thread);
+  return lock;
+}
 
 /// The oldest that foveal is built for.
 constexpr int kOldestArchitecture = 75;
@@ -80,7 +98,7 @@ CUresult get_current_device(CUdevice* device) {
 }
 
 CUresult retain_primary_context(CUcontext* context, CUdevice device) {
-  const std::lock_guard lock(process().mutex);
+  const auto lock = lock_process();
   device_at(device).has_context = true;
   *context = reinterpret_cast<CUcontext>(&device_at(device));
   return CUDA_SUCCESS;
@@ -137,7 +155,7 @@ Process& process() {
 
 cudaError_t runtime_call(const std::function<void()>& body) {
   std::vector<std::shared_ptr<const void>> garbage;
-  const std::lock_guard lock(process().mutex);
+  const auto lock = lock_process();
   cudaError_t status = cudaSuccess;
   try {
     start_driver();
@@ -172,12 +190,12 @@ void require_no_fault() {
 }
 
 Calls take_calls() {
-  const std::lock_guard lock(process().mutex);
+  const auto lock = lock_process();
   return std::exchange(process().calls, {});
 }
 
 std::string take_fault() {
-  const std::lock_guard lock(process().mutex);
+  const auto lock = lock_process();
   faults().unreturned.clear();
   return std::exchange(faults().untaken, {});
 }
@@ -206,7 +224,7 @@ const char* cuda_double_take_fault() {
 }
 
 bool cuda_double_has_context(int device) {
-  const std::lock_guard lock(process().mutex);
+  const auto lock = lock_process();
   return device < std::ssize(process().devices) && process().devices[device].has_context;
 }
 
