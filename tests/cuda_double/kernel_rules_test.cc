@@ -73,10 +73,10 @@ TEST(Kernels, BlocksAndThreadsRunOutOfOrder) {
   constexpr int kBlocks = 20;
   int* data = counting_ints(1 + kBlocks * 256);
   EXPECT_OK(launch("take_tickets", data, 0, nullptr, kBlocks));
-  std::vector<int> blocks;
-  std::vector<int> threads;
-  for (int i = 0; i < kBlocks; ++i) blocks.push_back(read(data + 1 + i * 256) / 256);
-  for (int i = 0; i < 256; ++i) threads.push_back(read(data + 1 + i) % 256);
+  std::vector<int> blocks(kBlocks);
+  std::vector<int> threads(256);
+  for (int i = 0; i < kBlocks; ++i) blocks[i] = read(data + 1 + i * 256) / 256;
+  for (int i = 0; i < 256; ++i) threads[i] = read(data + 1 + i) % 256;
   for (std::vector<int>* order : {&blocks, &threads}) {
     EXPECT_FALSE(std::is_sorted(order->begin(), order->end()));
     std::sort(order->begin(), order->end());

@@ -157,7 +157,10 @@ def install(library):
     torch.cuda.is_available = torch.cuda.is_initialized = lambda: True
     torch.cuda.device_count = lambda: made_by("cudaGetDeviceCount")
     # Streams are as late as they can be in any case.
-    torch.cuda._sleep = torch.cuda._lazy_init = torch.cuda.manual_seed_all = lambda *_: None
+    torch.cuda._sleep = torch.cuda._lazy_init = lambda *_: None
+    # Random numbers come from the host's generator.
+    torch.cuda.get_rng_state = torch.get_rng_state
+    torch.cuda.set_rng_state = torch.cuda.manual_seed_all = lambda *_: None
     torch.version.cuda = "double"
     torch._C._cuda_getDevice = current_device
     torch._C._cuda_getCurrentRawStream = backend.get_current_stream

@@ -103,6 +103,16 @@ def test_a_graph_replays_a_step_on_new_values(layer):
         assert_close(results, step(host_leaves, host_forward))
 
 
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_compiled_step_on_another_device_never_waits(layer):
+    leaves, forward = layer("cuda:1")
+    with counted() as calls:
+        results = step(leaves, inputs.compiled(forward))
+    assert not calls.waits
+    assert torch.cuda.current_device() == 0
+    assert_close(results, step(*layer("cpu")))
+
+
 def test_a_pyramid_takes_few_launches_for_all_its_levels():
     maps, forward = multi_scale_roi_align("cuda")
     with counted() as there:
