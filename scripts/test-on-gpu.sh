@@ -15,15 +15,14 @@ export PYTHONPATH=$build/site PYTHONUNBUFFERED=1 FOVEAL_TEST_DEVICE=cuda
 
 catalogue=("$build/objects/tests/cpp/operators_test" --gtest_brief=1)
 shards=4
-pytest=("$python" -m pytest -q -rsf -p no:cacheprovider -W "ignore:foveal was built without Highway")
-sanitizer=(compute-sanitizer --error-exitcode 1 --tool)
 
 # Tests skip what they cannot run, which here would hide that they did not.
 python_tests() {
   "$python" -m foveal info
   "$python" -c 'import cupy, foveal, torch, torchvision
 assert "cuda" in foveal.backends() and torch.cuda.is_available(), "there is no GPU"' || return
-  timeout 120 "${pytest[@]}" tests/suites/test_{*devices,cuda*,deferred_checks}.py
+  timeout 120 "$python" -m pytest -q -rsf -p no:cacheprovider \
+    -W "ignore:foveal was built without Highway" tests/suites/test_{*devices,cuda*,deferred_checks}.py
 }
 
 step() {
@@ -39,11 +38,8 @@ step() {
     cpp) seq 0 $((shards - 1)) | GTEST_TOTAL_SHARDS=$shards xargs -P $shards -I{} \
       env GTEST_SHARD_INDEX={} timeout 120 "${catalogue[@]}" ;;
     benchmarks) timeout 150 "$python" benchmarks/gpu.py ${ARGS:-} ;;
-    # The C++ tests fill the scratch beforehand, which would hide what this looks for.
-    initcheck) timeout 120 "${sanitizer[@]}" "$1" "${pytest[@]}" tests/suites/test_devices.py \
-      -k "matches_the_reference and cuda and float32" ;;
-    *) timeout 120 "${sanitizer[@]}" "$1" "${catalogue[@]}" \
-      --gtest_also_run_disabled_tests --gtest_filter='*SmallCases*' ;;
+    *) FOVEAL_TEST_UNFILLED=1 timeout 120 compute-sanitizer --tool "$1" --error-exitcode 1 \
+      "${catalogue[@]}" --gtest_also_run_disabled_tests --gtest_filter='*SmallCases*' ;;
   esac >"$logs/$1.log" 2>&1
 }
 

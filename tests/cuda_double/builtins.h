@@ -63,20 +63,6 @@ const void* code_of(const char* name) {
   return describe<kFunction>(name, kFunction, decltype(indices_of(kFunction)){});
 }
 
-/// The value of another lane, or the caller's own if `lane` is outside its segment of `width`.
-template <class T>
-UNCHECKED T shuffle(unsigned mask, T value, unsigned lane, unsigned width) {
-  uint64_t bits = 0;
-  __builtin_memcpy(&bits, &value, sizeof(T));
-  const uint64_t* lanes = exchange_in_warp(mask, bits);
-  if (lane / width == thread_index() % kWarpSize / width) {
-    __builtin_memcpy(&value, lanes + lane, sizeof(T));
-  }
-  return value;
-}
-
-inline unsigned lane() { return thread_index() % kWarpSize; }
-
 }  // namespace cuda_double
 
 #define DEFINE_ATOMIC(name, result)                         \
@@ -101,35 +87,6 @@ UNCHECKED T atomicCAS(T* address, std::type_identity_t<T> expected, std::type_id
   return old;
 }
 
-template <class T>
-T __shfl_sync(unsigned mask, T value, unsigned lane, unsigned width = 32) {
-  return cuda_double::shuffle(mask, value, cuda_double::lane() / width * width + lane % width,
-                              width);
-}
-
-template <class T>
-T __shfl_up_sync(unsigned mask, T value, unsigned delta, unsigned width = 32) {
-  return cuda_double::shuffle(mask, value, cuda_double::lane() - delta, width);
-}
-
-template <class T>
-T __shfl_down_sync(unsigned mask, T value, unsigned delta, unsigned width = 32) {
-  return cuda_double::shuffle(mask, value, cuda_double::lane() + delta, width);
-}
-
-template <class T>
-T __shfl_xor_sync(unsigned mask, T value, unsigned bits) {
-  return cuda_double::shuffle(mask, value, cuda_double::lane() ^ bits, 32);
-}
-
-UNCHECKED inline unsigned __ballot_sync(unsigned mask, bool predicate) {
-  const uint64_t* lanes = cuda_double::exchange_in_warp(mask, predicate);
-  unsigned votes = 0;
-  for (unsigned lane = 0; lane < cuda_double::kWarpSize; ++lane) votes |= (lanes[lane] & 1) << lane;
-  return votes & mask;
-}
-
-#define __popc(word) __builtin_popcount(word)
 #define __popcll(word) __builtin_popcountll(word)
 #define __float_as_uint(value) __builtin_bit_cast(uint32_t, value)
 #define __uint_as_float(bits) __builtin_bit_cast(float, bits)

@@ -8,7 +8,6 @@
 namespace cuda_double {
 
 inline constexpr int kMaxParameters = 64;
-inline constexpr unsigned kWarpSize = 32;
 
 /// What the `func` of cudaLaunchKernel points to.
 struct Kernel {
@@ -26,9 +25,6 @@ struct Kernel {
 
 /// Waits for the whole block, which must arrive at the same line.
 void barrier(int line);
-
-/// Waits for the lanes in `mask`, and returns the values of all lanes.
-const uint64_t* exchange_in_warp(unsigned mask, uint64_t value);
 
 void check_atomic(const void* address, size_t size);
 

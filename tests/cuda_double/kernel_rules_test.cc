@@ -20,7 +20,6 @@ TEST(Kernels, PlantedFaultsAreFound) {
       {"read_during_atomics", "a missing barrier"},
       {"return_before_barrier", "a divergent barrier"},
       {"split_between_barriers", "a divergent barrier"},
-      {"shuffle_without_a_lane", "a lane that never calls it"},
       {"load_misaligned", "a misaligned access"},
       {"read_past_the_end", "a read out of bounds"},
       {"write_before_the_start", "a write out of bounds"},
@@ -81,17 +80,6 @@ TEST(Kernels, BlocksAndThreadsRunOutOfOrder) {
     EXPECT_FALSE(std::is_sorted(order->begin(), order->end()));
     std::sort(order->begin(), order->end());
     EXPECT_EQ(std::unique(order->begin(), order->end()), order->end());
-  }
-}
-
-TEST(Kernels, LanesExchangeValues) {
-  // What the threads 32, 45 and 63 get.
-  const std::vector<int> expected[]{
-      {35, 43, 59}, {32, 43, 61}, {34, 47, 63}, {48, 61, 47}, {7, 7, 7}};
-  for (int which = 0; which < 5; ++which) {
-    int* data = counting_ints();
-    EXPECT_OK(launch("use_warps", data, which));
-    EXPECT_EQ((std::vector{read(data + 32), read(data + 45), read(data + 63)}), expected[which]);
   }
 }
 

@@ -53,11 +53,6 @@ __global__ void split_between_barriers(int* data, int planted) {
   own(data) = 1;
 }
 
-__global__ void shuffle_without_a_lane(int* data, int planted) {
-  if (planted && threadIdx.x == 77) return;
-  own(data) = __shfl_xor_sync(~0U, own(data), 1);
-}
-
 __global__ void load_misaligned(int* data, int planted) {
   if (threadIdx.x > 0) return;
   const Four four = *reinterpret_cast<Four*>(&own(data) + (planted ? 2 : 4));
@@ -91,26 +86,22 @@ __global__ void take_tickets(int* data, int /*unused*/) {
   data[1 + atomicAdd(data, 1)] = static_cast<int>(blockIdx.x * 256 + threadIdx.x);
 }
 
-__global__ void use_warps(int* data, int which) {
-  const int value = own(data);
-  if (which == 0) own(data) = __shfl_sync(~0U, value, 3, 8);
-  if (which == 1) own(data) = __shfl_up_sync(~0U, value, 2);
-  if (which == 2) own(data) = __shfl_down_sync(~0U, value, 2);
-  if (which == 3) own(data) = __shfl_xor_sync(~0U, value, 16);
-  if (which == 4) own(data) = static_cast<int>(__ballot_sync(~0U, value % 32 < 3));
-}
-
 }  // namespace
 
 // This is host code, whose accesses are not for the double to check.
 [[gnu::no_sanitize_thread]] const void* planted_kernel(const char* name) {
-  const void* const all[]{CODE_OF(read_without_barrier),   CODE_OF(overwrite_without_barrier),
-                          CODE_OF(read_during_atomics),    CODE_OF(return_before_barrier),
-                          CODE_OF(split_between_barriers), CODE_OF(shuffle_without_a_lane),
-                          CODE_OF(load_misaligned),        CODE_OF(read_past_the_end),
-                          CODE_OF(write_before_the_start), CODE_OF(index_past_shared),
-                          CODE_OF(read_unwritten_shared),  CODE_OF(add),
-                          CODE_OF(take_tickets),           CODE_OF(use_warps)};
+  const void* const all[]{CODE_OF(read_without_barrier),
+                          CODE_OF(overwrite_without_barrier),
+                          CODE_OF(read_during_atomics),
+                          CODE_OF(return_before_barrier),
+                          CODE_OF(split_between_barriers),
+                          CODE_OF(load_misaligned),
+                          CODE_OF(read_past_the_end),
+                          CODE_OF(write_before_the_start),
+                          CODE_OF(index_past_shared),
+                          CODE_OF(read_unwritten_shared),
+                          CODE_OF(add),
+                          CODE_OF(take_tickets)};
   for (const void* code : all) {
     if (std::strcmp(static_cast<const cuda_double::Kernel*>(code)->name, name) == 0) return code;
   }

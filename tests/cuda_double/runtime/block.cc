@@ -21,7 +21,7 @@ Position running{};
 
 namespace {
 
-enum class State : uint8_t { Idle, Ready, AtBarrier, InWarp };
+enum class State : uint8_t { Idle, Ready, AtBarrier };
 
 /// Runs threads one after another, until one of them has to wait. So a kernel without barriers
 /// takes one fiber. They switch with _longjmp, since swapcontext makes a system call.
@@ -32,21 +32,12 @@ struct Fiber {
   State state;
   unsigned thread;
   int line;
-  std::array<uint64_t, kWarpSize> lanes;
 };
 
 std::array<Fiber, kMaxThreads> fibers;
-std::array<Fiber*, kMaxThreads> fiber_of_thread;
 Fiber* current = nullptr;
 jmp_buf scheduler;
 bool has_failed = false;
-
-/// What a thread brings to exchange_in_warp. The mask is 0 unless it is waiting there.
-struct Offer {
-  unsigned mask;
-  uint64_t value;
-};
-std::array<Offer, kMaxThreads> offers;
 
 std::array<uint8_t, kMaxThreads> order;
 unsigned started = 0;
@@ -56,7 +47,6 @@ void run_threads() {
   if (_setjmp(current->start) != 0) {
     while (started < running.block_size) {
       running.thread = current->thread = order[started++];
-      fiber_of_thread[running.thread] = current;
       running.kernel->run(running.arguments);
     }
   }
@@ -79,11 +69,6 @@ void run_threads() {
   _longjmp(fiber.state == State::Idle ? fiber.start : fiber.paused, 1);
 }
 
-void pause(State state) {
-  current->state = state;
-  if (_setjmp(current->paused) == 0) _longjmp(scheduler, 1);
-}
-
 void report(const std::string& problem) {
   report_fault(problem + ", in block " + std::to_string(running.block) + " of " +
                running.kernel->name);
@@ -96,10 +81,6 @@ bool pass_barrier(unsigned used) {
     return std::count_if(fibers.begin(), fibers.begin() + used, predicate);
   };
   if (count([](const Fiber& fiber) { return fiber.state != State::Idle; }) == 0) return false;
-  if (count([](const Fiber& fiber) { return fiber.state == State::InWarp; }) > 0) {
-    report("a warp function waits for a lane that never calls it");
-    return false;
-  }
   if (count([](const Fiber& fiber) {
         return fiber.state == State::AtBarrier && fiber.line == fibers[0].line;
       }) != running.block_size) {
@@ -130,16 +111,12 @@ bool run_block() {
     if (fiber.stack == nullptr) switch_to(fiber);
     switch_to(fiber);
   }
-  for (bool has_run = true; !has_failed && (has_run || pass_barrier(used));) {
-    has_run = false;
+  while (!has_failed && pass_barrier(used)) {
     const unsigned flip = generator() % std::bit_ceil(used);
     for (unsigned i = 0; i < std::bit_ceil(used) && !has_failed; ++i) {
-      if ((i ^ flip) >= used || fibers[i ^ flip].state != State::Ready) continue;
-      has_run = true;
-      switch_to(fibers[i ^ flip]);
+      if ((i ^ flip) < used) switch_to(fibers[i ^ flip]);
     }
   }
-  if (has_failed) offers = {};
   return !has_failed;
 }
 
@@ -155,29 +132,8 @@ unsigned grid_size() { return running.grid_size; }
 
 void barrier(int line) {
   current->line = line;
-  pause(State::AtBarrier);
-}
-
-const uint64_t* exchange_in_warp(unsigned mask, uint64_t value) {
-  const unsigned first = running.thread / kWarpSize * kWarpSize;
-  const auto takes_part = [&](unsigned lane) { return (mask >> lane & 1) != 0; };
-  if (!takes_part(running.thread - first)) fail("a warp function whose mask omits its caller");
-  offers[running.thread] = {mask, value};
-  std::array<uint64_t, kWarpSize> lanes{};
-  for (unsigned lane = kWarpSize; lane-- > 0;) {
-    if (takes_part(lane) && offers[first + lane].mask != mask) {
-      pause(State::InWarp);
-      return current->lanes.data();
-    }
-    lanes[lane] = takes_part(lane) ? offers[first + lane].value : 0x7FFA7FFA7FFA7FFA;
-  }
-  for (unsigned lane = 0; lane < kWarpSize; ++lane) {
-    if (!takes_part(lane)) continue;
-    offers[first + lane].mask = 0;
-    fiber_of_thread[first + lane]->lanes = lanes;
-    fiber_of_thread[first + lane]->state = State::Ready;
-  }
-  return current->lanes.data();
+  current->state = State::AtBarrier;
+  if (_setjmp(current->paused) == 0) _longjmp(scheduler, 1);
 }
 
 }  // namespace cuda_double
