@@ -92,9 +92,17 @@ CUresult get_device(CUdevice* device, int index) {
   return CUDA_SUCCESS;
 }
 
+CUresult get_current_context(CUcontext* context) {
+  *context = is_context_bound ? reinterpret_cast<CUcontext>(&device_at(current_device)) : nullptr;
+  return CUDA_SUCCESS;
+}
+
 CUresult get_current_device(CUdevice* device) {
   *device = current_device;
-  return is_context_bound ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+  if (is_context_bound) return CUDA_SUCCESS;
+  const std::lock_guard lock(process().mutex);
+  report_fault("cuCtxGetDevice without a context, which compute-sanitizer reports");
+  return CUDA_ERROR_INVALID_CONTEXT;
 }
 
 CUresult retain_primary_context(CUcontext* context, CUdevice device) {
@@ -134,6 +142,7 @@ cudaError_t find_entry_point(const std::string& symbol, void** function,
       if (symbol == name) *function = reinterpret_cast<void*>(definition);
     };
     offer("cuDeviceGet", get_device);
+    offer("cuCtxGetCurrent", get_current_context);
     offer("cuCtxGetDevice", get_current_device);
     offer("cuCtxPushCurrent", push_context);
     offer("cuCtxPopCurrent", pop_context);

@@ -58,7 +58,9 @@ Function find_function(const char* name) {
 
 struct ContextFunctions {
   PFN_cuDeviceGet_v2000 get_device = find_function<decltype(get_device)>("cuDeviceGet");
-  PFN_cuCtxGetDevice_v2000 get_current = find_function<decltype(get_current)>("cuCtxGetDevice");
+  PFN_cuCtxGetCurrent_v4000 get_current = find_function<decltype(get_current)>("cuCtxGetCurrent");
+  PFN_cuCtxGetDevice_v2000 get_current_device =
+      find_function<decltype(get_current_device)>("cuCtxGetDevice");
   PFN_cuCtxPushCurrent_v4000 push = find_function<decltype(push)>("cuCtxPushCurrent");
   PFN_cuCtxPopCurrent_v4000 pop = find_function<decltype(pop)>("cuCtxPopCurrent");
   PFN_cuDevicePrimaryCtxRetain_v7000 retain =

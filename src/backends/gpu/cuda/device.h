@@ -16,9 +16,7 @@ class Gpu {
   /// cudaSetDevice could only put back a device, and would make a context there to do so.
   class Guard {
    public:
-    Guard(CUdevice device, CUcontext context) {
-      CUdevice current = 0;
-      is_pushed_ = contexts().get_current(&current) != CUDA_SUCCESS || current != device;
+    Guard(CUdevice device, CUcontext context) : is_pushed_(!is_current(device)) {
       if (is_pushed_) check(contexts().push(context), "cuCtxPushCurrent");
     }
     Guard(const Guard&) = delete;
@@ -29,6 +27,14 @@ class Gpu {
     }
 
    private:
+    /// cuCtxGetDevice fails without a context, and compute-sanitizer counts that as an error.
+    static bool is_current(CUdevice device) {
+      CUcontext context = nullptr;
+      if (contexts().get_current(&context) != CUDA_SUCCESS || context == nullptr) return false;
+      CUdevice current = 0;
+      return contexts().get_current_device(&current) == CUDA_SUCCESS && current == device;
+    }
+
     bool is_pushed_;
   };
 
