@@ -60,6 +60,18 @@ def test_nms_of_values_that_are_not_finite_is_torchvisions(spoiled):
         assert ops.nms(**arguments).equal(expected)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("threshold", [0.4, 0.7])  # float32 rounds one up, and one down.
+def test_nms_of_an_iou_that_equals_the_threshold_is_torchvisions(dtype, threshold):
+    pair = torch.tensor([[0, 0, 10, 1], [0, 0, round(10 * threshold), 1]], dtype=dtype)
+    boxes = (pair + 20 * torch.arange(500).view(-1, 1, 1)).flatten(0, 1).cuda()
+    scores = torch.arange(1000, dtype=dtype).cuda()
+    expected = ops.nms(boxes, scores, threshold)
+    with on_cuda(), kernels_run() as ran:
+        assert ops.nms(boxes, scores, threshold).equal(expected)
+    assert ran == ["nms"]
+
+
 def test_a_graph_captures_the_patched_roi_align():
     x, graph = noise(1, 64, 32, 32).cuda().requires_grad_(), torch.cuda.CUDAGraph()
 

@@ -8,6 +8,7 @@ the device, and programs capture it in graphs.
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,8 +28,10 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor | None:
     largest, best = torch.linalg.vector_norm(boxes, math.inf), scores.max()
     if not largest.item() < MAX_COORDINATE or math.isnan(best.item()):
         return None  # torchvision keeps a non-finite box, and ranks a NaN score first.
+    # Unlike its CPU kernel, torchvision's CUDA kernel rounds the threshold, for any type of box.
+    threshold = float(np.float32(iou_threshold))
     with execution_context(boxes):
-        kept: Tensor = fv.nms(as_array(boxes), as_array(scores), iou_threshold)
+        kept: Tensor = fv.nms(as_array(boxes), as_array(scores), threshold)
     return kept
 
 

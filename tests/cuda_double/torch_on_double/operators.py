@@ -96,6 +96,8 @@ def mutated(op, arguments, options):
 def run(op, *arguments, **options):
     if op.overloadpacket in _ON_METADATA:
         return op.redispatch(_CPU, *arguments, **options)
+    if op.name() == "torchvision::nms":  # Its CUDA kernel takes the threshold as a float.
+        arguments = *arguments[:2], ctypes.c_float(arguments[2]).value
     call = arguments, options
     devices = {x.device for x in tensors_in(call) if x.is_cuda or x.dim() > 0}
     if op.overloadpacket in _TAKE_HOST_INDICES:
