@@ -72,11 +72,12 @@ def _export_from_cuda(
             return package.utils.dlpack.to_dlpack(array), current, array, False
         with package.cuda.device(device):  # It exports only from its current device.
             stream = stream or current
-            return _export(array, writable, stream=stream), stream, array, False
+            return _export(array, writable, stream=stream), stream, array, stream != current
     if getattr(package, "__name__", None) == "cupy":
         with package.cuda.Device(device):
-            stream = stream or package.cuda.get_current_stream().ptr or _LEGACY_DEFAULT_STREAM
-            return _export(array, writable, stream=stream), stream, array, False
+            current = package.cuda.get_current_stream().ptr or _LEGACY_DEFAULT_STREAM
+            stream = stream or current
+            return _export(array, writable, stream=stream), stream, array, stream != current
     stream = stream or _LEGACY_DEFAULT_STREAM
     return _export(array, writable, stream=stream), stream, array, True
 
@@ -86,7 +87,7 @@ def to_capsule(array: Array, stream: int, writable: bool) -> tuple[object, int, 
 
     Returns:
         The capsule, the stream, the array that was exported, which may be a copy, and whether its
-        library has streams of its own, on which it would reuse the memory too early.
+        library may be working on another stream, where it would reuse the memory too early.
     """
     # DLPack cannot express torch's lazy negation, and torch would export the un-negated values.
     if hasattr(array, "resolve_neg") and array.is_neg():

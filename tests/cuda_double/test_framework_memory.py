@@ -151,6 +151,19 @@ def test_memory_belongs_to_the_stream_of_the_call():
         assert fv.box_clip(boxes, [9, 9]).storage.place == (0, 0)
 
 
+@pytest.mark.parametrize("is_current", [False, True])
+def test_an_input_is_kept_until_another_stream_has_read_it(is_current):
+    boxes, given = Inputs(put=on_torch).boxes(3), Stream()
+    storage = id(boxes.storage)
+    with using(stream=given.handle if is_current else 0), fv.context(stream=given.handle):
+        fv.box_clip(boxes, [9, 9])
+    del boxes
+    gc.collect()
+    assert (storage in state.live) != is_current
+    fv.synchronize()
+    assert storage not in state.live
+
+
 def test_running_out_is_an_error_of_both_libraries():
     boxes = Inputs(put=on_torch).boxes(300)
     with using(limit=1000), pytest.raises(OutOfMemoryError, match="Tried to") as caught:

@@ -52,6 +52,18 @@ def test_record_stream_keeps_a_result_for_another_stream():
     assert (copy == 5).all()
 
 
+def test_an_input_is_kept_until_another_stream_has_read_it():
+    ours = torch.cuda.Stream()
+    fv.box_clip(boxes_of(5), [9, 9])
+    with torch.cuda.stream(ours):
+        torch.cuda._sleep(BUSY_CYCLES)
+    with fv.context(stream=ours.cuda_stream):
+        clipped = fv.box_clip(boxes_of(5), [9, 9])
+    boxes_of(7)
+    fv.synchronize()
+    assert (clipped == 5).all()
+
+
 def test_running_out_is_torchs_error_and_a_memory_error():
     boxes = boxes_of(1, 1 << 20)
     with pytest.raises(torch.OutOfMemoryError) as caught:
