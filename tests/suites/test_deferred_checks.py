@@ -1,6 +1,7 @@
 """check_values="deferred": a GPU's kernels report a bad value, and the next wait raises it."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -42,6 +43,27 @@ def test_another_threads_call_is_reported(gpu):
     thread.join()
     with pytest.raises(ValueError, match=REPORT):
         fv.synchronize(gpu)
+
+
+def test_only_one_of_several_waiting_threads_gets_the_report(gpu):
+    together = threading.Barrier(4)
+
+    def wait():
+        together.wait()
+        fv.synchronize(gpu)
+
+    with ThreadPoolExecutor(together.parties) as pool:
+        for _ in range(20):
+            pool_bad_boxes(gpu)
+            waits = [pool.submit(wait) for _ in range(together.parties)]
+            assert sum(isinstance(each.exception(), ValueError) for each in waits) == 1
+
+
+def test_a_report_starts_with_the_call_that_waited(gpu):
+    boxes, scores = fv.to(np.ones((3, 4), np.float32), gpu), fv.to(np.ones(3, np.float32), gpu)
+    pool_bad_boxes(gpu)
+    with pytest.raises(ValueError, match=f"^nms: {REPORT}$"):
+        fv.nms(boxes, scores, 0.5)
 
 
 def test_nothing_is_reported_with_checks_off(gpu):

@@ -112,8 +112,8 @@ struct SizedNms : NmsArguments {
     plan.known_offsets = &known;
     call.run(plan);
     if (!call.device().is_host()) {
-      const ConstView source =
-          known.empty() ? ConstView(offsets) : ConstView(view(known.data(), {std::ssize(known)}));
+      const ConstView source = known.empty() ? call.on_host(offsets)
+                                             : ConstView(view(known.data(), {std::ssize(known)}));
       offsets = call.annotate_errors([&] { return to(call.context(), source, Device{}); });
     }
     call.set_output(0, shrink_to_fit(call, keep, offsets.elements<int64_t>().back()));

@@ -122,7 +122,7 @@ std::vector<Detections> detect(Call& call, Prepared& prepared, int64_t capacity)
   arguments.counts = counts;
   arguments.may_wait = true;
   run_kernel(call, prepared);
-  if (!call.device().is_host()) counts = to(call.context(), counts, Device{});
+  if (!call.device().is_host()) counts = to(call.context(), call.on_host(counts), Device{});
 
   std::vector<Detections> results;
   int64_t first = 0;

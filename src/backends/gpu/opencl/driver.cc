@@ -192,7 +192,7 @@ class OpenClDriver final : public gpu::Driver {
   void* fault_words(Stream stream) override {
     const Queue queue = queue_of(stream);
     const std::lock_guard lock(mutex_);
-    cl_mem& words = fault_words_[queue.handle];
+    cl_mem& words = fault_logs_[queue.handle].words;
     if (words != nullptr) return words;
     gpu::FaultWords initial = gpu::kNoFaults;
     cl_int status = CL_SUCCESS;
@@ -205,8 +205,10 @@ class OpenClDriver final : public gpu::Driver {
   gpu::FaultWords take_faults(Stream stream) override {
     const Queue queue = queue_of(stream);
     std::unique_lock lock(mutex_);
-    cl_mem words = fault_words_[queue.handle];
+    FaultLog& log = fault_logs_[queue.handle];
+    cl_mem words = log.words;
     lock.unlock();
+    const std::lock_guard only_taker(log.taking);
     gpu::FaultWords taken = gpu::kNoFaults;
     if (words != nullptr) download(stream, words, 0, sizeof(taken), taken.data());
     for (size_t slot = 0; slot < taken.size(); ++slot) {
@@ -221,6 +223,11 @@ class OpenClDriver final : public gpu::Driver {
   struct Queue {
     cl_command_queue handle;
     Programs* programs;
+  };
+
+  struct FaultLog {
+    cl_mem words = nullptr;
+    std::mutex taking;  // Or two threads could read a fault before either has cleared it.
   };
 
   const DeviceInfo& device_of(Stream stream) const {
@@ -267,7 +274,7 @@ class OpenClDriver final : public gpu::Driver {
   std::mutex mutex_;
   std::map<std::pair<int, void*>, Queue> queues_;
   std::map<std::pair<int, cl_context>, Programs> programs_;
-  std::map<cl_command_queue, cl_mem> fault_words_;
+  std::map<cl_command_queue, FaultLog> fault_logs_;
 };
 
 }  // namespace
