@@ -84,6 +84,11 @@ class DeviceArray:
             self._device_buffer.order_before(stream or 0)
         return self._device_buffer.export().__dlpack__(**options)
 
+    def __reduce__(self) -> tuple[Any, tuple[Any, str]]:
+        from foveal._to import to  # It imports this module.
+
+        return to, (to(self, "cpu"), self.device)
+
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
 

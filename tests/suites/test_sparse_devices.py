@@ -1,5 +1,7 @@
 """The sparse operators on GPUs, beyond the catalogue: large inputs and deferred checks."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -62,6 +64,15 @@ def test_a_rulebook_made_from_pairs_gives_the_same_bits(gpu):
     grad, weight = a.floats(900, 2), a.floats(3, 3, 3, 2)
     got, expected = (fetched(fv.sparse.conv_backward(grad, x, b, weight)) for b in (rebuilt, book))
     np.testing.assert_equal(got, expected)
+
+
+def test_tensors_rulebooks_and_packed_weights_pickle(gpu):
+    x = on_line([0, 1, 3], gpu)
+    book = fv.sparse.rulebook(x, (1, 3), submanifold=True)
+    weight = fv.sparse.pack_weight(fv.to(np.float32([1, 10, 100]).reshape(1, 3, 1, 1), gpu))
+    y = fv.sparse.conv(*pickle.loads(pickle.dumps((x, book, weight))))
+    assert y.values.device == f"{gpu}:0"
+    assert fv.to(y.values, "cpu").ravel().tolist() == [110, 11, 10]
 
 
 BAD_SITES = [([0, 1, 4], "lie inside the shape"), ([1, 3, 1], "not have duplicate sites")]

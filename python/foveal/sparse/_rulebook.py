@@ -81,8 +81,9 @@ class Rulebook:
 
     def __reduce__(self) -> tuple[Any, tuple[Any, ...]]:
         inputs, outputs = self.input_coords, self.output_coords
-        x = Tensor(inputs, inputs[:, :0], self.input_shape)
-        y = Tensor(outputs, outputs[:, :0], self._output_shape)
+        # The values are not read, and a pickle holds an object only once.
+        x = Tensor(inputs, inputs, self.input_shape)
+        y = Tensor(outputs, outputs, self._output_shape)
         pairs, counts = _core.sparse_export_pairs(self, self._input_coords)
         return rulebook_from_pairs, (x, y, pairs, counts, self.kernel_size)
 
