@@ -13,11 +13,20 @@ namespace {
 /// more cache saves allocations, and leaves less for the framework in the same process.
 constexpr size_t kCachedFraction = 8;
 
-/// Eight sizes per power of two, at least 512 bytes apart, so that calls of similar sizes share
-/// blocks. A large new block wastes at most an eighth.
+/// Up to this size, a block may waste more of itself to spare an allocation. A rough estimate.
+constexpr size_t kMaxSmallBlock = size_t{16} << 20;
+
+/// So that frames of varying size share blocks, a small one is a power of two. Large ones come in
+/// eight sizes per power of two, and so waste at most an eighth.
 size_t block_size(size_t bytes) {
-  const size_t step = std::max<size_t>(std::bit_floor(bytes) / 8, 512);
+  if (bytes <= kMaxSmallBlock) return std::bit_ceil(std::max<size_t>(bytes, 512));
+  const size_t step = std::bit_floor(bytes) / 8;
   return (bytes + step - 1) / step * step;
+}
+
+/// The largest free block that may stand in for one of this size.
+size_t largest_substitute(size_t size) {
+  return std::max(2 * size, std::min(4 * size, kMaxSmallBlock));
 }
 
 }  // namespace
@@ -27,9 +36,9 @@ CachedMemory::FreeBlocks::node_type CachedMemory::take_block(Stream stream, uint
   const SizeClass size_class{stream.device, identity, size};
   {
     const std::lock_guard lock(mutex_);
-    // Up to twice the size will do, or else frames of varying size would keep allocating.
     const auto fit = free_.lower_bound(size_class);
-    if (fit != free_.end() && fit->first <= SizeClass{stream.device, identity, 2 * size}) {
+    if (fit != free_.end() &&
+        fit->first <= SizeClass{stream.device, identity, largest_substitute(size)}) {
       return free_.extract(fit);
     }
   }

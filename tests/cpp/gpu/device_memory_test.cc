@@ -69,10 +69,10 @@ TEST_F(CachedDeviceMemory, AllocatesNothingAfterWarmUp) {
   EXPECT_EQ(driver.allocations, 3U);
 }
 
-TEST_F(CachedDeviceMemory, ABlockServesDownToHalfItsSize) {
+TEST_F(CachedDeviceMemory, ASmallBlockServesRequestsAboveAnEighthOfItsSize) {
   void* block = touch(16384);
-  EXPECT_EQ(touch(8192), block);
-  EXPECT_NE(touch(7000), block);
+  EXPECT_EQ(touch(2049), block);
+  EXPECT_NE(touch(2048), block);
 }
 
 TEST_F(CachedDeviceMemory, KeepsStreamsApart) { EXPECT_NE(touch(100), touch(100, &driver)); }
