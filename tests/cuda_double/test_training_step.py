@@ -168,6 +168,21 @@ def test_a_bad_box_is_reported_later_without_a_wait():
         fv.synchronize("cuda")
 
 
+def test_a_loop_in_which_no_call_waits_still_hears_of_a_bad_box(stream):
+    x, out = Inputs(put=to_device).floats(1, 1, 4, 4), to_device(np.full((1, 1, 1, 1), 7, "f"))
+    good, bad = (to_device(np.float32([[image, 1, 1, 3, 3]])) for image in (0, 7))
+    fv.roi_align(x, bad, 1)
+    stream.synchronize()  # As reading the loss does.
+    graph = Graph()
+    with graph.capture(stream):  # An error would spoil it.
+        fv.roi_align(x, good, 1)
+    graph.destroy()
+    with counted() as calls, pytest.raises(ValueError, match=r"earlier call of roi_align.*box 0"):
+        fv.roi_align(x, good, 1, out=out)
+    assert not calls.waits
+    assert fv.to(out, "cpu").item() == 7
+
+
 def frame(count, seed):
     shape = (1, 8, 20, 20)
     cells = np.random.default_rng(seed).permutation(np.prod(shape))[:count]

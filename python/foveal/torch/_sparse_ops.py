@@ -41,6 +41,13 @@ def _build(inputs: Tensor, geometry: _Geometry) -> fv.sparse.Rulebook:
     )
 
 
+def _is_capturing(device: torch.device) -> bool:
+    if device.type != "cuda":
+        return False
+    with torch.cuda.device(device):
+        return bool(torch.cuda.is_current_stream_capturing())
+
+
 def _rulebook(
     inputs: Tensor, outputs: Tensor, shape: Sequence[int], window: Sequence[int], kind: str
 ) -> fv.sparse.Rulebook:
@@ -51,7 +58,7 @@ def _rulebook(
     if entry is None or entry[0] != geometry:
         entry = (geometry, _build(inputs, geometry))
         # One that is built in a capture holds nothing until the graph is replayed.
-        if not (outputs.is_cuda and torch.cuda.is_current_stream_capturing()):
+        if not _is_capturing(outputs.device):
             _rulebooks[storage] = entry
     return entry[1].inverse() if kind == INVERSE else entry[1]
 

@@ -10,7 +10,8 @@ def synchronize(device: torch.device | str | int | None = None) -> None:
     """`torch.cuda.synchronize`, which also raises the error that a deferred check has found.
 
     On CUDA, operators do not wait to check boxes, indices and sites. A bad one is reported here, or
-    by the next operator that has to wait for that device, such as `nms`.
+    by a later operator: the next that has to wait for that device, such as `nms`, or that
+    defers a check after the device has found it.
 
     Args:
         device: By default, the current CUDA device. For the CPU there is nothing to do.

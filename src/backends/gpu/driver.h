@@ -100,8 +100,9 @@ class Driver {
   /// A buffer of FaultWords for the stream's kernels, which lasts as long as the process. Making it
   /// neither waits nor spoils a capture.
   virtual void* fault_words(Stream stream) = 0;
-  /// Those words, which are then reset. Called only just after a wait for the stream.
+  /// Those words, which are then reset. Unless they are in host memory, this waits for the stream.
   virtual FaultWords take_faults(Stream stream) = 0;
+  virtual bool has_faults_in_host_memory() { return false; }
 
   virtual VendorPrimitives* vendor_primitives() { return nullptr; }
 

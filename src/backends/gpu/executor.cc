@@ -61,8 +61,13 @@ void Executor::check_type(DType dtype) const {
 }
 
 Fault Executor::fault(std::string_view operator_name, std::string_view rule,
-                      std::string_view item) const {
+                      std::string_view item) {
   if (!context_.check_values || !context_.defer_checks) return {};
+  // Or else a training loop in which no call waits would never hear of a bad value.
+  if (!std::exchange(has_deferred_, true) && driver_.has_faults_in_host_memory() &&
+      !is_capturing()) {
+    throw_faults(driver_, stream_);
+  }
   return {driver_.fault_words(stream_), {fault_slot(operator_name, rule, item)}};
 }
 

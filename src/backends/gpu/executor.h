@@ -122,7 +122,8 @@ class Executor {
   /// The argument for a kernel's FAULT parameter. It is ignored unless the context defers checks.
   /// ("roi_align", "boxes must be finite", "box") gives the error "in an earlier call of roi_align,
   /// boxes must be finite (box 3)". A process has room for 128 rules, so keep numbers out of them.
-  Fault fault(std::string_view operator_name, std::string_view rule, std::string_view item) const;
+  /// A call's first use may throw what earlier calls have found, so it comes before any output.
+  Fault fault(std::string_view operator_name, std::string_view rule, std::string_view item);
 
   /// Whether work on the stream is being captured into a graph instead of run.
   bool is_capturing() const { return driver_.is_capturing(stream_); }
@@ -168,6 +169,7 @@ class Executor {
   Driver& driver_;
   Scratch scratch_;
   std::vector<std::pair<View, View>> staged_outputs_;
+  bool has_deferred_ = false;
 };
 
 }  // namespace foveal::gpu

@@ -160,6 +160,8 @@ class CudaDriver final : public gpu::Driver {
     return words = new (pinned) gpu::FaultWords(gpu::kNoFaults);
   }
 
+  bool has_faults_in_host_memory() override { return true; }
+
   gpu::FaultWords take_faults(Stream stream) override {
     DeviceState& device = devices_.of(stream.device);
     const std::lock_guard lock(device.fault_mutex);

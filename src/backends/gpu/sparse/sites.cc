@@ -14,7 +14,7 @@ int64_t slots_for(int64_t rows, int64_t more_keys) {
   return int64_t{1} << bits_for(4 * rows + 2 * more_keys);
 }
 
-Fault row_fault(const Executor& exec, const backend::ArgumentName& name, std::string_view rule) {
+Fault row_fault(Executor& exec, const backend::ArgumentName& name, std::string_view rule) {
   return exec.fault(name.operator_name, std::string(name.argument).append(rule), "row");
 }
 
