@@ -127,7 +127,7 @@ class Operator:
         if getattr(forward_ad, "_current_level", -1) >= 0 and any(map(_has_tangent, tensors)):
             # torch would silently drop a tangent.
             raise NotImplementedError(f"{self.name} has no forward-mode derivative")
-        needs_grad = torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
+        needs_grad = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
         if can_skip_dispatcher(tensors):
             if not needs_grad:
                 return self.run(*arguments)
