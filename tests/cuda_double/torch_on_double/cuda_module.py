@@ -165,4 +165,5 @@ def install(library):
     torch._C._cuda_getDevice = current_device
     torch._C._cuda_getCurrentRawStream = backend.get_current_stream
     torch._C._dynamo.guards._empty_strided_cuda = empty_strided_cuda
-    replace_work_stream()
+    if hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):  # Older versions lack it.
+        replace_work_stream()
