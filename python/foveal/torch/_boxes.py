@@ -8,7 +8,7 @@ from torch import Tensor
 import foveal as fv
 from foveal._types import BoxFormat
 from foveal.torch._arguments import ArgumentValueError, check_tensor, real
-from foveal.torch._bridge import adopt_array, as_array, as_tensor
+from foveal.torch._bridge import as_array, as_tensor
 from foveal.torch._operator import fx_leaf, operator
 
 __all__ = ["batched_nms", "box_iou", "clip_boxes_to_image", "nms"]
@@ -29,7 +29,7 @@ def _nms(boxes: Tensor, scores: Tensor, classes: Tensor | None, iou_threshold: f
         boxes, iou_threshold = boxes * 0.0 + boxes.new_tensor([0, 0, 1, 1]), 0
     threshold = min(iou_threshold, 1)
     kept = fv.nms(as_array(boxes), as_array(scores), threshold, classes=as_array(classes))
-    return adopt_array(kept) if boxes.is_cuda else as_tensor(kept)
+    return as_tensor(kept)
 
 
 @_nms.register_fake

@@ -87,13 +87,15 @@ def as_array(tensor: Tensor | None) -> Array:
 
 
 def sum_of(tensor: Tensor) -> float:
-    """Sums with torch, or with NumPy where torch's threads were lost in a fork."""
-    has_threads = not tensor.is_cpu or _openmp_entry(os.getpid()) != 0
+    """Sums a host tensor with torch, or with NumPy where torch's threads were lost in a fork."""
+    has_threads = _openmp_entry(os.getpid()) != 0
     return float((tensor if has_threads else as_array(tensor)).sum())
 
 
 def as_tensor(array: Array) -> Tensor:
-    """Copies one of foveal's results into a new contiguous tensor that torch owns."""
+    """One of foveal's results as a contiguous tensor that torch owns, copied if need be."""
+    if isinstance(array, Tensor) and array.is_cuda and array._base is None:
+        return array  # It is from torch's allocator already.
     if not isinstance(array, np.ndarray):
         return array.clone(memory_format=torch.contiguous_format)
     # NumPy copies, since it takes read-only arrays and needs no threads that a fork may have lost.
@@ -104,8 +106,6 @@ def as_tensor(array: Array) -> Tensor:
 
 def adopt_array(array: Array) -> Tensor:
     """Like `as_tensor`, but a large array is wrapped without a copy, as in `new_result`."""
-    if isinstance(array, Tensor) and array.is_cuda and array._base is None:
-        return array  # It is from torch's allocator already.
     if array.nbytes < _MIN_CACHED_BYTES:
         return as_tensor(array)
     return torch.from_numpy(array) if isinstance(array, np.ndarray) else array

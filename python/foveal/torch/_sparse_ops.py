@@ -68,8 +68,7 @@ def output_sites(inputs: Tensor, shape: Sequence[int], window: Sequence[int], ki
     """`shape` is (N, *grid), and `window` the kernel, stride, padding and dilation, flattened."""
     geometry = (tuple(shape), tuple(window), kind == SUBMANIFOLD)
     rulebook = _build(inputs, geometry)
-    coords = rulebook.output_coords
-    outputs: Tensor = coords if inputs.is_cuda else as_tensor(coords).to(inputs.dtype)
+    outputs = as_tensor(rulebook.output_coords).to(inputs.dtype)
     _rulebooks[outputs.untyped_storage()] = (geometry, rulebook)
     return outputs
 
