@@ -7,16 +7,20 @@
 #include <optional>
 
 #include "foveal/box_format.h"
+#include "foveal/overlap.h"
 #include "foveal/tensor.h"
 
 namespace foveal {
 
 struct BoxIouOptions {
   BoxFormat box_format = BoxFormat::Xyxy;
+  Overlap overlap = Overlap::Iou;
+  /// Compares each box with the other array's box of the same row, and no others.
+  bool paired = false;
 };
 
-/// The intersection over union of each of `boxes1` [M, 4] with each of `boxes2` [K, 4], as [M, K].
-/// An empty or inverted box gives 0, and a non-finite one NaN.
+/// The overlap of each of `boxes1` [M, 4] with each of `boxes2` [K, 4], as [M, K], or [M] if
+/// paired. An empty or inverted box gives 0, and a non-finite one NaN.
 FOVEAL_API Tensor box_iou(const Context& context, const ConstView& boxes1, const ConstView& boxes2,
                           const BoxIouOptions& options = {});
 FOVEAL_API void box_iou(const Context& context, const ConstView& boxes1, const ConstView& boxes2,

@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from foveal import _core
 from foveal._ragged import Ragged, with_values
-from foveal._types import Array, ArrayT, BoxFormat
+from foveal._types import Array, ArrayT, BoxFormat, Overlap
 
 __all__ = ["box_clip", "box_convert", "box_decode", "box_encode", "box_iou"]
 
@@ -63,19 +63,24 @@ def box_iou(
     box_format: BoxFormat = "xyxy",
     out: ArrayT | None = None,
     backend: str | None = None,
+    overlap: Overlap = "iou",
+    paired: bool = False,
 ) -> ArrayT:
-    """The intersection over union of every pair of boxes.
+    """The overlap of every pair of boxes.
 
     Args:
         boxes1: Floats or integers [M, 4].
         boxes2: Floats or integers [K, 4].
+        overlap: The intersection is divided by the union ("iou"), by the smaller area ("ios"), or
+            by the area of the box from `boxes1` ("iof").
+        paired: Compares `boxes1[i]` with `boxes2[i]` alone.
         box_format: "xyxy" (corners), "xywh" (corner and size) or "cxcywh" (centre and size).
 
     Returns:
-        [M, K], of the type of `boxes1`, or float64 for integers. An empty or inverted box gives 0,
-        and a non-finite one NaN.
+        [M, K], or [M] if paired, of the type of `boxes1`, or float64 for integers. An empty or
+        inverted box gives 0, and a non-finite one NaN.
     """
-    return _core.box_iou(boxes1, boxes2, box_format, out, backend)
+    return _core.box_iou(boxes1, boxes2, box_format, overlap, paired, out, backend)
 
 
 def box_convert(

@@ -10,3 +10,4 @@ Array: TypeAlias = Any
 #: A single number for all axes, or one per axis.
 Sizes: TypeAlias = int | Sequence[int]
 BoxFormat: TypeAlias = Literal["xyxy", "xywh", "cxcywh"]
+Overlap: TypeAlias = Literal["iou", "ios", "iof"]

@@ -6,15 +6,21 @@
 
 #ifdef __cplusplus
 #include "foveal/box_format.h"
+#include "foveal/overlap.h"
 
 namespace foveal {
 inline constexpr BoxFormat kXyxy = BoxFormat::Xyxy;
 inline constexpr BoxFormat kXywh = BoxFormat::Xywh;
 inline constexpr BoxFormat kCxcywh = BoxFormat::Cxcywh;
+inline constexpr Overlap kIou = Overlap::Iou;
+inline constexpr Overlap kIos = Overlap::Ios;
+inline constexpr Overlap kIof = Overlap::Iof;
 }  // namespace foveal
 #else
 typedef int BoxFormat;
 enum { kXyxy, kXywh, kCxcywh };
+typedef int Overlap;
+enum { kIou, kIos, kIof };
 #endif
 
 BEGIN_MATH
@@ -86,10 +92,17 @@ GENERIC FUNCTION real iou(OF_REAL(BasicBox) a, OF_REAL(BasicBox) b) {
   return divide(intersection, box_area(a) + box_area(b) - intersection);
 }
 
-/// The IoU that box_iou returns: zero for empty boxes too, and NaN if a box is not finite.
-GENERIC FUNCTION real reported_iou(OF_REAL(BasicBox) a, OF_REAL(BasicBox) b) {
-  if (!box_is_finite(a) || !box_is_finite(b)) return NAN;
-  return intersection_area(a, b) > 0 || isnan(box_area(a) + box_area(b)) ? iou(a, b) : 0;
+/// The overlap of two boxes of areas `first` and `second` that have `common` in common.
+GENERIC FUNCTION real overlap_of_areas(real common, real first, real second, Overlap overlap) {
+  const real single = overlap == kIof ? first : min_of(first, second);
+  return divide(common, overlap == kIou ? first + second - common : single);
+}
+
+/// What box_iou returns: zero for empty boxes too, and NaN if a box is not finite.
+GENERIC FUNCTION real reported_overlap(OF_REAL(BasicBox) a, OF_REAL(BasicBox) b, Overlap overlap) {
+  if (!box_is_finite(a) || !box_is_finite(b) || isnan(box_area(a) + box_area(b))) return NAN;
+  const real common = intersection_area(a, b);
+  return common > 0 ? overlap_of_areas(common, box_area(a), box_area(b), overlap) : 0;
 }
 
 END_MATH

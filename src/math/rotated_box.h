@@ -10,19 +10,6 @@
 #include "math/box.h"
 #include "math/trigonometry.h"
 
-#ifdef __cplusplus
-#include "foveal/overlap.h"
-
-namespace foveal {
-inline constexpr Overlap kIou = Overlap::Iou;
-inline constexpr Overlap kIos = Overlap::Ios;
-inline constexpr Overlap kIof = Overlap::Iof;
-}  // namespace foveal
-#else
-typedef int Overlap;
-enum { kIou, kIos, kIof };
-#endif
-
 BEGIN_MATH
 
 /// A box that is turned about the z axis. A flat one has z = 0 and a depth of 1.

@@ -5,28 +5,40 @@ namespace {
 
 const std::vector<BoxFormat> kFormats{BoxFormat::Xyxy, BoxFormat::Xywh, BoxFormat::Cxcywh};
 
-TestCall iou(const ConstView& rows, const ConstView& columns, BoxFormat format) {
-  return call_of([=](auto& c, auto... out) { return box_iou(c, rows, columns, {format}, out...); });
+TestCall iou(const ConstView& rows, const ConstView& columns, const BoxIouOptions& options) {
+  return call_of([=](auto& c, auto... out) { return box_iou(c, rows, columns, options, out...); });
 }
 
 const Register kBoxIou({"box_iou"}, [](Entry& entry) {
   entry.fuzz = [](Arguments& make) {
     const View rows = make.boxes({make.extent(40), 4}, 9);
-    const View columns = make.boxes({make.extent(70), 4}, 9);
-    return iou(rows, columns, make.enumerator(BoxFormat::Cxcywh));
+    const View columns = make.boxes(make.flag() ? rows.shape : Dims{make.extent(70), 4}, 9);
+    return iou(rows, columns,
+               {make.enumerator(BoxFormat::Cxcywh), make.enumerator(Overlap::Iof), make.flag()});
   };
   entry.typical([](Inputs& make) {
-    return iou(make.random({9, 4}, 1, 9), make.random({600, 4}, 4, 60), BoxFormat::Xywh);
+    return iou(make.random({9, 4}, 1, 9), make.random({600, 4}, 4, 60), {BoxFormat::Xywh});
   });
   entry.small([](Inputs& make) {
     const ConstView boxes = make.random({5, 4}, -5, 20, {.placement = Placement::Misaligned});
-    return iou(boxes, boxes, BoxFormat::Xyxy);
+    return iou(boxes, boxes, {});
+  });
+  entry.small([](Inputs& make) {
+    return iou(make.random({300, 4}, 1, 9), make.random({300, 4}, 1, 9),
+               {BoxFormat::Xywh, Overlap::Ios, true});
   });
   for (const Size2d size :
        {Size2d{0, 3}, Size2d{1, 1}, Size2d{9, 37}, Size2d{2, 1030}, Size2d{300, 3}}) {
     entry.add(text(size), variants_of(), [=](Inputs& make) {
       return iou(make.random({size.height, 4}, 0, 100),
-                 make.random({size.width, 4}, 0, 100, {DType::Float32}), kFormats[size.width % 3]);
+                 make.random({size.width, 4}, 0, 100, {DType::Float32}),
+                 {kFormats[size.width % 3], static_cast<Overlap>(make.index % 3)});
+    });
+  }
+  for (const int64_t count : {0, 1, 131, 8300}) {
+    entry.add(text(count, " pairs"), variants_of(), [=](Inputs& make) {
+      return iou(make.random({count, 4}, 0, 100), make.random({count, 4}, 0, 100, {DType::Float32}),
+                 {kFormats[count % 3], static_cast<Overlap>(make.index % 3), true});
     });
   }
   entry.huge([](HugeBatch& b) {

@@ -26,12 +26,16 @@ def coding(draw, rows):
 
 
 @limit("MemoryError box_iou: cannot allocate", vast(10**6, 4), vast(10**6, 4))
+@example(lambda a: Args(a.boxes(300), a.boxes(300), overlap="iof", paired=True))
 @example(lambda a: Args(a.boxes(30), a.boxes(41)))
 @case(fv.box_iou)
 def box_iou(draw):
     rows, columns = (draw.size([1, 3, 16, 17, 70, 0], [700, 1025]) for _ in range(2))
+    if paired := draw.one_of(False, False, True):
+        rows = columns = rows * draw.size([1, 3], [100])
+    options = {"overlap": draw.one_of("iou", "ios", "iof"), "paired": paired}
     pair = boxes(draw, rows), boxes(draw, columns, dtype=draw.one_of(*FLOATS))
-    return Args(*pair, box_format=draw.one_of(*BOX_FORMATS))
+    return Args(*pair, box_format=draw.one_of(*BOX_FORMATS), **options)
 
 
 @case(fv.box_convert)

@@ -15,6 +15,23 @@ def test_box_convert(in_fmt, out_fmt, backend):
     np.testing.assert_array_equal(got, np.float16(ONE_BOX[out_fmt]), strict=True)
 
 
+@pytest.mark.parametrize("overlap", ["iou", "ios", "iof"])
+@pytest.mark.parametrize("columns", [2, 150])
+def test_each_overlap_counts_pixels(overlap, columns, backend):
+    a, b = np.random.default_rng(0).integers([0, 0, 1, 1], 8, (2, 150, 4))
+    pixels = np.indices((16, 16)).reshape(2, -1).T
+    in_a, in_b = (
+        ((pixels >= x[:, None, :2]) & (pixels < x[:, None, :2] + x[:, None, 2:])).all(-1) * 1
+        for x in (a, b)
+    )
+    common, first, second = in_a @ in_b.T, in_a.sum(1)[:, None], in_b.sum(1)
+    divisors = {"iou": first + second - common, "ios": np.minimum(first, second), "iof": first}
+    expected = common / divisors[overlap]
+    options = {"overlap": overlap, "box_format": "xywh", "backend": backend}
+    np.testing.assert_array_equal(fv.box_iou(a, b[:columns], **options), expected[:, :columns])
+    np.testing.assert_array_equal(fv.box_iou(a, b, paired=True, **options), expected.diagonal())
+
+
 def test_half_precision_areas_do_not_overflow(backend):
     boxes = np.float16([[0, 0, 400, 400], [0, 0, 400, 392]])
     expected = np.float16([[1, 0.98], [0.98, 1]])
@@ -44,6 +61,8 @@ def test_a_ragged_batch_stays_ragged():
     ("call", "message"),
     [
         (lambda: fv.box_iou(BOXES, BOXES.T), r"box_iou: boxes2 must have shape \[K, 4\]"),
+        (lambda: fv.box_iou(BOXES, BOXES[:2], paired=True), "as many boxes in boxes2 as in boxes1"),
+        (lambda: fv.box_iou(BOXES, BOXES, overlap="giou"), "overlap must be one of"),
         (lambda: fv.box_iou(BOXES, BOXES, out=BOXES[:, :3]), "must not share memory"),
         (lambda: fv.box_convert(BOXES.T, "xyxy", "xywh"), f"boxes {FOUR_COLUMNS}"),
         (lambda: fv.box_convert(BOXES, "xyxy", "ltrb"), "out_fmt must be one of"),

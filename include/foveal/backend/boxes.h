@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "foveal/box_format.h"
+#include "foveal/overlap.h"
 #include "foveal/view.h"
 
 namespace foveal::backend {
@@ -24,10 +25,12 @@ struct BoxIou {
   ConstView boxes1;  ///< [M, 4]
   ConstView boxes2;  ///< [K, 4], of any float type
   BoxFormat box_format;
-  View out;  ///< [M, K]
+  View out;  ///< [M, K], or [M] for pairs
+  Overlap overlap = Overlap::Iou;
 
   const ConstView& subject() const { return boxes1; }
   DType arithmetic_type() const { return arithmetic_type_of(boxes1, boxes2); }
+  bool is_paired() const { return out.rank() == 1; }
 };
 
 struct BoxConvert {

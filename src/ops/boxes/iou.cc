@@ -16,7 +16,9 @@ struct BoxIou {
   void parameters(const Bind& bind) {
     bind({{"boxes1", &boxes1, 4},
           {"boxes2", &boxes2, 4},
-          {"box_format", Choice(&options.box_format, kBoxFormats)}});
+          {"box_format", Choice(&options.box_format, kBoxFormats)},
+          {"overlap", Choice(&options.overlap, kOverlaps)},
+          {"paired", &options.paired}});
   }
 
   backend::BoxIou plan(Call& call) const {
@@ -25,8 +27,17 @@ struct BoxIou {
     call.check_input("boxes2", boxes2, geometry_types_on(boxes2.device));
     call.check_shape("boxes2", boxes2, {kAnySize, 4}, "[K, 4]");
     call.check_enum("box_format", options.box_format, BoxFormat::Cxcywh);
-    const View out = call.output({{boxes1.shape[0], boxes2.shape[0]}, float_type_of(boxes1)});
-    return {as_floats(call, boxes1), as_floats(call, boxes2), options.box_format, out};
+    call.check_enum("overlap", options.overlap, Overlap::Iof);
+    const int64_t rows = boxes1.shape[0];
+    const int64_t columns = boxes2.shape[0];
+    if (options.paired && rows != columns) {
+      call.refuse("paired needs as many boxes in boxes2 as in boxes1, got ", columns, " and ",
+                  rows);
+    }
+    const View out =
+        call.output({options.paired ? Dims{rows} : Dims{rows, columns}, float_type_of(boxes1)});
+    return {as_floats(call, boxes1), as_floats(call, boxes2), options.box_format, out,
+            options.overlap};
   }
 };
 template Description describe<BoxIou>();

@@ -10,6 +10,7 @@
 namespace foveal::ops {
 
 inline constexpr std::array<std::string_view, 3> kBoxFormats{"xyxy", "xywh", "cxcywh"};
+inline constexpr std::array<std::string_view, 3> kOverlaps{"iou", "ios", "iof"};
 
 /// The largest float that is not above the threshold: a float exceeds both or neither.
 inline float checked_iou_threshold(const Call& call, double threshold) {

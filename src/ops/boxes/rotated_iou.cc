@@ -1,14 +1,12 @@
 #include "foveal/backend/rotated.h"
 #include "foveal/boxes3d.h"
 #include "foveal/rotated.h"
+#include "ops/boxes/options.h"
 #include "ops/integer_geometry.h"
-#include "ops/operator.h"
 
 namespace foveal {
 namespace ops {
 namespace {
-
-constexpr std::array<std::string_view, 3> kOverlaps{"iou", "ios", "iof"};
 
 backend::RotatedIou plan_iou(Call& call, const ConstView& a, const ConstView& b, int columns,
                              const rotated::IouOptions& options, bool is_flat) {

@@ -26,6 +26,20 @@ BACKEND_TEST(BoxIou, EmptyAndInvertedBoxesGiveZeroAndNonFiniteOnesNan) {
   EXPECT_VALUES(table.rows(4, 6), Values(12, kNan));
 }
 
+BACKEND_TEST(BoxIou, DividesByTheUnionTheSmallerOrTheFirstArea) {
+  const Array a = Array::of({4, 4}, {0, 0, 4, 4, 3, 0, 5, 1, 1, 1, 1, 1, 0, 0, kInf, 2});
+  const Array b = Array::of({4, 4}, {2, 0, 6, 2, 2, 0, 6, 2, 0, 0, 2, 2, 0, 0, 2, 2});
+  const auto pairs = [&](Overlap overlap) {
+    return box_iou(context, a, b, {.overlap = overlap, .paired = true});
+  };
+  EXPECT_VALUES(pairs(Overlap::Iou), {0.2F, 0.25, 0, kNan});
+  EXPECT_VALUES(pairs(Overlap::Ios), {0.5, 1, 0, kNan});
+  EXPECT_VALUES(pairs(Overlap::Iof), {0.25, 1, 0, kNan});
+  const Array one = Array::of({1, 4}, {2, 0, 6, 2});
+  EXPECT_VALUES(box_iou(context, a, one, {.overlap = Overlap::Iof}), {0.25, 1, 0, kNan});
+  EXPECT_VALUES(box_iou(context, one, a, {.overlap = Overlap::Iof}), {0.5, 0.25, 0, kNan});
+}
+
 BACKEND_TEST(BoxCoding, KeepsInfinitiesAndNan) {
   const Array prior = Array::of({4}, {0, 0, 2, 2});
   for (const DType dtype : kFloats) {

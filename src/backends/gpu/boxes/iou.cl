@@ -4,8 +4,8 @@
 
 /// One block per tile of `out`, which has `tile_rows` rows and 2^column_bits columns, at most one
 /// per thread each. A thread keeps a column's box, and the rows' boxes are in shared memory.
-KERNEL pairwise_ious(INPUT(void, boxes1), INPUT(void, boxes2), BoxFormat format, OUTPUT(void, out),
-                     i64 tile_rows, i64 column_bits) {
+KERNEL pairwise_ious(INPUT(void, boxes1), INPUT(void, boxes2), BoxFormat format, Overlap overlap,
+                     OUTPUT(void, out), i64 tile_rows, i64 column_bits) {
   SHARED Box row_boxes[BLOCK_THREADS];
   const i32 thread = thread_index();
   const i32 bits = (i32)column_bits;
@@ -20,6 +20,16 @@ KERNEL pairwise_ious(INPUT(void, boxes1), INPUT(void, boxes2), BoxFormat format,
   const i32 step = BLOCK_THREADS >> bits;
   i64 offset = OFFSET2(out, first_row + (thread >> bits), column);
   for (i32 row = thread >> bits; row < rows; row += step, offset += step * STRIDE(out, 0)) {
-    write_real(out, out_axes.dtype, offset, reported_iou(row_boxes[row], own));
+    write_real(out, out_axes.dtype, offset, reported_overlap(row_boxes[row], own, overlap));
   }
+}
+
+/// One thread per pair.
+KERNEL paired_ious(INPUT(void, boxes1), INPUT(void, boxes2), BoxFormat format, Overlap overlap,
+                   OUTPUT(void, out)) {
+  const i64 row = global_thread_index();
+  if (row >= SHAPE(out, 0)) return;
+  write_real(out, out_axes.dtype, OFFSET1(out, row),
+             reported_overlap(read_box(PASS(boxes1), row, format),
+                              read_box(PASS(boxes2), row, format), overlap));
 }

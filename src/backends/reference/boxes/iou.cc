@@ -14,8 +14,15 @@ void kernel(const Context& /*context*/, const backend::BoxIou& call) {
     };
     for (int64_t i = 0; i < call.out.shape[0]; ++i) {
       const auto a = box_at(call.boxes1, i);
+      const auto with = [&](int64_t j) {
+        return reported_overlap(a, box_at(call.boxes2, j), call.overlap);
+      };
+      if (call.is_paired()) {
+        store_float(call.out, offset_of(call.out, i), with(i));
+        continue;
+      }
       for (int64_t j = 0; j < call.out.shape[1]; ++j) {
-        store_float(call.out, offset_of(call.out, i, j), reported_iou(a, box_at(call.boxes2, j)));
+        store_float(call.out, offset_of(call.out, i, j), with(j));
       }
     }
   });
