@@ -12,6 +12,7 @@
 #include "foveal/backend/nms.h"
 #include "foveal/backend/pad_indices.h"
 #include "foveal/backend/rotated.h"
+#include "foveal/backend/rotated_points.h"
 #include "foveal/backend/sparse/coalesce.h"
 #include "foveal/backend/sparse/conv.h"
 #include "foveal/backend/sparse/dense.h"
@@ -66,6 +67,8 @@ constexpr Row kBoxes[]{
     {describe<struct BoxDecode>, {kernel<backend::BoxDecode, kHost | kGpu>}},
     {describe<struct RotatedIou>, {kernel<backend::RotatedIou, kHost | kGpu>}},
     {describe<struct Boxes3dIou>, {}},
+    {describe<struct RotatedCorners>, {kernel<backend::RotatedCorners, kHost>}},
+    {describe<struct RotatedFromPoints>, {kernel<backend::RotatedFromPoints, kHost>}},
 };
 
 constexpr Row kNms[]{

@@ -23,6 +23,17 @@ FOVEAL_API Tensor iou(const Context& context, const ConstView& a, const ConstVie
 FOVEAL_API void iou(const Context& context, const ConstView& a, const ConstView& b,
                     const IouOptions& options, const View& out);
 
+/// The corners [..., 4, 2], as (x, y), of `boxes` [..., 5]. At an angle of 0 they are the top left,
+/// top right, bottom right and bottom left. A non-finite box gives NaN.
+FOVEAL_API Tensor corners(const Context& context, const ConstView& boxes);
+FOVEAL_API void corners(const Context& context, const ConstView& boxes, const View& out);
+
+/// The box of least area around each set of points: [..., 5] for [..., P, 2], and [N, 5] for a
+/// ragged batch of N sets. It has w >= h, and an angle from -pi/2 to pi/2. No points give zeros,
+/// and a set with a non-finite one NaN.
+FOVEAL_API Tensor from_points(const Context& context, const MaybeRagged& points);
+FOVEAL_API void from_points(const Context& context, const MaybeRagged& points, const View& out);
+
 /// As in foveal::NmsOptions.
 struct NmsOptions {
   double iou_threshold = 0.5;

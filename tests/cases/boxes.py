@@ -86,3 +86,19 @@ def rotated_iou(draw):
 @case(fv.boxes3d.iou)
 def boxes3d_iou(draw):
     return Args(**rotated_pairs(draw, 7), bev=draw.flag())
+
+
+@limit("axes of boxes must be at most 7", vast(*[1] * 7, 5))
+@case(fv.rotated.corners)
+def rotated_corners(draw):
+    rows = batch_shape(draw)
+    fields = draw.with_specials(draw.rotated_boxes(int(np.prod(rows)), 2, 5))
+    return Args(draw.array(fields.reshape(*rows, 5)))
+
+
+@limit("points in a set must be at most 1073741823", vast(2**30, 2))
+@example(lambda a: Args(a.floats(3, 50, 2)))
+@case(fv.rotated.from_points)
+def rotated_from_points(draw):
+    points = draw.features(draw.size([1, 3, 0], [40]), draw.size([1, 2, 4, 33, 200, 0], [900]), 2)
+    return Args(draw.ragged(points.reshape(-1, 2)) if draw.flag() else points)

@@ -2,5 +2,6 @@
 
 from foveal import _publish
 from foveal.rotated._overlap import *
+from foveal.rotated._points import *
 
 _publish.publish(globals())
