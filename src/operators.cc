@@ -8,6 +8,7 @@
 #include "foveal/backend/copy.h"
 #include "foveal/backend/deformable_attention.h"
 #include "foveal/backend/im2sequence.h"
+#include "foveal/backend/masks.h"
 #include "foveal/backend/multi_scale_roi_align.h"
 #include "foveal/backend/nms.h"
 #include "foveal/backend/pad_indices.h"
@@ -96,6 +97,12 @@ constexpr Row kYolo[]{
     {describe<struct YoloPostprocessPadded>, {}},
 };
 
+constexpr Row kMasks[]{
+    {describe<struct PasteMasks>,
+     {kernel<backend::ResampleMasks, kHost>, kernel<backend::DenseMasks, kHost, kIntegerTypes>}},
+    {describe<struct YoloAssembleMasks>, {kernel<backend::EncodeMasks, kHost, kIntegerTypes>}},
+};
+
 constexpr Row kSequence[]{
     {describe<struct Im2Sequence>, {kernel<backend::Im2Sequence, kHost | kGpu, kAllTypes>}},
     {describe<struct Im2SequenceBackward>, {kernel<backend::Im2SequenceBackward, kHost | kGpu>}},
@@ -136,9 +143,9 @@ constexpr Row kSparse[]{
 // NOLINTEND(bugprone-forward-declaration-namespace)
 
 constexpr std::pair<std::string_view, std::span<const Row>> kFamilies[]{
-    {"boxes", kBoxes},  {"nms", kNms},           {"roi", kRoi},
-    {"yolo", kYolo},    {"sequence", kSequence}, {"deformable", kDeformable},
-    {"sparse", kSparse}};
+    {"boxes", kBoxes},   {"nms", kNms},           {"roi", kRoi},
+    {"yolo", kYolo},     {"sequence", kSequence}, {"deformable", kDeformable},
+    {"sparse", kSparse}, {"masks", kMasks}};
 
 std::span<const Description> operators() {
   // Never destroyed: a detached thread may call while the process exits.

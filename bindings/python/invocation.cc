@@ -103,8 +103,9 @@ void Invocation::expected(ErrorKind kind, const char* name, const std::string& w
 
 View Invocation::borrow_array(const char* name, nb::handle array, Use use) {
   try {
-    Borrowed borrowed = borrow(array, use == Use::Write, context_.stream);
-    if (borrowed.is_bool && use != Use::ReadIndices) {
+    const bool writes = use == Use::Write || use == Use::WriteFlags;
+    Borrowed borrowed = borrow(array, writes, context_.stream);
+    if (borrowed.is_bool && use != Use::ReadIndices && use != Use::WriteFlags) {
       throw Error(ErrorKind::InvalidType, "expected floats or integers, got bool");
     }
     if (array.is(like_) && borrowed.view.device.type == DeviceType::Cuda &&
@@ -118,7 +119,7 @@ View Invocation::borrow_array(const char* name, nb::handle array, Use use) {
     // The caller holds the array itself.
     if (!borrowed.owner.is(array)) {
       owners_.push_back(std::move(borrowed.owner));
-      if (use == Use::Write && !is_in_gpu_adapter()) foreign_outputs_.push_back(array);
+      if (writes && !is_in_gpu_adapter()) foreign_outputs_.push_back(array);
     }
     if (use != Use::ReadIndices || kIndexTypes.contains(borrowed.view.dtype)) return borrowed.view;
     return copies_.emplace_back(whole_numbers(context_, borrowed.view));

@@ -59,6 +59,10 @@ class Invocation {
   /// After a ragged batch, any array may be a Ragged with the same offsets. Gives its values.
   nb::handle values_of(const char* name, nb::handle array);
   View output(const char* name, nb::handle array) { return borrow_array(name, array, Use::Write); }
+  /// The same for uint8, which may also be given as bool.
+  View output_flags(const char* name, nb::handle array) {
+    return borrow_array(name, array, Use::WriteFlags);
+  }
 
   /// Keeps alive an array that the caller does not hold itself.
   nb::handle hold(nb::object array) { return owners_.emplace_back(std::move(array)); }
@@ -101,7 +105,7 @@ class Invocation {
   [[noreturn]] void fail(ErrorKind kind, const char* name, const std::string& problem) const;
 
  private:
-  enum class Use { Read, ReadIndices, Write };
+  enum class Use { Read, ReadIndices, Write, WriteFlags };
 
   View borrow_array(const char* name, nb::handle array, Use use);
   void finish() const;

@@ -45,6 +45,7 @@ NB_MODULE(_core, module) {
   nb::register_exception_translator(translate);
   bind_device_array(module);
   bind_lending(module);
+  bind_masks(module);
   bind_operators(module);
   bind_runtime(module);
   bind_sparse_handles(module);

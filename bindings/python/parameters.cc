@@ -162,4 +162,13 @@ const sparse::Rulebook& rulebook_argument(Invocation& call, nb::handle rulebook)
   return nb::cast<const sparse::Rulebook&>(slot_of(call, "rulebook", rulebook, slot, "Rulebook"));
 }
 
+yolo::Letterbox letterbox_of(const Invocation& call, nb::handle fields) {
+  const nb::tuple items = call.items("letterbox", fields, 7);
+  return {
+      call.pair("letterbox.image_size", items[0]), call.pair("letterbox.resized_size", items[1]),
+      call.pair("letterbox.input_size", items[2]), call.real("letterbox.scale_x", items[3]),
+      call.real("letterbox.scale_y", items[4]),    call.integer("letterbox.left", items[5]),
+      call.integer("letterbox.top", items[6])};
+}
+
 }  // namespace foveal::python

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "bindings/python/invocation.h"
+#include "foveal/yolo.h"
 #include "ops/description.h"
 
 namespace foveal::python {
@@ -20,5 +21,8 @@ SparseSites sites_argument(Invocation& call, const char* name, nb::handle tensor
 
 /// What a `foveal.sparse.Rulebook` wraps.
 const sparse::Rulebook& rulebook_argument(Invocation& call, nb::handle rulebook);
+
+/// A `foveal.yolo.Letterbox`, from the tuple of its fields.
+yolo::Letterbox letterbox_of(const Invocation& call, nb::handle fields);
 
 }  // namespace foveal::python

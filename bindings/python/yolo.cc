@@ -148,15 +148,6 @@ nb::object fields_of(const yolo::Preset& preset) {
       preset.iou_threshold, preset.max_detections, preset.normalized);
 }
 
-yolo::Letterbox letterbox_of(const Invocation& call, nb::handle fields) {
-  const nb::tuple items = call.items("letterbox", fields, 7);
-  return {
-      call.pair("letterbox.image_size", items[0]), call.pair("letterbox.resized_size", items[1]),
-      call.pair("letterbox.input_size", items[2]), call.real("letterbox.scale_x", items[3]),
-      call.real("letterbox.scale_y", items[4]),    call.integer("letterbox.left", items[5]),
-      call.integer("letterbox.top", items[6])};
-}
-
 nb::object fields_of(const yolo::Letterbox& letterbox) {
   return nb::make_tuple(tuple_of(letterbox.image_size), tuple_of(letterbox.resized_size),
                         tuple_of(letterbox.input_size), letterbox.scale_x, letterbox.scale_y,

@@ -5,6 +5,7 @@
 #include "foveal/boxes3d.h"
 #include "foveal/deformable_attention.h"
 #include "foveal/im2sequence.h"
+#include "foveal/masks.h"
 #include "foveal/nms.h"
 #include "foveal/roi_align.h"
 #include "foveal/rotated.h"
@@ -13,3 +14,4 @@
 #include "foveal/yolo.h"
 #include "foveal/yolo_box.h"
 #include "foveal/yolo_decode.h"
+#include "foveal/yolo_masks.h"

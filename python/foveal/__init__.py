@@ -16,6 +16,7 @@ from foveal import yolo as yolo
 from foveal._boxes import *
 from foveal._deformable import *
 from foveal._device_array import DeviceArray as DeviceArray
+from foveal._masks import *
 from foveal._nms import *
 from foveal._ragged import Ragged as Ragged
 from foveal._roi import *

@@ -85,6 +85,8 @@ def parts_of(result):
     """Every array and number of a result, the values first."""
     if isinstance(result, fv.Ragged):
         result = (result.values, *result.offsets)
+    elif isinstance(result, fv.Masks):
+        result = result.__reduce__()[1]
     elif isinstance(result, fv.sparse.Tensor):
         result = (result.values, result.coords, result.shape)
     elif isinstance(result, fv.sparse.Rulebook):

@@ -6,6 +6,7 @@ batch, letterbox = fv.yolo.preprocess(photo, preset)
 """
 
 from foveal import _publish
+from foveal.yolo._masks import *
 from foveal.yolo._postprocess import *
 from foveal.yolo._preprocess import *
 from foveal.yolo._preset import *
