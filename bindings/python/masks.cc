@@ -86,7 +86,7 @@ nb::object masks_result(const Invocation& call, Masks&& masks) {
   return call_function("foveal._masks", "trusted_masks", wrap(Tensor(masks.windows), {}),
                        wrap(std::move(masks.pixels), {}),
                        nb::make_tuple(masks.image_size.height, masks.image_size.width),
-                       call.result(std::move(masks.windows)));
+                       call.result(masks.windows));
 }
 
 void bind_masks(nb::module_& module) {
