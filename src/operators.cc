@@ -11,6 +11,7 @@
 #include "foveal/backend/masks.h"
 #include "foveal/backend/multi_scale_roi_align.h"
 #include "foveal/backend/nms.h"
+#include "foveal/backend/ocr.h"
 #include "foveal/backend/pad_indices.h"
 #include "foveal/backend/rotated.h"
 #include "foveal/backend/rotated_points.h"
@@ -108,6 +109,13 @@ constexpr Row kSequence[]{
     {describe<struct Im2SequenceBackward>, {kernel<backend::Im2SequenceBackward, kHost | kGpu>}},
 };
 
+constexpr Row kOcr[]{
+    {describe<struct OcrPreprocess>, {}},
+    {describe<struct OcrFindLines>, {kernel<backend::FindLines, kHost>}},
+    {describe<struct OcrCropLines>, {kernel<backend::CropLines, kHost>}},
+    {describe<struct OcrCtcDecode>, {kernel<backend::CtcBestPath, kHost>}},
+};
+
 constexpr Row kDeformable[]{
     {describe<struct DeformableAttention>, {kernel<backend::DeformableAttention, kHost | kGpu>}},
     {describe<struct DeformableAttentionBackward>,
@@ -145,7 +153,7 @@ constexpr Row kSparse[]{
 constexpr std::pair<std::string_view, std::span<const Row>> kFamilies[]{
     {"boxes", kBoxes},   {"nms", kNms},           {"roi", kRoi},
     {"yolo", kYolo},     {"sequence", kSequence}, {"deformable", kDeformable},
-    {"sparse", kSparse}, {"masks", kMasks}};
+    {"sparse", kSparse}, {"masks", kMasks},       {"ocr", kOcr}};
 
 std::span<const Description> operators() {
   // Never destroyed: a detached thread may call while the process exits.

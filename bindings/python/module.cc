@@ -46,6 +46,7 @@ NB_MODULE(_core, module) {
   bind_device_array(module);
   bind_lending(module);
   bind_masks(module);
+  bind_ocr(module);
   bind_operators(module);
   bind_runtime(module);
   bind_sparse_handles(module);

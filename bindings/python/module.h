@@ -32,6 +32,7 @@ void define(nb::module_& module, const std::string& signature, Result (*function
 void bind_device_array(nb::module_& module);
 void bind_lending(nb::module_& module);
 void bind_masks(nb::module_& module);
+void bind_ocr(nb::module_& module);
 void bind_operators(nb::module_& module);
 void bind_runtime(nb::module_& module);
 void bind_sparse_handles(nb::module_& module);

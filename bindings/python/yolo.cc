@@ -2,6 +2,7 @@
 // in the order of the Python classes.
 
 #include "foveal/yolo.h"
+#include "bindings/python/images.h"
 #include "bindings/python/module.h"
 #include "bindings/python/parameters.h"
 
@@ -10,7 +11,7 @@ namespace {
 
 // The names of each enumeration's values, in its order.
 constexpr std::string_view kHeads[]{"yolov5", "yolov8", "yolox", "ppyoloe", "end_to_end", "rtdetr"};
-constexpr std::string_view kChannelOrders[]{"rgb", "bgr"};
+using ops::kChannelOrders;
 constexpr std::string_view kResizes[]{"center", "top_left", "stretch"};
 constexpr std::string_view kRoundings[]{"nearest", "down"};
 constexpr std::string_view kInterpolations[]{"bilinear", "bicubic"};
@@ -148,19 +149,6 @@ nb::object fields_of(const yolo::Preset& preset) {
       preset.iou_threshold, preset.max_detections, preset.normalized);
 }
 
-nb::object fields_of(const yolo::Letterbox& letterbox) {
-  return nb::make_tuple(tuple_of(letterbox.image_size), tuple_of(letterbox.resized_size),
-                        tuple_of(letterbox.input_size), letterbox.scale_x, letterbox.scale_y,
-                        letterbox.left, letterbox.top);
-}
-
-std::vector<ConstView> views_of(Invocation& call, const char* name, const nb::tuple& arrays) {
-  std::vector<ConstView> views;
-  views.reserve(arrays.size());
-  for (const nb::handle array : arrays) views.push_back(call.input(name, array));
-  return views;
-}
-
 nb::object named_preset(nb::handle name) {
   const Invocation call("yolo.preset", nb::none());
   return fields_of(yolo::preset(call.string("name", name)));
@@ -173,35 +161,16 @@ nb::object checked_preset(nb::handle fields) {
   return fields_of(preset);
 }
 
-/// `images` is one array, or a tuple of them. Gives (batch, each letterbox's fields).
 nb::object preprocess(nb::handle images, nb::handle fields, nb::handle channel_order,
                       nb::handle dtype, nb::handle out, nb::handle backend) {
   Invocation call("yolo.preprocess", backend);
   const yolo::Preset preset = preset_of(call, fields);
-  constexpr std::string_view kTypes[]{"float32", "float64", "float16", "bfloat16"};
-  const yolo::PreprocessOptions options{channel_order_of(call, "channel_order", channel_order),
-                                        static_cast<DType>(call.choice("dtype", dtype, kTypes))};
-  std::vector<yolo::Letterbox> letterboxes;
-  const auto run = [&](const auto& given) {
-    const auto with = [&](const auto&... view) {
-      return call.run([&](const Context& context) {
-        return yolo::preprocess(context, given, preset, options, view...);
-      });
-    };
-    if (!out.is_none()) {
-      letterboxes = with(call.output("out", out));
-      return nb::borrow(out);
-    }
-    yolo::Preprocessed result = with();
-    letterboxes = std::move(result.letterboxes);
-    return call.result(std::move(result.batch));
-  };
-  const nb::object batch = nb::isinstance<nb::tuple>(images)
-                               ? run(views_of(call, "images", nb::borrow<nb::tuple>(images)))
-                               : run(call.input("images", images));
-  nb::list placements;
-  for (const yolo::Letterbox& letterbox : letterboxes) placements.append(fields_of(letterbox));
-  return nb::make_tuple(batch, placements);
+  const yolo::PreprocessOptions options{
+      channel_order_of(call, "channel_order", channel_order),
+      static_cast<DType>(call.choice("dtype", dtype, ops::kBatchTypes))};
+  return batch_and_letterboxes(call, images, out, [&](auto& context, auto& given, auto&... view) {
+    return yolo::preprocess(context, given, preset, options, view...);
+  });
 }
 
 /// The arguments that both forms of post-processing take.

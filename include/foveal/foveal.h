@@ -7,6 +7,7 @@
 #include "foveal/im2sequence.h"
 #include "foveal/masks.h"
 #include "foveal/nms.h"
+#include "foveal/ocr.h"
 #include "foveal/roi_align.h"
 #include "foveal/rotated.h"
 #include "foveal/runtime.h"

@@ -10,6 +10,7 @@ device, and `out` is an array for the result.
 from foveal import _core, _publish, _runtime
 from foveal import boxes3d as boxes3d
 from foveal import io as io
+from foveal import ocr as ocr
 from foveal import rotated as rotated
 from foveal import sparse as sparse
 from foveal import yolo as yolo

@@ -4,6 +4,7 @@ from typing import Any, Literal
 import numpy as np
 
 from foveal import _core
+from foveal._images import checked_images, type_name
 from foveal._types import Array
 from foveal.yolo._preset import Preset, fields_of
 
@@ -39,23 +40,6 @@ class Letterbox:
         raise ValueError("the image was stretched, so it has a scale_x and a scale_y")
 
 
-def _name_of(dtype: Any) -> str:
-    if isinstance(dtype, str):
-        return dtype
-    if isinstance(dtype, type | np.dtype):
-        return str(np.dtype(dtype).name)
-    return str(dtype).rpartition(".")[2]  # Such as torch.float16.
-
-
-def _check_mode(image: Any) -> None:
-    """As arrays, Pillow's palette and CMYK images would pass for grey and RGBA."""
-    mode = getattr(image, "mode", None)
-    if isinstance(mode, str) and mode not in ("L", "RGB", "RGBA", "RGBX"):
-        raise ValueError(
-            f"yolo.preprocess: images must be RGB or grey, got mode {mode}: use .convert('RGB')"
-        )
-
-
 def preprocess(
     images: Array,
     preset: Preset,
@@ -78,11 +62,9 @@ def preprocess(
     Returns:
         The batch [N, 3, H, W], and a `Letterbox` for each image, to pass to `postprocess`.
     """
-    given = tuple(images) if isinstance(images, list) else images
-    for image in given if isinstance(given, tuple) else (given,):
-        _check_mode(image)
+    given = checked_images("yolo.preprocess", images)
     fields = fields_of("yolo.preprocess", preset)
     batch, placements = _core.yolo_preprocess(
-        given, fields, channel_order, _name_of(dtype), out, backend
+        given, fields, channel_order, type_name(dtype), out, backend
     )
     return batch, [Letterbox(*placement) for placement in placements]

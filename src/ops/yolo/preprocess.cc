@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "foveal/yolo.h"
-#include "ops/operator.h"
+#include "ops/images.h"
 #include "ops/yolo/preset.h"
 
 namespace foveal {
@@ -12,25 +12,6 @@ namespace ops {
 namespace {
 
 using namespace yolo;
-
-/// A checked image as [H, W, 3], with its channels in the network's order.
-ConstView pixels_of(Call& call, const std::string& name, const ConstView& image, bool reversed) {
-  call.check_input(name, image, {DType::UInt8});
-  const int64_t channels = image.rank() == 2 ? 1 : image.rank() == 3 ? image.shape[2] : 0;
-  if (channels != 1 && channels != 3 && channels != 4) {
-    call.refuse(name, " must have shape [H, W, 3], [H, W, 4], [H, W, 1] or [H, W], got ",
-                image.shape);
-  }
-  if (image.size() == 0 || std::max(image.shape[0], image.shape[1]) > kMaxExtent) {
-    call.refuse(name, " must have sides from 1 to ", kMaxExtent, ", got ", image.shape);
-  }
-  const int64_t step = channels == 1 ? 0 : image.strides[2];
-  ConstView pixels = image;
-  pixels.shape = {image.shape[0], image.shape[1], 3};
-  pixels.strides = {image.strides[0], image.strides[1], reversed ? -step : step};
-  if (reversed) pixels.byte_offset += 2 * step;
-  return pixels;
-}
 
 double ratio(int64_t a, int64_t b) { return static_cast<double>(a) / static_cast<double>(b); }
 
@@ -65,19 +46,6 @@ Size2d input_size_for(const Preset& preset, std::span<const Letterbox> letterbox
           needed.width + (preset.size.width - needed.width) % preset.pad_multiple};
 }
 
-/// The images of a stack [N, H, W, C].
-std::span<const ConstView> unstacked(Call& call, const ConstView& stack) {
-  call.check_input("images", stack, {DType::UInt8});
-  call.check_range("the number of images", stack.shape[0], 0, kMaxImages);
-  const std::span<ConstView> each = call.take<ConstView>(stack.shape[0]);
-  for (int64_t i = 0; i < stack.shape[0]; ++i) {
-    each[i] = stack.sliced(0, i, i + 1);
-    each[i].shape = {stack.shape[1], stack.shape[2], stack.shape[3]};
-    each[i].strides = {stack.strides[1], stack.strides[2], stack.strides[3]};
-  }
-  return each;
-}
-
 }  // namespace
 
 struct YoloPreprocess {
@@ -98,10 +66,7 @@ struct YoloPreprocess {
     const std::span<const ConstView> images = is_stack ? unstacked(call, arrays[0]) : arrays;
     check_preset(call, preset);
     call.check_enum("channel_order", options.channel_order, ChannelOrder::Bgr);
-    if (!kFloatTypes.contains(options.dtype)) {
-      call.fail(ErrorKind::InvalidType,
-                text("dtype must be ", kFloatTypes, ", got ", options.dtype));
-    }
+    check_batch_type(call, options.dtype);
     call.check_range("the number of images", std::ssize(images), 0, kMaxImages);
     const bool reversed = options.channel_order != preset.channel_order;
     Plan plan;
@@ -136,39 +101,31 @@ template Description describe<YoloPreprocess>();
 }  // namespace ops
 
 namespace yolo {
-namespace {
-
-/// The batch is empty if there is an `out`.
-Preprocessed evaluate(const Context& context, const ops::YoloPreprocess& op,
-                      const std::optional<View>& out = {}) {
-  ops::Outputs outputs;
-  if (out) outputs.given = std::span(&out, 1);
-  std::vector<Letterbox> letterboxes = ops::evaluate(context, op, outputs);
-  return {out ? Tensor() : outputs.take(), std::move(letterboxes)};
-}
-
-}  // namespace
 
 Preprocessed preprocess(const Context& context, std::span<const ConstView> images,
                         const Preset& preset, const PreprocessOptions& options) {
-  return evaluate(context, {images, false, preset, options});
+  return ops::make_batch<ops::YoloPreprocess>(context, {images, false, preset, options});
 }
 
 std::vector<Letterbox> preprocess(const Context& context, std::span<const ConstView> images,
                                   const Preset& preset, const PreprocessOptions& options,
                                   const View& out) {
-  return evaluate(context, {images, false, preset, options}, out).letterboxes;
+  return ops::make_batch<ops::YoloPreprocess>(context, {images, false, preset, options}, out)
+      .letterboxes;
 }
 
 Preprocessed preprocess(const Context& context, const ConstView& images, const Preset& preset,
                         const PreprocessOptions& options) {
-  return evaluate(context, {{&images, 1}, images.rank() == 4, preset, options});
+  return ops::make_batch<ops::YoloPreprocess>(context,
+                                              {{&images, 1}, images.rank() == 4, preset, options});
 }
 
 std::vector<Letterbox> preprocess(const Context& context, const ConstView& images,
                                   const Preset& preset, const PreprocessOptions& options,
                                   const View& out) {
-  return evaluate(context, {{&images, 1}, images.rank() == 4, preset, options}, out).letterboxes;
+  return ops::make_batch<ops::YoloPreprocess>(
+             context, {{&images, 1}, images.rank() == 4, preset, options}, out)
+      .letterboxes;
 }
 
 }  // namespace yolo

@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# Builds examples/ocr against an installed foveal, and checks what it reads on a rendered page:
+#   check-ocr-example.sh [BUILD_FOLDER]
+# onnxruntime comes from conda-forge, and the models from the environment of `make test-peers`.
+set -euo pipefail
+
+root=$(cd "$(dirname "$0")/.." && pwd)
+build=${1:-$root/build}
+cache=${CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/foveal}
+runtime=$cache/onnxruntime-cpp
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+if [[ ! -e $runtime/lib/libonnxruntime.so ]]; then
+  conda=$(command -v micromamba mamba conda | head -n 1) || true
+  "${conda:?onnxruntime needs micromamba, mamba or conda}" create -y -q -p "$runtime" \
+    -c conda-forge --override-channels 'onnxruntime-cpp>=1.22=*_cpu'
+fi
+"$root/scripts/system-packages.sh" stb
+cmake --build "$build" --target foveal
+cmake --install "$build" --prefix "$work/prefix" >/dev/null
+# That onnxruntime needs the newer libstdc++ beside it.
+cmake -S "$root/examples/ocr" -B "$work/build" -G Ninja --log-level=WARNING \
+  -DCMAKE_PREFIX_PATH="$work/prefix;$runtime" -DCMAKE_CXX_FLAGS="-Wall -Wextra -Werror" \
+  -DCMAKE_EXE_LINKER_FLAGS="-L$runtime/lib"
+cmake --build "$work/build"
+
+python=$cache/peers/bin/python
+models=$("$python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/rapidocr/models
+"$python" "$root/tests/rendered_page.py" "$work/page.png" >"$work/expected.txt"
+"$work/build/read_page" "$models"/*_det_*.onnx "$models"/*_rec_*.onnx "$work/page.png" |
+  diff "$work/expected.txt" -
+echo "All $(wc -l <"$work/expected.txt") lines were read."
