@@ -172,10 +172,7 @@ class Sampler {
     for (int64_t i = 0; i < count; i += kStep) {
       hn::Vec<DI> even[3];
       hn::Vec<DI> odd[3];
-      for (int c = 0; c < 3; ++c) {
-        even[c] = kAdds ? Load(di, sums + c * pitch + i) : Zero(di);
-        odd[c] = Zero(di);
-      }
+      for (int c = 0; c < 3; ++c) even[c] = odd[c] = Zero(di);
       const auto add_row = [&](const uint8_t* pairs, const int32_t* weights) HWY_ATTR {
         const auto sorted = [&](int64_t sample) HWY_ATTR {
           return BitCast(di, TableLookupBytes(load_pairs(d8, pairs, offsets_ + sample), shuffle));
@@ -193,8 +190,11 @@ class Sampler {
       };
       add_row(source.upper, upper_weights_);
       add_row(source.lower, lower_weights_);
-      for (int c = 0; c < 3; ++c)
-        Store(RearrangeToOddPlusEven(even[c], odd[c]), di, sums + c * pitch + i);
+      for (int c = 0; c < 3; ++c) {
+        int32_t* const to = sums + c * pitch + i;
+        const auto sum = RearrangeToOddPlusEven(even[c], odd[c]);
+        Store(kAdds ? Add(sum, Load(di, to)) : sum, di, to);
+      }
     }
   }
 #endif

@@ -20,8 +20,14 @@ using backend::CtcBestPath;
 
 /// Scores per block: enough to hide the reduction across lanes, and few enough to search quickly.
 constexpr int64_t kBlock = 256;
-/// The hardware prefetcher stops at the end of each page. Measured on Zen 3.
-constexpr int64_t kPrefetchBytes = 4096;
+/// Steps that are read in turns, a block of each. One core reads several streams faster than one.
+constexpr size_t kRows = 4;
+
+/// One step's scores, and where its result goes.
+struct Row {
+  const void* scores;
+  CtcBestPath::Step* step;
+};
 
 /// The last `count` scores of a block, and then NaN.
 template <class D, class T>
@@ -31,7 +37,7 @@ HWY_INLINE hn::Vec<D> load_rest(D d, const T* scores, int64_t count) {
 
 /// Without NaN. Highway's Max differs between targets in what it does with one.
 template <class T>
-HWY_INLINE Wide<T> maximum_of(const T* scores, int64_t count, int64_t prefetch_bytes) {
+HWY_INLINE Wide<T> maximum_of(const T* scores, int64_t count) {
   const Tag<Wide<T>> d;
   constexpr int64_t kStep = kLanes<decltype(d)>;
   const auto larger = [](auto x, auto top) HWY_ATTR { return IfThenElse(Gt(x, top), x, top); };
@@ -41,8 +47,6 @@ HWY_INLINE Wide<T> maximum_of(const T* scores, int64_t count, int64_t prefetch_b
   auto e = a;
   int64_t i = 0;
   for (; i + 4 * kStep <= count; i += 4 * kStep) {
-    for (int64_t line = 0; line < 4 * kStep * int64_t{sizeof(T)}; line += kCacheLine)
-      prefetch_ahead(scores + i, prefetch_bytes + line);
     a = larger(load_lanes(d, scores + i), a);
     b = larger(load_lanes(d, scores + i + kStep), b);
     c = larger(load_lanes(d, scores + i + 2 * kStep), c);
@@ -89,29 +93,54 @@ HWY_NOINLINE double sum_of_exponentials(const T* scores, int64_t count, Wide<T> 
 }
 
 template <class T>
-HWY_NOINLINE CtcBestPath::Step best_of(const CtcBestPath& call, const T* scores) {
+HWY_NOINLINE void find_best(const CtcBestPath& call, std::span<const Row> rows) {
   const int64_t classes = call.scores.shape[2];
-  Wide<T> top = -HUGE_VALF;
-  int64_t best = -1;
-  for (int64_t first = 0; first < classes && top <= call.winning_score; first += kBlock) {
-    // A search that may stop early mostly does so in its first block, and needs nothing further.
-    const int64_t ahead = first == 0 && std::isfinite(call.winning_score) ? 0 : kPrefetchBytes;
-    const Wide<T> maximum = maximum_of(scores + first, std::min(kBlock, classes - first), ahead);
-    best = maximum > top ? first : best;
-    top = std::max(top, maximum);
+  std::array<Wide<T>, kRows> tops;
+  std::array<int64_t, kRows> blocks;
+  tops.fill(-HUGE_VALF);
+  blocks.fill(-1);
+  bool is_open = true;
+  for (int64_t first = 0; first < classes && std::exchange(is_open, false); first += kBlock) {
+    for (size_t r = 0; r < rows.size(); ++r) {
+      if (tops[r] > call.winning_score) continue;
+      is_open = true;
+      const Wide<T> maximum = maximum_of(static_cast<const T*>(rows[r].scores) + first,
+                                         std::min(kBlock, classes - first));
+      blocks[r] = maximum > tops[r] ? first : blocks[r];
+      tops[r] = std::max(tops[r], maximum);
+    }
   }
-  if (best < 0) return {call.blank, 0};
-  best += position_of(scores + best, std::min(kBlock, classes - best), top, call.winning_score);
-  if (!call.logits || best == call.blank) return {best, convert<double>(scores[best])};
-  return {best, 1 / sum_of_exponentials(scores, classes, top)};
+  for (size_t r = 0; r < rows.size(); ++r) {
+    const auto* const scores = static_cast<const T*>(rows[r].scores);
+    CtcBestPath::Step& step = *rows[r].step = {call.blank, 0};
+    if (blocks[r] < 0) continue;
+    step.best = blocks[r] + position_of(scores + blocks[r], std::min(kBlock, classes - blocks[r]),
+                                        tops[r], call.winning_score);
+    if (step.best == call.blank) continue;
+    step.probability = call.logits ? 1 / sum_of_exponentials(scores, classes, tops[r])
+                                   : convert<double>(scores[step.best]);
+  }
 }
 
 }  // namespace
 
-CtcBestPath::Step best_class(const CtcBestPath& call, const void* scores) {
-  return visit_float(call.scores.dtype, [&](auto tag) HWY_ATTR {
-    return best_of(call, static_cast<const decltype(tag)*>(scores));
-  });
+/// Decodes `count` steps from `first` on. Each one's scores are dense and aligned.
+void decode_steps(const CtcBestPath& call, const ConstView& scores, int64_t first, int64_t count) {
+  const auto find = visit_float(scores.dtype, [](auto tag) { return &find_best<decltype(tag)>; });
+  std::array<Row, kRows> rows;
+  size_t waiting = 0;
+  int64_t n = first / scores.shape[1];
+  int64_t t = first % scores.shape[1];
+  for (CtcBestPath::Step& step : call.steps.subspan(first, count)) {
+    if (t < call.lengths[n])
+      rows[waiting++] = {address_of(scores) + offset_of(scores, n, t) * size_of(scores.dtype),
+                         &step};
+    if (waiting == kRows) find(call, {rows.data(), std::exchange(waiting, 0)});
+    if (++t < scores.shape[1]) continue;
+    t = 0;
+    ++n;
+  }
+  find(call, {rows.data(), waiting});
 }
 
 }  // namespace foveal::cpu::HWY_NAMESPACE
@@ -120,7 +149,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace foveal::cpu {
 
-HWY_EXPORT(best_class);
+HWY_EXPORT(decode_steps);
 
 template <>
 void kernel(const Context& context, const backend::CtcBestPath& call) {
@@ -131,20 +160,12 @@ void kernel(const Context& context, const backend::CtcBestPath& call) {
   const bool has_dense_rows = call.scores.strides[2] == 1 && is_aligned(call.scores);
   const ConstView scores =
       has_dense_rows ? call.scores : dense_input(context, call.scores, scratch);
-  const int64_t size = size_of(scores.dtype);
-  const int64_t row_bytes = scores.shape[2] * size + kCacheLine;
+  const int64_t row_bytes = scores.shape[2] * size_of(scores.dtype) + kCacheLine;
   const int64_t steps = std::ssize(call.steps);
-  const auto decode = [&](int64_t first, int64_t count) {
-    for (int64_t step = first; step < first + count; ++step) {
-      const int64_t n = step / scores.shape[1];
-      const int64_t t = step % scores.shape[1];
-      if (t >= call.lengths[n]) continue;
-      const std::byte* const row = address_of(scores) + offset_of(scores, n, t) * size;
-      call.steps[step] = HWY_DYNAMIC_DISPATCH(best_class)(call, row);
-    }
-  };
-  parallel_for_ranges(context, steps, ceil_div(kTaskBytes, row_bytes),
-                      saturating_product(steps, row_bytes), decode);
+  parallel_for_ranges(context, steps, round_up(ceil_div(kTaskBytes, row_bytes), 8),
+                      saturating_product(steps, row_bytes), [&](int64_t first, int64_t count) {
+                        HWY_DYNAMIC_DISPATCH(decode_steps)(call, scores, first, count);
+                      });
 }
 
 }  // namespace foveal::cpu

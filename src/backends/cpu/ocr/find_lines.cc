@@ -198,8 +198,10 @@ std::optional<FindLines::Line> measure(const FindLines& call, const ConstView& m
     do {
       const Run& run = runs[next];
       region.pixels += run.end - run.begin;
-      region.units += HWY_DYNAMIC_DISPATCH(sum_of_units)(
-          address_of<float>(map) + offset_of(map, run.y, run.begin), run.end - run.begin);
+      const float* const values = address_of<float>(map) + offset_of(map, run.y, run.begin);
+      region.units += run.end - run.begin == 1
+                          ? units_of(*values)
+                          : HWY_DYNAMIC_DISPATCH(sum_of_units)(values, run.end - run.begin);
       end = run.end;
       next = run.link;
     } while (next != 0 && runs[next].y == start.y);
