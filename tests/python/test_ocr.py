@@ -108,6 +108,16 @@ def test_a_turned_table_is_read_row_by_row(degrees):
     np.testing.assert_allclose(found[:, :2], np.array(boxes)[:, :2], atol=1)
 
 
+def test_lone_characters_stay_upright_and_do_not_set_the_direction():
+    # Their regions are so small that a detector's pixels show no slant.
+    characters = [[x, y - 0.06 * x, 12, 12, 0] for y in (100, 130) for x in range(50, 550, 50)]
+    narrow, vertical = [400, 176, 4, 18, 0], [560, 300, 12, 60, 0]
+    boxes = np.array([*characters, [100, 194, 150, 14, -0.06], narrow, vertical])
+    found, _ = fv.ocr.find_lines(drawn(boxes), unclip_ratio=0)
+    np.testing.assert_allclose(found[:, :2], boxes[:, :2], atol=0.5)
+    np.testing.assert_allclose(found[-2:], [narrow, [560, 300, 60, 12, np.pi / 2]], 1e-7)
+
+
 def crop(image, box, **options):
     batch, (width,) = fv.ocr.crop_lines(image, [box], **RAW | options)
     assert not batch[..., width:].any()

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "foveal/backend/ocr.h"
 #include "foveal/ocr.h"
@@ -14,22 +15,36 @@ using Line = backend::FindLines::Line;
 /// Far beyond any use, and small enough for every box to be finite in float32.
 constexpr double kMaxFactor = 0x1p30;
 
-/// The direction in which the page's text runs: the median of the angles, weighted by length.
-double page_angle(std::vector<Line> lines) {
+/// The line of median angle, which stands for the page's text. Only its excess of width over height
+/// gives a line weight, since the angle of a lone character means little.
+Line typical_line(std::vector<Line> lines) {
+  std::erase_if(lines, [](const Line& line) { return line.width <= line.height; });
   std::ranges::stable_sort(lines, {}, &Line::angle);
   double rest = 0;
-  for (const Line& line : lines) rest += line.width / 2;
+  for (const Line& line : lines) rest += (line.width - line.height) / 2;
   for (const Line& line : lines) {
-    rest -= line.width;
-    if (rest <= 0) return line.angle;
+    rest -= line.width - line.height;
+    if (rest <= 0) return line;
   }
-  return 0;
+  return {};
+}
+
+/// Among horizontal lines, a vertical one that is hardly longer than they are high is one narrow
+/// character, such as "I".
+void stand_characters_up(std::vector<Line>& lines, const Line& typical) {
+  constexpr double kMaxLineHeights = 1.5;
+  const auto is_vertical = [](const Line& line) { return line.angle > std::numbers::pi / 4; };
+  if (is_vertical(typical)) return;
+  for (Line& line : lines) {
+    if (!is_vertical(line) || line.width >= kMaxLineHeights * typical.height) continue;
+    std::swap(line.width, line.height);
+    line.angle -= std::numbers::pi / 2;
+  }
 }
 
 /// Row by row and along each row, in the frame of the page. If its text is vertical, those rows are
 /// columns from right to left.
-void sort_for_reading(std::vector<Line>& lines) {
-  const double angle = page_angle(lines);
+void sort_for_reading(std::vector<Line>& lines, double angle) {
   const double cosine = std::cos(angle);
   const double sine = std::sin(angle);
   const auto along = [&](const Line& line) { return line.x * cosine + line.y * sine; };
@@ -109,7 +124,11 @@ struct OcrFindLines {
     if (found.has_bad_value && call.context().check_values) {
       call.refuse("probability must not have values above 1. Logits need a sigmoid first");
     }
-    call.annotate_errors([&] { sort_for_reading(found.lines); });
+    call.annotate_errors([&] {
+      const Line typical = typical_line(found.lines);
+      stand_characters_up(found.lines, typical);
+      sort_for_reading(found.lines, typical.angle);
+    });
     const int64_t count = std::ssize(found.lines);
     ocr::Lines result{call.allocate({count, 5}, DType::Float32),
                       call.allocate({count}, DType::Float32)};
