@@ -22,7 +22,7 @@ cmake --install "$build" --prefix "$work/prefix" >/dev/null
 # That onnxruntime needs the newer libstdc++ beside it.
 cmake -S "$root/examples/ocr" -B "$work/build" -G Ninja --log-level=WARNING \
   -DCMAKE_PREFIX_PATH="$work/prefix;$runtime" -DCMAKE_CXX_FLAGS="-Wall -Wextra -Werror" \
-  -DCMAKE_EXE_LINKER_FLAGS="-L$runtime/lib"
+  -DCMAKE_EXE_LINKER_FLAGS="-L$runtime/lib -Wl,-rpath,$runtime/lib"
 cmake --build "$work/build"
 
 python=$cache/peers/bin/python
