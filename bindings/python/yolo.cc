@@ -3,6 +3,7 @@
 
 #include "foveal/yolo.h"
 #include "bindings/python/images.h"
+#include "bindings/python/masks.h"
 #include "bindings/python/module.h"
 #include "bindings/python/parameters.h"
 
@@ -10,7 +11,9 @@ namespace foveal::python {
 namespace {
 
 // The names of each enumeration's values, in its order.
-constexpr std::string_view kHeads[]{"yolov5", "yolov8", "yolox", "ppyoloe", "end_to_end", "rtdetr"};
+constexpr std::string_view kHeads[]{"yolov5",     "yolov8", "yolox",  "ppyoloe",
+                                    "end_to_end", "rtdetr", "yolov10"};
+constexpr std::string_view kTasks[]{"detect", "segment", "pose", "obb"};
 using ops::kChannelOrders;
 constexpr std::string_view kResizes[]{"center", "top_left", "stretch"};
 constexpr std::string_view kRoundings[]{"nearest", "down"};
@@ -101,12 +104,18 @@ std::vector<int64_t> strides_of(const Invocation& call, nb::handle value) {
   return strides;
 }
 
+yolo::KeypointShape keypoint_shape_of(const Invocation& call, nb::handle value) {
+  constexpr const char* kName = "preset.keypoints";
+  const nb::tuple items = call.items(kName, value, 2);
+  return {integer_of(call, kName, items[0]), integer_of(call, kName, items[1])};
+}
+
 yolo::ChannelOrder channel_order_of(const Invocation& call, const char* name, nb::handle word) {
   return static_cast<yolo::ChannelOrder>(call.choice(name, word, kChannelOrders));
 }
 
 yolo::Preset preset_of(const Invocation& call, nb::handle fields) {
-  const nb::tuple items = call.items("preset", fields, 21);
+  const nb::tuple items = call.items("preset", fields, 24);
   size_t position = 0;
   const auto next = [&]() -> nb::handle { return items[position++]; };
   return {
@@ -132,6 +141,9 @@ yolo::Preset preset_of(const Invocation& call, nb::handle fields) {
       .iou_threshold = real_of(call, "preset.iou_threshold", next()),
       .max_detections = integer_of(call, "preset.max_detections", next()),
       .normalized = flag_of(call, "preset.normalized", next()),
+      .task = static_cast<yolo::Task>(call.choice("preset.task", next(), kTasks)),
+      .num_masks = integer_of(call, "preset.num_masks", next()),
+      .keypoints = keypoint_shape_of(call, next()),
   };
 }
 
@@ -146,7 +158,8 @@ nb::object fields_of(const yolo::Preset& preset) {
       preset.pad_value, preset.pad_multiple, tuple_of(preset.strides, same),
       tuple_of(preset.anchors, [&](const auto& level) { return tuple_of(level, pair); }),
       preset.dfl_bins, preset.logits, preset.decoded_export, preset.score_threshold,
-      preset.iou_threshold, preset.max_detections, preset.normalized);
+      preset.iou_threshold, preset.max_detections, preset.normalized, word_of(preset.task, kTasks),
+      preset.num_masks, nb::make_tuple(preset.keypoints.count, preset.keypoints.fields));
 }
 
 nb::object named_preset(nb::handle name) {
@@ -159,6 +172,30 @@ nb::object checked_preset(nb::handle fields) {
   const yolo::Preset preset = preset_of(Invocation("yolo.preset", nb::none()), fields);
   yolo::validate(preset);
   return fields_of(preset);
+}
+
+nb::object fitting_presets(nb::handle outputs, nb::handle size, nb::handle num_classes) {
+  Invocation call("yolo.fitting_presets", nb::none());
+  const nb::tuple arrays = call.items("outputs", outputs);
+  const std::vector<ConstView> views = views_of(call, "outputs", arrays);
+  const Size2d input = sides_of(call, "size", size);
+  std::optional<int64_t> classes;
+  if (!num_classes.is_none()) classes = integer_of(call, "num_classes", num_classes);
+  const std::vector<yolo::Preset> found = call.run([&](const Context& context) {
+    return yolo::fitting_presets(context, views, input, classes);
+  });
+  return tuple_of(found, [](const yolo::Preset& preset) { return fields_of(preset); });
+}
+
+template <bool kToImage>
+nb::object map_points(nb::handle fields, nb::handle points) {
+  Invocation call(kToImage ? "yolo.Letterbox.to_image" : "yolo.Letterbox.to_input", nb::none());
+  ConstView given;
+  call.read("points", points, 2, given);
+  const yolo::Letterbox letterbox = letterbox_of(call, fields);
+  return call.result(call.run([&](const Context& context) {
+    return kToImage ? letterbox.to_image(context, given) : letterbox.to_input(context, given);
+  }));
 }
 
 nb::object preprocess(nb::handle images, nb::handle fields, nb::handle channel_order,
@@ -205,22 +242,27 @@ nb::object run_per_image(const Invocation& call, const Postprocessing& given) {
     return yolo::postprocess(context, given.outputs, given.preset, given.letterboxes,
                              given.options);
   });
+  const auto if_present = [&](std::optional<Tensor>& array) {
+    return array ? call.result(std::move(*array)) : nb::none();
+  };
   nb::list results;
   for (yolo::Detections& each : found) {
     results.append(
         nb::make_tuple(call.result(std::move(each.boxes)), call.result(std::move(each.scores)),
-                       call.result(std::move(each.classes)), call.result(std::move(each.rows))));
+                       call.result(std::move(each.classes)), call.result(std::move(each.rows)),
+                       each.masks ? masks_result(call, std::move(*each.masks)) : nb::none(),
+                       if_present(each.keypoints), if_present(each.rotated_boxes)));
   }
   return results;
 }
 
-/// Gives (boxes, scores, classes, rows) for each image, or if it has an `out` parameter, those
-/// padded and the counts.
+/// Gives the fields of each image's Detections, or if it has an `out` parameter, those of the
+/// PaddedDetections.
 template <class... Out>
 nb::object postprocess(nb::handle outputs, nb::handle preset, nb::handle letterboxes,
                        nb::handle score_threshold, nb::handle iou_threshold,
                        nb::handle max_detections, nb::handle multi_label, nb::handle class_agnostic,
-                       nb::handle backend, Out... out) {
+                       nb::handle classes, nb::handle backend, Out... out) {
   constexpr bool kIsPadded = sizeof...(Out) > 0;
   Invocation call(kIsPadded ? "yolo.postprocess_padded" : "yolo.postprocess", backend);
   const nb::tuple arrays = call.items("outputs", outputs);
@@ -230,6 +272,12 @@ nb::object postprocess(nb::handle outputs, nb::handle preset, nb::handle letterb
   read_argument(call, {"max_detections", &given.options.max_detections}, max_detections);
   read_argument(call, {"multi_label", &given.options.multi_label}, multi_label);
   read_argument(call, {"class_agnostic", &given.options.class_agnostic}, class_agnostic);
+  if (!classes.is_none()) {
+    std::vector<int64_t>& kept = given.options.classes.emplace();
+    for (const nb::handle each : call.items("classes", classes)) {
+      kept.push_back(integer_of(call, "classes", each));
+    }
+  }
   for (const nb::handle fields : call.items("letterbox", letterboxes)) {
     given.letterboxes.push_back(letterbox_of(call, fields));
   }
@@ -246,13 +294,19 @@ void bind_yolo_presets(nb::module_& module) {
   define(module, "yolo_named_preset(name: str) -> Fields", named_preset);
   define(module, "yolo_checked_preset(preset: Fields) -> Fields", checked_preset);
   define(module,
+         "yolo_fitting_presets(outputs: Sequence[Array], size: Sizes, num_classes: int | None) -> "
+         "Sequence[Fields]",
+         fitting_presets);
+  define(module, "yolo_to_image(letterbox: Fields, points: ArrayT) -> ArrayT", &map_points<true>);
+  define(module, "yolo_to_input(letterbox: Fields, points: ArrayT) -> ArrayT", &map_points<false>);
+  define(module,
          "yolo_preprocess(images: Array, preset: Fields, channel_order: Literal['rgb', 'bgr'], "
          "dtype: str, out: Array | None, backend: str | None) -> tuple[Array, list[Fields]]",
          preprocess);
   const std::string parameters =
       "(outputs: Sequence[Array], preset: Fields, letterboxes: Sequence[Fields], "
       "score_threshold: float | None, iou_threshold: float | None, max_detections: int | None, "
-      "multi_label: bool, class_agnostic: bool, backend: str | None";
+      "multi_label: bool, class_agnostic: bool, classes: Sequence[int] | None, backend: str | None";
   define(module, "yolo_postprocess" + parameters + ") -> list[Fields]", &postprocess<>);
   define(module, "yolo_postprocess_padded" + parameters + ", out: Fields | None) -> Fields",
          &postprocess<nb::handle>);

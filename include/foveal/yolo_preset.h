@@ -18,6 +18,22 @@ enum class Head {
   PpYoloE,   ///< As YoloV8, with PaddleDetection's exports.
   EndToEnd,  ///< Rows of (x1, y1, x2, y2, score, class).
   RtDetr,    ///< Rows of (cx, cy, w, h), then score and class, or each class's probability.
+  YoloV10,   ///< Either EndToEnd or YoloV8, whichever of the model's two heads was exported.
+};
+
+/// What a row holds after its classes.
+enum class Task {
+  Detect,   ///< Nothing.
+  Segment,  ///< The coefficients of a mask. A second output holds the prototypes.
+  Pose,     ///< Keypoints.
+  Obb,      ///< The angle of an oriented box, which is (cx, cy, w, h) for every head.
+};
+
+struct KeypointShape {
+  int64_t count = 17;
+  int64_t fields = 3;  ///< 2 for (x, y), or 3 for (x, y, visibility).
+
+  bool operator==(const KeypointShape&) const = default;
 };
 
 enum class ChannelOrder { Rgb, Bgr };
@@ -64,20 +80,25 @@ struct Preset {
   /// In the order of an export's rows. If empty, only decoded exports are accepted.
   std::vector<int64_t> strides{8, 16, 32};
   std::vector<std::vector<Anchor>> anchors{};  ///< For Head::YoloV5: those of each stride.
-  int64_t dfl_bins = 16;                       ///< For Head::YoloV8 and Head::PpYoloE.
-  bool logits = true;           ///< Whether raw heads still need a sigmoid. Exports never do.
+  int64_t dfl_bins = 16;  ///< Per side of a raw head's box. With 1, it holds the distance itself.
+  bool logits = true;     ///< Whether raw heads still need a sigmoid. Exports never do.
   bool decoded_export = false;  ///< For Head::YoloX: whether the export's boxes are in pixels.
 
   double score_threshold = 0.25;
-  double iou_threshold = 0.7;  ///< 1 turns NMS off.
+  double iou_threshold = 0.7;  ///< 1 turns NMS off. Head::YoloV10's end-to-end rows skip it.
   int64_t max_detections = 300;
 
-  /// Whether an export's boxes are in 0..1 of the input's width and height, rather than in pixels.
+  /// Whether an export's boxes and keypoints are in 0..1 of the input's width and height, rather
+  /// than in pixels.
   bool normalized = false;
+
+  Task task = Task::Detect;
+  int64_t num_masks = 32;     ///< For Task::Segment: the number of prototypes.
+  KeypointShape keypoints{};  ///< For Task::Pose.
 };
 
-/// The preset "yolov5", "yolov8", "yolo11", "yolox", "ppyoloe" (PP-YOLOE+), "end_to_end" or
-/// "rtdetr".
+/// The preset "yolov5", "yolov8", "yolov10", "yolo11", "yolo26", "yolox", "ppyoloe" (PP-YOLOE+),
+/// "end_to_end" or "rtdetr", for Task::Detect.
 FOVEAL_API Preset preset(std::string_view name, Size2d size = 640, int64_t num_classes = 80);
 
 /// Throws, naming the field, unless preprocess and postprocess can use the preset.

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 
 import foveal as fv
@@ -5,7 +7,9 @@ from cases.call import Args
 from cases.case import case, example, limit
 from cases.draw import FLOATS, vast
 
-PRESETS = ["yolov5", "yolov8", "yolox", "ppyoloe", "end_to_end", "rtdetr"]
+PRESETS = ["yolov5", "yolov8", "yolox", "ppyoloe", "end_to_end", "rtdetr", "yolo26"]
+PRESETS_AND_TASKS = [(name, "detect") for name in PRESETS] + [("yolov5", "segment")]
+PRESETS_AND_TASKS += itertools.product(["yolov8", "end_to_end"], ["segment", "pose", "obb"])
 V5, V8 = fv.yolo.preset("yolov5", size=64, num_classes=2, normalized=True), fv.yolo.preset("yolov8")
 
 
@@ -45,9 +49,9 @@ def yolo_box(draw):
     )
 
 
-def preset_of(draw, **fields):
+def preset_of(draw, name=None, **fields):
     size = tuple(draw.size([32, 64, 96], [320, 416]) for _ in range(2))
-    return fv.yolo.preset(draw.one_of(*PRESETS), size=size, **fields)
+    return fv.yolo.preset(name or draw.one_of(*PRESETS), size=size, **fields)
 
 
 @limit("sides from 1 to 1073741823", vast(2**30, 1, dtype=np.uint8), V8)
@@ -81,13 +85,15 @@ def export(draw, preset, images):
     boxes = draw.boxes(images * rows, extent).reshape(images, rows, 4)
     columns = preset.num_classes + (preset.head in ("yolov5", "yolox"))
     scores = (draw.rng.random((images, rows, columns)) ** draw.size([1, 6], [30])).round(2)
+    width = {"detect": 0, "obb": 1, "pose": np.prod(preset.keypoints)}[preset.task]
+    extras = draw.rng.uniform(-4, 60, (images, rows, width))
     if preset.head == "end_to_end":
         classes = draw.rng.integers(0, preset.num_classes, (images, rows))
-        return [np.dstack([boxes, scores[..., 0], classes])]
+        return [np.dstack([boxes, scores[..., 0], classes, extras])]
     if preset.head == "ppyoloe":
         return [boxes, scores.swapaxes(1, 2)]
-    joined = np.dstack([boxes, scores])
-    return [joined.swapaxes(1, 2) if preset.head == "yolov8" else joined]
+    joined = np.dstack([boxes, scores, extras])
+    return [joined.swapaxes(1, 2) if preset.head in ("yolov8", "yolov10") else joined]
 
 
 def example_heads(a):
@@ -99,10 +105,14 @@ def example_heads(a):
 @limit("rows times classes", vast(1, 84, 2**24), V8, multi_label=True)
 @example(lambda a: Args(example_heads(a), V5))
 @case(fv.yolo.postprocess, check_values=False)
-def postprocess(draw):
-    preset = preset_of(draw, num_classes=draw.size([1, 3, 16, 17, 80], [20, 80]))
+def postprocess(draw, tasks=("detect", "pose", "obb")):
+    # GPUs have no masks, so tests/python/test_yolo_tasks.py covers those.
+    name, task = draw.one_of(*(kind for kind in PRESETS_AND_TASKS if kind[1] in tasks))
+    count, keypoints = draw.size([1, 3, 16, 17, 80], [20, 80]), draw.one_of((17, 3), (2, 2))
+    preset = preset_of(draw, name, num_classes=count, task=task, keypoints=keypoints)
     photos = np.zeros((draw.integer(1, 3), 50, 31, 3), np.uint8)
-    form = raw_heads if preset.head not in ("end_to_end", "rtdetr") and draw.flag() else export
+    has_heads = task == "detect" and preset.head not in ("end_to_end", "rtdetr")
+    form = raw_heads if has_heads and draw.flag() else export
     return Args(
         [draw.array(draw.with_specials(output)) for output in form(draw, preset, len(photos))],
         preset,
@@ -112,10 +122,11 @@ def postprocess(draw):
         max_detections=draw.one_of(300, 1, 7),
         multi_label=draw.flag(),
         class_agnostic=draw.flag(),
+        classes=draw.one_of(None, None, range(0, count, 2)),
     )
 
 
 @example(lambda a: Args(example_heads(a), V5, multi_label=True))
 @case(fv.yolo.postprocess_padded, out="all contiguous", check_values=False)
 def postprocess_padded(draw):
-    return postprocess.make(draw)
+    return postprocess.make(draw, tasks=("detect",))

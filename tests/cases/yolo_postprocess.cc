@@ -7,13 +7,14 @@ namespace foveal::testing {
 namespace {
 
 using yolo::Head;
+using yolo::Task;
 
 yolo::Preset fuzzed_preset(Arguments& make) {
-  yolo::Preset preset{.head = make.enumerator(Head::RtDetr),
+  yolo::Preset preset{.head = make.enumerator(Head::YoloV10),
                       .size = {make.integer({32, 16, 40}), make.integer({32, 64, 100})},
                       .num_classes = make.flag() ? make.integer(1, 20) : make.integer({1, 33, 80}),
                       .strides = {},
-                      .dfl_bins = make.integer({16, 17, 2}),
+                      .dfl_bins = make.integer({16, 17, 2, 1}),
                       .logits = make.flag(),
                       .decoded_export = make.flag(),
                       .score_threshold = make.real({0.25, 0.6, 0}),
@@ -25,7 +26,21 @@ yolo::Preset fuzzed_preset(Arguments& make) {
     const yolo::Anchor anchor{make.real32(10), 30};
     if (!make.rarely()) preset.anchors.emplace_back(make.rarely() ? 0 : make.between(1, 3), anchor);
   }
+  const bool has_tasks =
+      preset.head == Head::YoloV8 || preset.head == Head::EndToEnd || preset.head == Head::YoloV10;
+  if (has_tasks || make.rarely()) preset.task = make.enumerator(Task::Obb);
+  if (preset.head == Head::YoloV5 && make.flag()) preset.task = Task::Segment;
+  preset.num_masks = make.integer({3, 1});
+  preset.keypoints = {make.integer({1, 4}), make.integer({2, 3})};
   return preset;
+}
+
+int64_t extra_columns(const yolo::Preset& preset) {
+  if (preset.task == Task::Pose)
+    return clamped(preset.keypoints.count) * clamped(preset.keypoints.fields);
+  return preset.task == Task::Segment ? clamped(preset.num_masks)
+         : preset.task == Task::Obb   ? 1
+                                      : 0;
 }
 
 /// Outputs in one of the forms of docs/detection.md.
@@ -33,7 +48,9 @@ std::vector<ConstView> fuzzed_outputs(Arguments& make, const yolo::Preset& prese
   const DType dtype = make.float_type();
   const int64_t classes = clamped(preset.num_classes);
   const int64_t bins = 4 * clamped(preset.dfl_bins);
-  const bool raw = preset.head < Head::EndToEnd && make.flag();
+  const bool raw = preset.head != Head::EndToEnd && preset.head != Head::RtDetr &&
+                   (preset.task == Task::Detect ? make.flag() : make.rarely());
+  const int64_t extras = extra_columns(preset);
   const bool other_form = make.flag();
   std::vector<ConstView> outputs;
   const auto add = [&](const Dims& shape) {
@@ -64,14 +81,18 @@ std::vector<ConstView> fuzzed_outputs(Arguments& make, const yolo::Preset& prese
   if (make.between(0, 3) == 0) rows = make.extent(150);
   const auto with_class = [&](const Dims& shape, int64_t column) {
     return make.array(shape, dtype, [&](int64_t i) {
-      return i % 6 == column ? i / 6 % std::max<int64_t>(classes, 1) : make.uniform(0, 1);
+      return i % shape.back() == column ? i / shape.back() % std::max<int64_t>(classes, 1)
+                                        : make.uniform(0, 1);
     });
   };
   if (preset.head == Head::RtDetr && other_form) {
     add({images, rows, 4 + classes});
     return outputs;
   }
-  if (preset.head >= Head::EndToEnd) return {with_class({images, rows, 6}, 5)};
+  if (preset.head == Head::EndToEnd || preset.head == Head::RtDetr ||
+      (preset.head == Head::YoloV10 && other_form)) {
+    return {with_class({images, rows, 6 + extras}, 5)};
+  }
   if (preset.head == Head::PpYoloE && other_form) {
     const int64_t each = make.between(0, 20);
     return {with_class({clamped(images) * each, 6}, 0),
@@ -81,8 +102,9 @@ std::vector<ConstView> fuzzed_outputs(Arguments& make, const yolo::Preset& prese
     add({images, rows, 4});
     add({images, classes, rows});
   } else {
-    add(preset.head == Head::YoloV8 ? Dims{images, 4 + classes, rows}
-                                    : Dims{images, rows, 5 + classes});
+    const bool has_objectness = preset.head == Head::YoloV5 || preset.head == Head::YoloX;
+    add(has_objectness ? Dims{images, rows, 5 + classes + extras}
+                       : Dims{images, 4 + classes + extras, rows});
   }
   return outputs;
 }
@@ -95,6 +117,9 @@ TestCall detect(bool padded, const std::vector<ConstView>& outputs, const yolo::
       Results results;
       for (const auto& found : yolo::postprocess(c, outputs, preset, letterboxes, options)) {
         results.insert(results.end(), {found.boxes, found.scores, found.classes, found.rows});
+        if (found.masks) results.insert(results.end(), {found.masks->windows, found.masks->pixels});
+        if (found.keypoints) results.push_back(*found.keypoints);
+        if (found.rotated_boxes) results.push_back(*found.rotated_boxes);
       }
       return results;
     }};
@@ -114,7 +139,14 @@ TestCall detect(bool padded, const std::vector<ConstView>& outputs, const yolo::
 TestCall fuzzed(Arguments& make, bool padded) {
   const yolo::Preset preset = fuzzed_preset(make);
   const int64_t images = make.extent(2);
-  const std::vector<ConstView> outputs = fuzzed_outputs(make, preset, images);
+  std::vector<ConstView> outputs = fuzzed_outputs(make, preset, images);
+  if (preset.task == Task::Segment) {
+    const auto side = [](int64_t input) { return 2 * ceil_div(clamped(input), int64_t{8}); };
+    const Dims shape{images, extra_columns(preset), side(preset.size.height),
+                     side(preset.size.width)};
+    outputs.insert(make.flag() ? outputs.begin() : outputs.end(),
+                   make.array(shape, make.float_type(), -1, 1));
+  }
   std::vector<yolo::Letterbox> letterboxes(make.flag() ? 0 : std::min<int64_t>(clamped(images), 3));
   for (yolo::Letterbox& letterbox : letterboxes) {
     letterbox = {
@@ -122,9 +154,10 @@ TestCall fuzzed(Arguments& make, bool padded) {
         make.real({1, 0.3}), make.real({1, 0.3}), make.integer(0, 9),
         make.integer(0, 9)};
   }
-  const yolo::PostprocessOptions options{make.maybe(make.real({0.4})), make.maybe(make.real({0.3})),
-                                         make.maybe(make.integer(0, 40)), make.between(0, 3) == 0,
-                                         make.flag()};
+  yolo::PostprocessOptions options{make.maybe(make.real({0.4})), make.maybe(make.real({0.3})),
+                                   make.maybe(make.integer(0, 40)), make.between(0, 3) == 0,
+                                   make.flag()};
+  if (make.between(0, 3) == 0) options.classes.emplace(make.between(0, 2), make.integer({0, 32}));
   return detect(padded, outputs, preset, options, letterboxes);
 }
 
@@ -134,6 +167,7 @@ struct Network {
   std::vector<Dims> shapes;
   double low;  // The range of the stored values.
   double high;
+  Task task = Task::Detect;
 };
 
 // For an input of 40 x 104, whose grids are 5 x 13, 3 x 7 and 2 x 4.
@@ -154,6 +188,9 @@ const std::vector<Network> kNetworks{
     {"rtdetr", 3, {{2, 70, 7}}, 0, 1},
     {"yolox", 5, {{2, 94, 10}}, 0, 1},
     {"yolox", 5, {{1, 10, 5, 13}, {1, 10, 3, 7}, {1, 10, 2, 4}}, -3, 2},
+    {"yolo26", 2, {{1, 6, 5, 13}, {1, 6, 3, 7}, {1, 6, 2, 4}}, -2, 2},
+    {"yolov8", 2, {{2, 57, 40}}, 0, 1, Task::Pose},
+    {"yolov8", 3, {{2, 8, 90}}, 0, 1, Task::Obb},
 };
 
 /// With `has_extremes`, every 37th value is extreme.
@@ -162,6 +199,7 @@ TestCall detect_in(Inputs& make, const Network& network, const yolo::Postprocess
   const Values extremes{kNan, kInf, -kInf, 0, 1, -1, 17, -104, 1e30, -1e30, 1e-40};
   yolo::Preset preset = yolo::preset(network.preset, kInput, network.classes);
   preset.normalized = preset.head != Head::YoloX;
+  preset.task = network.task;
   std::vector<ConstView> outputs;
   for (const Dims& shape : network.shapes) {
     Values values =
@@ -170,7 +208,10 @@ TestCall detect_in(Inputs& make, const Network& network, const yolo::Postprocess
       values[i] = extremes[i % extremes.size()];
     outputs.push_back(make.of(shape, values));
   }
-  return detect(false, outputs, preset, options);
+  // A task's results depend on the letterbox in ways of their own.
+  const yolo::Letterbox sheared{{300, 77}, {40, 100}, kInput, 100 / 77.0, 40 / 300.0, 2, 0};
+  const int64_t letterboxes = network.task == Task::Detect ? 0 : outputs[0].shape[0];
+  return detect(false, outputs, preset, options, std::vector(letterboxes, sheared));
 }
 
 void add_hard_cases(Entry& entry) {
@@ -186,6 +227,9 @@ void add_hard_cases(Entry& entry) {
       const bool agnostic = make.index / 2 % 2 == 0;
       return detect_in(make, network,
                        {.max_detections = 40, .multi_label = true, .class_agnostic = agnostic});
+    });
+    entry.add(name + ", one class", kFastLayouts, [=](Inputs& make) {
+      return detect_in(make, network, {.classes = std::vector{network.classes - 1}});
     });
     for (const double threshold : {-kInf, -1.0, 0.0, 1e-35, 0.5, 0.9999999, 1.0, 3.0, kInf}) {
       for (const bool multi_label : {false, true}) {
@@ -225,6 +269,8 @@ const Register kPostprocess({"yolo.postprocess", "yolo.postprocess_padded"}, [](
   entry.small([=](Inputs& make) { return small(make).unchecked(); });
   if (!padded) {
     entry.small(small);
+    entry.small(
+        [](Inputs& make) { return detect_in(make, kNetworks.back(), {.max_detections = 3}); });
     return add_hard_cases(entry);
   }
   for (const auto& item : {std::pair{"yolov5", Dims{1, 900, 85}}, {"yolov8", {1, 84, 900}}}) {
@@ -250,10 +296,47 @@ TestCall strides_of_preset(const yolo::Preset& custom, const char* name, Size2d 
   });
 }
 
+const Register kFitting({"yolo.fitting_presets"}, [](Entry& entry) {
+  const auto class_counts = [](const std::vector<ConstView>& outputs, Size2d size,
+                               std::optional<int64_t> classes) {
+    return call_of<0>([=](const Context& c) {
+      std::vector<int64_t> counts;
+      for (const yolo::Preset& found : yolo::fitting_presets(c, outputs, size, classes)) {
+        yolo::validate(found);
+        counts.push_back(found.num_classes);
+      }
+      return to(c, view(counts.data(), {std::ssize(counts)}), {});
+    });
+  };
+  entry.fuzz = [=](Arguments& make) {
+    const yolo::Preset preset = fuzzed_preset(make);
+    const std::vector<ConstView> outputs = fuzzed_outputs(make, preset, make.extent(2));
+    return class_counts(outputs, preset.size, make.maybe(preset.num_classes));
+  };
+  entry.typical([=](Inputs& make) { return class_counts({make.random({1, 7, 21}, 0, 1)}, 32, 2); });
+});
+
+const Register kPoints({"yolo.Letterbox"}, [](Entry& entry) {
+  const auto there_and_back = [](const ConstView& points, const yolo::Letterbox& letterbox) {
+    return call_of<0>(
+        [=](const Context& c) { return letterbox.to_input(c, letterbox.to_image(c, points)); });
+  };
+  entry.host_only = true;
+  entry.fuzz = [=](Arguments& make) {
+    const ConstView points =
+        make.array({make.extent(3), make.extent(5), 2}, make.float_type(), -9, 99);
+    return there_and_back(points, {make.pair(1, 99), make.pair(1, 99), 32, make.real({1, 0.3}),
+                                   make.real({1, 0.3}), make.integer(0, 9), 0});
+  };
+  entry.typical([=](Inputs& make) {
+    return there_and_back(make.random({9, 2}), {64, 32, 32, 0.5, 0.5});
+  });
+});
+
 const Register kPreset({"yolo.preset"}, [](Entry& entry) {
   entry.fuzz = [](Arguments& make) {
-    const char* const name =
-        make.one_of({"yolov5", "yolov8", "yolo11", "yolox", "ppyoloe", "end_to_end", "rtdetr", ""});
+    const char* const name = make.one_of({"yolov5", "yolov8", "yolo11", "yolox", "ppyoloe",
+                                          "end_to_end", "rtdetr", "yolov10", "yolo26", ""});
     const Size2d size = make.pair(0, 255);
     const int64_t classes = make.integer(0, 90);
     return strides_of_preset(fuzzed_preset(make), name, size, classes);

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 import foveal as fv
 from cases import CASES
+from cases.call import fetched
 from cases.draw import Draw
-from cases.yolo import PRESETS
+from cases.yolo import PRESETS_AND_TASKS
 
 SIZE, CLASSES = (64, 96), 3
 
@@ -64,12 +65,15 @@ def yolox_forms(preset):
 
 
 def distribution_forms(preset):
-    bins, order = (17, (2, 1, 0)) if preset.name == "ppyoloe" else (16, (0, 1, 2))
+    bins = {"ppyoloe": 17, "yolo26": 1}.get(preset.name, 16)
+    order = (2, 1, 0) if preset.name == "ppyoloe" else (0, 1, 2)
     heads, boxes, scores = random_heads(4 * bins + CLASSES), [], []
     for level in order:
+        if bins == 1:
+            heads[level][:, :4] = abs(heads[level][:, :4])
         t, cells = as_rows(heads[level])
         weights = np.exp(t[..., : 4 * bins].reshape(2, -1, 4, bins))
-        distances = weights @ np.arange(bins) / weights.sum(-1)
+        distances = weights @ np.arange(bins) / weights.sum(-1) if bins > 1 else t[..., :4]
         boxes.append((np.tile(cells + 0.5, 2) + distances * [-1, -1, 1, 1]) * (8 << level))
         scores.append(sigmoid(t[..., 4 * bins :]))
     boxes, scores = np.concatenate(boxes, 1), np.concatenate(scores, 1)
@@ -85,6 +89,8 @@ def distribution_forms(preset):
 FORMS = {
     "yolov5": yolov5_forms,
     "yolo11": distribution_forms,
+    "yolov10": distribution_forms,
+    "yolo26": distribution_forms,
     "yolox": yolox_forms,
     "ppyoloe": distribution_forms,
 }
@@ -106,6 +112,53 @@ def test_every_form_of_output_matches_a_dense_decode(name, multi_label, class_ag
             np.testing.assert_array_equal(found.classes, classes[keep], strict=True)
             np.testing.assert_allclose(found.scores, passing[keep], rtol=1e-6)
             np.testing.assert_allclose(found.boxes, boxes[image, rows[keep]], atol=2e-4)
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+@pytest.mark.parametrize("name", ["yolov5", "yolo26"])
+def test_other_classes_are_dropped_before_nms_and_the_cap(name, multi_label, device):
+    boxes, scores, forms = FORMS[name](fv.yolo.preset(name, size=SIZE, num_classes=CLASSES))
+    own = scores[0]
+    passes = (own > 0.25) & (multi_label | (own == own.max(1)[:, None]))
+    rows, classes = np.nonzero(passes & [True, False, True])
+    keep = fv.nms(boxes[0, rows], own[rows, classes], 0.1, max_detections=6)
+    options = {"multi_label": multi_label, "class_agnostic": True, "classes": [2, 0]}
+    options |= {"iou_threshold": 0.1, "max_detections": 6}
+    heads, preset = forms[0]
+    heads = [fv.to(head, device) for head in heads]
+    found = fetched(fv.yolo.postprocess(heads, preset, **options)[0])
+    padded = [part[0] for part in fetched(fv.yolo.postprocess_padded(heads, preset, **options))]
+    for result in (found, padded):
+        np.testing.assert_array_equal(result[2:4], [classes[keep], rows[keep]])
+
+
+@pytest.mark.parametrize(
+    ("classes", "kept"),
+    [
+        (None, [0, 31, 32, 79]),
+        (0, [0]),
+        ([], []),
+        ({79, 31}, [31, 79]),
+        (range(1, 33), [31, 32]),
+        (np.uint8([32, 32, 5]), [32]),
+        (np.int64(31), [31]),
+    ],
+)
+def test_classes_are_one_number_or_any_collection(classes, kept, device):
+    rows = fv.to(np.float32([[[0, 0, 9, 9, 0.5, label] for label in (0, 31, 32, 79)]]), device)
+    (found,) = fv.yolo.postprocess(rows, fv.yolo.preset("end_to_end"), classes=classes)
+    assert fetched(found)[2].tolist() == kept
+
+
+@pytest.mark.parametrize("name", ["yolov10", "yolo26"])
+def test_a_model_with_two_heads_suppresses_only_the_one_that_needs_it(name, backend):
+    def count(outputs, **options):
+        preset = fv.yolo.preset(name, num_classes=2)
+        return len(fv.yolo.postprocess(outputs, preset, backend=backend, **options)[0])
+
+    dense = np.float32([[[9, 9, 4, 4, 0.9, 0]] * 2]).swapaxes(1, 2)
+    end_to_end = np.float32([[[7, 7, 11, 11, 0.9, 0]] * 2])
+    assert (count(dense), count(end_to_end), count(end_to_end, iou_threshold=0.5)) == (1, 2, 1)
 
 
 def test_the_preset_and_not_the_shape_decides_the_layout(backend):
@@ -236,6 +289,8 @@ V5_HEADS = [(1, 255, 80, 80), (1, 255, 40, 40), (1, 255, 20, 20)]
         ("yolov8", [(1, 8400, 4), (1, 80, 8400)], "[1, 84, 8400]", '"ppyoloe"'),
         ("yolox", [(1, 3549, 85)], "[1, 8400, 85]", '"yolox", size=416, num_classes=80'),
         ("yolox", [(1, 25200, 85)], "[1, 8400, 85]", '"yolov5", size=640, num_classes=80'),
+        ("yolo26", [(1, 7, 8400)], "[1, 84, 8400] or [1, any, 6]", "num_classes=3"),
+        ("yolov8", [(1, 56, 8400)], "[1, 84, 8400]", 'num_classes=1, task="pose"'),
         ("yolov5", V5_HEADS[::-1], "[1, 255, 80, 80]", "ascending stride"),
         ("yolov5", V5_HEADS[:2], "[1, 255, 20, 20]", "No built-in preset"),
     ],
@@ -274,6 +329,10 @@ def test_a_letterbox_must_belong_to_the_outputs():
         (np.zeros((1, 84, 2)), {"score_threshold": np.nan}, ValueError, "score_threshold"),
         (np.zeros((1, 84, 2)), {"iou_threshold": 2}, ValueError, "iou_threshold"),
         (np.zeros((1, 84, 2)), {"max_detections": -1}, ValueError, "max_detections"),
+        (np.zeros((1, 84, 2)), {"classes": [80]}, ValueError, "classes must be at most 79"),
+        (np.zeros((1, 84, 2)), {"classes": -1}, ValueError, "classes must be at least 0"),
+        (np.zeros((1, 84, 2)), {"classes": "person"}, TypeError, "classes must be an integer"),
+        (np.zeros((1, 84, 2)), {"classes": np.ones(80, bool)}, TypeError, "classes must be a num"),
         (np.broadcast_to(np.float32(1), (1, 84, 1 << 31)), {}, ValueError, "number of rows"),
     ],
 )
@@ -286,16 +345,20 @@ SHAPES = st.lists(st.sampled_from([0, 1, 2, 4, 5, 6, 18, 21]), max_size=4)
 
 
 @settings(max_examples=300)
-@given(st.sampled_from(PRESETS), st.lists(SHAPES, min_size=1, max_size=3))
-def test_any_shapes_give_results_or_a_refusal(name, shapes):
-    preset = fv.yolo.preset(name, size=32, num_classes=1)
+@given(st.sampled_from(PRESETS_AND_TASKS), st.lists(SHAPES, min_size=1, max_size=3), st.booleans())
+def test_any_shapes_give_results_or_a_refusal(kind, shapes, value):
+    fields = {"task": kind[1], "num_masks": 1, "keypoints": (6, 2)}
+    preset = fv.yolo.preset(kind[0], size=32, num_classes=1, **fields)
+    outputs = [np.full(shape, value, np.float32) for shape in shapes]
     try:
-        found = fv.yolo.postprocess([np.ones(shape, np.float32) for shape in shapes], preset)
+        found = fv.yolo.postprocess(outputs, preset)
     except (TypeError, ValueError) as error:
         message = str(error)
         assert message.startswith("yolo.postprocess: outputs")
     else:
         assert len(found) == shapes[0][0]
+    for fitting in fv.yolo.fitting_presets(outputs, size=32):
+        assert len(fv.yolo.postprocess(outputs, fitting)) == shapes[0][0]
 
 
 @given(st.data())
@@ -303,5 +366,7 @@ def test_nms_leaves_detections_as_they_are(data):
     call = CASES["yolo.postprocess"].draw(Draw(data))
     for found in call(letterbox=None):
         classes = None if call.arguments["class_agnostic"] else found.classes
-        kept = fv.nms(found.boxes, found.scores, call.arguments["iou_threshold"], classes=classes)
+        is_upright = found.rotated_boxes is None
+        nms, boxes = (fv.nms, found.boxes) if is_upright else (fv.rotated.nms, found.rotated_boxes)
+        kept = nms(boxes, found.scores, call.arguments["iou_threshold"], classes=classes)
         assert kept.tolist() == list(range(len(found)))

@@ -104,3 +104,41 @@ def test_bad_arguments_are_refused(images, options, error, message):
 def test_too_large_a_batch_is_a_memory_error():
     with pytest.raises(MemoryError):
         fv.yolo.preprocess(noise(4, 4, 3), fv.yolo.preset("yolov8", size=1 << 20))
+
+
+def wide_letterbox():
+    photo = np.broadcast_to(np.uint8(0), (1000, 3000))
+    return fv.yolo.preprocess(photo, fv.yolo.preset("yolov8"))[1][0]
+
+
+def test_a_letterbox_maps_points_both_ways_and_does_not_clip():
+    letterbox = wide_letterbox()
+    in_input, in_image = (
+        [[320, 319.5], [640, 426], [-64, 0]],
+        [[1500, 500], [3000, 1000], [-300, -1000]],
+    )
+    np.testing.assert_allclose(letterbox.to_image(in_input), in_image, rtol=1e-15)
+    np.testing.assert_allclose(letterbox.to_input(in_image), in_input, rtol=1e-15, atol=1e-13)
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (5,), (3, 0), (2, 3, 4)])
+@pytest.mark.parametrize(
+    ("given", "result"), [("f2", "f4"), ("f4", "f4"), (">f8", "f8"), ("i4", "f8"), ("u1", "f8")]
+)
+def test_points_have_any_shape_strides_and_type(shape, given, result):
+    points = np.random.default_rng(0).integers(0, 200, (*shape, 3)).astype(given)[..., :2]
+    expected = (points.astype(np.float64) - [0, 213]) * [3000 / 640, 1000 / 213]
+    mapped = wide_letterbox().to_image(points)
+    np.testing.assert_allclose(mapped, expected.astype(result), rtol=3e-7, strict=True)
+
+
+def test_bad_points_are_refused():
+    assert wide_letterbox().to_input([]).shape == (0, 2)
+    for bad in (np.zeros((17, 3)), np.zeros(())):
+        with pytest.raises(ValueError, match=r"to_image: points must have shape \[..., 2\]"):
+            wide_letterbox().to_image(bad)
+
+
+def test_points_on_a_gpu_are_refused(gpu):
+    with pytest.raises(NotImplementedError, match="points must be on the host"):
+        wide_letterbox().to_image(fv.to(np.zeros(2, np.float32), gpu))

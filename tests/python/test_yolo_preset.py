@@ -1,6 +1,7 @@
 import copy
 import json
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +12,9 @@ from foveal.yolo import Preset
 IOU_THRESHOLDS = {
     "yolov5": 0.45,
     "yolov8": 0.7,
+    "yolov10": 0.7,
     "yolo11": 0.7,
+    "yolo26": 0.7,
     "yolox": 0.45,
     "ppyoloe": 0.7,
     "end_to_end": 1,
@@ -34,6 +37,17 @@ def test_defaults_and_round_trips(name, tmp_path):
 def test_normalized_is_stored_whatever_the_default_of_the_head(name, normalized):
     stored = fv.yolo.preset(name, normalized=normalized).to_dict()
     assert Preset.from_dict(stored).normalized is normalized
+
+
+@pytest.mark.parametrize(
+    "fields", [{"task": "obb"}, {"task": "segment", "num_masks": 8}, {"keypoints": (4, 2)}, {}]
+)
+def test_a_task_is_stored_only_where_it_differs_so_that_older_versions_open_the_rest(fields):
+    preset = fv.yolo.preset("yolov8", **fields)
+    stored = json.loads(json.dumps(preset.to_dict()))
+    assert Preset.from_dict(stored) == pickle.loads(pickle.dumps(preset)) == preset
+    released = json.loads((Path(__file__).parents[1] / "released/preset.json").read_text())
+    assert stored.keys() - released.keys() == fields.keys()
 
 
 def test_the_class_has_the_defaults_of_the_library():
@@ -105,6 +119,13 @@ def test_a_field_that_is_set_later_is_used_and_checked():
         ({"anchors": [[10, 13]] * 3}, TypeError, "anchors must be a sequence"),
         ({"dfl_bins": 65}, ValueError, "dfl_bins"),
         ({"iou_threshold": 45}, ValueError, "iou_threshold must be from 0 to 1"),
+        ({"task": "classify"}, ValueError, "one of 'detect', 'segment', 'pose', 'obb'"),
+        ({"task": "pose"}, ValueError, "'detect' or 'segment' for the head 'yolov5', got 'pose'"),
+        ({"task": "segment", "head": "rtdetr"}, ValueError, "'detect' for the head 'rtdetr'"),
+        ({"num_masks": 0}, ValueError, "num_masks must be at least 1"),
+        ({"keypoints": 17}, TypeError, "keypoints must be a sequence"),
+        ({"keypoints": (17, 4)}, ValueError, "keypoints must have 2 or 3 fields"),
+        ({"keypoints": (2**62, 3)}, ValueError, "keypoints must be at most"),
         ({"colour": "bgr"}, TypeError, "no field 'colour'"),
     ],
 )
@@ -113,7 +134,9 @@ def test_bad_fields_are_refused(changes, error, message):
         fv.yolo.preset("yolov5", **changes)
 
 
-FIELDS = fv.yolo.preset("yolov5", normalized=True).to_dict()
+FIELDS = fv.yolo.preset(
+    "yolov5", normalized=True, task="segment", num_masks=8, keypoints=(4, 2)
+).to_dict()
 
 
 def with_a_number_replaced(value, other):

@@ -1,7 +1,5 @@
 """Outputs whose shapes fit a preset, and whose values show that they are something else."""
 
-import re
-
 import numpy as np
 import pytest
 
@@ -49,7 +47,8 @@ def normalized(rows):
 def refusal(outputs, given):
     """The message, which both forms of the call must agree on."""
     messages = []
-    for function in (fv.yolo.postprocess, fv.yolo.postprocess_padded):
+    functions = [fv.yolo.postprocess] + [fv.yolo.postprocess_padded] * (given.task == "detect")
+    for function in functions:
         with pytest.raises(ValueError, match=r"^yolo\.\w+: outputs must") as caught:
             function(outputs, given)
         messages.append(str(caught.value).partition(": ")[2])
@@ -59,7 +58,7 @@ def refusal(outputs, given):
             except ValueError as error:
                 messages.append(str(error).partition(": ")[2])
     assert len(set(messages)) == 1
-    assert len(messages) == (4 if "must have shape" in messages[0] else 2)
+    assert len(messages) == len(functions) * (2 if "must have shape" in messages[0] else 1)
     return messages[0]
 
 
@@ -74,6 +73,8 @@ UNIT_CORNERS = normalized(END_TO_END)
 UNIT_YOLOV8 = normalized(dense_rows(80)).swapaxes(1, 2)
 UNIT_KEYPOINTS = (KEYPOINTS.reshape(-1, 3) / [640, 640, 999]).reshape(8400, 51)
 PROBABILITIES = [1 / (1 + np.exp(-head)) for head in LOGITS]
+FLAT_KEYPOINTS = KEYPOINTS.reshape(-1, 17, 3)[:, :6, :2].reshape(-1, 12)
+POSE = preset("yolov8", num_classes=1, task="pose")
 ANY_YOLOV5 = preset("yolov5", strides=())  # It takes any number of rows.
 
 MISREAD = {
@@ -93,11 +94,11 @@ MISREAD = {
     "decoded YOLOX": (dense_rows(81), preset("yolox"), "decoded_export=True"),
     "YOLOX as decoded": (OFFSETS, preset("yolox", decoded_export=True), "decoded_export=False"),
     "YOLOX as YOLOv5": (OFFSETS, ANY_YOLOV5, 'preset("yolox")'),
-    "keypoints": (yolov8(1, KEYPOINTS), preset("yolov8", num_classes=52), "keypoints"),
+    "keypoints": (yolov8(1, KEYPOINTS), preset("yolov8", num_classes=52), '=1, task="pose"'),
     "masks": (yolov8(80, MASKS), preset("yolov8", num_classes=112), "masks"),
     "small masks": (yolov8(80, MASKS / 9), preset("yolov8", num_classes=112), "masks"),
     "YOLOv5's masks": (dense_rows(81, MASKS), ANY_YOLOV5.replace(num_classes=112), "masks"),
-    "angles": (yolov8(15, ANGLES), preset("yolov8", num_classes=16), "angles"),
+    "angles": (yolov8(15, ANGLES), preset("yolov8", num_classes=16), '=15, task="obb"'),
     "normalised keypoints": (
         normalized(dense_rows(1, UNIT_KEYPOINTS)).swapaxes(1, 2),
         preset("yolov8", num_classes=52, normalized=True),
@@ -107,6 +108,35 @@ MISREAD = {
     "two classes of an older RT-DETR": (TWO_SCORES, preset("rtdetr"), '"rtdetr", num_classes=2'),
     "keypoints in raw heads": (RAW_POSE, preset("yolov8", num_classes=52), "keypoints"),
     "transposed YOLOv8": (dense_rows(80), preset("yolov5"), "num_classes=80) with their last two"),
+    "a class as an angle": (yolov8(16), preset("yolov8", num_classes=15, task="obb"), "=16)"),
+    "classes as keypoints": (yolov8(52), POSE, 'one more class. They would fit preset("yolov8"'),
+    "degrees": (yolov8(80, np.degrees(ANGLES)), preset("yolov8", task="obb"), "in radians"),
+    "normalised OBB": (
+        normalized(dense_rows(80, ANGLES)).swapaxes(1, 2),
+        preset("yolo26", task="obb"),
+        "normalized=True",
+    ),
+    "a keypoint as classes": (
+        yolov8(1, KEYPOINTS),
+        POSE.replace(num_classes=4, keypoints=(16, 3)),
+        'num_classes=1, task="pose", keypoints=(17, 3))',
+    ),
+    "(x, y) as (x, y, visibility)": (
+        yolov8(1, FLAT_KEYPOINTS),
+        POSE.replace(keypoints=(4, 3)),
+        "keypoints=(6, 2))",
+    ),
+    "(x, y, visibility) as (x, y)": (
+        yolov8(1, KEYPOINTS[:, :12]),
+        POSE.replace(keypoints=(6, 2)),
+        "keypoints=(4, 3))",
+    ),
+    "only the keypoints normalised": (yolov8(1, UNIT_KEYPOINTS), POSE, "keypoints in pixels"),
+    "only the boxes normalised": (
+        normalized(dense_rows(1, KEYPOINTS)).swapaxes(1, 2),
+        POSE.replace(normalized=True),
+        "keypoints from 0 to 1",
+    ),
     "logits as probabilities": (LOGITS, preset("yolov8", logits=False), "logits=True"),
     "probabilities as logits": (PROBABILITIES, preset("yolov8"), "logits=False"),
 }
@@ -119,49 +149,95 @@ def test_a_misread_output_is_refused_with_advice(case, device):
     assert advice in refusal([fv.to(array, device) for array in arrays], given)
 
 
-@pytest.mark.parametrize("name", ["yolov8", "yolov5", "end_to_end", "rtdetr"])
-@pytest.mark.parametrize(
-    ("outputs", "model"),
-    [
-        (yolov8(1, KEYPOINTS), "a pose model"),
-        (np.zeros((1, 56, 8400), np.float32), "a pose model"),
-        (RAW_POSE, "a pose model"),
-        (yolov8(3, KEYPOINTS[:, :12]), "not a plain detector"),
-        (yolov8(80, MASKS), "a segmentation model"),
-        ([yolov8(80, MASKS), np.zeros((1, 32, 160, 160))], "a segmentation model"),
-        (np.tile(dense_rows(81, MASKS), (1, 3, 1)), "a segmentation model"),
-        (yolov8(15, ANGLES), "an OBB model"),
-        (yolov8(3, np.full((8400, 1), 0.7)), "not a plain detector"),
-        (np.dstack([END_TO_END, MASKS[None, :300]]), "a segmentation model"),
-        (np.dstack([ONE_CLASS, KEYPOINTS[None, :300]]), "a pose model"),
-        (np.dstack([ONE_CLASS, abs(ANGLES[None, :300]) / 3]), "an OBB model"),
-    ],
-)
-def test_other_tasks_are_named_and_no_preset_is_recommended(outputs, model, name):
-    advice = refusal(outputs, preset(name)).partition("]. ")[2]
-    assert model in advice
-    assert "masks, keypoints and angles" in advice
-    assert "num_classes=" not in advice
+PROTOTYPES = np.zeros((1, 32, 160, 160), np.float32)
+V5_MASKS = np.tile(dense_rows(81, MASKS), (1, 3, 1))
+END_TO_END_MASKS = np.dstack([END_TO_END, MASKS[None, :300]])
+P6 = np.concatenate([yolov8(3), yolov8(3)[..., :100]], -1)
+#: Outputs, and the arguments of the one preset that fits them, after its size.
+FITTING = [
+    (RTDETR, "rtdetr", "num_classes=80"),
+    (queries("cxcywh", 1, uniform(0, 1, 300, 3)), "rtdetr", "num_classes=3"),
+    (queries("cxcywh", 1, uniform(0, 1, 300, 2)), "rtdetr", "num_classes=2"),
+    (ONE_CLASS, "end_to_end", "num_classes=80"),
+    (UNIT_CORNERS, "end_to_end", "num_classes=80, normalized=True"),
+    (normalized(dense_rows(3)).swapaxes(1, 2), "yolov8", "num_classes=3, normalized=True"),
+    (yolov8(52), "yolov8", "num_classes=52"),
+    (yolov8(16), "yolov8", "num_classes=16"),
+    (yolov8(86), "yolov8", "num_classes=86"),
+    (P6, "yolov8", "num_classes=3, strides=(8, 16, 32, 64)"),
+    (dense_rows(81), "yolox", "num_classes=80, decoded_export=True"),
+    (yolov8(1, KEYPOINTS), "yolov8", 'num_classes=1, task="pose", keypoints=(17, 3)'),
+    (yolov8(3, KEYPOINTS[:, :12]), "yolov8", 'num_classes=3, task="pose", keypoints=(4, 3)'),
+    (yolov8(3, FLAT_KEYPOINTS), "yolov8", 'num_classes=3, task="pose", keypoints=(6, 2)'),
+    (
+        normalized(dense_rows(1, UNIT_KEYPOINTS)).swapaxes(1, 2),
+        "yolov8",
+        'num_classes=1, task="pose", keypoints=(17, 3), normalized=True',
+    ),
+    (yolov8(15, ANGLES), "yolov8", 'num_classes=15, task="obb"'),
+    (yolov8(3, np.full((8400, 1), 0.7)), "yolov8", 'num_classes=3, task="obb"'),
+    ([yolov8(80, MASKS), PROTOTYPES], "yolov8", 'num_classes=80, task="segment"'),
+    (
+        [PROTOTYPES[:, :5], yolov8(2, MASKS[:, :5])],
+        "yolov8",
+        'num_classes=2, task="segment", num_masks=5',
+    ),
+    ([V5_MASKS, PROTOTYPES], "yolov5", 'num_classes=80, task="segment"'),
+    ([END_TO_END_MASKS, PROTOTYPES], "end_to_end", 'num_classes=80, task="segment"'),
+    (
+        np.dstack([ONE_CLASS, KEYPOINTS[None, :300]]),
+        "end_to_end",
+        'num_classes=80, task="pose", keypoints=(17, 3)',
+    ),
+    (np.dstack([ONE_CLASS, ANGLES[None, :300]]), "end_to_end", 'num_classes=80, task="obb"'),
+]
+
+
+@pytest.mark.parametrize(("outputs", "name", "arguments"), FITTING)
+def test_the_preset_that_decodes_the_outputs_is_found_and_recommended(outputs, name, arguments):
+    call = f'preset("{name}", size=640, {arguments})'
+    for wrong in (preset("yolov8"), preset("yolov5"), preset("ppyoloe")):
+        assert refusal(outputs, wrong).endswith(f"]. They would fit {call}")
+    right = eval(call)
+    assert len(fv.yolo.postprocess(outputs, right)[0]) > 0
+    assert fv.yolo.fitting_presets(outputs, num_classes=right.num_classes) == [right]
+    shows_count = name != "end_to_end" and outputs is not RTDETR
+    count = right.num_classes if shows_count else 2**24
+    assert fv.yolo.fitting_presets(outputs) == [right.replace(num_classes=count)]
+
+
+def test_zeros_fit_every_preset_that_has_their_shape():
+    def fitting(*shape, **options):
+        found = fv.yolo.fitting_presets(np.zeros(shape, np.float32), **options)
+        return [(each.name, each.task) for each in found]
+
+    assert fitting(1, 56, 8400) == [("yolov8", "pose"), ("yolov8", "detect")]
+    assert fitting(1, 56, 8400, num_classes=52) == [("yolov8", "detect")]
+    assert fitting(1, 300, 6) == [("end_to_end", "detect"), ("rtdetr", "detect")]
+    assert fitting(1, 3549, 85, size=416) == [("yolox", "detect")]
 
 
 @pytest.mark.parametrize(
-    ("outputs", "advice"),
-    [
-        (RTDETR, '"rtdetr", size=640, num_classes=80)'),
-        (queries("cxcywh", 1, uniform(0, 1, 300, 3)), '"rtdetr", size=640, num_classes=3)'),
-        (queries("cxcywh", 1, uniform(0, 1, 300, 2)), '"rtdetr", size=640, num_classes=2)'),
-        (ONE_CLASS, '"end_to_end", size=640, num_classes=80)'),
-        (UNIT_CORNERS, '"end_to_end", size=640, num_classes=80, normalized=True)'),
-        (normalized(dense_rows(3)).swapaxes(1, 2), "num_classes=3, normalized=True)"),
-        (yolov8(52), '"yolov8", size=640, num_classes=52)'),
-        (dense_rows(81), '"yolox", size=640, num_classes=80, decoded_export=True)'),
-    ],
+    "outputs",
+    [[], np.zeros(()), np.zeros((1, 1000)), np.int8(yolov8(2)), [RTDETR] * 3, RAW_POSE, V5_MASKS],
 )
-def test_the_recommended_preset_decodes_the_outputs(outputs, advice):
-    message = refusal(outputs, preset("yolov8"))
-    assert advice in message
-    recommended = eval(re.search(r"would fit (preset\(.*?\))", message)[1])
-    assert len(fv.yolo.postprocess(outputs, recommended)[0]) > 0
+def test_outputs_that_nothing_fits_give_no_presets(outputs):
+    assert fv.yolo.fitting_presets(outputs) == []
+
+
+@pytest.mark.parametrize("task", ["detect", "segment"])
+@pytest.mark.parametrize(
+    ("rows", "name"),
+    [(yolov8(80, MASKS), "yolov8"), (V5_MASKS, "yolov5"), (END_TO_END_MASKS, "end_to_end")],
+)
+def test_missing_prototypes_are_asked_for(rows, name, task):
+    advice = f'of its masks, they would fit preset("{name}", size=640, num_classes=80, task="seg'
+    assert advice in refusal(rows, preset("yolov8", task=task))
+
+
+@pytest.mark.parametrize("given", [preset("yolov8"), preset("yolov5"), POSE])
+def test_the_raw_heads_of_a_task_are_refused(given):
+    assert 'Raw heads are read only for task="detect"' in refusal(RAW_POSE, given)
 
 
 @pytest.mark.parametrize("wrong", [1.5, np.inf, -0.5])

@@ -12,8 +12,8 @@ namespace foveal::backend {
 ///
 /// A cell's score for a class is its objectness, or 1, times the class's probability. The pair is a
 /// candidate if that score and any objectness are above the threshold and, unless `multi_label`,
-/// the class is the first with the cell's largest stored value. Candidates, ordered by row and then
-/// class, go through Nms.
+/// the class is the first with the cell's largest stored value, and it passes `class_filter`.
+/// Candidates, ordered by row and then class, go through Nms, or RotatedNms for Coding::Rotated.
 struct YoloPostprocess {
   static constexpr std::string_view kName = "yolo.postprocess";
   static constexpr int64_t kMaxBins = 64;
@@ -26,6 +26,8 @@ struct YoloPostprocess {
     Anchored,       ///< YOLOv5's four, to which `logits` applies.
     Offsets,        ///< YOLOX's four.
     Distributions,  ///< The logits of each side's bins: left, top, right, bottom.
+    Distances,      ///< To those sides, in cells.
+    Rotated,        ///< As CenterAndSize. The angle is the one column of `extras`.
   };
 
   /// The cells of one stride and anchor. The rows of a decoded export are a grid of height 1.
@@ -77,6 +79,18 @@ struct YoloPostprocess {
   float unit_width = 1;
   float unit_height = 1;
   bool may_wait = false;  ///< As in Nms.
+
+  /// Empty to keep every class. Otherwise class c is kept if bit c % 32 of word c / 32 is set.
+  std::span<const uint32_t> class_filter{};
+
+  /// [N, E, 1, R]: the columns that follow each row's classes. There is then one grid, of height 1.
+  std::optional<ConstView> extras{};
+  /// 2 or 3 if the extras are keypoints of that many fields, whose x and y are scaled and mapped as
+  /// a box's are, but not clipped. With 0 they are copied.
+  int64_t keypoint_fields = 0;
+  /// Contiguous float32 [N * K, E], or for Coding::Rotated, the mapped rotated boxes [N * K, 5].
+  /// It is not padded.
+  View kept_extras{};
 
   const ConstView& subject() const { return grids.front().classes; }
 };

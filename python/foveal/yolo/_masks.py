@@ -1,15 +1,11 @@
-import dataclasses
-import operator
 from collections.abc import Sequence
 
 from foveal import _core
 from foveal._masks import Masks
 from foveal._types import Array, ArrayT, Sizes
-from foveal.yolo._preprocess import Letterbox
+from foveal.yolo._preprocess import Letterbox, letterbox_fields
 
 __all__ = ["assemble_masks"]
-
-_values = operator.attrgetter(*(field.name for field in dataclasses.fields(Letterbox)))
 
 
 def assemble_masks(
@@ -42,5 +38,5 @@ def assemble_masks(
             "yolo.assemble_masks: letterbox must be one image's Letterbox, "
             f"got {type(letterbox).__name__}"
         )
-    fields = None if given is None else _values(given)
+    fields = None if given is None else letterbox_fields(given)
     return _core.yolo_assemble_masks(prototypes, coefficients, boxes, fields, input_size, backend)

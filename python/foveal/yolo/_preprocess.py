@@ -1,11 +1,12 @@
 import dataclasses
+import operator
 from typing import Any, Literal
 
 import numpy as np
 
 from foveal import _core
 from foveal._images import checked_images, type_name
-from foveal._types import Array
+from foveal._types import Array, ArrayT
 from foveal.yolo._preset import Preset, fields_of
 
 __all__ = ["Letterbox", "preprocess"]
@@ -38,6 +39,21 @@ class Letterbox:
             if (abs(image * scale - resized) <= 1).all():
                 return float(scale)
         raise ValueError("the image was stretched, so it has a scale_x and a scale_y")
+
+    def to_image(self, points: ArrayT) -> ArrayT:
+        """Maps points [..., 2] of (x, y), on the host, from the network's input to the image.
+
+        They are not clipped. The result is float64 for float64 and integers, and else float32.
+        """
+        return _core.yolo_to_image(letterbox_fields(self), points)
+
+    def to_input(self, points: ArrayT) -> ArrayT:
+        """The reverse of `to_image`."""
+        return _core.yolo_to_input(letterbox_fields(self), points)
+
+
+#: Gives a letterbox as the extension takes it.
+letterbox_fields = operator.attrgetter(*(field.name for field in dataclasses.fields(Letterbox)))
 
 
 def preprocess(

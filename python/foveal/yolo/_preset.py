@@ -16,7 +16,7 @@ __all__ = ["Preset", "preset"]
 #: The format version of `Preset.to_dict`, preset files and pickles. New fields do not change it.
 _FORMAT = 1
 
-_Head = Literal["yolov5", "yolov8", "yolox", "ppyoloe", "end_to_end", "rtdetr"]
+_Head = Literal["yolov5", "yolov8", "yolox", "ppyoloe", "end_to_end", "rtdetr", "yolov10"]
 
 
 @dataclasses.dataclass(slots=True)
@@ -40,14 +40,21 @@ class Preset:
             the smallest that holds the batch and falls short of `size` by multiples of this.
         strides: In the order of an export's rows. Without any, only decoded exports are accepted.
         anchors: For the "yolov5" head: each stride's (width, height) pairs, in input pixels.
-        dfl_bins: For the "yolov8" and "ppyoloe" heads: distribution bins per box side.
+        dfl_bins: For raw heads like YOLOv8's: distribution bins per box side. With 1, a side is the
+            distance itself.
         logits: Whether raw heads hold logits. Exports always hold probabilities.
         decoded_export: For the "yolox" head: whether the export's boxes are already in pixels.
         score_threshold: The default for `postprocess`.
-        iou_threshold: The default for `postprocess`. 1 turns NMS off.
+        iou_threshold: The default for `postprocess`. 1 turns NMS off. The "yolov10" head skips NMS
+            for end-to-end rows, whatever this is.
         max_detections: The default for `postprocess`.
-        normalized: Whether an export's boxes are in 0..1 of the input's width and height, as
-            TFLite's and RT-DETR's are, rather than in pixels.
+        normalized: Whether an export's boxes and keypoints are in 0..1 of the input's width and
+            height, as TFLite's and RT-DETR's are, rather than in pixels.
+        task: What follows the classes in an export's rows: nothing for "detect", a mask's
+            coefficients for "segment", keypoints for "pose", or a box's angle for "obb".
+            YOLOv5 has only the first two, and YOLOX, PP-YOLOE and RT-DETR only the first.
+        num_masks: For "segment": the number of prototypes.
+        keypoints: For "pose": their number, then 2 for (x, y) or 3 for (x, y, visibility).
     """
 
     name: str = "custom"
@@ -71,6 +78,9 @@ class Preset:
     iou_threshold: float = 0.7
     max_detections: int = 300
     normalized: bool = False
+    task: Literal["detect", "segment", "pose", "obb"] = "detect"
+    num_masks: int = 32
+    keypoints: Sequence[int] = (17, 3)
 
     def replace(self, **changes: Any) -> "Preset":
         """A checked copy with these fields changed. Its `size` is (height, width)."""
@@ -83,9 +93,12 @@ class Preset:
     def to_dict(self) -> dict[str, Any]:
         """The fields, and the version of the format, in types that JSON can hold."""
         fields = {"format": _FORMAT, **dataclasses.asdict(self.replace())}
-        # Older versions reject a field that they lack, so this one is written only if it matters.
+        # Older versions reject a field that they lack, so these are written only if they matter.
         if not (self.normalized or preset(self.head).normalized):
             del fields["normalized"]
+        for name in ("task", "num_masks", "keypoints"):
+            if fields[name] == getattr(Preset(), name):
+                del fields[name]
         return fields
 
     @classmethod
@@ -157,13 +170,14 @@ def preset(name: str, *, size: Sizes = 640, num_classes: int = 80, **changes: An
     """The conventions of a family of detectors.
 
     Args:
-        name: "yolov5", "yolov8", "yolo11", "yolox", "ppyoloe", "rtdetr" for Ultralytics' RT-DETR,
-            or "end_to_end" for heads that give rows of (x1, y1, x2, y2, score, class) and need no
-            NMS. "ppyoloe" is PP-YOLOE+. The original PP-YOLOE also needs
+        name: "yolov5", "yolov8", "yolov10", "yolo11", "yolo26", "yolox", "ppyoloe", "rtdetr" for
+            Ultralytics' RT-DETR, or "end_to_end" for heads that give rows of (x1, y1, x2, y2,
+            score, class) and need no NMS. "yolov10" and "yolo26" read the exports of both their
+            heads. "ppyoloe" is PP-YOLOE+. The original PP-YOLOE also needs
             mean=(123.675, 116.28, 103.53) and std=(58.395, 57.12, 57.375).
         size: The network's input: (height, width), or one number for both.
         num_classes: The number of classes.
-        **changes: Any other fields of `Preset`.
+        **changes: Any other fields of `Preset`, such as `task`, `num_masks` and `keypoints`.
     """
     family = Preset(*_core.yolo_named_preset(name))
     return family.replace(size=size, num_classes=num_classes, **changes)

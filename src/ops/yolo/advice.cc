@@ -1,223 +1,157 @@
-// Explains outputs whose shapes contradict their preset.
+#include "ops/yolo/advice.h"
 
 #include <algorithm>
-#include <cmath>
 #include <vector>
 
+#include "ops/yolo/fitting.h"
 #include "ops/yolo/preset.h"
-#include "ops/yolo/sample.h"
-#include "ops/yolo/shapes.h"
-#include "ops/yolo/values.h"
 
 namespace foveal::yolo {
 namespace {
 
 using Advice = std::optional<std::string>;
 
-// The columns that follow the classes in Ultralytics' other tasks.
-constexpr int64_t kMaskColumns = 32;
-constexpr int64_t kKeypoints = 17;  // COCO's, as (x, y) or (x, y, visibility).
-
-/// The given input size, followed by those that the first output's shape suggests.
-std::vector<Size2d> sizes_to_try(const Dims& shape, Size2d input) {
-  std::vector<Size2d> sizes{input};
-  const auto add = [&](int64_t height, int64_t width) {
-    if (std::min(height, width) > 0 && std::max(height, width) <= kMaxInputSide) {
-      sizes.emplace_back(height, width);
+/// The given input size, and those that the outputs' shapes suggest.
+std::vector<Size2d> sizes_to_try(Outputs outputs, Size2d input) {
+  std::vector<Size2d> sizes;
+  const auto add = [&](Size2d size) {
+    if (std::min(size.height, size.width) > 0 &&
+        std::max(size.height, size.width) <= kMaxInputSide &&
+        std::ranges::count(sizes, size) == 0) {
+      sizes.push_back(size);
     }
   };
-  if (shape.size() >= 4) add(8 * shape[2], 8 * shape[3]);
+  const auto add_covered_by = [&](const Dims& shape, int64_t stride) {
+    add({saturating_product(stride, shape[2]), saturating_product(stride, shape[3])});
+  };
+  if (has_prototypes(outputs)) add_covered_by(prototypes_of(outputs).shape, 4);
+  add(input);
+  const Dims& shape = rows_of(outputs).shape;
+  if (shape.size() >= 4) add_covered_by(shape, 8);
   if (shape.size() == 3) {
-    for (const int64_t cells : {shape[1], shape[1] / 3, shape[2]}) {
-      add(square_side_with(cells), square_side_with(cells));
-    }
+    for (const int64_t cells : {shape[1], shape[1] / 3, shape[2]}) add(square_side_with(cells));
   }
   return sizes;
 }
 
-/// The same for class counts.
-std::vector<int64_t> class_counts_to_try(Outputs outputs, int64_t given) {
-  std::vector<int64_t> counts{given};
-  for (const ConstView& output : outputs.first(std::min<size_t>(outputs.size(), 2))) {
-    if (output.rank() < 3) continue;
-    const int64_t channels = output.shape[1];
-    for (const int64_t count :
-         {output.shape.back() - 5, output.shape.back() - 4, channels - 4, channels,
-          channels / 3 - 5, channels - 5, channels - 64, channels - 68}) {
-      if (count >= 1 && count <= kMaxClasses) counts.push_back(count);
+/// The call that makes a preset with these shapes, without its closing parenthesis.
+std::string open_call(const Preset& preset, Size2d size) {
+  std::string call = text("preset(\"", preset.name,
+                          "\", size=", size.height == size.width ? text(size.height) : text(size),
+                          ", num_classes=", preset.num_classes);
+  if (preset.task != Task::Detect) call += text(", task=\"", name_of(preset.task), "\"");
+  if (preset.task == Task::Segment && preset.num_masks != Preset{}.num_masks) {
+    call += text(", num_masks=", preset.num_masks);
+  }
+  if (preset.task == Task::Pose) {
+    call += text(", keypoints=(", preset.keypoints.count, ", ", preset.keypoints.fields, ")");
+  }
+  return call;
+}
+
+/// The whole call, for a preset that presets_that_fit() gave.
+std::string call_of(const Preset& found) {
+  const Preset family = preset(found.name);
+  std::string call = open_call(found, found.size);
+  if (found.strides != family.strides) {
+    for (size_t i = 0; i < found.strides.size(); ++i) {
+      call += text(i == 0 ? ", strides=(" : ", ", found.strides[i]);
     }
+    call += ")";
   }
-  return counts;
+  if (!found.logits) call += ", logits=False";
+  if (found.decoded_export && !found.normalized) call += ", decoded_export=True";
+  if (found.normalized != family.normalized) call += ", normalized=True";
+  return call + ")";
 }
 
-std::string preset_call(std::string_view name, Size2d size, int64_t classes,
-                        std::string_view extra_arguments = "") {
-  return text("preset(\"", name,
-              "\", size=", size.height == size.width ? text(size.height) : text(size),
-              ", num_classes=", classes, extra_arguments, ")");
-}
-
-/// The kind of model that usually has this many columns after its classes, or "".
-std::string_view model_with(int64_t columns) {
-  if (columns == kMaskColumns) return "a segmentation model";
-  if (columns == kKeypoints * 2 || columns == kKeypoints * 3) return "a pose model";
-  return columns == 1 ? "an OBB model" : "";
-}
-
-/// The same for an output that seems to have `counted` classes. The true number is assumed to be
-/// that of a published model, or else `given`.
-std::string_view model_with(int64_t counted, int64_t given) {
-  constexpr int64_t kCoco = 80;
-  constexpr int64_t kDota = 15;
-  if (counted == kCoco + kMaskColumns) return model_with(kMaskColumns);
-  if (counted == 1 + kKeypoints * 3) return model_with(kKeypoints * 3);
-  return model_with(counted == kDota + 1 ? 1 : counted - given);
-}
-
-std::string other_task(std::string_view model) {
-  return text("They look like those of ",
-              model.empty() ? "a model that is not a plain detector" : model, ". ", kNotDecoded);
-}
-
-/// Recognises YOLOv8 raw heads that have extra channels after the classes.
-Advice advice_on_raw_task(Call& call, Outputs outputs, const Preset& given) {
-  constexpr int64_t kBoxChannels = 64;
-  const ConstView& head = outputs[0];
-  const int64_t classes = head.shape[1] - kBoxChannels;
-  const Size2d size = sizes_to_try(head.shape, given.size).back();
-  if (classes < 2 || classes > kMaxClasses || head.size() > kMaxExtent) return {};
-  const Preset other = preset("yolov8", size, classes);
-  if (!fits(outputs, other, size, kAnySize)) return {};
-  // The other families have their objectness in channel 4.
-  const auto [empty, cells] =
-      count_matches(call, head.sliced(1, 4, 5), kSmallSample,
-                    [](const auto& field) { return is_background(std::exp(field(0))); });
-  if (2 * empty > cells || !ends_in_geometry(call, grids_of(call, outputs, other, size), other))
-    return {};
-  return other_task(model_with(classes, given.num_classes));
-}
-
-/// Recognises mask prototypes, and end-to-end rows with extra columns after the class.
-Advice advice_on_task(Call& call, Outputs outputs, const Preset& given) {
-  const auto has_prototypes = [&](size_t rows, size_t other) {
-    return outputs[rows].rank() == 3 && outputs[other].rank() == 4;
-  };
-  if (outputs.size() == 2 && (has_prototypes(0, 1) || has_prototypes(1, 0))) {
-    return other_task(model_with(kMaskColumns));
+/// Names the first few, starting with those of the given head.
+std::string would_fit(std::vector<Preset> presets, const Preset& given) {
+  constexpr size_t kMaxNamed = 3;
+  std::ranges::stable_partition(presets,
+                                [&](const Preset& each) { return each.head == given.head; });
+  presets.resize(std::min(presets.size(), kMaxNamed));
+  std::string list;
+  for (Preset& each : presets) {
+    if (each.num_classes == kMaxClasses) each.num_classes = given.num_classes;  // It is not shown.
+    list += text(list.empty() ? "" : " or ", call_of(each));
   }
-  if (outputs[0].rank() == 4) return advice_on_raw_task(call, outputs, given);
-  const ConstView& rows = outputs[0];
-  if (outputs.size() > 1 || rows.rank() != 3 || rows.shape[2] <= 6) return {};
-  if (rows.shape[2] == 4 + given.num_classes) return {};  // RT-DETR's probabilities.
-  const std::string_view model = model_with(rows.shape[2] - 6);
-  if (rows.shape[1] != kUsualQueries && (model.empty() || !is_end_to_end(given.head))) return {};
-  if (!holds_integers(call, as_cells(rows).sliced(1, 5, 6))) return {};
-  return other_task(model);
+  return "They would fit " + list;
 }
 
 Advice advice_on_layout(Outputs outputs, const Preset& given, Size2d input) {
-  if (outputs.size() == 1 && outputs[0].rank() == 3) {
-    const ConstView transposed = outputs[0].permuted({0, 2, 1});
-    if (!is_end_to_end(given.head) &&
-        fits({&transposed, 1}, given, input, whole_rows(given, input))) {
+  std::vector<ConstView> changed(outputs.begin(), outputs.end());
+  const bool has_masks = has_prototypes(outputs);
+  if (has_masks) {
+    ConstView& prototypes = changed[outputs[0].rank() == 4 ? 0 : 1];
+    prototypes = prototypes.permuted({0, 3, 1, 2});
+    if (fits(changed, given, input)) {
+      return "They would fit with the prototypes' channels first, which a view does without a copy";
+    }
+  } else if (outputs.size() == 1 && outputs[0].rank() == 3) {
+    changed[0] = outputs[0].permuted({0, 2, 1});
+    if (!is_end_to_end(head_of(changed, given)) &&
+        fits(changed, given, input, whole_rows(given, input))) {
       return "They would fit with their last two axes swapped, which a view does without a copy";
     }
     const Preset yolov8 = preset("yolov8", input, given.num_classes);
-    if (fits({&transposed, 1}, yolov8, input, whole_rows(yolov8, input))) {
-      return text("They would fit ", preset_call(yolov8.name, input, given.num_classes),
-                  " with their last two axes swapped");
+    if (fits(changed, yolov8, input, whole_rows(yolov8, input))) {
+      return text("They would fit ", call_of(yolov8), " with their last two axes swapped");
     }
   }
   if (outputs.size() == 1 && outputs[0].rank() == 2) return "The batch axis may be missing";
   const auto is_coarser = [](const ConstView& a, const ConstView& b) {
     return a.rank() >= 4 && b.rank() >= 4 && a.shape[2] < b.shape[2];
   };
-  if (std::adjacent_find(outputs.begin(), outputs.end(), is_coarser) != outputs.end()) {
+  if (given.task == Task::Detect &&
+      std::ranges::adjacent_find(outputs, is_coarser) != outputs.end()) {
     return "Raw heads go by ascending stride, so the largest comes first";
   }
   return {};
 }
 
-/// Whether the last column clearly holds a class probability.
-bool ends_in_class(Call& call, const Grids& parsed) {
-  const ConstView& classes = parsed.grids.front().classes;
-  const int64_t last = classes.shape[1] - 1;
-  const auto [matches, cells] = count_matches(
-      call, classes, kSmallSample, [&](const auto& field) { return is_background(field(last)); });
-  return 2 * matches > cells;
-}
-
-/// Suggests a built-in preset that fits the shapes, unless the values contradict it.
-Advice advice_on_values(Call& call, Outputs outputs, Preset other, int64_t given_classes) {
-  const int64_t classes = other.num_classes;
-  const auto fit = [&](std::string_view extra_arguments) {
-    return text("They would fit ", preset_call(other.name, other.size, classes, extra_arguments),
-                classes == given_classes
-                    ? ""
-                    : text(", if the model has that many classes. ", kNotDecoded));
-  };
-  const Form form = form_of(outputs, other);
-  // Skip the values if the counts may be invalid, or if reading them would take too long.
-  if (form == Form::Suppressed || outputs[0].size() > kMaxExtent) return fit("");
-  const auto contradicted = [&]() -> std::optional<Contradiction::Subject> {
-    const auto found = find_contradiction(call, grids_of(call, outputs, other, other.size), other,
-                                          static_cast<float>(other.score_threshold), kLargeSample);
-    return found ? std::optional(found->subject) : std::nullopt;
-  };
-  const auto subject = contradicted();
-  if (!is_end_to_end(other.head) && classes != given_classes) {
-    const std::string_view model = model_with(classes, given_classes);
-    if (subject == Contradiction::Subject::Scores && form == Form::Export) return other_task(model);
-    if (!model.empty() && !ends_in_class(call, grids_of(call, outputs, other, other.size))) {
-      return other_task(model) +
-             ". For a detector, give the preset its number of classes as num_classes";
-    }
-  }
-  if (subject == Contradiction::Subject::Scores) {
-    other.logits = false;
-    return form == Form::Export || contradicted() ? Advice{} : fit(", logits=False");
-  }
-  if (subject != Contradiction::Subject::Boxes) return fit("");
-  if (other.head == Head::YoloX) {
-    other.decoded_export = true;
-    if (!contradicted()) return fit(", decoded_export=True");
-  }
-  if (!std::exchange(other.normalized, true) && !contradicted()) return fit(", normalized=True");
-  return {};
-}
-
-/// Whether a preset that fits is worth suggesting. With `matches_grid`, the rows match its grid.
-bool is_likely(Outputs outputs, const Preset& other, int64_t given_classes, bool matches_grid) {
-  if (matches_grid) return !is_end_to_end(other.head);
-  const Dims& shape = outputs[0].shape;
-  if (shape.size() == 3 && shape[1] == kUsualQueries) return is_end_to_end(other.head);
-  if (other.head == Head::RtDetr && shape.back() != 6) return false;
-  // Without a grid, the longer axis is taken for the rows.
-  return other.num_classes <= std::max(outputs[0].size() / (other.num_classes + 4), given_classes);
-}
-
-/// Prefers a preset that explains the number of rows, then one that changes the least.
-std::string advice(Call& call, Outputs outputs, const Preset& given, Size2d input) {
-  if (const Advice found = advice_on_layout(outputs, given, input)) return *found;
-  if (const Advice found = advice_on_task(call, outputs, given)) return *found;
-  std::vector<std::string_view> names{kFamilies[static_cast<size_t>(given.head)], "end_to_end"};
-  names.insert(names.end(), kFamilies.begin(), kFamilies.end());
+/// Prefers presets that explain the number of rows, then those that change the least.
+Advice advice_on_presets(Call& call, Outputs outputs, const Preset& given, Size2d input) {
   for (const bool matches_grid : {true, false}) {
-    for (const int64_t classes : class_counts_to_try(outputs, given.num_classes)) {
-      for (const Size2d size : sizes_to_try(outputs[0].shape, input)) {
-        for (const std::string_view name : names) {
-          const Preset other = preset(name, size, classes);
-          if (!fits(outputs, other, size, matches_grid ? whole_rows(other, size) : kAnySize) ||
-              !is_likely(outputs, other, given.num_classes, matches_grid)) {
-            continue;
-          }
-          if (const Advice found = advice_on_values(call, outputs, other, given.num_classes))
-            return *found;
-        }
+    for (const std::optional<int64_t> classes : {std::optional(given.num_classes), {}}) {
+      for (const Size2d size : sizes_to_try(outputs, input)) {
+        std::vector<Preset> found = presets_that_fit(call, outputs, size, classes, matches_grid);
+        if (!found.empty()) return would_fit(std::move(found), given);
       }
     }
   }
-  return text("No built-in preset fits them. ", kNotDecoded);
+  return {};
+}
+
+/// Recognises a segmentation model's rows, with the given number of classes or COCO's.
+Advice advice_on_missing_prototypes(Outputs outputs, const Preset& given, Size2d input) {
+  if (outputs.size() > 1) return {};
+  for (const int64_t classes : {given.num_classes, Preset{}.num_classes}) {
+    for (const std::string_view name : {"yolov8", "yolov5", "end_to_end"}) {
+      Preset other = preset(name, input, classes);
+      other.task = Task::Segment;
+      other.num_masks = given.num_masks;
+      if (has_shape(outputs[0], expected_shapes(outputs, other, input, kAnySize)[0])) {
+        return text("With the model's second output, the prototypes of its masks, they would fit ",
+                    call_of(other));
+      }
+    }
+  }
+  return {};
+}
+
+std::string advice(Call& call, Outputs outputs, const Preset& given, Size2d input) {
+  if (const Advice found = advice_on_layout(outputs, given, input)) return *found;
+  const bool is_raw = rows_of(outputs).rank() >= 4;
+  if (is_raw && (given.task != Task::Detect || are_raw_heads_of_task(call, outputs))) {
+    return text("Raw heads are read only for task=\"detect\". ", kOtherTasks);
+  }
+  if (given.task == Task::Segment) {
+    if (const Advice found = advice_on_missing_prototypes(outputs, given, input)) return *found;
+  }
+  if (const Advice found = advice_on_presets(call, outputs, given, input)) return *found;
+  return advice_on_missing_prototypes(outputs, given, input)
+      .value_or("No built-in preset fits them");
 }
 
 std::string format_shapes(std::span<const Dims> shapes) {
@@ -236,12 +170,33 @@ std::string format_shapes(std::span<const Dims> shapes) {
 }  // namespace
 
 void refuse_shapes(Call& call, Outputs outputs, const Preset& preset, Size2d input) {
+  const auto expected_of = [&](Head head) {
+    Preset single = preset;
+    single.head = head;
+    return format_shapes(expected_shapes(outputs, single, input, whole_rows(preset, input)));
+  };
+  const std::string expected =
+      preset.head == Head::YoloV10
+          ? text(expected_of(Head::YoloV8), " or ", expected_of(Head::EndToEnd))
+          : expected_of(preset.head);
   std::vector<Dims> got;
   for (const ConstView& output : outputs) got.push_back(output.shape);
-  call.refuse("outputs must have shape ",
-              format_shapes(expected_shapes(outputs, preset, input, whole_rows(preset, input))),
-              " for ", preset_call(preset.name, input, preset.num_classes), ", got ",
+  call.refuse("outputs must have shape ", expected, " for ", open_call(preset, input), "), got ",
               format_shapes(got), ". ", advice(call, outputs, preset, input));
+}
+
+void refuse_values(Call& call, Outputs outputs, const Preset& preset, Size2d input,
+                   const Contradiction& found) {
+  using Subject = Contradiction::Subject;
+  if (found.subject != Subject::Scores && found.subject != Subject::Extras)
+    call.refuse(found.message);
+  // The message covers other families. What it cannot know is how this one's columns are split.
+  const Head head = head_of(outputs, preset);
+  std::vector<Preset> others = presets_that_fit(call, outputs, input, {}, !is_end_to_end(head));
+  std::erase_if(others, [&](const Preset& other) {
+    return other.head != head || (other.task == Task::Detect && preset.task == Task::Detect);
+  });
+  call.refuse(found.message, others.empty() ? "" : ". " + would_fit(others, preset));
 }
 
 }  // namespace foveal::yolo

@@ -56,7 +56,13 @@ bool has_labels(Call& call, const ConstView& cells, int64_t classes) {
 
 Grids read_export(Call& call, Outputs outputs, const Preset& preset, Size2d input) {
   Grids result{.coding = Coding::CenterAndSize};
-  const ConstView& rows = outputs[0];
+  const Head head = head_of(outputs, preset);
+  const ConstView& rows = rows_of(outputs);
+  ConstView cells = as_cells(head == Head::YoloV8 ? rows.permuted({0, 2, 1}) : rows);
+  if (const int64_t extras = extra_columns(preset); extras > 0) {
+    result.extras = fields(cells, cells.shape[1] - extras, extras);
+    cells.shape[1] -= extras;
+  }
   if (exports_offsets(preset)) {
     result.coding = Coding::Offsets;
     for (const int64_t stride : preset.strides) {
@@ -64,21 +70,21 @@ Grids read_export(Call& call, Outputs outputs, const Preset& preset, Size2d inpu
              box_objectness_classes(cells_from(rows, result.rows, grid_size(input, stride))),
              stride);
     }
-  } else if (preset.head == Head::YoloV8) {
-    append(result, box_classes(as_cells(rows.permuted({0, 2, 1})), 4));
-  } else if (preset.head == Head::PpYoloE) {
+  } else if (head == Head::YoloV8) {
+    append(result, box_classes(cells, 4));
+  } else if (head == Head::PpYoloE) {
     result.coding = Coding::Corners;
-    append(result, {as_cells(rows), as_cells(outputs[1].permuted({0, 2, 1})), {}, {}});
-  } else if (preset.head == Head::EndToEnd) {
+    append(result, {cells, as_cells(outputs[1].permuted({0, 2, 1})), {}, {}});
+  } else if (head == Head::EndToEnd) {
     result.coding = Coding::Corners;
-    append(result, box_score_label(as_cells(rows)));
-  } else if (preset.head == Head::RtDetr) {
-    const ConstView cells = as_cells(rows);
+    append(result, box_score_label(cells));
+  } else if (head == Head::RtDetr) {
     append(result, has_labels(call, cells, preset.num_classes) ? box_score_label(cells)
                                                                : box_classes(cells, 4));
   } else {
-    append(result, box_objectness_classes(as_cells(rows)));
+    append(result, box_objectness_classes(cells));
   }
+  if (preset.task == Task::Obb) result.coding = Coding::Rotated;
   return result;
 }
 
@@ -96,6 +102,7 @@ Grids read_suppressed(Call& call, const ConstView& rows, const ConstView& counts
 Grids read_heads(Form form, Outputs outputs, const Preset& preset) {
   Grids result{.coding = preset.head == Head::YoloV5  ? Coding::Anchored
                          : preset.head == Head::YoloX ? Coding::Offsets
+                         : preset.dfl_bins == 1       ? Coding::Distances
                                                       : Coding::Distributions,
                .logits = preset.logits};
   result.grids.reserve(3 * preset.strides.size());
@@ -105,7 +112,7 @@ Grids read_heads(Form form, Outputs outputs, const Preset& preset) {
     const ConstView& head = outputs[position];
     if (form == Form::SeparateHeads) {
       append(result, {outputs[2 * position], outputs[2 * position + 1], {}, {}}, stride);
-    } else if (result.coding == Coding::Distributions) {
+    } else if (result.coding == Coding::Distributions || result.coding == Coding::Distances) {
       append(result, box_classes(head, 4 * preset.dfl_bins), stride);
     } else if (result.coding == Coding::Offsets) {
       append(result, box_objectness_classes(head), stride);
@@ -134,6 +141,7 @@ Grids grids_of(Call& call, Outputs outputs, const Preset& preset, Size2d input) 
                  : form == Form::Suppressed ? read_suppressed(call, outputs[0], outputs[1])
                                             : read_heads(form, outputs, preset);
   result.input = input;
+  result.head = head_of(outputs, preset);
   return result;
 }
 

@@ -19,7 +19,9 @@ struct Grids {
   Size2d input{};  ///< The network's input size.
   bool logits = false;
   std::span<const int64_t> row_offsets{};
-  int64_t rows = 0;  ///< The total over all grids.
+  int64_t rows = 0;                   ///< The total over all grids.
+  Head head{};                        ///< That of the outputs, so never Head::YoloV10.
+  std::optional<ConstView> extras{};  ///< [N, E, 1, R]: the columns of the preset's task.
 };
 
 /// The rows of a [N, R, F] array, as [N, F, 1, R].

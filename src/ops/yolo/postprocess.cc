@@ -1,13 +1,15 @@
 #include "foveal/backend/yolo_postprocess.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "core/elements.h"
 #include "foveal/backend/copy.h"
 #include "foveal/yolo.h"
+#include "foveal/yolo_masks.h"
 #include "ops/boxes/options.h"
+#include "ops/yolo/advice.h"
 #include "ops/yolo/grids.h"
+#include "ops/yolo/letterbox.h"
 #include "ops/yolo/preset.h"
 #include "ops/yolo/sample.h"
 #include "ops/yolo/shapes.h"
@@ -45,13 +47,7 @@ Grids checked_grids(Call& call, std::span<const ConstView> outputs, const Preset
                     Size2d input) {
   if (outputs.empty()) call.refuse("outputs must have at least one array, got none");
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const std::string name = item_name("outputs", i);
-    if (i == 1 && outputs[i].rank() == 1) {
-      call.check_small_input(name, outputs[i], kIndexTypes);
-      call.protect(name, outputs[i]);
-    } else {
-      call.check_input(name, outputs[i], kFloatTypes);
-    }
+    check_output(call, outputs, i, types_of_output(outputs, i));
   }
   if (!fits(outputs, preset, input)) refuse_shapes(call, outputs, preset, input);
   Grids read = grids_of(call, outputs, preset, input);
@@ -59,30 +55,14 @@ Grids checked_grids(Call& call, std::span<const ConstView> outputs, const Preset
   return read;
 }
 
-/// An axis's scale: resized over original size, if `given` differs from that only by the rounding
-/// to whole pixels.
-float real_scale(const Call& call, double given, int64_t side, int64_t resized) {
-  const auto rounded = static_cast<float>(given);
-  if (!std::isnormal(rounded) || rounded < 0) {
-    call.refuse("letterbox must have positive, finite scales, got ", given);
-  }
-  const auto from = static_cast<float>(side);
-  const auto to = static_cast<float>(resized);
-  if (resized < 1 || std::abs(from * rounded - to) > 1) return rounded;
-  // The far edge must not fall short, so that clipping puts it exactly on the image's.
-  const float scale = to / from;
-  return to / scale < from ? std::nextafter(scale, 0.0F) : scale;
-}
-
-Mapping mapping_of(const Call& call, const Letterbox& letterbox) {
-  call.check_range("letterbox.image_size", letterbox.image_size, 1, kMaxExtent);
-  const auto [height, width] = letterbox.image_size;
-  return {static_cast<float>(letterbox.left),
-          static_cast<float>(letterbox.top),
-          real_scale(call, letterbox.scale_x, width, letterbox.resized_size.width),
-          real_scale(call, letterbox.scale_y, height, letterbox.resized_size.height),
-          static_cast<float>(width),
-          static_cast<float>(height)};
+/// The bits of backend::YoloPostprocess::class_filter.
+std::span<const uint32_t> class_filter_of(Call& call, std::span<const int64_t> classes,
+                                          const Preset& preset) {
+  for (const int64_t each : classes) call.check_range("classes", each, 0, preset.num_classes - 1);
+  const auto words = call.take<uint32_t>(classes.empty() ? 1 : std::ranges::max(classes) / 32 + 1);
+  std::ranges::fill(words, 0);
+  for (const int64_t each : classes) words[each / 32] |= 1U << each % 32;
+  return words;
 }
 
 /// A checked call, without its outputs.
@@ -104,14 +84,37 @@ void run_kernel(Call& call, const Prepared& prepared) {
   }
 }
 
+/// The shape of a task's results for so many slots. Mask coefficients are a step on the way.
+Dims extras_shape(const Preset& preset, int64_t slots) {
+  if (preset.task == Task::Pose) return {slots, preset.keypoints.count, preset.keypoints.fields};
+  return {slots, preset.task == Task::Obb ? 5 : preset.num_masks};
+}
+
+/// Of a contiguous view.
+View reshaped(View view, const Dims& shape) {
+  view.shape = shape;
+  view.strides = strides_of(shape);
+  return view;
+}
+
+/// One image's detections, and what the kernel has kept of their extra columns.
+struct Found {
+  Detections detections;
+  Tensor extras;
+};
+
 /// Runs the kernel with a capacity of so many detections per image.
-std::vector<Detections> detect(Call& call, Prepared& prepared, int64_t capacity) {
+std::vector<Found> detect(Call& call, Prepared& prepared, int64_t capacity) {
   backend::YoloPostprocess& arguments = prepared.arguments;
   const int64_t images = prepared.images();
   const int64_t slots = saturating_product(images, capacity);
   Detections all{call.allocate({slots, 4}, DType::Float32), call.allocate({slots}, DType::Float32),
                  call.allocate({slots}, DType::Int64), call.allocate({slots}, DType::Int64)};
-  if (slots == 0) return call.annotate_errors([&] { return std::vector<Detections>(images, all); });
+  Tensor extras;
+  if (arguments.extras)
+    extras = call.allocate(extras_shape(prepared.preset, slots), DType::Float32);
+  if (slots == 0)
+    return call.annotate_errors([&] { return std::vector<Found>(images, {all, extras}); });
 
   Tensor counts = call.allocate({images}, DType::Int64);
   arguments.capacity = capacity;
@@ -120,19 +123,30 @@ std::vector<Detections> detect(Call& call, Prepared& prepared, int64_t capacity)
   arguments.classes = all.classes;
   arguments.rows = all.rows;
   arguments.counts = counts;
+  if (arguments.extras) arguments.kept_extras = reshaped(extras, {slots, extras.size() / slots});
   arguments.may_wait = true;
   run_kernel(call, prepared);
   if (!call.device().is_host()) counts = to(call.context(), call.on_host(counts), Device{});
 
-  std::vector<Detections> results;
+  std::vector<Found> results;
   int64_t first = 0;
   for (const int64_t count : counts.elements<int64_t>()) {
     const int64_t end = first + count;
-    results.push_back({all.boxes.rows(first, end), all.scores.rows(first, end),
-                       all.classes.rows(first, end), all.rows.rows(first, end)});
+    results.push_back({{all.boxes.rows(first, end), all.scores.rows(first, end),
+                        all.classes.rows(first, end), all.rows.rows(first, end)},
+                       arguments.extras ? extras.rows(first, end) : extras});
     first += capacity;
   }
   return results;
+}
+
+std::vector<Found> detect_all(Call& call, Prepared& prepared) {
+  const int64_t limit = std::min(prepared.max_detections, prepared.max_candidates);
+  for (int64_t capacity = kFirstCapacity;; capacity *= kCapacityGrowth) {
+    std::vector<Found> found = detect(call, prepared, std::min(capacity, limit));
+    const auto is_full = [&](const Found& each) { return each.detections.size() == capacity; };
+    if (capacity >= limit || std::ranges::none_of(found, is_full)) return found;
+  }
 }
 
 /// Copies `count` values to the front of a row of `size`, and pads the rest.
@@ -141,13 +155,6 @@ void copy_padded(const View& from, const View& to, int64_t row, int64_t size, in
                  T padding) {
   T* const target = address_of<T>(to) + row * size;
   std::fill(std::copy_n(address_of<T>(from) + row * size, count, target), target + size, padding);
-}
-
-/// Of a contiguous view.
-View reshaped(View view, const Dims& shape) {
-  view.shape = shape;
-  view.strides = strides_of(shape);
-  return view;
 }
 
 void detect_padded(Call& call, Prepared& prepared, const PaddedDetections<View>& out) {
@@ -205,6 +212,11 @@ struct YoloPostprocess {
     check_preset(call, preset);
     Grids read =
         checked_grids(call, outputs, preset, checked_input_size(call, preset, letterboxes));
+    if (preset.task == Task::Segment && !call.device().is_host()) {
+      call.fail(ErrorKind::Unsupported,
+                text("masks are computed only on the host, so outputs must be there, got ",
+                     call.device()));
+    }
     const Dims& shape = read.grids.front().classes.shape;
     call.check_range("the number of images in outputs", shape[0], 0, kMaxImages);
     if (!letterboxes.empty() && std::ssize(letterboxes) != shape[0]) {
@@ -228,10 +240,14 @@ struct YoloPostprocess {
     arguments.mappings = mappings;
     arguments.score_threshold = static_cast<float>(checked_score_threshold(
         call, options.score_threshold.value_or(preset.score_threshold), DType::Float32));
-    arguments.iou_threshold =
-        checked_iou_threshold(call, options.iou_threshold.value_or(preset.iou_threshold));
+    const bool skips_nms = preset.head == Head::YoloV10 && read.head == Head::EndToEnd;
+    arguments.iou_threshold = checked_iou_threshold(
+        call, options.iou_threshold.value_or(skips_nms ? 1 : preset.iou_threshold));
     arguments.multi_label = options.multi_label;
     arguments.class_agnostic = options.class_agnostic;
+    if (options.classes) arguments.class_filter = class_filter_of(call, *options.classes, preset);
+    arguments.extras = read.extras;
+    if (preset.task == Task::Pose) arguments.keypoint_fields = preset.keypoints.fields;
     if (preset.normalized) {
       arguments.unit_width = static_cast<float>(read.input.width);
       arguments.unit_height = static_cast<float>(read.input.height);
@@ -239,18 +255,36 @@ struct YoloPostprocess {
     if (call.context().check_values) {
       const auto found =
           find_contradiction(call, read, preset, arguments.score_threshold, kSmallSample);
-      if (found) call.refuse(found->message);
+      if (found) refuse_values(call, outputs, preset, read.input, *found);
     }
     return {preset, std::move(read), arguments, max_detections, max_candidates};
   }
 
-  static std::vector<Detections> run(Call& call, Prepared& plan) {
-    const int64_t limit = std::min(plan.max_detections, plan.max_candidates);
-    for (int64_t capacity = kFirstCapacity;; capacity *= kCapacityGrowth) {
-      std::vector<Detections> results = detect(call, plan, std::min(capacity, limit));
-      const auto is_full = [&](const Detections& result) { return result.size() == capacity; };
-      if (capacity >= limit || std::ranges::none_of(results, is_full)) return results;
+  std::vector<Detections> run(Call& call, Prepared& plan) const {
+    std::vector<Detections> results;
+    for (auto& [detections, extras] : detect_all(call, plan)) {
+      if (preset.task == Task::Pose) {
+        detections.keypoints = std::move(extras);
+      } else if (preset.task == Task::Obb) {
+        detections.rotated_boxes = std::move(extras);
+      } else if (preset.task == Task::Segment) {
+        detections.masks =
+            masks_of(call, std::ssize(results), detections.boxes, extras, plan.read.input);
+      }
+      results.push_back(std::move(detections));
     }
+    return results;
+  }
+
+  Masks masks_of(const Call& call, int64_t image, const ConstView& boxes,
+                 const ConstView& coefficients, Size2d input) const {
+    const ConstView prototypes = prototypes_of(outputs).sliced(0, image, image + 1);
+    return call.annotate_errors([&] {
+      return letterboxes.empty()
+                 ? assemble_masks(call.context(), prototypes, coefficients, boxes, input)
+                 : assemble_masks(call.context(), prototypes, coefficients, boxes,
+                                  letterboxes[image]);
+    });
   }
 };
 template Description describe<YoloPostprocess>();
@@ -267,6 +301,11 @@ struct YoloPostprocessPadded {
   };
 
   Plan plan(Call& call) const {
+    if (const Task task = unpadded.preset.task; task != Task::Detect) {
+      call.check_enum("preset.task", task, Task::Obb);
+      call.refuse("preset.task must be 'detect', as padded results hold only boxes, got '",
+                  name_of(task), "'. Use postprocess");
+    }
     Prepared prepared = unpadded.plan(call);
     const int64_t images = prepared.images();
     const int64_t slots = prepared.max_detections;

@@ -48,13 +48,31 @@ void check_anchors(const Call& call, const Preset& preset) {
   }
 }
 
+void check_task(const Call& call, const Preset& preset) {
+  call.check_enum("preset.task", preset.task, Task::Obb);
+  if (!has_task(preset.head, preset.task)) {
+    call.refuse("preset.task must be 'detect'", preset.head == Head::YoloV5 ? " or 'segment'" : "",
+                " for the head '", kFamilies[static_cast<size_t>(preset.head)], "', got '",
+                name_of(preset.task), "'");
+  }
+  call.check_range("preset.num_masks", preset.num_masks, 1, kMaxMasks);
+  const auto [count, fields] = preset.keypoints;
+  call.check_range("the number of preset.keypoints", count, 1, kMaxKeypoints);
+  if (fields != 2 && fields != 3) {
+    call.refuse(
+        "preset.keypoints must have 2 or 3 fields each, as (x, y) or (x, y, visibility), got ",
+        fields);
+  }
+}
+
 }  // namespace
 
 void check_preset(const Call& call, const Preset& preset) {
   check_preprocessing(call, preset);
-  call.check_enum("preset.head", preset.head, Head::RtDetr);
+  call.check_enum("preset.head", preset.head, Head::YoloV10);
+  check_task(call, preset);
   call.check_range("preset.num_classes", preset.num_classes, 1, kMaxClasses);
-  call.check_range("preset.dfl_bins", preset.dfl_bins, 2, backend::YoloPostprocess::kMaxBins);
+  call.check_range("preset.dfl_bins", preset.dfl_bins, 1, backend::YoloPostprocess::kMaxBins);
   check_strides(call, preset.strides);
   if (preset.head == Head::YoloV5 && !preset.strides.empty()) check_anchors(call, preset);
   if (exports_offsets(preset) && preset.strides.empty()) {
@@ -99,10 +117,13 @@ Preset preset(std::string_view name, Size2d size, int64_t num_classes) {
     result.resize = Resize::Stretch;
     result.iou_threshold = 1;
     result.normalized = true;
+  } else if (name == "yolov10" || name == "yolo26") {
+    result.head = Head::YoloV10;
+    if (name == "yolo26") result.dfl_bins = 1;
   } else if (name != "yolov8" && name != "yolo11") {
     throw Error(ErrorKind::InvalidValue,
-                text("yolo.preset: name must be one of 'yolov5', 'yolov8', 'yolo11', 'yolox', "
-                     "'ppyoloe', 'end_to_end', 'rtdetr', got '",
+                text("yolo.preset: name must be one of 'yolov5', 'yolov8', 'yolov10', 'yolo11', "
+                     "'yolo26', 'yolox', 'ppyoloe', 'end_to_end', 'rtdetr', got '",
                      name, "'"));
   }
   validate(result);

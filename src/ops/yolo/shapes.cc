@@ -25,7 +25,9 @@ int64_t count_rows(const Preset& preset, Size2d input, bool by_anchor) {
 /// A YOLOX export has the same columns as YOLOv5's, whose row count is free. It is recognised only
 /// by having exactly one row per cell, at this input size or at another common one.
 bool is_yolox_read_as_v5(Outputs outputs, const Preset& preset, Size2d input) {
-  if (preset.head != Head::YoloV5 || preset.strides.empty() || outputs[0].rank() != 3) return false;
+  if (preset.head != Head::YoloV5 || preset.strides.empty() || outputs[0].rank() != 3 ||
+      preset.task != Task::Detect)
+    return false;
   constexpr int64_t kSmallestUsualSide = 256;
   constexpr int64_t kV5RowsPerCoarseCell = 3 * kCellsPerCoarseCell;  // Three anchors.
   const int64_t rows = outputs[0].shape[1];
@@ -55,7 +57,57 @@ std::vector<Dims> head_shapes(Form form, const Preset& preset, Size2d input, int
   return shapes;
 }
 
+/// Prototypes are the finest grid, enlarged twice.
+Dims prototype_shape(const Preset& preset, Size2d input, int64_t images) {
+  if (preset.strides.empty()) return {images, preset.num_masks, kAnySize, kAnySize};
+  const auto [height, width] = grid_size(input, std::ranges::min(preset.strides));
+  return {images, preset.num_masks, 2 * height, 2 * width};
+}
+
+std::vector<Dims> export_shapes(Outputs outputs, const Preset& preset, Size2d input, int64_t images,
+                                int64_t rows) {
+  const Dims& given = outputs[0].shape;
+  const int64_t columns = preset.num_classes + extra_columns(preset);
+  switch (head_of(outputs, preset)) {
+    case Head::YoloV5:
+      return {{images, rows, 5 + columns}};
+    case Head::YoloV8:
+      return {{images, 4 + columns, rows}};
+    case Head::YoloX:
+      return {
+          {images, exports_offsets(preset) ? count_rows(preset, input, false) : rows, 5 + columns}};
+    case Head::PpYoloE:
+      if (rows == kAnySize && given.size() == 3) rows = given[1];
+      return {{images, rows, 4}, {images, columns, rows}};
+    case Head::RtDetr:
+      return {{images, kAnySize, given.size() == 3 && given[2] == 4 + columns ? given[2] : 6}};
+    default:
+      return {{images, kAnySize, 6 + extra_columns(preset)}};
+  }
+}
+
 }  // namespace
+
+void check_output(Call& call, Outputs outputs, size_t index, DTypeSet dtypes) {
+  const std::string name = item_name("outputs", index);
+  if (types_of_output(outputs, index).contains(DType::Float32)) {
+    call.check_input(name, outputs[index], dtypes);
+  } else {
+    call.check_small_input(name, outputs[index], dtypes);
+    call.protect(name, outputs[index]);
+  }
+}
+
+bool has_prototypes(Outputs outputs) {
+  return outputs.size() == 2 && std::min(outputs[0].rank(), outputs[1].rank()) == 3 &&
+         std::max(outputs[0].rank(), outputs[1].rank()) == 4;
+}
+
+Head head_of(Outputs outputs, const Preset& preset) {
+  if (preset.head != Head::YoloV10) return preset.head;
+  const Dims& shape = rows_of(outputs).shape;
+  return shape.size() == 3 && shape[2] == 6 + extra_columns(preset) ? Head::EndToEnd : Head::YoloV8;
+}
 
 int64_t square_side_with(int64_t cells) {
   const auto coarsest =
@@ -64,7 +116,8 @@ int64_t square_side_with(int64_t cells) {
 }
 
 Form form_of(Outputs outputs, const Preset& preset) {
-  const int rank = outputs[0].rank();
+  if (preset.task != Task::Detect) return Form::Export;
+  const int rank = rows_of(outputs).rank();
   if (rank == 2 && preset.head == Head::PpYoloE) return Form::Suppressed;
   if (rank < 4 || is_end_to_end(preset.head) || preset.strides.empty()) return Form::Export;
   if (preset.head == Head::YoloV5) return rank == 4 ? Form::Heads : Form::HeadsByAnchor;
@@ -76,26 +129,15 @@ std::vector<Dims> expected_shapes(Outputs outputs, const Preset& preset, Size2d 
                                   int64_t rows) {
   const Form form = form_of(outputs, preset);
   const int64_t images = outputs[0].rank() >= 3 ? outputs[0].shape[0] : 1;
-  const int64_t classes = preset.num_classes;
   if (form == Form::Suppressed) return {{kAnySize, 6}, {kAnySize}};
   if (form != Form::Export) return head_shapes(form, preset, input, images);
-  switch (preset.head) {
-    case Head::YoloV5:
-      return {{images, rows, 5 + classes}};
-    case Head::YoloV8:
-      return {{images, 4 + classes, rows}};
-    case Head::YoloX:
-      return {
-          {images, exports_offsets(preset) ? count_rows(preset, input, false) : rows, 5 + classes}};
-    case Head::PpYoloE:
-      if (rows == kAnySize && outputs[0].rank() == 3) rows = outputs[0].shape[1];
-      return {{images, rows, 4}, {images, classes, rows}};
-    case Head::RtDetr:
-      return {{images, kAnySize,
-               outputs[0].rank() == 3 && outputs[0].shape[2] == 4 + classes ? 4 + classes : 6}};
-    default:
-      return {{images, kAnySize, 6}};
+  std::vector<Dims> shapes = export_shapes(outputs, preset, input, images, rows);
+  if (preset.task == Task::Segment) {
+    const bool are_first = &rows_of(outputs) != outputs.data();
+    shapes.insert(are_first ? shapes.begin() : shapes.end(),
+                  prototype_shape(preset, input, images));
   }
+  return shapes;
 }
 
 bool fits(Outputs outputs, const Preset& preset, Size2d input, int64_t rows) {

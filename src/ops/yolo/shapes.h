@@ -13,7 +13,7 @@ namespace foveal::yolo {
 using Outputs = std::span<const ConstView>;
 
 enum class Form {
-  Export,         ///< Rank 3: rows of boxes and scores.
+  Export,         ///< Rank 3: rows of boxes and scores. The only form for a task.
   Suppressed,     ///< PaddleDetection's [K, 6] and counts.
   Heads,          ///< One raw head per stride.
   HeadsByAnchor,  ///< The same, as YOLOv5 reshapes them: [N, A, H, W, 5 + C].
@@ -23,7 +23,31 @@ enum class Form {
 /// The row count of Ultralytics' end-to-end and RT-DETR exports. No grid has that many cells.
 inline constexpr int64_t kUsualQueries = 300;
 
+/// Floats, except for PaddleDetection's counts.
+inline DTypeSet types_of_output(Outputs outputs, size_t index) {
+  return index == 1 && outputs[index].rank() == 1 ? kIndexTypes : kFloatTypes;
+}
+
+/// Checks one output as an input of the call. Counts may be on the host whatever its device.
+void check_output(Call& call, Outputs outputs, size_t index, DTypeSet dtypes);
+
 // Below, `outputs` holds at least one valid view, and `input` is the network's input size.
+
+/// Whether they are rows and the prototypes of masks, in either order.
+bool has_prototypes(Outputs outputs);
+
+/// The first output, or the second if the first holds prototypes.
+inline const ConstView& rows_of(Outputs outputs) {
+  return outputs[has_prototypes(outputs) && outputs[0].rank() == 4 ? 1 : 0];
+}
+
+/// Requires has_prototypes().
+inline const ConstView& prototypes_of(Outputs outputs) {
+  return outputs[outputs[0].rank() == 4 ? 0 : 1];
+}
+
+/// The preset's head. For Head::YoloV10, whichever of its two is closer to the outputs.
+Head head_of(Outputs outputs, const Preset& preset);
 
 /// The closest form, judged only by the number of outputs and their rank.
 Form form_of(Outputs outputs, const Preset& preset);
@@ -46,9 +70,5 @@ inline Size2d grid_size(Size2d input, int64_t stride) {
 
 /// The index of `preset.strides[level]` among the raw heads, which come by ascending stride.
 size_t head_position(const Preset& preset, size_t level);
-
-/// Throws for outputs whose shapes contradict the preset. The message says what they seem to be,
-/// and only suggests a preset that their values are consistent with.
-[[noreturn]] void refuse_shapes(Call& call, Outputs outputs, const Preset& preset, Size2d input);
 
 }  // namespace foveal::yolo

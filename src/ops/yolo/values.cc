@@ -14,14 +14,8 @@ namespace {
 using Subject = Contradiction::Subject;
 using Finding = std::optional<Contradiction>;
 
-/// How far rounding may carry a probability outside 0..1: several steps of an 8-bit export.
-constexpr float kProbabilityTolerance = 1.0F / 32;
 /// Masks, keypoints and angles follow the classes. This many columns hold a whole keypoint.
 constexpr int64_t kLastColumns = 3;
-/// No class has a probability this high in most cells of a photo. A rough estimate.
-constexpr float kHighProbability = 0.1F;
-/// Smaller samples can match any pattern by chance. A rough estimate.
-constexpr int64_t kMinSamples = 16;
 /// The largest plausible YOLOX box field, in cells or log(cells). A trained model stays below 5.
 constexpr float kMaxOffset = 12;
 
@@ -69,7 +63,7 @@ struct Range {
 
 Contradiction not_a_probability(float value) {
   return contradiction(Subject::Scores, "must have probabilities from 0 to 1 as scores, got ",
-                       value, ". ", kNotDecoded,
+                       value, ". ", kOtherTasks,
                        ", and only raw heads may hold logits, with logits=True");
 }
 
@@ -82,7 +76,7 @@ Contradiction not_classes() {
   return contradiction(
       Subject::Scores,
       "must end in probabilities of classes, but their last columns are high in most rows. ",
-      kNotDecoded);
+      kOtherTasks);
 }
 
 Finding check_scores(Call& call, const Grids& parsed, const Preset& preset, int64_t cells) {
@@ -170,6 +164,11 @@ Finding check_one_class(Call& call, const Grids& parsed, const Preset& preset) {
 
 // Boxes
 
+/// Whether boxes are stored in pixels or, for a normalised export, in 0..1.
+bool has_units(Coding coding) {
+  return coding == Coding::Corners || coding == Coding::CenterAndSize || coding == Coding::Rotated;
+}
+
 /// Counts of sampled boxes by kind, ignoring padding and non-finite boxes.
 struct BoxStats {
   int64_t rows = 0;
@@ -223,7 +222,8 @@ Finding check_box_stats(const BoxStats& stats, const Grids& parsed, const Preset
                          "must have offsets from their cells as boxes, but have pixels. For an "
                          "export that is already decoded, give the preset decoded_export=True");
   }
-  if (preset.head == Head::EndToEnd && 2 * stats.inverted >= stats.rows) {
+  if (parsed.head == Head::EndToEnd && parsed.coding == Coding::Corners &&
+      2 * stats.inverted >= stats.rows) {
     return contradiction(Subject::Boxes,
                          "must have corners as boxes, but most would have a negative side. Rows of "
                          "(cx, cy, w, h, score, class) are read by preset(\"rtdetr\"",
@@ -246,7 +246,8 @@ Finding check_box_stats(const BoxStats& stats, const Grids& parsed, const Preset
                          "read by preset(\"yolox\") with decoded_export=False");
   }
   if (stats.in_pixels > 0) return {};
-  const bool may_be_rtdetr = preset.head == Head::EndToEnd || parsed.rows == kUsualQueries;
+  const bool may_be_rtdetr =
+      !parsed.extras && (parsed.head == Head::EndToEnd || parsed.rows == kUsualQueries);
   return contradiction(
       Subject::Boxes, "must have boxes in pixels, but all are from 0 to 1. ",
       may_be_rtdetr ? "RT-DETR's are read by preset(\"rtdetr\"). For another" : "For an",
@@ -255,7 +256,7 @@ Finding check_box_stats(const BoxStats& stats, const Grids& parsed, const Preset
 }
 
 Finding check_boxes(Call& call, const Grids& parsed, const Preset& preset) {
-  if (parsed.coding == Coding::Anchored || parsed.coding == Coding::Distributions) return {};
+  if (!has_units(parsed.coding) && parsed.coding != Coding::Offsets) return {};
   const BoxStats few = BoxStats().add(call, parsed, parsed.grids.front().boxes, kSmallSample);
   const bool is_clear = few.rows > 0 && !(preset.normalized && few.in_pixels > 0);
   if (is_clear && !check_box_stats(few, parsed, preset)) return {};
@@ -315,6 +316,7 @@ Finding find_contradiction(Call& call, const Grids& parsed, const Preset& preset
       first.labels ? check_labels(call, parsed, preset, score_threshold) : Finding{};
   if (of_labels && of_labels->subject == Subject::Scores) return of_labels;
   if (Finding found = check_boxes(call, parsed, preset)) return found;
+  if (Finding found = check_extras(call, parsed, preset)) return found;
   return parsed.logits ? check_logits(call, parsed, preset) : of_labels;
 }
 
@@ -340,8 +342,8 @@ void check_best_detection(Call& call, const Grids& parsed, const Preset& preset,
   if (const Finding fault = check_probabilities(Range().add(call, row, 1, kMaxClasses))) {
     call.refuse(fault->message);
   }
-  const bool has_units = parsed.coding == Coding::Corners || parsed.coding == Coding::CenterAndSize;
-  if (preset.normalized && has_units && BoxStats().add(call, parsed, row.boxes, 1).in_pixels > 0) {
+  if (preset.normalized && has_units(parsed.coding) &&
+      BoxStats().add(call, parsed, row.boxes, 1).in_pixels > 0) {
     call.refuse(not_normalized(preset).message);
   }
 }

@@ -141,6 +141,46 @@ BACKEND_TEST(YoloPostprocess, DecodesRtDetrAndRefusesItAsCorners) {
   EXPECT_THROW(postprocess(context, row, yolo::preset("end_to_end")), Error);
 }
 
+/// A photo of 3000 x 1000 at 640.
+const yolo::Letterbox kWide{{1000, 3000}, {213, 640}, 640, 640.0 / 3000, 213.0 / 1000, 0, 213};
+
+BACKEND_TEST(YoloPostprocess, MapsKeypointsBackWithoutClipping) {
+  yolo::Preset preset = yolo::preset("yolo26");
+  preset.task = yolo::Task::Pose;
+  preset.keypoints = {2, 3};
+  const Array row =
+      Array::of({1, 1, 12}, {0, 213, 640, 426, 0.9, 0, 320, 319.5, 0.75, -64, 0, 0.5});
+  const auto found = postprocess(context, row, preset, {&kWide, 1});
+  EXPECT_TRUE(is_close(found[0].keypoints.value(), {1500, 500, 0.75, -300, -1000, 0.5}, 1e-6));
+  EXPECT_FALSE(found[0].masks || found[0].rotated_boxes);
+}
+
+BACKEND_TEST(YoloPostprocess, SuppressesRotatedBoxesByTheirOwnOverlap) {
+  yolo::Preset preset = yolo::preset("yolov8", 640, 1);
+  preset.task = yolo::Task::Obb;
+  // The first two cross and have the same bounds. The third lies on the first.
+  const Array rows = Array::of(
+      {1, 6, 3}, {50, 50, 51, 50, 50, 51, 40, 40, 40, 4, 4, 4, 0.9, 0.8, 0.7, 0.75, -0.75, 0.75});
+  const auto found = postprocess(context, rows, preset);
+  EXPECT_VALUES(found[0].rotated_boxes.value(), {50, 50, 40, 4, 0.75, 50, 50, 40, 4, -0.75});
+}
+
+TEST(YoloPostprocess, GivesMasksAndFindsTheirPreset) {
+  const Array row = Array::of({1, 1, 7}, {2, 4, 5, 6, 0.9, 0, 1});
+  const Array prototypes = Array::of({1, 1, 8, 8}, Values(64, 1));
+  const std::vector<ConstView> outputs{prototypes, row};
+  const auto presets = yolo::fitting_presets({}, outputs, 32);
+  ASSERT_EQ(presets.size(), 1);
+  const Masks masks = postprocess({}, outputs, presets[0])[0].masks.value();
+  EXPECT_VALUES(masks.windows, {2, 4, 5, 6});
+  EXPECT_VALUES(masks.pixels, {1, 1, 1, 1, 1, 1});
+}
+
+TEST(Letterbox, MapsPointsBothWays) {
+  EXPECT_TRUE(is_close(kWide.to_image({}, Array::of({2}, {320, 319.5})), {1500, 500}, 1e-6));
+  EXPECT_TRUE(is_close(kWide.to_input({}, Array::of({2}, {1500, 500})), {320, 319.5}, 1e-6));
+}
+
 BACKEND_TEST(YoloPostprocess, MemoryFollowsTheCandidates) {
   Values rows(int64_t{84} * 8400);
   rows[7] = 320;

@@ -76,6 +76,7 @@ class Collector {
       label = label_of(*grid_->labels, image_, cell / width, cell % width);
       if (label < 0) return;
     }
+    if (!passes_filter(call_, label)) return;
     if (count_ == list_.size()) grow();
     YoloCandidate& candidate = list_[count_++];
     candidate.score = score;
@@ -382,7 +383,8 @@ void kernel(const Context& context, const backend::YoloPostprocess& call) {
     Scratch own(context);
     const auto candidates =
         HWY_DYNAMIC_DISPATCH(collect)(call, grids, image, marks.subspan(image * words, words), own);
-    keep_best(context, call, image, candidates, kernel<backend::Nms>);
+    keep_best(context, call, image, candidates,
+              {kernel<backend::Nms>, kernel<backend::RotatedNms>});
   });
 }
 

@@ -1,7 +1,15 @@
 // Lists the candidates for NMS, and gathers the ones that it keeps. `real` is float32 throughout.
 
 /// The values of YoloPostprocess::Coding.
-enum { CODING_CORNERS, CODING_CENTER_AND_SIZE, CODING_ANCHORED, CODING_OFFSETS, CODING_BINS };
+enum {
+  CODING_CORNERS,
+  CODING_CENTER_AND_SIZE,
+  CODING_ANCHORED,
+  CODING_OFFSETS,
+  CODING_BINS,
+  CODING_DISTANCES,
+  CODING_ROTATED
+};
 
 /// The options of a YoloPostprocess and of one of its grids.
 typedef struct {
@@ -11,6 +19,7 @@ typedef struct {
   i32 logits;
   i32 multi_label;
   i32 has_row_offsets;
+  i32 filter_words;
   f32 threshold;
   f32 stride;
   f32 anchor_width;
@@ -81,7 +90,7 @@ FUNCTION Box decode_cell(Head head, INPUT(void, boxes), i64 image, i64 y, i64 x)
     t[i] = head.coding == CODING_BINS ? mean_bin(PASS(boxes), image, i, y, x)
                                       : REAL4(boxes, image, i, y, x);
     if (head.coding == CODING_ANCHORED) t[i] = probability_of(head, t[i]);
-    if (head.coding <= CODING_CENTER_AND_SIZE)
+    if (head.coding <= CODING_CENTER_AND_SIZE || head.coding == CODING_ROTATED)
       t[i] *= i % 2 == 0 ? head.unit_width : head.unit_height;
   }
   const real column = (real)x;
@@ -89,6 +98,7 @@ FUNCTION Box decode_cell(Head head, INPUT(void, boxes), i64 image, i64 y, i64 x)
   const real stride = head.stride;
   switch (head.coding) {
     case CODING_CORNERS:
+    case CODING_ROTATED:  // The box then holds (cx, cy, w, h).
       return box_from(kXyxy, t[0], t[1], t[2], t[3]);
     case CODING_CENTER_AND_SIZE:
       return box_from(kCxcywh, t[0], t[1], t[2], t[3]);
@@ -114,13 +124,19 @@ FUNCTION u32 passing_classes(Head head, INPUT(void, classes), i64 cell, i32 firs
   return passing & ((1U << count) - 1);
 }
 
+FUNCTION bool passes_filter(Head head, GLOBAL const u32* filter, i32 label) {
+  return head.filter_words == 0 ||
+         (label / 32 < head.filter_words && (filter[label / 32] >> label % 32 & 1) != 0);
+}
+
 /// One thread per cell. While `per_image` is 0, this counts each row's candidates into `starts`
 /// [N][rows]. After a scan of those it writes the candidates, image i's from i * per_image on,
 /// and blanks the slots after them.
 KERNEL list_candidates(Head head, INPUT(void, boxes), INPUT(void, classes), INPUT(void, objectness),
-                       INPUT(void, labels), GLOBAL const i64* row_offsets, i64 per_image,
-                       GLOBAL i32* starts, GLOBAL f32* found_boxes, GLOBAL f32* found_scores,
-                       GLOBAL i32* found_labels, GLOBAL i32* found_rows) {
+                       INPUT(void, labels), GLOBAL const i64* row_offsets,
+                       GLOBAL const u32* class_filter, i64 per_image, GLOBAL i32* starts,
+                       GLOBAL f32* found_boxes, GLOBAL f32* found_scores, GLOBAL i32* found_labels,
+                       GLOBAL i32* found_rows) {
   const i64 cells = SHAPE(classes, 2) * SHAPE(classes, 3);
   const i64 image = global_thread_index() / cells;
   if (image >= SHAPE(classes, 0)) return;
@@ -170,13 +186,14 @@ KERNEL list_candidates(Head head, INPUT(void, boxes), INPUT(void, classes), INPU
     for (; left != 0; left &= left - 1) {
       const i32 channel = first + lowest_bit(left);
       const f32 score = prior * probability_of(head, REAL4(classes, image, channel, y, x));
-      if (!(score > head.threshold)) continue;
+      const i32 found_label = SHAPE(labels, 0) ? label : channel;
+      if (!(score > head.threshold) || !passes_filter(head, class_filter, found_label)) continue;
       // The count is checked again, in case the caller has changed the network's outputs meanwhile.
       if (per_image > 0 && count < start[1] - start[0]) {
         const i64 at = image * per_image + start[0] - image_starts[0] + count;
         ((GLOBAL Box*)found_boxes)[at] = box;
         found_scores[at] = score;
-        found_labels[at] = SHAPE(labels, 0) ? label : channel;
+        found_labels[at] = found_label;
         found_rows[at] = (i32)row;
       }
       ++count;
@@ -222,4 +239,59 @@ KERNEL gather_detections(GLOBAL const f32* found_boxes, GLOBAL const f32* found_
   AT1(scores, slot) = at < 0 ? 0 : found_scores[at];
   AT1(classes, slot) = at < 0 ? -1 : found_labels[at];
   AT1(rows, slot) = at < 0 ? -1 : found_rows[at];
+}
+
+/// One thread per candidate. Gives each its angle, in `rotated` [count][5].
+KERNEL list_rotated_boxes(GLOBAL const f32* found_boxes, GLOBAL const f32* found_scores,
+                          GLOBAL const i32* found_rows, i64 per_image, INPUT(void, angles),
+                          GLOBAL f32* rotated) {
+  const i64 at = global_thread_index();
+  const i64 image = at / per_image;
+  if (image >= SHAPE(angles, 0)) return;
+  UNROLL for (i32 i = 0; i < 4; ++i) rotated[5 * at + i] = found_boxes[4 * at + i];
+  rotated[5 * at + 4] = isnan(found_scores[at]) ? 0 : REAL4(angles, image, 0, 0, found_rows[at]);
+}
+
+/// One thread per slot. Writes the kept rotated boxes, and replaces `boxes` by their bounds.
+KERNEL gather_rotated_boxes(GLOBAL const f32* rotated, i64 per_image, GLOBAL const i64* keep,
+                            GLOBAL const i64* keep_offsets, Flag has_mappings,
+                            GLOBAL const f32* mappings, i64 capacity, OUTPUT(f32, boxes),
+                            OUTPUT(f32, kept)) {
+  const i64 slot = global_thread_index();
+  if (slot >= SHAPE(kept, 0)) return;
+  const i64 image = slot / capacity;
+  const i64 position = keep_offsets[image] + (slot - image * capacity);
+  if (position >= keep_offsets[image + 1]) return;
+  real box[5];
+  UNROLL for (i32 i = 0; i < 5; ++i) box[i] = rotated[5 * (image * per_image + keep[position]) + i];
+  if (has_mappings) {
+    box[0] -= mappings[6 * image];
+    box[1] -= mappings[6 * image + 1];
+    unscale_rotated_box(box, (real)mappings[6 * image + 2], (real)mappings[6 * image + 3]);
+  }
+  UNROLL for (i32 i = 0; i < 5; ++i) AT2(kept, slot, i) = box[i];
+  const Box bounds = upright_bounds(box);
+  const real corners[4] = {bounds.x1, bounds.y1, bounds.x2, bounds.y2};
+  UNROLL for (i32 i = 0; i < 4; ++i) {
+    AT2(boxes, slot, i) = has_mappings
+                              ? undo_letterbox(corners[i], 0, 1, mappings[6 * image + 4 + i % 2])
+                              : corners[i];
+  }
+}
+
+/// One thread per element of `kept`. `rows` is -1 in the slots that are padding.
+KERNEL gather_extras(INPUT(void, extras), INPUT(i64, rows), i64 capacity, i64 keypoint_fields,
+                     Scalar unit_width, Scalar unit_height, Flag has_mappings,
+                     GLOBAL const f32* mappings, OUTPUT(f32, kept)) {
+  const i64 slot = global_thread_index() / SHAPE(kept, 1);
+  const i64 column = global_thread_index() - slot * SHAPE(kept, 1);
+  if (slot >= SHAPE(kept, 0) || AT1(rows, slot) < 0) return;
+  const i64 image = slot / capacity;
+  const i64 axis = keypoint_fields > 0 ? column % keypoint_fields : 2;
+  f32 value = REAL4(extras, image, column, 0, AT1(rows, slot));
+  if (axis < 2) value *= axis == 0 ? real_of(unit_width) : real_of(unit_height);
+  if (axis < 2 && has_mappings) {
+    value = divide_f32(value - mappings[6 * image + axis], mappings[6 * image + 2 + axis]);
+  }
+  AT2(kept, slot, column) = value;
 }

@@ -37,7 +37,7 @@ void add_candidates(const YoloPostprocess& call, const YoloPostprocess::Grid& gr
   const auto consider = [&](int32_t channel, float value) {
     const float score = objectness * probability_of(call, value);
     const int32_t label = grid.labels ? label_of(*grid.labels, image, y, x) : channel;
-    if (score > call.score_threshold && label >= 0) {
+    if (score > call.score_threshold && label >= 0 && passes_filter(call, label)) {
       candidates.push_back(
           {decode_cell(call, grid, image, y, x), score, label, static_cast<int32_t>(row)});
     }
@@ -68,7 +68,8 @@ void kernel(const Context& context, const YoloPostprocess& call) {
         }
       }
     }
-    keep_best(context, call, image, candidates, kernel<backend::Nms>);
+    keep_best(context, call, image, candidates,
+              {kernel<backend::Nms>, kernel<backend::RotatedNms>});
   }
 }
 

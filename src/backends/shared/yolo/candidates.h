@@ -7,7 +7,7 @@
 #include <span>
 
 #include "core/elements.h"
-#include "foveal/backend/nms.h"
+#include "foveal/backend/rotated.h"
 #include "foveal/backend/yolo_postprocess.h"
 #include "foveal/context.h"
 #include "math/yolo.h"
@@ -15,7 +15,7 @@
 namespace foveal {
 
 struct YoloCandidate {
-  Box box;
+  Box box;  ///< For Coding::Rotated, it holds (cx, cy, w, h).
   float score;
   int32_t label;
   int32_t row;
@@ -30,6 +30,12 @@ inline constexpr int64_t kMaxBoxFields = 4 * backend::YoloPostprocess::kMaxBins;
 /// The class stored for a cell of a grid with labels, or -1.
 inline int32_t label_of(const ConstView& labels, int64_t image, int64_t y, int64_t x) {
   return class_label(load_as<float>(labels, offset_of(labels, image, 0, y, x)));
+}
+
+inline bool passes_filter(const backend::YoloPostprocess& call, int32_t label) {
+  const std::span<const uint32_t> words = call.class_filter;
+  return words.empty() ||
+         (label / 32 < std::ssize(words) && (words[label / 32] >> label % 32 & 1) != 0);
 }
 
 /// The expected bin of each side, under a softmax (DFL). `logits` is [bins][4], and is overwritten.
@@ -79,6 +85,7 @@ void read_box_fields(const ConstView& boxes, int64_t image, int64_t y, int64_t x
   const float unit_y = call.unit_height;
   switch (call.coding) {
     case Coding::Corners:
+    case Coding::Rotated:
       return {t[0] * unit_x, t[1] * unit_y, t[2] * unit_x, t[3] * unit_y};
     case Coding::CenterAndSize:
       return box_from(kCxcywh, t[0] * unit_x, t[1] * unit_y, t[2] * unit_x, t[3] * unit_y);
@@ -86,15 +93,21 @@ void read_box_fields(const ConstView& boxes, int64_t image, int64_t y, int64_t x
       return anchored_box(t, column, row, stride, grid.anchor_width, grid.anchor_height);
     case Coding::Offsets:
       return offset_box(t, column, row, stride);
+    case Coding::Distances:
+      return distance_box(t, column, row, stride);
     default:
       const auto distances = mean_bins(t, static_cast<int>(grid.boxes.shape[1] / 4));
       return distance_box(distances.data(), column, row, stride);
   }
 }
 
+struct NmsKernels {
+  void (*upright)(const Context&, const backend::Nms&);
+  void (*rotated)(const Context&, const backend::RotatedNms&);
+};
+
 /// Suppresses one image's candidates with a backend's NMS, and writes that image's outputs.
 void keep_best(const Context& context, const backend::YoloPostprocess& call, int64_t image,
-               std::span<const YoloCandidate> candidates,
-               void (*nms)(const Context&, const backend::Nms&));
+               std::span<const YoloCandidate> candidates, NmsKernels nms);
 
 }  // namespace foveal
