@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, SupportsIndex, TypedDict, overload
+from typing import Any, Generic, SupportsIndex, TypedDict, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,8 +67,13 @@ class Masks(Generic[ArrayT]):
         return self
 
     def _export(self, array: NDArray[Any]) -> ArrayT:
-        result: ArrayT = array if self._importer is None else self._importer(array)  # type: ignore[assignment]
-        return result
+        try:
+            result: Any = array if self._importer is None else self._importer(array)
+        except BufferError:  # NumPy 1.24 exports no booleans.
+            if array.dtype != bool:
+                raise
+            result = cast(Any, self._export(array.view(np.uint8))) != 0
+        return cast(ArrayT, result)
 
     def _position(self, item: SupportsIndex) -> int:
         index = operator.index(item)
@@ -123,9 +128,9 @@ class Masks(Generic[ArrayT]):
     def __getitem__(self, item: Any) -> Any:
         if isinstance(item, slice):
             return self._select(np.arange(len(self))[item])
-        chosen = _on_host("index", item)
         if isinstance(item, int) and not isinstance(item, bool):
             return self._whole(self._position(item))
+        chosen = _on_host("index", item)
         is_integer = chosen.dtype.kind in "iu" or chosen.size == 0
         if is_integer and chosen.ndim == 0:
             return self._whole(self._position(chosen))

@@ -31,7 +31,6 @@ struct ResampleMasks {
   struct Axis {
     double start;  ///< The grid covers [start, start + length), in pixels.
     double length;
-    double subdivision;
     double first;  ///< Pixels beyond these two samples repeat them.
     double last;
   };
@@ -45,6 +44,7 @@ struct ResampleMasks {
   /// row k and added in order. Without, they are the grids themselves, [K, h, w].
   ConstView planes;
   std::optional<ConstView> coefficients;
+  double subdivision;                     ///< A whole number, at least 1.
   bool pads_with_zeros;                   ///< Or else a grid repeats its edge.
   std::span<const Placement> placements;  ///< [K], unspecified for an empty window.
   std::span<const MaskWindow> windows;    ///< [K]

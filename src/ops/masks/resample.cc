@@ -118,7 +118,7 @@ struct Side {
     const double pixels = static_cast<double>(image) / length();
     const double samples = samples_per_cell * static_cast<double>(cells) / all;
     const double first = before * samples;
-    return {-before * pixels, all * pixels, samples_per_cell, first,
+    return {-before * pixels, all * pixels, first,
             std::max(first, (before + length()) * samples - 1)};
   }
 };
@@ -143,6 +143,7 @@ struct PasteMasks {
     check_boxes(call, boxes, masks.shape[0]);
     call.check_range("image_size", image_size, 1, kMaxExtent);
     call.check_positive("threshold", options.threshold);
+    kernel.subdivision = 1;
     kernel.pads_with_zeros = true;
     // To reach the threshold is to exceed the number before it.
     kernel.threshold = kernel.arithmetic_type() == DType::Float64
@@ -157,7 +158,7 @@ struct PasteMasks {
       // The outer cells fade to zero half a cell beyond the box. Pixel centres are at halves.
       const double margin = (high - low) / cells / 2;
       const double end = std::floor(high + margin + 0.5);
-      return Extent{{low, high - low, 1, -1, cells}, low - margin - 0.5, end};
+      return Extent{{low, high - low, -1, cells}, low - margin - 0.5, end};
     });
   }
 };
@@ -200,12 +201,13 @@ struct YoloAssembleMasks {
 
   /// Ultralytics enlarges the logits until it can cut the padding off in whole samples, and then
   /// resizes the rest. One resize would be sharper, and differ by up to 3% of a small mask.
-  Masks run(Call& call, const Plan& plan) const {
+  Masks run(Call& call, Plan plan) const {
     const auto& [image, resized, input, scale_x, scale_y, left, top] = letterbox;
     const Dims& cells = plan.kernel.planes.shape;
     const Side x{image.width, resized.width, input.width, scale_x, left, cells[2]};
     const Side y{image.height, resized.height, input.height, scale_y, top, cells[1]};
     const auto subdivision = static_cast<double>(std::lcm(x.subdivision(), y.subdivision()));
+    plan.kernel.subdivision = subdivision;
     const std::array axes{x.axis(subdivision), y.axis(subdivision)};
     return resample(call, plan, [&](int axis, double low, double high) {
       return Extent{axes[axis], low, high};

@@ -1,197 +1,31 @@
-// A task is a tile of one window. It sums the prototypes only in the patch of cells under the tile,
-// and then walks down the tile in strips that are one vector of bytes wide. Three rows of cells,
-// already stretched across the strip, stay in registers for all the rows of pixels between them.
-// So a pixel costs two multiplications, two additions and a comparison, and is written once.
+// Masks are made in two steps, for a group at a time whose cells stay in cache.
+//
+// 1. The cells under each window. One row of all the prototypes is packed into the L1 cache, and
+//    serves every mask that it crosses. So prototypes are read once, and multiplied only in boxes.
+// 2. The pixels, tile by tile. Each row of cells is stretched once, by permuting vectors, and then
+//    a pixel costs at most one blend between such rows, and a comparison.
 //
 // The arithmetic is the reference's, operation for operation, which gives the same pixels.
 
+#include <memory>
+
+#include "backends/cpu/cache.h"
 #include "backends/cpu/convert.h"
-#include "backends/cpu/masks/tile.h"
+#include "backends/cpu/masks/loops.h"
 #include "backends/cpu/staging.h"
 #include "backends/kernels.h"
 #include "core/parallel.h"
 
-#define HWY_TARGET_INCLUDE "backends/cpu/masks/resample.cc"
-#include <hwy/foreach_target.h>
-
-#include "backends/cpu/simd-inl.h"
-
-HWY_BEFORE_NAMESPACE();
-namespace foveal::cpu::HWY_NAMESPACE {
-namespace {
-
-constexpr int64_t kStrip = kLanes<Tag<uint8_t>>;
-
-/// Adds kCount planes, from `first` on, to the patch. It may also change cells right of the grid.
-template <int kCount, class Real>
-HWY_NOINLINE void add_planes(const MaskTile<Real>& tile, int64_t first) {
-  const Tag<Real> d;
-  const CellRange rows = tile.patch.rows;
-  const CellRange columns = tile.patch.columns;
-  const auto [height, width] = tile.grid;
-  const int64_t plane_size = height * width;
-  const int64_t left = std::max<int64_t>(columns.first, 0);
-  const int64_t count = std::min(columns.first + columns.count, width) - left;
-  const int64_t bottom = std::min(rows.first + rows.count, height);
-  hn::Vec<Tag<Real>> weights[kCount];
-  for (int m = 0; m < kCount; ++m) weights[m] = Set(d, tile.weights[first + m]);
-
-  for (int64_t y = std::max<int64_t>(rows.first, 0); y < bottom; ++y) {
-    const Real* const from = tile.planes + first * plane_size + y * width + left;
-    Real* const to = tile.cells + (y - rows.first) * tile.pitch() + left - columns.first;
-    // A vector may run on into the next row, but not past the plane.
-    const int64_t whole = std::min(count, plane_size - y * width - left - kLanes<Tag<Real>> + 1);
-    int64_t x = 0;
-    for (; x < whole; x += kLanes<Tag<Real>>) {
-      auto sum = LoadU(d, to + x);
-#pragma GCC unroll 8
-      for (int m = 0; m < kCount; ++m)
-        sum = Add(sum, Mul(weights[m], LoadU(d, from + m * plane_size + x)));
-      StoreU(sum, d, to + x);
-    }
-    for (; x < count; ++x) {
-      for (int m = 0; m < kCount; ++m) to[x] += tile.weights[first + m] * from[m * plane_size + x];
-    }
-  }
-}
-
-template <class Real>
-void sum_patch(const MaskTile<Real>& tile) {
-  constexpr int kPlanesAtOnce = 4;
-  const CellRange columns = tile.patch.columns;
-  zero_run(tile.cells, tile.patch.rows.count * tile.pitch());
-  int64_t m = 0;
-  for (; m + kPlanesAtOnce <= tile.depth; m += kPlanesAtOnce) add_planes<kPlanesAtOnce>(tile, m);
-  for (; m < tile.depth; ++m) add_planes<1>(tile, m);
-  for (int64_t x = tile.grid.width - columns.first; x < columns.count; ++x) {
-    for (int64_t y = 0; y < tile.patch.rows.count; ++y) tile.cells[y * tile.pitch() + x] = 0;
-  }
-}
-
-/// The taps along one side of a tile, with cells counted from the patch's first.
-template <class Real>
-struct TapTable {
-  HWY_NOINLINE void fill(const MaskAxis axis, int64_t first, int64_t count, int64_t first_cell) {
-    const auto start = static_cast<int32_t>(first);
-    const auto origin = static_cast<int32_t>(first_cell);
-    for (int32_t i = 0; i < static_cast<int32_t>(count); ++i) {
-      const MaskTaps<Real> taps = axis.taps<Real>(start + i);
-      cell[i] = taps.cell - origin;
-      near[i] = taps.near;
-      far[i] = taps.far;
-    }
-    for (int64_t i = count; i < kStrip; ++i) {
-      cell[i] = cell[count - 1];
-      near[i] = far[i] = 0;
-    }
-  }
-
-  hwy::MakeSigned<Real> cell[kMaskTileSide];
-  Real near[kMaskTileSide];
-  Real far[kMaskTileSide];
-};
-
-/// A row of cells, resampled for a vector of pixels from `x` on.
-template <class D, class Real>
-HWY_INLINE hn::Vec<D> stretch(D d, const Real* row, const TapTable<Real>& across, int64_t x) {
-  const hn::RebindToSigned<D> di;
-  const auto cells = LoadU(di, across.cell + x);
-  const auto first = across.cell[x];
-  hn::Vec<D> a, b, c;
-  if (HWY_LIKELY(across.cell[x + kLanes<D> - 1] - first < kLanes<D>)) {
-    const auto order = IndicesFromVec(d, Sub(cells, Set(di, first)));
-    a = TableLookupLanes(LoadU(d, row + first), order);
-    b = TableLookupLanes(LoadU(d, row + first + 1), order);
-    c = TableLookupLanes(LoadU(d, row + first + 2), order);
-  } else {  // The cells are smaller than the pixels.
-    a = GatherIndex(d, row, cells);
-    b = GatherIndex(d, row + 1, cells);
-    c = GatherIndex(d, row + 2, cells);
-  }
-  return Add(Add(a, Mul(LoadU(d, across.near + x), Sub(b, a))),
-             Mul(LoadU(d, across.far + x), Sub(c, b)));
-}
-
-template <class Real>
-HWY_NOINLINE void fill_strip(const MaskTile<Real>& tile, const TapTable<Real>& across,
-                             const TapTable<Real>& down, int64_t left) {
-  using D = Tag<Real>;
-  constexpr int kVectors = kStrip / kLanes<D>;
-  const D d;
-  const Tag<uint8_t> d8;
-  const auto threshold = Set(d, tile.threshold);
-  const int64_t width = std::min(kStrip, tile.part.width);
-  const int64_t height = tile.part.height;
-  const int64_t stride = tile.stride;
-  uint8_t* const pixels = tile.pixels + left;
-  // The first of three rows of cells, the steps to the other two, and those rows.
-  hn::Vec<D> base[kVectors]{}, near_step[kVectors]{}, far_step[kVectors]{};
-  hn::Vec<D> second[kVectors]{}, third[kVectors]{};
-  int64_t next_row = 0;
-  for (int64_t y = 0; y < height;) {
-    const int64_t cell = down.cell[y];
-    for (next_row = std::max(next_row, cell); next_row < cell + 3; ++next_row) {
-      const Real* const row = tile.cells + next_row * tile.pitch();
-#pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) {
-        base[v] = second[v];
-        second[v] = third[v];
-        third[v] = stretch(d, row, across, left + v * kLanes<D>);
-        near_step[v] = far_step[v];
-        far_step[v] = Sub(third[v], second[v]);
-      }
-    }
-    for (; y < height && down.cell[y] == cell; ++y) {
-      const auto near = Set(d, down.near[y]);
-      const auto far = Set(d, down.far[y]);
-      uint64_t bits = 0;
-#pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) {
-        const auto value = Add(Add(base[v], Mul(near, near_step[v])), Mul(far, far_step[v]));
-        bits |= bits_of(d, Gt(value, threshold)) << (v * kLanes<D>);
-      }
-      const auto is_set = LoadMaskBits(d8, reinterpret_cast<const uint8_t*>(&bits));
-      store_first(IfThenElseZero(is_set, Set(d8, 1)), d8, pixels + y * stride, width);
-    }
-  }
-}
-
-template <class Real>
-void fill_tile(const MaskTile<Real>& tile) {
-  const backend::MaskWindow& part = tile.part;
-  sum_patch(tile);
-  TapTable<Real> across;
-  TapTable<Real> down;
-  across.fill(tile.patch.x, part.left, part.width, tile.patch.columns.first);
-  down.fill(tile.patch.y, part.top, part.height, tile.patch.rows.first);
-  // The last strip overlaps the one before it.
-  const int64_t last = std::max<int64_t>(part.width - kStrip, 0);
-  for (int64_t x = 0; x < part.width; x += kStrip)
-    fill_strip(tile, across, down, std::min(x, last));
-}
-
-}  // namespace
-
-void fill_mask_tile_f32(const MaskTile<float>& tile) { fill_tile(tile); }
-void fill_mask_tile_f64(const MaskTile<double>& tile) { fill_tile(tile); }
-
-}  // namespace foveal::cpu::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
 namespace foveal::cpu {
 namespace {
 
-HWY_EXPORT(fill_mask_tile_f32);
-HWY_EXPORT(fill_mask_tile_f64);
+/// The cells of a group, unless one mask has more. Each group reads the prototypes again.
+constexpr int64_t kGroupBytes = int64_t{2} << 20;
 
-template <class Real>
-const Real* dense_reals(const Context& context, const ConstView& view, Scratch& scratch) {
-  const ConstView dense = dense_input(context, view, scratch);
-  if (dense.dtype == dtype_of<Real>()) return address_of<Real>(dense);
-  Real* const copy = scratch.take<Real>(dense.size());
-  convert_run(address_of(dense), dense.dtype, copy, dtype_of<Real>(), dense.size());
-  return copy;
+/// The part of a range that lies inside [0, length), which may be empty.
+CellRange inside(CellRange range, int64_t length) {
+  const int64_t first = std::clamp<int64_t>(range.first, 0, length);
+  return {first, std::clamp(range.end(), first, length) - first};
 }
 
 /// Part `index` of `parts` nearly equal ones, as (first, count).
@@ -201,72 +35,175 @@ std::pair<int64_t, int64_t> share_of(int64_t length, int64_t index, int64_t part
 }
 
 template <class Real>
-void resample(const Context& context, const backend::ResampleMasks& call,
-              void (*fill)(const MaskTile<Real>&)) {
-  Scratch scratch(context);
-  const int64_t count = std::ssize(call.windows);
-  const int64_t depth = call.coefficients ? call.planes.shape[0] : 1;
-  const Size2d grid{call.planes.shape[1], call.planes.shape[2]};
-  const Real* const planes = dense_reals<Real>(context, call.planes, scratch);
-  const Real* const coefficients =
-      call.coefficients ? dense_reals<Real>(context, *call.coefficients, scratch) : nullptr;
+class Resampler {
+ public:
+  Resampler(const Context& context, const backend::ResampleMasks& call)
+      : scratch_(context),
+        context_(context),
+        call_(call),
+        planes_(dense_input(context, call.planes, scratch_)),
+        height_(planes_.shape[1]),
+        width_(planes_.shape[2]),
+        depth_(call.coefficients ? planes_.shape[0] : 1) {}
 
-  const std::span<int64_t> task_ends = scratch.take_span<int64_t>(count);
-  int64_t tasks = 0;
-  int64_t max_cells = 0;
-  int64_t bytes = saturating_product(call.pixels.size(), 2);
-  for (int64_t k = 0; k < count; ++k) {
-    const backend::MaskWindow& window = call.windows[k];
-    tasks += ceil_div(window.width, kMaskTileSide) * ceil_div(window.height, kMaskTileSide);
-    task_ends[k] = tasks;
-    if (window.size() == 0) continue;
-    const MaskPatch patch(call, k, window);
-    const int64_t cells = patch.rows.count * (patch.columns.count + kPatchSlack);
-    max_cells = std::max(max_cells, round_up(cells, kCacheLine));
-    bytes = saturating_sum(bytes, saturating_product(cells, depth * sizeof(Real)));
+  void run() {
+    const std::span<Job> jobs = list_jobs();
+    int64_t total = 0;
+    int64_t largest = kGroupBytes / sizeof(Real);
+    for (const Job& job : jobs) {
+      total = saturating_sum(total, job.cells.size());
+      largest = std::max(largest, job.cells.size());
+    }
+    const std::span<Real> values = scratch_.take_span<Real>(std::min(total, largest));
+    workers_ = workers_for(context_, call_.coefficients ? height_ + 3 : std::ssize(jobs),
+                           saturating_product(total, depth_ * sizeof(Real) / 2));
+    if (call_.coefficients) take_scratch_for_sums(*call_.coefficients);
+
+    for (auto first = jobs.begin(), last = first; first != jobs.end(); first = last) {
+      for (auto free = values; last != jobs.end() && last->cells.size() <= std::ssize(free);
+           ++last) {
+        last->cells.values = free.data();
+        free = free.subspan(last->cells.size());
+      }
+      call_.coefficients ? sum_prototypes({first, last}) : copy_grids({first, last});
+      fill_windows({first, last});
+    }
   }
-  const int workers = workers_for(context, tasks, bytes);
-  Real* const cells = scratch.take<Real>(saturating_product(max_cells, workers));
 
-  parallel_for(context, workers, tasks, [&](int64_t task, int worker) {
-    const int64_t k = std::ranges::upper_bound(task_ends, task) - task_ends.begin();
-    const backend::MaskWindow& window = call.windows[k];
-    const int64_t index = task - (k > 0 ? task_ends[k - 1] : 0);
-    const int64_t across = ceil_div(window.width, kMaskTileSide);
-    const auto [x, width] = share_of(window.width, index % across, across);
-    const auto [y, height] =
-        share_of(window.height, index / across, ceil_div(window.height, kMaskTileSide));
-    const backend::MaskWindow part{window.left + x, window.top + y, width, height,
-                                   window.offset + y * window.width + x};
-    const Real one = 1;
-    fill({.patch = MaskPatch(call, k, part),
-          .part = part,
-          .stride = window.width,
-          .pixels = address_of<uint8_t>(call.pixels) + part.offset,
-          .planes = coefficients != nullptr ? planes : planes + k * grid.height * grid.width,
-          .weights = coefficients != nullptr ? coefficients + k * depth : &one,
-          .depth = depth,
-          .grid = grid,
-          .threshold = static_cast<Real>(call.threshold),
-          .cells = cells + worker * max_cells});
-  });
-}
+ private:
+  /// A mask whose window is not empty.
+  struct Job {
+    int64_t index;
+    int64_t first_tile;
+    int64_t end_tile;
+    Cells<Real> cells;
+  };
+
+  std::span<Job> list_jobs() {
+    Job* const jobs = scratch_.take<Job>(std::ssize(call_.windows));
+    Job* next = jobs;
+    for (int64_t k = 0, tiles = 0; k < std::ssize(call_.windows); ++k) {
+      const backend::MaskWindow& window = call_.windows[k];
+      if (window.size() == 0) continue;
+      const int64_t first = tiles;
+      tiles += ceil_div(window.width, kMaskTileSide) * ceil_div(window.height, kMaskTileSide);
+      std::construct_at(next++, Job{k, first, tiles, {MaskPatch(call_, k), nullptr}});
+    }
+    return {jobs, next};
+  }
+
+  void take_scratch_for_sums(const ConstView& coefficients) {
+    const ConstView dense = dense_input(context_, coefficients, scratch_);
+    weights_ = scratch_.take<Real>(dense.size());
+    convert_run(address_of(dense), dense.dtype, weights_, dtype_of<Real>(), dense.size());
+    // An odd number of lines spreads the planes over all sets of the cache.
+    constexpr int64_t kLine = kCacheLine / sizeof(Real);
+    packed_pitch_ = (ceil_div(width_ + 3 + kCellSlack, kLine) | 1) * kLine;
+    const int64_t size = saturating_product(depth_ * packed_pitch_, workers_);
+    packed_ = scratch_.take<Real>(size);
+    std::fill_n(packed_, size, 0);
+  }
+
+  /// Copies `rows` runs of the planes, converting them.
+  void copy_runs(int64_t first, int64_t stride, int64_t rows, int64_t count, Real* to,
+                 int64_t pitch) const {
+    if (planes_.dtype == dtype_of<Real>())
+      return loops_.pack(address_of<Real>(planes_) + first, stride, to, pitch, rows, count, false);
+    for (int64_t i = 0; i < rows; ++i) {
+      convert_run(address_of(planes_) + (first + i * stride) * size_of(planes_.dtype),
+                  planes_.dtype, to + i * pitch, dtype_of<Real>(), count);
+    }
+  }
+
+  void copy_grids(std::span<const Job> group) const {
+    parallel_for(context_, workers_, std::ssize(group), [&](int64_t task, int /*worker*/) {
+      const Cells<Real>& cells = group[task].cells;
+      const CellRange rows = inside(cells.patch.rows, height_);
+      const CellRange columns = inside(cells.patch.columns, width_);
+      std::fill_n(cells.values, cells.size(), 0);
+      copy_runs((group[task].index * height_ + rows.first) * width_ + columns.first, width_,
+                rows.count, columns.count,
+                cells.row(rows.first) + columns.first - cells.patch.columns.first, cells.pitch());
+    });
+  }
+
+  void sum_prototypes(std::span<const Job> group) const {
+    CellRange rows = group.front().cells.patch.rows;
+    for (const Job& job : group) rows = rows.joined(job.cells.patch.rows);
+    parallel_for(context_, workers_, rows.count, [&](int64_t task, int worker) {
+      sum_row(group, rows.first + task, packed_ + worker * depth_ * packed_pitch_ + 1);
+    });
+  }
+
+  /// `packed` is column 0 of a row for each plane, with zeros on either side.
+  void sum_row(std::span<const Job> group, int64_t y, Real* packed) const {
+    std::optional<CellRange> needed;
+    for (const Job& job : group) {
+      const MaskPatch& patch = job.cells.patch;
+      if (patch.rows.contains(y)) needed = patch.columns.joined(needed.value_or(patch.columns));
+    }
+    if (!needed) return;
+    const CellRange columns = inside(*needed, width_);
+    if (y >= 0 && y < height_) {
+      copy_runs(y * width_ + columns.first, height_ * width_, depth_, columns.count,
+                packed + columns.first, packed_pitch_);
+    } else {
+      std::fill_n(packed - 1, depth_ * packed_pitch_, 0);
+    }
+    for (const Job& job : group) {
+      const MaskPatch& patch = job.cells.patch;
+      if (!patch.rows.contains(y)) continue;
+      loops_.sum_rows(packed + patch.columns.first, packed_pitch_, weights_ + job.index * depth_,
+                      depth_, job.cells.row(y), patch.columns.count);
+    }
+  }
+
+  void fill_windows(std::span<const Job> group) const {
+    // A rough estimate for workers_for(): what a row or a column costs besides its pixels.
+    constexpr int64_t kTapsCostBytes = 64;
+    int64_t bytes = 0;
+    for (const Job& job : group) {
+      const backend::MaskWindow& window = call_.windows[job.index];
+      bytes += 3 * window.size() + kTapsCostBytes * (window.width + window.height);
+    }
+    const int64_t tiles = group.back().end_tile - group.front().first_tile;
+    const auto fill = [&](int64_t task, int /*worker*/) {
+      const int64_t tile = group.front().first_tile + task;
+      const Job& job = *std::ranges::upper_bound(group, tile, {}, &Job::end_tile);
+      const backend::MaskWindow& window = call_.windows[job.index];
+      const int64_t across = ceil_div(window.width, kMaskTileSide);
+      const int64_t down = ceil_div(window.height, kMaskTileSide);
+      const auto [x, width] = share_of(window.width, (tile - job.first_tile) % across, across);
+      const auto [y, height] = share_of(window.height, (tile - job.first_tile) / across, down);
+      loops_.fill_tile(
+          job.cells,
+          {window.left + x, window.top + y, width, height, window.offset + y * window.width + x},
+          static_cast<Real>(call_.threshold), address_of<uint8_t>(call_.pixels), window.width);
+    };
+    parallel_for(context_, workers_for(context_, tiles, bytes), tiles, fill);
+  }
+
+  Scratch scratch_;
+  const Context& context_;
+  const backend::ResampleMasks& call_;
+  const MaskLoops<Real> loops_ = mask_loops<Real>();
+  const ConstView planes_;
+  const int64_t height_;
+  const int64_t width_;
+  const int64_t depth_;
+  int workers_ = 1;  // In the first step.
+  Real* weights_ = nullptr;
+  Real* packed_ = nullptr;
+  int64_t packed_pitch_ = 0;
+};
 
 }  // namespace
 
 template <>
 void kernel(const Context& context, const backend::ResampleMasks& call) {
   if (call.pixels.size() == 0) return;
-  if (call.arithmetic_type() == DType::Float64) {
-    resample<double>(context, call, [](const auto& tile) {
-      HWY_DYNAMIC_DISPATCH(fill_mask_tile_f64)(tile);
-    });
-  } else {
-    resample<float>(context, call, [](const auto& tile) {
-      HWY_DYNAMIC_DISPATCH(fill_mask_tile_f32)(tile);
-    });
-  }
+  if (call.arithmetic_type() == DType::Float64) return Resampler<double>(context, call).run();
+  Resampler<float>(context, call).run();
 }
 
 }  // namespace foveal::cpu
-#endif

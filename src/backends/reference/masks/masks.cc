@@ -14,20 +14,21 @@ using backend::MaskWindow;
 template <class Real>
 Real cell_of(const backend::ResampleMasks& call, int64_t k, int64_t y, int64_t x) {
   const ConstView& planes = call.planes;
-  if (y < 0 || y >= planes.shape[1] || x < 0 || x >= planes.shape[2]) return 0;
-  if (!call.coefficients) return load_as<Real>(planes, offset_of(planes, k, y, x));
+  const bool is_inside = y >= 0 && y < planes.shape[1] && x >= 0 && x < planes.shape[2];
+  const auto plane = [&](int64_t m) {
+    return is_inside ? load_as<Real>(planes, offset_of(planes, m, y, x)) : 0;
+  };
+  if (!call.coefficients) return plane(k);
   Real sum = 0;
-  for (int64_t m = 0; m < planes.shape[0]; ++m) {
-    sum += load_as<Real>(*call.coefficients, offset_of(*call.coefficients, k, m)) *
-           load_as<Real>(planes, offset_of(planes, m, y, x));
-  }
+  for (int64_t m = 0; m < planes.shape[0]; ++m)
+    sum += load_as<Real>(*call.coefficients, offset_of(*call.coefficients, k, m)) * plane(m);
   return sum;
 }
 
 template <class Real>
 void resample(const Context& context, const backend::ResampleMasks& call, int64_t k) {
   const MaskWindow& window = call.windows[k];
-  const MaskPatch patch(call, k, window);
+  const MaskPatch patch(call, k);
   const int64_t pitch = patch.columns.count;
   Scratch scratch(context);
   const std::span<Real> cells = scratch.take_span<Real>(patch.rows.count * pitch);
@@ -40,12 +41,12 @@ void resample(const Context& context, const backend::ResampleMasks& call, int64_
     const auto down = patch.y.taps<Real>(static_cast<int32_t>(y));
     for (int64_t x = window.left; x < window.left + window.width; ++x) {
       const auto across = patch.x.taps<Real>(static_cast<int32_t>(x));
-      const auto row = [&](int64_t step) {
-        const Real* from = &cells[(down.cell + step - patch.rows.first) * pitch + across.cell -
-                                  patch.columns.first];
-        return across.blend(from[0], from[1], from[2]);
-      };
-      *pixel++ = down.blend(row(0), row(1), row(2)) > static_cast<Real>(call.threshold) ? 1 : 0;
+      const Real* const first =
+          &cells[(down.cell - patch.rows.first) * pitch + across.cell - patch.columns.first];
+      const Real value = down.blend(patch.taps, [&](int row) {
+        return across.blend(patch.taps, [&](int column) { return first[row * pitch + column]; });
+      });
+      *pixel++ = value > static_cast<Real>(call.threshold) ? 1 : 0;
     }
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
-// Which cells of its grid a mask's pixel reads. Two linear resizes in a row reach three cells.
+// Which cells of its grid a mask's pixel reads. One linear resize reaches two cells along each
+// axis, and two in a row reach three.
 
 #include <algorithm>
 #include <cmath>
@@ -17,23 +18,36 @@ struct MaskTaps {
   Real near;
   Real far;
 
-  Real blend(Real a, Real b, Real c) const { return a + near * (b - a) + far * (c - b); }
+  /// value(i) is that of the i-th cell from `cell`.
+  template <class Value>
+  Real blend(int taps, const Value& value) const {
+    const Real two = value(0) + near * (value(1) - value(0));
+    return taps == 2 ? two : two + far * (value(2) - value(1));
+  }
 };
 
 /// The cells [first, first + count) of one axis.
 struct CellRange {
   int64_t first;
   int64_t count;
+
+  int64_t end() const { return first + count; }
+  bool contains(int64_t cell) const { return cell >= first && cell < end(); }
+  CellRange joined(CellRange other) const {
+    const int64_t begin = std::min(first, other.first);
+    return {begin, std::max(end(), other.end()) - begin};
+  }
 };
 
 class MaskAxis {
  public:
-  MaskAxis(const backend::ResampleMasks::Axis& axis, int64_t cells, bool pads_with_zeros)
+  MaskAxis(const backend::ResampleMasks::Axis& axis, int64_t cells,
+           const backend::ResampleMasks& call)
       : axis_(axis),
-        samples_(static_cast<double>(cells) * axis.subdivision),
-        cells_per_sample_(1 / axis.subdivision),
-        first_cell_(pads_with_zeros ? -1 : 0),
-        last_cell_(static_cast<double>(pads_with_zeros ? cells : cells - 1)) {}
+        samples_(static_cast<double>(cells) * call.subdivision),
+        cells_per_sample_(1 / call.subdivision),
+        first_cell_(call.pads_with_zeros ? -1 : 0),
+        last_cell_(static_cast<double>(call.pads_with_zeros ? cells : cells - 1)) {}
 
   /// Without branches, so that a loop over pixels is vectorised.
   template <class Real>
@@ -52,10 +66,10 @@ class MaskAxis {
   }
 
   /// The cells that `count` pixels read, where `count` is at least 1.
-  CellRange cells_under(int64_t first_pixel, int64_t count) const {
+  CellRange cells_under(int64_t first_pixel, int64_t count, int tap_count) const {
     const int64_t first = taps<double>(static_cast<int32_t>(first_pixel)).cell;
     const int64_t last = taps<double>(static_cast<int32_t>(first_pixel + count - 1)).cell;
-    return {first, last - first + 3};
+    return {first, last - first + tap_count};
   }
 
  private:
@@ -76,14 +90,16 @@ class MaskAxis {
   double last_cell_;
 };
 
-/// Both axes of mask `k`, and the cells under a part of its window that is not empty.
+/// Both axes of mask `k`, and the cells under its window, which must not be empty.
 struct MaskPatch {
-  MaskPatch(const backend::ResampleMasks& call, int64_t k, const backend::MaskWindow& part)
-      : x(call.placements[k].x, call.planes.shape[2], call.pads_with_zeros),
-        y(call.placements[k].y, call.planes.shape[1], call.pads_with_zeros),
-        columns(x.cells_under(part.left, part.width)),
-        rows(y.cells_under(part.top, part.height)) {}
+  MaskPatch(const backend::ResampleMasks& call, int64_t k)
+      : taps(call.subdivision == 1 ? 2 : 3),
+        x(call.placements[k].x, call.planes.shape[2], call),
+        y(call.placements[k].y, call.planes.shape[1], call),
+        columns(x.cells_under(call.windows[k].left, call.windows[k].width, taps)),
+        rows(y.cells_under(call.windows[k].top, call.windows[k].height, taps)) {}
 
+  int taps;
   MaskAxis x;
   MaskAxis y;
   CellRange columns;
