@@ -15,6 +15,7 @@
 #include "foveal/backend/pad_indices.h"
 #include "foveal/backend/rotated.h"
 #include "foveal/backend/rotated_points.h"
+#include "foveal/backend/soft_nms.h"
 #include "foveal/backend/sparse/coalesce.h"
 #include "foveal/backend/sparse/conv.h"
 #include "foveal/backend/sparse/dense.h"
@@ -79,6 +80,8 @@ constexpr Row kNms[]{
     {describe<struct NmsPadded>, {kernel<backend::PadIndices, kShared | kGpu, kIndexTypes>}},
     {describe<struct RotatedNms>, {kernel<backend::RotatedNms, kHost | kGpu>}},
     {describe<struct Boxes3dNms>, {}},
+    {describe<struct SoftNms>, {kernel<backend::SoftNms, kHost>}},
+    {describe<struct MatrixNms>, {kernel<backend::MatrixNms, kHost>}},
 };
 
 constexpr Row kRoi[]{

@@ -11,6 +11,7 @@
 #include "foveal/roi_align.h"
 #include "foveal/rotated.h"
 #include "foveal/runtime.h"
+#include "foveal/soft_nms.h"
 #include "foveal/sparse.h"
 #include "foveal/yolo.h"
 #include "foveal/yolo_box.h"

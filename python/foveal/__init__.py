@@ -23,6 +23,7 @@ from foveal._ragged import Ragged as Ragged
 from foveal._roi import *
 from foveal._runtime import *
 from foveal._sequence import *
+from foveal._soft_nms import *
 from foveal._to import to as to
 from foveal._yolo_heads import *
 

@@ -165,5 +165,135 @@ const Register kNms({"nms", "nms_padded"}, [](Entry& entry) {
   });
 });
 
+TestCall soften(const MaybeRagged& boxes, const ConstView& scores, const SoftNmsOptions& options) {
+  return call_of<0>([=](const Context& c) -> Results {
+    if (!boxes.ragged()) return results_of(soft_nms(c, boxes.values(), scores, options));
+    const auto kept = soft_nms(c, *boxes.ragged(), scores, options);
+    return {kept.indices.values, kept.scores.values, kept.scores.offsets};
+  });
+}
+
+/// With many ties, and every kind of special value.
+Values hard_scores(int64_t count) {
+  Values scores = random_values(count, 6, -0.1, 1);
+  for (int64_t i = 0; i < count; i += 2) scores[i] = std::round(scores[i] * 8) / 8;
+  for (int64_t i = 28; i < count; i += 29) scores[i] = Values{kNan, kInf, -kInf, 0.0, -0.0}[i % 5];
+  return scores;
+}
+
+/// The plain loops are quadratic, so these are the first boxes of each scene.
+std::vector<Scene> small_scenes() {
+  std::vector<Scene> all = scenes();
+  for (Scene& scene : all) scene.boxes.resize(std::min<size_t>(scene.boxes.size(), 4 * 400));
+  return all;
+}
+
+const Register kSoftNms({"soft_nms"}, [](Entry& entry) {
+  entry.host_only = true;
+  entry.fuzz = [](Arguments& make) {
+    const int64_t count = make.between(0, 7) == 0 ? 2 * make.between(1, 255) : make.extent(100);
+    const View boxes = make.boxes({count, 4}, make.real({100}));
+    const View scores = make.array({count}, make.float_type(), 0, 1);
+    SoftNmsOptions options{.method = make.enumerator(SoftNmsMethod::Linear),
+                           .sigma = make.real({0.5, 0.01}),
+                           .iou_threshold = make.real({0.3, 0, 1}),
+                           .score_threshold = make.real({0.001, 0.3, -1}),
+                           .max_detections = make.maybe(make.integer(0, 200)),
+                           .box_format = make.enumerator(BoxFormat::Cxcywh)};
+    if (make.flag()) options.classes = make.array({count}, make.index_type(), -1, 3);
+    make.reference_steps = static_cast<double>(count);
+    return soften(make.flag() ? MaybeRagged(boxes) : make.ragged(boxes, make.extent(4)), scores,
+                  options);
+  };
+  const auto batch = [](int64_t count) {
+    return [=](Inputs& make) {
+      const auto turn = static_cast<int64_t>(make.index);
+      const ConstView offsets =
+          make.of({5}, {0, 20, 20, 21, static_cast<double>(count)}, kHostInt32);
+      SoftNmsOptions options{.method = static_cast<SoftNmsMethod>(turn % 2),
+                             .score_threshold = turn % 4 == 3 ? -1 : 0.01,
+                             .box_format = static_cast<BoxFormat>(turn % 3)};
+      if (turn % 5 != 4) options.classes = make.random({count}, -1, 2, {DType::Int64});
+      if (turn % 7 > 2) options.max_detections = 3 * (turn - 3);
+      return soften({make.of({count, 4}, clustered(count, 16, 128)), offsets},
+                    make.of({count}, hard_scores(count), {kFloats[turn / 3 % 4]}), options);
+    };
+  };
+  entry.typical(batch(90));
+  entry.scratch(batch(300));
+  entry.add("every option", variants_of(), batch(300));
+  entry.huge([](HugeBatch& b) {
+    const RaggedView boxes = b.ragged(b.input({9000, 4}, 1, 9));
+    b.keep(soft_nms(b.cpu, boxes, b.input({9000}), {.score_threshold = 0.9}).scores.values);
+  });
+  for (const Scene& scene : small_scenes()) {
+    const int64_t count = std::ssize(scene.boxes) / 4;
+    for (const auto method : {SoftNmsMethod::Gaussian, SoftNmsMethod::Linear}) {
+      entry.add(text(scene.name, ", method ", static_cast<int>(method)), kBothPrecisions,
+                [=](Inputs& make) {
+                  return soften(make.of({count, 4}, scene.boxes),
+                                make.of({count}, hard_scores(count)), {method});
+                });
+    }
+  }
+});
+
+TestCall by_matrix(const ConstView& boxes, const ConstView& scores,
+                   const MatrixNmsOptions& options) {
+  return call_of<0>([=](const Context& c) -> Results {
+    const MatrixNmsResult kept = matrix_nms(c, boxes, scores, options);
+    return {kept.out, kept.rois_num, kept.index};
+  });
+}
+
+const Register kMatrixNms({"matrix_nms"}, [](Entry& entry) {
+  entry.host_only = true;
+  entry.fuzz = [](Arguments& make) {
+    const int64_t images = make.extent(3);
+    const int64_t count = make.extent(100);
+    const View boxes = make.boxes({images, count, 4}, make.real({100}));
+    const View scores = make.array({images, make.extent(4), count}, make.float_type(), 0, 1);
+    make.reference_steps = static_cast<double>(count);
+    return by_matrix(boxes, scores,
+                     {make.real({0.1, -1}), make.real({0.1, -1}), make.integer({-1, 0, 1, 30}),
+                      make.integer({-1, 0, 1, 30}), make.flag(), make.real({2}),
+                      make.integer(-1, 2), make.flag()});
+  };
+  const auto batch = [](int64_t count) {
+    return [=](Inputs& make) {
+      const auto turn = static_cast<int64_t>(make.index);
+      return by_matrix(make.of({2, count, 4}, clustered(2 * count, 16, 128)),
+                       make.of({2, 3, count}, hard_scores(6 * count), {kFloats[turn / 3 % 4]}),
+                       {.score_threshold = turn % 4 == 3 ? -1 : 0.25,
+                        .post_threshold = turn % 5 == 3 ? -1 : 0.125,
+                        .nms_top_k = 40 + turn,
+                        .keep_top_k = turn % 7 > 2 ? 3 * (turn - 3) : -1,
+                        .use_gaussian = turn % 2 == 0,
+                        .background_label = turn % 3 - 1,
+                        .normalized = turn % 4 < 2});
+    };
+  };
+  entry.typical(batch(40));
+  entry.scratch(batch(300));
+  entry.add("every option, over several blocks of scores", variants_of(), batch(2100));
+  for (const Scene& scene : small_scenes()) {
+    const int64_t count = std::ssize(scene.boxes) / 4;
+    for (const bool normalized : {true, false}) {
+      entry.add(text(scene.name, ", normalized: ", normalized), kBothPrecisions, [=](Inputs& make) {
+        return by_matrix(make.of({1, count, 4}, scene.boxes),
+                         make.of({1, 1, count}, hard_scores(count)),
+                         {.use_gaussian = (make.index == 0) == normalized,
+                          .background_label = -1,
+                          .normalized = normalized});
+      });
+    }
+  }
+  entry.huge([](HugeBatch& b) {
+    const View scores = reshaped(b.input({3, 9000}), {b.count, 3, 9000});
+    const View boxes = reshaped(b.input({9000, 4}, 1, 9), {b.count, 9000, 4});
+    b.keep(matrix_nms(b.cpu, boxes, scores, {.score_threshold = 0.99}).out);
+  });
+});
+
 }  // namespace
 }  // namespace foveal::testing

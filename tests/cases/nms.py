@@ -46,6 +46,46 @@ def nms_padded(draw):
     return Args(draw.ragged(boxes) if draw.flag() else boxes, scores, **options)
 
 
+@limit("number of boxes must be at most 1073741823", vast(2**30, 4), vast(2**30))
+@limit("MemoryError soft_nms: cannot allocate", vast(2**29, 4), vast(2**29))
+@example(lambda a: Args(a.ragged(300, 0, 70, side=200), a.floats(370)))
+@case(fv.soft_nms)
+def soft_nms(draw):
+    count = draw.size([1, 2, 17, 100, 700, 0], [3000])
+    corners = draw.boxes(count, draw.one_of(100, 8)) * draw.one_of(1, 1, 1, 1e-21, 1e17)
+    boxes, scores, options = scored(draw, corners)
+    options |= {
+        "method": draw.one_of("gaussian", "linear"),
+        "sigma": draw.one_of(0.5, 0.02, 1e-300),
+        "score_threshold": draw.one_of(0.001, 0.3, 0, -np.inf),
+        "box_format": draw.one_of("xyxy", *BOX_FORMATS),
+    }
+    return Args(draw.ragged(boxes) if draw.flag() else boxes, scores, **options)
+
+
+@limit("scores per image must be at most", vast(1, 2**20, 4), vast(1, 2**10, 2**20), 0, 0, -1, -1)
+@limit("classes must be at most 16777216", vast(1, 1, 4), vast(1, 2**24 + 1, 1), 0, 0, -1, -1)
+@limit("images must be at most 1048576", vast(2**21, 0, 4), vast(2**21, 1, 0), 0, 0, -1, -1)
+@example(lambda a: Args(a.boxes(90).reshape(2, 45, 4), a.floats(2, 3, 45), 0, 0.1, 20, 30))
+@case(fv.matrix_nms)
+def matrix_nms(draw):
+    images, classes = draw.integer(1, 3), draw.size([1, 2, 5, 0], [8])
+    count = draw.size([1, 2, 17, 100, 400, 0], [2100])
+    corners = draw.boxes(images * count, draw.one_of(100, 8)) * draw.one_of(1, 1, 1, 1e-21, 1e17)
+    scores = draw.rng.uniform(-0.2, 1, (images, classes, count)).round(draw.one_of(9, 1))
+    return Args(
+        draw.array(draw.with_specials(corners).reshape(images, count, 4), draw.one_of(*FLOATS)),
+        draw.array(draw.with_specials(scores)),
+        *draw.several(2, 0.3, 0.01, 0, -np.inf),
+        *draw.several(2, -1, 300, 10, 1, 0),
+        use_gaussian=draw.flag(),
+        gaussian_sigma=draw.one_of(2, 0.5, 1e300),
+        background_label=draw.integer(-1, 1),
+        normalized=draw.flag(),
+        return_index=True,
+    )
+
+
 def rotated_call(draw, columns, **own):
     count = draw.size([1, 2, 17, 100, 700, 1500, 0], [6000])
     fields = draw.rotated_boxes(count, draw.one_of(100, 8, 2000), columns)

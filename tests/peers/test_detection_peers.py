@@ -12,7 +12,7 @@ from torchvision.models.detection._utils import BoxCoder
 import foveal as fv
 from cases.draw import BOX_FORMATS
 from doc_examples import for_each_that_needs
-from random_boxes import random_boxes
+from random_boxes import crowded_boxes, random_boxes
 from real_data import real_data
 
 
@@ -113,3 +113,14 @@ def test_box_coding_matches_torchvision(backend):
 @for_each_that_needs("peers")
 def test_an_example_does_what_it_says(example, in_tmp_path):
     example.run()
+
+
+@pytest.mark.parametrize(("method", "flag"), [("linear", 1), ("gaussian", 2)])
+def test_soft_nms_is_opencvs(method, flag, backend):
+    corners, scores = crowded_boxes(600)
+    boxes = fv.box_convert(corners, "xyxy", "xywh").astype(np.int32)  # It takes only integers.
+    final, indices = cv2.dnn.softNMSBoxes(boxes, scores, 0.02, 0.311, sigma=0.4, method=flag)
+    options = {"method": method, "sigma": 0.4, "iou_threshold": 0.311, "score_threshold": 0.02}
+    got = fv.soft_nms(boxes, scores, box_format="xywh", backend=backend, **options)
+    np.testing.assert_array_equal(got[0], indices)
+    np.testing.assert_allclose(got[1], final, rtol=1e-5)

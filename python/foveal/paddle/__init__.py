@@ -7,9 +7,9 @@ from foveal import _extras, _publish
 
 _extras.require("paddle", "foveal.paddle", extra="paddle")
 
-from foveal.paddle._dense import box_clip, im2sequence, nms, roi_align, yolo_box
+from foveal.paddle._dense import box_clip, im2sequence, matrix_nms, nms, roi_align, yolo_box
 from foveal.paddle._sparse import max_pool3d
 
-__all__ = ["box_clip", "im2sequence", "max_pool3d", "nms", "roi_align", "yolo_box"]
+__all__ = ["box_clip", "im2sequence", "matrix_nms", "max_pool3d", "nms", "roi_align", "yolo_box"]
 
 _publish.publish(globals())

@@ -1,4 +1,5 @@
 import copy
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -120,6 +121,49 @@ def nms(
             confidences = confidences.masked_fill(is_left_out, float("nan"))
     with execution_context(corners):
         return fv.nms(corners, confidences, iou_threshold, classes=classes, max_detections=top_k)
+
+
+def matrix_nms(
+    bboxes: Tensor,
+    scores: Tensor,
+    score_threshold: float,
+    post_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    use_gaussian: bool = False,
+    gaussian_sigma: float = 2.0,
+    background_label: int = 0,
+    normalized: bool = True,
+    return_index: bool = False,
+    return_rois_num: bool = True,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    """`paddle.vision.ops.matrix_nms`: (out, rois_num, index). See `foveal.matrix_nms`.
+
+    As in Paddle, the last two are int32, and there is no gradient.
+    """
+    corners = detached("matrix_nms", "bboxes", bboxes)
+    if return_index and math.prod(corners.shape[:2]) > 2**31:
+        raise ValueError(
+            f"matrix_nms: bboxes {corners.shape} has too many boxes for an int32 index"
+        )
+    with execution_context(corners):
+        out, *integers = fv.matrix_nms(
+            corners,
+            detached("matrix_nms", "scores", scores),
+            score_threshold,
+            post_threshold,
+            nms_top_k,
+            keep_top_k,
+            use_gaussian=use_gaussian,
+            gaussian_sigma=gaussian_sigma,
+            background_label=background_label,
+            normalized=normalized,
+            return_index=return_index,
+            return_rois_num=return_rois_num,
+        )
+    rois_num, index = (None if each is None else each.astype("int32") for each in integers)
+    return out, rois_num, index
 
 
 def box_clip(input: Tensor, im_info: Tensor, boxes_num: Tensor | None = None) -> Tensor:

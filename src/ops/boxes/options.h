@@ -22,8 +22,9 @@ inline float checked_iou_threshold(const Call& call, double threshold) {
 }
 
 /// Rounded as in `scores > threshold` on a float32 array, so that a score of 0.1 is not above 0.1.
-inline double checked_score_threshold(const Call& call, double threshold, DType scores) {
-  if (std::isnan(threshold)) call.refuse("score_threshold must be a number, got nan");
+inline double checked_score_threshold(const Call& call, double threshold, DType scores,
+                                      std::string_view name = "score_threshold") {
+  if (std::isnan(threshold)) call.refuse(name, " must be a number, got nan");
   return scores == DType::Float64 ? threshold : static_cast<float>(threshold);
 }
 

@@ -10,6 +10,7 @@
 #include "foveal/rotated.h"
 #include "ops/boxes/options.h"
 #include "ops/integer_geometry.h"
+#include "ops/nms/arguments.h"
 
 namespace foveal {
 namespace ops {
@@ -128,6 +129,11 @@ NmsOptions common_options(const Options& given) {
 }
 
 }  // namespace
+
+backend::Nms checked_nms_arguments(Call& call, const MaybeRagged& boxes, const ConstView& scores,
+                                   const NmsOptions& options) {
+  return NmsArguments{boxes, scores, options}.check(call);
+}
 
 struct Nms : SizedNms {
   static constexpr Traits kTraits{.name = "nms", .outputs = 2, .out_arrays = 0, .is_exact = true};

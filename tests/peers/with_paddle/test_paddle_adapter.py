@@ -37,7 +37,7 @@ def assert_same_with_gradient(ours, theirs, x):
 
 
 @pytest.mark.parametrize(
-    "theirs", [ops.roi_align, ops.yolo_box, ops.nms, sparse_functional.max_pool3d]
+    "theirs", [ops.roi_align, ops.yolo_box, ops.nms, ops.matrix_nms, sparse_functional.max_pool3d]
 )
 def test_signatures_are_paddles(theirs):
     assert signature_of(getattr(fp, theirs.__name__)) == signature_of(theirs)
