@@ -26,6 +26,12 @@ def random_boxes(count, side=40.0, seed=0, dtype=torch.float32):
     return side * torch.cat([numbers[:, :2], numbers[:, :2] + 0.02 + numbers[:, 2:] ** 2], dim=1)
 
 
+def rotated_boxes(count, seed=0, dtype=torch.float32):
+    """[count, 5] in torchvision's "cxcywhr", most of which overlap."""
+    numbers = torch.rand(count, 5, generator=torch.Generator().manual_seed(seed), dtype=dtype)
+    return numbers * torch.tensor([20, 20, 30, 30, 1000]) + torch.tensor([0, 0, 2, 2, -500])
+
+
 def random_sparse(count, channels, shape=(2, 7, 8, 9), seed=0, kind=ft, dtype=torch.float32):
     """A tensor of foveal's or spconv's kind with unsorted sites, whose features require grad."""
     generator = torch.Generator().manual_seed(seed)
@@ -60,7 +66,28 @@ def kernels_run():
     with ExitStack() as stack:
         for kernel in (fv.nms, fv.roi_align, fv.roi_align_backward):
             stack.enter_context(mock.patch.object(fv, kernel.__name__, partial(record, kernel)))
+        iou = partial(record, fv.rotated.iou)
+        stack.enter_context(mock.patch.object(fv.rotated, "iou", iou))
         yield ran
+
+
+def outcome(run):
+    try:
+        return run()
+    except Exception as error:
+        return type(error), str(error)
+
+
+def assert_unchanged(run):
+    """Returns the names of the foveal kernels that ran."""
+    expected = outcome(run)
+    with ft.patch_torchvision(), kernels_run() as ran:
+        found = outcome(run)
+    if isinstance(expected, tuple) and isinstance(expected[0], type):
+        assert found == expected
+    else:
+        torch.testing.assert_close(found, expected, equal_nan=True, check_stride=True)
+    return set(ran)
 
 
 def u_net(kind, channels=3):

@@ -37,6 +37,9 @@ assert x.untyped_storage().resizable()
 
 compiled = torch.compile(ft.roi_align, fullgraph=True, backend="aot_eager")
 assert_close(compiled(x, [boxes], 7), ft.roi_align(x, [boxes], 7), rtol=0, atol=0)
+cross = torch.tensor([[0.0, 0, 6, 2, 30], [0, 0, 6, 2, 120]])  # Older torchvisions lack these.
+compiled = torch.compile(ft.box_iou, fullgraph=True, backend="aot_eager")
+assert_close(compiled(cross, cross, "cxcywhr"), torch.tensor([[1, 0.2], [0.2, 1]]))
 slope = torch.func.grad(lambda maps: ft.roi_align(maps, [boxes], 7).sum())(x.detach())
 assert_close(slope, torch.autograd.grad(ft.roi_align(x, [boxes], 7).sum(), x)[0])
 assert_close(ft.im2sequence(x, 2)[0], torch.nn.functional.unfold(x, 2)[0].T)

@@ -83,6 +83,7 @@ def to_dense(op, a):
 # arguments `a`. An output that torch's lacks is `...`.
 CALLS = {
     "box_iou": lambda op, a: op(a.boxes1[None], a.boxes2[None])[0],
+    "rotated_iou": lambda op, a: op(a.a[None], a.b[None])[0],
     "clip_boxes": lambda op, a: op(a.boxes, 9, 9),
     "nms": lambda op, a: [op(a.boxes, a.scores, a.classes, a.iou_threshold), ...],
     "roi_align": lambda op, a: op(a.x, rois(a), a.output_size, *sampling(a)),
@@ -129,12 +130,17 @@ def with_torchs_strides(x):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_a_fake_kernel_gives_what_is_planned(name):
-    case = CASES[{"clip_boxes": "box_clip"}.get(name, name.replace("sparse_", "sparse."))]
+    case = CASES[
+        {"clip_boxes": "box_clip", "rotated_iou": "rotated.iou"}.get(
+            name, name.replace("sparse_", "sparse.")
+        )
+    ]
     defaults = {key: p.default for key, p in signature(case.function).parameters.items()}
     for seed in range(100):
         call = case.draw(Draw(seed)).map(with_torchs_strides)
         if "channels_last" in defaults:  # torch's operators have no default for it.
             call.arguments["channels_last"] = seed % 2 == 1
+        call.arguments.pop("paired", None)  # They give only matrices.
         plan, _ = plan_and_outputs(call)
         with FakeTensorMode(shape_env=ShapeEnv()):
             a = SimpleNamespace(**{key: faked(x) for key, x in (defaults | call.arguments).items()})

@@ -50,6 +50,7 @@ def operator_calls():
         "nms": (boxes, noise(4), torch.tensor([0, 1, 0, 0]), 0.1),
         "clip_boxes": (pair[0], 3, 4),
         "box_iou": tuple(pair),
+        "rotated_iou": (rois[None], rois[None, :3] + 0.3),
         "im2sequence": (x_last, None, window),
         "im2sequence, sizes": (x, torch.tensor([[5, 3], [2, 6]]), window),
         "sparse_sites": (inputs, *geometry, "regular"),
@@ -62,6 +63,7 @@ def operator_calls():
 
 
 CALLS = operator_calls()
+NOT_DIFFERENTIABLE = ("nms", "rotated_iou", "sparse_sites")
 
 
 def operator_of(case):
@@ -73,7 +75,7 @@ def test_opcheck(case):
     assert set(torch.library.opcheck(operator_of(case), CALLS[case]).values()) == {"SUCCESS"}
 
 
-@pytest.mark.parametrize("case", [case for case in CALLS if case not in ("nms", "sparse_sites")])
+@pytest.mark.parametrize("case", [case for case in CALLS if case not in NOT_DIFFERENTIABLE])
 def test_gradcheck(case):
     operator, arguments = operator_of(case), CALLS[case]
     if case == "multi_scale_roi_align":

@@ -19,28 +19,16 @@ from torchvision import ops
 import foveal.torch as ft
 from environment import python_process
 from foveal.torch import _bridge
-from torch_inputs import compiled, kernels_run, noise, random_boxes, with_gradients
+from torch_inputs import (
+    assert_unchanged,
+    compiled,
+    kernels_run,
+    noise,
+    random_boxes,
+    with_gradients,
+)
 
 NAN, INF = math.nan, math.inf
-
-
-def outcome(run):
-    try:
-        return run()
-    except Exception as error:
-        return type(error), str(error)
-
-
-def assert_unchanged(run):
-    """Returns the names of the foveal kernels that ran."""
-    expected = outcome(run)
-    with ft.patch_torchvision(), kernels_run() as ran:
-        found = outcome(run)
-    if isinstance(expected, tuple) and isinstance(expected[0], type):
-        assert found == expected
-    else:
-        assert_close(found, expected, equal_nan=True, check_stride=True)
-    return set(ran)
 
 
 def changed(tensor, index, value):

@@ -12,7 +12,7 @@ INSTALLED = Path(sys.prefix).parent / "torchvision-tests"
 # Not the ONNX tests of whole models, which download weights.
 SELECTION = (
     "(TestRoIAlign or TestMultiScaleRoIAlign or TestNMS or TestBoxIou or TestBoxConversionToRoi"
-    " or (test_roi_opcheck and roi_align and not ps_roi_align)"
+    " or TestRotatedBoxIou or (test_roi_opcheck and roi_align and not ps_roi_align)"
     " or (TestONNXExporter and (nms or roi_align or clip_boxes))) and not cuda and not mps"
 )
 

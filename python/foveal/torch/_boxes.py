@@ -1,6 +1,6 @@
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias
 
 import torch
 from torch import Tensor
@@ -8,12 +8,15 @@ from torch import Tensor
 import foveal as fv
 from foveal._types import BoxFormat
 from foveal.torch._arguments import ArgumentValueError, check_tensor, real
-from foveal.torch._bridge import as_array, as_tensor
-from foveal.torch._operator import fx_leaf, operator
+from foveal.torch._bridge import Allocator, as_array, as_tensor
+from foveal.torch._operator import Operator, fx_leaf, operator
+from foveal.torch._rotated_formats import rotated_boxes
 
 __all__ = ["batched_nms", "box_iou", "clip_boxes_to_image", "nms"]
 
-BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
+IouFormat: TypeAlias = Literal[BoxFormat, "cxcywhr", "xywhr", "xyxyxyxy"]
+#: The number of fields in each format.
+BOX_FORMATS = {"xyxy": 4, "xywh": 4, "cxcywh": 4, "cxcywhr": 5, "xywhr": 5, "xyxyxyxy": 8}
 
 
 def geometry_type(boxes: Tensor) -> torch.dtype:
@@ -110,14 +113,27 @@ def clip_boxes_to_image(boxes: Tensor, size: Sequence[int]) -> Tensor:
     return torch.stack(pairs, dim=-1).flatten(-2)
 
 
-@operator(
-    "box_iou", lambda new, boxes1, boxes2: new(boxes1, (*boxes1.shape[:-1], boxes2.shape[-2]))
-)
-def _box_iou(out: Tensor, boxes1: Tensor, boxes2: Tensor) -> None:
-    """[B, M, 4] and [B, K, 4], as corners, to [B, M, K]. Or all three without B."""
+def _new_matrices(new: Allocator, boxes1: Tensor, boxes2: Tensor) -> Tensor:
+    return new(boxes1, (*boxes1.shape[:-1], boxes2.shape[-2]))
+
+
+def _fill_matrices(kernel: Callable[..., Any], out: Tensor, boxes1: Tensor, boxes2: Tensor) -> None:
+    """[B, M, F] and [B, K, F] to [B, M, K]. Or all three without B."""
     arrays = as_array(boxes1), as_array(boxes2), as_array(out)
     for first, second, target in [arrays] if out.dim() == 2 else zip(*arrays, strict=True):
-        fv.box_iou(first, second, out=target)
+        kernel(first, second, out=target)
+
+
+@operator("box_iou", _new_matrices)
+def _box_iou(out: Tensor, boxes1: Tensor, boxes2: Tensor) -> None:
+    """Of corners."""
+    _fill_matrices(fv.box_iou, out, boxes1, boxes2)
+
+
+@operator("rotated_iou", _new_matrices)
+def _rotated_iou(out: Tensor, boxes1: Tensor, boxes2: Tensor) -> None:
+    """Of boxes as `foveal.rotated` takes them."""
+    _fill_matrices(fv.rotated.iou, out, boxes1, boxes2)
 
 
 def _box_iou_backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
@@ -149,7 +165,7 @@ _box_iou.register_autograd(
 )
 
 
-def _corners(boxes: Tensor, dtype: torch.dtype, fmt: BoxFormat) -> Tensor:
+def _corners(boxes: Tensor, dtype: torch.dtype, fmt: str) -> Tensor:
     if boxes.dtype != dtype:
         boxes = boxes.to(dtype)
     if fmt == "xyxy":
@@ -159,40 +175,47 @@ def _corners(boxes: Tensor, dtype: torch.dtype, fmt: BoxFormat) -> Tensor:
     return torch.cat(ends, dim=-1)
 
 
-def _broadcast_iou(first: Tensor, second: Tensor) -> Tensor:
+def _broadcast_iou(iou: Operator, first: Tensor, second: Tensor) -> Tensor:
     if first.dim() == second.dim() == 2:
-        return _box_iou(first, second)
+        return iou(first, second)
     batch = torch.broadcast_shapes(first.shape[:-2], second.shape[:-2])
     first, second = (
         boxes.expand(*batch, -1, -1).reshape(math.prod(batch), *boxes.shape[-2:])
         for boxes in (first, second)
     )
-    return _box_iou(first, second).view(*batch, first.shape[1], second.shape[1])
+    return iou(first, second).view(*batch, first.shape[1], second.shape[1])
 
 
 @fx_leaf
-def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: BoxFormat = "xyxy") -> Tensor:
-    """`torchvision.ops.box_iou`: the intersection over union of every pair of axis-aligned boxes.
+def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: IouFormat = "xyxy") -> Tensor:
+    """`torchvision.ops.box_iou`: the intersection over union of every pair of boxes.
 
     Args:
-        boxes1: [..., M, 4].
-        boxes2: [..., K, 4]. The leading axes broadcast.
-        fmt: "xyxy" (corners), "xywh" (corner and size) or "cxcywh" (centre and size).
+        boxes1: [..., M, F], where F is 4, or for rotated boxes 5 or 8.
+        boxes2: [..., K, F]. The leading axes broadcast.
+        fmt: "xyxy" (corners), "xywh" (corner and size) or "cxcywh" (centre and size). For rotated
+            boxes, "xywhr" and "cxcywhr" add an angle in degrees, counter-clockwise on a screen, and
+            "xyxyxyxy" is the four corners, clockwise.
 
     Returns:
         [..., M, K], in float64 if either input is, in torch's default type if both are integers,
         and else in float32. Integers are compared in float64. An empty or inverted box gives 0.
+        As in torchvision, rotated boxes always give float32, and have no gradient.
     """
-    if fmt not in BOX_FORMATS:
-        raise ValueError(f"box_iou: fmt must be one of {BOX_FORMATS}, got {fmt!r}")
+    if not isinstance(fmt, str) or fmt not in BOX_FORMATS:
+        raise ValueError(f"box_iou: fmt must be one of {tuple(BOX_FORMATS)}, got {fmt!r}")
+    fields = BOX_FORMATS[fmt]
     for name, boxes in (("boxes1", boxes1), ("boxes2", boxes2)):
         check_tensor("box_iou", name, boxes)
-        if boxes.dim() < 2 or boxes.shape[-1] != 4:
+        if boxes.dim() < 2 or boxes.shape[-1] != fields:
             raise ArgumentValueError(
-                f"box_iou: {name} must be [..., R, 4], got {list(boxes.shape)}"
+                f"box_iou: {name} must be [..., R, {fields}], got {list(boxes.shape)}"
             )
     wide = geometry_type(boxes2) if geometry_type(boxes1) == torch.float32 else torch.float64
-    iou = _broadcast_iou(_corners(boxes1, wide, fmt), _corners(boxes2, wide, fmt))
+    if fields > 4:
+        first, second = (rotated_boxes(each.detach().to(wide), fmt) for each in (boxes1, boxes2))
+        return _broadcast_iou(_rotated_iou, first, second).float()
+    iou = _broadcast_iou(_box_iou, _corners(boxes1, wide, fmt), _corners(boxes2, wide, fmt))
     if wide == torch.float32 or torch.float64 in (boxes1.dtype, boxes2.dtype):
         return iou
     has_floats = boxes1.is_floating_point() or boxes2.is_floating_point()

@@ -126,9 +126,11 @@ def empty(like: Tensor, shape: Sequence[int], channels_last: bool = False) -> Te
     )
 
 
-def resizable_result(like: Tensor, shape: Sequence[int]) -> Tensor:
+def resizable_result(
+    like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None
+) -> Tensor:
     """A contiguous tensor for a kernel to fill, from torch's allocator whatever its size."""
-    out = like.new_empty(shape)
+    out = like.new_empty(shape, dtype=dtype)
     if out.is_cpu:
         _core.advise_huge_pages(out.data_ptr(), out.nbytes)
     return out

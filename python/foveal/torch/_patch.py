@@ -41,14 +41,17 @@ def _has_backend(key: DispatchKey) -> bool:
 
 def _router(name: str) -> Callable[..., Tensor]:
     operator = getattr(torch.ops.torchvision, name).default
-    kernels = {key: getattr(module, name.lstrip("_")) for key, module in _KERNELS.items()}
-    label = f"foveal::{name.lstrip('_')}"
+    own = name.lstrip("_")
+    kernels = {
+        key: getattr(module, own) for key, module in _KERNELS.items() if hasattr(module, own)
+    }
+    label = f"foveal::{own}"
 
     @torch.compiler.disable  # After a graph break, Dynamo would try to compile a kernel.
     def route(keys: DispatchKeySet, *arguments: Any) -> Tensor:
         below = keys & _BELOW
         key = below.remove(DispatchKey.PythonDispatcher).highestPriorityTypeId()
-        if key in _patched and _has_backend(key):
+        if key in _patched and key in kernels and _has_backend(key):
             with _RecordFunctionFast(label), DisableTorchFunction():
                 result = kernels[key](*arguments)
             if result is not None:
@@ -63,8 +66,9 @@ def _register() -> torch.library.Library:
     """Never unregistered: torch would free a kernel while another thread is inside it."""
     _extras.require("torchvision.ops", "patch_torchvision", extra="torch")
     library = torch.library.Library("torchvision", "IMPL")
-    for name in ("nms", "roi_align", "_roi_align_backward"):
-        library.impl(name, _router(name), "BackendSelect", with_keyset=True)
+    for name in ("nms", "roi_align", "_roi_align_backward", "box_iou_rotated"):
+        if hasattr(torch.ops.torchvision, name):  # Older versions have no rotated boxes.
+            library.impl(name, _router(name), "BackendSelect", with_keyset=True)
     return library
 
 
@@ -104,11 +108,12 @@ class TorchvisionPatch:
 
 
 def patch_torchvision(*, devices: Iterable[str] = ("cpu",)) -> TorchvisionPatch:
-    """Runs torchvision's `nms` and `roi_align` on foveal's kernels, in the whole process.
+    """Runs torchvision's `nms`, `roi_align` and rotated `box_iou` on foveal, in the whole process.
 
     That speeds up everything built on them, such as `batched_nms`, `MultiScaleRoIAlign` and the
     detection models, whether eager, scripted or compiled. Nothing else changes but the rounding
-    of pooled values: a call that foveal would answer differently, or reject, goes to torchvision.
+    of floats, and the rotated IoUs that torchvision gets wrong: any other call that foveal would
+    answer differently, or reject, goes to torchvision.
 
     Args:
         devices: The types of device whose tensors go to foveal: "cpu", "cuda" or both. If

@@ -25,6 +25,12 @@ def is_supported_nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> boo
     return boxes.shape == (scores.shape[0], 4) and scores.shape[0] > 0
 
 
+def is_supported_rotated_iou(boxes1: Tensor, boxes2: Tensor) -> bool:
+    if boxes1.dtype not in _SUPPORTED_TYPES or boxes2.dtype != boxes1.dtype:
+        return False
+    return all(each.shape[1:] == (5,) and each.shape[0] > 0 for each in (boxes1, boxes2))
+
+
 class Sampling(NamedTuple):
     """The arguments that RoIAlign's forward and backward share."""
 

@@ -13,13 +13,20 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 import foveal as fv
 from foveal._types import Array
 from foveal.torch._arguments import ArgumentValueError
-from foveal.torch._bridge import as_array, as_tensor, execution_context, sum_of
-from foveal.torch._torchvision_calls import MAX_COORDINATE, Sampling, is_supported_nms
+from foveal.torch._bridge import as_array, as_tensor, execution_context, resizable_result, sum_of
+from foveal.torch._rotated_formats import angle_of
+from foveal.torch._torchvision_calls import (
+    MAX_COORDINATE,
+    Sampling,
+    is_supported_nms,
+    is_supported_rotated_iou,
+)
 
 # Each RoIAlign call first sums the map, to find non-finite values. These rough estimates decide
 # when that pass costs more than foveal saves. They are the elements summed in the time of one of
@@ -37,6 +44,24 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor | None:
     with suppress(ValueError), execution_context(boxes):
         return as_tensor(fv.nms(corners, values, iou_threshold))
     return None
+
+
+def box_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor | None:
+    """Unlike torchvision's, this is also right for nearly equal boxes and for tiny ones."""
+    if not is_supported_rotated_iou(boxes1, boxes2):
+        return None
+    first, second = as_array(boxes1).copy(), as_array(boxes2).copy()
+    for boxes in (first, second):
+        if not abs(boxes).max() < MAX_COORDINATE or boxes[:, 2:4].min() < 0:
+            return None  # torchvision gives 0 for a NaN centre, and two negative sides cancel.
+        boxes[:, 4] = angle_of(boxes[:, 4])
+    out = resizable_result(boxes1, (len(first), len(second)), torch.float32)
+    with execution_context(boxes1):
+        if boxes1.dtype == out.dtype:
+            fv.rotated.iou(first, second, out=as_array(out))
+        else:
+            as_array(out)[...] = fv.rotated.iou(first, second)
+    return out
 
 
 def _is_worth_summing(x: Tensor, rois: Array, scale: float, bins: int, ratio: int) -> bool:
