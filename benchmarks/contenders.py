@@ -19,7 +19,7 @@ def configure(threads: int) -> None:
     """Sets this process's thread counts, before any peer is imported."""
     for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "BENCH_THREADS"):
         os.environ[name] = str(threads)
-    os.environ["OPENCV_FOR_THREADS_NUM"] = str(threads)
+    os.environ["OPENCV_FOR_THREADS_NUM"] = os.environ["RAYON_NUM_THREADS"] = str(threads)
     fv.set_num_threads(threads)
     if sys.platform == "linux":
         # Keep freed memory, so that page faults count on neither side.

@@ -5,6 +5,7 @@
 
 #include <optional>
 
+#include "foveal/overlap.h"
 #include "foveal/ragged.h"
 
 namespace foveal::boxes3d {
@@ -30,6 +31,7 @@ struct NmsOptions {
   std::optional<ConstView> classes{};
   std::optional<double> score_threshold{};
   std::optional<int64_t> max_detections{};
+  Overlap overlap = Overlap::Iou;
 };
 
 /// foveal::nms of `boxes` [R, 7], by the IoU above.

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "foveal/box_format.h"
+#include "foveal/overlap.h"
 #include "foveal/ragged.h"
 
 namespace foveal {
@@ -17,6 +18,9 @@ struct NmsOptions {
   /// Maximum detections per image.
   std::optional<int64_t> max_detections{};
   BoxFormat box_format = BoxFormat::Xyxy;
+  /// What `iou_threshold` is compared with: Iou, or Ios, which merges the tiles of sliced
+  /// inference.
+  Overlap overlap = Overlap::Iou;
 };
 
 /// Greedy non-maximum suppression of `boxes` [R, 4] by `scores` [R].

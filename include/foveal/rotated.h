@@ -40,6 +40,7 @@ struct NmsOptions {
   std::optional<ConstView> classes{};
   std::optional<double> score_threshold{};
   std::optional<int64_t> max_detections{};
+  Overlap overlap = Overlap::Iou;
 };
 
 /// foveal::nms of `boxes` [R, 5], by the IoU above.

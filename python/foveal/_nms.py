@@ -1,10 +1,12 @@
-from typing import Any, cast
+from typing import Any, Literal, TypeAlias, cast
 
 from foveal import _core
 from foveal._ragged import Ragged, trusted_ragged
 from foveal._types import Array, ArrayT, BoxFormat
 
 __all__ = ["nms", "nms_padded"]
+
+NmsOverlap: TypeAlias = Literal["iou", "ios"]
 
 
 def kept_indices(kept: ArrayT, offsets: Any) -> ArrayT:
@@ -22,6 +24,7 @@ def nms(
     max_detections: int | None = None,
     box_format: BoxFormat = "xyxy",
     backend: str | None = None,
+    overlap: NmsOverlap = "iou",
 ) -> ArrayT:
     """Greedy non-maximum suppression.
 
@@ -37,12 +40,14 @@ def nms(
         score_threshold: Boxes whose score is not above this are dropped first.
         max_detections: Maximum boxes kept per image.
         box_format: "xyxy" (corners), "xywh" (corner and size) or "cxcywh" (centre and size).
+        overlap: With "ios", the threshold applies to the intersection over the smaller area, which
+            merges the tiles of sliced inference.
 
     Returns:
         int64 indices by descending score, the lower index first on ties. For ragged boxes, a
         Ragged whose item `i` indexes `boxes[i]`.
     """
-    options = (iou_threshold, classes, score_threshold, max_detections, box_format)
+    options = (iou_threshold, classes, score_threshold, max_detections, box_format, overlap)
     return kept_indices(*_core.nms(boxes, scores, *options, backend))
 
 
@@ -57,6 +62,7 @@ def nms_padded(
     box_format: BoxFormat = "xyxy",
     out: tuple[Array, Array] | None = None,
     backend: str | None = None,
+    overlap: NmsOverlap = "iou",
 ) -> tuple[Array, Array]:
     """`nms` with fixed-size results. It does not synchronise, so a CUDA graph can capture it.
 
@@ -68,5 +74,5 @@ def nms_padded(
     """
     if out is not None and not (isinstance(out, tuple) and len(out) == 2):
         raise TypeError(f"nms_padded: out must be (indices, counts), got {type(out).__name__}")
-    options = (iou_threshold, classes, score_threshold, max_detections, box_format)
+    options = (iou_threshold, classes, score_threshold, max_detections, box_format, overlap)
     return _core.nms_padded(boxes, scores, *options, out, backend)

@@ -85,6 +85,13 @@ GENERIC FUNCTION real intersection_area(OF_REAL(BasicBox) a, OF_REAL(BasicBox) b
   return max_of(width, 0) * max_of(height, 0);
 }
 
+/// The intersection over the smaller area, as NMS compares it. Like the IoU, it is above no
+/// threshold if either box is empty or inverted, or its area overflows.
+GENERIC FUNCTION real ios(OF_REAL(BasicBox) a, OF_REAL(BasicBox) b) {
+  const real smaller = min_of(box_area(a), box_area(b));
+  return divide(intersection_area(a, b), smaller + (0 * box_area(a) + 0 * box_area(b)));
+}
+
 /// The IoU that NMS compares. It is zero or NaN, and so above no threshold, if either box is empty
 /// or inverted.
 GENERIC FUNCTION real iou(OF_REAL(BasicBox) a, OF_REAL(BasicBox) b) {

@@ -85,6 +85,7 @@ TestCall with_every_option(Inputs& make) {
   NmsOptions options{.iou_threshold = 0.45, .box_format = static_cast<BoxFormat>(turn % 3)};
   if (turn % 5 != 0)
     options.classes = make.random({count}, -2, 3, {turn % 2 == 0 ? DType::Int32 : DType::Int64});
+  if (turn % 5 >= 3) options.overlap = Overlap::Ios;
   if (turn % 4 == 0) options.score_threshold = -0.25;
   if (turn % 2 == 0 || turn % 7 == 0) options.max_detections = 3 * (turn - 2);
   return suppress(false, {boxes, offsets}, scores, options);
@@ -108,13 +109,17 @@ TestCall chains(Inputs& make, int64_t max_detections) {
 void add_hard_cases(Entry& entry) {
   for (const Scene& scene : scenes()) {
     const int64_t count = std::ssize(scene.boxes) / 4;
-    for (const double threshold : {0.0, 0.1, 0.25, 1.0 / 3, 0.5, 0.7, 0.95, 1.0}) {
-      entry.add(text(scene.name, " at ", threshold), count > 2000 ? Variants{{}} : kBothPrecisions,
-                [=](Inputs& make) {
+    const auto add = [&](double threshold, Overlap overlap) {
+      entry.add(text(scene.name, overlap == Overlap::Ios ? " at IoS " : " at ", threshold),
+                count > 2000 ? Variants{{}} : kBothPrecisions, [=](Inputs& make) {
                   const ConstView scores = make.of({count}, random_values(count, 5), kDenseFloat32);
-                  return suppress(false, make.of({count, 4}, scene.boxes), scores, {threshold});
+                  return suppress(false, make.of({count, 4}, scene.boxes), scores,
+                                  {.iou_threshold = threshold, .overlap = overlap});
                 });
-    }
+    };
+    for (const double threshold : {0.0, 0.1, 0.25, 1.0 / 3, 0.5, 0.7, 0.95, 1.0})
+      add(threshold, Overlap::Iou);
+    for (const double threshold : {0.25, 0.9}) add(threshold, Overlap::Ios);
   }
   entry.add("every option", variants_of(), with_every_option);
   for (const int64_t limit : {600, 5000}) {
@@ -132,7 +137,8 @@ const Register kNms({"nms", "nms_padded"}, [](Entry& entry) {
     NmsOptions options{.iou_threshold = make.real({0.5, 0.1, 0.9, 0, 1}),
                        .score_threshold = make.maybe(make.real({0.2})),
                        .max_detections = make.maybe(make.integer(0, 200)),
-                       .box_format = make.enumerator(BoxFormat::Cxcywh)};
+                       .box_format = make.enumerator(BoxFormat::Cxcywh),
+                       .overlap = make.enumerator(Overlap::Ios)};
     if (make.flag())
       options.classes = make.array({count}, make.index_type(), -1, make.one_of({3, 80}));
     const MaybeRagged given = make.flag() ? MaybeRagged(boxes) : make.ragged(boxes, make.extent(4));

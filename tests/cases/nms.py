@@ -15,6 +15,7 @@ def scored(draw, boxes, caps=(None, None, 1, 10, 300)):
         "classes": draw.indices(classes) if draw.flag() else None,
         "score_threshold": draw.one_of(None, None, 0.3, 0),
         "max_detections": draw.one_of(*caps),
+        "overlap": draw.one_of("iou", "iou", "ios"),
     }
     boxes = draw.array(draw.with_specials(boxes), draw.one_of(np.float32, *FLOATS))
     return boxes, draw.array(scores), options

@@ -39,12 +39,19 @@ std::vector<std::pair<std::string, Values>> turned_scenes(int64_t count, int64_t
   Values lattice = random_values(count * columns, 4, 0, 7);
   for (size_t i = 0; i < lattice.size(); ++i)
     lattice[i] = std::floor(lattice[i]) * ((i + 1) % columns == 0 ? std::atan(1.0) : 1);
+  // Nearly parallel, and a hundred thousand times as long as they are wide.
+  Values thin = turned(count, columns, 1, 2);
+  for (int64_t i = 0; i < count; ++i) {
+    thin[i * columns + columns / 2] *= 1e5;
+    thin[(i + 1) * columns - 1] = 2 + 1e-6 * thin[(i + 1) * columns - 1];
+  }
   const double root = 1.0 / static_cast<double>(columns == 5 ? 2 : 3);
   return {{"tiny, huge and thin boxes", turned(count, columns, 1, 3000)},
           {"far from the origin", turned(count, columns, 0.5, 4, 4e6)},
           {"near underflow", turned(count, columns, std::pow(1e-39, root), std::pow(1e-36, root))},
           {"near overflow", turned(count, columns, std::pow(1e37, root), std::pow(1e39, root))},
           {"extreme values", extreme},
+          {"very thin", thin},
           {"lattice", lattice}};
 }
 
@@ -104,7 +111,7 @@ const Register kRotatedIou({"rotated.iou", "boxes3d.iou"}, [](Entry& entry) {
 TestCall suppress_turned(int64_t columns, const MaybeRagged& boxes, const ConstView& scores,
                          const boxes3d::NmsOptions& options) {
   const rotated::NmsOptions flat{options.iou_threshold, options.classes, options.score_threshold,
-                                 options.max_detections};
+                                 options.max_detections, options.overlap};
   const auto bind = [&](const auto& given) {
     return call_of<0>([=](const Context& c) {
       return columns == 5 ? rotated::nms(c, given, scores, flat)
@@ -123,7 +130,8 @@ const Register kRotatedNms({"rotated.nms", "boxes3d.nms"}, [](Entry& entry) {
     boxes3d::NmsOptions options{.iou_threshold = make.real({0.5, 0.1, 0.9, 0, 1}),
                                 .bev = make.flag(),
                                 .score_threshold = make.maybe(make.real({0.2})),
-                                .max_detections = make.maybe(make.integer(0, 200))};
+                                .max_detections = make.maybe(make.integer(0, 200)),
+                                .overlap = make.enumerator(Overlap::Ios)};
     if (make.flag()) options.classes = make.array({count}, make.index_type(), -1, 3);
     const MaybeRagged given = make.flag() ? MaybeRagged(boxes) : make.ragged(boxes, make.extent(4));
     make.reference_steps = static_cast<double>(count);
@@ -138,6 +146,7 @@ const Register kRotatedNms({"rotated.nms", "boxes3d.nms"}, [](Entry& entry) {
       const ConstView scores = make.random({count}, -1, 1, {kFloats[turn % 4]});
       boxes3d::NmsOptions options{.iou_threshold = 0.3, .bev = turn % 2 == 1};
       if (turn % 3 == 1) options.classes = make.random({count}, -1, 2, {DType::Int64});
+      if (turn % 3 == 2) options.overlap = Overlap::Ios;
       if (turn % 4 == 2) options.score_threshold = -0.25;
       if (turn % 5 == 3) options.max_detections = 3 * turn;
       return suppress_turned(columns, {boxes, offsets}, scores, options);
@@ -148,11 +157,15 @@ const Register kRotatedNms({"rotated.nms", "boxes3d.nms"}, [](Entry& entry) {
   entry.add("every option", variants_of(), batch(400, 64));
   entry.add("several rounds", kBothPrecisions, batch(3500, 32));
   for (const auto& scene : turned_scenes(400, columns)) {
-    for (const double threshold : {0.0, 1.0 / 3, 0.7}) {
-      entry.add(text(scene.first, " at ", threshold), kBothPrecisions, [=](Inputs& make) {
-        return suppress_turned(columns, make.of({400, columns}, scene.second), make.random({400}),
-                               {.iou_threshold = threshold, .bev = false});
-      });
+    for (const boxes3d::NmsOptions& options : {boxes3d::NmsOptions{0, false},
+                                               {1.0 / 3, false},
+                                               {0.7, false},
+                                               {.bev = false, .overlap = Overlap::Ios}}) {
+      entry.add(text(scene.first, " at ", options.iou_threshold), kBothPrecisions,
+                [=](Inputs& make) {
+                  return suppress_turned(columns, make.of({400, columns}, scene.second),
+                                         make.random({400}), options);
+                });
     }
   }
 });

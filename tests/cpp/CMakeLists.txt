@@ -45,9 +45,6 @@ file(GLOB operator_sources CONFIGURE_DEPENDS */*_test.cc ../suites/parity_test.c
 list(REMOVE_ITEM operator_sources ${separate_sources})
 add_test_program(operators_test ${operator_sources})
 target_link_libraries(operators_test PRIVATE test_cases)
-if(FOVEAL_HIGHWAY STREQUAL installed)
-  foveal_use_highway(operators_test)  # nms/overlap_test.cc has kernels of its own.
-endif()
 foreach(device host cuda opencl)
   string(TOUPPER ${device} upper)
   if(device STREQUAL host)

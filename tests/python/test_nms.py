@@ -10,7 +10,7 @@ from cases.nms import candidates
 from real_data import real_data
 
 
-def greedy(boxes, scores, threshold):
+def greedy(boxes, scores, threshold, overlap="iou"):
     """The definition, in the boxes' type."""
     left, kept = np.argsort(-scores, kind="stable"), []
     areas = np.prod(boxes[:, 2:] - boxes[:, :2], 1)
@@ -20,8 +20,9 @@ def greedy(boxes, scores, threshold):
         box, others = boxes[best], boxes[left]
         sides = np.minimum(others[:, 2:], box[2:]) - np.maximum(others[:, :2], box[:2])
         common = np.prod(sides.clip(0), 1)
+        union, smaller = areas[best] + areas[left] - common, np.minimum(areas[best], areas[left])
         with np.errstate(invalid="ignore"):
-            ious = common / (areas[best] + areas[left] - common)
+            ious = common / (union if overlap == "iou" else smaller)
         left = left[~(ious.astype(np.float64) > threshold)]
     return kept
 
@@ -33,6 +34,26 @@ def test_against_the_definition(layout, dtype):
     boxes, scores = layout(rng, 1200).astype(dtype), rng.random(1200)
     for threshold in (0, 0.3, 0.95):
         assert fv.nms(boxes, scores, threshold).tolist() == greedy(boxes, scores, threshold)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_ios_against_the_definition(layout):
+    rng = np.random.default_rng(0)
+    boxes, scores = layout(rng, 1200), rng.random(1200)
+    for threshold, typed in ((0.3, boxes), (0.95, boxes.astype(np.float32))):
+        kept = fv.nms(typed, scores, threshold, overlap="ios")
+        assert kept.tolist() == greedy(typed, scores, threshold, "ios")
+
+
+def test_ios_merges_the_parts_that_tiles_cut_off(device):
+    whole, parts = [400, 100, 600, 300], [[400, 100, 480, 300], [512, 100, 600, 300]]
+    boxes, scores = (fv.to(np.float32(x), device) for x in ([*parts, whole], [0.6, 0.7, 0.9]))
+    assert fv.to(fv.nms(boxes, scores, 0.5), "cpu").tolist() == [2, 1, 0]
+    assert fv.to(fv.nms(boxes, scores, 0.5, overlap="ios"), "cpu").tolist() == [2]
+    indices, _ = fv.nms_padded(boxes, scores, 0.5, max_detections=2, overlap="ios")
+    assert fv.to(indices, "cpu").tolist() == [[2, -1]]
+    with pytest.raises(ValueError, match="overlap must be one of 'iou', 'ios', got 'iof'"):
+        fv.nms(boxes, scores, 0.5, overlap="iof")
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

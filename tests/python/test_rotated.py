@@ -1,10 +1,13 @@
 """Rotated and 3D boxes against exact arithmetic. The catalogue holds the GPUs to the same bits."""
 
+import inspect
+
 import numpy as np
 import pytest
 
 import foveal as fv
 from exact_overlap import overlaps
+from rotated_layouts import ROTATED_LAYOUTS, crossing_pages, tower, turned_page
 
 PAIRS = 40
 
@@ -82,6 +85,22 @@ def test_angles_of_every_magnitude(dtype):
     np.testing.assert_allclose(got, expected, rtol=0, atol=8 * limits.eps)
 
 
+@pytest.mark.parametrize("ratio", [120, 1e3, 1e5, 1e7])
+def test_thin_boxes_in_float32(ratio):
+    """Nearly parallel, slid along each other, and with either side the long one."""
+    rng = np.random.default_rng(0)
+    a = np.float32(scattered(rng) * [1, 1, 0, 0, 1] + [-30, -30, 1000, 1000 / ratio, 0])
+    a[::4, 4] /= 1000
+    step = rng.uniform(-400, 400, PAIRS) + 1j * rng.uniform(-500, 500, PAIRS) / ratio
+    step *= np.exp(1j * a[:, 4].astype(np.float64))
+    b = a + np.c_[step.real, step.imag, rng.normal(size=(PAIRS, 3)) * [9, 99 / ratio, 1 / ratio]]
+    b[::3] = b[::3, [0, 1, 3, 2, 4]] + [0, 0, 0, 0, np.pi / 2]
+    b = np.float32(b)
+    expected = [overlaps(*pair)["iou"] for pair in zip(a, b, strict=True)]
+    assert np.median(expected) > 0.1
+    np.testing.assert_allclose(fv.rotated.iou(a, b, paired=True), expected, rtol=0, atol=1e-5)
+
+
 def lifted(rng, boxes):
     z, depth = rng.uniform(100, 102, len(boxes)), rng.uniform(0.5, 3, len(boxes))
     return np.c_[boxes[:, :2], z, boxes[:, 2:4], depth, boxes[:, 4]].astype(np.float32)
@@ -133,6 +152,11 @@ def test_equal_boxes_give_exactly_one_and_separate_ones_exactly_zero():
     beside = a.copy()
     beside[:, :2] += 1.001 * a[:, 2:3] * np.c_[np.cos(a[:, 4]), np.sin(a[:, 4])]
     assert not fv.rotated.iou(a, beside, paired=True).any()
+    for side in (-1, 1):  # Side by side, with edges that are parallel but for a few roundings.
+        step = a[:, 2] / 3 + side * 1.01j * a[:, 3]
+        step *= np.exp(1j * a[:, 4])
+        near = a + np.c_[step.real, step.imag, np.zeros((500, 2)), np.linspace(-1e-6, 1e-6, 500)]
+        assert not fv.rotated.iou(a, np.float32(near), paired=True).any()
     cars = np.float32([[12, -3, z, 4.5, 1.75, 1.5, np.pi / 8] for z in (0, 0.5, 1.5)])
     assert fv.boxes3d.iou(cars[:1], cars).tolist() == [[1, 0.5, 0]]
 
@@ -154,9 +178,25 @@ def test_empty_and_non_finite_boxes(bev, backend):
         assert kept.tolist() == ([0] if has_size else [0, 1, 2])
 
 
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_non_finite_boxes_follow_the_rules_of_upright_ones(value, backend):
+    scores = [0.9, 0.8, 0.7]
+    upright = np.float32([[0, 0, value, 4], [0, 0, 4, 4], [0, 0, 4, 4]])
+    for field in range(5):
+        boxes = np.float32([[2, 2, 4, 4, 0]] * 3)
+        boxes[0, field] = value
+        for overlap in ("iou", "ios"):
+            options = {"overlap": overlap, "backend": backend}
+            got = fv.rotated.iou(boxes, boxes, **options)
+            np.testing.assert_array_equal(got, fv.box_iou(upright, upright, **options))
+            kept = fv.rotated.nms(boxes, scores, 0.5, **options)
+            assert kept.tolist() == fv.nms(upright, scores, 0.5, **options).tolist() == [1]
+
+
 def test_known_kept_boxes(backend):
     nested = from_degrees((50, 50, 40, 40, 30), (50, 50, 8, 8, 30))
     assert fv.rotated.nms(nested, [2, 1], 0.5, backend=backend).tolist() == [0, 1]
+    assert fv.rotated.nms(nested, [1, 2], 0.5, overlap="ios", backend=backend).tolist() == [1]
     chain = from_degrees(*((100, y, 40, 10, 90) for y in (100, 110, 120)))
     assert fv.rotated.nms(chain, [3, 2, 1], 0.5, backend=backend).tolist() == [0, 2]
     stacked = [[0, 0, z, 4, 2, 1, 0.3] for z in (0, 5)]
@@ -188,6 +228,58 @@ def test_nms_against_the_definition(bev, threshold, device):
     if bev:
         kept = fv.rotated.nms(fv.to(footprints(boxes), device), scores, threshold, classes=classes)
         assert fv.to(kept, "cpu").tolist() == expected
+
+
+@pytest.mark.parametrize("columns", [5, 7])
+def test_nms_by_ios_against_exact_arithmetic(columns, device):
+    rng = np.random.default_rng(0)
+    boxes = lifted(rng, scattered(rng, 24) * np.c_[np.ones((24, 2)), rng.random((24, 3))])
+    boxes, scores = boxes if columns == 7 else footprints(boxes), rng.random(24)
+    shares = {}
+    for i, j in zip(*np.triu_indices(24), strict=True):
+        shares[i, j] = shares[j, i] = overlaps(boxes[i], boxes[j])["ios"]
+    expected = greedy(
+        np.array([[shares[i, j] > 0.3 for j in range(24)] for i in range(24)]), scores
+    )
+    nms, options = (fv.boxes3d.nms, {"bev": False}) if columns == 7 else (fv.rotated.nms, {})
+    assert nms(boxes, scores, 0.3, **options).tolist() != expected
+    kept = nms(fv.to(boxes, device), fv.to(scores, device), 0.3, overlap="ios", **options)
+    assert fv.to(kept, "cpu").tolist() == expected
+
+
+def nms_of(boxes, scores, threshold, **options):
+    if boxes.shape[1] == 5:
+        return fv.rotated.nms(boxes, scores, threshold, **options)
+    return fv.boxes3d.nms(boxes, scores, threshold, bev=False, **options)
+
+
+@pytest.mark.parametrize("layout", ROTATED_LAYOUTS)
+def test_deep_trees_against_the_reference(layout):
+    """Each box has a near copy. Thresholds are just under overlaps that occur."""
+    rng = np.random.default_rng(0)
+    boxes = layout(rng, 600)
+    boxes = np.float32([*boxes, *boxes * rng.normal(1, 10 ** rng.uniform(-7, -2, boxes.shape))])
+    scores = rng.random(1200)
+    iou = fv.rotated.iou if boxes.shape[1] == 5 else fv.boxes3d.iou
+    ious = iou(boxes[:600], boxes[600:], paired=True)
+    median = float(np.nextafter(np.sort(ious)[300], np.float32(0)))
+    for threshold, overlap in ((0, "iou"), (0.002, "iou"), (median, "iou"), (0.4, "ios")):
+        expected = nms_of(boxes, scores, threshold, overlap=overlap, backend="reference")
+        assert np.array_equal(nms_of(boxes, scores, threshold, overlap=overlap), expected)
+
+
+@pytest.mark.parametrize("layout", [turned_page, crossing_pages, tower])
+def test_many_boxes_that_share_their_upright_bounds_all_survive(layout):
+    count = 200_000
+    boxes = np.float32(layout(np.random.default_rng(0), count))
+    assert np.array_equal(nms_of(boxes, -np.arange(count), 0.7), np.arange(count))
+
+
+def test_nms_has_the_options_of_upright_nms():
+    upright = dict(inspect.signature(fv.nms).parameters)
+    del upright["box_format"]
+    assert inspect.signature(fv.rotated.nms).parameters == upright
+    assert upright.items() <= inspect.signature(fv.boxes3d.nms).parameters.items()
 
 
 def test_many_specks_under_as_many_giants():

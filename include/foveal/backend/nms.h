@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "foveal/box_format.h"
+#include "foveal/overlap.h"
 #include "foveal/view.h"
 
 namespace foveal::backend {
@@ -33,6 +34,7 @@ struct Nms {
   /// If given, a kernel that has learnt `keep_offsets` by waiting may also put them here, which
   /// saves the caller another wait.
   std::vector<int64_t>* known_offsets = nullptr;
+  Overlap overlap = Overlap::Iou;  ///< Iou or Ios: what `iou_threshold` is compared with.
 
   const ConstView& subject() const { return boxes; }
   /// Whether corners and IoUs are float64, rather than float32.

@@ -1,5 +1,5 @@
 from foveal import _core
-from foveal._nms import kept_indices
+from foveal._nms import NmsOverlap, kept_indices
 from foveal._types import Array, ArrayT
 
 __all__ = ["iou", "nms"]
@@ -39,10 +39,11 @@ def nms(
     score_threshold: float | None = None,
     max_detections: int | None = None,
     backend: str | None = None,
+    overlap: NmsOverlap = "iou",
 ) -> ArrayT:
     """`foveal.nms` of 3D boxes: [R, 7], or a Ragged of them with one item per sweep.
 
     With `bev`, it compares the footprints in a bird's-eye view, and else the volumes.
     """
-    options = (iou_threshold, bev, classes, score_threshold, max_detections)
+    options = (iou_threshold, bev, classes, score_threshold, max_detections, overlap)
     return kept_indices(*_core.boxes3d_nms(boxes, scores, *options, backend))

@@ -1,7 +1,7 @@
 from typing import Literal
 
 from foveal import _core
-from foveal._nms import kept_indices
+from foveal._nms import NmsOverlap, kept_indices
 from foveal._types import Array, ArrayT
 
 __all__ = ["iou", "nms"]
@@ -41,7 +41,8 @@ def nms(
     score_threshold: float | None = None,
     max_detections: int | None = None,
     backend: str | None = None,
+    overlap: NmsOverlap = "iou",
 ) -> ArrayT:
     """`foveal.nms` of rotated boxes: [R, 5], or a Ragged of them with one item per image."""
-    options = (iou_threshold, classes, score_threshold, max_detections)
+    options = (iou_threshold, classes, score_threshold, max_detections, overlap)
     return kept_indices(*_core.rotated_nms(boxes, scores, *options, backend))

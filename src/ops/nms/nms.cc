@@ -16,6 +16,9 @@ namespace foveal {
 namespace ops {
 namespace {
 
+/// NMS has no first box, so it lacks "iof".
+constexpr auto kNmsOverlaps = std::span(kOverlaps).first<2>();
+
 /// What all kinds of NMS share.
 struct NmsArguments {
   MaybeRagged boxes;
@@ -29,7 +32,8 @@ struct NmsArguments {
           {"classes", Indices{&options.classes}},
           {"score_threshold", &options.score_threshold},
           {"max_detections", &options.max_detections},
-          {"box_format", Choice(&options.box_format, kBoxFormats)}});
+          {"box_format", Choice(&options.box_format, kBoxFormats)},
+          {"overlap", Choice(&options.overlap, kNmsOverlaps)}});
   }
 
   /// The kernel's arguments, without its outputs.
@@ -46,6 +50,7 @@ struct NmsArguments {
       call.check_shape("classes", *options.classes, {values.shape[0]}, "[R]");
     }
     call.check_enum("box_format", options.box_format, BoxFormat::Cxcywh);
+    call.check_enum("overlap", options.overlap, Overlap::Ios);
     const float rounded_threshold = checked_iou_threshold(call, options.iou_threshold);
     std::optional<double> score_threshold;
     if (options.score_threshold) {
@@ -64,7 +69,8 @@ struct NmsArguments {
             .score_threshold = score_threshold,
             .max_detections = std::min(max_detections, kMaxExtent),
             .keep = {},
-            .keep_offsets = {}};
+            .keep_offsets = {},
+            .overlap = options.overlap};
   }
 };
 
@@ -125,7 +131,11 @@ struct SizedNms : NmsArguments {
 /// From the options of rotated or 3D boxes.
 template <class Options>
 NmsOptions common_options(const Options& given) {
-  return {given.iou_threshold, given.classes, given.score_threshold, given.max_detections};
+  return {.iou_threshold = given.iou_threshold,
+          .classes = given.classes,
+          .score_threshold = given.score_threshold,
+          .max_detections = given.max_detections,
+          .overlap = given.overlap};
 }
 
 }  // namespace
@@ -156,7 +166,8 @@ struct RotatedNms : SizedNms {
           {"iou_threshold", &options.iou_threshold},
           {"classes", Indices{&options.classes}},
           {"score_threshold", &options.score_threshold},
-          {"max_detections", &options.max_detections}});
+          {"max_detections", &options.max_detections},
+          {"overlap", Choice(&options.overlap, kNmsOverlaps)}});
   }
 
   backend::RotatedNms plan(Call& call) const {
@@ -180,7 +191,8 @@ struct Boxes3dNms : SizedNms {
           {"bev", &bev},
           {"classes", Indices{&options.classes}},
           {"score_threshold", &options.score_threshold},
-          {"max_detections", &options.max_detections}});
+          {"max_detections", &options.max_detections},
+          {"overlap", Choice(&options.overlap, kNmsOverlaps)}});
   }
 
   backend::RotatedNms plan(Call& call) const {

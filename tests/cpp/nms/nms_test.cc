@@ -63,6 +63,14 @@ TEST(Nms, IouEqualToTheThresholdSurvives) {
   expect_kept({0, 0, 1, 1, 5, 5, 6, 6}, {0, 1}, {.iou_threshold = 0});
 }
 
+TEST(Nms, IosSuppressesNestedBoxesOfAnySize) {
+  const NmsOptions ios{.overlap = Overlap::Ios};
+  expect_kept({0, 0, 1000, 1000, 5, 5, 6, 6}, {0, 1});
+  expect_kept({0, 0, 1000, 1000, 5, 5, 6, 6}, {0}, ios);
+  expect_kept({5, 5, 6, 6, 0, 0, 1000, 1000}, {0}, ios);
+  expect_kept({0, 0, 1000, 1000, -1, 5, 1, 6, 7, 7, 7, 7}, {0, 1, 2}, ios);  // Half inside; empty.
+}
+
 TEST(Nms, ThresholdIsADouble) {
   expect_kept({0, 0, 10, 1, 0, 0, 1, 1}, {0}, {.iou_threshold = 0.1});
   expect_kept({0, 0, 10, 1, 0, 0, 1, 1}, {0, 1}, {.iou_threshold = 0.1F});
@@ -162,6 +170,7 @@ TEST(Nms, RefusesBadArguments) {
   }
   EXPECT_REFUSED(nms({}, boxes, scores, {.score_threshold = kNan}), {"score_threshold"});
   EXPECT_REFUSED(nms({}, boxes, scores, {.max_detections = -1}), {"max_detections"});
+  EXPECT_REFUSED(nms({}, boxes, scores, {.overlap = Overlap::Iof}), {"overlap"});
 }
 
 }  // namespace

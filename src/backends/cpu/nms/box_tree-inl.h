@@ -1,4 +1,4 @@
-// A k-d tree over shapes' bounds, collapsed to sixteen children per node, which one step tests.
+// A k-d tree over upright boxes, collapsed to sixteen children per node, which one step tests.
 
 #if defined(FOVEAL_BOX_TREE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef FOVEAL_BOX_TREE_INL_H
@@ -32,22 +32,18 @@ class alignas(kCacheLine) GroupBounds {
   enum Field { kStart = 0, kEnd = 2, kSide = 4, kFields = 6 };
 
  public:
-  /// A bit for each group of which `shape`, whose bounds are `box`, may suppress a member. Shapes
-  /// that do not fill their bounds need `min_areas`: the least in each group.
+  /// A bit for each group of which `box` may suppress a member.
   template <class Test>
-  HWY_INLINE uint64_t reachable(const Test& test, const ShapeOf<Test>& shape,
-                                const BasicBox<T>& box, const T* min_areas) const {
+  HWY_INLINE uint64_t reachable(const Test& test, const BasicBox<T>& box) const {
     const D d;
     uint64_t bits = 0;
     for (int i = 0; i < kBlockSize; i += kLanes<D>) {
       const AxisCase x = best_case(0, i, Set(d, box.x1), Set(d, box.x2));
       const AxisCase y = best_case(1, i, Set(d, box.y1), Set(d, box.y2));
-      const V min_area = kIsUpright<Test>
-                             ? Mul(Load(d, min_[kSide] + i), Load(d, min_[kSide + 1] + i))
-                             : LoadU(d, min_areas + i);
+      const V min_area = Mul(Load(d, min_[kSide] + i), Load(d, min_[kSide + 1] + i));
       const BestCase<D> best{Mul(x.overlap, y.overlap), Mul(x.side, y.side), min_area};
       const auto intersects = Gt(Min(x.overlap, y.overlap), Zero(d));
-      bits |= bits_of(d, And(intersects, test.may_exceed(shape, best))) << i;
+      bits |= bits_of(d, And(intersects, test.may_exceed(box, best))) << i;
     }
     return bits;
   }
@@ -168,11 +164,7 @@ class BoxTree {
 
   /// Suppresses every shape whose overlap with `shape` exceeds the threshold.
   HWY_INLINE void suppress_around(const Shape& shape) {
-    if constexpr (kIsUpright<Test>) {
-      if (can_overlap(shape)) search(root_, shape, shape);
-    } else if (const BasicBox<T> bounds = Test::Kind::bounds(shape); can_overlap(bounds)) {
-      search(root_, shape, bounds);
-    }
+    if (can_overlap(shape)) search(root_, shape);
   }
 
  private:
@@ -202,7 +194,6 @@ class BoxTree {
 
   struct Node {
     GroupBounds<T> bounds;
-    std::array<T, kIsUpright<Test> ? 0 : kBlockSize> min_areas;
     std::array<Child, kBlockSize> children;
     std::array<uint8_t, kBlockSize> misses_to_refit;
     uint32_t leaves;  ///< A bit for each child that is a leaf.
@@ -230,9 +221,9 @@ class BoxTree {
       const int64_t count = std::min(kLanes<D>, std::ssize(shapes_) - position);
       std::array<BasicBox<T>, kLanes<D>> padded;
       const T* from = reinterpret_cast<const T*>(&shapes_[position]);
-      if (!kIsUpright<Test> || count < kLanes<D>) {
+      if (count < kLanes<D>) {
         padded = {};
-        for (int i = 0; i < count; ++i) padded[i] = Test::Kind::bounds(shapes_[position + i]);
+        std::copy_n(&shapes_[position], count, padded.begin());
         from = &padded[0].x1;
       }
       const auto box = BoxLanes<D>::load_interleaved(from, BoxFormat::Xyxy);
@@ -265,9 +256,9 @@ class BoxTree {
                      low_bits(count)};
       return 1;
     }
-    const auto part =
-        static_cast<uint32_t>(kd_split(boxes, buffer(depth + 1).from(first), count,
-                                       depth < mean_levels_ ? Pivot::Mean : Pivot::Bisection));
+    const auto part = static_cast<uint32_t>(
+        kd_split<Test::kSplitUnit>(boxes, buffer(depth + 1).from(first), count,
+                                   depth < mean_levels_ ? Pivot::Mean : Pivot::Bisection));
     const int left = build(first, part, depth + 1, children);
     const int right = build(first + part, count - part, depth + 1, children + left);
     if (left + right <= kBlockSize) return left + right;
@@ -282,7 +273,6 @@ class BoxTree {
     Node& node = spare_nodes_.front();
     spare_nodes_ = spare_nodes_.subspan(1);
     node.bounds = {};
-    node.min_areas = {};
     node.misses_to_refit = {};
     node.leaves = 0;
     for (int i = 0; i < count; ++i) {
@@ -293,34 +283,18 @@ class BoxTree {
     return {&node, nullptr, 0, 0, low_bits(count)};
   }
 
-  T min_area_in(const Child& child) const {
-    T least = std::numeric_limits<T>::infinity();
-    for (uint64_t bits = child.live; bits != 0; bits &= bits - 1) {
-      const int i = std::countr_zero(bits);
-      least = std::min(least, child.node != nullptr ? child.node->min_areas[i]
-                                                    : Test::Kind::area(shape_in(child, i)));
-    }
-    return least;
-  }
-
-  const Shape& shape_in(const Child& leaf, int i) const {
-    return shapes_[TaggedBoxes<T>{leaf.planes, pitch_}.tags()[i]];
-  }
-
   HWY_NOINLINE void fit(Node& node, int i) const {
     const Child& child = node.children[i];
-    if constexpr (!kIsUpright<Test>) node.min_areas[i] = min_area_in(child);
     if (child.node != nullptr) return node.bounds.fit(i, child.node->bounds, child.live);
     node.bounds.fit(i, child.planes, pitch_, child.live);
   }
 
   /// Returns whether the node's bounds could now be tighter. Few branches here depend on a test's
   /// result, so that the CPU can overlap the tests of several leaves.
-  HWY_NOINLINE bool search(Child& parent, const Shape& shape, const BasicBox<T>& bounds) {
-    const BasicBox<T> box = bounds;  // A copy, which the stores below cannot alias.
+  HWY_NOINLINE bool search(Child& parent, const Shape& shape) {
+    const Shape box = shape;  // A copy, which the stores below cannot alias.
     Node& node = *parent.node;
-    const uint64_t near =
-        node.bounds.reachable(test_, shape, box, node.min_areas.data()) & parent.live;
+    const uint64_t near = node.bounds.reachable(test_, box) & parent.live;
     visits_left_ -= std::popcount(near);
     bool has_shrunk = false;
     const auto visit_each = [&](uint64_t children, const auto& visit) HWY_ATTR {
@@ -335,21 +309,15 @@ class BoxTree {
       }
     };
     visit_each(near & node.leaves, [&](Child& leaf) HWY_ATTR {
-      uint64_t hits = screen_planes(test_, shape, box, leaf.planes, pitch_, leaf.size) & leaf.live;
-      if constexpr (!kIsUpright<Test>) {
-        for (uint64_t bits = hits; bits != 0; bits &= bits - 1) {
-          const int i = std::countr_zero(bits);
-          if (!test_.exceeds(shape, shape_in(leaf, i))) hits &= ~(uint64_t{1} << i);
-        }
-      }
+      const uint64_t hits =
+          suppressed_among(test_, box, leaf.planes, pitch_, leaf.size) & leaf.live;
       leaf.live &= ~hits;
       const uint32_t shift = leaf.first_slot % 64;
       suppressed_[leaf.first_slot / 64] |= hits << shift;
       suppressed_[leaf.first_slot / 64 + 1] |= hits >> 1 >> (63 - shift);
       return hits != 0;
     });
-    visit_each(near & ~node.leaves,
-               [&](Child& child) HWY_ATTR { return search(child, shape, bounds); });
+    visit_each(near & ~node.leaves, [&](Child& child) HWY_ATTR { return search(child, shape); });
     return has_shrunk;
   }
 

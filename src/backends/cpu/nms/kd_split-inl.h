@@ -27,6 +27,10 @@ enum class Pivot {
   Bisection,
 };
 
+/// The side in whose units a spread is measured. Where the smaller box of a pair decides its
+/// overlap, a few small boxes among long ones need cells that are short for them too.
+enum class Unit { MeanSide, ShortestSide };
+
 /// The boxes that go first have this coordinate below the pivot.
 template <class T>
 struct Split {
@@ -68,10 +72,10 @@ struct AxisSpread {
   T low;
   T high;
   T mean;
-  T mean_side;
+  T unit;
 };
 
-template <class T>
+template <Unit kUnit, class T>
 HWY_INLINE AxisSpread<T> spread_along(int axis, TaggedBoxes<T> boxes, int64_t count) {
   using D = SplitTag<T>;
   const D d;
@@ -84,6 +88,7 @@ HWY_INLINE AxisSpread<T> spread_along(int axis, TaggedBoxes<T> boxes, int64_t co
   auto min_end = LoadU(d, ends + last);
   auto max_end = min_end;
   auto sides = Sub(min_end, min_start);
+  auto shortest = sides;
   // A sum of offsets keeps its precision far from the origin.
   const auto origin = Set(d, starts[0]);
   auto offsets = Sub(min_start, origin);
@@ -95,39 +100,39 @@ HWY_INLINE AxisSpread<T> spread_along(int axis, TaggedBoxes<T> boxes, int64_t co
     min_end = Min(min_end, end);
     max_end = Max(max_end, end);
     sides = Add(sides, Sub(end, start));
+    shortest = Min(shortest, Sub(end, start));
     offsets = Add(offsets, Sub(start, origin));
   }
   const T weight = 1 / static_cast<T>(round_up(count, kLanes<D>));
   const T side = GetLane(SumOfLanes(d, sides)) * weight;
   const T mean = GetLane(SumOfLanes(d, offsets)) * weight + starts[0];
+  const T unit = kUnit == Unit::MeanSide ? side : GetLane(MinOfLanes(d, shortest));
   const std::array<AxisSpread<T>, 2> both{
-      {{axis, GetLane(MinOfLanes(d, min_start)), GetLane(MaxOfLanes(d, max_start)), mean, side},
+      {{axis, GetLane(MinOfLanes(d, min_start)), GetLane(MaxOfLanes(d, max_start)), mean, unit},
        {axis + 2, GetLane(MinOfLanes(d, min_end)), GetLane(MaxOfLanes(d, max_end)), mean + side,
-        side}}};
+        unit}}};
   return both[both[1].high - both[1].low > both[0].high - both[0].low ? 1 : 0];
 }
 
-template <class T>
+template <Unit kUnit, class T>
 HWY_INLINE Split<T> choose_split(TaggedBoxes<T> boxes, int64_t count, Pivot rule) {
-  const std::array axes{spread_along(0, boxes, count), spread_along(1, boxes, count)};
+  const std::array axes{spread_along<kUnit>(0, boxes, count), spread_along<kUnit>(1, boxes, count)};
   const auto& [x, y] = axes;
-  const bool cuts_y = (y.high - y.low) / y.mean_side > (x.high - x.low) / x.mean_side;
+  const bool cuts_y = (y.high - y.low) / y.unit > (x.high - x.low) / x.unit;
   const AxisSpread<T>& cut = axes[cuts_y || x.low == x.high ? 1 : 0];
   const bool takes_mean = rule == Pivot::Mean && cut.mean > cut.low && cut.mean <= cut.high;
   return {cut.coordinate, takes_mean ? cut.mean : bisect(cut.low, cut.high)};
 }
 
-/// Copies at least sixteen finite boxes as two parts, neither empty. Returns the size of the first.
-template <class T>
-HWY_INLINE int64_t kd_split(TaggedBoxes<T> from, TaggedBoxes<T> to, int64_t count, Pivot rule) {
+/// Copies `planes` arrays of at least sixteen values as two parts, neither empty. The first part
+/// has the lanes that are set in goes_first(i), for the vector at i. Returns its size.
+template <class T, class GoesFirst>
+HWY_INLINE int64_t partition_planes(const T* from, T* to, int planes, int64_t pitch, int64_t count,
+                                    const GoesFirst& goes_first) {
   using D = SplitTag<T>;
   constexpr int64_t kStep = kLanes<D>;
   const D d;
-  const Split<T> split = choose_split(from, count, rule);
-  const T* const keys = from.plane(split.coordinate);
-  const auto below = [&](int64_t i) HWY_ATTR {
-    return bits_of(d, Lt(LoadU(d, keys + i), Set(d, split.pivot)));
-  };
+  const auto below = [&](int64_t i) HWY_ATTR { return bits_of(d, goes_first(i)); };
   // The parts grow from both ends. Each store is a whole vector, whose unused lanes fall in the gap
   // between them. The remainder goes first, so that the last vector exactly fills that gap.
   int64_t left = 0;
@@ -135,10 +140,10 @@ HWY_INLINE int64_t kd_split(TaggedBoxes<T> from, TaggedBoxes<T> to, int64_t coun
   const auto distribute = [&](int64_t i, uint64_t to_left, uint64_t not_to_right) HWY_ATTR {
     const auto left_order = partition_order(d, to_left);
     const auto right_order = partition_order(d, not_to_right);
-    for (int plane = 0; plane < TaggedBoxes<T>::kPlanes; ++plane) {
-      const auto values = LoadU(d, from.plane(plane) + i);
-      StoreU(TableLookupLanes(values, left_order), d, to.plane(plane) + left);
-      StoreU(TableLookupLanes(values, right_order), d, to.plane(plane) + right - kStep);
+    for (int plane = 0; plane < planes; ++plane) {
+      const auto values = LoadU(d, from + plane * pitch + i);
+      StoreU(TableLookupLanes(values, left_order), d, to + plane * pitch + left);
+      StoreU(TableLookupLanes(values, right_order), d, to + plane * pitch + right - kStep);
     }
     left += std::popcount(to_left);
     right -= kStep - std::popcount(not_to_right);
@@ -152,6 +157,17 @@ HWY_INLINE int64_t kd_split(TaggedBoxes<T> from, TaggedBoxes<T> to, int64_t coun
   }
   // No pivot separates boxes that are equal, or that seem so where subnormals are flushed to zero.
   return left > 0 && left < count ? left : count / 2;
+}
+
+/// partition_planes() of finite boxes.
+template <Unit kUnit = Unit::MeanSide, class T>
+HWY_INLINE int64_t kd_split(TaggedBoxes<T> from, TaggedBoxes<T> to, int64_t count, Pivot rule) {
+  const SplitTag<T> d;
+  const Split<T> split = choose_split<kUnit>(from, count, rule);
+  const T* const keys = from.plane(split.coordinate);
+  return partition_planes(from.data, to.data, TaggedBoxes<T>::kPlanes, from.pitch, count,
+                          [&](int64_t i)
+                              HWY_ATTR { return Lt(LoadU(d, keys + i), Set(d, split.pivot)); });
 }
 
 }  // namespace foveal::cpu::HWY_NAMESPACE

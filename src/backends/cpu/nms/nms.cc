@@ -5,6 +5,7 @@
 
 #include <limits>
 
+#include "backends/cpu/nms/ios_nms.h"
 #include "backends/cpu/nms/select.h"
 #include "backends/kernels.h"
 
@@ -24,11 +25,12 @@ class SimdUprightIou : public UprightIou<T> {
   using Limits = std::numeric_limits<T>;
 
  public:
+  static constexpr Unit kSplitUnit = Unit::MeanSide;
   class SurvivorList;
 
-  explicit SimdUprightIou(T iou_threshold) : UprightIou<T>(iou_threshold) {
+  explicit SimdUprightIou(const backend::Nms& call) : UprightIou<T>(call) {
     // may_exceed() and iou() round some twenty times each, by half an epsilon at most.
-    const T lowered = iou_threshold * (1 - 32 * Limits::epsilon());
+    const T lowered = this->threshold * (1 - 32 * Limits::epsilon());
     low_k_ = lowered / (1 + lowered);
   }
 
@@ -91,7 +93,7 @@ class SimdUprightIou<T>::SurvivorList {
         const auto excess = MulSub(common.width, common.height, Load(d, block->k_areas + i));
         if (AllFalse(d, Gt(excess, possibly))) continue;
         if (!AllFalse(d, Gt(excess, surely)) ||
-            screen_planes(test_, box, box, block->boxes, kBlockSize, kBlockSize) != 0)
+            suppressed_among(test_, box, block->boxes, kBlockSize, kBlockSize) != 0)
           return true;
       }
     }
@@ -127,6 +129,7 @@ HWY_EXPORT(upright_nms);
 
 template <>
 void kernel(const Context& context, const backend::Nms& call) {
+  if (call.overlap == Overlap::Ios) return ios_nms(context, call);
   HWY_DYNAMIC_DISPATCH(upright_nms)(context, call);
 }
 

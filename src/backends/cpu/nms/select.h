@@ -3,6 +3,9 @@
 // From ranked rows to kept rows, for one kind of box: gathers the shapes, drops those that are not
 // finite, and suppresses within each class. None of this depends on the SIMD target.
 
+#include <numeric>
+
+#include "backends/cpu/boxes/rotated_batch.h"
 #include "backends/cpu/convert.h"
 #include "backends/cpu/nms/batch.h"
 #include "backends/shared/nms/overlap.h"
@@ -11,20 +14,21 @@
 
 namespace foveal::cpu {
 
-/// Greedy suppression of finite shapes of one class, given best first. Writes the positions of at
-/// most `max_count` survivors to `kept`, in ascending order, and returns their number.
+/// Greedy suppression of two or more finite shapes of one class, given best first, at a threshold
+/// below 1. Writes the positions of at most `max_count` survivors to `kept`, in ascending order,
+/// and returns their number.
 template <BoxKind Kind>
-using Suppress = int64_t (*)(const Context& context, std::span<const typename Kind::Shape> shapes,
-                             typename Kind::Float threshold, int64_t max_count, uint32_t* kept);
+using Suppress = int64_t (*)(const Context& context, const typename Kind::Call& call,
+                             std::span<const typename Kind::Shape> shapes, int64_t max_count,
+                             uint32_t* kept);
 
 /// `rows` count from `begin`.
-template <BoxKind Kind>
-void gather_shapes(Kind /*kind*/, const typename Kind::Call& call, int64_t begin,
-                   std::span<const uint32_t> rows, typename Kind::Shape* shapes) {
-  for (const uint32_t row : rows) *shapes++ = Kind::read(call, begin + row);
+template <class T>
+void gather_shapes(RotatedBoxes<T> /*kind*/, const backend::RotatedNms& call, int64_t begin,
+                   std::span<const uint32_t> rows, BasicRotatedBox<T>* shapes) {
+  read_rotated_boxes(call.boxes, call.is_flat, begin, rows.data(), std::span(shapes, rows.size()));
 }
 
-/// Upright boxes are so cheap that choosing the type for each number would show.
 template <class T>
 [[gnu::flatten]] void gather_shapes(UprightBoxes<T> /*kind*/, const backend::Nms& call,
                                     int64_t begin, std::span<const uint32_t> rows,
@@ -104,7 +108,11 @@ template <BoxKind Kind>
     gather_shapes(Kind{}, call, image.begin, ranked, shapes);
     const std::span<const uint32_t> rows = keep_finite<T>(ranked, shapes, scratch);
     const auto suppress_class = [&](std::span<const Shape> members) {
-      return suppress(context, members, static_cast<T>(call.iou_threshold), image.max_kept, kept);
+      if (members.size() >= 2 && call.iou_threshold < 1)
+        return suppress(context, call, members, image.max_kept, kept);
+      const int64_t all = std::min(std::ssize(members), image.max_kept);
+      std::iota(kept, kept + all, 0);
+      return all;
     };
     const int64_t count =
         call.classes ? suppress_by_class(context, image, shapes, rows, suppress_class, kept)

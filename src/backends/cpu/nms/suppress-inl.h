@@ -1,3 +1,5 @@
+// NMS of upright boxes.
+//
 // While there are few survivors, each candidate is tested against all of them, if the overlap test
 // has a SurvivorList. After that the remaining candidates go into a tree, and each survivor
 // suppresses the ones it overlaps. Survivors overlap each other little, so only a few come near any
@@ -9,8 +11,6 @@
 #else
 #define FOVEAL_NMS_SUPPRESS_INL_H
 #endif
-
-#include <numeric>
 
 #include "backends/cpu/nms/box_tree-inl.h"
 #include "backends/cpu/nms/select.h"
@@ -63,7 +63,7 @@ class Suppression {
       if (list.accepts(shape)) {
         if (list.suppresses(shape)) continue;
         list.add(shape);
-      } else if (can_overlap(Test::Kind::bounds(shape))) {
+      } else if (can_overlap(shape)) {
         break;
       }
       kept_[count_++] = position_;
@@ -111,18 +111,14 @@ class Suppression {
 };
 
 template <SimdOverlapTest Test>
-int64_t suppress(const Context& context, std::span<const ShapeOf<Test>> shapes,
-                 FloatOf<Test> threshold, int64_t max_count, uint32_t* kept) {
-  if (shapes.size() >= 2 && threshold < 1)
-    return Suppression<Test>(context, shapes, Test(threshold), max_count, kept).run();
-  const int64_t count = std::min(std::ssize(shapes), max_count);
-  std::iota(kept, kept + count, 0);
-  return count;
+int64_t suppress(const Context& context, const backend::Nms& call,
+                 std::span<const ShapeOf<Test>> shapes, int64_t max_count, uint32_t* kept) {
+  return Suppression<Test>(context, shapes, Test(call), max_count, kept).run();
 }
 
 /// The whole kernel. The boxes must be float64 if the test is, and else of a narrower float type.
 template <SimdOverlapTest Test>
-void greedy_nms(const Context& context, const typename Test::Kind::Call& call) {
+void greedy_nms(const Context& context, const backend::Nms& call) {
   SelectUnsorted unsorted = nullptr;
   if constexpr (std::is_same_v<ShapeOf<Test>, Box>) unsorted = select_unsorted<Test>;
   nms_of_kind<typename Test::Kind>(context, call, suppress<Test>, unsorted);

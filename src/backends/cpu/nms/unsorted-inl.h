@@ -32,7 +32,7 @@ class Candidates {
         pitch_(round_up(size_, 32) + 16),  // The odd cache line keeps planes in different sets.
         planes_(image.call.classes ? kPlanes : kLabel),
         data_(scratch.take<uint32_t>(planes_ * pitch_)),
-        test_(static_cast<float>(image.call.iou_threshold)) {
+        test_(image.call) {
     read_scores(image, floats(kKey));
     std::fill(floats(kKey) + image.count, floats(kKey) + size_,
               std::numeric_limits<float>::quiet_NaN());
@@ -137,14 +137,14 @@ class Candidates {
     const float* const areas = floats(kArea);
     const uint32_t* const labels = plane(kLabel);
     uint32_t* const keys = plane(kKey);
-    const Box shape = load_planar_box(bounds + survivor, pitch);
-    const auto box = BoxLanes<D>::broadcast(shape);
+    const auto box = BoxLanes<D>::broadcast(load_planar_box(bounds + survivor, pitch));
     const auto area = Set(d, areas[survivor]);
     const auto label = Set(du, kByClass ? labels[survivor] : 0);
     auto best = Zero(du);
     for (int64_t i = 0, size = size_; i < size; i += kStep) {
       const auto others = BoxLanes<D>::load_planar(bounds + i, pitch);
-      auto hits = RebindMask(du, screen(test, shape, box, area, others, Load(d, areas + i)));
+      auto hits = RebindMask(
+          du, test.exceeds_lanes(intersect(box, others).area(), area, Load(d, areas + i)));
       if constexpr (kByClass) hits = And(hits, Eq(label, Load(du, labels + i)));
       Store(IfThenZeroElse(hits, Load(du, keys + i)), du, keys + i);
       best = Max(best, Load(du, keys + i));

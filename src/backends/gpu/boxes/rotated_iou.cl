@@ -14,6 +14,7 @@
 KERNEL rotated_overlap_matrix(INPUT(void, a), INPUT(void, b), Overlap overlap, Flag is_flat,
                               OUTPUT(void, out)) {
   SHARED RotatedBox boxes[ROTATED_TILE_COLUMNS + ROTATED_TILE_ROWS];
+  SHARED Box row_bounds[ROTATED_TILE_ROWS];
   SHARED u16 near_pairs[ROTATED_TILE_PAIRS];
   SHARED i32 near_count;
   const i32 thread = thread_index();
@@ -26,15 +27,16 @@ KERNEL rotated_overlap_matrix(INPUT(void, a), INPUT(void, b), Overlap overlap, F
     boxes[thread] = read_rotated_box(PASS(b), left + thread, is_flat);
   } else if (thread >= ROTATED_TILE_COLUMNS && thread - ROTATED_TILE_COLUMNS < rows) {
     boxes[thread] = read_rotated_box(PASS(a), top + thread - ROTATED_TILE_COLUMNS, is_flat);
+    row_bounds[thread - ROTATED_TILE_COLUMNS] = bounds_of(boxes[thread]);
   }
   if (thread == 0) near_count = 0;
   SYNC_THREADS();
   const i32 x = thread % ROTATED_TILE_COLUMNS;
   if (x < columns) {
-    const Box own = boxes[x].bounds;
+    const Box own = bounds_of(boxes[x]);
     for (i32 y = thread / ROTATED_TILE_COLUMNS; y < rows;
          y += BLOCK_THREADS / ROTATED_TILE_COLUMNS) {
-      const Box other = boxes[ROTATED_TILE_COLUMNS + y].bounds;
+      const Box other = row_bounds[y];
       if (boxes_intersect(own, other) || isnan(own.x1 + other.x1)) {
         near_pairs[atomicAdd(&near_count, 1)] = (u16)(y * ROTATED_TILE_COLUMNS + x);
       } else {

@@ -136,11 +136,11 @@ void greedy_nms(const Context& context, const backend::Nms& call, bool is_flat) 
       exec.launch(kKernel<suppress_later_boxes>,
                   Blocks{layout.total(CHUNK_OFFSETS), variant, is_rotated}, boxes, rotated, labels,
                   alive, has_morton_order, morton_order.positions, morton_order.chunk_bounds, table,
-                  images, call.iou_threshold, kept, progress, counts);
+                  images, call.overlap, call.iou_threshold, kept, progress, counts);
     }
     exec.launch(kKernel<find_suppressors>, Blocks{layout.total(TILE_OFFSETS), variant, is_rotated},
-                boxes, rotated, labels, alive, table, images, call.iou_threshold, counts, max_count,
-                progress, slot_positions, suppressor_words, suppressors);
+                boxes, rotated, labels, alive, table, images, call.overlap, call.iou_threshold,
+                counts, max_count, progress, slot_positions, suppressor_words, suppressors);
     exec.launch(kKernel<resolve_round>, Blocks{images}, slot_positions, suppressor_words,
                 suppressors, table, images, round, max_count, progress, kept, counts);
   }

@@ -38,11 +38,11 @@ FUNCTION i32 fill_slots(SHARED_POINTER i32* slots, SHARED_POINTER i32* scan_word
   return min_of(filled, NMS_ROUND);
 }
 
-/// The IoU of the boxes at two positions, given their bounds.
-FUNCTION real iou_at(bool is_rotated, GLOBAL const RotatedBox* rotated, i64 better,
-                     Box better_bounds, i64 worse, Box worse_bounds) {
-  if (is_rotated) return rotated_overlap(rotated[better], rotated[worse], kIou);
-  return iou(better_bounds, worse_bounds);
+/// The overlap of the boxes at two positions, given their bounds.
+FUNCTION real overlap_at(bool is_rotated, Overlap overlap, GLOBAL const RotatedBox* rotated,
+                         i64 better, Box better_bounds, i64 worse, Box worse_bounds) {
+  if (is_rotated) return rotated_overlap(rotated[better], rotated[worse], overlap);
+  return overlap == kIos ? ios(better_bounds, worse_bounds) : iou(better_bounds, worse_bounds);
 }
 
 // Variants: Float32<0,1> Float64<0,1>
@@ -53,10 +53,10 @@ FUNCTION real iou_at(bool is_rotated, GLOBAL const RotatedBox* rotated, i64 bett
 /// save a launch.
 KERNEL find_suppressors(GLOBAL const Box* boxes, GLOBAL const RotatedBox* rotated,
                         GLOBAL const i64* labels, GLOBAL const u8* alive,
-                        GLOBAL const i64* offset_table, i64 images, Scalar threshold,
-                        GLOBAL const i32* counts, i64 max_count, GLOBAL Progress* progress,
-                        GLOBAL i32* slot_positions, GLOBAL u32* suppressor_words,
-                        GLOBAL u32* suppressors) {
+                        GLOBAL const i64* offset_table, i64 images, Overlap overlap,
+                        Scalar threshold, GLOBAL const i32* counts, i64 max_count,
+                        GLOBAL Progress* progress, GLOBAL i32* slot_positions,
+                        GLOBAL u32* suppressor_words, GLOBAL u32* suppressors) {
   SHARED i32 slots[NMS_ROUND];
   SHARED i32 scan_words[SCAN_WORDS];
   SHARED Box better_boxes[32];
@@ -99,8 +99,8 @@ KERNEL find_suppressors(GLOBAL const Box* boxes, GLOBAL const RotatedBox* rotate
   for (; hits != 0; hits &= hits - 1) {
     const i32 i = lowest_bit(hits);
     if (better_labels[i] == label &&
-        iou_at(SPECIALIZATION, rotated, first_position + slots[32 * word + i], better_boxes[i],
-               first_position + slots[slot], box) > real_of(threshold)) {
+        overlap_at(SPECIALIZATION, overlap, rotated, first_position + slots[32 * word + i],
+                   better_boxes[i], first_position + slots[slot], box) > real_of(threshold)) {
       found |= 1U << i;
     }
   }
@@ -225,9 +225,9 @@ KERNEL resolve_round(GLOBAL const i32* slot_positions, GLOBAL u32* suppressor_wo
 KERNEL suppress_later_boxes(GLOBAL const Box* boxes, GLOBAL const RotatedBox* rotated,
                             GLOBAL const i64* labels, GLOBAL u8* alive, Flag has_morton_order,
                             GLOBAL const i32* morton_order, GLOBAL const Box* chunk_bounds,
-                            GLOBAL const i64* offset_table, i64 images, Scalar threshold,
-                            GLOBAL const i32* kept, GLOBAL const Progress* progress,
-                            GLOBAL const i32* counts) {
+                            GLOBAL const i64* offset_table, i64 images, Overlap overlap,
+                            Scalar threshold, GLOBAL const i32* kept,
+                            GLOBAL const Progress* progress, GLOBAL const i32* counts) {
   SHARED Box live_boxes[NMS_CHUNK];
   SHARED i64 live_labels[NMS_CHUNK];
   SHARED i32 live_positions[NMS_CHUNK];
@@ -266,8 +266,8 @@ KERNEL suppress_later_boxes(GLOBAL const Box* boxes, GLOBAL const RotatedBox* ro
       for (hits &= (1U << min_of(count - first, 16)) - 1; hits != 0; hits &= hits - 1) {
         const i32 at = first + lowest_bit(hits);
         if (live_labels[at] == label &&
-            iou_at(SPECIALIZATION, rotated, position, kept_box, live_positions[at],
-                   live_boxes[at]) > real_of(threshold)) {
+            overlap_at(SPECIALIZATION, overlap, rotated, position, kept_box, live_positions[at],
+                       live_boxes[at]) > real_of(threshold)) {
           atomicOr(&is_suppressed[at], 1U);
         }
       }

@@ -72,7 +72,7 @@ KERNEL gather_ranked_boxes(INPUT(void, input), BoxFormat format, Flag is_flat, I
   } else {
     const RotatedBox shape = read_rotated_box(PASS(input), row, is_flat);
     rotated[position] = shape;
-    box = shape.bounds;
+    box = bounds_of(shape);
   }
   boxes[position] = box;
   labels[position] = has_classes ? INDEX1(classes, row) : 0;

@@ -41,7 +41,7 @@ std::vector<Candidate<Kind>> ranked_candidates(const typename Kind::Call& call, 
 template <OverlapTest Test>
 void greedy_nms(const typename Test::Kind::Call& call) {
   using Kind = typename Test::Kind;
-  const Test test(static_cast<FloatOf<Test>>(call.iou_threshold));
+  const Test test(call);
   int64_t total = 0;
   store(call.keep_offsets, 0, total);
   for (int64_t image = 0; image + 1 < std::ssize(call.offsets); ++image) {

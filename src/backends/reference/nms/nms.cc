@@ -2,15 +2,23 @@
 #include "backends/reference/nms/greedy.h"
 
 namespace foveal::reference {
+namespace {
+
+template <template <class> class Test, class Call>
+void nms_by(const Call& call) {
+  call.is_float64() ? greedy_nms<Test<double>>(call) : greedy_nms<Test<float>>(call);
+}
+
+}  // namespace
 
 template <>
 void kernel(const Context& /*context*/, const backend::Nms& call) {
-  call.is_float64() ? greedy_nms<UprightIou<double>>(call) : greedy_nms<UprightIou<float>>(call);
+  call.overlap == Overlap::Ios ? nms_by<UprightIos>(call) : nms_by<UprightIou>(call);
 }
 
 template <>
 void kernel(const Context& /*context*/, const backend::RotatedNms& call) {
-  call.is_float64() ? greedy_nms<RotatedIou<double>>(call) : greedy_nms<RotatedIou<float>>(call);
+  nms_by<RotatedOverlap>(call);
 }
 
 }  // namespace foveal::reference

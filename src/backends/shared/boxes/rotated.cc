@@ -1,21 +1,11 @@
 #include "backends/shared/boxes/rotated.h"
 
-#include <array>
-
-#include "core/elements.h"
-
 namespace foveal {
 
 template <class T>
 BasicRotatedBox<T> read_rotated_box(const ConstView& boxes, int64_t row, bool is_flat) {
-  const auto [x, y, z, width, height, depth, angle] =
-      visit_float(boxes.dtype, [&]<class Stored>(Stored) -> std::array<T, 7> {
-        const auto at = [&](int i) {
-          return convert<T>(load<Stored>(boxes, offset_of(boxes, row, i)));
-        };
-        if (boxes.shape[1] == 5) return {at(0), at(1), 0, at(2), at(3), 1, at(4)};
-        return {at(0), at(1), at(2), at(3), at(4), at(5), at(6)};
-      });
+  const auto [x, y, z, width, height, depth, angle] = visit_float(
+      boxes.dtype, [&]<class Stored>(Stored) { return rotated_fields<T, Stored>(boxes, row); });
   return rotated_box_from(x, y, z, width, height, depth, angle, is_flat);
 }
 

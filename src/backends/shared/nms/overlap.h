@@ -1,7 +1,7 @@
 #pragma once
 
 // What NMS needs to know about a kind of box and a measure of overlap. The `cpu` backend adds to
-// this in cpu/nms/overlap-inl.h.
+// this, for upright boxes, in cpu/nms/overlap-inl.h.
 
 #include <concepts>
 #include <cstdint>
@@ -13,12 +13,10 @@
 namespace foveal {
 
 /// A kind of box. Its `Shape` is a struct of `Float`s, read from a row of the boxes of its `Call`;
-/// NMS drops a shape in which one is not finite. `bounds` is an upright box that contains it.
+/// NMS drops a shape in which one is not finite.
 template <class Kind>
-concept BoxKind = requires(typename Kind::Call call, int64_t row, typename Kind::Shape shape) {
+concept BoxKind = requires(typename Kind::Call call, int64_t row) {
   { Kind::read(call, row) } -> std::same_as<typename Kind::Shape>;
-  { Kind::bounds(shape) } -> std::same_as<BasicBox<typename Kind::Float>>;
-  { Kind::area(shape) } -> std::same_as<typename Kind::Float>;
 };
 
 template <class Test>
@@ -27,12 +25,12 @@ using FloatOf = typename Test::Kind::Float;
 template <class Test>
 using ShapeOf = typename Test::Kind::Shape;
 
-/// The exact pair test, constructed from the threshold. `exceeds(better, worse)` must be false if
-/// the threshold is 1, if the two bounds do not intersect, or if either area is zero or overflows.
+/// The exact pair test, constructed from the call. `exceeds(better, worse)` must be false if
+/// the threshold is 1, if the shapes do not intersect, or if either area is zero or overflows.
 template <class Test>
 concept OverlapTest = BoxKind<typename Test::Kind> &&
-    requires(FloatOf<Test> threshold, ShapeOf<Test> shape) {
-  { Test(threshold).exceeds(shape, shape) } -> std::same_as<bool>;
+    requires(backend::Nms call, ShapeOf<Test> shape) {
+  { Test(call).exceeds(shape, shape) } -> std::same_as<bool>;
 };
 
 /// Zero times an infinity or a NaN is NaN. Unlike one with std::isfinite, this loop vectorises.
@@ -55,16 +53,24 @@ struct UprightBoxes {
     const auto at = [&](int i) { return load_as<T>(call.boxes, offset_of(call.boxes, row, i)); };
     return box_from(call.box_format, at(0), at(1), at(2), at(3));
   }
-  static Shape bounds(const Shape& box) { return box; }
-  static T area(const Shape& box) { return box_area(box); }
 };
 
 template <class T>
 struct UprightIou {
   using Kind = UprightBoxes<T>;
 
-  explicit UprightIou(T iou_threshold) : threshold(iou_threshold) {}
+  explicit UprightIou(const backend::Nms& call) : threshold(static_cast<T>(call.iou_threshold)) {}
   bool exceeds(const BasicBox<T>& a, const BasicBox<T>& b) const { return iou(a, b) > threshold; }
+
+  T threshold;
+};
+
+template <class T>
+struct UprightIos {
+  using Kind = UprightBoxes<T>;
+
+  explicit UprightIos(const backend::Nms& call) : threshold(static_cast<T>(call.iou_threshold)) {}
+  bool exceeds(const BasicBox<T>& a, const BasicBox<T>& b) const { return ios(a, b) > threshold; }
 
   T threshold;
 };
@@ -78,20 +84,23 @@ struct RotatedBoxes {
   static Shape read(const Call& call, int64_t row) {
     return read_rotated_box<T>(call.boxes, row, call.is_flat);
   }
-  static BasicBox<T> bounds(const Shape& box) { return box.bounds; }
-  static T area(const Shape& box) { return footprint_area(box); }
 };
 
 template <class T>
-struct RotatedIou {
+struct RotatedOverlap {
   using Kind = RotatedBoxes<T>;
 
-  explicit RotatedIou(T iou_threshold) : threshold(iou_threshold) {}
+  explicit RotatedOverlap(const backend::Nms& call)
+      : threshold(static_cast<T>(call.iou_threshold)), overlap(call.overlap) {}
   bool exceeds(const BasicRotatedBox<T>& a, const BasicRotatedBox<T>& b) const {
-    return boxes_intersect(a.bounds, b.bounds) && overlap_of(a, b, Overlap::Iou) > threshold;
+    // No corner is further from its centre than 1.5 lengths.
+    const T reach = T{1.5} * (a.length + b.length);
+    return std::abs(a.x - b.x) < reach && std::abs(a.y - b.y) < reach &&
+           overlap_of(a, b, overlap) > threshold;
   }
 
   T threshold;
+  Overlap overlap;
 };
 
 }  // namespace foveal
