@@ -73,6 +73,7 @@ def test_deep_trees_against_the_reference(layout):
     boxes, scores = layout(rng, 3500).astype(np.float32), np.float32(rng.random(3500).round(3))
     for call in (
         lambda **on: fv.soft_nms(boxes, scores, **on),
+        lambda **on: fv.soft_nms(boxes, scores, method="linear", **on),
         lambda **on: fv.matrix_nms(
             boxes[None], scores[None, None], 0, 0, -1, -1, background_label=-1, **on
         ),
@@ -119,6 +120,19 @@ def test_wide_boxes_are_compared_in_float64(dtype, backend):
         boxes[None], scores[None, None], 0, 0, -1, -1, background_label=-1, backend=backend
     )
     assert_array_equal(out, np.c_[[0.0, 0.0], [1, 0.25], boxes], strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("sigma", [0.5, 0.02, 1e-300])
+def test_the_gaussian_at_every_iou(dtype, sigma, backend):
+    overlaps = np.arange(1, 1025) / 1024
+    boxes = np.tile(dtype([0, 0, 1, 1]), (2048, 1))
+    boxes[1024:, 3] = overlaps
+    options = {"sigma": sigma, "score_threshold": -1, "classes": np.arange(2048) % 1024}
+    indices, final = fv.soft_nms(boxes, np.ones(2048, dtype), backend=backend, **options)
+    # The two exponents, of up to 50, take six roundings between them.
+    tolerance = np.finfo(dtype).eps * (3 + 3 * min(1 / sigma, 50))
+    assert_allclose(final[indices.argsort()][1024:], np.exp(-(overlaps**2) / sigma), rtol=tolerance)
 
 
 def test_float64_scores_keep_their_precision(backend):

@@ -63,7 +63,7 @@ void matrix_nms(const Context& context, const MatrixDecay<T>& given, ScoredBoxes
     const auto own_max = Set(d, max_ious[entries[member]]);
     const auto box = BoxLanes<D>::broadcast(group.boxes[member]);
     const auto area = Set(d, padded_area(group.boxes[member], decay.margin));
-    for (const uint32_t leaf : tree.search(box).leaves) {
+    for (const uint32_t leaf : tree.search(box, Zero(d)).leaves) {
       for (uint32_t lane = 0; lane < kFanOut; lane += kLanes<D>) {
         const auto [x1, y1, x2, y2] = tree.load(leaf, lane);
         const auto width = Sub(Min(box.x2, x2), Max(box.x1, x1));

@@ -92,8 +92,9 @@ class HullTree {
   /// Hides a node other than the root from later searches.
   void remove(uint32_t node) { set(node - 1, kNothing); }
 
-  /// The root, and the nodes whose hulls touch `box`. Valid until the next search.
-  HWY_INLINE Found search(const BoxLanes<D>& box) {
+  /// The root, and the nodes whose hulls touch `box` and share at least `min_area` with it. Valid
+  /// until the next search.
+  HWY_INLINE Found search(const BoxLanes<D>& box, hn::Vec<D> min_area) {
     const D d;
     const hn::CappedTag<uint32_t, 8> du;
     constexpr uint32_t kStep = kLanes<decltype(du)>;
@@ -105,9 +106,10 @@ class HullTree {
       uint64_t touching = 0;
       for (uint32_t lane = 0; lane < kFanOut; lane += kLanes<D>) {
         const BoxLanes<D> hulls = load(node, lane);
-        touching |= bits_of(d, And(And(Le(hulls.x1, box.x2), Le(box.x1, hulls.x2)),
-                                   And(Le(hulls.y1, box.y2), Le(box.y1, hulls.y2))))
-                    << lane;
+        const auto width = Sub(Min(hulls.x2, box.x2), Max(hulls.x1, box.x1));
+        const auto height = Sub(Min(hulls.y2, box.y2), Max(hulls.y1, box.y1));
+        const auto is_hit = And(Ge(Min(width, height), Zero(d)), Ge(Mul(width, height), min_area));
+        touching |= bits_of(d, is_hit) << lane;
       }
       for (uint32_t lane = 0; lane < kFanOut; lane += kStep) {
         const uint64_t bits = touching >> lane & low_bits(kStep);

@@ -13,7 +13,6 @@
 
 #include <numeric>
 
-#include "backends/cpu/exponential-inl.h"
 #include "backends/cpu/nms/decay.h"
 #include "backends/cpu/nms/hull_tree-inl.h"
 
@@ -53,7 +52,9 @@ class Tournament {
     const uint32_t member = tree_.member(entry);
     group_.scores[member] = std::exchange(scores_[entry], kGone<T>);
     const auto box = BoxLanes<D>::broadcast(group_.boxes[member]);
-    const auto [nodes, leaves] = tree_.search(box);
+    // No IoU exceeds the share of the box that is covered. The margin is far above any rounding.
+    const auto min_area = Mul(box.area(), Set(D(), 0.99F * decay_.threshold));
+    const auto [nodes, leaves] = tree_.search(box, min_area);
     lower_scores(measure(box, leaves));
     for (size_t i = nodes.size(); i-- > 0;) replay(nodes[i]);
   }
@@ -85,6 +86,16 @@ class Tournament {
     return count;
   }
 
+  /// With the bits of SoftDecay::factor(). The compiler turns the loop back into one vector.
+  static HWY_INLINE hn::Vec<D> gaussian(hn::Vec<D> iou, T rate) {
+    const D d;
+    T lanes[kLanes<D>];
+    StoreU(Max(Mul(Mul(iou, iou), Set(d, rate)), Set(d, kLeastExponent<T>)), d, lanes);
+#pragma GCC unroll 1
+    for (T& lane : lanes) lane = power_of_two(lane);
+    return LoadU(d, lanes);
+  }
+
   HWY_INLINE void lower_scores(int64_t vectors) {
     const D d;
     const SoftDecay<T> decay = decay_;
@@ -94,9 +105,7 @@ class Tournament {
     const uint32_t* const touched = touched_;
     for (int64_t i = 0; i < vectors; ++i) {
       const auto iou = Load(d, ious + i * kLanes<D>);
-      const auto factor = decay.is_gaussian
-                              ? exp_of_lanes(d, Mul(Mul(iou, iou), Set(d, decay.rate)))
-                              : Sub(Set(d, 1), iou);
+      const auto factor = decay.is_gaussian ? gaussian(iou, decay.rate) : Sub(Set(d, 1), iou);
       const auto score = Load(d, scores + touched[i]);
       const auto product = Mul(score, factor);
       const auto lowered = IfThenElse(Lt(product, score), product, score);

@@ -2,6 +2,8 @@
 
 // What the host backends share of soft and matrix NMS: the formulas, and the writing of results.
 
+#include <limits>
+#include <numbers>
 #include <span>
 #include <vector>
 
@@ -12,22 +14,45 @@
 
 namespace foveal {
 
+/// Where power_of_two() reaches zero.
+template <class T>
+inline constexpr T kLeastExponent = std::is_same_v<T, float> ? -127 : -1076;
+
+/// For x from kLeastExponent to 0. Each pick of soft-NMS waits for this, and without the range that
+/// portable_exp() covers, its chain of operations is half as long. The relative error is under
+/// 3e-7.
+[[gnu::always_inline]] inline float power_of_two(float x) {
+  const float rounder = 0x1.8p23F + 127;  // Leaves the biased exponent of round(x) in the low bits.
+  const float shifted = x + rounder;
+  const float r = x - (shifted - rounder);
+  const float r2 = r * r;
+  // The Taylor series of 2^r.
+  const float low = (1 + r * 0.693147182F) + r2 * (0.240226507F + r * 0.0555041087F);
+  const float high = (0.00961812911F + r * 0.00133335581F) + r2 * 0.000154035304F;
+  return (low + r2 * r2 * high) * f32_of_bits(bits_of_f32(shifted) << 23);
+}
+
+[[gnu::always_inline]] inline double power_of_two(double x) {
+  return exp_f64(x * std::numbers::ln2);
+}
+
 /// The factor by which soft-NMS lowers a score.
 template <class T>
 struct SoftDecay {
   explicit SoftDecay(const backend::SoftNms& call)
       : is_gaussian(call.method == SoftNmsMethod::Gaussian),
         threshold(is_gaussian ? 0 : static_cast<T>(call.iou_threshold)),
-        rate(static_cast<T>(-1 / call.sigma)) {}
+        rate(static_cast<T>(
+            -std::min<double>(std::numbers::log2e / call.sigma, std::numeric_limits<T>::max()))) {}
 
   /// For an IoU above the threshold.
-  [[gnu::always_inline]] T factor(T iou) const {
-    return is_gaussian ? portable_exp(iou * iou * rate) : 1 - iou;
+  T factor(T iou) const {
+    return is_gaussian ? power_of_two(max_of(iou * iou * rate, kLeastExponent<T>)) : 1 - iou;
   }
 
   bool is_gaussian;
   T threshold;
-  T rate;
+  T rate;  ///< Finite, so that an IoU of 0 gives a factor of 1.
 };
 
 /// With `margin` added to the width and the height.
