@@ -1,7 +1,6 @@
-"""Ultralytics, kept offline, and its ONNX exports of small models with random weights."""
+"""Ultralytics' predictor, and its ONNX exports of small models with random weights."""
 
 import functools
-import os
 import tempfile
 import warnings
 from pathlib import Path
@@ -9,13 +8,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-_FOLDER = tempfile.TemporaryDirectory(prefix="foveal-ultralytics-")
-os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=_FOLDER.name)
-os.environ.update(YOLO_VERBOSE="false")
+from contained_ultralytics import FOLDER, contained
 
-from ultralytics import YOLO  # noqa: E402
-from ultralytics.nn.tasks import yaml_model_load  # noqa: E402
-from ultralytics.utils import YAML  # noqa: E402
+with contained():
+    from ultralytics import YOLO
+    from ultralytics.nn.tasks import yaml_model_load
+    from ultralytics.utils import YAML
 
 #: (height, width) of the exports' input.
 SIZE = (96, 128)
@@ -62,9 +60,9 @@ def export(name, *, keypoints=None, **options):
     `options` are Ultralytics': `nms=False` exports the end-to-end head, `nms=True` puts NMS in the
     graph, and the default is the head that needs NMS.
     """
-    path = Path(tempfile.mkdtemp(dir=_FOLDER.name)) / f"{name}.yaml"
+    path = Path(tempfile.mkdtemp(dir=FOLDER.name)) / f"{name}.yaml"
     YAML.save(path, _shrunk(name, keypoints))
-    with torch.random.fork_rng(), warnings.catch_warnings():
+    with contained(), torch.random.fork_rng(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.manual_seed(0)
         model = YOLO(path)
@@ -75,4 +73,5 @@ def export(name, *, keypoints=None, **options):
 
 def predict(path, photo, **options):
     """Ultralytics' result for a BGR photo, with masks at the photo's resolution."""
-    return YOLO(path).predict(photo, retina_masks=True, verbose=False, **options)[0]
+    with contained():
+        return YOLO(path).predict(photo, retina_masks=True, verbose=False, **options)[0]

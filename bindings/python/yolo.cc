@@ -36,8 +36,8 @@ nb::object tuple_of(const Items& items, const Convert& convert) {
 // Python takes True for 1 and any number for a flag. In a preset, either is a mistake.
 
 bool is_bool(nb::handle value) {
+  if (PyLong_CheckExact(value.ptr()) || PyFloat_CheckExact(value.ptr())) return false;
   if (PyBool_Check(value.ptr())) return true;
-  if (PyLong_Check(value.ptr()) || PyFloat_Check(value.ptr())) return false;
   const std::string type = nb::str(value.type().attr("__name__")).c_str();
   return type == "bool" || type == "bool_";  // NumPy's.
 }

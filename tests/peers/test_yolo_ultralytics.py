@@ -8,6 +8,7 @@ import onnxruntime
 import pytest
 
 import foveal as fv
+from dequantized import dequantize
 from real_data import real_data
 from ultralytics_exports import NUM_CLASSES, SIZE, blocks, export, predict
 
@@ -72,6 +73,13 @@ def test_a_trained_segmentation_model(name, size):
         path, photo, fv.yolo.preset("yolov8", size=320, task="segment"), resized_by_opencv=True
     )
     assert_agrees(found, predict(path, photo), photo, pixels=0.01)
+
+
+def test_the_segmentation_model_in_float32_after_foveals_own_resizing(tmp_path):
+    path = dequantize(real_data("models/yolov8n-seg_int8.onnx"), tmp_path)
+    for photo in (photo_of("traffic.jpg", None), photo_of("coffee.png", None)):
+        found, _ = run(path, photo, fv.yolo.preset("yolov8", size=320, task="segment"))
+        assert_agrees(found, predict(path, photo), photo, pixels=0.5)
 
 
 @pytest.mark.parametrize(

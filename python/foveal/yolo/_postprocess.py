@@ -57,13 +57,7 @@ class PaddedDetections(NamedTuple):
     counts: Array
 
 
-def _arrays_of(outputs: Any) -> Sequence[Array]:
-    return outputs if isinstance(outputs, (list, tuple)) else (outputs,)
-
-
 def _listed(classes: Any) -> Any:
-    if classes is None:
-        return None
     if hasattr(classes, "tolist"):
         classes = classes.tolist()
     is_many = isinstance(classes, Iterable) and not isinstance(classes, (str, bytes))
@@ -79,7 +73,8 @@ def _inputs_of(name: str, outputs: Any, preset: Preset, letterbox: Any) -> tuple
             f"{name}: letterbox must be what preprocess returns beside the batch, "
             f"got {type(letterbox).__name__}"
         ) from None
-    return _arrays_of(outputs), fields_of(name, preset), placements
+    arrays = outputs if isinstance(outputs, (list, tuple)) else (outputs,)
+    return arrays, fields_of(name, preset), placements
 
 
 def _check_letterbox(name: str, images: int, letterbox: Any, placements: list[Any]) -> None:
@@ -137,7 +132,8 @@ def postprocess(
     """
     arrays, fields, placements = _inputs_of("yolo.postprocess", outputs, preset, letterbox)
     options = (score_threshold, iou_threshold, max_detections, multi_label, class_agnostic)
-    found = _core.yolo_postprocess(arrays, fields, placements, *options, _listed(classes), backend)
+    kept = None if classes is None else _listed(classes)
+    found = _core.yolo_postprocess(arrays, fields, placements, *options, kept, backend)
     _check_letterbox("yolo.postprocess", len(found), letterbox, placements)
     return [Detections(*arrays) for arrays in found]
 
@@ -169,9 +165,8 @@ def postprocess_padded(
     if out is not None:
         _check_letterbox(name, len(out[4]), letterbox, placements)
     options = (score_threshold, iou_threshold, max_detections, multi_label, class_agnostic)
-    padded = _core.yolo_postprocess_padded(
-        arrays, fields, placements, *options, _listed(classes), backend, out
-    )
+    kept = None if classes is None else _listed(classes)
+    padded = _core.yolo_postprocess_padded(arrays, fields, placements, *options, kept, backend, out)
     found = PaddedDetections(*padded)
     _check_letterbox(name, len(found.counts), letterbox, placements)
     return found
@@ -194,5 +189,5 @@ def fitting_presets(
     Returns:
         The presets, with the likeliest first. The list is empty if none fits.
     """
-    found = _core.yolo_fitting_presets(_arrays_of(outputs), size, num_classes)
-    return [Preset(*fields) for fields in found]
+    arrays = outputs if isinstance(outputs, (list, tuple)) else (outputs,)
+    return [Preset(*fields) for fields in _core.yolo_fitting_presets(arrays, size, num_classes)]

@@ -71,7 +71,8 @@ struct Prepared {
   Grids read;  ///< Moving this keeps the grids where `arguments` points.
   backend::YoloPostprocess arguments;
   int64_t max_detections;
-  int64_t max_candidates;  ///< Per image.
+  int64_t max_candidates;          ///< Per image.
+  std::optional<Tensor> extras{};  ///< What the last run has kept of a task's columns, by slot.
 
   int64_t images() const { return arguments.subject().shape[0]; }
 };
@@ -97,54 +98,47 @@ View reshaped(View view, const Dims& shape) {
   return view;
 }
 
-/// One image's detections, and what the kernel has kept of their extra columns.
-struct Found {
-  Detections detections;
-  Tensor extras;
-};
-
 /// Runs the kernel with a capacity of so many detections per image.
-std::vector<Found> detect(Call& call, Prepared& prepared, int64_t capacity) {
+std::vector<Detections> detect(Call& call, Prepared& prepared, int64_t capacity) {
   backend::YoloPostprocess& arguments = prepared.arguments;
   const int64_t images = prepared.images();
   const int64_t slots = saturating_product(images, capacity);
   Detections all{call.allocate({slots, 4}, DType::Float32), call.allocate({slots}, DType::Float32),
                  call.allocate({slots}, DType::Int64), call.allocate({slots}, DType::Int64)};
-  Tensor extras;
-  if (arguments.extras)
-    extras = call.allocate(extras_shape(prepared.preset, slots), DType::Float32);
-  if (slots == 0)
-    return call.annotate_errors([&] { return std::vector<Found>(images, {all, extras}); });
+  arguments.capacity = capacity;
+  if (arguments.extras) {
+    Tensor& kept = prepared.extras.emplace(
+        call.allocate(extras_shape(prepared.preset, slots), DType::Float32));
+    if (slots > 0) arguments.kept_extras = reshaped(kept, {slots, kept.size() / slots});
+  }
+  if (slots == 0) return call.annotate_errors([&] { return std::vector<Detections>(images, all); });
 
   Tensor counts = call.allocate({images}, DType::Int64);
-  arguments.capacity = capacity;
   arguments.boxes = all.boxes;
   arguments.scores = all.scores;
   arguments.classes = all.classes;
   arguments.rows = all.rows;
   arguments.counts = counts;
-  if (arguments.extras) arguments.kept_extras = reshaped(extras, {slots, extras.size() / slots});
   arguments.may_wait = true;
   run_kernel(call, prepared);
   if (!call.device().is_host()) counts = to(call.context(), call.on_host(counts), Device{});
 
-  std::vector<Found> results;
+  std::vector<Detections> results;
   int64_t first = 0;
   for (const int64_t count : counts.elements<int64_t>()) {
     const int64_t end = first + count;
-    results.push_back({{all.boxes.rows(first, end), all.scores.rows(first, end),
-                        all.classes.rows(first, end), all.rows.rows(first, end)},
-                       arguments.extras ? extras.rows(first, end) : extras});
+    results.push_back({all.boxes.rows(first, end), all.scores.rows(first, end),
+                       all.classes.rows(first, end), all.rows.rows(first, end)});
     first += capacity;
   }
   return results;
 }
 
-std::vector<Found> detect_all(Call& call, Prepared& prepared) {
+std::vector<Detections> detect_all(Call& call, Prepared& prepared) {
   const int64_t limit = std::min(prepared.max_detections, prepared.max_candidates);
   for (int64_t capacity = kFirstCapacity;; capacity *= kCapacityGrowth) {
-    std::vector<Found> found = detect(call, prepared, std::min(capacity, limit));
-    const auto is_full = [&](const Found& each) { return each.detections.size() == capacity; };
+    std::vector<Detections> found = detect(call, prepared, std::min(capacity, limit));
+    const auto is_full = [&](const Detections& each) { return each.size() == capacity; };
     if (capacity >= limit || std::ranges::none_of(found, is_full)) return found;
   }
 }
@@ -261,17 +255,16 @@ struct YoloPostprocess {
   }
 
   std::vector<Detections> run(Call& call, Prepared& plan) const {
-    std::vector<Detections> results;
-    for (auto& [detections, extras] : detect_all(call, plan)) {
-      if (preset.task == Task::Pose) {
-        detections.keypoints = std::move(extras);
-      } else if (preset.task == Task::Obb) {
-        detections.rotated_boxes = std::move(extras);
-      } else if (preset.task == Task::Segment) {
-        detections.masks =
-            masks_of(call, std::ssize(results), detections.boxes, extras, plan.read.input);
+    std::vector<Detections> results = detect_all(call, plan);
+    for (int64_t image = 0; plan.extras && image < std::ssize(results); ++image) {
+      Detections& found = results[image];
+      const int64_t first = image * plan.arguments.capacity;
+      Tensor extras = plan.extras->rows(first, first + found.size());
+      if (preset.task == Task::Segment) {
+        found.masks = masks_of(call, image, found.boxes, extras, plan.read.input);
+      } else {
+        (preset.task == Task::Pose ? found.keypoints : found.rotated_boxes) = std::move(extras);
       }
-      results.push_back(std::move(detections));
     }
     return results;
   }
