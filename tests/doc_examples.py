@@ -20,6 +20,7 @@ FILES = {
     "holiday/": "images",
     "yolox_nano.onnx": "models/yolox_nano.onnx",
     "yolov8n.onnx": "models/yolov8n_int8.onnx",
+    "yolo11n-pose.onnx": "models/yolo11n-pose.onnx",
     "sweep.bin": "lidar/kitti_000008_front.bin",
     "scan.pcd": "pointclouds/lamppost.pcd",
 }
@@ -51,7 +52,7 @@ class Example:
 
     def run(self):
         """Runs in the current folder. It must print what its `# prints:` comments say, if any."""
-        for name in FILES.keys() & set(re.findall(r"[\w.]+/?", self.code)):
+        for name in FILES.keys() & set(re.findall(r"[\w.-]+/?", self.code)):
             Path(name).symlink_to(real_data(FILES[name]))
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             if self.language == "python":

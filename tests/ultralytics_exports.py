@@ -71,7 +71,14 @@ def export(name, *, keypoints=None, **options):
         return Path(model.export(format="onnx", imgsz=SIZE, simplify=False, **options))
 
 
+@functools.cache
+def _model(path, options):
+    """A model keeps the options of its earlier calls, so each set of them gets its own."""
+    return YOLO(path)
+
+
 def predict(path, photo, **options):
     """Ultralytics' result for a BGR photo, with masks at the photo's resolution."""
     with contained():
-        return YOLO(path).predict(photo, retina_masks=True, verbose=False, **options)[0]
+        model = _model(path, repr(options))
+        return model.predict(photo, retina_masks=True, verbose=False, **options)[0]

@@ -91,7 +91,7 @@ def pose_with_opencv(score: float) -> Call:
     import cv2
 
     export, letterbox = pose_export()[0], letterbox_of("pose")
-    padding, limits = np.float32([letterbox.left, letterbox.top]), np.float32(PHOTO[::-1])
+    padding, limits = np.array([(letterbox.left, letterbox.top), PHOTO[::-1]], np.float32)
 
     def run() -> Any:
         good = np.flatnonzero(export[4] > score)

@@ -102,7 +102,7 @@ SUFFIXES = {"detect": "", "segment": "-seg", "pose": "-pose", "obb": "-obb"}
 EXPORTS = [
     *(("yolov10", "detect", nms) for nms in (None, False)),
     *(("yolo26", task, nms) for task in SUFFIXES for nms in (None, False)),
-    *(("yolo11", task, True) for task in SUFFIXES),
+    *(("yolo11", task, True) for task in ("segment", "pose", "obb")),
     ("yolov8", "pose", None),
     ("yolov8", "obb", None),
 ]

@@ -111,7 +111,7 @@ def postprocess(
 
     For a `preset.task`, an export's rows end in more columns: `num_masks` coefficients, the
     keypoints, or an angle. A segmentation model also has prototypes [N, M, H/4, W/4], before or
-    after its rows. Those two must be on the host.
+    after its rows, and both must be on the host.
 
     Args:
         outputs: A float array, or a list of them. Shapes that contradict the preset are rejected,
