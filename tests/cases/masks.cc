@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "core/elements.h"
 #include "support/catalogue.h"
 
 namespace foveal::testing {
@@ -16,6 +17,14 @@ ConstView boxes_in(Inputs& make, int64_t count, Size2d image) {
   }
   for (size_t i = 16; i < boxes.size(); i += 11) boxes[i] = extremes[i % extremes.size()];
   return make.of({count, 4}, boxes, {kFloats[make.index % 2]});
+}
+
+/// int64 boxes: one for the first item and one for the last, and empty ones between.
+View boxes_at_the_ends(HugeBatch& batch) {
+  const View boxes = batch.zeros({1, 4}, DType::Int64);
+  for (const int64_t row : {int64_t{0}, batch.count - 1})
+    std::ranges::copy(std::array{3, 5, 43, 25}, address_of<int64_t>(boxes) + 4 * row);
+  return boxes;
 }
 
 template <class Function>
@@ -53,6 +62,9 @@ const Register kPasteMasks({"paste_masks"}, [](Entry& entry) {
   entry.add("one cell", kBothPrecisions, pasted(30, {1, 1}, {9, 40}));
   entry.add("cells smaller than pixels", kBothPrecisions, pasted(30, {40, 70}, {12, 40}));
   entry.add("several tiles", pasted(4, {28, 28}, {600, 20}));
+  entry.huge([](HugeBatch& b) {
+    b.keep(paste_masks(b.cpu, b.input({1, 128, 128}, 0, 1), boxes_at_the_ends(b), {30, 50}).pixels);
+  });
 });
 
 TestCall assemble(const ConstView& prototypes, const ConstView& coefficients,
@@ -119,7 +131,7 @@ MasksView windowed(Inputs& make, Size2d image, double density) {
 
 MasksView fuzzed_masks(Arguments& make) {
   const Size2d image = make.pair(1, 90);
-  const int64_t count = make.extent(5);
+  const int64_t count = make.between(0, 5);
   Values corners;
   int64_t total = 0;
   for (int64_t k = 0; k < count; ++k) {
@@ -161,6 +173,12 @@ const Register kReadMasks({"masks.dense", "masks.rle", "masks.areas"}, [](Entry&
   entry.add("full", read({64, 64}, 1));
   entry.add("tall", read({130, 67}, 0.02));
   entry.add("rows longer than a block", read({3, 9000}, 0.5));
+  if (name != "masks.dense") return;
+  entry.huge([](HugeBatch& b) {
+    const Array pixels = Array::random({1600}, DType::UInt8, Placement::Dense, 1, 0, 2);
+    masks::dense(b.cpu, {{300, 500}, boxes_at_the_ends(b), pixels},
+                 b.output({1, 300, 500}, DType::UInt8));
+  });
 });
 
 }  // namespace

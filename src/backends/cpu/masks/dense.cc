@@ -16,8 +16,9 @@ HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Small enough for the L1 cache, and for its stores to overlap with the last block's.
-constexpr int64_t kBlockBytes = 4096;
+/// Short, so that one block is put together while the last still streams out. The best of 512 to
+/// 4096.
+constexpr int64_t kBlockBytes = 1024;
 
 HWY_INLINE void copy_as_flags(const uint8_t* from, uint8_t* to, int64_t count) {
   const Tag<uint8_t> d;

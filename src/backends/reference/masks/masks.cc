@@ -87,7 +87,7 @@ std::vector<std::string> kernel(const Context& /*context*/, const backend::Encod
   std::vector<std::string> codes;
   for (const MaskWindow& window : call.masks.windows) {
     RleWriter writer(call.masks.image_size);
-    for (int64_t x = window.left; x < window.left + window.width; ++x) {
+    for (int64_t x = window.left; x < window.left + window.width && window.height > 0; ++x) {
       for (int64_t y = window.top; y <= window.top + window.height; ++y) {
         if (is_set(pixels, window, x, y) != is_set(pixels, window, x, y - 1)) writer.flip(x, y);
       }
