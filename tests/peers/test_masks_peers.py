@@ -8,6 +8,7 @@ import torch
 from pycocotools import mask as coco
 
 import foveal as fv
+from contained_ultralytics import contained
 from real_data import real_data
 
 
@@ -58,14 +59,10 @@ def test_tensors_give_tensors():
 
 
 @pytest.fixture(scope="module")
-def ultralytics_ops(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("YOLO_OFFLINE", "1")
-        patch.setenv("YOLO_AUTOINSTALL", "false")
-        patch.setenv("YOLO_CONFIG_DIR", str(tmp_path_factory.mktemp("ultralytics")))
+def ultralytics_ops():
+    with contained():
         from ultralytics.utils import ops
-
-        yield ops
+    return ops
 
 
 @pytest.fixture(scope="module")
