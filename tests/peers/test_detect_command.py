@@ -178,3 +178,27 @@ def test_heic_is_read_with_a_plugin():
     pillow_heif.from_pillow(Image.open("photo.png")).save("phone.HEIC")
     assert detect("phone.HEIC", "--model", one_box_model()) == 0
     assert results()[0]["bbox"] == [16, 8, 32, 16]
+
+
+def test_classes_are_filtered_before_the_limit(tmp_path, capsys):
+    rows = np.float32([[[8, 20, 24, 28, 0.9 - label / 10, label] for label in range(3)]])
+    model = constant_model([rows], end2end="True", names="['cat', 'dog', 'fox']")
+    assert detect("photo.png", "--model", model, "--classes", "dgo") == 1
+    assert "Did you mean 'dog'?" in capsys.readouterr().err
+    assert not (tmp_path / "detections").exists()
+    assert detect("photo.png", "--model", model, "--classes", "fox", 1, "--max-detections", 2) == 0
+    assert [each["category_id"] for each in results()] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("fields", "shape", "expected"),
+    [
+        ([10, 20, 0.25, np.nan, 20, 0.5], "[2, 3]", [20, 8, 0.25, 0, 0, 0]),
+        ([10, 20, -4, 30.1234], "[2, 2]", [20, 8, 1, -8, 28.25, 1]),
+    ],
+)
+def test_keypoints_are_triples_that_json_can_hold(fields, shape, expected):
+    rows = np.float32([[[8, 20, 24, 28, 0.9, 0, *fields]]])
+    model = constant_model([rows], end2end="True", kpt_shape=shape, names="['hand']")
+    assert detect("photo.png", "--model", model) == 0
+    assert [(each["category_id"], each["keypoints"]) for each in results()] == [(0, expected)]

@@ -122,3 +122,13 @@ def test_concurrent_runs_lose_nothing():
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda run: write_results(path, [{"run": run}]), range(200)))
     assert sorted(results(each)[0]["run"] for each in path.parent.iterdir()) == list(range(200))
+
+
+def test_results_that_differ_only_in_their_masks_are_kept():
+    def result(image_id, counts):
+        return {"image_id": image_id, "segmentation": {"size": [1, 2], "counts": counts}}
+
+    path = Path("detections/detections.json")
+    assert write_results(path, [result(1, "11")]) is None
+    assert write_results(path, [result(1, "02"), result(2, "11")]) is None
+    assert write_results(path, [result(1, "02"), result(2, "20")]) is not None

@@ -1,4 +1,4 @@
-"""How `foveal detect` infers a model's preset."""
+"""How `foveal detect` recognises a model's preset and task."""
 
 import re
 from pathlib import Path
@@ -11,7 +11,14 @@ from onnx import helper, numpy_helper
 from PIL import Image
 
 import foveal as fv
-from detect_command import constant_model, detect, in_empty_folder, one_box_model, results  # noqa: F401
+from detect_command import (
+    constant_model,
+    detect,
+    in_empty_folder,  # noqa: F401
+    offered_flags,
+    results,
+    without_metadata,
+)
 from real_data import real_data
 
 
@@ -60,12 +67,20 @@ def test_the_preset_is_inferred(outputs, metadata, expected, capsys):
 @pytest.mark.parametrize(
     ("outputs", "metadata", "message"),
     [
-        ([(1, 300, 6)], {}, "pass --preset end_to_end;"),
-        ([(1, 84, 84)], {}, "--preset yolov8 or --preset yolox"),
+        ([(1, 300, 6)], {}, "Pass --preset end_to_end;"),
+        ([(1, 84, 84)], {}, "--preset yolov8 (for 80 classes) or --preset yolox (for 79 classes)"),
         ([export(84, [60] * 4 + [0] * 81)], {}, "--preset yolox"),
-        ([(1, 56, 84)], {"task": "pose"}, "task 'pose'"),
         ([(1, 1000)], {}, "no built-in preset fits"),
+        ([(0, 7, 84)], {}, "must output numbers for its input, and gives float32 [0, 7, 84]"),
+        ([np.zeros((1, 7, 84), bool)], {}, "must output numbers"),
         ([every_cell([40, 40, 9, 9, *[1e-5] * 5]).transpose(0, 2, 1)], {}, "no built-in preset"),
+        ([every_cell([0.5, 0.5, 0.1, 0.1, *[1e-5] * 5]).transpose(0, 2, 1)], {}, "no built-in"),
+        (
+            [export(100, [60, 60, 9, 9, 0.5, 0.5])],
+            {"names": "['a']"},
+            "cannot determine the preset",
+        ),
+        (raw_heads([1] * 4 + [-9] * 3), {}, "--preset yolo26 (for 3 classes)"),
         ([(1, 7, 84), (1, 67, 8, 8), (1, 67, 4, 4), (1, 67, 2, 2)], {}, "no built-in preset fits"),
         ([(1, 7, 84)], {"names": "['a']"}, "1 class names for 3 classes"),
         ([np.full((1, 7, 84), -5, np.float32)], {}, "no built-in preset fits"),
@@ -82,7 +97,7 @@ def test_it_does_not_guess(outputs, metadata, message, tmp_path, capsys):
 def test_the_rows_of_yolov5_are_not_read_as_yolox(capsys):
     model = constant_model([export(252, [60] * 4 + [0] * 81)])
     assert detect("photo.png", "--model", model, "--preset", "yolox") == 1
-    assert "pass --preset yolov5" in capsys.readouterr().err
+    assert "Pass --preset yolov5" in capsys.readouterr().err
 
 
 def test_a_decoded_export_given_yolox_preprocessing_is_refused_with_the_right_preset(capsys):
@@ -151,7 +166,7 @@ def test_metadata_disambiguates_boxes_that_could_be_corners(metadata, capsys):
 def test_a_preset_that_the_values_contradict_is_refused(capsys):
     model = constant_model([export(300, [*RTDETR_BOX, 0.9, 0])])
     assert detect("photo.png", "--model", model, "--preset", "end_to_end") == 1
-    assert "pass --preset rtdetr;" in capsys.readouterr().err
+    assert "Pass --preset rtdetr;" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -174,43 +189,167 @@ def test_raw_heads_that_have_been_through_their_sigmoid():
     assert [(each["bbox"], each["score"]) for each in results()] == [([46, 11, 20, 26], 0.75)]
 
 
-@pytest.mark.parametrize("flags", [[], ["--preset", "yolov8"], ["--preset", "preset.json"]])
 @pytest.mark.parametrize(
-    ("outputs", "task"),
+    ("outputs", "metadata", "flags", "expected"),
     [
-        ([every_cell([9, 9, 9, 9, 0, *[30, 30, 0.5] * 17])], "pose"),
-        ([every_cell([0.5, 0.5, 0.1, 0.1, 0, *[0.5, 0.5, 0] * 17])], "pose"),
-        ([every_cell([9, 9, 9, 9, 0, 0, -0.3])], "obb"),
-        ([every_cell([9, 9, 9, 9, 0, 0, 0.7])], "obb"),
-        ([every_cell([9, 9, 9, 9, 0, *[-0.5] * 32])], "segment"),
-        ([(1, 37, 84), (1, 32, 16, 16)], "segment"),
-        ([(1, 300, 38), (1, 32, 16, 16)], "segment"),
-        ([export(252, [9, 9, 9, 9, 0.5, 1, *[30, 30, 0.5] * 17])], "pose"),
-        ([export(300, [9, 9, 20, 20, 0.5, 0, *[30, 30, 0.5] * 17])], "pose"),
-        ([(1, 300, 57)], "pose"),
-        (raw_heads([1] * 64 + [-9] + [0.3, -0.2, -1] * 17), "pose"),
-        (raw_heads([1] * 64 + [-9, -9, -0.5]), "obb"),
-        ([export(300, [9, 9, 20, 20, 0.5, 3, 0.4])], "obb"),
+        ([(1, 7, s, s) for s in (8, 4, 2)], {}, "", "yolox, 64 x 64, 2 classes"),
+        ([(1, 56, 84)], {}, "", "yolov8, 64 x 64, 52 classes"),
+        ([every_cell([9, 9, 9, 9, *[1e-4] * 52])], {}, "", "yolov8, 64 x 64, 52 classes"),
+        ([(1, 100, 6)], {"names": "['a']"}, "", "end_to_end, 64 x 64, 1 classes"),
+        (raw_heads([1] * 4 + [-9] * 100), {}, "--preset yolo26", "yolo26, 64 x 64, 100 classes"),
+        (raw_heads([1] * 64 + [-9] * 3), {}, "--preset yolov10", "yolov10, 64 x 64, 3 classes"),
+        ([(1, 7, 84)], {"args": "{'nms': True}"}, "", "yolov8, 64 x 64, 3 classes"),
+        ([(1, 300, 400)], {}, "--preset yolo11", "yolo11, 64 x 64, 296 classes"),
+        ([(1, 300, 7)], {}, "--preset yolov5", "yolov5, 64 x 64, 2 classes"),
+        (
+            [export(300, [60] * 4 + [0, 0.5, 0.5])],
+            {},
+            "--preset yolox",
+            "yolox, 64 x 64, 2 classes",
+        ),
+        ([(1, 252, 6)], {}, "--preset end_to_end", "end_to_end, 64 x 64, unnamed"),
+        ([(1, 300, 4), (1, 3, 300)], {}, "--preset ppyoloe", "ppyoloe, 64 x 64, 3 classes"),
+        ([export(100, [*RTDETR_BOX, 0.1, 0.9, 0])], {}, "", "rtdetr, 64 x 64, 3 classes"),
+        ([(1, 300, 6)], {"end2end": "True"}, "--preset yolov10", "yolov10, 64 x 64, unnamed"),
+        ([(1, 7, 84)], {}, "--preset yolo26", "yolo26, 64 x 64, 3 classes"),
     ],
 )
-def test_other_tasks_are_named_without_metadata(outputs, task, flags, capsys):
-    fv.yolo.preset("yolov8", size=64, num_classes=3).save("preset.json")
-    assert detect("photo.png", "--model", constant_model(outputs), *flags) == 1
-    assert f"task '{task}'" in capsys.readouterr().err
+def test_unusual_detectors_run(outputs, metadata, flags, expected, capsys):
+    assert detect("photo.png", "--model", constant_model(outputs, **metadata), *flags.split()) == 0
+    assert f"preset {expected}" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("has_metadata", [True, False])
+def test_yolov5_with_four_strides(capsys):
+    rows = export(3 * 1360, [200, 200, 9, 9, 0, 0.5, 0.5])
+    assert detect("photo.png", "--model", constant_model([rows], {"images": [1, 3, 256, 256]})) == 0
+    assert "preset yolov5, 256 x 256, 2 classes" in capsys.readouterr().err
+
+
+PROTOTYPES = (1, 32, 16, 16)
+POSE = every_cell([9, 9, 9, 9, 0, *[30, 30, 0.5] * 17])
+
+
 @pytest.mark.parametrize(
-    ("name", "task"), [("yolo11n-pose", "pose"), ("yolov8n-seg_int8", "segment")]
+    ("outputs", "metadata", "expected"),
+    [
+        ([(1, 37, 84), PROTOTYPES], {}, "yolov8, task segment, 64 x 64, 1 classes"),
+        ([(1, 16, 16, 16), (1, 22, 84)], {}, "yolov8, task segment, 64 x 64, 2 classes"),
+        ([(1, 252, 117), PROTOTYPES], {}, "yolov5, task segment, 64 x 64, 80 classes"),
+        ([(1, 300, 38), PROTOTYPES], TWO_NAMES | {"task": "segment"}, "end_to_end, task segment"),
+        ([(1, 56, 84)], {"task": "pose"}, "yolov8, task pose with 17x3 keypoints, 64 x 64, 1 cl"),
+        (
+            [(1, 12, 84)],
+            {"names": "['a', 'b']", "kpt_shape": "[3, 2]"},
+            "yolov8, task pose with 3x2",
+        ),
+        (
+            [(1, 12, 84)],
+            {"kpt_shape": "[3, 2]"},
+            "yolov8, task pose with 3x2 keypoints, 64 x 64, 2",
+        ),
+        ([(1, 8, 84)], {"head": "OBB26"}, "yolov8, task obb, 64 x 64, 3 classes"),
+        ([(1, 84, 7)], {"task": "obb", "end2end": "True"}, "end_to_end, task obb"),
+    ],
 )
-def test_real_models_for_other_tasks_are_named(name, task, has_metadata, capsys):
-    model = onnx.load(real_data(f"models/{name}.onnx"))
-    if not has_metadata:
-        del model.metadata_props[:]
-    onnx.save(model, "model.onnx")
+def test_the_task_is_inferred(outputs, metadata, expected, capsys):
+    assert detect("photo.png", "--model", constant_model(outputs, **metadata)) == 0
+    assert f"preset {expected}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("given", ["", "--preset yolov8", "--preset yolo26", "--task segment"])
+@pytest.mark.parametrize(
+    ("output", "needed"),
+    [
+        (POSE, "--preset yolov8 --task pose --keypoints 17x3"),
+        (every_cell([0.5, 0.5, 0.1, 0.1, 0, *[0.5, 0.5, 0] * 17]), "--task pose --keypoints 17x3"),
+        (every_cell([9, 9, 9, 9, 0, 0, *[30, 30] * 6]), "--task pose --keypoints 6x2"),
+        (every_cell([9, 9, 9, 9, 0, 0, -0.3]), "--task obb"),
+        (every_cell([9, 9, 9, 9, 0, 0, 0.7]), "--task obb"),
+        (every_cell([9, 9, 9, 9, 0, 0, 0.05]), "--task obb"),
+        (export(300, [9, 9, 20, 20, 0.5, 0, *[30, 30, 0.5] * 17]), "end_to_end --task pose"),
+        (export(300, [9, 9, 20, 20, 0.5, 3, 0.4]), "--preset end_to_end --task obb"),
+        ((1, 300, 57), "--preset end_to_end --task pose --keypoints 17x3"),
+    ],
+)
+def test_keypoints_and_angles_need_flags_and_those_work(output, needed, given, capsys):
+    arguments = "photo.png", "--model", constant_model([output]), "--no-pictures", *given.split()
+    assert detect(*arguments) == 1
+    offers = offered_flags(capsys.readouterr().err)
+    assert any(needed in " ".join(flags) for flags in offers)
+    assert [detect(*arguments, *flags) for flags in offers] == [0] * len(offers)
+
+
+def test_keypoints_are_needed_only_where_the_columns_leave_a_choice(capsys):
+    assert detect("photo.png", "--model", constant_model([POSE]), "--task", "pose") == 0
+    model = constant_model([(1, 300, 12)], end2end="True")
+    assert detect("photo.png", "--model", model, "--task", "pose") == 1
+    assert [flags[-1] for flags in offered_flags(capsys.readouterr().err)] == ["2x3", "3x2"]
+    assert detect("photo.png", "--model", model, "--keypoints", "3x2") == 0
+
+
+def test_a_preset_file_takes_its_task_from_itself_the_metadata_or_the_flags(capsys):
+    def run(model, *flags):
+        return detect("photo.png", "--model", model, "--preset", "own.json", *flags)
+
+    preset = fv.yolo.preset("yolov8", size=64, num_classes=1, pad_value=0)
+    preset.save("own.json")
+    assert run(constant_model([POSE], task="pose")) == 0
+    assert run(constant_model([POSE]), "--task", "pose") == 0
+    assert run("model.onnx") == 1
+    preset.replace(task="pose").save("own.json")
+    assert run("model.onnx") == 0
+    assert run("model.onnx", "--task", "obb") == 1
+    assert "the preset file has pose and not obb" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("outputs", "metadata", "flags", "message"),
+    [
+        (
+            [POSE],
+            {"task": "pose"},
+            "--task detect",
+            "metadata, pose and not detect. Leave out --task",
+        ),
+        ([POSE], {"kpt_shape": "[17, 3]"}, "--keypoints 17x2", "Leave out --keypoints"),
+        ([POSE], {}, "--task detect", "--task pose --keypoints 17x3"),
+        ([POSE], {}, "--keypoints 5x3", "--task pose --keypoints 17x3"),
+        ([POSE], {}, "--task obb --keypoints 17x3", "--keypoints is for --task pose"),
+        ([every_cell([9, 9, 9, 9, *[1e-4] * 80])], {}, "--task pose", "--task detect"),
+        ([every_cell([9, 9, 9, 9, *[1e-4] * 80])], {}, "--task obb", "--task detect"),
+        ([(1, 1000)], {}, "", "the task 'classify'"),
+        ([(1, 1000)], {"task": "classify"}, "--task detect", "the task 'classify'"),
+        ([(1, 19, 8, 8)], {"head": "SemanticSegment"}, "", "the task 'semantic'"),
+        ([(1, 1, 64, 64)], {"task": "depth"}, "", "the task 'depth'"),
+        (raw_heads([1] * 64 + [-9] + [0.3, -0.2, -1] * 17), {}, "", "not raw heads"),
+        (raw_heads([1] * 64 + [-9, -9, -0.5]), {}, "--preset yolov8", "not raw heads"),
+        ([export(252, [9, 9, 9, 9, 0.5, 1, *[30, 30, 0.5] * 17])], {}, "", "no built-in preset"),
+        ([every_cell([9, 9, 9, 9, 0, *[0.5, -0.5] * 16])], {}, "", "no built-in preset"),
+    ],
+)
+def test_the_wrong_task_is_refused(outputs, metadata, flags, message, capsys):
+    assert detect("photo.png", "--model", constant_model(outputs, **metadata), *flags.split()) == 1
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "needed"),
+    [
+        ("yolo11n-pose", ["--preset", "yolov8", "--task", "pose", "--keypoints", "17x3"]),
+        ("yolov8n-seg_int8", []),
+    ],
+)
+def test_real_models_give_the_same_without_their_metadata(name, needed, capsys):
+    path, photo = real_data(f"models/{name}.onnx"), real_data("images/crosswalk.jpg")
     try:
-        onnxruntime.InferenceSession("model.onnx")
+        onnxruntime.InferenceSession(str(path))
     except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
         pytest.skip("this onnxruntime has no convolution for signed 8-bit weights")
-    assert detect("photo.png", "--model", "model.onnx") == 1
-    assert f"task '{task}'" in capsys.readouterr().err
+    assert detect(photo, "--model", path) == 0
+    expected = results()
+    assert sum(each["category_id"] == 1 for each in expected) >= 4
+    if needed:
+        assert detect(photo, "--model", without_metadata(path)) == 1
+        assert offered_flags(capsys.readouterr().err) == [needed]
+    assert detect(photo, "--model", without_metadata(path), *needed) == 0
+    assert results() == expected

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from foveal.cli import _coco, main
-from foveal.cli._class_names import names_in_metadata, read_names
+from foveal.cli._class_names import chosen_classes, names_in_metadata, read_names
 from foveal.cli._folders import find_photos
 
 
@@ -69,6 +69,39 @@ def test_names_in_metadata_go_by_their_index():
     assert names_in_metadata({"1": "b", 0: "a"}) == ["a", "b"]
     with pytest.raises(ValueError, match="not numbered"):
         names_in_metadata({1: "a", 2: "b"})
+
+
+@pytest.mark.parametrize(
+    ("words", "names", "expected"),
+    [
+        (["car", "0"], _coco.NAMES, [0, 2]),
+        (["Person, traffic_light,79,", "person"], _coco.NAMES, [0, 9, 79]),
+        (["1", "0"], ["1", "2", "0"], [0, 2]),
+        (["nut, hex"], ["nut", "hex", "nut, hex"], [2]),
+        (["A"], ["a", "A"], [1]),
+        (["crane"], ["crane", "cat", "crane"], [0, 2]),
+        (["7"], [], [7]),
+    ],
+)
+def test_classes_are_chosen_by_name_or_number(words, names, expected):
+    assert chosen_classes(words, names, len(names) or 10) == expected
+
+
+@pytest.mark.parametrize(
+    ("word", "names", "message"),
+    [
+        ("car,persn", _coco.NAMES, "no class 'persn'. Did you mean 'person'"),
+        ("table", _coco.NAMES, "'dining table'"),
+        ("unicorn", ["cat", "dog"], "It has cat, dog"),
+        (",", ["cat", "dog"], "no class ','"),
+        ("80", _coco.NAMES, "from 0 to 79, got 80"),
+        ("-1", _coco.NAMES, "from 0 to 79, got -1"),
+        ("cat", [], "pass --names"),
+    ],
+)
+def test_an_unknown_class_is_refused(word, names, message):
+    with pytest.raises(ValueError, match=message):
+        chosen_classes([word], names, len(names) or 10)
 
 
 def test_coco_is_known_in_any_spelling_and_order():

@@ -1,4 +1,4 @@
-"""The labels that `foveal detect` draws."""
+"""The labels and shapes that `foveal detect` draws."""
 
 import io
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import foveal as fv
 from foveal.cli import _fonts
 from foveal.cli._drawing import Painter
 from foveal.yolo import Detections
@@ -62,3 +63,59 @@ def test_labels_are_legible_at_any_size(size):
 
 def test_a_photo_longer_than_jpeg_allows_is_shrunk():
     assert picture(["cat"], (70000, 40)).shape[1] == 65500
+
+
+def painted(box, size=(400, 300), **shapes):
+    """Where a dark photo with one object is changed."""
+    found = Detections(np.float32([box]), np.float32([0.5]), np.int64([0]), np.int64([0]), **shapes)
+    jpeg = Painter(["cat"]).picture(Image.new("RGB", size, (20, 20, 20)), found)
+    return np.asarray(Image.open(io.BytesIO(jpeg)).convert("L")) - 20.0
+
+
+def test_a_mask_is_translucent_and_stays_in_its_shape():
+    triangle = np.tri(100, 200, dtype=bool)
+    change = painted(
+        [100, 100, 300, 200], masks=fv.Masks([[100, 100, 300, 200]], triangle.ravel(), (300, 400))
+    )
+    opaque = change[150, 100]  # The box's line.
+    assert 0.3 * opaque < change[180, 130] < 0.6 * opaque
+    assert abs(change[120:180, 220:280]).max() < 3
+    assert abs(change[220:]).max() < 3
+
+
+def test_an_empty_mask_is_drawn_as_its_box():
+    empty = fv.Masks([[9, 9, 9, 50]], np.zeros(0, bool), (300, 400))
+    np.testing.assert_array_equal(painted([9, 9, 9, 50], masks=empty), painted([9, 9, 9, 50]))
+
+
+@pytest.mark.parametrize("zoom", [1, 8])
+@pytest.mark.parametrize(("count", "has_limbs"), [(17, True), (18, False)])
+def test_seen_keypoints_are_drawn(count, has_limbs, zoom):
+    keypoints = np.zeros((1, count, 3), np.float32)
+    keypoints[0, [5, 7, 9]] = [[100, 100, 0.9], [200, 100, 0.9], [200, 200, 0.4]]  # The left arm.
+    keypoints[0, [6, 16]] = [[np.nan, 100, 0.9], [1e30, -1e30, 0.9]]
+    keypoints[..., :2] *= zoom
+    change = painted([0, 0, 400 * zoom, 300 * zoom], (400 * zoom, 300 * zoom), keypoints=keypoints)
+    is_drawn = change[::zoom, ::zoom] > 50
+    assert is_drawn[100, [100, 200]].all()
+    assert is_drawn[100, 150] == has_limbs
+    assert not is_drawn[110:280, 20:380].any()
+
+
+@pytest.mark.parametrize(("angle", "sides"), [(0, (200, 100)), (1, (100, 200)), (-2, (200, 100))])
+def test_a_rotated_box_has_its_label_on_its_upper_side(angle, sides):
+    rotated = np.float32([[200, 150, *sides, np.arctan2(3, 4) + angle * np.pi / 2]])
+    y, x = np.nonzero(painted([90, 50, 310, 250], rotated_boxes=rotated) > 60)
+    along, across = 0.8 * (x - 200) + 0.6 * (y - 150), 0.8 * (y - 150) - 0.6 * (x - 200)
+    is_outline = abs(np.maximum(abs(along) - 100, abs(across) - 50)) < 3
+    is_label = (along > -103) & (along < -30) & (across > -72) & (across < -50)
+    assert (is_outline | is_label).all()
+    assert is_outline.sum() > 1000
+    assert (is_label & ~is_outline).sum() > 300
+
+
+@pytest.mark.parametrize(
+    "box", [(0, 0, 0, 0, 0), (-1e30, 9, 1e38, -5, 1e30), (9, 9, 3e38, 3e38, 1)]
+)
+def test_any_rotated_box_has_a_label_in_the_picture(box):
+    assert (painted([0, 0, 0, 0], rotated_boxes=np.float32([box])) > 60).sum() > 300

@@ -1,6 +1,8 @@
-"""Class names, from a file or from a model's metadata."""
+"""Class names, from a file or from a model's metadata, and the classes that a user chooses."""
 
+import difflib
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ from foveal._files import read_small
 # What lists of names look like in JSON, in YAML and with a column of indices.
 _STRUCTURE = re.compile(r"\s*[\[{]\s*($|[\"'])|names:")
 _INDEXED = re.compile(r"(\d+)(?:\s*[:,;]\s*|\s+)(\S.*)")
+_MAX_LISTED = 80  # Names in an error message.
 
 
 def _without_indices(lines: list[str]) -> list[str]:
@@ -40,3 +43,35 @@ def names_in_metadata(names: Any) -> list[str]:
             raise ValueError("the model's class names are not numbered 0, 1, 2... Pass --names")
         names = [by_index[str(index)] for index in range(len(by_index))]
     return list(map(str, names)) if isinstance(names, (list, tuple)) else []
+
+
+def _folded(name: str) -> str:
+    return " ".join(name.casefold().replace("_", " ").split())
+
+
+def _classes_called(word: str, names: Sequence[str], count: int) -> list[int]:
+    """A name comes before a number or a list, since a class may be called "7" or "nut, hex"."""
+    for spelling in (str, _folded):
+        if found := [i for i, name in enumerate(names) if spelling(name) == spelling(word)]:
+            return found
+    if "," in word and (parts := [part.strip() for part in word.split(",") if part.strip()]):
+        return chosen_classes(parts, names, count)
+    if re.fullmatch("-?[0-9]{1,18}", word):
+        if not 0 <= int(word) < count:
+            raise ValueError(f"--classes takes numbers from 0 to {count - 1}, got {word}")
+        return [int(word)]
+    by_spelling = {_folded(name): name for name in names}
+    near = difflib.get_close_matches(_folded(word), by_spelling)
+    near += [name for name in by_spelling if _folded(word) in name.split() and name not in near]
+    if not names:
+        advice = "Its classes have no names: give numbers, or pass --names"
+    elif near:
+        advice = f"Did you mean {' or '.join(repr(by_spelling[name]) for name in near[:5])}?"
+    else:
+        advice = f"It has {', '.join(names[:_MAX_LISTED])}{', ...' * (len(names) > _MAX_LISTED)}"
+    raise ValueError(f"--classes: the model has no class {word!r}. {advice}")
+
+
+def chosen_classes(words: Sequence[str], names: Sequence[str], count: int) -> list[int]:
+    """The indices that the values of `--classes` stand for, in a model with `count` classes."""
+    return sorted({index for word in words for index in _classes_called(word, names, count)})

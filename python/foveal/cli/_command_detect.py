@@ -4,9 +4,20 @@ from pathlib import Path
 from typing import Any
 
 from foveal._extras import require
+from foveal.cli._claims import TASKS
 from foveal.cli._hub import WHERE_TO_GET_A_MODEL
 
-_PRESETS = ("yolov5", "yolov8", "yolo11", "yolox", "ppyoloe", "end_to_end", "rtdetr")
+_PRESETS = (
+    "yolov5",
+    "yolov8",
+    "yolov10",
+    "yolo11",
+    "yolo26",
+    "yolox",
+    "ppyoloe",
+    "end_to_end",
+    "rtdetr",
+)
 
 
 def _preset(text: str) -> str | Path:
@@ -24,8 +35,17 @@ def _size(text: str) -> tuple[int, int]:
     return int(match[2] or match[1]), int(match[1])
 
 
+def _keypoints(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([1-9][0-9]{0,4})[x,]([23])", text.lower())
+    if match is None:
+        raise argparse.ArgumentTypeError(
+            f"expected the number of keypoints and 2 or 3 fields for each, like 17x3, got {text}"
+        )
+    return int(match[1]), int(match[2])
+
+
 def add_command(commands: Any) -> None:
-    summary = "find objects in photos with a YOLO or RT-DETR model"
+    summary = "find objects, with any masks or keypoints, in photos with a YOLO or RT-DETR model"
     parser = commands.add_parser("detect", help=summary, description=summary)
     parser.set_defaults(run=run)
     add = parser.add_argument
@@ -35,6 +55,13 @@ def add_command(commands: Any) -> None:
         "--preset",
         type=_preset,
         help=f"{', '.join(_PRESETS)} or a preset file (default: detected from the model)",
+    )
+    add("--task", choices=TASKS, help="what the model finds (default: detected from the model)")
+    add(
+        "--keypoints",
+        type=_keypoints,
+        metavar="PxD",
+        help="a pose model's keypoints: 17x3 for 17 of (x, y, visibility), or 17x2 for (x, y)",
     )
     add(
         "-o",
@@ -51,6 +78,13 @@ def add_command(commands: Any) -> None:
         type=int,
         metavar="N",
         help="maximum detections per photo (default: the preset's, 300)",
+    )
+    add(
+        "--classes",
+        nargs="+",
+        action="extend",
+        metavar="CLASS",
+        help="keep only these classes: names or numbers from 0, as in person,car or 0 2",
     )
     add("--multi-label", action="store_true", help="keep every class above the threshold")
     add("--class-agnostic", action="store_true", help="let classes suppress each other")

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import json
 import os
 import signal
 import sys
@@ -40,7 +41,9 @@ class DetectionRun:
     def __init__(self, options: argparse.Namespace) -> None:
         self._options = options
         self._results_path: Path = options.output / RESULTS_NAME
-        self._results: dict[Path, list[Result]] = {}
+        # Each photo's results as JSON, which takes a fraction of the memory of the dictionaries.
+        self._results: dict[Path, str] = {}
+        self._object_count = 0
         self._kept_pictures: list[Path] = []
         self._failed = False
         plain: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
@@ -91,7 +94,9 @@ class DetectionRun:
             self._fail("read", photo.path, error)
             return
         found = detector.detect(np.asarray(image))
-        self._results[photo.path] = _coco.results_of(found, image_id, photo.path, detector.names)
+        results = _coco.results_of(found, image_id, photo.path, detector.names)
+        self._results[photo.path] = json.dumps(results)
+        self._object_count += len(results)
         if painter is not None:
             try:
                 if kept := write_picture(photo.drawn, painter.picture(image, found)):
@@ -99,8 +104,11 @@ class DetectionRun:
             except (OSError, ValueError) as error:
                 self._fail("write", photo.drawn, error)
 
+    def _results_by_photo(self) -> Iterator[tuple[Path, list[Result]]]:
+        return ((path, json.loads(text)) for path, text in self._results.items())
+
     def _write_results(self) -> bool:
-        results = [result for each in self._results.values() for result in each]
+        results = (result for _, each in self._results_by_photo() for result in each)
         try:
             if kept := write_results(self._results_path, results):
                 self._log(f"The earlier {RESULTS_NAME} is kept as {kept}")
@@ -128,11 +136,11 @@ class DetectionRun:
         self._log(f"foveal detect: cannot {action} {path}: {reason}")
 
     def _report(self, is_single: bool, is_written: bool) -> None:
-        total = sum(map(len, self._results.values()))
+        total = self._object_count
         if not is_single:
-            self._out.print(table_of_photos(self._results))
+            self._out.print(table_of_photos(self._results_by_photo()))
         elif total > 0:
-            self._out.print(table_of_objects(*self._results.values()))
+            self._out.print(table_of_objects(next(self._results_by_photo())[1]))
         objects, photos = _pluralize(total, "object"), _pluralize(len(self._results), "photo")
         where = f" Results are in {self._options.output}" if is_written else ""
         self._out.print(printable(f"Found {objects} in {photos}.{where}"), soft_wrap=True)

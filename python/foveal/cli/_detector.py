@@ -6,7 +6,9 @@ from pathlib import Path
 import foveal as fv
 from foveal._types import Array
 from foveal.cli import _coco
-from foveal.cli._class_names import names_in_metadata, read_names
+from foveal.cli._claims import claims_of_metadata, claims_of_user
+from foveal.cli._class_names import chosen_classes, names_in_metadata, read_names
+from foveal.cli._evidence import Evidence
 from foveal.cli._hub import locate_model
 from foveal.cli._network import Network
 from foveal.cli._recognition import recognise
@@ -14,14 +16,21 @@ from foveal.cli._recognition import recognise
 
 class Detector:
     def __init__(self, options: argparse.Namespace) -> None:
-        stored = fv.yolo.Preset.load(options.preset) if isinstance(options.preset, Path) else None
+        file = fv.yolo.Preset.load(options.preset) if isinstance(options.preset, Path) else None
+        given = fv.yolo.preset(options.preset) if isinstance(options.preset, str) else file
+        user = claims_of_user(options, given)
         names = read_names(options.names) if options.names else []
-        size = options.size or (stored.size if stored else None)
+        size = options.size or (file.size if file else None)
         network = Network(locate_model(options.model), size)  # type: ignore[arg-type]
+        metadata = claims_of_metadata(network)
         names = names or names_in_metadata(network.metadata("names"))
-        preset, shown_classes = recognise(network, stored or options.preset, len(names) or None)
+        evidence = Evidence(network, len(names) or None)
+        preset = recognise(evidence, metadata, user, file)
         if names and len(names) != preset.num_classes:
             raise ValueError(f"there are {len(names)} class names for {preset.num_classes} classes")
+        is_counted = bool(names) or evidence.shows_class_count(preset)
+        self.names = names or (_coco.assumed_names(preset) if is_counted else [])
+
         limits = {
             "score_threshold": options.score,
             "iou_threshold": options.iou,
@@ -30,13 +39,17 @@ class Detector:
         self._network = network
         self._preset = preset.replace(**{k: v for k, v in limits.items() if v is not None})
         self._flags = {"multi_label": options.multi_label, "class_agnostic": options.class_agnostic}
+        if options.classes:
+            self._flags["classes"] = chosen_classes(options.classes, self.names, preset.num_classes)
 
-        is_coco_assumed = not names and shown_classes == len(_coco.NAMES)
-        self.names = _coco.NAMES if is_coco_assumed else names
-        classes = f"{preset.num_classes} classes" if names or shown_classes else "unnamed classes"
+        task = "" if preset.task == "detect" else f", task {preset.task}"
+        if preset.task == "pose":
+            task += " with {}x{} keypoints".format(*preset.keypoints)
+        classes = f"{preset.num_classes} classes" if is_counted else "unnamed classes"
+        assumed = ", assumed to be those of COCO" if self.names and not names else ""
         self.summary = (
-            f"{network.path.name}: preset {preset.name}, {network.size[1]} x {network.size[0]}, "
-            f"{classes}{', assumed to be those of COCO' if is_coco_assumed else ''}"
+            f"{network.path.name}: preset {(given or preset).name}{task}, "
+            f"{network.size[1]} x {network.size[0]}, {classes}{assumed}"
         )
 
     def detect(self, pixels: Array) -> fv.yolo.Detections:

@@ -1,4 +1,4 @@
-"""Pictures of photos with their boxes and labels."""
+"""Pictures of photos with their objects and labels."""
 
 import colorsys
 import io
@@ -6,11 +6,13 @@ import math
 import unicodedata
 from collections.abc import Sequence
 
-from PIL import Image, ImageDraw
+import numpy as np
+from PIL import Image, ImageDraw, ImageOps
 from PIL.ImageFont import FreeTypeFont
 
 from foveal.cli._coco import name_of
 from foveal.cli._fonts import default_font, font_for, has_glyphs, resized
+from foveal.cli._shapes import Colour, draw_keypoints, draw_mask, draw_rotated_box, smooth_pen
 from foveal.cli._text import printable
 from foveal.yolo import Detections
 
@@ -25,9 +27,36 @@ def _line_width(size: tuple[int, int]) -> int:
     return max(2, round(min(max(size), 4 * min(size)) / 400))
 
 
-def _colour(label: int) -> tuple[int, ...]:
+def _colour(label: int) -> Colour:
     # Steps of the golden ratio keep the hues of nearby classes apart.
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(label * 0.618 % 1, 0.6, 1))
+
+
+def _tag(text: str, font: FreeTypeFont, colour: Colour) -> Image.Image:
+    _, top, right, bottom = map(round, font.getbbox(text))
+    tag = Image.new("RGBA", (right + 2 * _PADDING + 1, bottom - top + 2 * _PADDING + 1), colour)
+    ImageDraw.Draw(tag).text((_PADDING, _PADDING - top), text, "black", font)
+    return tag
+
+
+def _paste_inside(image: Image.Image, tag: Image.Image, x: float, y: float) -> None:
+    x, y = max(min(x, image.width - tag.width), 0), max(min(y, image.height - tag.height), 0)
+    image.paste(tag, (int(x), int(y)), tag)
+
+
+def _label_rotated(image: Image.Image, tag: Image.Image, *box: float) -> None:
+    """Lays the tag on the side that faces most nearly up, from its left end."""
+    x, y, width, height, angle = box
+    quarter_turns = round(angle / (math.pi / 2))
+    angle -= quarter_turns * math.pi / 2
+    if quarter_turns % 2:
+        width, height = height, width
+    along, across = (tag.width - abs(width)) / 2, -(tag.height + abs(height)) / 2
+    x += along * math.cos(angle) - across * math.sin(angle)
+    y += along * math.sin(angle) + across * math.cos(angle)
+    # A transparent margin gives the turned tag smooth edges.
+    tag = ImageOps.expand(tag, 1).rotate(-math.degrees(angle), Image.Resampling.BICUBIC, True)
+    _paste_inside(image, tag, x - (tag.width - 1) / 2, y - (tag.height - 1) / 2)
 
 
 class Painter:
@@ -68,26 +97,42 @@ class Painter:
         return min(wanted, max(1, _MAX_ENLARGED_SIDE // max(size)), _MAX_JPEG_SIDE / max(size))
 
     def picture(self, photo: Image.Image, found: Detections) -> bytes:
-        """A JPEG file, with the best boxes on top. It may draw on `photo` itself."""
+        """A JPEG file, with the best objects on top. It may draw on `photo` itself."""
+        colours = [_colour(label) for label in found.classes.tolist()]
+        worst_first = range(len(found))[::-1]
+        if (masks := found.masks) is not None:
+            outline = _line_width(photo.size) // 2
+            for i, window in zip(worst_first, masks.windows[::-1], strict=True):
+                draw_mask(photo, masks.crop(i), window[:2], colours[i], outline)
+
         image, scale = photo, self._scale(found, photo.size)
         if scale != 1:
             width, height = (max(1, round(side * scale)) for side in photo.size)
             image = photo.resize((width, height))
-        pen = ImageDraw.Draw(image)
-        boxes = [
-            (min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2))
-            for x1, y1, x2, y2 in (found.boxes * scale).tolist()
-        ]
-        colours = map(_colour, found.classes.tolist())
-        objects = list(zip(boxes, colours, self._labels(found, image.size), strict=True))[::-1]
-        for box, colour, _ in objects:
-            pen.rectangle(box, outline=colour, width=_line_width(image.size))
-        for box, colour, (text, font) in objects:  # After all lines, so that none crosses a label.
-            _, top, right, bottom = font.getbbox(text)
-            label_width, label_height = right + 2 * _PADDING, bottom - top + 2 * _PADDING
-            x, y = max(min(box[0], image.width - label_width), 0), max(box[1] - label_height, 0)
-            pen.rectangle((x, y, x + label_width, y + label_height), fill=colour)
-            pen.text((round(x) + _PADDING, round(y) + _PADDING - top), text, "black", font)
+        line_width = _line_width(image.size)
+        labels = self._labels(found, image.size)
+        # Labels come after all lines, so that none crosses a label.
+        if found.rotated_boxes is not None:
+            rotated = found.rotated_boxes * [scale, scale, scale, scale, 1]
+            with smooth_pen(image) as pen:
+                for i in worst_first:
+                    draw_rotated_box(pen, rotated[i], colours[i], line_width)
+            for i in worst_first:
+                _label_rotated(image, _tag(*labels[i], colours[i]), *rotated[i].tolist())
+        else:
+            boxes = np.sort(found.boxes.reshape(-1, 2, 2), axis=1).reshape(-1, 4) * scale
+            for i in worst_first:
+                ImageDraw.Draw(image).rectangle(boxes[i].tolist(), None, colours[i], line_width)
+            if found.keypoints is not None:
+                keypoints = found.keypoints * [scale, scale, 1][: found.keypoints.shape[2]]
+                # Thinner for distant people, whom the dots would hide.
+                widths = np.clip((boxes[:, 2:] - boxes[:, :2]).max(axis=1) / 60, 1, line_width)
+                with smooth_pen(image) as pen:
+                    for i in worst_first:
+                        draw_keypoints(pen, keypoints[i], colours[i], widths[i])
+            for i in worst_first:
+                tag = _tag(*labels[i], colours[i])
+                _paste_inside(image, tag, boxes[i, 0], boxes[i, 1] - tag.height + 1)
         file = io.BytesIO()
         image.save(file, "JPEG", quality=90)
         return file.getvalue()

@@ -7,7 +7,7 @@ import json
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -67,17 +67,20 @@ def write_picture(path: Path, jpeg: bytes) -> Path | None:
     return _write(path, DRAWN_SUFFIX, jpeg, lambda earlier: earlier == jpeg)
 
 
-def _findings(results: Sequence[Result]) -> set[str]:
+def _findings(text: bytes) -> Any:
+    """Parses results, each to a string: as a dictionary, it would take several times the memory."""
     # Photos are renumbered whenever one is added.
-    return {json.dumps({**result, "image_id": None}) for result in results}
+    return json.loads(text, object_hook=lambda result: json.dumps({**result, "image_id": None}))
 
 
-def write_results(path: Path, results: Sequence[Result]) -> Path | None:
+def write_results(path: Path, results: Iterable[Result]) -> Path | None:
     """Returns the backup's path, if the earlier file held anything that `results` lack."""
+    data = b"[\n%b\n]\n" % ",\n".join(map(json.dumps, results)).encode()
 
     def includes(earlier: bytes) -> bool:
-        stored = json.loads(earlier)
-        return isinstance(stored, list) and _findings(stored) <= _findings(results)
+        if earlier == data:
+            return True
+        stored = _findings(earlier)
+        return isinstance(stored, list) and set(_findings(data)).issuperset(stored)
 
-    lines = ",\n".join(map(json.dumps, results))
-    return _write(path, ".json", f"[\n{lines}\n]\n".encode(), includes)
+    return _write(path, ".json", data, includes)

@@ -1,7 +1,7 @@
 """The tables that `foveal detect` prints."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from rich import box
@@ -23,12 +23,12 @@ def table_of_objects(results: Sequence[Result]) -> Table:
     return table
 
 
-def table_of_photos(results_by_photo: Mapping[Path, Sequence[Result]]) -> Table:
+def table_of_photos(results_by_photo: Iterable[tuple[Path, Sequence[Result]]]) -> Table:
     table = Table(box=box.SIMPLE_HEAD)
     table.add_column("photo", overflow="fold")
     table.add_column("objects", justify="right", no_wrap=True)
     table.add_column("classes", overflow="fold")
-    for path, results in results_by_photo.items():
+    for path, results in results_by_photo:
         counts = Counter(result["category_name"] for result in results).most_common()
         summary = ", ".join(f"{count} {name}" for name, count in counts)
         table.add_row(printable(path), str(len(results)), printable(summary))
