@@ -15,7 +15,7 @@ ROWS = [
 LINES = [cell for row in ROWS for cell in row]
 
 
-def render(degrees=0, rows=ROWS, size=(960, 480), font_size=26):
+def render(degrees=0, rows=ROWS, size=(960, 700), font_size=26):
     """In Pillow's own font, turned counter-clockwise."""
     paper = (250, 246, 235)
     page = Image.new("RGB", size, paper)

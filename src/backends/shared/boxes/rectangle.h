@@ -2,6 +2,7 @@
 
 // From a rotated rectangle to its corners, and from points to a rectangle.
 
+#include <algorithm>
 #include <array>
 #include <limits>
 #include <optional>
@@ -12,22 +13,28 @@
 
 namespace foveal {
 
-/// Four (x, y) of a box (cx, cy, w, h, angle), from its own top left, through its top right.
+/// Four (x, y) of a finite box (cx, cy, w, h, angle), from its own top left, through its top right.
 template <class T>
-[[gnu::always_inline]] inline std::array<T, 8> corners_of(const std::array<T, 5>& box) {
+[[gnu::always_inline]] inline std::array<T, 8> corners_facing(const std::array<T, 5>& box,
+                                                              Direction<T> direction) {
   const auto [x, y, width, height, angle] = box;
-  if (!(isfinite(x) && isfinite(y) && isfinite(width) && isfinite(height) && isfinite(angle))) {
-    constexpr T kNan = std::numeric_limits<T>::quiet_NaN();
-    return {kNan, kNan, kNan, kNan, kNan, kNan, kNan, kNan};
-  }
-  const auto [cosine, sine] = direction_of(angle);
-  const T along_x = width / 2 * cosine;
-  const T along_y = width / 2 * sine;
-  const T down_x = -(height / 2 * sine);
-  const T down_y = height / 2 * cosine;
+  const T along_x = width / 2 * direction.cosine;
+  const T along_y = width / 2 * direction.sine;
+  const T down_x = -(height / 2 * direction.sine);
+  const T down_y = height / 2 * direction.cosine;
   return {x - (along_x + down_x), y - (along_y + down_y), x + (along_x - down_x),
           y + (along_y - down_y), x + (along_x + down_x), y + (along_y + down_y),
           x - (along_x - down_x), y - (along_y - down_y)};
+}
+
+/// The same for any box: NaN unless it is finite.
+template <class T>
+[[gnu::noinline]] std::array<T, 8> corners_of(const std::array<T, 5>& box) {
+  if (std::ranges::all_of(box, [](T field) { return isfinite(field); }))
+    return corners_facing(box, direction_of(box[4]));
+  std::array<T, 8> corners;
+  corners.fill(std::numeric_limits<T>::quiet_NaN());
+  return corners;
 }
 
 struct Point {
