@@ -68,8 +68,8 @@ std::string call_of(const Preset& found) {
 /// Names the first few, starting with those of the given head.
 std::string would_fit(std::vector<Preset> presets, const Preset& given) {
   constexpr size_t kMaxNamed = 3;
-  std::ranges::stable_partition(presets,
-                                [&](const Preset& each) { return each.head == given.head; });
+  std::stable_partition(presets.begin(), presets.end(),
+                        [&](const Preset& each) { return each.head == given.head; });
   presets.resize(std::min(presets.size(), kMaxNamed));
   std::string list;
   for (Preset& each : presets) {
