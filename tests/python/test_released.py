@@ -78,6 +78,7 @@ def check_objects(saved):
     found = loaded["detections"]
     fields = np.hstack([*found.boxes, found.scores, found.classes, found.rows])
     assert fields.tolist() == [1, 2, 3, 4, 0.5, 7, 0]
+    assert found.masks is found.keypoints is found.rotated_boxes is None
     assert (loaded["padded"].classes.tolist(), loaded["padded"].counts.tolist()) == ([[7, -1]], [1])
     assert loaded["backend"] == fv.BackendInfo("cpu", True, "AVX2")
     assert loaded["function"] is fv.nms
