@@ -16,7 +16,7 @@ constexpr int64_t kMinFilteredPoints = 32;
 /// Two tables of this many ranges fit the L1 cache.
 constexpr int64_t kMaxStrips = 512;
 /// Rough estimates, for scheduling: a point's cost as memory traffic, and the points in a task.
-constexpr int64_t kBytesPerPoint = 256;
+constexpr int64_t kBytesPerPoint = 1024;
 constexpr int64_t kTaskPoints = 1024;
 
 struct Interval {
