@@ -26,10 +26,10 @@ inline constexpr T kLeastExponent = std::is_same_v<T, float> ? -127 : -1076;
   const float shifted = x + rounder;
   const float r = x - (shifted - rounder);
   const float r2 = r * r;
-  // The Taylor series of 2^r.
-  const float low = (1 + r * 0.693147182F) + r2 * (0.240226507F + r * 0.0555041087F);
+  // The Taylor series of 2^r. It forms no r^4, which for small IoUs would be subnormal, and slow.
   const float high = (0.00961812911F + r * 0.00133335581F) + r2 * 0.000154035304F;
-  return (low + r2 * r2 * high) * f32_of_bits(bits_of_f32(shifted) << 23);
+  const float middle = (0.240226507F + r * 0.0555041087F) + r2 * high;
+  return ((1 + r * 0.693147182F) + r2 * middle) * f32_of_bits(bits_of_f32(shifted) << 23);
 }
 
 [[gnu::always_inline]] inline double power_of_two(double x) {
