@@ -55,6 +55,7 @@ def soft_nms(draw):
     count = draw.size([1, 2, 17, 100, 700, 0], [3000])
     corners = draw.boxes(count, draw.one_of(100, 8)) * draw.one_of(1, 1, 1, 1e-21, 1e17)
     boxes, scores, options = scored(draw, corners)
+    del options["overlap"]
     options |= {
         "method": draw.one_of("gaussian", "linear"),
         "sigma": draw.one_of(0.5, 0.02, 1e-300),
