@@ -77,6 +77,10 @@ def turned_rules_and_specks(rng: Generator, count: int) -> Floats:
     return _diagonal(box_layouts.rules_and_specks(rng, count))
 
 
+def turned_bars_and_rules(rng: Generator, count: int) -> Floats:
+    return _diagonal(box_layouts.bars_and_rules(rng, count))
+
+
 def turned_shapes(rng: Generator, count: int) -> Floats:
     return _diagonal(box_layouts.any_shape(rng, count))
 
@@ -108,6 +112,6 @@ def shelves(rng: Generator, count: int) -> Floats:
 
 ROTATED_LAYOUTS = [
     any_angle, turned_page, harbours, crossing_pages, jackstraws, spokes, needles, turned_padding,
-    turned_outliers, turned_scales, turned_rules_and_specks, turned_shapes, any_size_and_angle,
-    turned_pile, tower, shelves,
+    turned_outliers, turned_scales, turned_rules_and_specks, turned_bars_and_rules, turned_shapes,
+    any_size_and_angle, turned_pile, tower, shelves,
 ]  # fmt: skip

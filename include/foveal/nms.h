@@ -18,8 +18,7 @@ struct NmsOptions {
   /// Maximum detections per image.
   std::optional<int64_t> max_detections{};
   BoxFormat box_format = BoxFormat::Xyxy;
-  /// What `iou_threshold` is compared with: Iou, or Ios, which merges the tiles of sliced
-  /// inference.
+  /// What the threshold applies to: Iou, or Ios, which merges the tiles of sliced inference.
   Overlap overlap = Overlap::Iou;
 };
 

@@ -95,23 +95,23 @@ GENERIC FUNCTION real limited(real value, real low, real high) {
 }
 
 /// The part of an edge that lies in a box.
-GENERIC struct Crossing {
+GENERIC struct EdgePart {
   real ends;  ///< The sum of the x at which it enters and leaves.
   real area;  ///< The integral of y between those.
 };
 
 /// For an edge that rises from (x, y) to `end_y`, and is within the box's width from `start` to
-/// `end`. `run` is 1 / `slope`. The integral of its clamped y is area + height * (start + end -
-/// ends).
-GENERIC FUNCTION OF_REAL(Crossing) crossing_of(real x, real y, real end_y, real start, real end,
+/// `end`. `run` is 1 / `slope`.
+/// The integral of its clamped y is area + height * (start + end - ends).
+GENERIC FUNCTION OF_REAL(EdgePart) part_in_box(real x, real y, real end_y, real start, real end,
                                                real slope, real run, real height) {
   // Rounding could make a steep edge enter although it ends below the box.
   const real from = end_y > -height ? x : end;
   const real enters = limited(from - (height + y) * run, start, end);
   const real leaves = limited(from + (height - y) * run, start, end);
   const real mean = limited(y + (0.5F * (enters + leaves) - x) * slope, -height, height);
-  const OF_REAL(Crossing) crossing = {enters + leaves, mean * (leaves - enters)};
-  return crossing;
+  const OF_REAL(EdgePart) part = {enters + leaves, mean * (leaves - enters)};
+  return part;
 }
 
 /// The area that an upright box at the origin, of half sides `width` and `height`, shares with one
@@ -132,14 +132,14 @@ GENERIC FUNCTION real area_within(real width, real height, real x, real y, real 
   const real right = limited(x + right_x, -width, width);
   // The two upper edges, and the two lower ones. A falling edge is mirrored into a rising one,
   // which negates its integral.
-  const OF_REAL(Crossing) a =
-      crossing_of(x - right_x, y - right_y, y + top_y, left, top, rise, fall, height);
-  const OF_REAL(Crossing) b =
-      crossing_of(x + top_x, -(y + top_y), -(y + right_y), top, right, fall, rise, height);
-  const OF_REAL(Crossing) c =
-      crossing_of(x - top_x, y - top_y, y + right_y, bottom, right, rise, fall, height);
-  const OF_REAL(Crossing) d =
-      crossing_of(x - right_x, right_y - y, top_y - y, left, bottom, fall, rise, height);
+  const OF_REAL(EdgePart) a =
+      part_in_box(x - right_x, y - right_y, y + top_y, left, top, rise, fall, height);
+  const OF_REAL(EdgePart) b =
+      part_in_box(x + top_x, -(y + top_y), -(y + right_y), top, right, fall, rise, height);
+  const OF_REAL(EdgePart) c =
+      part_in_box(x - top_x, y - top_y, y + right_y, bottom, right, rise, fall, height);
+  const OF_REAL(EdgePart) d =
+      part_in_box(x - right_x, right_y - y, top_y - y, left, bottom, fall, rise, height);
   // One sum in two orders. The first is exactly 0 for a box that passes above, and the second for
   // one that passes below, so separate boxes share nothing, whatever the rounding.
   const real clamped_part = min_of((2 * left - a.ends) + (b.ends - 2 * right) + (c.ends - d.ends),
@@ -148,7 +148,7 @@ GENERIC FUNCTION real area_within(real width, real height, real x, real y, real 
 }
 
 /// One box's centre and direction, in the frame of another.
-GENERIC struct Placement {
+GENERIC struct Pose {
   real x;
   real y;
   real cosine;
@@ -160,17 +160,16 @@ GENERIC FUNCTION bool is_frame(OF_REAL(BasicRotatedBox) box, OF_REAL(BasicRotate
   return box.breadth <= other.breadth;
 }
 
-GENERIC FUNCTION OF_REAL(Placement) placement_of(OF_REAL(BasicRotatedBox) a,
-                                                 OF_REAL(BasicRotatedBox) b) {
+GENERIC FUNCTION OF_REAL(Pose) pose_of(OF_REAL(BasicRotatedBox) a, OF_REAL(BasicRotatedBox) b) {
   const bool in_a = is_frame(a, b);
   const real cosine = in_a ? a.cosine : b.cosine;
   const real sine = in_a ? a.sine : b.sine;
   const real turn = a.cosine * b.sine - a.sine * b.cosine;
   // Both boxes are symmetric about their centres, so the offset's sign does not matter.
-  const OF_REAL(Placement) placement = {(b.x - a.x) * cosine + (b.y - a.y) * sine,
-                                        (b.y - a.y) * cosine - (b.x - a.x) * sine,
-                                        a.cosine * b.cosine + a.sine * b.sine, in_a ? turn : -turn};
-  return placement;
+  const OF_REAL(Pose) pose = {(b.x - a.x) * cosine + (b.y - a.y) * sine,
+                              (b.y - a.y) * cosine - (b.x - a.x) * sine,
+                              a.cosine * b.cosine + a.sine * b.sine, in_a ? turn : -turn};
+  return pose;
 }
 
 /// What rounding takes from a - b: Knuth's two-sum.
@@ -185,10 +184,9 @@ GENERIC FUNCTION real determinant_error(real a, real b, real c, real d) {
 }
 
 /// Thin boxes overlap much only if they are nearly parallel. Then `y` and `sine` are small
-/// differences of large terms, and this adds what rounding took from those. Other pairs stay as
-/// they are.
-GENERIC FUNCTION OF_REAL(Placement) refined(OF_REAL(Placement) rough, OF_REAL(BasicRotatedBox) a,
-                                            OF_REAL(BasicRotatedBox) b) {
+/// differences of large terms, and this adds what rounding took from those. Other pairs are kept.
+GENERIC FUNCTION OF_REAL(Pose) refined(OF_REAL(Pose) rough, OF_REAL(BasicRotatedBox) a,
+                                       OF_REAL(BasicRotatedBox) b) {
   const bool in_a = is_frame(a, b);
   const real cosine = in_a ? a.cosine : b.cosine;
   const real sine = in_a ? a.sine : b.sine;
@@ -202,13 +200,13 @@ GENERIC FUNCTION OF_REAL(Placement) refined(OF_REAL(Placement) rough, OF_REAL(Ba
   const bool a_is_thin = is_thin(a.length, a.breadth);
   const bool b_is_thin = is_thin(b.length, b.breadth);
   const bool applies = a_is_thin || b_is_thin;
-  const OF_REAL(Placement) placement = {rough.x, applies ? y : rough.y, rough.cosine,
-                                        applies ? turn : rough.sine};
-  return placement;
+  const OF_REAL(Pose) pose = {rough.x, applies ? y : rough.y, rough.cosine,
+                              applies ? turn : rough.sine};
+  return pose;
 }
 
 /// At most either footprint. What is not above 0, such as NaN, means nothing in common.
-GENERIC FUNCTION real footprint_intersection(OF_REAL(Placement) at, OF_REAL(BasicRotatedBox) a,
+GENERIC FUNCTION real footprint_intersection(OF_REAL(Pose) at, OF_REAL(BasicRotatedBox) a,
                                              OF_REAL(BasicRotatedBox) b) {
   const bool in_a = is_frame(a, b);
   // A half turn changes nothing, and mirroring y reverses a turn.
@@ -235,7 +233,7 @@ GENERIC FUNCTION real volume_overlap(real area, OF_REAL(BasicRotatedBox) a,
 
 GENERIC FUNCTION real rotated_overlap(OF_REAL(BasicRotatedBox) a, OF_REAL(BasicRotatedBox) b,
                                       Overlap overlap) {
-  OF_REAL(Placement) at = placement_of(a, b);
+  OF_REAL(Pose) at = pose_of(a, b);
   if (is_thin(a.length, a.breadth) || is_thin(b.length, b.breadth)) at = refined(at, a, b);
   return volume_overlap(footprint_intersection(at, a, b), a, b, overlap);
 }

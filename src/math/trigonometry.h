@@ -89,6 +89,7 @@ GENERIC FUNCTION OF_REAL(Direction) direction_in(int32_t quadrant, real rest, bo
 /// in three parts, of which the first two have seven bits to spare, so their multiples are exact.
 GENERIC FUNCTION OF_REAL(Direction) usual_direction_of(real radians) {
   const real size = min_of((real)MAX_USUAL_ANGLE, fabs(radians));
+  // NOLINTNEXTLINE(bugprone-incorrect-roundings): either of two nearly as near multiples will do.
   const int32_t quadrant = (int32_t)(size * 0.63661977F + 0.5F);
   const real n = (real)quadrant;
   real rest = size - n * (real)0x1.922p0F + n * (real)0x1.2aefp-18F - n * (real)0x1.68c234p-39F;

@@ -7,7 +7,13 @@ import pytest
 
 import foveal as fv
 from exact_overlap import overlaps
-from rotated_layouts import ROTATED_LAYOUTS, crossing_pages, tower, turned_page
+from rotated_layouts import (
+    ROTATED_LAYOUTS,
+    crossing_pages,
+    tower,
+    turned_page,
+    turned_rules_and_specks,
+)
 
 PAIRS = 40
 
@@ -266,6 +272,23 @@ def test_deep_trees_against_the_reference(layout):
     for threshold, overlap in ((0, "iou"), (0.002, "iou"), (median, "iou"), (0.4, "ios")):
         expected = nms_of(boxes, scores, threshold, overlap=overlap, backend="reference")
         assert np.array_equal(nms_of(boxes, scores, threshold, overlap=overlap), expected)
+
+
+def test_shrunken_hulls_against_the_reference():
+    """In their order, the lines cut ever shorter ones off the ends of the other pages."""
+    boxes, scores = np.float32(crossing_pages(np.random.default_rng(0), 6000)), -np.arange(6000)
+    kept = fv.rotated.nms(boxes, scores, 0)
+    assert np.array_equal(kept, fv.rotated.nms(boxes, scores, 0, backend="reference"))
+
+
+def test_a_rebuilt_tree_against_the_reference():
+    """The first rule suppresses those that cross it, which leaves the specks in long bounds."""
+    rng = np.random.default_rng(0)
+    boxes = np.float32(turned_rules_and_specks(rng, 12_000))
+    boxes[::50, 3] = 0
+    scores = boxes[:, 2] + boxes[:, 3] + rng.random(12_000)
+    kept = fv.rotated.nms(boxes, scores, 0)
+    assert np.array_equal(kept, fv.rotated.nms(boxes, scores, 0, backend="reference"))
 
 
 @pytest.mark.parametrize("layout", [turned_page, crossing_pages, tower])

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/text.h"
+#include "foveal/rotated.h"
 #include "support/checks.h"
 
 namespace foveal::testing {
@@ -155,6 +156,24 @@ TEST(Nms, KeepsManyDisjointBoxesInLinearMemory) {
     context.scratch = &meter;
     EXPECT_VALUES(nms(context, boxes, scores, {}), all);
     EXPECT_LT(meter.peak_bytes(), 80 * count);
+  });
+}
+
+TEST(Nms, KeepsManyDiagonalLinesInLinearMemory) {
+  const int64_t count = 30000;
+  Values lines;
+  for (int64_t i = 0; i < count; ++i)
+    lines.insert(lines.end(), {3 * static_cast<double>(i), 0, 1e5, 1, 0.8});
+  const Array boxes = Array::of({count, 5}, lines);
+  const Array scores = Array::of({count}, Values(count, 0.5));
+  const Array classes = Array::of({count}, Values(count, 7), DType::Int64);
+  on_every_backend([&](Context context) {
+    // The others compare every pair of these.
+    if (context.backend == "reference" || !tested_device().is_host()) return;
+    MeteredAllocator meter;
+    context.scratch = &meter;
+    EXPECT_EQ(rotated::nms(context, boxes, scores, {0, classes}).size(), count);
+    EXPECT_LT(meter.peak_bytes(), 200 * count + (1 << 20));
   });
 }
 

@@ -42,7 +42,7 @@ template <bool kMayBeThin, class T>
 HWY_NOINLINE void intersect_batch(const BoxBatch<T>& HWY_RESTRICT a,
                                   const BoxBatch<T>& HWY_RESTRICT b, T* HWY_RESTRICT areas) {
   for (int i = 0; i < kBatchSize; ++i) {
-    Placement<T> at = placement_of(a.get(i), b.get(i));
+    Pose<T> at = pose_of(a.get(i), b.get(i));
     if constexpr (kMayBeThin) at = refined(at, a.get(i), b.get(i));
     areas[i] = footprint_intersection(at, a.get(i), b.get(i));
   }

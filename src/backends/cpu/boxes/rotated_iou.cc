@@ -1,7 +1,6 @@
 // The overlaps of rotated boxes, a batch of pairs at a time. A row's box is first compared with the
-// bounds of all columns of a tile. Where many of a batch intersect it, that whole batch is
-// computed. Where only a few do, they join a queue of pairs, which is computed when it fills a
-// batch.
+// bounds of a tile's columns. Where many of a batch intersect it, that whole batch is computed.
+// Where only a few do, they join a queue of pairs, which is computed when it fills a batch.
 
 #include "backends/cpu/boxes/rotated_batch.h"
 #include "backends/cpu/convert.h"

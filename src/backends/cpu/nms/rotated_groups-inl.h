@@ -15,7 +15,7 @@
 #include <limits>
 
 #include "backends/cpu/nms/kd_split-inl.h"
-#include "backends/shared/nms/overlap.h"
+#include "backends/cpu/nms/overlap-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
@@ -167,6 +167,89 @@ struct RotatedGroup {
     spreads[kDepth] = ranges[kDepth].radius() / depth;
     return static_cast<int>(std::ranges::max_element(spreads) - spreads.begin());
   }
+};
+
+/// Its middle and half sides are along and across a frame, whose origin is (x, y).
+template <class T>
+struct Rectangle {
+  T x, y, cosine, sine;
+  std::array<T, 2> middle, radius;
+};
+
+/// Sixteen groups, with one array per field.
+template <class T>
+struct alignas(kCacheLine) RotatedBounds {
+  using Field = std::array<T, kBlockSize>;
+
+  void set(int i, const RotatedGroup<T>& group) {
+    const auto& ranges = group.ranges;
+    x[i] = group.x;
+    y[i] = group.y;
+    cosine[i] = group.cosine;
+    sine[i] = group.sine;
+    turn[i] = group.turn;
+    along[i] = ranges[kX].middle();
+    across[i] = ranges[kY].middle();
+    radius_along[i] = ranges[kX].radius();
+    radius_across[i] = ranges[kY].radius();
+    reach_along[i] = group.reach_along(ranges[kLength].high, ranges[kBreadth].high);
+    reach_across[i] = group.reach_across(ranges[kLength].high, ranges[kBreadth].high);
+    max_breadth[i] = ranges[kBreadth].high;
+    max_length[i] = ranges[kLength].high;
+    min_volume[i] = 4 * (ranges[kLength].low * ranges[kBreadth].low) * ranges[kDepth].low;
+    min_z[i] = ranges[kZ].low;
+    max_z[i] = ranges[kZ].high;
+    max_depth[i] = ranges[kDepth].high;
+    hull_middle[0][i] = along[i];
+    hull_middle[1][i] = across[i];
+    hull_radius[0][i] = radius_along[i] + reach_along[i];
+    hull_radius[1][i] = radius_across[i] + reach_across[i];
+  }
+
+  Rectangle<T> hull(int i) const {
+    return {x[i],
+            y[i],
+            cosine[i],
+            sine[i],
+            {hull_middle[0][i], hull_middle[1][i]},
+            {hull_radius[0][i], hull_radius[1][i]}};
+  }
+
+  /// Shrinks a group's hull to the rectangles part(k), for the one or more bits k of `parts`.
+  template <class Part>
+  HWY_INLINE void shrink_hull(int i, uint64_t parts, const Part& part) {
+    using Limits = std::numeric_limits<T>;
+    std::array<Range<T>, 2> ends;
+    ends.fill({Limits::infinity(), -Limits::infinity(), 0});
+    for (; parts != 0; parts &= parts - 1) {
+      const Rectangle<T> inner = part(std::countr_zero(parts));
+      const auto [along_it, across_it] = inner.middle;
+      const T dx = (inner.x - x[i]) + (along_it * inner.cosine - across_it * inner.sine);
+      const T dy = (inner.y - y[i]) + (along_it * inner.sine + across_it * inner.cosine);
+      const std::array middle{dx * cosine[i] + dy * sine[i], dy * cosine[i] - dx * sine[i]};
+      const T parallel = std::abs(inner.cosine * cosine[i] + inner.sine * sine[i]);
+      const T crossed = std::abs(inner.sine * cosine[i] - inner.cosine * sine[i]);
+      // Rounding errors would otherwise add up over the levels of the tree.
+      const T slack = 8 * Limits::epsilon() *
+                      (std::abs(dx) + std::abs(dy) + std::abs(along_it) + std::abs(across_it) +
+                       inner.radius[0] + inner.radius[1]);
+      for (const int axis : {0, 1}) {
+        const T radius = inner.radius[axis] * parallel + inner.radius[1 - axis] * crossed + slack;
+        ends[axis].low = std::min(ends[axis].low, middle[axis] - radius);
+        ends[axis].high = std::max(ends[axis].high, middle[axis] + radius);
+      }
+    }
+    for (const int axis : {0, 1}) {
+      if (!(ends[axis].radius() < hull_radius[axis][i])) continue;
+      hull_middle[axis][i] = ends[axis].middle();
+      hull_radius[axis][i] = ends[axis].radius();
+    }
+  }
+
+  Field x, y, cosine, sine, turn;
+  std::array<Field, 2> hull_middle, hull_radius;     ///< The rectangle that holds the boxes left.
+  Field along, across, radius_along, radius_across;  ///< The rectangle that holds the centres.
+  Field reach_along, reach_across, max_length, max_breadth, min_volume, min_z, max_z, max_depth;
 };
 
 }  // namespace foveal::cpu::HWY_NAMESPACE

@@ -23,19 +23,29 @@ class RotatedTree {
  public:
   RotatedTree(const Context& context, const backend::RotatedNms& call,
               std::span<const Shape> shapes)
-      : scratch_(context),
+      : context_(context),
+        scratch_(context),
         shapes_(shapes),
         test_(call),
         is_flat_(call.is_flat),
         // The odd cache line keeps planes in different sets.
         pitch_(round_up(std::ssize(shapes) + kBlockSize, 32) + 16),
         buffers_(scratch_.take<T>(2 * kCoordinates * pitch_)),
-        places_(scratch_.take<Place>(std::ssize(shapes))) {
+        places_(scratch_.take<Place>(std::ssize(shapes))) {}
+
+  /// Builds it from the boxes from position `first` on that are not suppressed.
+  HWY_NOINLINE void build(uint32_t first) {
     const RotatedPlanes<T> all = buffer(0);
     uint32_t size = 0;
-    for (uint32_t position = 0; position < shapes.size(); ++position) {
-      if (shapes[position].area > 0) all.set(size++, shapes[position], position);
+    for (uint32_t position = first; position < shapes_.size(); ++position) {
+      const bool is_left = !nodes_ || !is_suppressed(position);
+      places_[position] = {&outside_, is_left ? 1 : 0};
+      if (is_left && shapes_[position].area > 0) all.set(size++, shapes_[position], position);
     }
+    visits_left_ = visits_per_box_ * (std::ssize(shapes_) - first);
+    visits_per_box_ *= 2;  // Back off, in case rebuilding does not help.
+    nodes_.emplace(context_);
+    spare_nodes_ = {};
     if (size == 0) return;
     // The last leaf's loads run past its end.
     for (int plane = 0; plane < 2 * kCoordinates; ++plane)
@@ -45,15 +55,18 @@ class RotatedTree {
     // gets as many levels as four coordinates have bits, and what is left is halved as it lies.
     mean_levels_ = 2 * levels;
     split_levels_ = mean_levels_ + 4 * 8 * int{sizeof(T)};
-    auto* subtrees =
-        scratch_.take<Subtree>(std::min<int64_t>(size, kBlockSize * (split_levels_ + levels + 2)));
+    auto* subtrees = nodes_->take<Subtree>(
+        std::min<int64_t>(size, int64_t{kBlockSize} * (split_levels_ + levels + 2)));
     RotatedGroup<T> group;
     root_ = make_node(subtrees, build(0, size, 0, 0, group, subtrees));
   }
 
+  /// The splits were chosen for all boxes, and may suit the remaining ones badly. This tells when
+  /// the searches have cost much more than a build.
+  bool should_build() const { return visits_left_ < 0; }
+
   bool is_suppressed(uint32_t position) const {
-    const Place place = places_[position];
-    return shapes_[position].area > 0 && (*place.live >> place.bit & 1) == 0;
+    return (*places_[position].live >> places_[position].bit & 1) == 0;
   }
 
   /// Removes a box, and every box whose overlap with it exceeds the threshold.
@@ -69,6 +82,10 @@ class RotatedTree {
  private:
   /// Boxes per leaf, at most.
   static constexpr int kLeafSize = 64;
+  /// Visits of nodes and leaves per box before a rebuild. Usual scenes take fewer.
+  static constexpr int64_t kVisitsPerBuild = 8;
+  /// A hull that could shrink does so after this many visits, which cost some ten times as much.
+  static constexpr int kVisitsPerShrink = 32;
 
   struct Node;
 
@@ -76,7 +93,9 @@ class RotatedTree {
     Node* node;  ///< Null for a leaf.
     T* planes;   ///< A leaf's boxes, and their positions as tags.
     int size;
-    uint64_t live;  ///< A bit for each box that is left, or each child that may have one.
+    uint64_t live;        ///< A bit for each box that is left, or each child that may have one.
+    uint64_t fitted = 0;  ///< `live`, if its hull cannot shrink.
+    int stale_visits = 0;
   };
 
   struct Node {
@@ -130,7 +149,7 @@ class RotatedTree {
 
   HWY_NOINLINE Child make_node(const Subtree* subtrees, int count) {
     // A tree takes about one node per 400 boxes.
-    if (spare_nodes_.empty()) spare_nodes_ = scratch_.take_span<Node>(pitch_ / 512 + 1);
+    if (spare_nodes_.empty()) spare_nodes_ = nodes_->take_span<Node>(pitch_ / 512 + 1);
     Node& node = spare_nodes_.front();
     spare_nodes_ = spare_nodes_.subspan(1);
     node.bounds = {};
@@ -149,15 +168,30 @@ class RotatedTree {
     Node& node = *parent.node;
     for (uint64_t near = probe.reachable(node.bounds, parent.size) & parent.live; near != 0;
          near &= near - 1) {
-      Child& child = node.children[std::countr_zero(near)];
+      const int i = std::countr_zero(near);
+      Child& child = node.children[i];
+      --visits_left_;
       if (child.live == 0) {
-        parent.live &= ~(uint64_t{1} << std::countr_zero(near));
-      } else if (child.node != nullptr) {
-        search(child, probe);
-      } else {
-        search_leaf(child, probe);
+        parent.live &= ~(uint64_t{1} << i);
+        continue;
       }
+      child.stale_visits += child.fitted != child.live ? 1 : 0;
+      if (child.stale_visits == kVisitsPerShrink) shrink_hull(parent, i);
+      child.node != nullptr ? search(child, probe) : search_leaf(child, probe);
     }
+  }
+
+  /// Without this, boxes that pass the ends of long ones would keep finding those that are gone.
+  HWY_NOINLINE void shrink_hull(Child& parent, int i) {
+    Child& child = parent.node->children[i];
+    parent.node->bounds.shrink_hull(i, child.live, [&](int k) HWY_ATTR -> Rectangle<T> {
+      if (child.node != nullptr) return child.node->bounds.hull(k);
+      const Shape& box = shapes_[boxes_of(child).tags()[k]];
+      return {box.x, box.y, box.cosine, box.sine, {}, {box.length, box.breadth}};
+    });
+    child.fitted = child.live;
+    child.stale_visits = 0;
+    parent.fitted = 0;
   }
 
   HWY_INLINE void search_leaf(Child& leaf, const RotatedProbe<T>& probe) {
@@ -181,6 +215,7 @@ class RotatedTree {
     waiting_ = 0;
   }
 
+  const Context& context_;
   Scratch scratch_;
   BoxBatch<T> batch_{};  // Boxes that wait for the exact test against kept_.
   std::array<Place, kBatchSize> batch_places_{};
@@ -193,20 +228,27 @@ class RotatedTree {
   bool is_flat_;
   int64_t pitch_;
   T* buffers_;
-  Place* places_;  // By position in the ranking, for the boxes that have an area.
+  Place* places_;            // By position in the ranking.
+  uint64_t outside_ = 0b10;  // For boxes outside the tree: suppressed ones, and empty ones.
+
+  std::optional<Scratch> nodes_;
   std::span<Node> spare_nodes_;
   Child root_{};
   int mean_levels_ = 0;
   int split_levels_ = 0;
+  int64_t visits_per_box_ = kVisitsPerBuild;
+  int64_t visits_left_ = 0;
 };
 
 template <class T>
 int64_t suppress(const Context& context, const backend::RotatedNms& call,
                  std::span<const BasicRotatedBox<T>> shapes, int64_t max_count, uint32_t* kept) {
   RotatedTree<T> tree(context, call, shapes);
+  tree.build(0);
   int64_t count = 0;
   for (uint32_t position = 0; position < shapes.size() && count < max_count; ++position) {
     if (tree.is_suppressed(position)) continue;
+    if (tree.should_build()) tree.build(position);
     kept[count++] = position;
     tree.suppress_around(position);
   }

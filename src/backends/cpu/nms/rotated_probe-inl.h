@@ -10,8 +10,7 @@
 //   centres were the same.
 //
 // Kept boxes must be those of the exact test, so the bounds also cover its rounding errors and
-// their own. Both move an edge by a few epsilons of the lengths involved, and the box grows by that
-// much.
+// their own. Both move an edge by a few epsilons of the lengths involved, so the box grows by that.
 
 #if defined(FOVEAL_ROTATED_PROBE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef FOVEAL_ROTATED_PROBE_INL_H
@@ -20,42 +19,10 @@
 #define FOVEAL_ROTATED_PROBE_INL_H
 #endif
 
-#include "backends/cpu/nms/overlap-inl.h"
 #include "backends/cpu/nms/rotated_groups-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
-
-/// Sixteen groups, with one array per field.
-template <class T>
-struct alignas(kCacheLine) RotatedBounds {
-  using Field = std::array<T, kBlockSize>;
-
-  void set(int i, const RotatedGroup<T>& group) {
-    const auto& ranges = group.ranges;
-    x[i] = group.x;
-    y[i] = group.y;
-    cosine[i] = group.cosine;
-    sine[i] = group.sine;
-    turn[i] = group.turn;
-    along[i] = ranges[kX].middle();
-    across[i] = ranges[kY].middle();
-    radius_along[i] = ranges[kX].radius();
-    radius_across[i] = ranges[kY].radius();
-    reach_along[i] = group.reach_along(ranges[kLength].high, ranges[kBreadth].high);
-    reach_across[i] = group.reach_across(ranges[kLength].high, ranges[kBreadth].high);
-    max_breadth[i] = ranges[kBreadth].high;
-    max_length[i] = ranges[kLength].high;
-    min_volume[i] = 4 * (ranges[kLength].low * ranges[kBreadth].low) * ranges[kDepth].low;
-    min_z[i] = ranges[kZ].low;
-    max_z[i] = ranges[kZ].high;
-    max_depth[i] = ranges[kDepth].high;
-  }
-
-  Field x, y, cosine, sine, turn;
-  Field along, across, radius_along, radius_across;  ///< The rectangle that holds the centres.
-  Field reach_along, reach_across, max_length, max_breadth, min_volume, min_z, max_z, max_depth;
-};
 
 /// A kept box, which looks for the boxes that it may suppress.
 template <class T>
@@ -82,8 +49,9 @@ class RotatedProbe {
       const Pair frame{at(groups.cosine), at(groups.sine)};
       const Pair offset =
           seen_from(frame, {Sub(all(box_.x), at(groups.x)), Sub(all(box_.y), at(groups.y))});
-      // The box in each group's frame, and the middle of the group in the box's.
-      const Pair centre{Sub(offset.x, at(groups.along)), Sub(offset.y, at(groups.across))};
+      // The box in each group's frame, and the middle of the hull in the box's.
+      const Pair centre{Sub(offset.x, at(groups.hull_middle[0])),
+                        Sub(offset.y, at(groups.hull_middle[1]))};
       const Pair direction = seen_from(frame, {all(box_.cosine), all(box_.sine)});
       const Pair middle = magnitudes(seen_from(direction, centre));
       const Pair turn = magnitudes(direction);
@@ -91,8 +59,9 @@ class RotatedProbe {
 
       const Pair radius{at(groups.radius_along), at(groups.radius_across)};
       const Pair reach{at(groups.reach_along), at(groups.reach_across)};
-      const Pair hull{Add(radius.x, reach.x), Add(radius.y, reach.y)};
-      const V slack = slack_for(Add(Add(distance.x, distance.y), Add(hull.x, hull.y)));
+      const Pair hull{at(groups.hull_radius[0]), at(groups.hull_radius[1])};
+      const V slack = slack_for(
+          Add(Add(distance.x, distance.y), Add(Add(radius.x, radius.y), Add(reach.x, reach.y))));
       const Pair own = grown_by(slack);
       const Pair in_group = overlaps(turned(own, turn), hull, distance, reach);
       const Pair in_box = overlaps(own, turned(hull, turn), middle, own);
@@ -103,7 +72,9 @@ class RotatedProbe {
       V common = Min(Mul(in_group.x, in_group.y), Mul(in_box.x, in_box.y));
       if (is_high()) {
         const Pair spread = turned(radius, turn);
-        const Pair nearest{Sub(middle.x, spread.x), Sub(middle.y, spread.y)};
+        const Pair centres = magnitudes(seen_from(
+            direction, {Sub(offset.x, at(groups.along)), Sub(offset.y, at(groups.across))}));
+        const Pair nearest{Sub(centres.x, spread.x), Sub(centres.y, spread.y)};
         common = Min(common, Min(in_reflection(own, size, nearest),
                                  in_parallel(own, size, turn, at(groups.turn))));
       }
