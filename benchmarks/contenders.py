@@ -4,15 +4,19 @@ import ctypes
 import ctypes.util
 import multiprocessing
 import os
+import pickle
+import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache, lru_cache, partial
+from functools import lru_cache
+from pathlib import Path
+from subprocess import PIPE
 from typing import Any
 
 import foveal as fv
 import workloads
-from workload import Call, Peer
+from workload import Call, Peer, Row
 
 
 def configure(threads: int) -> None:
@@ -81,36 +85,58 @@ class LocalPeer:
         return seconds
 
 
-@cache
-def _helper() -> ProcessPoolExecutor:
-    return fresh_process(fv.get_num_threads())
-
-
 @lru_cache(maxsize=1)
-def _peer_named(row_name: str, peer_name: str) -> LocalPeer:
-    (row,) = (row for row in workloads.rows() if row.name == row_name)
+def _peer_named(module: str, row_name: str, peer_name: str) -> LocalPeer:
+    (row,) = (row for row in workloads.rows(module) if row.name == row_name)
     (peer,) = (peer for peer in row.peers if peer.name == peer_name)
     return LocalPeer(peer)
 
 
-def _serve(row_name: str, peer_name: str, method: str, *arguments: Any) -> Any:
-    os.dup2(2, 1)  # What a peer prints must stay out of the results.
-    return getattr(_peer_named(row_name, peer_name), method)(*arguments)
+def _serve() -> None:
+    """A helper answers the pickled requests on its input, until that is closed."""
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # What a peer prints must stay out of the replies.
+    configure(int(os.environ["BENCH_THREADS"]))
+    while sys.stdin.buffer.peek():  # type: ignore[union-attr]
+        names, method, *arguments = pickle.load(sys.stdin.buffer)
+        reply = getattr(_peer_named(*names), method)(*arguments)
+        pickle.dump(reply, replies)
+        replies.flush()
+
+
+_helpers: dict[Path, Any] = {}
 
 
 class RemotePeer:
-    """A peer in the helper process, which sleeps while the others are timed."""
+    """A peer in a helper process, which sleeps while the others are timed."""
 
-    def __init__(self, row_name: str, peer: Peer) -> None:
-        self._serve = partial(_serve, row_name, peer.name)
+    def __init__(self, python: Path, row: Row, peer: Peer) -> None:
+        if python not in _helpers:
+            _helpers[python] = subprocess.Popen([python, __file__], stdin=PIPE, stdout=PIPE)
+        self._python, self._names = python, (row.module, row.name, peer.name)
+
+    def _ask(self, *request: Any) -> Any:
+        helper = _helpers[self._python]
+        try:
+            pickle.dump((self._names, *request), helper.stdin)
+            helper.stdin.flush()
+            return pickle.load(helper.stdout)
+        except (EOFError, BrokenPipeError):
+            # It has printed why. The next row gets a new one.
+            status = _helpers.pop(self._python).wait()
+            raise RuntimeError(f"{self._names[-1]}'s helper ended with status {status}") from None
 
     def result(self) -> Any:
-        return _helper().submit(self._serve, "result").result()
+        return self._ask("result")
 
     def sample(self, min_seconds: float) -> float:
-        return float(_helper().submit(self._serve, "sample", min_seconds).result())
+        return float(self._ask("sample", min_seconds))
 
 
-def shutdown_helper() -> None:
-    _helper().shutdown()
-    _helper.cache_clear()
+def shutdown_helpers() -> None:
+    while _helpers:
+        _helpers.popitem()[1].communicate()
+
+
+if __name__ == "__main__":
+    _serve()

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import foveal as fv
 import workloads
-from contenders import LocalPeer, RemotePeer, sample_foveal, shutdown_helper
+from contenders import LocalPeer, RemotePeer, sample_foveal, shutdown_helpers
 from machine import Peaks
 from page import duration
 from results import Timing
@@ -56,7 +56,7 @@ def set_up(rows: list[Row], alone: bool) -> dict[Key, Contender]:
         if row.name.startswith(SWEEP) and threads > 1:
             contenders[row.name, "on_one_thread"] = partial(sample_foveal, call, 1)
     for peer in [] if alone else rows[0].peers:
-        contender = RemotePeer(rows[0].name, peer) if peer.uses_paddle else LocalPeer(peer)
+        contender = RemotePeer(peer.helper, rows[0], peer) if peer.helper else LocalPeer(peer)
         contenders[PEER, peer.name] = contender.sample
         theirs = contender.result()
         for row, ours in zip(rows, results, strict=True):
@@ -143,5 +143,5 @@ def measure(
                 print(progress_line(row.name, timing), flush=True)
         except Exception:
             print(f"{rows[0].name} FAILED\n{traceback.format_exc()}", flush=True)
-    shutdown_helper()
+    shutdown_helpers()
     return peaks, timings

@@ -1,7 +1,9 @@
 """The definition of a benchmark row."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,11 @@ Setup = Callable[[], Call]
 
 #: Starts the name of each row of the sweep for cliffs.
 SWEEP = "sweep: "
+
+#: Interpreters for `Peer.helper`. Paddle cannot share a process with torch, and mmcv needs another
+#: version of torch, which `make bench` installs beside this environment.
+PADDLE = Path(sys.executable)
+MMCV = Path(sys.prefix).parent / "mmcv/bin/python"
 
 
 def to_numpy(result: Any) -> Any:
@@ -29,8 +36,8 @@ class Peer:
     setup: Setup
     #: Turns the call's result into what `Row.check` takes. Not timed.
     result: Callable[[Any], Any] = to_numpy
-    #: torch and Paddle do not share a process, so Paddle's calls run in a helper.
-    uses_paddle: bool = False
+    #: The interpreter of the helper process that makes its calls, if this process cannot.
+    helper: Path | None = None
     #: A point of comparison that does different work, so its result is not checked.
     is_baseline: bool = False
 
@@ -52,3 +59,5 @@ class Row:
     check: Callable[[Any, Any], None] = assert_close
     #: Whether to time foveal's call with an earlier result as `out=`, too.
     takes_out: bool = False
+    #: Set on discovery. A helper imports only this one, since it may lack what the others need.
+    module: str = ""

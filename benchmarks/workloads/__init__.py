@@ -12,12 +12,19 @@ from functools import cache
 from workload import SWEEP, Row
 
 
-def _collect(function: str) -> list[Row]:
-    names = [f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__)]
-    modules = map(importlib.import_module, names)
-    return [row for module in modules for row in getattr(module, function, list)()]
+def _collect(function: str, module: str, prefix: str) -> list[Row]:
+    found: list[Row] = getattr(importlib.import_module(f"{__name__}.{module}"), function, list)()
+    return [replace(row, name=prefix + row.name, module=module) for row in found]
 
 
 @cache
-def rows() -> list[Row]:
-    return _collect("rows") + [replace(row, name=SWEEP + row.name) for row in _collect("cliffs")]
+def rows(only_module: str = "") -> list[Row]:
+    modules = (
+        [only_module] if only_module else [each.name for each in pkgutil.iter_modules(__path__)]
+    )
+    return [
+        row
+        for function, prefix in (("rows", ""), ("cliffs", SWEEP))
+        for module in modules
+        for row in _collect(function, module, prefix)
+    ]

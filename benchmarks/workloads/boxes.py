@@ -8,7 +8,7 @@ import numpy as np
 import foveal as fv
 from forms import CHANNELS, FORMS, PLAIN, Form, count_of
 from inputs import Floats, noise
-from workload import Call, Peer, Row
+from workload import PADDLE, Call, Peer, Row
 
 MANY = 100_000
 ANCHORS = [10, 13, 16, 30, 33, 23]
@@ -73,7 +73,7 @@ def yolo_box_row(name: str, classes: int, side: int, form: Form) -> Row:
 
     call = partial(yolo_box_call, classes, side, form)
     paddle = Peer(
-        "Paddle", partial(call, True), lambda pair: [t.numpy() for t in pair], uses_paddle=True
+        "Paddle", partial(call, True), lambda pair: [t.numpy() for t in pair], helper=PADDLE
     )
     return Row(f"yolo_box, {name}", partial(call, False), [paddle], check=check, takes_out=True)
 

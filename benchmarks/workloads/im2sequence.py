@@ -9,7 +9,7 @@ import foveal as fv
 from forms import CHANNELS, CHANNELS_LAST, FORMS, PLAIN, Form, as_tensor, count_of
 from inputs import against_a_copy, noise
 from openvino_model import openvino_call
-from workload import Call, Peer, Row
+from workload import PADDLE, Call, Peer, Row
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def row(name: str, case: Case, backward: bool) -> Row:
         Peer("Tensor.unfold", partial(with_views, case, backward)),
     ]
     if case.form is PLAIN:
-        peers.append(Peer("Paddle", partial(with_paddle, case, backward), uses_paddle=True))
+        peers.append(Peer("Paddle", partial(with_paddle, case, backward), helper=PADDLE))
         peers.append(Peer("OpenVINO", partial(with_openvino, case, backward)))
     read, written = (case.sequences, case.shape) if backward else (case.shape, case.sequences)
     size = np.dtype(case.form.dtype).itemsize

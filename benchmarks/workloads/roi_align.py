@@ -9,7 +9,7 @@ import foveal as fv
 from forms import CHANNELS, CHANNELS_LAST, FORMS, PLAIN, Form, count_of
 from inputs import Floats, noise, onnx_call
 from openvino_model import NHWC, as_from_a_convolution, openvino_call
-from workload import Call, Peer, Row, to_numpy
+from workload import PADDLE, Call, Peer, Row, to_numpy
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,7 @@ def peers_of(case: Case, form: Form, backward: bool) -> list[Peer]:
         paddle = partial(with_paddle, case, backward)
         # Its backward widens boxes that are smaller than a pixel.
         differs = backward and case.sides[0] * case.scale < 1
-        peers.append(Peer("Paddle", paddle, some_channels, uses_paddle=True, is_baseline=differs))
+        peers.append(Peer("Paddle", paddle, some_channels, helper=PADDLE, is_baseline=differs))
     if given is PLAIN and not backward:
         peers += [
             Peer("onnxruntime", partial(onnxruntime_forward, case), some_channels),

@@ -8,7 +8,7 @@ import numpy as np
 import foveal as fv
 from inputs import Floats
 from openvino_model import openvino_call
-from workload import Call, Peer, Row
+from workload import PADDLE, Call, Peer, Row
 from workloads.nms import clustered, tiny_and_huge
 
 SIGMA, FLOOR = 0.5, 0.001
@@ -92,7 +92,7 @@ def matrix_row(name: str, shape: tuple[int, int, int], top_k: int, gaussian: boo
         np.testing.assert_allclose(ours[0], theirs, rtol=1e-5)
 
     peers = [
-        Peer("Paddle", with_paddle, lambda results: results[0].numpy(), uses_paddle=True),
+        Peer("Paddle", with_paddle, lambda results: results[0].numpy(), helper=PADDLE),
         Peer("OpenVINO", lambda: openvino_call(graph, *class_scores(*shape))),
     ]
     return Row(

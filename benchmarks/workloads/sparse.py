@@ -15,7 +15,7 @@ import numpy as np
 import foveal as fv
 from forms import CHANNELS, FORMS, PLAIN, Form, as_tensor, count_of
 from inputs import DATA, Floats, has_data, noise
-from workload import Call, Peer, Row, Setup, assert_close, to_numpy
+from workload import PADDLE, Call, Peer, Row, Setup, assert_close, to_numpy
 
 SWEEP = "lidar/kitti_000000_360.bin"
 GRID = ((0.075, 0.075, 0.2), (-54, -54, -5, 54, 54, 3))
@@ -196,7 +196,7 @@ def paddle_conv(channels: int, backward: bool) -> Call:
 
 
 def from_paddle(setup: Setup) -> Peer:
-    return Peer("Paddle in 16 parts", setup, len, uses_paddle=True, is_baseline=True)
+    return Peer("Paddle in 16 parts", setup, len, helper=PADDLE, is_baseline=True)
 
 
 def voxelize_row(name: str, count: int | None = None, form: Form = PLAIN) -> Row:
