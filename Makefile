@@ -50,6 +50,7 @@ fuzz:
 # Rewrites docs/benchmarks.*. For a few rows alone: make bench ARGS="nms --threads 1"
 bench: $(BUILD)/build.ninja peers-env
 	@scripts/python-env.sh bench $(PEERS) $(DEV)/bin/python
+	@scripts/python-env.sh mmcv $(CACHE)/mmcv $(DEV)/bin/python
 	cmake --build $(BUILD) --target _core peaks
 	$(PEERS)/bin/python benchmarks/run.py $(ARGS)
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Makes or updates a Python environment: python-env.sh dev|peers|bench FOLDER PYTHON
-# `bench` adds to an environment of `peers`.
+# Makes or updates a Python environment: python-env.sh dev|peers|bench|mmcv FOLDER PYTHON
+# `bench` adds to an environment of `peers`. `mmcv` needs a conda, and is left out without one.
 set -euo pipefail
 
 group=$1 folder=$2 python=$3
@@ -11,12 +11,22 @@ stamp="$folder/installed-$(cat "${lists[@]}" | cksum | cut -d' ' -f1)"
 
 echo "Setting up the $group environment in $folder"
 conda=$(command -v micromamba mamba conda | head -n 1 || true)
+# conda-forge has small CPU builds of torch; PyPI's brings gigabytes of CUDA.
+create_with_torch() {
+  version=$("$python" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+  "$conda" create -y -q -p "$folder" -c conda-forge --override-channels \
+    "python=$version" pip 'pytorch=*=cpu*' "$@"
+}
+
 if [[ ! -x $folder/bin/pip ]]; then
-  if [[ $group == peers && -n $conda ]]; then
-    # conda-forge has small CPU builds of torch; PyPI's brings gigabytes of CUDA.
-    version=$("$python" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
-    "$conda" create -y -q -p "$folder" -c conda-forge --override-channels \
-      "python=$version" pip 'pytorch=*=cpu*' 'torchvision=*=cpu*'
+  if [[ $group == mmcv ]]; then
+    # Only conda-forge has it compiled, for a few versions of Python and its own version of torch.
+    if [[ -z $conda ]] || ! create_with_torch 'mmcv=2.2=cpu*'; then
+      echo "Could not install mmcv from conda-forge, so its benchmarks are left out"
+      exit 0
+    fi
+  elif [[ $group == peers && -n $conda ]]; then
+    create_with_torch 'torchvision=*=cpu*'
   else
     "$python" -m venv "$folder"
   fi

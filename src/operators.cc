@@ -15,6 +15,7 @@
 #include "foveal/backend/pad_indices.h"
 #include "foveal/backend/rotated.h"
 #include "foveal/backend/rotated_points.h"
+#include "foveal/backend/rotated_roi_align.h"
 #include "foveal/backend/soft_nms.h"
 #include "foveal/backend/sparse/coalesce.h"
 #include "foveal/backend/sparse/conv.h"
@@ -91,6 +92,8 @@ constexpr Row kRoi[]{
     {describe<struct MultiScaleRoiAlign>, {kernel<backend::MultiScaleRoiAlign, kHost | kGpu>}},
     {describe<struct MultiScaleRoiAlignBackward>,
      {kernel<backend::MultiScaleRoiAlignBackward, kHost | kGpu>}},
+    {describe<struct RotatedRoiAlign>, {kernel<backend::RotatedRoiAlign, kHost>}},
+    {describe<struct RotatedRoiAlignBackward>, {kernel<backend::RotatedRoiAlignBackward, kHost>}},
 };
 
 constexpr Row kYolo[]{

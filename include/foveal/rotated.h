@@ -7,6 +7,7 @@
 
 #include "foveal/overlap.h"
 #include "foveal/ragged.h"
+#include "foveal/roi_align.h"
 
 namespace foveal::rotated {
 
@@ -48,5 +49,20 @@ FOVEAL_API Tensor nms(const Context& context, const ConstView& boxes, const Cons
                       const NmsOptions& options);
 FOVEAL_API RaggedTensor nms(const Context& context, const RaggedView& boxes,
                             const ConstView& scores, const NmsOptions& options);
+
+/// foveal::roi_align over rotated `boxes`: a ragged batch of [R, 5], or an array [R, 6] with the
+/// image's index first. The rows of the result run along w. The angle is not scaled.
+FOVEAL_API Tensor roi_align(const Context& context, const ConstView& x, const MaybeRagged& boxes,
+                            const RoiAlignOptions& options);
+FOVEAL_API void roi_align(const Context& context, const ConstView& x, const MaybeRagged& boxes,
+                          const RoiAlignOptions& options, const View& out);
+
+/// The gradient for `x`, whose shape is `input_shape`: the exact adjoint of the above.
+FOVEAL_API Tensor roi_align_backward(const Context& context, const ConstView& grad,
+                                     const MaybeRagged& boxes, const Dims& input_shape,
+                                     const RoiAlignOptions& options);
+FOVEAL_API void roi_align_backward(const Context& context, const ConstView& grad,
+                                   const MaybeRagged& boxes, const Dims& input_shape,
+                                   const RoiAlignOptions& options, const View& out);
 
 }  // namespace foveal::rotated

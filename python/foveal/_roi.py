@@ -14,13 +14,13 @@ __all__ = [
 ]
 
 
-def _is_row(item: Any) -> bool:
-    return isinstance(item, list | tuple) and len(item) == 5 and isinstance(item[0], Real)
+def _is_row(item: Any, columns: int) -> bool:
+    return isinstance(item, list | tuple) and len(item) == columns and isinstance(item[0], Real)
 
 
-def _batch_of(operator: str, boxes: Any) -> Array:
-    """Joins a list with one array per image into a Ragged."""
-    if isinstance(boxes, list | tuple) and boxes and not _is_row(boxes[0]):
+def batch_of(operator: str, boxes: Any, columns: int = 4) -> Array:
+    """Joins a list with one array [k, columns] per image into a Ragged."""
+    if isinstance(boxes, list | tuple) and boxes and not _is_row(boxes[0], 1 + columns):
         try:
             boxes = Ragged.from_list(boxes)
         except (TypeError, ValueError) as error:
@@ -55,7 +55,7 @@ def roi_align(
     Returns:
         [R, C, height, width], of the type of `x`.
     """
-    rois = _batch_of("roi_align", boxes)
+    rois = batch_of("roi_align", boxes)
     return _core.roi_align(
         x, rois, output_size, spatial_scale, sampling_ratio, aligned, out, backend
     )
@@ -86,7 +86,7 @@ def roi_align_backward(
         [N, C, H, W], of the type of `grad`.
     """
     options = (spatial_scale, sampling_ratio, aligned, channels_last, out, backend)
-    rois = _batch_of("roi_align_backward", boxes)
+    rois = batch_of("roi_align_backward", boxes)
     return _core.roi_align_backward(grad, rois, input_shape, *options)
 
 
@@ -131,7 +131,7 @@ def multi_scale_roi_align(
     maps = _one_per_map(operator, "features", features)
     scales = _one_per_map(operator, "spatial_scales", spatial_scales)
     options = (scales, sampling_ratio, aligned, canonical_scale, canonical_level, out, backend)
-    rois = _batch_of(operator, boxes)
+    rois = batch_of(operator, boxes)
     return _core.multi_scale_roi_align(maps, rois, output_size, *options)
 
 
@@ -164,6 +164,6 @@ def multi_scale_roi_align_backward(
     scales = _one_per_map(operator, "spatial_scales", spatial_scales)
     targets = None if out is None else _one_per_map(operator, "out", out)
     options = (scales, sampling_ratio, aligned, canonical_scale, canonical_level, channels_last)
-    rois = _batch_of(operator, boxes)
+    rois = batch_of(operator, boxes)
     grads = _core.multi_scale_roi_align_backward(grad, rois, shapes, *options, targets, backend)
     return list(grads)

@@ -3,16 +3,23 @@
 #include <algorithm>
 
 #include "core/elements.h"
+#include "foveal/rotated.h"
 
 namespace foveal::testing {
 namespace {
 
-MaybeRagged fuzzed_rois(Arguments& make, int64_t count, int64_t images) {
+/// `columns` is 4, or 5 for rotated boxes.
+MaybeRagged fuzzed_rois(Arguments& make, int64_t count, int64_t images, int64_t columns = 4) {
   const double extent = make.one_of({10.0, 40.0, 160.0});
-  if (make.flag()) return make.ragged(make.boxes({count, 4}, extent), images);
-  return make.array({count, 5}, make.float_type(), [&](int64_t i) {
-    if (i % 5 == 0) return std::floor(make.uniform(0, static_cast<double>(images)));
-    return make.uniform(-0.2, 0.6) * extent + (i % 5 > 2 ? extent / 2 : 0);
+  if (make.flag()) {
+    return make.ragged(columns == 4 ? make.boxes({count, 4}, extent)
+                                    : make.array({count, 5}, make.float_type(), -2, extent),
+                       images);
+  }
+  return make.array({count, columns + 1}, make.float_type(), [&](int64_t i) {
+    const int64_t column = i % (columns + 1);
+    if (column == 0) return std::floor(make.uniform(0, static_cast<double>(images)));
+    return make.uniform(-0.2, 0.6) * extent + (column > 2 ? extent / 2 : 0);
   });
 }
 
@@ -76,38 +83,75 @@ void add_huge_backward(Entry& entry) {
   });
 }
 
-/// `input` is the map, or for backward the gradient.
-TestCall align(bool backward, const ConstView& input, const MaybeRagged& boxes, const Dims& map,
-               const RoiAlignOptions& options) {
-  return call_of([=](auto& c, auto... out) {
-    return backward ? roi_align_backward(c, input, boxes, map, options, out...)
-                    : roi_align(c, input, boxes, options, out...);
+const Values kTypicalRois{0, 1, 1, 5, 5, 1, 3, 3, 12, 12, 1, 0, 0, 19, 19};
+
+/// Rows of [R, 6] from rows of [R, 5]: the same centres and sides. Some angles are quarter turns.
+Values turned(const Values& rois) {
+  Values rows;
+  for (size_t i = 0; i < rois.size(); i += 5) {
+    const double* box = &rois[i + 1];
+    const double angle =
+        static_cast<double>(i) * (i % 4 == 3 ? std::acos(0.0) : 0.37) + 0.5 * (i == 0);
+    rows.insert(rows.end(), {rois[i], (box[0] + box[2]) / 2, (box[1] + box[3]) / 2, box[2] - box[0],
+                             box[3] - box[1], angle});
+  }
+  return rows;
+}
+
+void add_huge_rotated(Entry& entry) {
+  entry.huge([backward = entry.is_backward()](HugeBatch& b) {
+    const Dims shape{1, 16, 8 * b.count, 512};
+    const auto y = static_cast<double>(8 * b.count - 4);
+    const Array boxes = Array::of({2, 6}, {0, 13, 4, 4, 3, 1, 0, 494, y, 4, 3, 2}, DType::Float64);
+    if (!backward) {
+      const View x = reshaped(b.input({8, 512, 16}), shape, Layout::ChannelsLast);
+      return b.keep(rotated::roi_align(b.cpu, x, boxes, {2}));
+    }
+    rotated::roi_align_backward(b.cpu, Array::random({2, 16, 2, 2}, DType::Float16), boxes, shape,
+                                {}, reshaped(b.output({8, 512, 16}), shape, Layout::ChannelsLast));
   });
 }
 
-const Values kTypicalRois{0, 1, 1, 5, 5, 1, 3, 3, 12, 12, 1, 0, 0, 19, 19};
-
-const Register kRoiAlign({"roi_align", "roi_align_backward"}, [](Entry& entry) {
+void fill_single_scale(Entry& entry) {
   const bool backward = entry.is_backward();
+  const bool is_rotated = entry.name.starts_with("rotated");
+  const int64_t columns = is_rotated ? 5 : 4;
+  entry.host_only = is_rotated;
+  // `input` is the map, or for backward the gradient.
+  const auto align = [=](const ConstView& input, const MaybeRagged& boxes, const Dims& map,
+                         const RoiAlignOptions& options) {
+    return call_of([=](auto& c, auto... out) {
+      if (is_rotated) {
+        return backward ? rotated::roi_align_backward(c, input, boxes, map, options, out...)
+                        : rotated::roi_align(c, input, boxes, options, out...);
+      }
+      return backward ? roi_align_backward(c, input, boxes, map, options, out...)
+                      : roi_align(c, input, boxes, options, out...);
+    });
+  };
+  const auto boxes_of = [=](Inputs& make, const Values& rois, const Override& how) {
+    return make.of({std::ssize(rois) / 5, columns + 1}, is_rotated ? turned(rois) : rois, how);
+  };
+
   entry.fuzz = [=](Arguments& make) {
     const Dims map = make.image_shape();
     const int64_t count = make.extent(6);
-    const MaybeRagged boxes = fuzzed_rois(make, count, map[0]);
+    const MaybeRagged boxes = fuzzed_rois(make, count, map[0], columns);
     auto options = fuzzed_options<RoiAlignOptions>(make);
     options.spatial_scale = make.real({1, 0.25, 0.3});
     const Dims pooled{count, map[1], options.output_size.height, options.output_size.width};
     const ConstView input = make.array(backward ? pooled : map, make.float_type());
     if (backward && make.flag()) options.output_size = 0;
     count_reference_steps(make, options.sampling_ratio, backward ? &input : nullptr);
-    return align(backward, input, boxes, make.shape_near(map), options);
+    return align(input, boxes, make.shape_near(map), options);
   };
 
   const auto on = [=](const Dims& map, const Values& rois, const RoiAlignOptions& options) {
     return [=](Inputs& make) {
       const int64_t count = std::ssize(rois) / 5;
       const Dims pooled{count, map[1], options.output_size.height, options.output_size.width};
-      const ConstView boxes = make.of({count, 5}, rois, kDenseFloat32);
-      return align(backward, make.random(backward ? pooled : map), boxes, map, options);
+      const ConstView boxes = boxes_of(make, rois, kDenseFloat32);
+      return align(make.random(backward ? pooled : map), boxes, map, options);
     };
   };
   entry.typical(on({2, 18, 20, 20}, kTypicalRois, {4}));
@@ -122,10 +166,8 @@ const Register kRoiAlign({"roi_align", "roi_align_backward"}, [](Entry& entry) {
   for (const RoiCase& test : kRoiCases) {
     entry.add(test.name, test.is_large ? kFastLayouts : variants_of(), [=](Inputs& make) {
       const Override type_of_boxes{kFloats[(make.index + test.boxes) % 4]};
-      const ConstView boxes =
-          make.of({test.boxes, 5}, test.rois(), backward ? kDenseFloat32 : type_of_boxes);
-      return align(backward, make.random(backward ? test.pooled() : test.map), boxes, test.map,
-                   test.options);
+      const ConstView boxes = boxes_of(make, test.rois(), backward ? kDenseFloat32 : type_of_boxes);
+      return align(make.random(backward ? test.pooled() : test.map), boxes, test.map, test.options);
     });
   }
   entry.add("a result in the other layout", kFastLayouts, [=](Inputs& make) {
@@ -133,8 +175,24 @@ const Register kRoiAlign({"roi_align", "roi_align_backward"}, [](Entry& entry) {
     test.options.layout = make.index == 0 ? Layout::ChannelsLast : Layout::Contiguous;
     return on(test.map, test.rois(), test.options)(make).into(kPlacements[1 - make.index]);
   });
-  backward ? add_huge_backward(entry) : add_huge_forward(entry);
-});
+  if (!is_rotated) return backward ? add_huge_backward(entry) : add_huge_forward(entry);
+
+  const Variants few{{}, {.placement = Placement::ChannelsLast}, {DType::Float64}};
+  const Values large{0, -9,   -4,    70,  50,   0, 3,    2, 900, 9,
+                     0, -3e9, -1e30, 3e9, 1e30, 0, -1e7, 5, 1e7, 8};
+  entry.add("bins of many patches", few, on({1, 17, 30, 45}, large, {{2, 1}}));
+  const Values tiny{0, 1, 1, 1.5, 1.25, 0, 2, 2, 2, 2, 0, -9, 0, 12, 0.5};
+  entry.add("many samples per pixel", few, on({1, 2, 4, 14}, tiny, {{1, 2}, 1, 70}));
+  entry.add("more bins than are located at once", few,
+            on({2, 1, 9, 9}, kTypicalRois, {{2, 300}, 1, 2}));
+  const Values sparse{0, 9, 20, 280, 60, 0, -40, -9, 150, 99};
+  entry.add("samples far apart", few, on({1, 17, 90, 300}, sparse, {{2, 3}, 1, 1}));
+  add_huge_rotated(entry);
+}
+
+const Register kRoiAlign({"roi_align", "roi_align_backward", "rotated.roi_align",
+                          "rotated.roi_align_backward"},
+                         fill_single_scale);
 
 TestCall align_levels(const std::vector<ConstView>& maps, const MaybeRagged& boxes,
                       const MultiScaleRoiAlignOptions& options) {

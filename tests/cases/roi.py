@@ -6,12 +6,14 @@ from cases.case import case, example, limit
 from cases.draw import FLOATS, TINY, vast
 
 X, BOX = vast(1, 1, 8, 8), np.float32([[0, 1, 1, 5, 5]])
+TURNED = np.float32([[0, 3, 3, 4, 4, 1]])
 SHAPE = (2, 19, 20, 24)
 
 
-def rois(draw, images, extent):
+def rois(draw, images, extent, is_rotated=False):
     count, dtype = draw.size([1, 2, 9, 0], [150, 400]), draw.one_of(*FLOATS)
-    corners = draw.with_specials(draw.boxes(count, extent), [*TINY, 17e6, -3e9, 1e30, -1e30, 3e38])
+    corners = draw.rotated_boxes(count, extent, 5) if is_rotated else draw.boxes(count, extent)
+    corners = draw.with_specials(corners, [*TINY, 17e6, -3e9, 1e30, -1e30, 3e38])
     largest = 6e4 if dtype == np.float16 else np.inf
     corners = corners.clip(-largest, largest)
     if draw.flag():
@@ -23,6 +25,13 @@ def sampling(draw):
     return {"sampling_ratio": draw.one_of(0, 2, 1, 5), "aligned": draw.flag()}
 
 
+def single_scale(draw, is_rotated=False):
+    shape, scale = draw.map_shape(), draw.one_of(1, 0.25, 0.3)
+    boxes = rois(draw, shape[0], max(shape[2:]) / scale, is_rotated)
+    bins = draw.several(2, 1, 2, 7, 14, 17)
+    return Args(draw.features(*shape), boxes, bins, spatial_scale=scale, **sampling(draw))
+
+
 @limit("x must have axes from 0 to 1073741823", vast(1, 1, 1, 2**30), BOX, 1)
 @limit("number of boxes must be at most 1073741823", X, vast(2**30, 5), 1)
 @limit("sampling_ratio must be at most 1024", X, BOX, 1, sampling_ratio=1025)
@@ -30,9 +39,7 @@ def sampling(draw):
 @example(lambda a: Args(a.floats(*SHAPE), a.ragged(40, 9), (3, 4)))
 @case(fv.roi_align, factors=["x"])
 def roi_align(draw):
-    shape, scale = draw.map_shape(), draw.one_of(1, 0.25, 0.3)
-    boxes, bins = rois(draw, shape[0], max(shape[2:]) / scale), draw.several(2, 1, 2, 7, 14, 17)
-    return Args(draw.features(*shape), boxes, bins, spatial_scale=scale, **sampling(draw))
+    return single_scale(draw)
 
 
 @limit("MemoryError roi_align_backward", X, BOX, (1, 1, 2**20, 2**20))
@@ -40,6 +47,20 @@ def roi_align(draw):
 @case(fv.roi_align_backward, factors=["grad"])
 def roi_align_backward(draw, forward, y):
     return Args(input_shape=forward["x"].shape, channels_last=draw.one_of(None, False, True))
+
+
+@limit("number of boxes must be at most 1073741823", X, vast(2**30, 6), 1)
+@limit("sampling_ratio must be at most 1024", X, TURNED, 1, sampling_ratio=1025)
+@limit("MemoryError rotated.roi_align: cannot allocate", X, TURNED, 2**29)
+@case(fv.rotated.roi_align, factors=["x"])
+def rotated_roi_align(draw):
+    return single_scale(draw, is_rotated=True)
+
+
+@limit("MemoryError rotated.roi_align_backward", X, TURNED, (1, 1, 2**20, 2**20))
+@case(fv.rotated.roi_align_backward, factors=["grad"])
+def rotated_roi_align_backward(draw, forward, y):
+    return roi_align_backward.make(draw, forward, y)
 
 
 @limit("at most 32, got 33", [X] * 33, BOX, 1, spatial_scales=[1] * 33)

@@ -41,8 +41,8 @@ def rulebook(call):
     return faked(a["x"].coords), faked(book.output_coords), a["x"].shape, window, kind
 
 
-def rois(a):
-    return a.boxes.new_empty(len(a.boxes), 5)
+def rois(a, columns=5):
+    return a.boxes.new_empty(len(a.boxes), columns)
 
 
 def sampling(a):
@@ -90,6 +90,10 @@ CALLS = {
     "roi_align_backward": lambda op, a: op(
         a.grad, rois(a), a.input_shape, a.channels_last, *sampling(a)
     ),
+    "roi_align_rotated": lambda op, a: op(a.x, rois(a, 6), a.output_size, *sampling(a)),
+    "roi_align_rotated_backward": lambda op, a: op(
+        a.grad, rois(a, 6), a.input_shape, a.channels_last, *sampling(a)
+    ),
     "multi_scale_roi_align": lambda op, a: op(a.features, rois(a), a.output_size, *pyramid(a)),
     "multi_scale_roi_align_backward": lambda op, a: op(
         a.grad, rois(a), np.ravel(a.input_shapes).tolist(), a.channels_last, *pyramid(a)
@@ -130,11 +134,8 @@ def with_torchs_strides(x):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_a_fake_kernel_gives_what_is_planned(name):
-    case = CASES[
-        {"clip_boxes": "box_clip", "rotated_iou": "rotated.iou"}.get(
-            name, name.replace("sparse_", "sparse.")
-        )
-    ]
+    renamed = name.replace("sparse_", "sparse.").replace("roi_align_rotated", "rotated.roi_align")
+    case = CASES[{"clip_boxes": "box_clip", "rotated_iou": "rotated.iou"}.get(name, renamed)]
     defaults = {key: p.default for key, p in signature(case.function).parameters.items()}
     for seed in range(100):
         call = case.draw(Draw(seed)).map(with_torchs_strides)

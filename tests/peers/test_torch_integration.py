@@ -33,6 +33,7 @@ def operator_calls():
     x_last = x.detach().to(memory_format=torch.channels_last).requires_grad_()
     boxes = random_boxes(4, 4, dtype=torch.float64)
     rois = torch.cat([torch.tensor([[0], [1], [1], [0]]), boxes], dim=1)
+    turned = torch.cat([rois, torch.tensor([[0.3], [-2], [0], [5]])], dim=1)
     pair = [each[None].clone().requires_grad_() for each in (boxes, boxes + 0.3)]
     window = [2, 3, 2, 1, 1, 1, 1, 1, 1, 0, 0, 2]
     shape = [2, 3, 4, 5]
@@ -46,6 +47,8 @@ def operator_calls():
         "roi_align": (x, rois, [2, 3], 1.0, 2, False),
         "roi_align, channels-last": (x_last, rois, [2, 3], 1.0, 0, True),
         "roi_align, no boxes": (x, rois[:0], [2, 3], 1.0, 0, True),
+        "roi_align_rotated": (x, turned, [2, 3], 1.0, 2, False),
+        "roi_align_rotated, channels-last": (x_last, turned, [2, 3], 1.0, 0, True),
         "multi_scale_roi_align": ([x, floats(2, 3, 3, 3)], rois, [2, 2], [1, 0.5], 2, 1.5, 1),
         "nms": (boxes, noise(4), torch.tensor([0, 1, 0, 0]), 0.1),
         "clip_boxes": (pair[0], 3, 4),
@@ -82,7 +85,9 @@ def test_gradcheck(case):
         assert torch.autograd.gradcheck(lambda *maps: operator(maps, *arguments[1:]), arguments[0])
     else:
         assert torch.autograd.gradcheck(operator, arguments)
-    if case in ("roi_align", "im2sequence") or case.startswith("sparse_to_dense"):
+    if case in ("roi_align", "roi_align_rotated", "im2sequence") or case.startswith(
+        "sparse_to_dense"
+    ):
         assert torch.autograd.gradgradcheck(operator, arguments, fast_mode=True)
 
 
@@ -95,6 +100,7 @@ class Detector(nn.Module):
         self.stem = nn.Conv2d(3, 4, 3, padding=1)
         self.pool = ft.MultiScaleRoIAlign(["0", "1"], 2, 2, canonical_scale=6, canonical_level=1)
         self.align = ft.RoIAlign(2, 1.0, 0)
+        self.align_rotated = ft.RoIAlignRotated(2, 0.5)
         self.backbone = u_net(ft)
 
     def forward(self, image, boxes, features, indices):
@@ -104,7 +110,8 @@ class Detector(nn.Module):
         kept = kept[ft.batched_nms(kept, kept[:, 0], kept[:, 1] > 5, 0.3)]
         pooled = self.pool({"0": x, "1": x[..., ::2, ::2]}, [kept], [image.shape[2:]])
         grid = self.backbone(ft.SparseConvTensor(features, indices, [7, 8, 9], 2)).dense()
-        return pooled, self.align(x, [kept]), ft.im2sequence(x, 2)[0], grid
+        turned = self.align_rotated(x, [torch.cat([kept, kept[:, :1]], dim=1)])
+        return pooled, self.align(x, [kept]), turned, ft.im2sequence(x, 2)[0], grid
 
 
 def sample(boxes=9, sites=60, seed=0):
@@ -187,6 +194,7 @@ def test_autocast_narrows_features_but_not_boxes():
     layer, x = ft.SubMConv3d(3, 4, 3), random_sparse(60, 3)
     with torch.autocast("cpu", torch.bfloat16):
         assert ft.roi_align(stripes, torch.tensor([[0.0, 3001, 0, 3002, 1]]), 1, 1, 1, True) == 1
+        assert ft.roi_align_rotated(stripes, [torch.tensor([[3001.5, 1, 1, 1, 2]])], 1) == 1
         narrow = layer(x).features
         outputs, grads = step(Detector(), sample())
     assert_close(narrow, layer(x).features.bfloat16(), rtol=0, atol=2**-6)

@@ -11,7 +11,7 @@ namespace foveal::backend {
 /// Boxes and how to sample them. Values may be unchecked: a box with a bad image index or a
 /// non-finite corner takes no samples.
 struct RoiSampling {
-  ConstView corners;                 ///< [R, 4], of any float type
+  ConstView corners;                 ///< [R, 4], or [R, 5] if rotated, of any float type
   std::optional<ConstView> images;   ///< [R], of the corners' type; else `offsets` gives the images
   std::span<const int64_t> offsets;  ///< [N + 1]
   double spatial_scale;

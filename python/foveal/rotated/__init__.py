@@ -3,5 +3,6 @@
 from foveal import _publish
 from foveal.rotated._overlap import *
 from foveal.rotated._points import *
+from foveal.rotated._roi_align import *
 
 _publish.publish(globals())

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -9,9 +9,9 @@ from foveal._types import Sizes
 from foveal.torch._arguments import RoisError, check_floats, check_tensor, integer, integers, real
 from foveal.torch._boxes import geometry_type
 from foveal.torch._bridge import Allocator, as_array, is_channels_last
-from foveal.torch._operator import fx_leaf, operator
+from foveal.torch._operator import Operator, fx_leaf, operator
 
-__all__ = ["RoIAlign", "roi_align"]
+__all__ = ["RoIAlign", "RoIAlignRotated", "roi_align", "roi_align_rotated"]
 
 
 def sampling_options(scale: float, ratio: int, aligned: bool) -> dict[str, Any]:
@@ -22,45 +22,55 @@ def new_pooled(new: Allocator, x: Tensor, rois: Tensor, bins: Sequence[int], *_:
     return new(x, (rois.shape[0], x.shape[1], *bins), is_channels_last(x))
 
 
-@operator("roi_align", new_pooled)
-def _roi_align(
-    out: Tensor,
-    x: Tensor,
-    rois: Tensor,
-    bins: Sequence[int],
-    scale: float,
-    ratio: int,
-    aligned: bool,
-) -> None:
-    options = sampling_options(scale, ratio, aligned)
-    fv.roi_align(as_array(x), as_array(rois), bins, out=as_array(out), **options)
+def _register(
+    name: str, pool: Callable[..., Any], spread: Callable[..., Any]
+) -> tuple[Operator, Operator]:
+    """The operators `name` and `name`_backward, over these functions of the array API."""
+
+    @operator(name, new_pooled)
+    def forward(
+        out: Tensor,
+        x: Tensor,
+        rois: Tensor,
+        bins: Sequence[int],
+        scale: float,
+        ratio: int,
+        aligned: bool,
+    ) -> None:
+        options = sampling_options(scale, ratio, aligned)
+        pool(as_array(x), as_array(rois), bins, out=as_array(out), **options)
+
+    @operator(
+        f"{name}_backward", lambda new, grad, _rois, shape, layout, *_: new(grad, shape, layout)
+    )
+    def backward(
+        out: Tensor,
+        grad: Tensor,
+        rois: Tensor,
+        shape: Sequence[int],
+        channels_last: bool,
+        scale: float,
+        ratio: int,
+        aligned: bool,
+    ) -> None:
+        options = sampling_options(scale, ratio, aligned)
+        spread(as_array(grad), as_array(rois), shape, out=as_array(out), **options)
+
+    # Each is linear, and the other's adjoint, so there are derivatives of every order.
+    forward.register_gradient(
+        backward,
+        save=lambda x, rois, _bins, *sampling: ([rois], [x.shape, is_channels_last(x), *sampling]),
+    )
+    backward.register_gradient(
+        forward,
+        save=lambda grad, rois, _shape, _layout, *sampling: ([rois], [grad.shape[2:], *sampling]),
+    )
+    return forward, backward
 
 
-@operator(
-    "roi_align_backward", lambda new, grad, _rois, shape, layout, *_: new(grad, shape, layout)
-)
-def _roi_align_backward(
-    out: Tensor,
-    grad: Tensor,
-    rois: Tensor,
-    shape: Sequence[int],
-    channels_last: bool,
-    scale: float,
-    ratio: int,
-    aligned: bool,
-) -> None:
-    options = sampling_options(scale, ratio, aligned)
-    fv.roi_align_backward(as_array(grad), as_array(rois), shape, out=as_array(out), **options)
-
-
-# Each is linear, and the other's adjoint, so there are derivatives of every order.
-_roi_align.register_gradient(
-    _roi_align_backward,
-    save=lambda x, rois, _bins, *sampling: ([rois], [x.shape, is_channels_last(x), *sampling]),
-)
-_roi_align_backward.register_gradient(
-    _roi_align,
-    save=lambda grad, rois, _shape, _layout, *sampling: ([rois], [grad.shape[2:], *sampling]),
+_roi_align, _roi_align_backward = _register("roi_align", fv.roi_align, fv.roi_align_backward)
+_roi_align_rotated, _ = _register(
+    "roi_align_rotated", fv.rotated.roi_align, fv.rotated.roi_align_backward
 )
 
 
@@ -70,20 +80,35 @@ def _check_rows(caller: str, name: str, boxes: Any, columns: int) -> None:
         raise RoisError(f"{caller}: {name} must be [k, {columns}], got {list(boxes.shape)}")
 
 
-def as_rois(caller: str, boxes: Tensor | Sequence[Tensor], like: Tensor) -> Tensor:
-    """[R, 5] with the image's index first, from that or from one [k, 4] per image."""
+def as_rois(
+    caller: str, boxes: Tensor | Sequence[Tensor], like: Tensor, columns: int = 4
+) -> Tensor:
+    """Rows with the image's index first, from those or from one [k, columns] per image."""
     if not isinstance(boxes, (list, tuple)):
-        _check_rows(caller, "boxes", boxes, 5)
+        _check_rows(caller, "boxes", boxes, 1 + columns)
         return torch.detach(boxes)
     rows = []
     for image, corners in enumerate(boxes):
-        _check_rows(caller, f"boxes[{image}]", corners, 4)
+        _check_rows(caller, f"boxes[{image}]", corners, columns)
         # float16 and bfloat16 would round a large image index.
         wide = corners.to(geometry_type(corners))
         rows.append(torch.constant_pad_nd(wide.detach(), (1, 0), image))
     if len(rows) == 1:
         return rows[0]
-    return torch.cat(rows) if rows else like.new_zeros((0, 5), dtype=torch.float32)
+    return torch.cat(rows) if rows else like.new_zeros((0, 1 + columns), dtype=torch.float32)
+
+
+def _checked(
+    caller: str, columns: int, input: Tensor, boxes: Any, output_size: Any, scale: Any, ratio: Any
+) -> tuple[Any, ...]:
+    check_floats(caller, "input", input, rank=4)
+    return (
+        input,
+        as_rois(caller, boxes, input, columns),
+        integers(caller, "output_size", output_size, 2, minimum=1),
+        real(caller, "spatial_scale", scale),
+        integer(caller, "sampling_ratio", ratio),
+    )
 
 
 @fx_leaf
@@ -109,17 +134,31 @@ def roi_align(
     Returns:
         [R, C, height, width], of the type of `input`.
     """
-    check_floats("roi_align", "input", input, rank=4)
-    rois = as_rois("roi_align", boxes, input)
-    bins = integers("roi_align", "output_size", output_size, 2, minimum=1)
-    scale = real("roi_align", "spatial_scale", spatial_scale)
-    ratio = integer("roi_align", "sampling_ratio", sampling_ratio)
-    return _roi_align(input, rois, bins, scale, ratio, aligned)
+    arguments = (input, boxes, output_size, spatial_scale, sampling_ratio)
+    return _roi_align(*_checked("roi_align", 4, *arguments), aligned)
 
 
-class RoIAlign(nn.Module):
-    """`torchvision.ops.RoIAlign`: `roi_align` as a module."""
+@fx_leaf
+def roi_align_rotated(
+    input: Tensor,
+    boxes: Tensor | Sequence[Tensor],
+    output_size: Sizes,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = 0,
+    aligned: bool = True,
+) -> Tensor:
+    """`roi_align` over rotated boxes, on the CPU. It is mmcv's with `clockwise=True`.
 
+    Args:
+        boxes: Finite (cx, cy, w, h, angle): [R, 6] with the image's index first, or a list with one
+            [k, 5] per image. The angle is in radians, and a positive one turns +x towards +y. They
+            get no gradient.
+    """
+    arguments = (input, boxes, output_size, spatial_scale, sampling_ratio)
+    return _roi_align_rotated(*_checked("roi_align_rotated", 5, *arguments), aligned)
+
+
+class _Layer(nn.Module):
     def __init__(
         self, output_size: Sizes, spatial_scale: float, sampling_ratio: int, aligned: bool = False
     ) -> None:
@@ -129,10 +168,31 @@ class RoIAlign(nn.Module):
         self.sampling_ratio = sampling_ratio
         self.aligned = aligned
 
+    def extra_repr(self) -> str:
+        names = ("output_size", "spatial_scale", "sampling_ratio", "aligned")
+        return ", ".join(f"{name}={getattr(self, name)}" for name in names)
+
+
+class RoIAlign(_Layer):
+    """`torchvision.ops.RoIAlign`: `roi_align` as a module."""
+
     def forward(self, input: Tensor, rois: Tensor | Sequence[Tensor]) -> Tensor:
         sampling = (self.spatial_scale, self.sampling_ratio, self.aligned)
         return roi_align(input, rois, self.output_size, *sampling)
 
-    def extra_repr(self) -> str:
-        names = ("output_size", "spatial_scale", "sampling_ratio", "aligned")
-        return ", ".join(f"{name}={getattr(self, name)}" for name in names)
+
+class RoIAlignRotated(_Layer):
+    """`roi_align_rotated` as a module. It is mmcv's with `clockwise=True`."""
+
+    def __init__(
+        self,
+        output_size: Sizes,
+        spatial_scale: float,
+        sampling_ratio: int = 0,
+        aligned: bool = True,
+    ) -> None:
+        super().__init__(output_size, spatial_scale, sampling_ratio, aligned)
+
+    def forward(self, input: Tensor, rois: Tensor | Sequence[Tensor]) -> Tensor:
+        sampling = (self.spatial_scale, self.sampling_ratio, self.aligned)
+        return roi_align_rotated(input, rois, self.output_size, *sampling)

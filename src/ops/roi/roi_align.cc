@@ -7,6 +7,8 @@
 #include "core/elements.h"
 #include "core/strides.h"
 #include "foveal/backend/multi_scale_roi_align.h"
+#include "foveal/backend/rotated_roi_align.h"
+#include "foveal/rotated.h"
 #include "ops/integer_geometry.h"
 #include "ops/operator.h"
 
@@ -16,9 +18,12 @@ namespace {
 
 constexpr int64_t kMaxSamplingRatio = 1024;
 constexpr int64_t kMaxLevels = 32;
+/// The columns of a box, without its image.
+constexpr int kUpright = 4;
+constexpr int kRotated = 5;
 
-Parameter rois_parameter(MaybeRagged* boxes) {
-  return {.name = "boxes", .field = boxes, .length = 4, .has_image_column = true};
+Parameter rois_parameter(MaybeRagged* boxes, int columns = kUpright) {
+  return {.name = "boxes", .field = boxes, .length = columns, .has_image_column = true};
 }
 
 /// In a larger batch, an index may have been rounded to its neighbour's before it got here.
@@ -30,13 +35,16 @@ void check_index_type(const Call& call, DType dtype, int64_t images) {
 }
 
 backend::RoiSampling sampling_of(Call& call, const MaybeRagged& boxes, int64_t images,
-                                 const RoiAlignOptions& options) {
+                                 const RoiAlignOptions& options, int columns) {
   const ConstView& given = boxes.values();
   call.check_input("boxes", given, geometry_types_on(given.device));
   if (boxes.ragged()) {
-    call.check_shape("boxes", given, {kAnySize, 4}, "[R, 4] in a ragged batch");
+    call.check_shape("boxes", given, {kAnySize, columns},
+                     columns == kUpright ? "[R, 4] in a ragged batch" : "[R, 5] in a ragged batch");
   } else {
-    call.check_shape("boxes", given, {kAnySize, 5}, "[R, 5], or be a ragged batch of [R, 4]");
+    call.check_shape("boxes", given, {kAnySize, columns + 1},
+                     columns == kUpright ? "[R, 5], or be a ragged batch of [R, 4]"
+                                         : "[R, 6], or be a ragged batch of [R, 5]");
   }
   call.check_range("the number of boxes", given.shape[0], 0, kMaxExtent);
   call.check_positive("spatial_scale", options.spatial_scale);
@@ -54,7 +62,7 @@ backend::RoiSampling sampling_of(Call& call, const MaybeRagged& boxes, int64_t i
     }
   } else {
     if (rows.size() > 0) check_index_type(call, rows.dtype, images);
-    sampling.corners = rows.sliced(1, 1, 5);
+    sampling.corners = rows.sliced(1, 1, columns + 1);
     sampling.images = {rows.buffer,     rows.byte_offset,  rows.dtype,
                        {rows.shape[0]}, {rows.strides[0]}, rows.device};
   }
@@ -72,20 +80,21 @@ backend::RoiSampling sampling_of(Call& call, const MaybeRagged& boxes, int64_t i
 
 /// Checks the boxes and the options of a forward call on a batch of so many images.
 backend::RoiSampling check_forward(Call& call, const MaybeRagged& boxes, int64_t images,
-                                   const RoiAlignOptions& options) {
+                                   const RoiAlignOptions& options, int columns = kUpright) {
   call.check_range("output_size", options.output_size, 1, kMaxExtent);
-  return sampling_of(call, boxes, images, options);
+  return sampling_of(call, boxes, images, options, columns);
 }
 
 backend::RoiSampling check_backward(Call& call, const ConstView& grad, const MaybeRagged& boxes,
-                                    const Dims& input_shape, const RoiAlignOptions& options) {
+                                    const Dims& input_shape, const RoiAlignOptions& options,
+                                    int columns = kUpright) {
   call.check_input("grad", grad, kFloatTypes);
   call.check_image_shape("input_shape", input_shape);
   call.check_shape("grad", grad, {kAnySize, kAnySize, kAnySize, kAnySize}, "[R, C, Ph, Pw]");
   const Size2d bins =
       options.output_size == Size2d{} ? Size2d{grad.shape[2], grad.shape[3]} : options.output_size;
   call.check_range("the output size of grad", bins, 1, kMaxExtent);
-  const backend::RoiSampling rois = sampling_of(call, boxes, input_shape[0], options);
+  const backend::RoiSampling rois = sampling_of(call, boxes, input_shape[0], options, columns);
   call.check_shape("grad", grad, {rois.corners.shape[0], input_shape[1], bins.height, bins.width},
                    "[R, C, Ph, Pw]");
   return rois;
@@ -143,34 +152,31 @@ void check_level_shape(const Call& call, std::string_view name, const Dims& shap
 
 }  // namespace
 
-struct RoiAlign {
-  static constexpr Traits kTraits{.name = "roi_align", .adjoint = "roi_align_backward"};
-
+template <class Arguments, int kColumns>
+struct SingleScale {
   ConstView x;
   MaybeRagged boxes;
   RoiAlignOptions options;
 
   void parameters(const Bind& bind) {
     bind({{"x", &x},
-          rois_parameter(&boxes),
+          rois_parameter(&boxes, kColumns),
           {"output_size", &options.output_size},
           {"spatial_scale", &options.spatial_scale},
           {"sampling_ratio", &options.sampling_ratio},
           {"aligned", &options.aligned}});
   }
 
-  backend::RoiAlign plan(Call& call) const {
+  Arguments plan(Call& call) const {
     call.check_input("x", x, kFloatTypes);
     call.check_image_shape("x", x.shape);
-    const backend::RoiSampling rois = check_forward(call, boxes, x.shape[0], options);
-    return {x, rois, pooled_output(call, x, rois, options)};
+    const backend::RoiSampling rois = check_forward(call, boxes, x.shape[0], options, kColumns);
+    return {backend::RoiAlign{x, rois, pooled_output(call, x, rois, options)}};
   }
 };
-template Description describe<RoiAlign>();
 
-struct RoiAlignBackward {
-  static constexpr Traits kTraits{.name = "roi_align_backward"};
-
+template <class Arguments, int kColumns>
+struct SingleScaleBackward {
   ConstView grad;
   MaybeRagged boxes;
   Dims input_shape;
@@ -178,7 +184,7 @@ struct RoiAlignBackward {
 
   void parameters(const Bind& bind) {
     bind({{"grad", &grad},
-          rois_parameter(&boxes),
+          rois_parameter(&boxes, kColumns),
           {"input_shape", &input_shape, 4},
           {"spatial_scale", &options.spatial_scale},
           {"sampling_ratio", &options.sampling_ratio},
@@ -186,12 +192,34 @@ struct RoiAlignBackward {
           {"channels_last", &options.layout}});
   }
 
-  backend::RoiAlignBackward plan(Call& call) const {
-    return {grad, check_backward(call, grad, boxes, input_shape, options),
-            call.output({input_shape, grad.dtype, options.layout.value_or(layout_like(grad))})};
+  Arguments plan(Call& call) const {
+    const backend::RoiSampling rois =
+        check_backward(call, grad, boxes, input_shape, options, kColumns);
+    const Layout layout = options.layout.value_or(layout_like(grad));
+    return {backend::RoiAlignBackward{grad, rois, call.output({input_shape, grad.dtype, layout})}};
   }
 };
+
+struct RoiAlign : SingleScale<backend::RoiAlign, kUpright> {
+  static constexpr Traits kTraits{.name = "roi_align", .adjoint = "roi_align_backward"};
+};
+template Description describe<RoiAlign>();
+
+struct RoiAlignBackward : SingleScaleBackward<backend::RoiAlignBackward, kUpright> {
+  static constexpr Traits kTraits{.name = "roi_align_backward"};
+};
 template Description describe<RoiAlignBackward>();
+
+struct RotatedRoiAlign : SingleScale<backend::RotatedRoiAlign, kRotated> {
+  static constexpr Traits kTraits{.name = "rotated.roi_align",
+                                  .adjoint = "rotated.roi_align_backward"};
+};
+template Description describe<RotatedRoiAlign>();
+
+struct RotatedRoiAlignBackward : SingleScaleBackward<backend::RotatedRoiAlignBackward, kRotated> {
+  static constexpr Traits kTraits{.name = "rotated.roi_align_backward"};
+};
+template Description describe<RotatedRoiAlignBackward>();
 
 struct MultiScaleRoiAlign {
   static constexpr Traits kTraits{.name = "multi_scale_roi_align",
@@ -272,22 +300,45 @@ template Description describe<MultiScaleRoiAlignBackward>();
 
 Tensor roi_align(const Context& context, const ConstView& x, const MaybeRagged& boxes,
                  const RoiAlignOptions& options) {
-  return ops::run(context, ops::RoiAlign{x, boxes, options}).take();
+  return ops::run(context, ops::RoiAlign{{x, boxes, options}}).take();
 }
 
 void roi_align(const Context& context, const ConstView& x, const MaybeRagged& boxes,
                const RoiAlignOptions& options, const View& out) {
-  ops::run(context, ops::RoiAlign{x, boxes, options}, {out});
+  ops::run(context, ops::RoiAlign{{x, boxes, options}}, {out});
 }
 
 Tensor roi_align_backward(const Context& context, const ConstView& grad, const MaybeRagged& boxes,
                           const Dims& input_shape, const RoiAlignOptions& options) {
-  return ops::run(context, ops::RoiAlignBackward{grad, boxes, input_shape, options}).take();
+  return ops::run(context, ops::RoiAlignBackward{{grad, boxes, input_shape, options}}).take();
 }
 
 void roi_align_backward(const Context& context, const ConstView& grad, const MaybeRagged& boxes,
                         const Dims& input_shape, const RoiAlignOptions& options, const View& out) {
-  ops::run(context, ops::RoiAlignBackward{grad, boxes, input_shape, options}, {out});
+  ops::run(context, ops::RoiAlignBackward{{grad, boxes, input_shape, options}}, {out});
+}
+
+Tensor rotated::roi_align(const Context& context, const ConstView& x, const MaybeRagged& boxes,
+                          const RoiAlignOptions& options) {
+  return ops::run(context, ops::RotatedRoiAlign{{x, boxes, options}}).take();
+}
+
+void rotated::roi_align(const Context& context, const ConstView& x, const MaybeRagged& boxes,
+                        const RoiAlignOptions& options, const View& out) {
+  ops::run(context, ops::RotatedRoiAlign{{x, boxes, options}}, {out});
+}
+
+Tensor rotated::roi_align_backward(const Context& context, const ConstView& grad,
+                                   const MaybeRagged& boxes, const Dims& input_shape,
+                                   const RoiAlignOptions& options) {
+  return ops::run(context, ops::RotatedRoiAlignBackward{{grad, boxes, input_shape, options}})
+      .take();
+}
+
+void rotated::roi_align_backward(const Context& context, const ConstView& grad,
+                                 const MaybeRagged& boxes, const Dims& input_shape,
+                                 const RoiAlignOptions& options, const View& out) {
+  ops::run(context, ops::RotatedRoiAlignBackward{{grad, boxes, input_shape, options}}, {out});
 }
 
 Tensor multi_scale_roi_align(const Context& context, std::span<const ConstView> features,

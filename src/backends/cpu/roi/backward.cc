@@ -4,11 +4,12 @@
 
 #include <list>
 
-#include "backends/cpu/roi/loops.h"
+#include "backends/cpu/roi/rotated.h"
 #include "backends/cpu/staging.h"
 #include "backends/kernels.h"
 #include "core/parallel.h"
 #include "core/strides.h"
+#include "foveal/backend/rotated_roi_align.h"
 
 namespace foveal::cpu {
 namespace {
@@ -19,7 +20,8 @@ constexpr int64_t kRingBytes = int64_t{768} << 10;
 constexpr int64_t kFlushPixels = 256;
 
 template <class W>
-Crossing crossing_of(const AxisPlan<W>& rows, int64_t top, int64_t bottom) {
+Crossing crossing_of(const BoxPlan<W>& plan, int64_t top, int64_t bottom) {
+  const AxisPlan<W>& rows = plan.rows;
   const auto slot_of = [&](int64_t y) {
     return std::lower_bound(rows.pixels.begin(), rows.pixels.end(), y) - rows.pixels.begin();
   };
@@ -34,6 +36,12 @@ Crossing crossing_of(const AxisPlan<W>& rows, int64_t top, int64_t bottom) {
   crossing.first_bin = std::min(first.front().index, last.front().index);
   crossing.end_bin = std::max(first.back().index, last.back().index) + 1;
   return crossing;
+}
+
+/// The slots are the map's own rows, and any bin may reach them.
+template <class W>
+Crossing crossing_of(const RotatedPlan<W>& plan, int64_t top, int64_t bottom) {
+  return {top, bottom, 0, plan.is_empty() ? 0 : plan.bins.height};
 }
 
 /// A dense [N, C, H, W] array in either layout, with H and W flattened.
@@ -68,7 +76,7 @@ struct Pixels {
 
 /// Writes the gradient of one map from the selected rows of `grad`, which is dense in
 /// `grad_layout`. The constructor allocates all the scratch, and run() writes.
-template <class T>
+template <class T, class Loops = RoiLoops<T>>
 class Backward {
   using W = Wide<T>;
 
@@ -199,6 +207,8 @@ class Backward {
   Prefetcher prefetch_grad(const Tile& tile, int64_t box) const {
     const T* grad = grad_.at(planner_.row_of(box), tile.first_channel, 0);
     if (grad_.is_planar) return {grad, grad_.area, grad_.area, tile.channels};
+    if constexpr (std::is_same_v<Loops, RotatedLoops<T>>)
+      return {grad, tile.channels, grad_.channels, grad_.area};
     // The rows of bins that cross the tile, estimated from the footprint.
     const Footprint& area = planner_.footprint(box);
     const auto bin_at = [&](int64_t y) {
@@ -211,8 +221,8 @@ class Backward {
   }
 
   void add_box(const Tile& tile, int64_t box, int worker, const Prefetcher& next) const {
-    const BoxPlan<W> plan = planner_.plan(box, worker);
-    const Crossing crossing = crossing_of(plan.rows, tile.top, tile.bottom);
+    const auto plan = planner_.plan(box, worker);
+    const Crossing crossing = crossing_of(plan, tile.top, tile.bottom);
     const int64_t count = (crossing.end_bin - crossing.first_bin) * bins_.width;
     if (count == 0) return;
     const T* from =
@@ -253,10 +263,10 @@ class Backward {
   const Context& context_;
   Scratch scratch_;
   DenseOutput result_;
-  RoiPlanner<W> planner_;
+  typename Loops::Planner planner_;
   Pixels<const T> grad_;
   Pixels<T> out_;
-  const RoiLoops<T>& loops_;
+  const Loops loops_;
   Size2d map_;
   Size2d bins_;
   bool streaming_;
@@ -272,17 +282,28 @@ class Backward {
   bool* is_ring_zeroed_;  // By worker.
 };
 
-}  // namespace
-
-template <>
-void kernel(const Context& context, const backend::RoiAlignBackward& call) {
+template <template <class> class Loops>
+void spread(const Context& context, const backend::RoiAlignBackward& call) {
   const RoiSelection all(call.rois);
   if (all.count == 0) return fill_with_zeros(context, call.out);
   Scratch scratch(context);
   const Layout layout = layout_like(call.grad);
   const ConstView grad = dense_input(context, call.grad, scratch, layout);
-  visit_float(grad.dtype,
-              [&]<class T>(T) { Backward<T>(context, all, grad, layout, call.out).run(); });
+  visit_float(grad.dtype, [&]<class T>(T) {
+    Backward<T, Loops<T>>(context, all, grad, layout, call.out).run();
+  });
+}
+
+}  // namespace
+
+template <>
+void kernel(const Context& context, const backend::RoiAlignBackward& call) {
+  spread<RoiLoops>(context, call);
+}
+
+template <>
+void kernel(const Context& context, const backend::RotatedRoiAlignBackward& call) {
+  spread<RotatedLoops>(context, call);
 }
 
 template <>

@@ -4,11 +4,12 @@
 #include <bit>
 #include <list>
 
-#include "backends/cpu/roi/loops.h"
+#include "backends/cpu/roi/rotated.h"
 #include "backends/cpu/staging.h"
 #include "backends/kernels.h"
 #include "core/parallel.h"
 #include "core/strides.h"
+#include "foveal/backend/rotated_roi_align.h"
 
 namespace foveal::cpu {
 namespace {
@@ -17,26 +18,24 @@ namespace {
 constexpr int64_t kBoxesPerTask = 8;
 /// Rows of the map prefetched for the next boxes. A rough estimate: more would evict the ring.
 constexpr int64_t kMaxPrefetchedRows = 4;
+/// Where a rotated box's samples are further apart, finding their pixels is quicker than loading
+/// its whole footprint. A rough estimate.
+constexpr int64_t kSparsePixelsPerSample = 64;
 
 /// Which parts of each row some box reads, as a bit for each of up to 64 strips of at least 16
 /// columns. Only those are loaded.
 class Coverage {
  public:
-  template <class W>
-  Coverage(const RoiPlanner<W>& planner, const Dims& map, Scratch& scratch)
+  template <class Planner>
+  Coverage(const Planner& planner, const Dims& map, Scratch& scratch)
       : height_(map[2]),
         width_(map[3]),
         strip_bits_(
             std::max(static_cast<int>(std::bit_width(static_cast<uint64_t>(width_ - 1))) - 6, 4)),
         strips_(scratch.take<uint64_t>(map[0] * height_)) {
     std::fill_n(strips_, map[0] * height_, 0);
-    for (int64_t box = 0; box < planner.box_count(); ++box) {
-      const BoxPlan<W> plan = planner.plan(box, 0);
-      uint64_t strips = 0;
-      for (const int32_t x : plan.columns.pixels) strips |= uint64_t{1} << (x >> strip_bits_);
-      for (const int32_t y : plan.rows.pixels)
-        strips_[planner.footprint(box).image * height_ + y] |= strips;
-    }
+    for (int64_t box = 0; box < planner.box_count(); ++box)
+      add(planner, box, strips_ + planner.footprint(box).image * height_);
   }
 
   bool is_mostly_read(int64_t image, int64_t y) const {
@@ -55,6 +54,33 @@ class Coverage {
   }
 
  private:
+  template <class W>
+  void add(const RoiPlanner<W>& planner, int64_t box, uint64_t* rows) const {
+    const BoxPlan<W> plan = planner.plan(box, 0);
+    uint64_t strips = 0;
+    for (const int32_t x : plan.columns.pixels) strips |= uint64_t{1} << (x >> strip_bits_);
+    for (const int32_t y : plan.rows.pixels) rows[y] |= strips;
+  }
+
+  template <class W>
+  void add(const RotatedPlanner<W>& planner, int64_t box, uint64_t* rows) const {
+    const Footprint area = planner.footprint(box);
+    if (area.left == area.right) return;
+    const RotatedGrid grid = planner.grid_of(box);
+    const int64_t pixels = int64_t{area.bottom - area.top} * (area.right - area.left);
+    if (grid.rows.count < pixels / kSparsePixelsPerSample / grid.columns.count) {
+      for (int64_t bin = 0; bin < grid.bins.height * grid.bins.width; ++bin) {
+        grid.for_each_tap(bin, [&](int64_t y, int64_t x, double /*weight*/) {
+          rows[y] |= uint64_t{1} << (x >> strip_bits_);
+        });
+      }
+      return;
+    }
+    const uint64_t strips = (uint64_t{2} << ((area.right - 1) >> strip_bits_)) -
+                            (uint64_t{1} << (area.left >> strip_bits_));
+    for (int32_t y = area.top; y < area.bottom; ++y) rows[y] |= strips;
+  }
+
   int64_t height_;
   int64_t width_;
   int strip_bits_;
@@ -63,7 +89,7 @@ class Coverage {
 
 /// Pools the selected boxes from one map into their rows of `out`, which is dense in `layout`.
 /// The constructor allocates all the scratch, and run() writes.
-template <class T>
+template <class T, class Loops = RoiLoops<T>>
 class Forward {
   using W = Wide<T>;
 
@@ -120,7 +146,7 @@ class Forward {
     const int64_t end = std::min(std::ssize(boxes), (task + 1) * kBoxesPerTask);
     for (int64_t i = task * kBoxesPerTask; i < end; ++i) {
       const int64_t box = boxes[i].index;
-      const BoxPlan<W> plan = planner_.plan(box, worker);
+      const auto plan = planner_.plan(box, worker);
       for (int64_t c = 0; c < x_.shape[1]; c += channels) {
         const T* image = address_of<T>(x_) + offset_of(x_, planner_.footprint(box).image, c);
         loops_.pool_in_place(plan, {image, {x_.strides[2], x_.strides[3]}, channels, prefetches},
@@ -201,8 +227,8 @@ class Forward {
   Size2d bins_;
   int64_t area_;  // Bins per box.
   bool streaming_;
-  const RoiLoops<T>& loops_;
-  RoiPlanner<W> planner_;
+  const Loops loops_;
+  typename Loops::Planner planner_;
   int workers_ = 0;
   int64_t tasks_ = 0;
   int64_t worker_size_ = 0;  // Each worker's elements of `memory_`.
@@ -216,18 +242,28 @@ class Forward {
   const int64_t* row_offsets_ = nullptr;
 };
 
-}  // namespace
-
-template <>
-void kernel(const Context& context, const backend::RoiAlign& call) {
+template <template <class> class Loops>
+void pool(const Context& context, const backend::RoiAlign& call) {
   if (call.x.size() == 0 || call.out.size() == 0) return fill_with_zeros(context, call.out);
   Scratch scratch(context);
   const Layout layout = layout_like(call.x);
   const DenseOutput out(call.out, scratch, layout);
   visit_float(call.out.dtype, [&]<class T>(T) {
-    Forward<T>(context, RoiSelection(call.rois), call.x, out.view(), layout).run();
+    Forward<T, Loops<T>>(context, RoiSelection(call.rois), call.x, out.view(), layout).run();
   });
   out.commit(context);
+}
+
+}  // namespace
+
+template <>
+void kernel(const Context& context, const backend::RoiAlign& call) {
+  pool<RoiLoops>(context, call);
+}
+
+template <>
+void kernel(const Context& context, const backend::RotatedRoiAlign& call) {
+  pool<RotatedLoops>(context, call);
 }
 
 template <>

@@ -280,10 +280,7 @@ constexpr RoiLoops<T> make_loops() {
   constexpr int64_t kPooled = std::min(kBlock, kDefaultBlock);
   constexpr bool kIsCommon = std::is_same_v<T, float> && !kIsFallbackTarget;
   constexpr int64_t kInPlace = kIsCommon ? kPooled : kDefaultBlock;
-  return {kBlock,
-          load_block<kBlock, T>,
-          store_block<kBlock, T>,
-          zero_rows<T>,
+  return {{kBlock, load_block<kBlock, T>, store_block<kBlock, T>, zero_rows<T>},
           pool_in_place<kInPlace, T>,
           pool_from_ring<kPooled, Wide<T>>,
           scatter_to_ring<kBlock, Wide<T>>};

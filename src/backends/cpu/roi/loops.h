@@ -71,8 +71,9 @@ struct Crossing {
   int64_t end_bin;
 };
 
+/// Moves blocks of channels in and out of the arrays.
 template <class T>
-struct RoiLoops {
+struct BlockLoops {
   using W = Wide<T>;
 
   int64_t block;
@@ -82,6 +83,13 @@ struct RoiLoops {
   /// The inverse. `temporary` holds `block` rows of the pixels, which are rounded up to 16.
   void (*store_block)(const W* from, const PixelRun<T>& to, W* temporary, bool streaming);
   void (*zero_rows)(T* to, int64_t stride, int64_t count, int64_t length, bool streaming);
+};
+
+/// With the loops for upright boxes.
+template <class T>
+struct RoiLoops : BlockLoops<T> {
+  using W = Wide<T>;
+  using Planner = RoiPlanner<W>;
 
   /// Pools one box into `out`, [bins][channels]. `intermediate` holds a default block for each
   /// column slot, or kIntermediateBytes if that is more, and then one block that may be read.
@@ -97,10 +105,12 @@ struct RoiLoops {
 };
 
 /// For small, default and large blocks.
-template <class T>
-using LoopsByBlock = std::array<RoiLoops<T>, 3>;
-using AllRoiLoops = std::tuple<LoopsByBlock<float>, LoopsByBlock<double>, LoopsByBlock<Float16>,
-                               LoopsByBlock<BFloat16>>;
+template <class Loops>
+using ByBlock = std::array<Loops, 3>;
+template <template <class> class Loops>
+using ByTypeAndBlock = std::tuple<ByBlock<Loops<float>>, ByBlock<Loops<double>>,
+                                  ByBlock<Loops<Float16>>, ByBlock<Loops<BFloat16>>>;
+using AllRoiLoops = ByTypeAndBlock<RoiLoops>;
 
 /// Those of the current SIMD target.
 const AllRoiLoops& all_roi_loops();
@@ -108,7 +118,7 @@ const AllRoiLoops& all_roi_loops();
 /// `allows_large_block` is for callers that do not pool.
 template <class T>
 const RoiLoops<T>& roi_loops(int64_t channels, bool allows_large_block = false) {
-  const auto& [small, usual, large] = std::get<LoopsByBlock<T>>(all_roi_loops());
+  const auto& [small, usual, large] = std::get<ByBlock<RoiLoops<T>>>(all_roi_loops());
   if (channels <= kSmallBlock) return small;
   return allows_large_block && channels >= kLargeBlock ? large : usual;
 }

@@ -3,19 +3,12 @@
 #include <numeric>
 
 #include "core/parallel.h"
-#include "core/strides.h"
 
 namespace foveal::cpu {
 namespace {
 
-/// Cached plans may take half the size of the call's arrays, or this much if that is more.
-constexpr int64_t kMinPlanCacheBytes = int64_t{1} << 20;
 /// Plans built per task. A rough balance between scheduling cost and even loads.
 constexpr int64_t kBoxesPerTask = 64;
-/// The cost of building one plan, in workers_for()'s bytes. A rough estimate.
-constexpr int64_t kPlanCostBytes = 16 << 10;
-/// Bands may cost this many times the work of planning each box once.
-constexpr double kMaxReplans = 2;
 constexpr double kZeroOrOne[] = {0, 1};
 
 template <class T>
@@ -120,68 +113,22 @@ AxisPlan<Weight> transposed(const AxisPlan<Weight>& plan, int64_t bins,
 template <class Weight>
 RoiPlanner<Weight>::RoiPlanner(const Context& context, const RoiSelection& selection,
                                const ConstView& map, const ConstView& pooled)
-    : scratch_(context),
-      context_(context),
-      selection_(selection),
-      dtype_(map.dtype),
-      map_(map.shape[2], map.shape[3]),
-      bins_(pooled.shape[2], pooled.shape[3]),
-      array_bytes_(saturating_sum(bytes_of(map.shape, dtype_), bytes_of(pooled.shape, dtype_))),
-      footprints_(scratch_.take_span<Footprint>(selection.count)),
-      image_starts_(scratch_.take<int64_t>(map.shape[0] + 1)) {
-  const backend::RoiSampling& rois = selection.rois;
-  std::fill_n(image_starts_, map.shape[0] + 1, 0);
-  // The cost of planning each box once, and of planning it again for every row that it covers.
-  double plan_steps = 0;
-  double row_steps = 0;
-  for (int64_t box = 0; box < selection.count; ++box) {
-    Footprint& area = footprints_[box] = {};
-    if (const auto image = image_of(rois, row_of(box), map.shape[0])) {
-      area.image = static_cast<int32_t>(*image);
-      visit_roi(rois, row_of(box), dtype_, bins_, map_, [&](const auto& rows, const auto& columns) {
-        const auto [top, bottom] = rows.reach();
-        const auto [left, right] = columns.reach();
-        if (top < bottom && left < right) area = {area.image, top, bottom, left, right};
-      });
-    }
-    ++image_starts_[area.image + 1];
-
+    : Footprints(context, selection, map, pooled) {
+  measure([this](int64_t box) {
+    Footprint area{};
+    visit_roi(selection_.rois, row_of(box), dtype_, bins_, map_,
+              [&](const auto& rows, const auto& columns) {
+                const auto [top, bottom] = rows.reach();
+                const auto [left, right] = columns.reach();
+                if (top < bottom && left < right) area = {0, top, bottom, left, right};
+              });
     const int64_t row_slots = max_slots(area.bottom - area.top, bins_.height);
     const int64_t column_slots = max_slots(area.right - area.left, bins_.width);
-    max_rows_ = std::max<int64_t>(max_rows_, area.bottom - area.top);
     max_column_slots_ = std::max(max_column_slots_, column_slots);
     max_plan_bytes_ = std::max(max_plan_bytes_, bytes_for(area));
-    cost_ = saturating_sum(cost_, row_slots * column_slots + bins_.height * bins_.width);
-    const auto steps = static_cast<double>(row_slots + column_slots + bins_.height + bins_.width);
-    plan_steps += steps;
-    row_steps += steps * (area.bottom - area.top);
-  }
-  row_steps += static_cast<double>(selection.count * max_rows_);
-  // A step of planning takes roughly as long as writing eight pixels.
-  const double pixel_steps = static_cast<double>(map.shape[0] * map_.height * map_.width) / 8;
-  min_band_rows_ += static_cast<int64_t>(row_steps / (kMaxReplans * plan_steps + pixel_steps + 1));
-  cost_ = saturating_sum(saturating_product(cost_, round_up(map.shape[1], 4) * sizeof(Weight)),
-                         selection.count * kPlanCostBytes);
-  std::partial_sum(image_starts_, image_starts_ + map.shape[0] + 1, image_starts_);
-}
-
-template <class Weight>
-void RoiPlanner<Weight>::sort_boxes(Traversal traversal) {
-  const int64_t count = box_count();
-  auto* keys = scratch_.take<Keyed<uint64_t>>(2 * count);
-  const int64_t band = std::max<int64_t>(max_rows_ / 2, 1);
-  const int64_t keys_per_image = std::max(map_.height + 1, (map_.height / band + 1) * 256);
-  for (uint32_t box = 0; box < count; ++box) {
-    const Footprint& area = footprints_[box];
-    int64_t key = traversal == Traversal::Backward ? area.top : area.bottom;
-    if (traversal == Traversal::ForwardInPlace) {
-      // The band, and then the centre's column scaled to under 256.
-      key = (area.top + area.bottom) / 2 / band * 256 +
-            (area.left + area.right) * int64_t{127} / map_.width;
-    }
-    keys[box] = {static_cast<uint64_t>(area.image * keys_per_image + key), box};
-  }
-  order_ = radix_sort(std::span(keys, count), keys + count);
+    return Work{area, row_slots * column_slots + bins_.height * bins_.width,
+                row_slots + column_slots + bins_.height + bins_.width};
+  });
 }
 
 template <class Weight>
@@ -191,12 +138,12 @@ int64_t RoiPlanner<Weight>::max_slots(int64_t reach, int64_t bins) const {
 }
 
 template <class Weight>
-int64_t RoiPlanner<Weight>::bytes_for(const Footprint& footprint) const {
+int64_t RoiPlanner<Weight>::bytes_for(const Footprint& area) const {
   const auto axis_bytes = [&](int64_t reach, int64_t bins) {
     return AxisMemory<Weight>::bytes(max_slots(reach, bins), bins);
   };
-  return axis_bytes(footprint.bottom - footprint.top, bins_.height) +
-         axis_bytes(footprint.right - footprint.left, bins_.width);
+  return axis_bytes(area.bottom - area.top, bins_.height) +
+         axis_bytes(area.right - area.left, bins_.width);
 }
 
 template <class Weight>
@@ -210,13 +157,12 @@ void RoiPlanner<Weight>::prepare(Traversal traversal, int workers) {
 
 template <class Weight>
 void RoiPlanner<Weight>::cache_plans(int workers) {
-  const int64_t budget = std::max(array_bytes_ / 2, kMinPlanCacheBytes);
   int64_t count = 0;
   int64_t bytes = 0;
   auto* task_offsets = scratch_.take<int64_t>(box_count() / kBoxesPerTask + 1);
   for (; count < box_count(); ++count) {
-    const int64_t more = bytes_for(footprints_[count]);
-    if (bytes + more + count * int64_t{sizeof(BoxPlan<Weight>)} > budget) break;
+    const int64_t more = bytes_for(footprint(count));
+    if (bytes + more + count * int64_t{sizeof(BoxPlan<Weight>)} > max_cache_bytes_) break;
     if (count % kBoxesPerTask == 0) task_offsets[count / kBoxesPerTask] = bytes;
     bytes += more;
   }
@@ -229,14 +175,14 @@ void RoiPlanner<Weight>::cache_plans(int workers) {
     const int64_t end = std::min(count, (task + 1) * kBoxesPerTask);
     for (int64_t box = task * kBoxesPerTask; box < end; ++box) {
       cached_[box] = build(box, next, worker);
-      next += bytes_for(footprints_[box]);
+      next += bytes_for(footprint(box));
     }
   });
 }
 
 template <class Weight>
 BoxPlan<Weight> RoiPlanner<Weight>::build(int64_t box, std::byte* memory, int worker) const {
-  const Footprint& area = footprints_[box];
+  const Footprint& area = footprint(box);
   const auto plan_axis = [&](const auto& axis, int64_t bins, int32_t first, int32_t end) {
     const int64_t slots = max_slots(end - first, bins);
     const AxisMemory<Weight> result(memory, slots, bins);

@@ -7,9 +7,7 @@
 #include <cstdint>
 #include <span>
 
-#include "backends/cpu/radix_sort.h"
-#include "backends/shared/roi/geometry.h"
-#include "core/buffer.h"
+#include "backends/cpu/roi/footprints.h"
 
 namespace foveal::cpu {
 
@@ -40,48 +38,13 @@ struct BoxPlan {
   AxisPlan<Weight> columns;
 };
 
-/// The part of the map that a box can touch. It is empty for a box without samples.
-struct Footprint {
-  int32_t image;
-  int32_t top;
-  int32_t bottom;  // exclusive, like `right`
-  int32_t left;
-  int32_t right;
-};
-
-/// Which kernel the plans are for. That decides their direction, and the order of an image's boxes.
-enum class Traversal {
-  ForwardThroughRing,  ///< By last row.
-  ForwardInPlace,      ///< Band by band, from left to right: neighbours share what is in cache.
-  Backward,            ///< By first row.
-};
-
 template <class Weight>
-class RoiPlanner {
+class RoiPlanner : public Footprints {
  public:
-  /// `map` is [N, C, H, W] with N at least 1, and `pooled` [R, C, Ph, Pw]. Boxes are numbered
-  /// within the selection.
   RoiPlanner(const Context& context, const RoiSelection& selection, const ConstView& map,
              const ConstView& pooled);
 
-  /// An image's boxes, in the traversal's order and then by index.
-  std::span<const Keyed<uint64_t>> boxes_of(int64_t image) const {
-    return order_.subspan(image_starts_[image], image_starts_[image + 1] - image_starts_[image]);
-  }
-  /// Those of all images, one after the other.
-  std::span<const Keyed<uint64_t>> boxes() const { return order_; }
-
-  const Footprint& footprint(int64_t box) const { return footprints_[box]; }
-  /// The box's row in the pooled array.
-  int64_t row_of(int64_t box) const { return selection_.row_of(box); }
-  int64_t box_count() const { return std::ssize(footprints_); }
-  int64_t max_rows() const { return max_rows_; }
   int64_t max_column_slots() const { return max_column_slots_; }
-  /// The estimated cost of all boxes, in workers_for()'s bytes.
-  int64_t cost() const { return cost_; }
-  /// The smallest band height that keeps the cost linear in the plans and the map. Each band skips
-  /// over the boxes above it, and may rebuild the plan of each box that crosses it.
-  int64_t min_band_rows() const { return min_band_rows_; }
 
   /// Sorts the boxes, and allocates what plan() needs for this many workers. If the kernel uses a
   /// plan many times, plans are built now and cached, up to a memory budget; the others are rebuilt
@@ -94,29 +57,14 @@ class RoiPlanner {
   }
 
  private:
-  void sort_boxes(Traversal traversal);
   void cache_plans(int workers);
   int64_t max_slots(int64_t reach, int64_t bins) const;
-  int64_t bytes_for(const Footprint& footprint) const;
+  int64_t bytes_for(const Footprint& area) const;
   std::byte* buffer_of(int worker) const { return buffers_ + 2 * worker * max_plan_bytes_; }
   BoxPlan<Weight> build(int64_t box, std::byte* memory, int worker) const;
 
-  Scratch scratch_;
-  const Context& context_;
-  const RoiSelection& selection_;
-  DType dtype_;
-  Size2d map_;
-  Size2d bins_;
   bool is_backward_ = false;
-  int64_t array_bytes_;
-
-  std::span<Footprint> footprints_;
-  std::span<const Keyed<uint64_t>> order_;
-  int64_t* image_starts_;
-  int64_t max_rows_ = 0;
   int64_t max_column_slots_ = 0;
-  int64_t cost_ = 0;
-  int64_t min_band_rows_ = 1;
   int64_t max_plan_bytes_ = 0;
 
   std::byte* buffers_ = nullptr;  // Space for two of the largest plans per worker.

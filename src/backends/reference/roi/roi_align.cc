@@ -2,7 +2,8 @@
 
 #include "backends/kernels.h"
 #include "backends/reference/sums.h"
-#include "backends/shared/roi/geometry.h"
+#include "backends/shared/roi/rotated_grid.h"
+#include "foveal/backend/rotated_roi_align.h"
 
 namespace foveal::reference {
 namespace {
@@ -37,6 +38,15 @@ void for_each_term(const RoiSelection& selection, const Dims& map, const Dims& p
     const int64_t box = selection.row_of(i);
     const std::optional<int64_t> image = image_of(rois, box, map[0]);
     if (!image) continue;
+    if (rois.corners.shape[1] == 5) {
+      const RotatedGrid grid(rois, box, dtype, {pooled[2], pooled[3]}, {map[2], map[3]});
+      for (int64_t bin = 0; bin < pooled[2] * pooled[3]; ++bin) {
+        grid.for_each_tap(bin, [&](int64_t y, int64_t x, double weight) {
+          visit(Term{box, bin / pooled[3], bin % pooled[3], *image, y, x, weight});
+        });
+      }
+      continue;
+    }
     visit_roi(rois, box, dtype, {pooled[2], pooled[3]}, {map[2], map[3]},
               [&](const auto& rows, const auto& columns) {
                 for (int64_t bin_y = 0; bin_y < pooled[2]; ++bin_y) {
@@ -85,6 +95,16 @@ void kernel(const Context& context, const backend::RoiAlignBackward& call) {
   Sums out(context, call.out);
   add_gradient(RoiSelection(call.rois), call.grad, call.out.shape, out);
   out.commit();
+}
+
+template <>
+void kernel(const Context& context, const backend::RotatedRoiAlign& call) {
+  kernel<backend::RoiAlign>(context, call);
+}
+
+template <>
+void kernel(const Context& context, const backend::RotatedRoiAlignBackward& call) {
+  kernel<backend::RoiAlignBackward>(context, call);
 }
 
 template <>

@@ -61,7 +61,7 @@ std::optional<backend::RoiFault> host::kernel(const Context& /*context*/,
       const auto index = load_as<double>(*rois.images, offset_of(*rois.images, box));
       return RoiFault{RoiFault::Kind::BadImageIndex, box, index};
     }
-    for (int i = 0; i < 4; ++i) {
+    for (int64_t i = 0; i < rois.corners.shape[1]; ++i) {
       const auto corner = load_as<double>(rois.corners, offset_of(rois.corners, box, i));
       if (!std::isfinite(corner)) return RoiFault{RoiFault::Kind::NonFiniteCorner, box, corner};
     }

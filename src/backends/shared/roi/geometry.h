@@ -15,6 +15,25 @@
 
 namespace foveal {
 
+/// The part of the map that a box can touch. It is empty for a box without samples.
+struct Footprint {
+  int32_t image;
+  int32_t top;
+  int32_t bottom;  // exclusive, like `right`
+  int32_t left;
+  int32_t right;
+};
+
+/// The pixels of an axis that samples from `low` to `high` can touch, as [first, end).
+template <class Real>
+std::array<int32_t, 2> pixels_between(Real low, Real high, int64_t length) {
+  if (!(high >= -1 && low <= static_cast<Real>(length))) return {0, 0};
+  const auto pixel = [&](Real t) {
+    return static_cast<int32_t>(std::clamp<double>(t, 0, length - 1));
+  };
+  return {pixel(low), pixel(std::ceil(high)) + 1};
+}
+
 /// One axis of one box, in the float type of the geometry.
 template <class Real>
 class RoiAxis {
@@ -34,11 +53,7 @@ class RoiAxis {
     if (grid() == 0) return {0, 0};
     const auto [low, high] = std::minmax(
         {sample_position(axis_, 0, Real{0}), sample_position(axis_, bins_ - 1, grid() - 1)});
-    if (!(high >= -1 && low <= axis_.edge)) return {0, 0};
-    const auto pixel = [&](Real t) {
-      return static_cast<int32_t>(std::clamp<double>(t, 0, length_ - 1));
-    };
-    return {pixel(low), pixel(std::ceil(high)) + 1};
+    return pixels_between(low, high, length_);
   }
 
   /// Calls visit(t) for the bin's samples that fall on the map, in ascending order and clamped to
