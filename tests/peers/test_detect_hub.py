@@ -23,11 +23,10 @@ class Repository(BaseHTTPRequestHandler):
         route = self.path.partition("?")[0]
         file = Path("repository", route.removeprefix("/owner/yolo/resolve/main/").lstrip("/"))
         status, body = 200, b""
-        if route == "/api/models/owner/yolo/tree/main":
+        if route == "/api/models/owner/yolo":
             paths = [path for path in Path("repository").rglob("*") if path.is_file()]
-            entry = {"type": "file", "size": 1, "oid": COMMIT}
-            names = [str(path.relative_to("repository")) for path in paths]
-            body = json.dumps([entry | {"path": name} for name in names]).encode()
+            files = [{"rfilename": str(path.relative_to("repository"))} for path in paths]
+            body = json.dumps({"id": "owner/yolo", "sha": COMMIT, "siblings": files}).encode()
         elif file.is_file():
             body = file.read_bytes()
         else:

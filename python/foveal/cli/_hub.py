@@ -47,7 +47,8 @@ def _external_files(model: Path) -> set[str]:
 def _list_files(hub: Any, repository: str) -> list[str]:
     """The repository's files or, where the hub does not answer, those downloaded before."""
     try:
-        return list(hub.list_repo_files(repository))
+        # list_repo_files() would retry for half a minute when offline.
+        return [file.rfilename for file in hub.model_info(repository).siblings]
     except Exception as error:
         try:
             cached = hub.snapshot_download(repository, local_files_only=True, allow_patterns=[])
