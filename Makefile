@@ -12,6 +12,7 @@ export PYTHONPATH := $(CURDIR)/python
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 
+PYTEST := -m pytest -q --numprocesses 2 --dist loadfile
 VARIANT_TESTS := test-address test-threads test-clang test-highway test-arm
 
 .PHONY: build demo test test-peers $(VARIANT_TESTS) fuzz bench lint format clean dev-env peers-env
@@ -25,13 +26,13 @@ demo: $(BUILD)/build.ninja
 
 test: build
 	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel 2
-	$(DEV)/bin/python -m pytest -q tests/suites tests/python
+	$(DEV)/bin/python $(PYTEST) tests/suites tests/python
 
 # torch and Paddle do not share a process.
 test-peers: build peers-env
 	@scripts/torchvision-tests.sh $(CACHE)/torchvision-tests
-	$(PEERS)/bin/python -m pytest -q tests/peers --ignore tests/peers/with_paddle
-	$(PEERS)/bin/python -m pytest -q tests/peers/with_paddle
+	$(PEERS)/bin/python $(PYTEST) tests/peers --ignore tests/peers/with_paddle
+	$(PEERS)/bin/python $(PYTEST) tests/peers/with_paddle
 	scripts/test-torch-on-double.sh $(BUILD) $(PEERS)/bin/python
 
 # The C++ tests under a sanitizer or another toolchain: see docs/testing.md.

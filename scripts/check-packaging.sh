@@ -111,7 +111,8 @@ check_minimums() {
     cd "$checkout"
     export PYTHONPATH=$work/site-oldest
     # The demo is no part of the package, and runs in the environment of `make demo`.
-    "$run/python" -m pytest -q tests/{suites,python} tests/peers/test_detect_*.py -k 'not test_the_demo'
+    "$run/python" -m pytest -q --numprocesses 2 --dist loadfile \
+      tests/{suites,python} tests/peers/test_detect_*.py -k 'not test_the_demo'
     "$run/python" -m pytest -q tests/peers/with_paddle
   )
 }
