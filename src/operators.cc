@@ -6,6 +6,7 @@
 #include "foveal/backend/box_clip.h"
 #include "foveal/backend/boxes.h"
 #include "foveal/backend/copy.h"
+#include "foveal/backend/deform_conv.h"
 #include "foveal/backend/deformable_attention.h"
 #include "foveal/backend/im2sequence.h"
 #include "foveal/backend/masks.h"
@@ -126,6 +127,8 @@ constexpr Row kDeformable[]{
     {describe<struct DeformableAttention>, {kernel<backend::DeformableAttention, kHost | kGpu>}},
     {describe<struct DeformableAttentionBackward>,
      {kernel<backend::DeformableAttentionBackward, kHost | kGpu>}},
+    {describe<struct DeformConv>, {kernel<backend::DeformConv, kHost>}},
+    {describe<struct DeformConvBackward>, {kernel<backend::DeformConvBackward, kHost>}},
 };
 
 constexpr Row kSparse[]{

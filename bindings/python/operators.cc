@@ -15,7 +15,7 @@ using ops::Description;
 using ops::Output;
 
 /// Including `out` and `backend`.
-constexpr size_t kMaxArguments = 14;
+constexpr size_t kMaxArguments = 15;
 
 nb::object result_of(const Invocation& call, Output& output) {
   if (output.kind == Output::Kind::Shape) return tuple_of(output.shape);

@@ -3,6 +3,7 @@
 #include "foveal/box_clip.h"
 #include "foveal/boxes.h"
 #include "foveal/boxes3d.h"
+#include "foveal/deform_conv.h"
 #include "foveal/deformable_attention.h"
 #include "foveal/im2sequence.h"
 #include "foveal/masks.h"

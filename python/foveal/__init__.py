@@ -15,6 +15,7 @@ from foveal import rotated as rotated
 from foveal import sparse as sparse
 from foveal import yolo as yolo
 from foveal._boxes import *
+from foveal._deform_conv import *
 from foveal._deformable import *
 from foveal._device_array import DeviceArray as DeviceArray
 from foveal._masks import *
