@@ -4,7 +4,7 @@ from typing import Any
 
 
 def operator_session(
-    operator: str, inputs: dict[str, Any], threads: int = 0, **attributes: Any
+    operator: str, inputs: dict[str, Any], threads: int = 0, opset: int = 16, **attributes: Any
 ) -> Any:
     """A session for arrays like `inputs`, with one output. 0 threads: onnxruntime's choice."""
     import onnxruntime
@@ -18,7 +18,7 @@ def operator_session(
     graph = helper.make_graph(
         [node], operator, declared, [helper.make_empty_tensor_value_info("out")]
     )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 16)], ir_version=8)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3

@@ -66,6 +66,8 @@ def kernels_run():
     with ExitStack() as stack:
         for kernel in (fv.nms, fv.roi_align, fv.roi_align_backward):
             stack.enter_context(mock.patch.object(fv, kernel.__name__, partial(record, kernel)))
+        for kernel in (fv.deform_conv2d, fv.deform_conv2d_backward):
+            stack.enter_context(mock.patch.object(fv, kernel.__name__, partial(record, kernel)))
         iou = partial(record, fv.rotated.iou)
         stack.enter_context(mock.patch.object(fv.rotated, "iou", iou))
         yield ran

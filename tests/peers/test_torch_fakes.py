@@ -74,6 +74,13 @@ def conv_backward(op, a):
     return [None if grad.shape == (0,) and not flag else grad for grad, flag in pairs]
 
 
+def deform_conv2d_backward(op, a):
+    wanted = [a.input_grad, a.offset_grad, a.weight_grad, a.bias_grad]
+    wanted.append(a.mask_grad and a.mask is not None)
+    grads = op(a.grad, a.x, a.offset, a.weight, a.mask, wanted, [])
+    return [grad if flag else None for grad, flag in zip(grads, wanted, strict=True)]
+
+
 def to_dense(op, a):
     dense = op(a.x.values, a.x.coords, a.x.shape, not a.channels_last)
     return dense.movedim(-1, 1) if a.channels_last else dense
@@ -104,6 +111,8 @@ CALLS = {
     ),
     "deformable_attention": lambda op, a: op(*attention(a)),
     "deformable_attention_backward": lambda op, a: op(a.grad, *attention(a)),
+    "deform_conv2d": lambda op, a: op(a.x, a.offset, a.weight, a.bias, a.mask, []),
+    "deform_conv2d_backward": deform_conv2d_backward,
     "sparse_conv": lambda op, a: op(
         a.x.values, a.weight.movedim(-1, 0), a.bias, a.x.coords, *a.rulebook
     ),

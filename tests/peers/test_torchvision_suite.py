@@ -13,6 +13,8 @@ INSTALLED = Path(sys.prefix).parent / "torchvision-tests"
 SELECTION = (
     "(TestRoIAlign or TestMultiScaleRoIAlign or TestNMS or TestBoxIou or TestBoxConversionToRoi"
     " or TestRotatedBoxIou or (test_roi_opcheck and roi_align and not ps_roi_align)"
+    " or (TestDeformConv and (test_wrong_sizes or test_is_leaf_node or scriptability"
+    " or (test_backward and 33-False and not __test_)))"
     " or (TestONNXExporter and (nms or roi_align or clip_boxes))) and not cuda and not mps"
 )
 
@@ -44,6 +46,8 @@ def test_what_passes_without_the_patch_passes_with_it(tmp_path):
         ("TestNMS::test_batched_nms_implementations", "nms"),
         ("TestRoIAlign::test_forward", "roi_align"),
         ("TestRoIAlign::test_backward", "roi_align_backward"),
+        ("TestDeformConv::test_backward", "deform_conv2d"),
+        ("TestDeformConv::test_backward", "deform_conv2d_backward"),
         ("TestONNXExporter::test_nms", "nms"),
         ("TestONNXExporter::test_multi_scale_roi_align", "roi_align"),
     ]:

@@ -7,9 +7,20 @@ from foveal import _extras, _publish
 
 _extras.require("paddle", "foveal.paddle", extra="paddle")
 
+from foveal.paddle._deform_conv import DeformConv2D, deform_conv2d
 from foveal.paddle._dense import box_clip, im2sequence, matrix_nms, nms, roi_align, yolo_box
 from foveal.paddle._sparse import max_pool3d
 
-__all__ = ["box_clip", "im2sequence", "matrix_nms", "max_pool3d", "nms", "roi_align", "yolo_box"]
+__all__ = [
+    "DeformConv2D",
+    "box_clip",
+    "deform_conv2d",
+    "im2sequence",
+    "matrix_nms",
+    "max_pool3d",
+    "nms",
+    "roi_align",
+    "yolo_box",
+]
 
 _publish.publish(globals())

@@ -66,7 +66,8 @@ def _register() -> torch.library.Library:
     """Never unregistered: torch would free a kernel while another thread is inside it."""
     _extras.require("torchvision.ops", "patch_torchvision", extra="torch")
     library = torch.library.Library("torchvision", "IMPL")
-    for name in ("nms", "roi_align", "_roi_align_backward", "box_iou_rotated"):
+    convolutions = ("deform_conv2d", "_deform_conv2d_backward")
+    for name in ("nms", "roi_align", "_roi_align_backward", "box_iou_rotated", *convolutions):
         if hasattr(torch.ops.torchvision, name):  # Older versions have no rotated boxes.
             library.impl(name, _router(name), "BackendSelect", with_keyset=True)
     return library

@@ -27,6 +27,8 @@ from foveal.torch._torchvision_calls import (
     is_supported_nms,
     is_supported_rotated_iou,
 )
+from foveal.torch._torchvision_deform_conv import deform_conv2d as deform_conv2d
+from foveal.torch._torchvision_deform_conv import deform_conv2d_backward as deform_conv2d_backward
 
 # Each RoIAlign call first sums the map, to find non-finite values. These rough estimates decide
 # when that pass costs more than foveal saves. They are the elements summed in the time of one of
