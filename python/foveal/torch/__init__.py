@@ -19,5 +19,6 @@ from foveal.torch._sparse_containers import *
 from foveal.torch._sparse_layers import *
 from foveal.torch._sparse_tensor import *
 from foveal.torch._synchronize import *
+from foveal.torch._transformers import *
 
 _publish.publish(globals())
