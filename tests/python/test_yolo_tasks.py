@@ -31,8 +31,9 @@ def export(extras, name="yolov8", end_to_end=False, boxes=BOXES, is_rotated=Fals
     if end_to_end:
         stored = boxes if is_rotated else corners(boxes)
         return np.dstack([stored, SCORES.max(2), SCORES.argmax(2), extras])
-    if name == "yolov5":
-        return np.dstack([boxes, np.ones((2, ROWS)), SCORES, extras])
+    if name == "yolov5":  # Its other two anchors find nothing.
+        rows = np.dstack([boxes, np.ones((2, ROWS)), SCORES, extras])
+        return np.pad(rows, [(0, 0), (0, 2 * ROWS), (0, 0)])
     return np.dstack([boxes, SCORES, extras]).swapaxes(1, 2).copy()
 
 
@@ -221,6 +222,16 @@ def test_prototypes_that_contradict_the_preset_are_refused_with_both_shapes(shap
         )
     for part in ("[1, 116, 8400], [1, 32, 160, 160]", f"got [1, 116, 2100], {list(shape)}", advice):
         assert part in str(caught.value)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(("name", "classes"), [("yolov8", 80), ("yolov5", 80), ("yolov5", 79)])
+def test_transposed_rows_of_masks_are_not_taken_for_yolov5s(name, classes, order):
+    outputs = [np.zeros((1, 8400, 116)), np.zeros((1, 32, 160, 160))][::order]
+    assert fv.yolo.fitting_presets(outputs) == []
+    other = "" if name == "yolov8" else r'preset\("yolov8", size=640, num_classes=80, .*\) '
+    with pytest.raises(ValueError, match=f"would fit {other}with the rows' last two axes swapped"):
+        fv.yolo.postprocess(outputs, preset(name, num_classes=classes, task="segment"))
 
 
 def test_a_preset_without_strides_takes_prototypes_of_any_size():

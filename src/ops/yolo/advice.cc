@@ -82,21 +82,30 @@ std::string would_fit(std::vector<Preset> presets, const Preset& given) {
 Advice advice_on_layout(Outputs outputs, const Preset& given, Size2d input) {
   std::vector<ConstView> changed(outputs.begin(), outputs.end());
   const bool has_masks = has_prototypes(outputs);
+  const size_t rows = has_masks && outputs[0].rank() == 4 ? 1 : 0;
   if (has_masks) {
-    ConstView& prototypes = changed[outputs[0].rank() == 4 ? 0 : 1];
-    prototypes = prototypes.permuted({0, 3, 1, 2});
+    changed[1 - rows] = outputs[1 - rows].permuted({0, 3, 1, 2});
     if (fits(changed, given, input)) {
       return "They would fit with the prototypes' channels first, which a view does without a copy";
     }
-  } else if (outputs.size() == 1 && outputs[0].rank() == 3) {
-    changed[0] = outputs[0].permuted({0, 2, 1});
+    changed[1 - rows] = outputs[1 - rows];
+  }
+  if (has_masks || (outputs.size() == 1 && outputs[0].rank() == 3)) {
+    changed[rows] = outputs[rows].permuted({0, 2, 1});
+    const char* const swapped =
+        has_masks ? " with the rows' last two axes swapped" : " with their last two axes swapped";
     if (!is_end_to_end(head_of(changed, given)) &&
         fits(changed, given, input, whole_rows(given, input))) {
-      return "They would fit with their last two axes swapped, which a view does without a copy";
+      return text("They would fit", swapped, ", which a view does without a copy");
     }
-    const Preset yolov8 = preset("yolov8", input, given.num_classes);
+    Preset yolov8 = preset("yolov8", input, given.num_classes);
+    if (has_masks) {
+      yolov8.task = Task::Segment;
+      yolov8.num_masks = given.num_masks;
+      yolov8.num_classes = std::max<int64_t>(outputs[rows].shape[2] - 4 - given.num_masks, 1);
+    }
     if (fits(changed, yolov8, input, whole_rows(yolov8, input))) {
-      return text("They would fit ", call_of(yolov8), " with their last two axes swapped");
+      return text("They would fit ", call_of(yolov8), swapped);
     }
   }
   if (outputs.size() == 1 && outputs[0].rank() == 2) return "The batch axis may be missing";

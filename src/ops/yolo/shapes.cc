@@ -22,15 +22,14 @@ int64_t count_rows(const Preset& preset, Size2d input, bool by_anchor) {
   return rows;
 }
 
-/// A YOLOX export has the same columns as YOLOv5's, whose row count is free. It is recognised only
-/// by having exactly one row per cell, at this input size or at another common one.
-bool is_yolox_read_as_v5(Outputs outputs, const Preset& preset, Size2d input) {
-  if (preset.head != Head::YoloV5 || preset.strides.empty() || outputs[0].rank() != 3 ||
-      preset.task != Task::Detect)
+/// A YOLOX export, or a transposed YOLOv8's, has columns like YOLOv5's, whose row count is free. It
+/// is recognised only by having exactly one row per cell, at this input size or another common one.
+bool is_anchor_free_read_as_v5(Outputs outputs, const Preset& preset, Size2d input) {
+  if (preset.head != Head::YoloV5 || preset.strides.empty() || rows_of(outputs).rank() != 3)
     return false;
   constexpr int64_t kSmallestUsualSide = 256;
   constexpr int64_t kV5RowsPerCoarseCell = 3 * kCellsPerCoarseCell;  // Three anchors.
-  const int64_t rows = outputs[0].shape[1];
+  const int64_t rows = rows_of(outputs).shape[1];
   if (rows == count_rows(preset, input, true)) return false;
   return rows == count_rows(preset, input, false) ||
          (rows % kV5RowsPerCoarseCell != 0 && square_side_with(rows) >= kSmallestUsualSide);
@@ -149,7 +148,7 @@ bool fits(Outputs outputs, const Preset& preset, Size2d input, int64_t rows) {
   }
   const std::vector<Dims> shapes = expected_shapes(outputs, preset, input, rows);
   return std::equal(outputs.begin(), outputs.end(), shapes.begin(), shapes.end(), has_shape) &&
-         !is_yolox_read_as_v5(outputs, preset, input);
+         !is_anchor_free_read_as_v5(outputs, preset, input);
 }
 
 int64_t whole_rows(const Preset& preset, Size2d input) {
