@@ -9,6 +9,7 @@
 
 #include <iostream>
 #include <memory>
+#include <span>
 #include <sstream>
 #include <stdexcept>
 #include <string>
@@ -49,6 +50,15 @@ std::vector<std::string> characters_of(const Ort::Session& recogniser) {
   return characters;
 }
 
+/// foveal ignores alpha. On grey, black and white text both show.
+void put_on_grey(std::span<uint8_t> rgba) {
+  for (size_t pixel = 0; pixel < rgba.size(); pixel += 4) {
+    const int alpha = rgba[pixel + 3];
+    for (uint8_t& level : rgba.subspan(pixel, 3))
+      level = static_cast<uint8_t>((level * alpha + 128 * (255 - alpha)) / 255);
+  }
+}
+
 void read_page(Ort::Session& detector, Ort::Session& recogniser, const foveal::ConstView& photo) {
   const foveal::Context context;
   const std::vector<std::string> characters = characters_of(recogniser);
@@ -79,12 +89,13 @@ int main(int count, char** arguments) {
     int width = 0;
     int height = 0;
     const std::unique_ptr<uint8_t, void (*)(void*)> pixels(
-        stbi_load(arguments[3], &width, &height, nullptr, 3), stbi_image_free);
+        stbi_load(arguments[3], &width, &height, nullptr, 4), stbi_image_free);
     if (!pixels) throw std::runtime_error(std::string("cannot read ") + arguments[3]);
+    put_on_grey({pixels.get(), size_t{4} * width * height});
     const Ort::Env environment;
     Ort::Session detector(environment, arguments[1], Ort::SessionOptions());
     Ort::Session recogniser(environment, arguments[2], Ort::SessionOptions());
-    read_page(detector, recogniser, foveal::view(pixels.get(), {height, width, 3}));
+    read_page(detector, recogniser, foveal::view(pixels.get(), {height, width, 4}));
   } catch (const std::exception& error) {
     std::cerr << "read_page: " << error.what() << '\n';
     return 1;

@@ -46,6 +46,15 @@ def characters_of(recogniser: onnxruntime.InferenceSession) -> list[str]:
     return ["", *listed.removesuffix("\n").split("\n"), " "]
 
 
+def read_photo(path: str) -> np.ndarray:
+    """Upright, and on grey where it is transparent, so that black and white text both show."""
+    image = ImageOps.exif_transpose(Image.open(path))
+    if image.mode.startswith("I;16"):  # Pillow would clip a scan's 16 bits to white.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    paper = Image.new("RGBA", image.size, "grey")
+    return np.asarray(Image.alpha_composite(paper, image.convert("RGBA")))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("detector", help="an ONNX file")
@@ -54,7 +63,7 @@ def main() -> None:
     arguments = parser.parse_args()
     detector = onnxruntime.InferenceSession(arguments.detector)
     recogniser = onnxruntime.InferenceSession(arguments.recogniser)
-    photo = np.asarray(ImageOps.exif_transpose(Image.open(arguments.photo)).convert("RGB"))
+    photo = read_photo(arguments.photo)
     for text in read_page(detector, recogniser, characters_of(recogniser), photo):
         print(text)
 

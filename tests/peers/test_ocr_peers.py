@@ -8,6 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import rapidocr
+from PIL import Image, ImageOps
 from rapidocr.ch_ppocr_det.utils import DBPostProcess, DetPreProcess
 
 import foveal as fv
@@ -50,6 +51,15 @@ def test_a_page_reads_as_rendered_and_as_in_rapidocr(read, peer, degrees):
 
 def test_vertical_lines_in_a_thin_photo(read):
     assert read(render().crop((60, 80, 900, 180)).rotate(-90, expand=True)) == LINES[:2]
+
+
+@pytest.mark.parametrize("form", ["black on nothing", "white on nothing", "16 bits"])
+def test_the_example_reads_transparent_and_deep_files(read, tmp_path, form):
+    grey = np.asarray(ImageOps.autocontrast(render().crop((0, 130, 960, 180)).convert("L")))
+    ink = np.full_like(grey, 255 * form.startswith("white"))
+    pixels = grey * np.uint16(257) if form == "16 bits" else np.dstack([ink, 255 - grey])
+    Image.fromarray(pixels).save(tmp_path / "line.png")
+    assert read(runpy.run_path(EXAMPLE)["read_photo"](tmp_path / "line.png")) == LINES[1:2]
 
 
 def test_the_example_runs_without_opencv_shapely_or_clipper(tmp_path):
