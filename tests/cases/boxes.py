@@ -101,4 +101,5 @@ def rotated_corners(draw):
 @case(fv.rotated.from_points)
 def rotated_from_points(draw):
     points = draw.features(draw.size([1, 3, 0], [40]), draw.size([1, 2, 4, 33, 200, 0], [900]), 2)
-    return Args(draw.ragged(points.reshape(-1, 2)) if draw.flag() else points)
+    is_ragged = draw.flag() or points.shape[1] == 1  # That array would look like a contour.
+    return Args(draw.ragged(points.reshape(-1, 2)) if is_ragged else points)

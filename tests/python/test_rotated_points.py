@@ -109,6 +109,18 @@ def test_ragged_boxes_and_integers():
     assert fv.rotated.corners([]).shape == (0, 4, 2)
 
 
+def test_opencvs_contours_are_not_taken_for_sets_of_one_point():
+    wide = np.int32([[0, 0], [4, 0], [4, 2], [0, 2]])[:, None]
+    line = np.int32([[1, 1], [7, 1]])[:, None]
+    boxes = [[2, 1, 4, 2, 0], [4, 1, 6, 0, 0]]
+    assert fv.rotated.from_points((wide, line)).tolist() == boxes
+    assert fv.rotated.from_points([wide[:, 0], line[:, 0]]).tolist() == boxes
+    assert fv.rotated.from_points([wide]).tolist() == boxes[:1]
+    assert fv.rotated.from_points(()).shape == (0, 5)
+    with pytest.raises(ValueError, match=r"points of shape \[4, 1, 2\].*contour\[:, 0\]"):
+        fv.rotated.from_points(wide)
+
+
 def test_other_shapes_are_refused():
     with pytest.raises(
         ValueError, match=r"corners: boxes must have shape \[..., 5\], got \[3, 4\]"
