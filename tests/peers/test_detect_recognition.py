@@ -41,12 +41,12 @@ def every_cell(row):
 @pytest.mark.parametrize(
     ("outputs", "metadata", "expected"),
     [
-        ([(1, 252, 6)], {}, "yolov5, 64 x 64, 1 classes"),
+        ([(1, 252, 6)], {}, "yolov5, 64 x 64, 1 class"),
         ([(1, 7, 84)], {}, "yolov8, 64 x 64, 3 classes"),
         ([(1, 84, 9)], {}, "yolox, 64 x 64, 4 classes"),
         ([(1, 84, 4), (1, 2, 84)], {}, "ppyoloe, 64 x 64, 2 classes"),
         ([(1, 6, 85)], {"names": "['a', 'b']"}, "yolov8, 64 x 64, 2 classes"),
-        ([(1, 300, 6)], {"names": "{0: 'a'}", "end2end": "True"}, "end_to_end, 64 x 64, 1 classes"),
+        ([(1, 300, 6)], {"names": "{0: 'a'}", "end2end": "True"}, "end_to_end, 64 x 64, 1 class"),
         ([(1, 255, 8, 8), (1, 255, 4, 4), (1, 255, 2, 2)], {}, "yolov5, 64 x 64, 80 classes"),
         ([(1, c, s, s) for s in (8, 4, 2) for c in (64, 3)], {}, "yolov8, 64 x 64, 3 classes"),
         ([(1, 252, 7), (1, 3, 8, 8, 7), (1, 3, 4, 4, 7)], {}, "yolov5, 64 x 64, 2 classes"),
@@ -195,7 +195,7 @@ def test_raw_heads_that_have_been_through_their_sigmoid():
         ([(1, 7, s, s) for s in (8, 4, 2)], {}, "", "yolox, 64 x 64, 2 classes"),
         ([(1, 56, 84)], {}, "", "yolov8, 64 x 64, 52 classes"),
         ([every_cell([9, 9, 9, 9, *[1e-4] * 52])], {}, "", "yolov8, 64 x 64, 52 classes"),
-        ([(1, 100, 6)], {"names": "['a']"}, "", "end_to_end, 64 x 64, 1 classes"),
+        ([(1, 100, 6)], {"names": "['a']"}, "", "end_to_end, 64 x 64, 1 class"),
         (raw_heads([1] * 4 + [-9] * 100), {}, "--preset yolo26", "yolo26, 64 x 64, 100 classes"),
         (raw_heads([1] * 64 + [-9] * 3), {}, "--preset yolov10", "yolov10, 64 x 64, 3 classes"),
         ([(1, 7, 84)], {"args": "{'nms': True}"}, "", "yolov8, 64 x 64, 3 classes"),
@@ -232,7 +232,7 @@ POSE = every_cell([9, 9, 9, 9, 0, *[30, 30, 0.5] * 17])
 @pytest.mark.parametrize(
     ("outputs", "metadata", "expected"),
     [
-        ([(1, 37, 84), PROTOTYPES], {}, "yolov8, task segment, 64 x 64, 1 classes"),
+        ([(1, 37, 84), PROTOTYPES], {}, "yolov8, task segment, 64 x 64, 1 class"),
         ([(1, 16, 16, 16), (1, 22, 84)], {}, "yolov8, task segment, 64 x 64, 2 classes"),
         ([(1, 252, 117), PROTOTYPES], {}, "yolov5, task segment, 64 x 64, 80 classes"),
         ([(1, 300, 38), PROTOTYPES], TWO_NAMES | {"task": "segment"}, "end_to_end, task segment"),

@@ -45,7 +45,8 @@ class Detector:
         task = "" if preset.task == "detect" else f", task {preset.task}"
         if preset.task == "pose":
             task += " with {}x{} keypoints".format(*preset.keypoints)
-        classes = f"{preset.num_classes} classes" if is_counted else "unnamed classes"
+        count = preset.num_classes
+        classes = f"{count} class{'es' * (count > 1)}" if is_counted else "unnamed classes"
         assumed = ", assumed to be those of COCO" if self.names and not names else ""
         self.summary = (
             f"{network.path.name}: preset {(given or preset).name}{task}, "
