@@ -105,6 +105,7 @@ struct Decoded {
 
 /// Greedy CTC decoding of `scores` [N, T, C]: takes each step's best class, the lowest on ties,
 /// merges repeats, and drops blanks. NaN and -inf never win; a step with nothing else is a blank.
+/// Without `logits`, a token whose score is not a probability is rejected.
 FOVEAL_API Decoded ctc_decode(const Context& context, const ConstView& scores,
                               const CtcOptions& options = {});
 

@@ -158,7 +158,8 @@ const Register kCropLines({"ocr.crop_lines"}, [](Entry& entry) {
 });
 
 TestCall decode(const ConstView& scores, const ocr::CtcOptions& options) {
-  return call_of<0>([=](const Context& c) {
+  return call_of<0>([=](Context c) {
+    c.check_values = false;  // The kernels must agree on any scores.
     const ocr::Decoded decoded = ocr::ctc_decode(c, scores, options);
     return Results{decoded.tokens.values, decoded.tokens.offsets, decoded.confidences};
   });

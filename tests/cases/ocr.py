@@ -59,8 +59,8 @@ def crop_lines(draw):
 
 
 @limit("classes in scores must be at most 1073741823", vast(1, 1, 2**30))
-@example(lambda a: Args(a.floats(3, 9, 40)))
-@case(fv.ocr.ctc_decode)
+@example(lambda a: Args(a.floats(3, 9, 40), logits=True))
+@case(fv.ocr.ctc_decode, check_values=False)
 def ctc_decode(draw):
     items, steps = draw.integer(0, 3), draw.size([1, 9, 0], [80])
     classes = draw.size([1, 2, 7, 37, 257, 600], [5000])

@@ -211,6 +211,9 @@ LETTERBOXES = fv.ocr.preprocess([NOISE, NOISE], min_side=0)[1]
         (lambda: fv.ocr.ctc_decode(SCORES, lengths=[5, 6]), "lengths must be at most 5, got 6"),
         (lambda: fv.ocr.ctc_decode(SCORES, blank=9), "blank must be at most 8, got 9"),
         (lambda: fv.ocr.ctc_decode(SCORES, logits=True, sums_to_one=True), "with logits"),
+        (lambda: fv.ocr.ctc_decode([[[1.0, 9.0]]]), "scores must be prob.* 9.*logits=True"),
+        (lambda: fv.ocr.ctc_decode([[[-7.0, -0.001]]]), "need logits=True"),
+        (lambda: fv.ocr.ctc_decode([[[0.0, 3.0, 8.0]]], sums_to_one=True), "need logits=True"),
     ],
 )
 def test_refusals(call, message):

@@ -68,6 +68,8 @@ struct OcrCtcDecode {
 
   static void run(Call& call, const Plan& plan) {
     const backend::CtcBestPath& path = plan.path;
+    constexpr double kMaxProbability = backend::FindLines::kMaxProbability;
+    const bool checks_range = !path.logits && call.context().check_values;
     call.run(path);
     Tensor offsets = call.allocate({std::ssize(path.lengths) + 1}, DType::Int64);
     const std::span<int64_t> ends = offsets.elements<int64_t>();
@@ -78,6 +80,10 @@ struct OcrCtcDecode {
       double sum = 0;
       for (const auto step : path.steps.subspan(n * path.scores.shape[1], path.lengths[n])) {
         if (std::exchange(previous, step.best) == step.best || step.best == path.blank) continue;
+        if (checks_range && !(step.probability >= 0 && step.probability <= kMaxProbability)) {
+          call.refuse("scores must be probabilities from 0 to 1, got ", step.probability,
+                      ". Logits and log-probabilities need logits=True");
+        }
         path.steps[count++] = step;
         sum += step.probability;
       }
