@@ -168,7 +168,8 @@ TestCall decode(const ConstView& scores, const ocr::CtcOptions& options) {
 const Register kCtcDecode({"ocr.ctc_decode"}, [](Entry& entry) {
   entry.host_only = true;
   entry.fuzz = [](Arguments& make) {
-    const Dims shape{make.extent(3), make.extent(6), make.one_of({1, 3}) * make.extent(200)};
+    const int64_t classes = make.between(0, 2) == 0 ? 400 + make.between(0, 200) : make.extent(200);
+    const Dims shape{make.extent(3), make.extent(6), classes};
     const View scores = make.array(shape, make.float_type(), 0, 0.51);
     ocr::CtcOptions options{{}, make.integer(-2, 2), make.flag(), make.between(0, 3) == 0};
     if (make.flag()) options.lengths = make.array({shape[0]}, make.index_type(), 0, 3);
