@@ -69,13 +69,14 @@ def test_outputs_and_gradients_are_the_same(name):
     assert ran == ["forward"] * 2 * layers + ["backward"] * layers
     assert_close(patched_outputs, outputs, rtol=1e-4, atol=1e-5)
     # Gradients that cancel to zero are left with the rounding of the others.
-    floor = 1e-4 * max(each.abs().max() for each in gradients.values() if each is not None)
+    largest = max(each.abs().max() for each in gradients.values() if each is not None)
+    rounding = 4 * torch.finfo(torch.float32).eps * largest
     for key, expected in gradients.items():
         if expected is None:
             assert patched_gradients[key] is None, key
         else:
             error = (patched_gradients[key] - expected).abs().max()
-            assert error <= 1e-3 * max(expected.abs().max(), floor), key
+            assert error <= 1e-4 * expected.abs().max() + rounding, key
 
 
 def test_a_model_that_is_built_and_saved_under_the_patch_holds_nothing_of_it(tmp_path):

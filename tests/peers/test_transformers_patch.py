@@ -284,6 +284,7 @@ def new_model(tmp_path, monkeypatch):
         source = inspect.getsource(copy_in("mask2former").copy).replace(old, new, 1)
         (tmp_path / "novel").mkdir()
         header = "from __future__ import annotations\nimport torch\nfrom torch import nn\n"
+        header += "MultiScaleDeformableAttention = None\n"  # As in transformers 4.
         (tmp_path / "novel/modeling_novel.py").write_text(header + source)
         importlib.invalidate_caches()
         return name
@@ -292,6 +293,7 @@ def new_model(tmp_path, monkeypatch):
     del sys.modules[name], sys.modules["transformers.models.novel"]
 
 
+@pytest.mark.filterwarnings("error:patch_transformers")
 def test_a_model_may_be_imported_under_the_patch(new_model):
     name, before = new_model(), set(sys.modules)
     with ft.patch_transformers():

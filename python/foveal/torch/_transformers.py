@@ -51,7 +51,8 @@ def _uncompiled_attend() -> Callable[..., Tensor | None]:
 
 def _copies_in(module: ModuleType) -> Iterator[tuple[str, Any]]:
     for name, item in vars(module).copy().items():
-        if name == "MultiScaleDeformableAttention":
+        # In transformers 4, this name may hold a CUDA extension, or None.
+        if name == "MultiScaleDeformableAttention" and isinstance(item, type):
             name, item = f"{name}.forward", getattr(item, "forward", None)
         elif not name.startswith("multi_scale_deformable_attention"):
             continue
