@@ -1,5 +1,6 @@
 #include "backends/cpu/deformable/conv_tiles.h"
 
+#include "backends/cpu/cache.h"
 #include "backends/cpu/convert.h"
 #include "backends/cpu/staging.h"
 #include "core/parallel.h"
@@ -23,11 +24,16 @@ void convert_all(const Context& context, const ConstView& from, const View& to) 
   parallel_for_ranges(context, from.size(), kConversionElements, 6 * from.size(), convert);
 }
 
+/// Also prefetches the next tile: a task walks more channels than the hardware has streams.
 template <class Memory>
 auto* address_of_tile(const BasicView<Memory>& maps, const ConvTile& tile, int64_t channel) {
   const int64_t row = tile.image * maps.shape[1] + channel;
-  return address_of(maps) +
-         (row * maps.shape[2] * maps.shape[3] + tile.first) * size_of(maps.dtype);
+  const int64_t element = size_of(maps.dtype);
+  auto* const first =
+      address_of(maps) + (row * maps.shape[2] * maps.shape[3] + tile.first) * element;
+  for (int64_t bytes = 0; bytes < kTilePixels * element; bytes += kCacheLine)
+    prefetch_ahead(first, kTilePixels * element + bytes);
+  return first;
 }
 
 /// Calls copy(part of `maps`, its place in `planes`), both as [images, blocks, channels, H, W]:
