@@ -14,6 +14,7 @@
 #include "foveal/backend/nms.h"
 #include "foveal/backend/ocr.h"
 #include "foveal/backend/pad_indices.h"
+#include "foveal/backend/roi_pool.h"
 #include "foveal/backend/rotated.h"
 #include "foveal/backend/rotated_points.h"
 #include "foveal/backend/rotated_roi_align.h"
@@ -58,7 +59,7 @@ void kernel(backend::BuiltInKernels& sets) {
 
 struct Row {
   Description (*describe)();
-  std::array<void (*)(backend::BuiltInKernels&), 2> kernels;
+  std::array<void (*)(backend::BuiltInKernels&), 3> kernels;
 };
 
 }  // namespace
@@ -88,13 +89,23 @@ constexpr Row kNms[]{
 
 constexpr Row kRoi[]{
     {describe<struct RoiAlign>,
-     {kernel<backend::RoiAlign, kHost | kGpu>, kernel<backend::CheckRois, kShared | kGpu>}},
-    {describe<struct RoiAlignBackward>, {kernel<backend::RoiAlignBackward, kHost | kGpu>}},
+     {kernel<backend::RoiAlign, kHost | kGpu>, kernel<backend::CheckRois, kShared | kGpu>,
+      kernel<backend::RoiAlignMax, kHost>}},
+    {describe<struct RoiAlignBackward>,
+     {kernel<backend::RoiAlignBackward, kHost | kGpu>,
+      kernel<backend::RoiAlignMaxBackward, kHost>}},
     {describe<struct MultiScaleRoiAlign>, {kernel<backend::MultiScaleRoiAlign, kHost | kGpu>}},
     {describe<struct MultiScaleRoiAlignBackward>,
      {kernel<backend::MultiScaleRoiAlignBackward, kHost | kGpu>}},
     {describe<struct RotatedRoiAlign>, {kernel<backend::RotatedRoiAlign, kHost>}},
     {describe<struct RotatedRoiAlignBackward>, {kernel<backend::RotatedRoiAlignBackward, kHost>}},
+    {describe<struct RoiPool>, {kernel<backend::RoiPool, kHost>}},
+    {describe<struct RoiPoolWithArgmax>, {}},
+    {describe<struct RoiPoolBackward>, {kernel<backend::RoiPoolBackward, kHost>}},
+    {describe<struct PsRoiPool>, {kernel<backend::PsRoiPool, kHost>}},
+    {describe<struct PsRoiPoolBackward>, {kernel<backend::PsRoiPoolBackward, kHost>}},
+    {describe<struct PsRoiAlign>, {kernel<backend::PsRoiAlign, kHost>}},
+    {describe<struct PsRoiAlignBackward>, {kernel<backend::PsRoiAlignBackward, kHost>}},
 };
 
 constexpr Row kYolo[]{

@@ -64,7 +64,8 @@ def kernels_run():
         return result
 
     with ExitStack() as stack:
-        for kernel in (fv.nms, fv.roi_align, fv.roi_align_backward):
+        pooling = [getattr(fv, name) for name in dir(fv) if name.startswith(("roi_", "ps_roi_"))]
+        for kernel in (fv.nms, *pooling):
             stack.enter_context(mock.patch.object(fv, kernel.__name__, partial(record, kernel)))
         for kernel in (fv.deform_conv2d, fv.deform_conv2d_backward):
             stack.enter_context(mock.patch.object(fv, kernel.__name__, partial(record, kernel)))

@@ -10,6 +10,7 @@
 #include "foveal/nms.h"
 #include "foveal/ocr.h"
 #include "foveal/roi_align.h"
+#include "foveal/roi_pool.h"
 #include "foveal/rotated.h"
 #include "foveal/runtime.h"
 #include "foveal/soft_nms.h"

@@ -8,6 +8,13 @@
 
 namespace foveal {
 
+/// What a bin makes of its samples.
+enum class RoiAlignMode {
+  Avg,
+  Max,        ///< The largest interpolated sample, as in mmcv.
+  MaxCorner,  ///< The largest of the samples' weighted corner terms: ONNX's "max".
+};
+
 struct RoiAlignOptions {
   /// Output bins per box. If zero, the backward pass takes it from the gradient's shape.
   Size2d output_size{};
@@ -19,6 +26,10 @@ struct RoiAlignOptions {
   bool aligned = true;
   /// The memory layout of an allocated result. Default: that of `x`, or of `grad`.
   std::optional<Layout> layout{};
+  /// Only roi_align has the maxima, and only on the host.
+  RoiAlignMode mode = RoiAlignMode::Avg;
+  /// The forward call's map. The backward pass of a maximum needs it.
+  std::optional<ConstView> x{};
 };
 
 /// Averages bilinear samples of `x` [N, C, H, W] over a grid of bins in each box.

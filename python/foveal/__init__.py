@@ -22,6 +22,7 @@ from foveal._masks import *
 from foveal._nms import *
 from foveal._ragged import Ragged as Ragged
 from foveal._roi import *
+from foveal._roi_pool import *
 from foveal._runtime import *
 from foveal._sequence import *
 from foveal._soft_nms import *

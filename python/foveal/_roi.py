@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 from foveal import _core
 from foveal._ragged import Ragged
@@ -12,6 +12,8 @@ __all__ = [
     "roi_align",
     "roi_align_backward",
 ]
+
+Mode = Literal["avg", "max", "max_corner"]
 
 
 def _is_row(item: Any, columns: int) -> bool:
@@ -39,6 +41,7 @@ def roi_align(
     aligned: bool = True,
     out: ArrayT | None = None,
     backend: str | None = None,
+    mode: Mode = "avg",
 ) -> ArrayT:
     """Averages bilinear samples of a feature map over a grid of bins in each box.
 
@@ -51,13 +54,15 @@ def roi_align(
         sampling_ratio: Samples per bin along each axis, at most 1024. Zero or less: ceil(bin size).
         aligned: Puts pixel centres at half-integers. torchvision's default is False, which also
             widens boxes to at least one pixel.
+        mode: "max" takes a bin's largest sample, as mmcv does. "max_corner" takes the largest of
+            its samples' weighted corner terms, which is ONNX's "max". Neither runs on a GPU.
 
     Returns:
         [R, C, height, width], of the type of `x`.
     """
     rois = batch_of("roi_align", boxes)
     return _core.roi_align(
-        x, rois, output_size, spatial_scale, sampling_ratio, aligned, out, backend
+        x, rois, output_size, spatial_scale, sampling_ratio, aligned, mode, out, backend
     )
 
 
@@ -72,20 +77,23 @@ def roi_align_backward(
     channels_last: bool | None = None,
     out: ArrayT | None = None,
     backend: str | None = None,
+    mode: Mode = "avg",
+    x: Array | None = None,
 ) -> ArrayT:
     """The gradient of `roi_align` for `x`: its exact adjoint, bit-identical on every run.
 
     Args:
         grad: [R, C, height, width], the gradient of the result.
-        boxes: As in `roi_align`, as are `spatial_scale`, `sampling_ratio` and `aligned`.
+        boxes: As in `roi_align`, as are `spatial_scale`, `sampling_ratio`, `aligned` and `mode`.
         input_shape: [N, C, H, W].
         channels_last: The result's layout. None: that of `grad`.
         out: An array for the result. It is overwritten, not accumulated into.
+        x: The forward call's map. The maxima need it, and "avg" does not read it.
 
     Returns:
         [N, C, H, W], of the type of `grad`.
     """
-    options = (spatial_scale, sampling_ratio, aligned, channels_last, out, backend)
+    options = (spatial_scale, sampling_ratio, aligned, channels_last, mode, x, out, backend)
     rois = batch_of("roi_align_backward", boxes)
     return _core.roi_align_backward(grad, rois, input_shape, *options)
 

@@ -6,10 +6,8 @@
 #include "foveal/rotated.h"
 
 namespace foveal::testing {
-namespace {
 
-/// `columns` is 4, or 5 for rotated boxes.
-MaybeRagged fuzzed_rois(Arguments& make, int64_t count, int64_t images, int64_t columns = 4) {
+MaybeRagged fuzzed_rois(Arguments& make, int64_t count, int64_t images, int64_t columns) {
   const double extent = make.one_of({10.0, 40.0, 160.0});
   if (make.flag()) {
     return make.ragged(columns == 4 ? make.boxes({count, 4}, extent)
@@ -23,6 +21,15 @@ MaybeRagged fuzzed_rois(Arguments& make, int64_t count, int64_t images, int64_t 
   });
 }
 
+void count_reference_steps(Arguments& make, int64_t sampling_ratio, const ConstView* grad) {
+  const double per_bin = 4 * std::pow(std::max(static_cast<double>(sampling_ratio), 2.0), 2);
+  make.reference_steps = per_bin;
+  // Backward visits all of `grad`, whatever the size of its result.
+  if (grad) make.reference_steps = per_bin * static_cast<double>(grad->size()) > 1e6 ? 1e9 : 1;
+}
+
+namespace {
+
 template <class Options>
 Options fuzzed_options(Arguments& make) {
   Options options;
@@ -31,13 +38,6 @@ Options fuzzed_options(Arguments& make) {
   options.aligned = make.flag();
   options.layout = make.maybe(make.layout());
   return options;
-}
-
-void count_reference_steps(Arguments& make, int64_t sampling_ratio, const ConstView* grad) {
-  const double per_bin = 4 * std::pow(std::max(static_cast<double>(sampling_ratio), 2.0), 2);
-  make.reference_steps = per_bin;
-  // Backward visits all of `grad`, whatever the size of its result.
-  if (grad) make.reference_steps = per_bin * static_cast<double>(grad->size()) > 1e6 ? 1e9 : 1;
 }
 
 /// In a huge case: a box in the first and in the last item of a tall map, whose items have 8 rows.
@@ -133,7 +133,12 @@ void fill_single_scale(Entry& entry) {
     return make.of({std::ssize(rois) / 5, columns + 1}, is_rotated ? turned(rois) : rois, how);
   };
 
-  entry.fuzz = [=](Arguments& make) {
+  // The maxima have no GPU kernel.
+  const bool has_maxima = !is_rotated && tested_device().is_host();
+  if (has_maxima) add_pooling_cases(entry);
+
+  entry.fuzz = [=, name = entry.name](Arguments& make) {
+    if (has_maxima && make.flag()) return fuzzed_pooling(name, make);
     const Dims map = make.image_shape();
     const int64_t count = make.extent(6);
     const MaybeRagged boxes = fuzzed_rois(make, count, map[0], columns);

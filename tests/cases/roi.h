@@ -58,6 +58,14 @@ inline const std::vector<RoiCase> kRoiCases{
     {"too large for a ring", {1, 5, 300, 300}, 6, 900, {{2, 2}, 1, 2}, true},
 };
 
+/// `columns` is 4, or 5 for rotated boxes.
+MaybeRagged fuzzed_rois(Arguments& make, int64_t count, int64_t images, int64_t columns = 4);
+void count_reference_steps(Arguments& make, int64_t sampling_ratio, const ConstView* grad);
+
+// In roi_pool.cc. For roi_align and its backward, they use the max modes.
+TestCall fuzzed_pooling(const std::string& name, Arguments& make);
+void add_pooling_cases(Entry& entry);
+
 inline const std::vector<Dims> kPyramidShapes{
     {2, 19, 20, 24}, {2, 19, 10, 12}, {2, 19, 5, 6}, {2, 19, 3, 3}};
 inline const MultiScaleRoiAlignOptions kPyramidOptions{

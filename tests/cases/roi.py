@@ -78,3 +78,54 @@ def multi_scale_roi_align(draw):
 def multi_scale_roi_align_backward(draw, forward, y):
     shapes = [x.shape for x in forward["features"]]
     return Args(input_shapes=shapes, channels_last=draw.one_of(None, False, True))
+
+
+def pixel_pooling(draw, is_position_sensitive=False):
+    images, channels, *sides = draw.map_shape()
+    scale, bins = draw.one_of(1, 0.25, 0.3), draw.several(2, 1, 2, 7, 17)
+    if is_position_sensitive:
+        bins, channels = draw.one_of((1, 1), (2, 1), (2, 3)), min(channels, 33)
+        channels *= bins[0] * bins[1]
+    boxes = rois(draw, images, max(sides) / scale)
+    options = {"spatial_scale": scale, "rounding": draw.one_of("exact", "float", "rfcn")}
+    return Args(draw.features(images, channels, *sides), boxes, bins, **options)
+
+
+@limit("MemoryError roi_pool: cannot allocate", X, BOX, 2**29)
+@case(fv.roi_pool)
+def roi_pool(draw):
+    return pixel_pooling(draw)
+
+
+@limit("x must have at most 2147483647 pixels", vast(1, 1, 2**16, 2**15), BOX, 1)
+@case(fv.roi_pool_with_argmax, out="all")
+def roi_pool_with_argmax(draw):
+    return pixel_pooling(draw)
+
+
+@case(fv.roi_pool_backward, factors=["grad"])
+def roi_pool_backward(draw, forward, y):
+    return Args(argmax=draw.laid_out(y[1]), **roi_align_backward.make(draw, forward, y).keywords)
+
+
+@case(fv.ps_roi_pool, factors=["x"])
+def ps_roi_pool(draw):
+    return pixel_pooling(draw, is_position_sensitive=True)
+
+
+@limit("MemoryError ps_roi_pool_backward", X, BOX, (1, 64, 2**20, 2**20))
+@case(fv.ps_roi_pool_backward, factors=["grad"])
+def ps_roi_pool_backward(draw, forward, y):
+    return roi_align_backward.make(draw, forward, y)
+
+
+@limit("sampling_ratio must be at most 1024", X, BOX, 1, sampling_ratio=1025)
+@case(fv.ps_roi_align, factors=["x"])
+def ps_roi_align(draw):
+    args = pixel_pooling(draw, is_position_sensitive=True)
+    return Args(*args.positional, spatial_scale=args.keywords["spatial_scale"], **sampling(draw))
+
+
+@case(fv.ps_roi_align_backward, factors=["grad"])
+def ps_roi_align_backward(draw, forward, y):
+    return roi_align_backward.make(draw, forward, y)

@@ -16,20 +16,22 @@ def run_operator(operator, inputs, **attributes):
 
 @pytest.mark.parametrize("ratio", [0, 2])
 @pytest.mark.parametrize("mode", ["half_pixel", "output_half_pixel"])
-def test_roi_align(ratio, mode, backend):
+@pytest.mark.parametrize(("theirs", "ours"), [("avg", "avg"), ("max", "max_corner")])
+def test_roi_align(ratio, mode, theirs, ours, backend):
     x = np.random.default_rng(0).standard_normal((2, 5, 21, 30), np.float32)
     boxes = random_rois(30, x.shape, 0.25).astype(np.float32)
     options = {"spatial_scale": 0.25, "sampling_ratio": ratio}
     expected = run_operator(
         "RoiAlign",
         {"x": x, "rois": boxes[:, 1:].copy(), "images": boxes[:, 0].astype(np.int64)},
+        mode=theirs,
         output_height=3,
         output_width=4,
         coordinate_transformation_mode=mode,
         **options,
     )
     options["aligned"] = mode == "half_pixel"
-    pooled = fv.roi_align(x, boxes, (3, 4), backend=backend, **options)
+    pooled = fv.roi_align(x, boxes, (3, 4), mode=ours, backend=backend, **options)
     np.testing.assert_allclose(pooled, expected, atol=2e-5)
 
 

@@ -12,9 +12,9 @@ def cases_of(operator):
     return {name: np.load(folder / name) for name, case in index.items() if case["op"] == operator}
 
 
-def test_average_roi_align(backend):
-    cases = [case for case in cases_of("RoiAlign").values() if case.get("attr_mode") != b"max"]
-    assert len(cases) == 2
+def test_roi_align(backend):
+    cases = cases_of("RoiAlign").values()
+    assert len(cases) == 3
     for case in cases:
         pooled = fv.roi_align(
             case["in_X"],
@@ -23,6 +23,7 @@ def test_average_roi_align(backend):
             spatial_scale=case["attr_spatial_scale"],
             sampling_ratio=case["attr_sampling_ratio"],
             aligned=case["attr_coordinate_transformation_mode"] == b"half_pixel",
+            mode="max_corner" if case.get("attr_mode") == b"max" else "avg",
             backend=backend,
         )
         np.testing.assert_allclose(pooled, case["out_Y"], atol=1e-4)

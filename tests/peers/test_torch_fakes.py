@@ -49,6 +49,10 @@ def sampling(a):
     return a.spatial_scale, a.sampling_ratio, a.aligned
 
 
+def pixel_pooling(op, a):
+    return op(a.x, rois(a), a.output_size, a.spatial_scale)
+
+
 def pyramid(a):
     return a.spatial_scales, a.sampling_ratio, a.canonical_scale, a.canonical_level
 
@@ -100,6 +104,19 @@ CALLS = {
     "roi_align_rotated": lambda op, a: op(a.x, rois(a, 6), a.output_size, *sampling(a)),
     "roi_align_rotated_backward": lambda op, a: op(
         a.grad, rois(a, 6), a.input_shape, a.channels_last, *sampling(a)
+    ),
+    "roi_pool": pixel_pooling,
+    "roi_pool_with_argmax": pixel_pooling,
+    "roi_pool_backward": lambda op, a: op(
+        a.grad, rois(a), a.argmax, a.input_shape, a.channels_last
+    ),
+    "ps_roi_pool": pixel_pooling,
+    "ps_roi_pool_backward": lambda op, a: op(
+        a.grad, rois(a), a.input_shape, a.channels_last, a.spatial_scale
+    ),
+    "ps_roi_align": lambda op, a: op(a.x, rois(a), a.output_size, *sampling(a)),
+    "ps_roi_align_backward": lambda op, a: op(
+        a.grad, rois(a), a.input_shape, a.channels_last, *sampling(a)
     ),
     "multi_scale_roi_align": lambda op, a: op(a.features, rois(a), a.output_size, *pyramid(a)),
     "multi_scale_roi_align_backward": lambda op, a: op(

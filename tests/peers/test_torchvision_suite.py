@@ -13,9 +13,11 @@ INSTALLED = Path(sys.prefix).parent / "torchvision-tests"
 SELECTION = (
     "(TestRoIAlign or TestMultiScaleRoIAlign or TestNMS or TestBoxIou or TestBoxConversionToRoi"
     " or TestRotatedBoxIou or (test_roi_opcheck and roi_align and not ps_roi_align)"
+    " or ((TestRoiPool or TestPSRoI) and (not test_backward or cpu-0]))"
     " or (TestDeformConv and (test_wrong_sizes or test_is_leaf_node or scriptability"
     " or (test_backward and 33-False and not __test_)))"
-    " or (TestONNXExporter and (nms or roi_align or clip_boxes))) and not cuda and not mps"
+    " or (TestONNXExporter and (nms or roi_align or clip_boxes)))"
+    " and not cuda and not mps"
 )
 
 
@@ -48,6 +50,12 @@ def test_what_passes_without_the_patch_passes_with_it(tmp_path):
         ("TestRoIAlign::test_backward", "roi_align_backward"),
         ("TestDeformConv::test_backward", "deform_conv2d"),
         ("TestDeformConv::test_backward", "deform_conv2d_backward"),
+        ("TestRoiPool::test_forward", "roi_pool_with_argmax"),
+        ("TestRoiPool::test_backward", "roi_pool_backward"),
+        ("TestPSRoIPool::test_forward", "ps_roi_pool"),
+        ("TestPSRoIPool::test_backward", "ps_roi_pool_backward"),
+        ("TestPSRoIAlign::test_forward", "ps_roi_align"),
+        ("TestPSRoIAlign::test_backward", "ps_roi_align_backward"),
         ("TestONNXExporter::test_nms", "nms"),
         ("TestONNXExporter::test_multi_scale_roi_align", "roi_align"),
     ]:

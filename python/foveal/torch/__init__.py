@@ -14,6 +14,7 @@ from foveal.torch._im2sequence import *
 from foveal.torch._multi_scale import *
 from foveal.torch._patch import *
 from foveal.torch._roi_align import *
+from foveal.torch._roi_pool import *
 from foveal.torch._sparse_checkpoints import *
 from foveal.torch._sparse_containers import *
 from foveal.torch._sparse_layers import *

@@ -15,13 +15,18 @@ from torch._C import DisableTorchFunction, DispatchKey, DispatchKeySet
 from torch._C._profiler import _RecordFunctionFast
 
 from foveal import _extras
-from foveal.torch import _torchvision_cpu, _torchvision_cuda
+from foveal.torch import _torchvision_cpu, _torchvision_cuda, _torchvision_pooling
 from foveal.torch._patch_state import Patch, PatchState
 
 __all__ = ["TorchvisionPatch", "patch_torchvision"]
 
 _DEVICES = {DispatchKey.CPU: "cpu", DispatchKey.CUDA: "cuda"}
-_KERNELS = {DispatchKey.CPU: _torchvision_cpu, DispatchKey.CUDA: _torchvision_cuda}
+_KERNELS = [
+    (DispatchKey.CPU, _torchvision_cpu),
+    (DispatchKey.CPU, _torchvision_pooling),
+    (DispatchKey.CUDA, _torchvision_cuda),
+]
+_WITH_BACKWARD = ("deform_conv2d", "roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool")
 # Under the Python dispatcher, a call arrives with the keys that it has fallen through.
 _BELOW = torch._C._dispatch_keyset_full_after(DispatchKey.BackendSelect)
 
@@ -29,9 +34,7 @@ _BELOW = torch._C._dispatch_keyset_full_after(DispatchKey.BackendSelect)
 def _router(name: str) -> Callable[..., Tensor]:
     operator = getattr(torch.ops.torchvision, name).default
     own = name.lstrip("_")
-    kernels = {
-        key: getattr(module, own) for key, module in _KERNELS.items() if hasattr(module, own)
-    }
+    kernels = {key: getattr(module, own) for key, module in _KERNELS if hasattr(module, own)}
     label = f"foveal::{own}"
 
     @torch.compiler.disable  # After a graph break, Dynamo would try to compile a kernel.
@@ -53,9 +56,9 @@ def _register() -> torch.library.Library:
     """Never unregistered: torch would free a kernel while another thread is inside it."""
     _extras.require("torchvision.ops", "patch_torchvision", extra="torch")
     library = torch.library.Library("torchvision", "IMPL")
-    convolutions = ("deform_conv2d", "_deform_conv2d_backward")
-    for name in ("nms", "roi_align", "_roi_align_backward", "box_iou_rotated", *convolutions):
-        if hasattr(torch.ops.torchvision, name):  # Older versions have no rotated boxes.
+    backwards = [f"_{name}_backward" for name in _WITH_BACKWARD]
+    for name in ("nms", "qnms", "box_iou_rotated", *_WITH_BACKWARD, *backwards):
+        if hasattr(torch.ops.torchvision, name):  # Older versions lack some.
             library.impl(name, _router(name), "BackendSelect", with_keyset=True)
     return library
 
@@ -70,7 +73,7 @@ class TorchvisionPatch(Patch):
 
 
 def patch_torchvision(*, devices: Iterable[str] = ("cpu",)) -> TorchvisionPatch:
-    """Runs torchvision's `nms`, `roi_align` and rotated `box_iou` on foveal, in the whole process.
+    """Runs torchvision's compiled operators, such as `nms`, on foveal, in the whole process.
 
     That speeds up everything built on them, such as `batched_nms`, `MultiScaleRoIAlign` and the
     detection models, whether eager, scripted or compiled. Nothing else changes but the rounding

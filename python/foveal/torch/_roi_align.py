@@ -22,12 +22,33 @@ def new_pooled(new: Allocator, x: Tensor, rois: Tensor, bins: Sequence[int], *_:
     return new(x, (rois.shape[0], x.shape[1], *bins), is_channels_last(x))
 
 
-def _register(
-    name: str, pool: Callable[..., Any], spread: Callable[..., Any]
+def new_gradient(
+    new: Allocator, grad: Tensor, _rois: Tensor, shape: Sequence[int], channels_last: bool, *_: Any
+) -> Tensor:
+    return new(grad, shape, channels_last)
+
+
+def register_adjoints(forward: Operator, backward: Operator) -> None:
+    """Each is linear, and the other's adjoint, so there are derivatives of every order."""
+    forward.register_gradient(
+        backward,
+        save=lambda x, rois, _bins, *sampling: ([rois], [x.shape, is_channels_last(x), *sampling]),
+    )
+    backward.register_gradient(
+        forward,
+        save=lambda grad, rois, _shape, _layout, *sampling: ([rois], [grad.shape[2:], *sampling]),
+    )
+
+
+def register_linear(
+    name: str,
+    pool: Callable[..., Any],
+    spread: Callable[..., Any],
+    allocate: Callable[..., Tensor] = new_pooled,
 ) -> tuple[Operator, Operator]:
     """The operators `name` and `name`_backward, over these functions of the array API."""
 
-    @operator(name, new_pooled)
+    @operator(name, allocate)
     def forward(
         out: Tensor,
         x: Tensor,
@@ -40,9 +61,7 @@ def _register(
         options = sampling_options(scale, ratio, aligned)
         pool(as_array(x), as_array(rois), bins, out=as_array(out), **options)
 
-    @operator(
-        f"{name}_backward", lambda new, grad, _rois, shape, layout, *_: new(grad, shape, layout)
-    )
+    @operator(f"{name}_backward", new_gradient)
     def backward(
         out: Tensor,
         grad: Tensor,
@@ -56,20 +75,12 @@ def _register(
         options = sampling_options(scale, ratio, aligned)
         spread(as_array(grad), as_array(rois), shape, out=as_array(out), **options)
 
-    # Each is linear, and the other's adjoint, so there are derivatives of every order.
-    forward.register_gradient(
-        backward,
-        save=lambda x, rois, _bins, *sampling: ([rois], [x.shape, is_channels_last(x), *sampling]),
-    )
-    backward.register_gradient(
-        forward,
-        save=lambda grad, rois, _shape, _layout, *sampling: ([rois], [grad.shape[2:], *sampling]),
-    )
+    register_adjoints(forward, backward)
     return forward, backward
 
 
-_roi_align, _roi_align_backward = _register("roi_align", fv.roi_align, fv.roi_align_backward)
-_roi_align_rotated, _ = _register(
+_roi_align, _roi_align_backward = register_linear("roi_align", fv.roi_align, fv.roi_align_backward)
+_roi_align_rotated, _ = register_linear(
     "roi_align_rotated", fv.rotated.roi_align, fv.rotated.roi_align_backward
 )
 
@@ -98,7 +109,7 @@ def as_rois(
     return torch.cat(rows) if rows else like.new_zeros((0, 1 + columns), dtype=torch.float32)
 
 
-def _checked(
+def checked_arguments(
     caller: str, columns: int, input: Tensor, boxes: Any, output_size: Any, scale: Any, ratio: Any
 ) -> tuple[Any, ...]:
     check_floats(caller, "input", input, rank=4)
@@ -135,7 +146,7 @@ def roi_align(
         [R, C, height, width], of the type of `input`.
     """
     arguments = (input, boxes, output_size, spatial_scale, sampling_ratio)
-    return _roi_align(*_checked("roi_align", 4, *arguments), aligned)
+    return _roi_align(*checked_arguments("roi_align", 4, *arguments), aligned)
 
 
 @fx_leaf
@@ -155,7 +166,7 @@ def roi_align_rotated(
             get no gradient.
     """
     arguments = (input, boxes, output_size, spatial_scale, sampling_ratio)
-    return _roi_align_rotated(*_checked("roi_align_rotated", 5, *arguments), aligned)
+    return _roi_align_rotated(*checked_arguments("roi_align_rotated", 5, *arguments), aligned)
 
 
 class _Layer(nn.Module):

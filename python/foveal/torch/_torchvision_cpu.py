@@ -48,6 +48,16 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor | None:
     return None
 
 
+def qnms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor | None:
+    """On the integers of quantised tensors. With 8 bits, their areas are exact in float32."""
+    if boxes.dtype not in (torch.uint8, torch.int8) or scores.dtype != boxes.dtype:
+        return None
+    if not scores.is_cpu:
+        return None
+    corners, values = (np.from_dlpack(each).astype(np.float32) for each in (boxes, scores))
+    return nms(torch.from_numpy(corners), torch.from_numpy(values), iou_threshold)
+
+
 def box_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor | None:
     """Unlike torchvision's, this is also right for nearly equal boxes and for tiny ones."""
     if not is_supported_rotated_iou(boxes1, boxes2):
@@ -66,14 +76,17 @@ def box_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor | None:
     return out
 
 
-def _is_worth_summing(x: Tensor, rois: Array, scale: float, bins: int, ratio: int) -> bool:
+def is_worth_summing(
+    x: Tensor, rois: Array, scale: float, bins: int, ratio: int, is_position_sensitive: bool = False
+) -> bool:
     """Whether torchvision's work on these boxes outweighs a pass over the whole of `x`."""
     if x.numel() <= _ELEMENTS_SUMMED_PER_CALL:
         return True
     samples: float = len(rois) * bins * max(ratio, 1) ** 2
     if ratio <= 0:
         samples += float(abs(((rois[:, 3:] - rois[:, 1:3]) * scale).prod(1)).sum())
-    return x.numel() <= samples * x.shape[1] * _ELEMENTS_SUMMED_PER_SAMPLE
+    channels = x.shape[1] / bins if is_position_sensitive else x.shape[1]
+    return x.numel() <= samples * channels * _ELEMENTS_SUMMED_PER_SAMPLE
 
 
 def _run(
@@ -121,7 +134,7 @@ def roi_align(
     if not sampling.is_well_formed(x):
         return None
     out = None
-    if _is_worth_summing(x, as_array(rois), scale, rows * columns, ratio):
+    if is_worth_summing(x, as_array(rois), scale, rows * columns, ratio):
         out = _run(sampling, fv.roi_align, x, sampling.bins, sampling.pooled_shape)
     if out is None:
         _check_in_bounds(sampling)

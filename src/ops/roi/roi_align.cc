@@ -4,110 +4,20 @@
 #include <cmath>
 #include <limits>
 
-#include "core/elements.h"
 #include "core/strides.h"
 #include "foveal/backend/multi_scale_roi_align.h"
+#include "foveal/backend/roi_pool.h"
 #include "foveal/backend/rotated_roi_align.h"
 #include "foveal/rotated.h"
-#include "ops/integer_geometry.h"
 #include "ops/operator.h"
+#include "ops/roi/checks.h"
 
 namespace foveal {
 namespace ops {
 namespace {
 
-constexpr int64_t kMaxSamplingRatio = 1024;
 constexpr int64_t kMaxLevels = 32;
-/// The columns of a box, without its image.
-constexpr int kUpright = 4;
-constexpr int kRotated = 5;
-
-Parameter rois_parameter(MaybeRagged* boxes, int columns = kUpright) {
-  return {.name = "boxes", .field = boxes, .length = columns, .has_image_column = true};
-}
-
-/// In a larger batch, an index may have been rounded to its neighbour's before it got here.
-void check_index_type(const Call& call, DType dtype, int64_t images) {
-  const int64_t last_exact = max_exact_integer(dtype);
-  if (images - 1 <= last_exact) return;
-  call.refuse("boxes in ", dtype, " hold an image index only up to ", last_exact, ", got ", images,
-              " images: use a wider type, or a ragged batch");
-}
-
-backend::RoiSampling sampling_of(Call& call, const MaybeRagged& boxes, int64_t images,
-                                 const RoiAlignOptions& options, int columns) {
-  const ConstView& given = boxes.values();
-  call.check_input("boxes", given, geometry_types_on(given.device));
-  if (boxes.ragged()) {
-    call.check_shape("boxes", given, {kAnySize, columns},
-                     columns == kUpright ? "[R, 4] in a ragged batch" : "[R, 5] in a ragged batch");
-  } else {
-    call.check_shape("boxes", given, {kAnySize, columns + 1},
-                     columns == kUpright ? "[R, 5], or be a ragged batch of [R, 4]"
-                                         : "[R, 6], or be a ragged batch of [R, 5]");
-  }
-  call.check_range("the number of boxes", given.shape[0], 0, kMaxExtent);
-  call.check_positive("spatial_scale", options.spatial_scale);
-  const int64_t ratio = std::max<int64_t>(options.sampling_ratio, 0);
-  call.check_range("sampling_ratio", ratio, 0, kMaxSamplingRatio);
-
-  const ConstView rows = as_floats(call, given);
-  backend::RoiSampling sampling{
-      rows, std::nullopt, {}, options.spatial_scale, static_cast<int32_t>(ratio), options.aligned};
-  if (boxes.ragged()) {
-    sampling.offsets = call.offsets_of("boxes", boxes);
-    if (std::ssize(sampling.offsets) != images + 1) {
-      call.refuse("boxes must have one item for each of the ", images, " images, got ",
-                  sampling.offsets.size() - 1);
-    }
-  } else {
-    if (rows.size() > 0) check_index_type(call, rows.dtype, images);
-    sampling.corners = rows.sliced(1, 1, columns + 1);
-    sampling.images = {rows.buffer,     rows.byte_offset,  rows.dtype,
-                       {rows.shape[0]}, {rows.strides[0]}, rows.device};
-  }
-
-  if (!call.checks_values_now() || rows.size() == 0) return sampling;
-  if (const auto fault = call.run(backend::CheckRois{sampling, images})) {
-    if (fault->kind == backend::RoiFault::Kind::NonFiniteCorner) {
-      call.refuse("boxes must be finite, got ", fault->value, " in box ", fault->box);
-    }
-    call.refuse("boxes must start with an image index, a whole number below ", images, ", got ",
-                fault->value, " in box ", fault->box);
-  }
-  return sampling;
-}
-
-/// Checks the boxes and the options of a forward call on a batch of so many images.
-backend::RoiSampling check_forward(Call& call, const MaybeRagged& boxes, int64_t images,
-                                   const RoiAlignOptions& options, int columns = kUpright) {
-  call.check_range("output_size", options.output_size, 1, kMaxExtent);
-  return sampling_of(call, boxes, images, options, columns);
-}
-
-backend::RoiSampling check_backward(Call& call, const ConstView& grad, const MaybeRagged& boxes,
-                                    const Dims& input_shape, const RoiAlignOptions& options,
-                                    int columns = kUpright) {
-  call.check_input("grad", grad, kFloatTypes);
-  call.check_image_shape("input_shape", input_shape);
-  call.check_shape("grad", grad, {kAnySize, kAnySize, kAnySize, kAnySize}, "[R, C, Ph, Pw]");
-  const Size2d bins =
-      options.output_size == Size2d{} ? Size2d{grad.shape[2], grad.shape[3]} : options.output_size;
-  call.check_range("the output size of grad", bins, 1, kMaxExtent);
-  const backend::RoiSampling rois = sampling_of(call, boxes, input_shape[0], options, columns);
-  call.check_shape("grad", grad, {rois.corners.shape[0], input_shape[1], bins.height, bins.width},
-                   "[R, C, Ph, Pw]");
-  return rois;
-}
-
-/// Declares the pooled result [R, C, Ph, Pw] of the map `x`.
-View pooled_output(Call& call, const ConstView& x, const backend::RoiSampling& rois,
-                   const RoiAlignOptions& options) {
-  const auto [height, width] = options.output_size;
-  return call.output({{rois.corners.shape[0], x.shape[1], height, width},
-                      x.dtype,
-                      options.layout.value_or(layout_like(x))});
-}
+constexpr std::string_view kModes[]{"avg", "max", "max_corner"};
 
 RoiAlignOptions sampling_options(const MultiScaleRoiAlignOptions& options) {
   return {options.output_size, 1.0, options.sampling_ratio, options.aligned, options.layout};
@@ -152,72 +62,71 @@ void check_level_shape(const Call& call, std::string_view name, const Dims& shap
 
 }  // namespace
 
-template <class Arguments, int kColumns>
-struct SingleScale {
-  ConstView x;
-  MaybeRagged boxes;
-  RoiAlignOptions options;
-
-  void parameters(const Bind& bind) {
-    bind({{"x", &x},
-          rois_parameter(&boxes, kColumns),
-          {"output_size", &options.output_size},
-          {"spatial_scale", &options.spatial_scale},
-          {"sampling_ratio", &options.sampling_ratio},
-          {"aligned", &options.aligned}});
-  }
-
-  Arguments plan(Call& call) const {
-    call.check_input("x", x, kFloatTypes);
-    call.check_image_shape("x", x.shape);
-    const backend::RoiSampling rois = check_forward(call, boxes, x.shape[0], options, kColumns);
-    return {backend::RoiAlign{x, rois, pooled_output(call, x, rois, options)}};
-  }
-};
-
-template <class Arguments, int kColumns>
-struct SingleScaleBackward {
-  ConstView grad;
-  MaybeRagged boxes;
-  Dims input_shape;
-  RoiAlignOptions options;
-
-  void parameters(const Bind& bind) {
-    bind({{"grad", &grad},
-          rois_parameter(&boxes, kColumns),
-          {"input_shape", &input_shape, 4},
-          {"spatial_scale", &options.spatial_scale},
-          {"sampling_ratio", &options.sampling_ratio},
-          {"aligned", &options.aligned},
-          {"channels_last", &options.layout}});
-  }
-
-  Arguments plan(Call& call) const {
-    const backend::RoiSampling rois =
-        check_backward(call, grad, boxes, input_shape, options, kColumns);
-    const Layout layout = options.layout.value_or(layout_like(grad));
-    return {backend::RoiAlignBackward{grad, rois, call.output({input_shape, grad.dtype, layout})}};
-  }
-};
-
-struct RoiAlign : SingleScale<backend::RoiAlign, kUpright> {
+struct RoiAlign : Sampled<> {
   static constexpr Traits kTraits{.name = "roi_align", .adjoint = "roi_align_backward"};
+
+  void parameters(const Bind& bind) {
+    bind_with(bind, Parameter{"mode", Choice(&options.mode, kModes)});
+  }
+
+  backend::RoiAlign plan(Call& call) const {
+    call.check_enum("mode", options.mode, RoiAlignMode::MaxCorner);
+    return plan_pooling(call);
+  }
+
+  void run(Call& call, const backend::RoiAlign& plan) const {
+    if (!call.has_elements_to_write()) return;
+    if (options.mode == RoiAlignMode::Avg) return call.run(plan);
+    call.run(backend::RoiAlignMax{plan, options.mode});
+  }
 };
 template Description describe<RoiAlign>();
 
-struct RoiAlignBackward : SingleScaleBackward<backend::RoiAlignBackward, kUpright> {
+struct RoiAlignBackward : SampledBackward<> {
   static constexpr Traits kTraits{.name = "roi_align_backward"};
+
+  void parameters(const Bind& bind) {
+    bind_with(bind, Parameter{"mode", Choice(&options.mode, kModes)}, Parameter{"x", &options.x});
+  }
+
+  backend::RoiAlignBackward plan(Call& call) const {
+    call.check_enum("mode", options.mode, RoiAlignMode::MaxCorner);
+    const backend::RoiSampling rois = check_backward(call, grad, boxes, input_shape, options);
+    if (options.mode != RoiAlignMode::Avg) {
+      if (!options.x) call.refuse("x must be given to find the maxima again");
+      call.check_input("x", *options.x, DTypeSet{grad.dtype});
+      call.check_shape("x", *options.x, input_shape, "[N, C, H, W]");
+    }
+    return {grad, rois, gradient_output(call, grad, input_shape, options)};
+  }
+
+  void run(Call& call, const backend::RoiAlignBackward& plan) const {
+    if (!call.has_elements_to_write()) return;
+    if (options.mode == RoiAlignMode::Avg || !options.x) return call.run(plan);
+    call.run(backend::RoiAlignMaxBackward{plan, options.mode, *options.x});
+  }
 };
 template Description describe<RoiAlignBackward>();
 
-struct RotatedRoiAlign : SingleScale<backend::RotatedRoiAlign, kRotated> {
+struct RotatedRoiAlign : Sampled<kRotated> {
   static constexpr Traits kTraits{.name = "rotated.roi_align",
                                   .adjoint = "rotated.roi_align_backward"};
+
+  backend::RotatedRoiAlign plan(Call& call) const {
+    check_average(call, options);
+    return {plan_pooling(call)};
+  }
 };
 template Description describe<RotatedRoiAlign>();
 
-struct RotatedRoiAlignBackward : SingleScaleBackward<backend::RotatedRoiAlignBackward, kRotated> {
+struct RotatedRoiAlignBackward : SampledBackward<kRotated> {
   static constexpr Traits kTraits{.name = "rotated.roi_align_backward"};
+
+  backend::RotatedRoiAlignBackward plan(Call& call) const {
+    check_average(call, options);
+    const auto rois = check_backward(call, grad, boxes, input_shape, options, kRotated);
+    return {{grad, rois, gradient_output(call, grad, input_shape, options)}};
+  }
 };
 template Description describe<RotatedRoiAlignBackward>();
 
