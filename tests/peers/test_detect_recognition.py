@@ -353,3 +353,12 @@ def test_real_models_give_the_same_without_their_metadata(name, needed, capsys):
         assert offered_flags(capsys.readouterr().err) == [needed]
     assert detect(photo, "--model", without_metadata(path), *needed) == 0
     assert results() == expected
+
+
+def test_a_segmentation_model_without_its_prototypes_is_told_so(capsys):
+    rows = np.zeros((1, 37, 84), np.float32)
+    rows[:, :4] = 20
+    rows[:, 4:] = np.linspace(-1, 1, 84)  # No other task fits these.
+    model = constant_model([rows], task="segment", names="['a']")
+    assert detect("photo.png", "--model", model) == 1
+    assert "needs a second output, the prototypes" in capsys.readouterr().err

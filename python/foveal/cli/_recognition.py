@@ -110,6 +110,8 @@ def _refusal(evidence: Evidence, metadata: Claims, claims: Claims, is_misfit: bo
     advice = "Describe it in a preset file, and pass that as --preset"
     if [output.shape[:-1] for output in evidence.outputs] == [(evidence.network.batch_size,)]:
         advice = "It looks like a model for the task 'classify', which foveal does not decode"
+    elif claims.task == "segment" and [output.ndim for output in evidence.outputs] == [3]:
+        advice = "The task 'segment' needs a second output, the prototypes of the masks"
     elif evidence.rows.ndim > 3:
         advice += ". The tasks 'segment', 'pose' and 'obb' need an export, and not raw heads"
     return ValueError(f"no built-in preset fits {model}. {advice}")
