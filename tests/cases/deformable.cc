@@ -156,6 +156,8 @@ const Register kAttention({"deformable_attention", "deformable_attention_backwar
                                                            .heads = 1,
                                                            .channels = 4,
                                                            .max_weight = 0.02}));
+  entry.add("one head of one image", variants_of(kFloats, {Placement::Dense}),
+            on({.shapes = {5, 7, 2, 2}, .images = 1, .queries = 20, .heads = 1, .channels = 24}));
   entry.add("65 images", on({.images = 65, .queries = 1, .heads = 1, .channels = 1}));
   entry.add("no images", on({.images = 0}));
   entry.add("no queries", on({.queries = 0}));

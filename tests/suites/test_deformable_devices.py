@@ -82,6 +82,36 @@ def test_a_crowd_on_one_pixel_is_counted_exactly(device):
     assert fetched(grads)[0].ravel().tolist() == [0, 35007, 0]
 
 
+@pytest.mark.parametrize(("x", "share"), [(1, 0.25), (2, 0)])
+def test_a_corner_off_the_map_takes_nothing_from_an_infinite_pixel(device, x, share):
+    value = np.where(VALUE == 32, VALUE, np.inf)
+    arrays = np.ones((1, 1, 1)), value, [[[[[x, 1]]]]], [[[[1]]]]
+    grad, value, *samples = (fv.to(np.float32(array), device) for array in arrays)
+    result = fv.deformable_attention(value, SHAPES, *samples, points=[1, 0])
+    grads = fv.deformable_attention_backward(grad, value, SHAPES, *samples, points=[1, 0])
+    assert [array.item() for array in fetched([result, grads[2]])] == [32 * share] * 2
+
+
+@pytest.mark.parametrize(("images", "heads", "side"), [(65, 2, 3), (2, 5, 24)])
+def test_each_image_and_head_is_as_it_would_be_alone(images, heads, side):
+    """The larger maps do not all fit in one wave of the cpu backend."""
+    a, samples = Inputs(np.float32), (images, side**2, heads, 1, 4)
+    grad, value = a.floats(2, images, side**2, heads, 40)
+    locations, weights = a.floats(*samples, 2, low=-0.2, high=1.2), a.floats(*samples)
+
+    def results(grad, value, *samples):
+        given = value, [[side, side]], *samples
+        grads = fv.deformable_attention_backward(grad.reshape(*grad.shape[:2], -1), *given)
+        return fv.deformable_attention(*given).reshape(grad.shape), *grads
+
+    together = results(grad, value, locations, weights)
+    for image, head in np.ndindex(images, heads):
+        one = np.s_[image : image + 1, :, head : head + 1]
+        alone = results(grad[one], value[one], locations[one], weights[one])
+        for whole, part in zip(together, alone, strict=True):
+            assert np.array_equal(whole[one], part)
+
+
 BAD_SHAPES = [
     ([[2, 3], [1, 2]], "shapes must add up to the 7 pixels of value, got 8"),
     ([[1, 3], [1, 1]], "shapes must add up to the 7 pixels of value, got 4"),

@@ -9,228 +9,310 @@ HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 namespace {
 
-/// The channels that are held in registers: kVectors whole vectors, or else one partial one.
-template <class T, int kVectors>
+/// The channels that are held in registers: kVectors whole vectors, or with 0 a partial one.
+template <class Real, int kVectors>
 struct Slab {
-  using D = Tag<Wide<T>>;
+  using D = Tag<Real>;
   using V = hn::Vec<D>;
-  static constexpr int kSize = kVectors;
+  static constexpr int kSize = std::max(kVectors, 1);
 
   template <class Stored>
-  HWY_INLINE V load(const Stored* row, int vector) const {
-    if constexpr (kVectors == 1) return load_first(D(), row + first, count);
-    return load_lanes(D(), row + first + vector * kLanes<D>);
+  HWY_INLINE V load(const Stored* slab, int vector) const {
+    if constexpr (kVectors == 0) return load_first(D(), slab, count);
+    return load_lanes(D(), slab + vector * kLanes<D>);
   }
 
   template <class Stored>
-  HWY_INLINE void store(V lanes, Stored* row, int vector) const {
-    if constexpr (kVectors == 1) return store_first(lanes, D(), row + first, count);
-    store_lanes(lanes, D(), row + first + vector * kLanes<D>);
+  HWY_INLINE void store(V lanes, Stored* slab, int vector) const {
+    if constexpr (kVectors == 0) return store_first(lanes, D(), slab, count);
+    store_lanes(lanes, D(), slab + vector * kLanes<D>);
   }
 
   int64_t first;
   int64_t count;
 };
 
-template <class T, class Visitor>
+template <class Real, class Visitor>
 HWY_INLINE void for_each_slab(int64_t channels, const Visitor& visit) {
-  constexpr int64_t kStep = kLanes<Tag<Wide<T>>>;
-  constexpr int kVectors = 32 / kStep >= 4 ? 4 : 2;  // The usual head has 32 channels.
+  constexpr int64_t kStep = kLanes<Tag<Real>>;
   int64_t first = 0;
-  if constexpr (!kIsFallbackTarget) {
+  const auto take = [&]<int kVectors>() HWY_ATTR __attribute__((always_inline)) {
     for (; first + kVectors * kStep <= channels; first += kVectors * kStep) {
-      visit(Slab<T, kVectors>{first, kVectors * kStep});
+      visit(Slab<Real, kVectors>{first, kVectors * kStep});
     }
+  };
+  if constexpr (!kIsFallbackTarget) {
+    // The usual head has 32 channels.
+    if constexpr (4 * kStep <= 32) take.template operator()<4>();
+    take.template operator()<2>();
   }
   for (; first < channels; first += kStep) {
-    visit(Slab<T, 1>{first, std::min(kStep, channels - first)});
+    visit(Slab<Real, 0>{first, std::min(kStep, channels - first)});
   }
 }
 
-HWY_INLINE int64_t row_of(const AttentionArrays& in, const QueryRange& range, int64_t query) {
-  return (range.image * in.weights.shape[1] + query) * in.value.shape[2] + range.head;
+/// Calls locate(row, state) for each query, and use(row, state) after the next query's locate().
+/// So nothing waits for the long chain of steps that gives a pixel's address.
+template <class State, class Locate, class Use>
+HWY_INLINE void for_each_query(QueryRange queries, int64_t heads, const Locate& locate,
+                               const Use& use) {
+  State states[2];
+  for (int64_t i = 0; i <= queries.count; ++i) {
+    const int64_t row = queries.first_row + i * heads;
+    if (i < queries.count) locate(row, states[i & 1]);
+    if (i > 0) use(row - heads, states[~i & 1]);
+  }
 }
 
 template <class T>
-HWY_INLINE const T* plane_of(const AttentionArrays& in, const QueryRange& range) {
-  if (in.value.size() == 0) return nullptr;
-  return address_of<T>(in.value) + offset_of(in.value, range.image, 0, range.head);
-}
-
-template <class T>
-HWY_INLINE const T* grad_row(const ConstView& grad, int64_t row) {
-  const int64_t channels = grad.shape[3];
-  prefetch_elements(grad, (row + kQueriesAhead * grad.shape[2]) * channels, channels);
-  return address_of<T>(grad) + row * channels;
-}
-
-template <class T>
-void attend_as(const AttentionArrays& in, const QueryRange& range, const View& out) {
-  using D = Tag<Wide<T>>;
-  const D d;
-  const T* const plane = plane_of<T>(in, range);
-  const int64_t stride = in.value.strides[1];
-  SampleRun<Wide<T>> run;
-  for (int64_t query = range.begin; query < range.end; ++query) {
-    const int64_t row = row_of(in, range, query);
-    for_each_slab<T>(out.shape[3], [&]<class Channels>(Channels slab) HWY_ATTR {
-      // A sum for each side of the cells halves the chain of dependent additions.
-      hn::Vec<D> sums[2][Channels::kSize];
+void attend_as(const AttentionSamples& in, QueryRange queries, const T* plane, int64_t stride,
+               const View& out) {
+  using Real = Wide<T>;
+  const Tag<Real> d;
+  const int64_t channels = out.shape[3];
+  const RowsAhead out_ahead(out, channels, in.heads);
+  Locator<Real> locator(in);
+  const auto locate = [&](int64_t row, CornerList<Real>& list)
+                          HWY_ATTR { list.template fill<true>(locator, row, 0); };
+  const auto sum = [&](int64_t row, CornerList<Real>& list) HWY_ATTR {
+    locator.prefetch(row);
+    out_ahead.prefetch(row);
+    for_each_slab<Real>(channels, [&]<class Channels>(Channels slab) HWY_ATTR {
+      // Two sums halve the chain of dependent additions.
+      typename Channels::V sums[2][Channels::kSize];
       for (int v = 0; v < Channels::kSize; ++v) sums[0][v] = sums[1][v] = Zero(d);
-      for (int64_t first = 0; first < in.points; first += kPointRun) {
-        if (slab.first == 0 || in.points > kPointRun) run.locate(in, row, first);
-        for (int64_t point = 0; point < run.count; ++point) {
-          run.for_each_corner(point, plane, stride, [&](int corner, const T* pixel) HWY_ATTR {
-            const auto share = Set(d, run.shares[corner][point]);
-            for (int v = 0; v < Channels::kSize; ++v) {
-              sums[corner % 2][v] = MulAdd(share, slab.load(pixel, v), sums[corner % 2][v]);
-            }
-          });
+      const auto add = [&](int64_t corner, int chain) HWY_ATTR __attribute__((always_inline)) {
+        const T* const pixel = plane + slab.first + list.pixels[corner] * stride;
+        const auto share = Set(d, list.shares[corner]);
+        for (int v = 0; v < Channels::kSize; ++v) {
+          sums[chain][v] = MulAdd(share, slab.load(pixel, v), sums[chain][v]);
         }
+      };
+      for (int64_t first = 0; first < in.points; first += kPointRun) {
+        if (in.points > kPointRun && first + slab.first > 0) {
+          list.template fill<true>(locator, row, first);
+        }
+        for (int64_t corner = 0; corner + 1 < list.count; corner += 2) {
+          add(corner, 0);
+          add(corner + 1, 1);
+        }
+        if ((list.count & 1) != 0) add(list.count - 1, 0);
       }
-      for (int v = 0; v < Channels::kSize; ++v) {
-        slab.store(Add(sums[0][v], sums[1][v]), address_of<T>(out) + row * out.shape[3], v);
+      T* const result = address_of<T>(out) + row * channels + slab.first;
+      for (int v = 0; v < Channels::kSize; ++v) slab.store(Add(sums[0][v], sums[1][v]), result, v);
+    });
+  };
+  for_each_query<CornerList<Real>>(queries, in.heads, locate, sum);
+}
+
+template <class T>
+void differentiate_values_as(const AttentionSamples& in, QueryRange queries, const ConstView& grad,
+                             Wide<T>* sums, const PlaneRows<void>& out) {
+  using Real = Wide<T>;
+  const Tag<Real> d;
+  const int64_t channels = grad.shape[3];
+  const RowsAhead grad_ahead(grad, channels, in.heads);
+  Locator<Real> locator(in);
+  const auto locate = [&](int64_t row, CornerList<Real>& list, int64_t first = 0) HWY_ATTR {
+    list.template fill<false>(locator, row, first, out.begin, out.end);
+  };
+  const auto scatter = [&](int64_t row, CornerList<Real>& list) HWY_ATTR {
+    locator.prefetch(row);
+    grad_ahead.prefetch(row);
+    for (int64_t first = 0; first < in.points; first += kPointRun) {
+      if (first > 0) locate(row, list, first);
+      for_each_slab<Real>(channels, [&]<class Channels>(Channels slab) HWY_ATTR {
+        const T* const incoming = address_of<T>(grad) + row * channels + slab.first;
+        typename Channels::V grads[Channels::kSize];
+        for (int v = 0; v < Channels::kSize; ++v) grads[v] = slab.load(incoming, v);
+        // Locals, since a vector store may alias anything.
+        Real* const plane = sums + slab.first;
+        const int64_t stride = channels;
+        for (int64_t corner = 0, count = list.count; corner < count; ++corner) {
+          Real* const pixel = plane + list.pixels[corner] * stride;
+          const auto share = Set(d, list.shares[corner]);
+          for (int v = 0; v < Channels::kSize; ++v) {
+            slab.store(MulAdd(share, grads[v], slab.load(pixel, v)), pixel, v);
+          }
+        }
+      });
+    }
+  };
+  const int64_t pixels = out.end - out.begin;
+  std::fill_n(sums, pixels * channels, Real{0});
+  for_each_query<CornerList<Real>>(queries, in.heads, locate, scatter);
+  const RowsAhead out_ahead(out.first, channels * int64_t{sizeof(T)}, in.heads);
+  for (int64_t pixel = 0; pixel < pixels; ++pixel) {
+    out_ahead.prefetch(pixel * in.heads);
+    copy_run(sums + pixel * channels, static_cast<T*>(out.first) + pixel * out.stride, channels);
+  }
+}
+
+/// Vectors whose lanes are summed at once: one for each lane of a 128-bit block.
+template <class D>
+constexpr int kBlockLanes = std::min<int>(kLanes<D>, 16 / sizeof(hn::TFromD<D>));
+
+template <class D>
+HWY_INLINE auto sum_of_blocks(D /*d*/, hn::Vec<D> lanes) {
+  if constexpr (kLanes<D> == kBlockLanes<D>) {
+    return lanes;
+  } else {
+    const hn::Half<D> half;
+    return sum_of_blocks(half, Add(LowerHalf(half, lanes), UpperHalf(half, lanes)));
+  }
+}
+
+/// A block, whose lane i is the sum of the lanes of vectors[i].
+template <class D>
+HWY_INLINE auto sum_each_vector(D d, const hn::Vec<D>* vectors) {
+  if constexpr (kBlockLanes<D> == 1) {
+    return vectors[0];
+  } else {
+    const auto fold = [&](auto a, auto b) HWY_ATTR {
+      return Add(InterleaveLower(d, a, b), InterleaveUpper(d, a, b));
+    };
+    if constexpr (kBlockLanes<D> == 2) {
+      return sum_of_blocks(d, fold(vectors[0], vectors[1]));
+    } else {
+      return sum_of_blocks(d, fold(fold(vectors[0], vectors[2]), fold(vectors[1], vectors[3])));
+    }
+  }
+}
+
+/// A run of points, and the dot products of the gradient with their corners.
+template <class Real>
+struct alignas(kCacheLine) DottedRun {
+  using D = Tag<Real>;
+
+  /// A corner that is off the map gets some other pixel, and its product is dropped later.
+  HWY_NOINLINE void fill(Locator<Real>& locator, int64_t row, int64_t first_point, int32_t end) {
+    const IntTag<D> di;
+    locator.for_each_vector(row, first_point, [&](int64_t i, const auto& located) HWY_ATTR {
+      cells[i / kLanes<D>] = located;
+      for (int k = 0; k < 4; ++k) {
+        Store(Min(Max(located.pixels[k], Zero(di)), Set(di, end - 1)), di, pixels[k] + i);
+        Store(Zero(D()), D(), dots[k] + i);
       }
     });
   }
-}
 
-/// Replaces the start of `vectors` by the sum of each one's lanes. `count` is a multiple of those.
-template <class D>
-HWY_INLINE void sum_each_vector(D d, hn::TFromD<D>* vectors, int64_t count) {
-  if constexpr (kLanes < D >> 1) {
-    for (int64_t size = count * kLanes<D> / 2; size >= count; size /= 2) {
-      for (int64_t i = 0; i < size; i += kLanes<D>) {
-        const auto low = Load(d, vectors + 2 * i);
-        const auto high = Load(d, vectors + 2 * i + kLanes<D>);
-        Store(Add(ConcatEven(d, high, low), ConcatOdd(d, high, low)), d, vectors + i);
-      }
+  HWY_NOINLINE void write_gradients(const AttentionSamples& in, int64_t row, int64_t first_point,
+                                    const View& location_grads, const View& weight_grads) const {
+    const D d;
+    const int64_t count = std::min(in.points - first_point, kPointRun);
+    alignas(kCacheLine) Real of_locations[2 * kPointRun];
+    alignas(kCacheLine) Real of_weights[kPointRun];
+    for (int64_t i = 0; i < count; i += kLanes<D>) {
+      const auto& cell = cells[i / kLanes<D>];
+      const auto at = [&](int k) HWY_ATTR {
+        return IfThenElseZero(And(cell.has_row[k / 2], cell.has_column[k % 2]),
+                              Load(d, dots[k] + i));
+      };
+      const auto mix = [&](auto low, auto high, auto share) HWY_ATTR {
+        return MulAdd(Sub(Set(d, 1), share), low, Mul(share, high));
+      };
+      const auto top = mix(at(0), at(1), cell.right);
+      const auto bottom = mix(at(2), at(3), cell.right);
+      Store(mix(top, bottom, cell.down), d, of_weights + i);
+      // A discrete sample does not move with its location.
+      const auto moves = in.discrete ? FirstN(d, 0)
+                                     : And(Or(cell.has_row[0], cell.has_row[1]),
+                                           Or(cell.has_column[0], cell.has_column[1]));
+      const auto scaled = [&](auto slope, const int32_t* sides) HWY_ATTR {
+        const auto per_map = Mul(slope, load_as_reals(d, sides + first_point + i));
+        return IfThenElseZero(moves, Mul(cell.weight, per_map));
+      };
+      StoreInterleaved2(scaled(mix(Sub(at(1), at(0)), Sub(at(3), at(2)), cell.down), in.widths),
+                        scaled(Sub(bottom, top), in.heights), d, of_locations + 2 * i);
     }
-  }
-}
-
-/// `dots` is [corner][point][lane]: parts of the dot products of the gradient with each corner.
-template <class Real>
-HWY_NOINLINE void write_gradients(const AttentionArrays& in, const SampleRun<Real>& run,
-                                  int64_t first_point, Real* dots, const View& location_grads,
-                                  const View& weight_grads) {
-  using D = Tag<Real>;
-  const D d;
-  sum_each_vector(d, dots, 4 * kPointRun);
-  alignas(kCacheLine) Real of_locations[2 * kPointRun];
-  alignas(kCacheLine) Real of_weights[kPointRun];
-  for (int64_t i = 0; i < run.count; i += kLanes<D>) {
-    const auto at = [&](int corner) HWY_ATTR { return Load(d, dots + corner * kPointRun + i); };
-    const auto mix = [&](auto low, auto high, auto share)
-                         HWY_ATTR { return MulAdd(Sub(Set(d, 1), share), low, Mul(share, high)); };
-    const auto down = Load(d, run.down + i);
-    const auto right = Load(d, run.right + i);
-    const auto top = mix(at(0), at(1), right);
-    const auto bottom = mix(at(2), at(3), right);
-    Store(mix(top, bottom, down), d, of_weights + i);
-    // A discrete sample has one corner, and does not move with its location.
-    const auto moves = Gt(run.as_reals(run.corners + i), Set(d, in.discrete ? 1 : 0));
-    const auto scaled = [&](auto slope, const int32_t* sides) HWY_ATTR {
-      const auto per_map = Mul(slope, run.as_reals(sides + first_point + i));
-      return IfThenElseZero(moves, Mul(LoadU(d, run.weights + i), per_map));
+    const auto write = [&](const Real* from, const View& to, int64_t per_point) HWY_ATTR {
+      const int64_t first = (row * in.points + first_point) * per_point;
+      const int64_t size = count * per_point;
+      if (to.dtype == dtype_of<Real>()) return copy_run(from, address_of<Real>(to) + first, size);
+      convert_run(from, dtype_of<Real>(), address_of(to) + first * size_of(to.dtype), to.dtype,
+                  size);
     };
-    StoreInterleaved2(scaled(mix(Sub(at(1), at(0)), Sub(at(3), at(2)), down), in.widths),
-                      scaled(Sub(bottom, top), in.heights), d, of_locations + 2 * i);
+    write(of_locations, location_grads, 2);
+    write(of_weights, weight_grads, 1);
   }
-  const auto write = [&](const Real* from, const View& to, int64_t per_point) HWY_ATTR {
-    const int64_t first = run.position * per_point;
-    const int64_t count = run.count * per_point;
-    prefetch_elements(to, first + kQueriesAhead * in.value.shape[2] * in.points * per_point, count);
-    if (to.dtype == dtype_of<Real>()) return copy_run(from, address_of<Real>(to) + first, count);
-    convert_run(from, dtype_of<Real>(), address_of(to) + first * size_of(to.dtype), to.dtype,
-                count);
-  };
-  write(of_locations, location_grads, 2);
-  write(of_weights, weight_grads, 1);
-}
+
+  Real dots[4][kPointRun];
+  int32_t pixels[4][kPointRun];
+  typename Locator<Real>::Cells cells[kPointRun / kLanes<D>];
+};
 
 template <class T>
-void differentiate_as(const AttentionArrays& in, const QueryRange& range, const ConstView& grad,
-                      const View& location_grads, const View& weight_grads) {
-  using D = Tag<Wide<T>>;
-  const D d;
-  const T* const plane = plane_of<T>(in, range);
-  const int64_t stride = in.value.strides[1];
-  SampleRun<Wide<T>> run;
-  alignas(kCacheLine) Wide<T> dots[4 * kPointRun * kLanes<D>]{};
-  for (int64_t query = range.begin; query < range.end; ++query) {
-    const int64_t row = row_of(in, range, query);
-    const T* const incoming = grad_row<T>(grad, row);
-    for (int64_t first = 0; first < in.points; first += kPointRun) {
-      run.locate(in, row, first);
-      for_each_slab<T>(grad.shape[3], [&]<class Channels>(Channels slab) HWY_ATTR {
-        hn::Vec<D> grads[Channels::kSize];
-        for (int v = 0; v < Channels::kSize; ++v) grads[v] = slab.load(incoming, v);
-        for (int64_t point = 0; point < run.count; ++point) {
-          hn::Vec<D> sums[4];
-          const auto dot = [&](int corner) {
-            return dots + (corner * kPointRun + point) * kLanes<D>;
-          };
-          for (int k = 0; k < 4; ++k) sums[k] = slab.first == 0 ? Zero(d) : Load(d, dot(k));
-          run.for_each_corner(point, plane, stride, [&](int corner, const T* pixel) HWY_ATTR {
-            for (int v = 0; v < Channels::kSize; ++v) {
-              sums[corner] = MulAdd(grads[v], slab.load(pixel, v), sums[corner]);
-            }
-          });
-          for (int k = 0; k < 4; ++k) Store(sums[k], d, dot(k));
-        }
-      });
-      write_gradients(in, run, first, dots, location_grads, weight_grads);
-    }
-  }
-}
-
-template <class T>
-void scatter_as(const AttentionArrays& in, const QueryRange& range, const ConstView& grad,
-                Wide<T>* sums) {
-  using D = Tag<Wide<T>>;
-  const D d;
+void differentiate_samples_as(const AttentionSamples& in, QueryRange queries,
+                              const PlaneRows<const void>& value, const ConstView& grad,
+                              const View& location_grads, const View& weight_grads) {
+  using Real = Wide<T>;
+  using D = Tag<Real>;
+  constexpr int kBlock = kBlockLanes<D>;
+  const hn::CappedTag<Real, kBlock> block;
   const int64_t channels = grad.shape[3];
-  SampleRun<Wide<T>> run;
-  for (int64_t query = range.begin; query < range.end; ++query) {
-    const int64_t row = row_of(in, range, query);
-    const T* const incoming = grad_row<T>(grad, row);
+  const int corners = in.discrete ? 1 : 4;
+  const RowsAhead ahead[]{{grad, channels, in.heads},
+                          {location_grads, 2 * in.points, in.heads},
+                          {weight_grads, in.points, in.heads}};
+  Locator<Real> locator(in);
+  const auto locate = [&](int64_t row, DottedRun<Real>& run, int64_t first = 0)
+                          HWY_ATTR { run.fill(locator, row, first, value.end); };
+  const auto differentiate = [&](int64_t row, DottedRun<Real>& run) HWY_ATTR {
+    locator.prefetch(row);
+    for (const RowsAhead& rows : ahead) rows.prefetch(row);
     for (int64_t first = 0; first < in.points; first += kPointRun) {
-      run.locate(in, row, first);
-      for_each_slab<T>(channels, [&]<class Channels>(Channels slab) HWY_ATTR {
-        hn::Vec<D> grads[Channels::kSize];
+      if (first > 0) locate(row, run, first);
+      const int64_t count = std::min(in.points - first, kPointRun);
+      for_each_slab<Real>(channels, [&]<class Channels>(Channels slab) HWY_ATTR {
+        const T* const incoming = address_of<T>(grad) + row * channels + slab.first;
+        typename Channels::V grads[Channels::kSize];
         for (int v = 0; v < Channels::kSize; ++v) grads[v] = slab.load(incoming, v);
-        for (int64_t point = 0; point < run.count; ++point) {
-          run.for_each_corner(point, sums, channels, [&](int corner, Wide<T>* pixel) HWY_ATTR {
-            const auto share = Set(d, run.shares[corner][point]);
-            for (int v = 0; v < Channels::kSize; ++v) {
-              slab.store(MulAdd(share, grads[v], slab.load(pixel, v)), pixel, v);
+        const T* const plane = static_cast<const T*>(value.first) + slab.first;
+        const int64_t stride = value.stride;
+        for (int k = 0; k < corners; ++k) {
+          for (int64_t point = 0; point < count; point += kBlock) {
+            hn::Vec<D> products[kBlock];
+            HWY_UNROLL(4)
+            for (int i = 0; i < kBlock; ++i) {
+              const T* const pixel = plane + run.pixels[k][point + i] * stride;
+              products[i] = Mul(grads[0], slab.load(pixel, 0));
+              for (int v = 1; v < Channels::kSize; ++v) {
+                products[i] = MulAdd(grads[v], slab.load(pixel, v), products[i]);
+              }
             }
-          });
+            Real* const dots = run.dots[k] + point;
+            Store(Add(Load(block, dots), sum_each_vector(D(), products)), block, dots);
+          }
         }
       });
+      run.write_gradients(in, row, first, location_grads, weight_grads);
     }
-  }
+  };
+  for_each_query<DottedRun<Real>>(queries, in.heads, locate, differentiate);
 }
 
 }  // namespace
 
-void attend(const AttentionArrays& in, const QueryRange& range, const View& out) {
-  visit_float(out.dtype, [&]<class T>(T) { attend_as<T>(in, range, out); });
-}
-
-void differentiate_samples(const AttentionArrays& in, const QueryRange& range,
-                           const ConstView& grad, const View& location_grads,
-                           const View& weight_grads) {
-  visit_float(grad.dtype, [&]<class T>(T) {
-    differentiate_as<T>(in, range, grad, location_grads, weight_grads);
+void attend(const AttentionSamples& in, QueryRange queries, const PlaneRows<const void>& value,
+            const View& out) {
+  visit_float(out.dtype, [&]<class T>(T) {
+    attend_as(in, queries, static_cast<const T*>(value.first), value.stride, out);
   });
 }
 
-void scatter_grads(const AttentionArrays& in, const QueryRange& range, const ConstView& grad,
-                   void* sums) {
-  visit_float(grad.dtype,
-              [&]<class T>(T) { scatter_as<T>(in, range, grad, static_cast<Wide<T>*>(sums)); });
+void differentiate_samples(const AttentionSamples& in, QueryRange queries,
+                           const PlaneRows<const void>& value, const ConstView& grad,
+                           const View& location_grads, const View& weight_grads) {
+  visit_float(grad.dtype, [&]<class T>(T) {
+    differentiate_samples_as<T>(in, queries, value, grad, location_grads, weight_grads);
+  });
+}
+
+void differentiate_values(const AttentionSamples& in, QueryRange queries, const ConstView& grad,
+                          void* sums, const PlaneRows<void>& out) {
+  visit_float(grad.dtype, [&]<class T>(T) {
+    differentiate_values_as<T>(in, queries, grad, static_cast<Wide<T>*>(sums), out);
+  });
 }
 
 }  // namespace foveal::cpu::HWY_NAMESPACE
@@ -241,21 +323,23 @@ namespace foveal::cpu {
 
 HWY_EXPORT(attend);
 HWY_EXPORT(differentiate_samples);
-HWY_EXPORT(scatter_grads);
+HWY_EXPORT(differentiate_values);
 
-void attend(const AttentionArrays& in, const QueryRange& range, const View& out) {
-  HWY_DYNAMIC_DISPATCH(attend)(in, range, out);
+void attend(const AttentionSamples& in, QueryRange queries, const PlaneRows<const void>& value,
+            const View& out) {
+  HWY_DYNAMIC_DISPATCH(attend)(in, queries, value, out);
 }
 
-void differentiate_samples(const AttentionArrays& in, const QueryRange& range,
-                           const ConstView& grad, const View& location_grads,
-                           const View& weight_grads) {
-  HWY_DYNAMIC_DISPATCH(differentiate_samples)(in, range, grad, location_grads, weight_grads);
+void differentiate_samples(const AttentionSamples& in, QueryRange queries,
+                           const PlaneRows<const void>& value, const ConstView& grad,
+                           const View& location_grads, const View& weight_grads) {
+  HWY_DYNAMIC_DISPATCH(differentiate_samples)
+  (in, queries, value, grad, location_grads, weight_grads);
 }
 
-void scatter_grads(const AttentionArrays& in, const QueryRange& range, const ConstView& grad,
-                   void* sums) {
-  HWY_DYNAMIC_DISPATCH(scatter_grads)(in, range, grad, sums);
+void differentiate_values(const AttentionSamples& in, QueryRange queries, const ConstView& grad,
+                          void* sums, const PlaneRows<void>& out) {
+  HWY_DYNAMIC_DISPATCH(differentiate_values)(in, queries, grad, sums, out);
 }
 
 }  // namespace foveal::cpu
