@@ -45,16 +45,20 @@ AttentionSamples samples_of(const Context& context, const backend::AttentionSamp
           per_point(&backend::AttentionLevel::first_pixel)};
 }
 
+bool revisits_pixels(const ConstView& value, const AttentionSamples& in) {
+  return in.weights.shape[1] * in.points >= kSamplesPerPixelToPack * value.shape[1];
+}
+
 bool should_pack(const ConstView& value, const AttentionSamples& in) {
   const bool is_readable = (value.shape[3] <= 1 || value.strides[3] == 1) && is_aligned(value);
-  const bool pays = value.strides[1] > value.shape[3] &&
-                    in.weights.shape[1] * in.points >= kSamplesPerPixelToPack * value.shape[1];
+  const bool pays = value.strides[1] > value.shape[3] && revisits_pixels(value, in);
   return value.size() > 0 && (!is_readable || pays);
 }
 
-/// A pass over all samples, in the unit of workers_for(): two rows of each come from the L2 cache.
+/// A pass over all samples, in the unit of workers_for(). Rows that are read once take longer.
 int64_t cost_of(const ConstView& value, const AttentionSamples& in) {
-  return saturating_product(in.weights.size(), 16 + value.shape[3] * size_of(value.dtype));
+  const int64_t rows = revisits_pixels(value, in) ? 1 : 2;
+  return saturating_product(in.weights.size(), 16 + rows * value.shape[3] * size_of(value.dtype));
 }
 
 /// Some heads of one image, or all heads of some images.
