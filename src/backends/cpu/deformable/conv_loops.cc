@@ -3,7 +3,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/deformable/conv_loops.cc"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/sparse/rows-inl.h"
+#include "backends/cpu/register_blocks-inl.h"
 #include "backends/cpu/transpose-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -150,8 +150,9 @@ HWY_INLINE void multiply_block(const MatrixProduct<Real>& product, int64_t row, 
     FOVEAL_UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] = Zero(d);
   }
   const Real* line = product.b.data + column;
-  int64_t k = 0;
-  do {
+  if (product.depth < 1) __builtin_unreachable();
+#pragma GCC unroll 4
+  for (int64_t k = 0; k < product.depth; ++k) {
     hn::Vec<D> lanes[kVectors];
     FOVEAL_UNROLLED for (int v = 0; v < kVectors; ++v) lanes[v] = Load(d, line + v * kLanes<D>);
     FOVEAL_UNROLLED for (int r = 0; r < kRows; ++r) {
@@ -161,7 +162,7 @@ HWY_INLINE void multiply_block(const MatrixProduct<Real>& product, int64_t row, 
       }
     }
     line += product.b.stride;
-  } while (++k < product.depth);
+  }
   FOVEAL_UNROLLED for (int r = 0; r < kRows; ++r) {
     Real* const out = product.c.data + (row + r) * product.c.stride + column;
     FOVEAL_UNROLLED for (int v = 0; v < kVectors; ++v) {

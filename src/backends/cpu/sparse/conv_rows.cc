@@ -8,7 +8,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/sparse/conv_rows.cc"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/sparse/rows-inl.h"
+#include "backends/cpu/register_blocks-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {

@@ -1,10 +1,10 @@
 // Register blocks for products of matrices whose rows are padded to whole vectors.
 
-#if defined(FOVEAL_SPARSE_ROWS_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef FOVEAL_SPARSE_ROWS_INL_H
-#undef FOVEAL_SPARSE_ROWS_INL_H
+#if defined(FOVEAL_REGISTER_BLOCKS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef FOVEAL_REGISTER_BLOCKS_INL_H
+#undef FOVEAL_REGISTER_BLOCKS_INL_H
 #else
-#define FOVEAL_SPARSE_ROWS_INL_H
+#define FOVEAL_REGISTER_BLOCKS_INL_H
 #endif
 
 #include "backends/cpu/simd-inl.h"
