@@ -95,6 +95,7 @@ def to_dense(op, a):
 CALLS = {
     "box_iou": lambda op, a: op(a.boxes1[None], a.boxes2[None])[0],
     "rotated_iou": lambda op, a: op(a.a[None], a.b[None])[0],
+    "box_convert": lambda op, a: op(a.boxes, a.in_fmt, a.out_fmt),
     "clip_boxes": lambda op, a: op(a.boxes, 9, 9),
     "nms": lambda op, a: [op(a.boxes, a.scores, a.classes, a.iou_threshold), ...],
     "roi_align": lambda op, a: op(a.x, rois(a), a.output_size, *sampling(a)),

@@ -55,6 +55,7 @@ def operator_calls():
         "ps_roi_align": (x_last, rois, [3, 1], 1.0, 2, True),
         "multi_scale_roi_align": ([x, floats(2, 3, 3, 3)], rois, [2, 2], [1, 0.5], 2, 1.5, 1),
         "nms": (boxes, noise(4), torch.tensor([0, 1, 0, 0]), 0.1),
+        "box_convert": (pair[0], "xyxy", "cxcywh"),
         "clip_boxes": (pair[0], 3, 4),
         "box_iou": tuple(pair),
         "rotated_iou": (rois[None], rois[None, :3] + 0.3),

@@ -14,7 +14,7 @@ import foveal.torch as ft
 from public_names import signature_of
 from torch_inputs import noise, random_boxes, with_gradients
 
-NAMES = ["roi_align", "nms", "batched_nms", "clip_boxes_to_image", "box_iou"]
+NAMES = ["roi_align", "nms", "batched_nms", "clip_boxes_to_image", "box_iou", "box_convert"]
 LAYOUTS = [torch.contiguous_format, torch.channels_last]
 
 

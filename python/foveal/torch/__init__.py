@@ -7,6 +7,7 @@ from foveal import _extras, _publish
 
 _extras.require("torch", "foveal.torch", extra="torch")
 
+from foveal.torch._box_convert import *
 from foveal.torch._boxes import *
 from foveal.torch._deform_conv import *
 from foveal.torch._deformable import *
