@@ -14,6 +14,7 @@
 #include "foveal/backend/nms.h"
 #include "foveal/backend/ocr.h"
 #include "foveal/backend/pad_indices.h"
+#include "foveal/backend/proposals.h"
 #include "foveal/backend/roi_pool.h"
 #include "foveal/backend/rotated.h"
 #include "foveal/backend/rotated_points.h"
@@ -85,6 +86,8 @@ constexpr Row kNms[]{
     {describe<struct Boxes3dNms>, {}},
     {describe<struct SoftNms>, {kernel<backend::SoftNms, kHost>}},
     {describe<struct MatrixNms>, {kernel<backend::MatrixNms, kHost>}},
+    {describe<struct GenerateProposals>, {kernel<backend::GenerateProposals, kHost>}},
+    {describe<struct DistributeFpnProposals>, {kernel<backend::DistributeFpnProposals, kShared>}},
 };
 
 constexpr Row kRoi[]{

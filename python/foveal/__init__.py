@@ -20,6 +20,7 @@ from foveal._deformable import *
 from foveal._device_array import DeviceArray as DeviceArray
 from foveal._masks import *
 from foveal._nms import *
+from foveal._proposals import *
 from foveal._ragged import Ragged as Ragged
 from foveal._roi import *
 from foveal._roi_pool import *

@@ -88,6 +88,52 @@ def matrix_nms(draw):
     )
 
 
+def proposal_example(a):
+    sizes = a.floats(2, 2, low=30, high=50)
+    return Args(a.floats(2, 3, 5, 6), a.floats(2, 12, 5, 6), sizes, a.boxes(90), a.floats(90, 4))
+
+
+def vast_proposals(images, side):
+    maps = vast(images, 1, side, side), vast(images, 4, side, side)
+    return *maps, vast(images, 2), vast(side, side, 1, 4), vast(side, side, 1, 4)
+
+
+@limit("scores per image must be at most", *vast_proposals(1, 2**15))
+@limit("images must be at most 1048576", *vast_proposals(2**21, 1))
+@example(proposal_example)
+@case(fv.generate_proposals)
+def generate_proposals(draw):
+    images, per_cell = draw.integer(1, 3), draw.size([1, 3, 0], [5])
+    height, width = draw.size([1, 4, 30], [60]), draw.size([1, 7, 25], [50])
+    scores = draw.rng.uniform(-0.2, 1, (images, per_cell, height, width)).round(draw.one_of(9, 1))
+    deltas = draw.rng.normal(0, draw.one_of(0.3, 5), (images, 4 * per_cell, height, width))
+    anchors = draw.boxes(height * width * per_cell, draw.one_of(100, 8))
+    shape = draw.one_of((-1, 4), (height, width, per_cell, 4))
+    arrays = [scores, deltas, draw.rng.uniform(0, 150, (images, 2)), anchors.reshape(shape)]
+    return Args(
+        *(draw.array(draw.with_specials(values)) for values in arrays),
+        draw.array(draw.rng.random(anchors.shape)),
+        pre_nms_top_n=draw.one_of(300, 20, 1, 0),
+        post_nms_top_n=draw.one_of(1000, 10, 0),
+        nms_thresh=draw.one_of(0.7, 0.3, 1, 0),
+        min_size=draw.one_of(0, 4),
+        eta=draw.one_of(1, 0.99, 0.5),
+        pixel_offset=draw.flag(),
+    )
+
+
+@limit("number of boxes must be at most 1073741823", vast(2**30, 4), 2, 5, 4, 224)
+@limit("max_level must be at most 101", vast(1, 4), 2, 102, 4, 224)
+@example(lambda a: Args(a.boxes(90), 2, 5, 4, 10))
+@case(fv.distribute_fpn_proposals)
+def distribute_fpn_proposals(draw):
+    count = draw.size([1, 17, 300, 0], [3000])
+    rois = draw.array(draw.with_specials(draw.boxes(count, 900)))
+    lengths = draw.indices(draw.rng.multinomial(count, [0.5, 0, 0.5])) if draw.flag() else None
+    levels = draw.integer(0, 2), draw.integer(2, 6), draw.integer(2, 4), draw.one_of(224, 32)
+    return Args(rois, *levels, pixel_offset=draw.flag(), rois_num=lengths)
+
+
 def rotated_call(draw, columns, **own):
     count = draw.size([1, 2, 17, 100, 700, 1500, 0], [6000])
     fields = draw.rotated_boxes(count, draw.one_of(100, 8, 2000), columns)
