@@ -1,13 +1,42 @@
 """Glue between Paddle and the kernels: tensors, streams and gradients."""
 
-from collections.abc import Callable
+import ctypes
+import sys
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
+import numpy as np
 import paddle
+from numpy.typing import NDArray
 from paddle import Tensor
+from paddle.jit.sot import psdb
 
 import foveal as fv
+
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+_Memory = ctypes.c_char * sys.maxsize
+_HOST = paddle.CPUPlace()
+_TYPES = {np.dtype(name): getattr(paddle, name) for name in ("int32", "float32", "float64")}
+
+
+def eager(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """Runs a function between the graphs of `paddle.jit.to_static`, which cannot trace a kernel."""
+
+    @wraps(function)
+    def call(*arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Result:
+        psdb.fallback(recursive=True)  # Does nothing unless it is being traced.
+        if not paddle.in_dynamic_mode():
+            raise TypeError(
+                f"{function.__name__}: foveal.paddle needs dynamic mode, or paddle.jit.to_static "
+                "with full_graph=False. To save a static graph, use Paddle's own operator"
+            )
+        return function(*arguments, **keywords)
+
+    paddle.jit.not_to_static(call)
+    return call
 
 
 def detached(caller: str, name: str, tensor: Any) -> Tensor:
@@ -22,6 +51,16 @@ def detached(caller: str, name: str, tensor: Any) -> Tensor:
 
 def small_data(value: Any) -> Any:
     return value.numpy() if isinstance(value, paddle.Tensor) else value
+
+
+def new_tensor(shape: Sequence[int], dtype: np.dtype[Any]) -> tuple[Tensor, NDArray[Any]]:
+    """A tensor on the host, and a view through which to fill it. The view does not keep it alive.
+
+    This takes a third of the time of `to_tensor` or `from_dlpack`, which small calls notice.
+    """
+    tensor = paddle._C_ops.empty(shape, _TYPES[dtype], _HOST)
+    memory: Any = None if 0 in shape else _Memory.from_address(tensor.data_ptr())
+    return tensor, np.ndarray(shape, dtype, memory)
 
 
 def execution_context(tensor: Tensor) -> AbstractContextManager[None]:

@@ -8,7 +8,7 @@ from paddle.vision import ops
 
 import foveal as fv
 from foveal._types import Sizes
-from foveal.paddle._bridge import detached, execution_context
+from foveal.paddle._bridge import detached, eager, execution_context
 
 _NAME = "deform_conv2d"
 _ARGUMENTS = ("x", "offset", "weight", "bias", "mask")
@@ -55,6 +55,7 @@ class _DeformConv(paddle.autograd.PyLayer):
         return tuple(grads[name].contiguous() if name in ctx.wanted else None for name in ctx.names)
 
 
+@eager
 def deform_conv2d(
     x: Tensor,
     offset: Tensor,

@@ -9,7 +9,7 @@ from paddle import Tensor
 
 import foveal as fv
 from foveal._types import Sizes
-from foveal.paddle._bridge import WithGradient, detached, execution_context, small_data
+from foveal.paddle._bridge import WithGradient, detached, eager, execution_context, small_data
 
 
 def _ragged(caller: str, boxes: Tensor, boxes_num: Any) -> fv.Ragged[Tensor]:
@@ -20,6 +20,7 @@ def _ragged(caller: str, boxes: Tensor, boxes_num: Any) -> fv.Ragged[Tensor]:
         raise type(error)(f"{caller}: boxes_num: {reason}") from None
 
 
+@eager
 def roi_align(
     x: Tensor,
     boxes: Tensor,
@@ -57,6 +58,19 @@ def roi_align(
     )
 
 
+class RoIAlign(paddle.nn.Layer):
+    """`paddle.vision.ops.RoIAlign`: `roi_align` as a layer."""
+
+    def __init__(self, output_size: Sizes, spatial_scale: float = 1.0) -> None:
+        super().__init__()
+        self._output_size = output_size
+        self._spatial_scale = spatial_scale
+
+    def forward(self, x: Tensor, boxes: Tensor, boxes_num: Tensor, aligned: bool = True) -> Tensor:
+        return roi_align(x, boxes, boxes_num, self._output_size, self._spatial_scale, -1, aligned)
+
+
+@eager
 def yolo_box(
     x: Tensor,
     img_size: Tensor,
@@ -90,6 +104,7 @@ def yolo_box(
         )
 
 
+@eager
 def nms(
     boxes: Tensor,
     iou_threshold: float = 0.3,
@@ -123,6 +138,7 @@ def nms(
         return fv.nms(corners, confidences, iou_threshold, classes=classes, max_detections=top_k)
 
 
+@eager
 def matrix_nms(
     bboxes: Tensor,
     scores: Tensor,
@@ -166,6 +182,7 @@ def matrix_nms(
     return out, rois_num, index
 
 
+@eager
 def box_clip(input: Tensor, im_info: Tensor, boxes_num: Tensor | None = None) -> Tensor:
     """Paddle's `box_clip`: keeps x in [0, width - 1] and y in [0, height - 1].
 
@@ -187,6 +204,7 @@ def box_clip(input: Tensor, im_info: Tensor, boxes_num: Tensor | None = None) ->
     return paddle.where(unmoved, input, clipped)
 
 
+@eager
 def im2sequence(
     x: Tensor,
     kernel_size: Sizes,

@@ -6,7 +6,7 @@ from paddle import Tensor
 
 import foveal as fv
 from foveal._types import Sizes
-from foveal.paddle._bridge import WithGradient, detached
+from foveal.paddle._bridge import WithGradient, detached, eager
 from foveal.paddle._dense import _ragged
 
 
@@ -16,6 +16,7 @@ def _arguments(caller: str, x: Tensor, boxes: Tensor, boxes_num: Tensor) -> tupl
     return maps, _ragged(caller, detached(caller, "boxes", boxes).clone(), boxes_num)
 
 
+@eager
 def roi_pool(
     x: Tensor,
     boxes: Tensor,
@@ -40,6 +41,7 @@ def roi_pool(
     )
 
 
+@eager
 def psroi_pool(
     x: Tensor,
     boxes: Tensor,

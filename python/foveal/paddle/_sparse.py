@@ -6,7 +6,7 @@ from paddle import Tensor
 
 import foveal as fv
 from foveal._types import Sizes
-from foveal.paddle._bridge import WithGradient, execution_context
+from foveal.paddle._bridge import WithGradient, eager, execution_context
 
 
 def _symmetric(padding: Any) -> Any:
@@ -25,6 +25,7 @@ def _symmetric(padding: Any) -> Any:
     return padding
 
 
+@eager
 def max_pool3d(
     x: Tensor,
     kernel_size: Sizes,

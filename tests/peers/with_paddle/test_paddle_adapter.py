@@ -1,6 +1,7 @@
 """foveal.paddle against Paddle's own operators."""
 
 import ctypes
+import re
 
 import numpy as np
 import paddle
@@ -10,7 +11,7 @@ from paddle.sparse.nn import functional as sparse_functional
 from paddle.vision import ops
 
 import foveal.paddle as fp
-from doc_examples import for_each_that_needs
+from doc_examples import ROOT, for_each_that_needs
 from public_names import check_released, names_in, signature_of
 
 
@@ -36,11 +37,23 @@ def assert_same_with_gradient(ours, theirs, x):
     assert_allclose(gradient(ours, x), gradient(theirs, x), atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    "theirs", [ops.roi_align, ops.yolo_box, ops.nms, ops.matrix_nms, sparse_functional.max_pool3d]
-)
-def test_signatures_are_paddles(theirs):
-    assert signature_of(getattr(fp, theirs.__name__)) == signature_of(theirs)
+SHARED = sorted(set(ops.__all__) & set(fp.__all__))
+
+
+@pytest.mark.parametrize("name", [*SHARED, "max_pool3d"])
+def test_signatures_are_paddles(name):
+    ours, theirs = getattr(fp, name), getattr(ops if name in SHARED else sparse_functional, name)
+    assert signature_of(ours) == signature_of(theirs)
+    if isinstance(theirs, type):
+        assert signature_of(ours.forward) == signature_of(theirs.forward)
+
+
+def test_the_docs_say_which_of_paddles_names_foveal_has():
+    rows = re.findall(
+        r"^\| (.*?) \| (Yes|No) \|", (ROOT / "docs/paddle.md").read_text(), re.MULTILINE
+    )
+    listed = [(name, has == "Yes") for names, has in rows for name in re.findall(r"\w+", names)]
+    assert sorted(listed) == [(name, name in SHARED) for name in sorted(ops.__all__)]
 
 
 def test_released_names_and_signatures():
@@ -59,6 +72,14 @@ def test_roi_align(options, channels_last):
     maps = (lambda: x.transpose([0, 3, 1, 2])) if channels_last else (lambda: x)
     arguments = (random_boxes(7), paddle.to_tensor([4, 0, 3], "int32"), (3, 2), *options)
     ours, theirs = (kind.roi_align(maps(), *arguments) for kind in (fp, ops))
+    assert_same_with_gradient(ours, theirs, x)
+
+
+@pytest.mark.parametrize("aligned", [False, True])
+def test_the_roi_align_layer(aligned):
+    x = noise(2, 3, 12, 12, requires_grad=True)
+    arguments = (x, random_boxes(7), paddle.to_tensor([4, 3], "int32"), aligned)
+    ours, theirs = (kind.RoIAlign((3, 2), 0.5)(*arguments) for kind in (fp, ops))
     assert_same_with_gradient(ours, theirs, x)
 
 
