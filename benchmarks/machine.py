@@ -21,6 +21,11 @@ PEER_PACKAGES = {
     "OpenVINO": "openvino",
     "spconv": "spconv",
     "OpenCV": "opencv-python-headless",
+    "powerboxes": "powerboxes",
+    "pycocotools": "pycocotools",
+    "RapidOCR": "rapidocr",
+    "transformers": "transformers",
+    "Ultralytics": "ultralytics-opencv-headless",
 }
 
 
