@@ -113,7 +113,8 @@ check_minimums() {
     # The demo is no part of the package, and runs in the environment of `make demo`.
     "$run/python" -m pytest -q --numprocesses 2 --dist loadfile \
       tests/{suites,python} tests/peers/test_detect_*.py -k 'not test_the_demo'
-    "$run/python" -m pytest -q tests/peers/with_paddle
+    # In a worker, which is killed if Paddle hangs at exit, as it can after to_static.
+    "$run/python" -m pytest -q --numprocesses 1 tests/peers/with_paddle
   )
 }
 
