@@ -17,6 +17,7 @@ namespace {
 /// roi_pool takes several blocks of channels per task, unless their tile would exceed this size.
 constexpr int64_t kMaxBlocks = 4;
 constexpr int64_t kMaxTileBytes = int64_t{4} << 20;
+constexpr int64_t kBytesZeroedPerTask = int64_t{2} << 20;  // A huge page.
 
 int64_t block_for(int64_t channels) {
   return channels <= kSmallBlock ? kSmallBlock : kDefaultBlock;
@@ -237,7 +238,13 @@ void sum_in_tiles(const Context& context, const Schedule<W>& schedule, const Vie
                   Layout layout, Scratch& scratch, const Add& add) {
   const DenseOutput dense(result, scratch, layout);
   const Planes out(dense.view(), layout, schedule.block);
-  if (!schedule.covers(result.shape)) fill_with_zeros(context, dense.view());
+  if (!schedule.covers(result.shape)) {
+    const int64_t bytes = bytes_of(result.shape, result.dtype);
+    parallel_for_ranges(context, bytes, kBytesZeroedPerTask, bytes,
+                        [&](int64_t first, int64_t count) {
+                          std::memset(address_of(dense.view()) + first, 0, count);
+                        });
+  }
   schedule.run([&](const auto& task) {
     std::fill_n(task.tile.data, pixels_in(task.tile.area) * schedule.block, W{0});
     add(task, task.tile.data);
@@ -275,10 +282,11 @@ void spread(const Context& context, const backend::RoiAlignBackward& call, Pooli
   });
 }
 
-/// Adds `count` values, [bins][kBlock], to those pixels of `sums` that `where` names.
+/// Adds `count` values, [bins][kBlock], to those pixels of `sums` that `where` names. It
+/// has `pixels` of them, starting with the map's `origin`.
 template <int64_t kBlock, class W>
-void scatter(const W* values, const uint32_t* where, int64_t count, uint64_t pixels, W* sums,
-             std::array<Prefetcher, 2> next_box) {
+void scatter(const W* values, const uint32_t* where, int64_t count, uint64_t origin,
+             uint64_t pixels, W* sums, std::array<Prefetcher, 2> next_box) {
   // Indices are read ahead of the stores, for CPUs on which no load passes an unknown address.
   constexpr int64_t kBatch = std::min<int64_t>(kBlock, 8);
   const std::array steps{next_box[0].steps_for(count / kBlock),
@@ -288,7 +296,7 @@ void scatter(const W* values, const uint32_t* where, int64_t count, uint64_t pix
     next_box[1].step(steps[1]);
     for (int64_t first = 0; first < kBlock; first += kBatch) {
       uint64_t batch[kBatch];
-      for (int64_t c = 0; c < kBatch; ++c) batch[c] = where[bin + first + c];
+      for (int64_t c = 0; c < kBatch; ++c) batch[c] = where[bin + first + c] - origin;
       std::atomic_signal_fence(std::memory_order_seq_cst);
       for (int64_t c = 0; c < kBatch; ++c) {
         if (batch[c] < pixels) sums[batch[c] * kBlock + first + c] += values[bin + first + c];
@@ -314,11 +322,13 @@ void kernel(const Context& context, const backend::RoiPoolBackward& call) {
   bits.dtype = DType::Float32;
   const Planes grad = planes_of(context, call.grad, layout_like(call.grad), block, scratch);
   const Planes argmax = planes_of(context, bits, layout_like(bits), block, scratch);
-  // An index may name any pixel of the box's image.
+  // An index may name any pixel of the box's image. If there are few, a search for them pays.
+  const bool has_few = call.grad.size() < call.out.size() / 16;
   const auto footprints = scratch.take_span<Footprint>(call.grad.shape[0]);
   for (int64_t box = 0; box < std::ssize(footprints); ++box) {
     const std::optional<int64_t> image = image_of(call.rois, box, map[0]);
     footprints[box] = image ? whole_image(*image, {map[2], map[3]}) : Footprint{};
+    if (image && has_few) footprints[box] = rows_named(call.argmax, box, footprints[box]);
   }
   visit_wide(call.out.dtype, [&]<class W>(W) {
     const Schedule<W> schedule(context, Pooling::MaxPixel, true, footprints, call.out, call.grad,
@@ -326,13 +336,15 @@ void kernel(const Context& context, const backend::RoiPoolBackward& call) {
     const auto add = [&](const auto& task, W* sums) {
       auto* const where = reinterpret_cast<uint32_t*>(task.bins + schedule.bins_size);
       const std::span<const int32_t> boxes = task.image.boxes;
+      const Footprint& area = task.tile.area;  // Whole rows.
       for (size_t i = 0; i < boxes.size(); ++i) {
+        if (pixels_in(footprints[boxes[i]]) == 0) continue;
         grad.load(schedule.bins_of(boxes[i], task), task.channel, task.bins);
         argmax.load(schedule.bins_of(boxes[i], task), task.channel, where);
         const int32_t next = boxes[std::min(i + 1, boxes.size() - 1)];
         (block == kSmallBlock ? scatter<kSmallBlock, W>
                               : scatter<kDefaultBlock, W>)(task.bins, where, schedule.bins_size,
-                                                           pixels_in(footprints[boxes[i]]), sums,
+                                                           area.top * map[3], pixels_in(area), sums,
                                                            {grad.prefetcher(next, task.channel),
                                                             argmax.prefetcher(next, task.channel)});
       }

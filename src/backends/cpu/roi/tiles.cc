@@ -15,6 +15,23 @@ int64_t cost_of_loading(const Footprint& area, Size2d pieces) {
 
 }  // namespace
 
+Footprint rows_named(const ConstView& argmax, int64_t box, Footprint image) {
+  int32_t low = INT32_MAX;
+  int32_t high = -1;
+  for (int64_t c = 0; c < argmax.shape[1]; ++c) {
+    for (int64_t y = 0; y < argmax.shape[2]; ++y) {
+      for (int64_t x = 0; x < argmax.shape[3]; ++x) {
+        const auto index = load<int32_t>(argmax, offset_of(argmax, box, c, y, x));
+        if (index < 0 || index >= pixels_in(image)) continue;
+        low = std::min(low, index);
+        high = std::max(high, index);
+      }
+    }
+  }
+  if (high < 0) return {};
+  return {image.image, low / image.right, high / image.right + 1, 0, image.right};
+}
+
 BoxesByImage::BoxesByImage(std::span<const Footprint> footprints, Size2d map,
                            std::optional<Size2d> pieces, Scratch& scratch) {
   const auto order = scratch.take_span<int32_t>(std::ssize(footprints));

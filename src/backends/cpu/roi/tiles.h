@@ -16,6 +16,9 @@ inline Footprint whole_image(int64_t image, Size2d size) {
           static_cast<int32_t>(size.width)};
 }
 
+/// The rows of `image` that a box's indices name. `argmax` is [R, C, Ph, Pw].
+Footprint rows_named(const ConstView& argmax, int64_t box, Footprint image);
+
 /// The boxes of each image that has any, from the top down.
 class BoxesByImage {
  public:
