@@ -147,6 +147,7 @@ void add_pooling_cases(Entry& entry) {
   add({"whole and partial wide blocks", {1, 90, 3, 4}, 2, 4, {{1, 2}, 1, 1}}, few);
   add({"few boxes on a wide map", {1, 5, 20, 300}, 3, 6, {{2, 1}, 1, 2}}, few);
   add({"more bins than are moved at once", {1, 1, 3, 4}, 2, 4, {{17, 16}, 1, 1}}, few);
+  add({"one channel, in several tasks", {2, 1, 7, 9}, 70, 6, {{2, 3}}}, few);
   const RoiCase invalid{"", {2, 5, 5, 6}, 5, 0, {{2, 3}}};
   const MakeCall call = call_on(
       entry.name, invalid,

@@ -5,6 +5,7 @@
 
 #include <atomic>
 
+#include "backends/cpu/roi/direct_means.h"
 #include "backends/cpu/roi/tiles.h"
 #include "backends/cpu/staging.h"
 #include "backends/kernels.h"
@@ -171,6 +172,9 @@ void pool(const Context& context, const backend::RoiAlign& call, Pooling pooling
   if (call.x.size() == 0) {
     if (argmax) fill_with_no_index(context, *argmax);
     return fill_with_zeros(context, call.out);
+  }
+  if (is_mean(pooling) && call.out.shape[1] == 1) {
+    return direct_means(context, call, pooling, rounding);
   }
   Scratch scratch(context);
   const int64_t block = block_for(call.out.shape[1]);
