@@ -20,6 +20,20 @@ def _ragged(caller: str, boxes: Tensor, boxes_num: Any) -> fv.Ragged[Tensor]:
         raise type(error)(f"{caller}: boxes_num: {reason}") from None
 
 
+def maps_and_rois(
+    caller: str, x: Tensor, boxes: Tensor, boxes_num: Tensor
+) -> tuple[Tensor, fv.Ragged[Tensor]]:
+    maps = detached(caller, "x", x)
+    # A copy, so that changing the boxes before the backward pass cannot change the gradient.
+    rois = _ragged(caller, detached(caller, "boxes", boxes).clone(), boxes_num)
+    if maps.ndim == 4 and len(rois) != maps.shape[0]:
+        raise ValueError(
+            f"{caller}: boxes_num must have a count for each of the {maps.shape[0]} images of x, "
+            f"got {len(rois)}"
+        )
+    return maps, rois
+
+
 @eager
 def roi_align(
     x: Tensor,
@@ -43,9 +57,8 @@ def roi_align(
         aligned: Puts pixel centres at half-integers.
         name: Has no effect.
     """
-    maps, shape = detached("roi_align", "x", x), list(x.shape)
-    # A copy, so that changing the boxes before the backward pass cannot change the gradient.
-    rois = _ragged("roi_align", detached("roi_align", "boxes", boxes).clone(), boxes_num)
+    maps, rois = maps_and_rois("roi_align", x, boxes, boxes_num)
+    shape = list(x.shape)
     options: dict[str, Any] = {
         "spatial_scale": spatial_scale,
         "sampling_ratio": sampling_ratio,

@@ -19,11 +19,11 @@ _RATIO_TOLERANCE = 1e-6
 _MAX_PRIORS_PER_CELL = 4096
 
 
-def _numbers(name: str, given: Any) -> Numbers:
+def _numbers(name: str, given: Any, caller: str = "prior_box") -> Numbers:
     try:
         return tuple(map(float, given if isinstance(given, list | tuple) else np.ravel(given)))
     except (TypeError, ValueError):
-        raise TypeError(f"prior_box: {name} must be numbers, got {given!r}") from None
+        raise TypeError(f"{caller}: {name} must be numbers, got {given!r}") from None
 
 
 def _check_positive(name: str, numbers: Numbers) -> None:
@@ -72,7 +72,7 @@ def _prior_tables(
     cells: tuple[int, int],
     pixels: tuple[int, int],
     steps: Numbers,
-    offset: float,
+    offset: Numbers,
     clip: bool,
     variance: Numbers,
     *size_options: Any,
@@ -87,15 +87,15 @@ def _prior_tables(
         raise ValueError(f"prior_box: steps must be (step_w, step_h), each 0 or more, got {steps}")
     if len(variance) != 4:
         raise ValueError(f"prior_box: variance must be four numbers, got {list(variance)}")
-    if not math.isfinite(offset):
-        raise ValueError(f"prior_box: offset must be finite, got {offset}")
+    if len(offset) != 1 or not math.isfinite(offset[0]):
+        raise ValueError(f"prior_box: offset must be one finite number, got {list(offset)}")
     halves = (_cell_sizes(*size_options) / 2).astype(dtype)
     tables = []
     for axis, (count, side) in enumerate(zip(cells, pixels, strict=True)):
         table: NDArray[Any] = np.zeros((count, len(halves), 4), dtype)
         if count > 0 and side > 0:
             step = dtype(np.float32(steps[axis])) if all(steps) else dtype(side) / dtype(count)
-            centres = (np.arange(count, dtype=dtype)[:, None] + np.float32(offset)) * step
+            centres = (np.arange(count, dtype=dtype)[:, None] + np.float32(offset[0])) * step
             table[..., axis] = (centres - halves[:, axis]) / dtype(side)
             table[..., axis + 2] = (centres + halves[:, axis]) / dtype(side)
         tables.append(table.clip(0, 1) if clip else table)
@@ -149,7 +149,7 @@ def prior_box(
         _width_and_height("input", input),
         _width_and_height("image", image),
         _numbers("steps", steps),
-        float(offset),
+        _numbers("offset", offset),
         bool(clip),
         _numbers("variance", variance),
         _numbers("min_sizes", min_sizes),
@@ -225,9 +225,10 @@ def _checked_variances(given: Any, priors: Tensor) -> Any:
     if given is None:
         return (1.0, 1.0, 1.0, 1.0)
     if isinstance(given, list | tuple):
-        if len(given) != 4 or not all(0 < number < math.inf for number in given):
+        numbers = _numbers("prior_box_var", given, "box_coder")
+        if len(numbers) != 4 or not all(0 < number < math.inf for number in numbers):
             raise ValueError(f"box_coder: prior_box_var must be four positive numbers, got {given}")
-        return [float(number) for number in given]
+        return numbers
     variances = detached("box_coder", "prior_box_var", given)
     if variances.shape != priors.shape:
         raise ValueError(

@@ -6,14 +6,8 @@ from paddle import Tensor
 
 import foveal as fv
 from foveal._types import Sizes
-from foveal.paddle._bridge import WithGradient, detached, eager
-from foveal.paddle._dense import _ragged
-
-
-def _arguments(caller: str, x: Tensor, boxes: Tensor, boxes_num: Tensor) -> tuple[Any, Any]:
-    maps = detached(caller, "x", x)
-    # A copy, so that changing the boxes before the backward pass cannot change the gradient.
-    return maps, _ragged(caller, detached(caller, "boxes", boxes).clone(), boxes_num)
+from foveal.paddle._bridge import WithGradient, eager
+from foveal.paddle._dense import maps_and_rois
 
 
 @eager
@@ -29,7 +23,7 @@ def roi_pool(
 
     The arguments are as in `roi_align`. Bins are exact, where Paddle's may stray by a pixel.
     """
-    maps, rois = _arguments("roi_pool", x, boxes, boxes_num)
+    maps, rois = maps_and_rois("roi_pool", x, boxes, boxes_num)
     shape, scale = list(x.shape), _as_float32(spatial_scale)
     if x.stop_gradient or not paddle.is_grad_enabled():
         return fv.roi_pool(maps, rois, output_size, spatial_scale=scale).contiguous()
@@ -55,7 +49,7 @@ def psroi_pool(
     `x` is [N, C * height * width, H, W], and the rest is as in `roi_align`. Unlike torchvision's,
     it rounds a box's corners before it scales them.
     """
-    maps, rois = _arguments("psroi_pool", x, boxes, boxes_num)
+    maps, rois = maps_and_rois("psroi_pool", x, boxes, boxes_num)
     shape = list(x.shape)
     options: dict[str, Any] = {"spatial_scale": _as_float32(spatial_scale), "rounding": "rfcn"}
     return WithGradient.apply(

@@ -172,6 +172,11 @@ SPARSE = noise(1, 2, 2, 2, 3).to_sparse_coo(4)
     [
         (lambda: fp.roi_align(X.numpy(), BOXES, [2], 1), TypeError, "x must be a dense Paddle"),
         (lambda: fp.roi_align(X, BOXES, [3], 1), ValueError, "boxes_num: .* add up"),
+        (lambda: fp.roi_align(X, BOXES, [1, 1], 1), ValueError, "boxes_num must have a count"),
+        (lambda: fp.psroi_pool(X, BOXES, [1, 1], 1), ValueError, "psroi_pool: boxes_num must"),
+        (lambda: fp.prior_box(X, X, 1, offset=None), TypeError, "offset must be numbers"),
+        (lambda: fp.prior_box(X, X, 1, offset=[0, 0]), ValueError, "offset must be one"),
+        (lambda: fp.box_coder(BOXES, [None] * 4, BOXES), TypeError, "box_coder: prior_box_var"),
         (lambda: fp.roi_align(X, BOXES / 0, [2], 1), ValueError, "boxes must be finite"),
         (lambda: fp.nms(BOXES, 0.5, noise(3)), ValueError, "scores must have shape"),
         (lambda: fp.max_pool3d(X, 2), TypeError, "x must be a sparse COO"),
