@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional
@@ -101,6 +102,15 @@ def test_a_second_derivative_is_refused():
     (grad,) = torch.autograd.grad(attend(*inputs).sum(), inputs[1], create_graph=True)
     with pytest.raises(RuntimeError, match="deformable_attention_backward"):
         grad.sum().backward()
+
+
+@pytest.mark.parametrize("array", [np.array, torch.tensor])
+def test_shapes_and_points_may_be_arrays(array):
+    inputs = inputs_of([3, 6, 3])
+    expected = by_grid_sample(*inputs, points=[3, 6, 3])
+    for shapes in (array(SHAPES), list(array(SHAPES))):
+        found = attend(*inputs, shapes=shapes, points=array([3, 6, 3]))
+        torch.testing.assert_close(found, expected)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 import foveal as fv
@@ -81,13 +82,19 @@ _attend_backward.register_fake(lambda _grad, *arguments: _new_gradients(empty, *
 _attend.register_autograd(_backward, setup_context=_save)
 
 
+def _listed(value: Any) -> Any:
+    return value.tolist() if isinstance(value, (np.ndarray, Tensor)) else value
+
+
 def _items(name: str, value: Any) -> Sequence[Any]:
+    value = _listed(value)
     if not isinstance(value, (list, tuple)) or not value:
         raise ArgumentTypeError(f"{_NAME}: {name} must be a list with an item for each level")
     return value
 
 
 def _sides(shape: Any) -> list[int]:
+    shape = _listed(shape)
     if not isinstance(shape, (list, tuple)) or len(shape) != 2:
         raise ArgumentTypeError(f"{_NAME}: each of shapes must be (height, width), got {shape!r}")
     return [integer(_NAME, "each side in shapes", side) for side in shape]
