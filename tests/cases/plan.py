@@ -3,6 +3,7 @@
 import re
 from unittest import mock
 
+import foveal as fv
 from cases.call import name_of
 from foveal import _core
 
@@ -15,7 +16,8 @@ def plan_and_outputs(call):
         call()
     arguments = spy.call_args.args
     named = dict(zip(re.findall(r"(\w+): ", native.__doc__), arguments, strict=True))
-    outputs = native(*arguments)
+    with fv.context(check_values=call.check_values):
+        outputs = native(*arguments)
     return _core.plan(name, **named), outputs if isinstance(outputs, tuple) else (outputs,)
 
 
