@@ -165,9 +165,7 @@ BACKEND_TEST(YoloPostprocess, SuppressesRotatedBoxesByTheirOwnOverlap) {
   EXPECT_VALUES(found[0].rotated_boxes.value(), {50, 50, 40, 4, 0.75, 50, 50, 40, 4, -0.75});
 }
 
-using YoloOnHost = HostOnly;
-
-TEST_F(YoloOnHost, GivesMasksAndFindsTheirPreset) {
+TEST_F(HostOnly, YoloPostprocessGivesMasksAndFindsTheirPreset) {
   const Array row = Array::of({1, 1, 7}, {2, 4, 5, 6, 0.9, 0, 1});
   const Array prototypes = Array::of({1, 1, 8, 8}, Values(64, 1));
   const std::vector<ConstView> outputs{prototypes, row};
@@ -178,7 +176,7 @@ TEST_F(YoloOnHost, GivesMasksAndFindsTheirPreset) {
   EXPECT_VALUES(masks.pixels, {1, 1, 1, 1, 1, 1});
 }
 
-TEST_F(YoloOnHost, MapsPointsThroughALetterboxBothWays) {
+TEST_F(HostOnly, LetterboxMapsPointsBothWays) {
   EXPECT_TRUE(is_close(kWide.to_image({}, Array::of({2}, {320, 319.5})), {1500, 500}, 1e-6));
   EXPECT_TRUE(is_close(kWide.to_input({}, Array::of({2}, {1500, 500})), {320, 319.5}, 1e-6));
 }
