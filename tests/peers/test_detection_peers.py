@@ -64,7 +64,7 @@ def test_real_models_find_the_model_labelled_objects(model, name, size, dtype):
 @pytest.mark.parametrize("photo", ["crosswalk.jpg", None])
 @pytest.mark.parametrize(
     ("model", "size", "task"),
-    [("yolov8n-seg_int8", 320, "a segmentation model"), ("yolo11n-pose", 640, "a pose model")],
+    [("yolov8n-seg_int8", 320, "segment"), ("yolo11n-pose", 640, "pose")],
 )
 def test_real_models_of_other_tasks_are_refused_by_name(model, size, task, photo):
     session = onnxruntime.InferenceSession(real_data(f"models/{model}.onnx"))
@@ -73,7 +73,7 @@ def test_real_models_of_other_tasks_are_refused_by_name(model, size, task, photo
     batch, _ = fv.yolo.preprocess(image, preset, channel_order="bgr")
     outputs = session.run(None, {"images": batch})
     for given in (outputs, outputs[0]):
-        with pytest.raises(ValueError, match=task):
+        with pytest.raises(ValueError, match=f'task="{task}"'):
             fv.yolo.postprocess(given, preset)
     with pytest.raises(ValueError, match=r"probabilities from 0 to 1.*masks, keypoints and angles"):
         fv.yolo.postprocess(outputs[0], preset.replace(num_classes=outputs[0].shape[1] - 4))
