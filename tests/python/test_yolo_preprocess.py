@@ -129,7 +129,8 @@ def test_points_have_any_shape_strides_and_type(shape, given, result):
     points = np.random.default_rng(0).integers(0, 200, (*shape, 3)).astype(given)[..., :2]
     expected = (points.astype(np.float64) - [0, 213]) * [3000 / 640, 1000 / 213]
     mapped = wide_letterbox().to_image(points)
-    np.testing.assert_allclose(mapped, expected.astype(result), rtol=3e-7, strict=True)
+    assert (mapped.shape, mapped.dtype) == (expected.shape, result)
+    np.testing.assert_allclose(mapped, expected.astype(result), rtol=3e-7)
 
 
 def test_bad_points_are_refused():

@@ -73,7 +73,8 @@ def test_keypoints_are_mapped_and_not_clipped(name, end_to_end, fields, dtype, n
                 expected[..., :2] = in_photo(expected[..., :2], letterboxes[image])
             assert expected.min() < 0
             keypoints = fv.to(found.keypoints, "cpu")
-            np.testing.assert_allclose(keypoints, np.float32(expected), 1e-6, 1e-4, strict=True)
+            assert (keypoints.shape, keypoints.dtype) == (np.shape(expected), np.float32)
+            np.testing.assert_allclose(keypoints, np.float32(expected), 1e-6, 1e-4)
             assert found.masks is found.rotated_boxes is None
 
 

@@ -11,7 +11,8 @@ from random_boxes import crowded_boxes
 def assert_as_in_paddle(boxes, scores, *limits, **options):
     arguments = paddle.to_tensor(boxes), paddle.to_tensor(scores), *limits
     ours, theirs = fp.matrix_nms(*arguments, **options), ops.matrix_nms(*arguments, **options)
-    assert_allclose(ours[0].numpy(), theirs[0].numpy(), rtol=1e-6, strict=True)
+    assert (ours[0].shape, ours[0].dtype) == (theirs[0].shape, theirs[0].dtype)
+    assert_allclose(ours[0].numpy(), theirs[0].numpy(), rtol=1e-6)
     for mine, other in zip(ours[1:], theirs[1:], strict=True):
         assert (mine is None) == (other is None)
         if other is not None:
