@@ -65,13 +65,7 @@ void matrix_nms(const Context& context, const MatrixDecay<T>& given, ScoredBoxes
     const auto area = Set(d, padded_area(group.boxes[member], decay.margin));
     for (const uint32_t leaf : tree.search(box, Zero(d)).leaves) {
       for (uint32_t lane = 0; lane < kFanOut; lane += kLanes<D>) {
-        const auto [x1, y1, x2, y2] = tree.load(leaf, lane);
-        const auto width = Sub(Min(box.x2, x2), Max(box.x1, x1));
-        const auto height = Sub(Min(box.y2, y2), Max(box.y1, y1));
-        const auto common = Mul(Add(width, margin), Add(height, margin));
-        const auto other_area = Mul(Add(Sub(x2, x1), margin), Add(Sub(y2, y1), margin));
-        const auto iou =
-            IfThenElseZero(Ge(Min(width, height), Zero(d)), iou_of_areas(common, area, other_area));
+        const auto iou = padded_iou(box, area, tree.load(leaf, lane), margin);
         const auto term = decay.is_gaussian ? Sub(Mul(own_max, own_max), Mul(iou, iou))
                                             : Div(Sub(one, iou), Sub(one, own_max));
         const uint32_t entry = leaf * kFanOut + lane;

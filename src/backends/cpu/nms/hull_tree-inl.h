@@ -28,6 +28,19 @@ inline constexpr uint32_t kFanOut = 16;
 template <class T>
 using NodeTag = hn::CappedTag<T, kFanOut>;
 
+/// The IoU of `box`, whose padded area is `area`, with each of `others`. `margin` is added to every
+/// side, as in Paddle, but boxes that do not touch give 0.
+template <class D>
+HWY_INLINE hn::Vec<D> padded_iou(const BoxLanes<D>& box, hn::Vec<D> area, const BoxLanes<D>& others,
+                                 hn::Vec<D> margin) {
+  const auto width = Sub(Min(box.x2, others.x2), Max(box.x1, others.x1));
+  const auto height = Sub(Min(box.y2, others.y2), Max(box.y1, others.y1));
+  const auto common = Mul(Add(width, margin), Add(height, margin));
+  const auto other_area =
+      Mul(Add(Sub(others.x2, others.x1), margin), Add(Sub(others.y2, others.y1), margin));
+  return IfThenElseZero(Ge(Min(width, height), Zero(D())), iou_of_areas(common, area, other_area));
+}
+
 template <class T>
 class HullTree {
   using D = NodeTag<T>;

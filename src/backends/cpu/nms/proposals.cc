@@ -47,13 +47,7 @@ size_t suppress(Scratch& scratch, const ProposalOptions& options, const BasicBox
     const auto area = Set(d, padded_area(boxes[i], extra));
     for (const uint32_t leaf : tree.search(box, Zero(d)).leaves) {
       for (uint32_t lane = 0; lane < kFanOut; lane += kLanes<D>) {
-        const auto [x1, y1, x2, y2] = tree.load(leaf, lane);
-        const auto width = Sub(Min(box.x2, x2), Max(box.x1, x1));
-        const auto height = Sub(Min(box.y2, y2), Max(box.y1, y1));
-        const auto common = Mul(Add(width, margin), Add(height, margin));
-        const auto other_area = Mul(Add(Sub(x2, x1), margin), Add(Sub(y2, y1), margin));
-        const auto touches = Ge(Min(width, height), Zero(d));
-        const auto iou = IfThenElseZero(touches, iou_of_areas(common, area, other_area));
+        const auto iou = padded_iou(box, area, tree.load(leaf, lane), margin);
         T* const largest = max_ious + leaf * kFanOut + lane;
         Store(Max(Load(d, largest), iou), d, largest);
       }
