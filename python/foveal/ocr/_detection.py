@@ -4,7 +4,7 @@ from typing import Any, Literal
 from foveal import _core
 from foveal._images import checked_images, per_channel, type_name
 from foveal._types import Array, ArrayT
-from foveal.yolo import Letterbox
+from foveal.yolo._preprocess import Letterbox, letterbox_fields
 
 __all__ = ["find_lines", "preprocess"]
 
@@ -82,6 +82,6 @@ def find_lines(
         raise TypeError(
             f"ocr.find_lines: letterbox must be a Letterbox, got {type(letterbox).__name__}"
         )
-    fields = None if letterbox is None else tuple(vars(letterbox).values())
+    fields = None if letterbox is None else letterbox_fields(letterbox)
     options = (threshold, score_threshold, unclip_ratio, min_size)
     return _core.ocr_find_lines(probability, fields, *options, backend)
