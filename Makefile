@@ -51,7 +51,6 @@ fuzz:
 # Rewrites docs/benchmarks.*. For a few rows alone: make bench ARGS="nms --threads 1"
 bench: $(BUILD)/build.ninja peers-env
 	@scripts/python-env.sh bench $(PEERS) $(DEV)/bin/python
-	@scripts/python-env.sh mmcv $(CACHE)/mmcv $(DEV)/bin/python
 	cmake --build $(BUILD) --target _core peaks
 	$(PEERS)/bin/python benchmarks/run.py $(ARGS)
 
@@ -87,3 +86,5 @@ dev-env:
 
 peers-env: dev-env
 	@scripts/python-env.sh peers $(PEERS) $(DEV)/bin/python
+	@scripts/python-env.sh openmmlab $(PEERS) $(DEV)/bin/python
+	@scripts/python-env.sh mmcv $(CACHE)/mmcv $(DEV)/bin/python

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Makes or updates a Python environment: python-env.sh dev|peers|bench|mmcv FOLDER PYTHON
-# `bench` adds to an environment of `peers`. `mmcv` needs a conda, and is left out without one.
+# Makes or updates a Python environment: python-env.sh dev|peers|bench|openmmlab|mmcv FOLDER PYTHON
+# `bench` and `openmmlab` add to an environment of `peers`. `mmcv` needs a conda, and is left out
+# without one.
 set -euo pipefail
 
 group=$1 folder=$2 python=$3
@@ -22,7 +23,7 @@ if [[ ! -x $folder/bin/pip ]]; then
   if [[ $group == mmcv ]]; then
     # Only conda-forge has it compiled, for a few versions of Python and its own version of torch.
     if [[ -z $conda ]] || ! create_with_torch 'mmcv=2.2=cpu*'; then
-      echo "Could not install mmcv from conda-forge, so its benchmarks are left out"
+      echo "Could not install mmcv from conda-forge, so the comparisons with it are left out"
       exit 0
     fi
   elif [[ $group == peers && -n $conda ]]; then
@@ -32,6 +33,6 @@ if [[ ! -x $folder/bin/pip ]]; then
   fi
 fi
 options=(-q --disable-pip-version-check)
-[[ $group != bench ]] || options+=(--no-deps)
+[[ $group != bench && $group != openmmlab ]] || options+=(--no-deps)
 PIP_ROOT_USER_ACTION=ignore "$folder/bin/pip" install "${options[@]}" "${lists[@]/#/--requirement=}"
 touch "$stamp"
