@@ -1,5 +1,6 @@
 """The fake (meta) kernels of torch.ops.foveal, which torch.compile trusts, against `plan()`."""
 
+import re
 from inspect import signature
 from types import SimpleNamespace
 
@@ -85,6 +86,11 @@ def deform_conv2d_backward(op, a):
     return [grad if flag else None for grad, flag in zip(grads, wanted, strict=True)]
 
 
+def voxelize(op, a):
+    *outputs, points = op(a.points, a.voxel_size, a.point_range, a.max_points, a.max_voxels)
+    return *outputs[:2], ..., *outputs[2:], points if a.max_points else None
+
+
 def to_dense(op, a):
     dense = op(a.x.values, a.x.coords, a.x.shape, not a.channels_last)
     return dense.movedim(-1, 1) if a.channels_last else dense
@@ -94,7 +100,11 @@ def to_dense(op, a):
 # arguments `a`. An output that torch's lacks is `...`.
 CALLS = {
     "box_iou": lambda op, a: op(a.boxes1[None], a.boxes2[None])[0],
-    "rotated_iou": lambda op, a: op(a.a[None], a.b[None])[0],
+    "rotated_iou": lambda op, a: op(a.a[None], a.b[None], a.overlap, a.paired)[0],
+    "boxes3d_iou": lambda op, a: op(a.a, a.b, a.bev, a.paired),
+    "rotated_nms": lambda op, a: [op(a.boxes, a.scores, a.classes, a.iou_threshold), ...],
+    "boxes3d_nms": lambda op, a: [op(a.boxes, a.scores, a.classes, a.iou_threshold, a.bev), ...],
+    "voxelize": voxelize,
     "box_convert": lambda op, a: op(a.boxes, a.in_fmt, a.out_fmt),
     "clip_boxes": lambda op, a: op(a.boxes, 9, 9),
     "nms": lambda op, a: [op(a.boxes, a.scores, a.classes, a.iou_threshold), ...],
@@ -162,13 +172,15 @@ def with_torchs_strides(x):
 @pytest.mark.parametrize("name", CALLS)
 def test_a_fake_kernel_gives_what_is_planned(name):
     renamed = name.replace("sparse_", "sparse.").replace("roi_align_rotated", "rotated.roi_align")
-    case = CASES[{"clip_boxes": "box_clip", "rotated_iou": "rotated.iou"}.get(name, renamed)]
+    renamed = re.sub("^(rotated|boxes3d)_", r"\1.", renamed)
+    case = CASES[{"clip_boxes": "box_clip", "voxelize": "sparse.voxelize"}.get(name, renamed)]
     defaults = {key: p.default for key, p in signature(case.function).parameters.items()}
     for seed in range(100):
         call = case.draw(Draw(seed)).map(with_torchs_strides)
         if "channels_last" in defaults:  # torch's operators have no default for it.
             call.arguments["channels_last"] = seed % 2 == 1
-        call.arguments.pop("paired", None)  # They give only matrices.
+        if name == "box_iou":  # It gives only matrices.
+            call.arguments.pop("paired", None)
         plan, _ = plan_and_outputs(call)
         with FakeTensorMode(shape_env=ShapeEnv()):
             a = SimpleNamespace(**{key: faked(x) for key, x in (defaults | call.arguments).items()})

@@ -58,7 +58,11 @@ def operator_calls():
         "box_convert": (pair[0], "xyxy", "cxcywh"),
         "clip_boxes": (pair[0], 3, 4),
         "box_iou": tuple(pair),
-        "rotated_iou": (rois[None], rois[None, :3] + 0.3),
+        "rotated_iou": (rois[None], rois[None, :3] + 0.3, "iou", False),
+        "rotated_nms": (rois, noise(len(rois)), None, 0.1),
+        "boxes3d_iou": (noise(4, 7).abs(), noise(4, 7, seed=1).abs(), False, True),
+        "boxes3d_nms": (noise(4, 7).abs(), noise(4), torch.tensor([0, 1, 0, 0]), 0.1, True),
+        "voxelize": (noise(50, 4), [1, 1, 1], [-2, -2, -2, 2, 2, 2], 3, 20),
         "im2sequence": (x_last, None, window),
         "im2sequence, sizes": (x, torch.tensor([[5, 3], [2, 6]]), window),
         "sparse_sites": (inputs, *geometry, "regular"),
@@ -71,7 +75,8 @@ def operator_calls():
 
 
 CALLS = operator_calls()
-NOT_DIFFERENTIABLE = ("nms", "rotated_iou", "sparse_sites")
+NOT_DIFFERENTIABLE = ("nms", "sparse_sites", "voxelize")
+NOT_DIFFERENTIABLE += ("rotated_iou", "rotated_nms", "boxes3d_iou", "boxes3d_nms")
 
 
 def operator_of(case):

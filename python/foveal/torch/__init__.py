@@ -16,11 +16,13 @@ from foveal.torch._multi_scale import *
 from foveal.torch._patch import *
 from foveal.torch._roi_align import *
 from foveal.torch._roi_pool import *
+from foveal.torch._rotated_boxes import *
 from foveal.torch._sparse_checkpoints import *
 from foveal.torch._sparse_containers import *
 from foveal.torch._sparse_layers import *
 from foveal.torch._sparse_tensor import *
 from foveal.torch._synchronize import *
 from foveal.torch._transformers import *
+from foveal.torch._voxelize import *
 
 _publish.publish(globals())

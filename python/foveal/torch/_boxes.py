@@ -1,5 +1,5 @@
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 import torch
@@ -10,6 +10,7 @@ from foveal._types import BoxFormat
 from foveal.torch._arguments import ArgumentValueError, check_tensor, real
 from foveal.torch._bridge import Allocator, as_array, as_tensor
 from foveal.torch._operator import Operator, fx_leaf, operator
+from foveal.torch._rotated_boxes import fake_kept_indices, rotated_overlaps
 from foveal.torch._rotated_formats import rotated_boxes
 
 __all__ = ["batched_nms", "box_iou", "clip_boxes_to_image", "nms"]
@@ -35,9 +36,7 @@ def _nms(boxes: Tensor, scores: Tensor, classes: Tensor | None, iou_threshold: f
     return as_tensor(kept)
 
 
-@_nms.register_fake
-def _fake_nms(boxes: Tensor, *_others: Any) -> Tensor:
-    return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+_nms.register_fake(fake_kept_indices)
 
 
 @fx_leaf
@@ -117,23 +116,12 @@ def _new_matrices(new: Allocator, boxes1: Tensor, boxes2: Tensor) -> Tensor:
     return new(boxes1, (*boxes1.shape[:-1], boxes2.shape[-2]))
 
 
-def _fill_matrices(kernel: Callable[..., Any], out: Tensor, boxes1: Tensor, boxes2: Tensor) -> None:
-    """[B, M, F] and [B, K, F] to [B, M, K]. Or all three without B."""
-    arrays = as_array(boxes1), as_array(boxes2), as_array(out)
-    for first, second, target in [arrays] if out.dim() == 2 else zip(*arrays, strict=True):
-        kernel(first, second, out=target)
-
-
 @operator("box_iou", _new_matrices)
 def _box_iou(out: Tensor, boxes1: Tensor, boxes2: Tensor) -> None:
-    """Of corners."""
-    _fill_matrices(fv.box_iou, out, boxes1, boxes2)
-
-
-@operator("rotated_iou", _new_matrices)
-def _rotated_iou(out: Tensor, boxes1: Tensor, boxes2: Tensor) -> None:
-    """Of boxes as `foveal.rotated` takes them."""
-    _fill_matrices(fv.rotated.iou, out, boxes1, boxes2)
+    """Corners [B, M, 4] and [B, K, 4] to [B, M, K]. Or all three without B."""
+    arrays = as_array(boxes1), as_array(boxes2), as_array(out)
+    for first, second, target in [arrays] if out.dim() == 2 else zip(*arrays, strict=True):
+        fv.box_iou(first, second, out=target)
 
 
 def _box_iou_backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
@@ -175,15 +163,15 @@ def _corners(boxes: Tensor, dtype: torch.dtype, fmt: str) -> Tensor:
     return torch.cat(ends, dim=-1)
 
 
-def _broadcast_iou(iou: Operator, first: Tensor, second: Tensor) -> Tensor:
+def _broadcast_iou(iou: Operator, first: Tensor, second: Tensor, *options: Any) -> Tensor:
     if first.dim() == second.dim() == 2:
-        return iou(first, second)
+        return iou(first, second, *options)
     batch = torch.broadcast_shapes(first.shape[:-2], second.shape[:-2])
     first, second = (
         boxes.expand(*batch, -1, -1).reshape(math.prod(batch), *boxes.shape[-2:])
         for boxes in (first, second)
     )
-    return iou(first, second).view(*batch, first.shape[1], second.shape[1])
+    return iou(first, second, *options).view(*batch, first.shape[1], second.shape[1])
 
 
 @fx_leaf
@@ -214,7 +202,7 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: IouFormat = "xyxy") -> Tensor:
     wide = geometry_type(boxes2) if geometry_type(boxes1) == torch.float32 else torch.float64
     if fields > 4:
         first, second = (rotated_boxes(each.detach().to(wide), fmt) for each in (boxes1, boxes2))
-        return _broadcast_iou(_rotated_iou, first, second).float()
+        return _broadcast_iou(rotated_overlaps, first, second, "iou", False).float()
     iou = _broadcast_iou(_box_iou, _corners(boxes1, wide, fmt), _corners(boxes2, wide, fmt))
     if wide == torch.float32 or torch.float64 in (boxes1.dtype, boxes2.dtype):
         return iou

@@ -1,0 +1,88 @@
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+import foveal as fv
+from foveal.torch._arguments import check_floats, integer, real
+from foveal.torch._bridge import adopt_array, as_array
+from foveal.torch._operator import fx_leaf, operator
+
+__all__ = ["Voxels", "voxelize"]
+
+
+class Voxels(NamedTuple):
+    """The result of `voxelize`: V voxels of P points with F columns."""
+
+    #: [V, F], the mean of each voxel's kept points.
+    features: Tensor
+    #: Sorted int32 sites, as `SparseConvTensor` takes them: (0, z, y, x), or (0, y, x) for pillars.
+    indices: Tensor
+    #: int32 [V], the number of points kept in each voxel.
+    counts: Tensor
+    #: int32 [P], each point's voxel, or -1 if it was not kept.
+    point_voxel: Tensor
+    #: With `max_points`, [V, max_points, F]: the kept points in their order, then zeros.
+    points: Tensor | None
+
+
+@operator("voxelize", waits=True)
+def _voxelize(
+    points: Tensor,
+    voxel_size: Sequence[float],
+    point_range: Sequence[float],
+    max_points: int | None,
+    max_voxels: int | None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """In the order of the C++ operator's outputs. Without `max_points`, the last is [V, 0, F]."""
+    voxels = fv.sparse.voxelize(
+        as_array(points), voxel_size, point_range, max_points=max_points, max_voxels=max_voxels
+    )
+    arrays = voxels.tensor.coords, voxels.tensor.values, voxels.counts, voxels.point_voxel
+    sites, means, counts, point_voxel = map(adopt_array, arrays)
+    if voxels.points is None:
+        return sites, means, counts, point_voxel, points.new_empty(len(sites), 0, points.shape[1])
+    return sites, means, counts, point_voxel, adopt_array(voxels.points)
+
+
+@_voxelize.register_fake
+def _fake_voxelize(
+    points: Tensor,
+    voxel_size: Sequence[float],
+    _point_range: Sequence[float],
+    max_points: int | None,
+    _max_voxels: int | None,
+) -> tuple[Tensor, ...]:
+    count = torch.library.get_ctx().new_dynamic_size()
+    return (
+        points.new_empty(count, 1 + len(voxel_size), dtype=torch.int32),
+        points.new_empty(count, points.shape[1]),
+        points.new_empty(count, dtype=torch.int32),
+        points.new_empty(points.shape[0], dtype=torch.int32),
+        points.new_empty(count, max_points or 0, points.shape[1]),
+    )
+
+
+@fx_leaf
+def voxelize(
+    points: Tensor,
+    voxel_size: Sequence[float],
+    point_range: Sequence[float],
+    *,
+    max_points: int | None = None,
+    max_voxels: int | None = None,
+) -> Voxels:
+    """`foveal.sparse.voxelize` of one sweep: floats [P, F], with x, y and z first.
+
+    The results have no gradient.
+    """
+    check_floats("voxelize", "points", points, rank=2)
+    sites, means, counts, point_voxel, kept = _voxelize(
+        points.detach(),
+        [real("voxelize", "voxel_size", side) for side in voxel_size],
+        [real("voxelize", "point_range", bound) for bound in point_range],
+        None if max_points is None else integer("voxelize", "max_points", max_points),
+        None if max_voxels is None else integer("voxelize", "max_voxels", max_voxels),
+    )
+    return Voxels(means, sites, counts, point_voxel, None if max_points is None else kept)
