@@ -12,6 +12,7 @@ from foveal.torch._boxes import *
 from foveal.torch._deform_conv import *
 from foveal.torch._deformable import *
 from foveal.torch._im2sequence import *
+from foveal.torch._mmcv import *
 from foveal.torch._multi_scale import *
 from foveal.torch._patch import *
 from foveal.torch._roi_align import *
