@@ -35,6 +35,11 @@ test-peers: build peers-env
 	$(PEERS)/bin/python $(PYTEST) tests/peers/with_paddle
 	scripts/test-torch-on-double.sh $(BUILD) $(PEERS)/bin/python
 
+# Inference of every model family of mmdet or mmdet3d: make survey-mmdet ARGS="dino yolox"
+survey-%: $(BUILD)/build.ninja peers-env
+	cmake --build $(BUILD) --target _core
+	PYTHONPATH=$(PYTHONPATH):$(CURDIR)/tests $(PEERS)/bin/python tests/surveys/$*_families.py $(ARGS)
+
 # The C++ tests under a sanitizer or another toolchain: see docs/testing.md.
 $(VARIANT_TESTS): test-%:
 	scripts/build-variant.sh $* $(BUILD)/$* $(CACHE)
