@@ -14,6 +14,7 @@
 #include "foveal/backend/nms.h"
 #include "foveal/backend/ocr.h"
 #include "foveal/backend/pad_indices.h"
+#include "foveal/backend/points.h"
 #include "foveal/backend/proposals.h"
 #include "foveal/backend/roi_pool.h"
 #include "foveal/backend/rotated.h"
@@ -171,12 +172,20 @@ constexpr Row kSparse[]{
     {describe<struct SparseFromDense>, {kernel<backend::FindSites, kHost | kGpu>}},
     {describe<struct SparseFromDenseBackward>, {}},
 };
+
+constexpr Row kPoints[]{
+    {describe<struct PointsFarthest>, {kernel<backend::FarthestPoints, kHost>}},
+    {describe<struct PointsNearest>, {kernel<backend::NearestPoints, kHost>}},
+    {describe<struct PointsBallQuery>, {kernel<backend::BallQuery, kHost>}},
+    {describe<struct PointsBallQueryPadded>, {kernel<backend::BallQueryPadded, kHost>}},
+};
 // NOLINTEND(bugprone-forward-declaration-namespace)
 
 constexpr std::pair<std::string_view, std::span<const Row>> kFamilies[]{
     {"boxes", kBoxes},   {"nms", kNms},           {"roi", kRoi},
     {"yolo", kYolo},     {"sequence", kSequence}, {"deformable", kDeformable},
-    {"sparse", kSparse}, {"masks", kMasks},       {"ocr", kOcr}};
+    {"sparse", kSparse}, {"masks", kMasks},       {"ocr", kOcr},
+    {"points", kPoints}};
 
 std::span<const Description> operators() {
   // Never destroyed: a detached thread may call while the process exits.

@@ -9,6 +9,7 @@
 #include "foveal/masks.h"
 #include "foveal/nms.h"
 #include "foveal/ocr.h"
+#include "foveal/points.h"
 #include "foveal/proposals.h"
 #include "foveal/roi_align.h"
 #include "foveal/roi_pool.h"

@@ -11,6 +11,7 @@ from foveal import _core, _publish, _runtime
 from foveal import boxes3d as boxes3d
 from foveal import io as io
 from foveal import ocr as ocr
+from foveal import points as points
 from foveal import rotated as rotated
 from foveal import sparse as sparse
 from foveal import yolo as yolo

@@ -141,6 +141,9 @@ CALLS = {
     "deformable_attention_backward": lambda op, a: op(a.grad, *attention(a)),
     "deform_conv2d": lambda op, a: op(a.x, a.offset, a.weight, a.bias, a.mask, []),
     "deform_conv2d_backward": deform_conv2d_backward,
+    "points_farthest": lambda op, a: [op(a.points, None, a.count, a.start, a.precomputed), ...],
+    "points_nearest": lambda op, a: op(a.points, a.queries, a.k, None, None, a.squared),
+    "points_ball_query_padded": lambda op, a: op(a.points, a.queries, a.k, None, None, 1, 0),
     "sparse_conv": lambda op, a: op(
         a.x.values, a.weight.movedim(-1, 0), a.bias, a.x.coords, *a.rulebook
     ),
@@ -172,7 +175,7 @@ def with_torchs_strides(x):
 @pytest.mark.parametrize("name", CALLS)
 def test_a_fake_kernel_gives_what_is_planned(name):
     renamed = name.replace("sparse_", "sparse.").replace("roi_align_rotated", "rotated.roi_align")
-    renamed = re.sub("^(rotated|boxes3d)_", r"\1.", renamed)
+    renamed = re.sub("^(rotated|boxes3d|points)_", r"\1.", renamed)
     case = CASES[{"clip_boxes": "box_clip", "voxelize": "sparse.voxelize"}.get(name, renamed)]
     defaults = {key: p.default for key, p in signature(case.function).parameters.items()}
     for seed in range(100):
@@ -181,6 +184,8 @@ def test_a_fake_kernel_gives_what_is_planned(name):
             call.arguments["channels_last"] = seed % 2 == 1
         if name == "box_iou":  # It gives only matrices.
             call.arguments.pop("paired", None)
+        if name == "points_farthest" and isinstance(call.arguments["points"], fv.Ragged):
+            continue  # It gives one row for each cloud.
         plan, _ = plan_and_outputs(call)
         with FakeTensorMode(shape_env=ShapeEnv()):
             a = SimpleNamespace(**{key: faked(x) for key, x in (defaults | call.arguments).items()})

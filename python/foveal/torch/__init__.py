@@ -15,6 +15,7 @@ from foveal.torch._im2sequence import *
 from foveal.torch._mmcv import *
 from foveal.torch._multi_scale import *
 from foveal.torch._patch import *
+from foveal.torch._point_search import *
 from foveal.torch._roi_align import *
 from foveal.torch._roi_pool import *
 from foveal.torch._rotated_boxes import *
