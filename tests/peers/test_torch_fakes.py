@@ -148,6 +148,8 @@ CALLS = {
         a.x.values, a.weight.movedim(-1, 0), a.bias, a.x.coords, *a.rulebook
     ),
     "sparse_conv_backward": conv_backward,
+    "sparse_avg_pool": lambda op, a: op(a.x.values, *pooled_sites(a)),
+    "sparse_avg_pool_backward": lambda op, a: op(a.grad, *pooled_sites(a)),
     "sparse_max_pool": lambda op, a: op(a.x.values, *pooled_sites(a)),
     "sparse_max_pool_backward": lambda op, a: op(a.grad, a.x.values, *pooled_sites(a)),
     "sparse_to_dense": to_dense,

@@ -68,6 +68,7 @@ def operator_calls():
         "sparse_sites": (inputs, *geometry, "regular"),
         "sparse_conv": (features, *weights, inputs, *sites, "regular"),
         "sparse_conv, inverse": (floats(len(outputs), 2), *weights, outputs, *sites, "inverse"),
+        "sparse_avg_pool": (features, *sites),
         "sparse_max_pool": (features, *sites),
         "sparse_to_dense": (features, inputs, shape, True),
         "sparse_to_dense, channels-last": (features, inputs, shape, False),

@@ -22,7 +22,12 @@ from foveal.torch._rotated_boxes import *
 from foveal.torch._sparse_checkpoints import *
 from foveal.torch._sparse_containers import *
 from foveal.torch._sparse_layers import *
+from foveal.torch._sparse_pooling import *
+from foveal.torch._sparse_tables import *
 from foveal.torch._sparse_tensor import *
+from foveal.torch._sparse_voxels import *
+from foveal.torch._sparse_window import *
+from foveal.torch._spconv import *
 from foveal.torch._synchronize import *
 from foveal.torch._transformers import *
 from foveal.torch._voxelize import *

@@ -26,6 +26,26 @@ def in_current_layout(saved: Tensor, layout: WeightLayout, layer: Any) -> Tensor
     return saved.reshape(moved.shape) if layer.conv1x1 else moved.contiguous()
 
 
+def weight_to_load(layer: Any, key: str, saved: Tensor, version: int | None) -> Tensor:
+    """What a layer hands to `SparseModule`'s loader for a checkpoint's weight."""
+    if "_load_from_state_dict" in vars(SparseModule) and version != 2:
+        # mmdet3d has put in its own loader, which moves the last axis of such a weight first.
+        # That alone would scramble a 1x1 weight.
+        current = in_current_layout(saved, "RSCK", layer) if layer.conv1x1 else None
+        return saved if current is None else current.movedim(0, -1)
+    if saved.shape == layer.weight.shape:
+        return saved
+    candidates = [in_current_layout(saved, layout, layer) for layout in WEIGHT_LAYOUTS]
+    fitting = [weight for weight in candidates if weight is not None]
+    if len(fitting) > 1 and not layer.conv1x1:
+        raise ValueError(
+            f"{type(layer).__name__}: {key} has an early layout of spconv's, and its shape "
+            f"{list(saved.shape)} does not say which. Name it to "
+            "foveal.torch.convert_spconv_state_dict"
+        )
+    return fitting[0] if fitting else saved
+
+
 def convert_spconv_state_dict(
     model: nn.Module, state_dict: StateDict, layout: WeightLayout
 ) -> StateDict:

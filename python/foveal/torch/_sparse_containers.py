@@ -5,7 +5,18 @@ from torch import Tensor, nn
 
 from foveal.torch._sparse_tensor import SparseConvTensor
 
-__all__ = ["SparseModule", "SparseSequential", "ToDense"]
+__all__ = [
+    "Identity",
+    "RemoveGrid",
+    "SparseBatchNorm",
+    "SparseIdentity",
+    "SparseModule",
+    "SparseReLU",
+    "SparseSequential",
+    "SparseSyncBatchNorm",
+    "ToDense",
+    "is_spconv_module",
+]
 
 
 class SparseModule(nn.Module):
@@ -46,7 +57,7 @@ class SparseSequential(SparseModule):
 
     def forward(self, input: Any) -> Any:
         for module in self._modules.values():
-            if isinstance(module, SparseModule) or not isinstance(input, SparseConvTensor):
+            if is_spconv_module(module) or not isinstance(input, SparseConvTensor):
                 input = module(input)
             else:
                 # Even without sites, or this rank's parameters would miss a distributed reduction.
@@ -59,3 +70,45 @@ class ToDense(SparseModule):
 
     def forward(self, x: SparseConvTensor) -> Tensor:
         return x.dense()
+
+
+class Identity(nn.Identity):
+    """Returns its input."""
+
+
+class RemoveGrid(SparseModule):
+    """Returns its input, which has no preallocated grid to drop."""
+
+    def forward(self, x: SparseConvTensor) -> SparseConvTensor:
+        return x
+
+
+class _OnFeatures:
+    """Lets the dense module after it among a class's bases take a sparse tensor too."""
+
+    def forward(self, input: Any) -> Any:
+        dense: Any = super()
+        if isinstance(input, SparseConvTensor):
+            return input.replace_feature(dense.forward(input.features))
+        return dense.forward(input)
+
+
+class SparseBatchNorm(_OnFeatures, nn.BatchNorm1d):
+    """`BatchNorm1d` of a sparse tensor's features, or of a dense tensor."""
+
+
+class SparseSyncBatchNorm(_OnFeatures, nn.SyncBatchNorm):
+    """`SyncBatchNorm` of a sparse tensor's features, or of a dense tensor."""
+
+
+class SparseReLU(_OnFeatures, nn.ReLU):
+    """`ReLU` of a sparse tensor's features, or of a dense tensor."""
+
+
+class SparseIdentity(_OnFeatures, nn.Identity):
+    """A shallow copy of a sparse tensor, or a dense tensor itself."""
+
+
+def is_spconv_module(module: nn.Module) -> bool:
+    """Whether a container should give the module a sparse tensor, rather than its features."""
+    return isinstance(module, (SparseModule, SparseBatchNorm, SparseReLU))

@@ -1,7 +1,8 @@
-"""spconv's layers, with its constructors' arguments and its parameters' names and shapes."""
+"""spconv's convolutions, with its constructors' arguments and its parameters' names and shapes."""
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -10,128 +11,30 @@ from torch import Tensor, nn
 from foveal._types import Sizes
 from foveal.torch import _sparse_ops
 from foveal.torch._arguments import integers
-from foveal.torch._sparse_checkpoints import WEIGHT_LAYOUTS, in_current_layout
-from foveal.torch._sparse_containers import SparseModule
-from foveal.torch._sparse_ops import INVERSE, REGULAR, SUBMANIFOLD
-from foveal.torch._sparse_tensor import Pairing, SparseConvTensor
+from foveal.torch._sparse_checkpoints import weight_to_load
+from foveal.torch._sparse_ops import INVERSE, SUBMANIFOLD, TRANSPOSED
+from foveal.torch._sparse_tensor import SparseConvTensor, kernel_sites
+from foveal.torch._sparse_window import WindowLayer
 
 __all__ = [
+    "SparseConv1d",
     "SparseConv2d",
     "SparseConv3d",
+    "SparseConv4d",
+    "SparseConvTranspose1d",
+    "SparseConvTranspose2d",
+    "SparseConvTranspose3d",
+    "SparseConvTranspose4d",
     "SparseConvolution",
+    "SparseInverseConv1d",
     "SparseInverseConv2d",
     "SparseInverseConv3d",
-    "SparseMaxPool2d",
-    "SparseMaxPool3d",
+    "SparseInverseConv4d",
+    "SubMConv1d",
     "SubMConv2d",
     "SubMConv3d",
+    "SubMConv4d",
 ]
-
-_VOXEL_COUNT = "max_num_voxels_during_training"
-
-
-class _WindowLayer(SparseModule):
-    """The base of convolution and pooling layers: the window's geometry and the output sites."""
-
-    ndim: int
-    _kind = REGULAR
-
-    def __init__(
-        self,
-        kernel_size: Sizes,
-        stride: Sizes,
-        padding: Sizes,
-        dilation: Sizes,
-        indice_key: str | None,
-        record_voxel_count: bool,
-        name: str | None,
-    ) -> None:
-        super().__init__(name)
-        layer = type(self).__name__
-        if not hasattr(self, "ndim"):
-            raise TypeError(f"{layer} is a base class: make a layer such as SubMConv3d")
-        self.kernel_size = integers(layer, "kernel_size", kernel_size, self.ndim, minimum=1)
-        self.stride = integers(layer, "stride", stride, self.ndim, minimum=1)
-        self.padding = integers(layer, "padding", padding, self.ndim, minimum=0)
-        self.dilation = integers(layer, "dilation", dilation, self.ndim, minimum=1)
-        self.indice_key = indice_key
-        self.record_voxel_count = record_voxel_count
-        if record_voxel_count:
-            self.register_buffer(_VOXEL_COUNT, torch.zeros(1, dtype=torch.int32))
-
-    def get_max_num_voxels(self) -> Tensor | None:
-        """With `record_voxel_count`, the maximum number of output sites so far."""
-        return getattr(self, _VOXEL_COUNT, None)
-
-    def extra_repr(self) -> str:
-        names = ("kernel_size", "stride", "padding", "dilation", "indice_key")
-        return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        if self.record_voxel_count:
-            state_dict.setdefault(prefix + _VOXEL_COUNT, torch.zeros(1, dtype=torch.int32))
-        super()._load_from_state_dict(state_dict, prefix, *rest)
-
-    def _error(self, problem: str) -> ValueError:
-        return ValueError(f"{type(self).__name__}: {problem}")
-
-    def _check_input(self, x: SparseConvTensor) -> None:
-        if not isinstance(x, SparseConvTensor):
-            raise TypeError(
-                f"{type(self).__name__}: input must be a foveal.torch.SparseConvTensor, "
-                f"got {type(x).__module__}.{type(x).__name__}"
-            )
-        if len(x.spatial_shape) != self.ndim:
-            raise self._error(f"input must have a {self.ndim}D grid, got {x.spatial_shape}")
-
-    def _pairing(self, x: SparseConvTensor) -> Pairing:
-        """The pairing stored under this layer's `indice_key` if it can be reused, or a new one."""
-        shape = (x.batch_size, *x.spatial_shape)
-        # As in spconv, a submanifold layer ignores its stride and padding.
-        steps = [*self.stride, *self.padding]
-        if self._kind == SUBMANIFOLD:
-            steps = [1] * self.ndim + [0] * self.ndim
-        window = (*self.kernel_size, *steps, *self.dilation)
-        key = self.indice_key
-        if key is None or key not in x.indice_dict:
-            if self._kind == INVERSE:
-                raise self._error(f"indice_key must be in {list(x.indice_dict)}, got {key!r}")
-            outputs = _sparse_ops.output_sites(x.indices, shape, window, self._kind)
-            return x.indices, outputs, shape, window, self._kind
-
-        stored = x.indice_dict[key]
-        _, _, stored_shape, stored_window, stored_kind = stored
-        if self._kind == REGULAR:
-            raise self._error(f"indice_key must be new, but an earlier layer used {key!r}")
-        if self._kind == INVERSE:
-            wanted, got = (REGULAR, window[: self.ndim]), (stored_kind, stored_window[: self.ndim])
-            if got != wanted:
-                raise self._error(f"indice_key {key!r} must be of a {wanted} kernel, got {got}")
-        elif (stored_kind, stored_shape, stored_window) != (SUBMANIFOLD, shape, window):
-            raise self._error(
-                f"indice_key {key!r} must be of a submanifold layer with this kernel_size and "
-                f"dilation on the grid {shape}, got a {stored_kind} one on {stored_shape} whose "
-                f"kernel_size is {stored_window[: self.ndim]} and dilation "
-                f"{stored_window[-self.ndim :]}"
-            )
-        return stored
-
-    def _output(self, x: SparseConvTensor, features: Tensor, pairing: Pairing) -> SparseConvTensor:
-        inputs, outputs, shape, _, _ = pairing
-        known = dict(x.indice_dict)
-        if self.indice_key is not None:
-            known[self.indice_key] = pairing
-        grid: Sequence[int] = shape[1:]
-        indices = inputs if self._kind == INVERSE else x.indices
-        if self._kind == REGULAR:
-            indices = outputs
-            axes = zip(
-                grid, self.kernel_size, self.stride, self.padding, self.dilation, strict=True
-            )
-            grid = [(size + 2 * p - d * (k - 1) - 1) // s + 1 for size, k, s, p, d in axes]
-            if self.record_voxel_count:
-                getattr(self, _VOXEL_COUNT).clamp_(min=outputs.shape[0])
-        return SparseConvTensor(features, indices, grid, x.batch_size, indice_dict=known)
 
 
 def _autocast(tensors: Sequence[Tensor | None], device_type: str) -> Sequence[Any]:
@@ -142,7 +45,7 @@ def _autocast(tensors: Sequence[Tensor | None], device_type: str) -> Sequence[An
     return [t if t is None or t.dtype == torch.float64 else t.to(dtype) for t in tensors]
 
 
-class SparseConvolution(_WindowLayer):
+class SparseConvolution(WindowLayer):
     """The base of the convolutions. `weight` is [out_channels, *kernel_size, in_channels].
 
     Args:
@@ -154,6 +57,10 @@ class SparseConvolution(_WindowLayer):
             float32 or wider.
         record_voxel_count: Keeps the maximum number of output sites so far in a buffer.
     """
+
+    groups = 1
+    inverse = False
+    transposed = False
 
     def __init__(
         self,
@@ -184,7 +91,7 @@ class SparseConvolution(_WindowLayer):
         steps = [] if self._kind == SUBMANIFOLD else self.stride
         #: Whether the layer is a matrix product. spconv then reads `weight` as [in, out].
         self.conv1x1 = math.prod([*self.kernel_size, *steps]) == 1
-        if self.conv1x1 and self._kind == REGULAR and any(self.padding):
+        if self.conv1x1 and not self.subm and any(self.padding):
             raise self._error(f"padding must be 0 at kernel_size and stride 1, got {padding}")
         self.weight = nn.Parameter(torch.empty(out_channels, *self.kernel_size, in_channels))
         self.bias = nn.Parameter(torch.empty(out_channels)) if bias else None
@@ -196,7 +103,23 @@ class SparseConvolution(_WindowLayer):
         for parameter in self.parameters(recurse=False):
             nn.init.uniform_(parameter, -bound, bound)
 
-    def forward(self, input: SparseConvTensor) -> SparseConvTensor:
+    @cached_property
+    def output_padding(self) -> list[int]:
+        """Zeros, unless a transposed layer has set it."""
+        return [0] * self.ndim
+
+    def is_inverseable(self) -> bool:
+        """Whether an inverse layer can reverse this one."""
+        return self.indice_key is not None and not self.subm
+
+    def forward(
+        self, input: SparseConvTensor, add_input: SparseConvTensor | None = None
+    ) -> SparseConvTensor:
+        """The features of `add_input`, which has the result's sites, are added to the result."""
+        result = self._convolve(input)
+        return result if add_input is None else result + add_input
+
+    def _convolve(self, input: SparseConvTensor) -> SparseConvTensor:
         self._check_input(input)
         if input.features.shape[1] != self.in_channels:
             raise self._error(
@@ -207,34 +130,35 @@ class SparseConvolution(_WindowLayer):
         )
         if self.conv1x1:
             weight = weight.reshape(self.in_channels, self.out_channels).T
-            if self._kind != INVERSE or self.indice_key not in input.indice_dict:
+            restores_sites = self.inverse and self.indice_key in input.indice_dict
+            if not restores_sites and not (self.transposed and any(self.output_padding)):
                 return input.replace_feature(nn.functional.linear(features, weight, bias))
             weight = weight.reshape(self.weight.shape)
         pairing = self._pairing(input)
-        result = _sparse_ops.conv(features, weight, bias, input.indices, *pairing[:4], self._kind)
+        sites, _ = kernel_sites(input)
+        weight = weight.unsqueeze(-2) if self.ndim == 1 else weight
+        result = _sparse_ops.conv(features, weight, bias, sites, *pairing[:4], self._kind)
         return self._output(input, result, pairing)
 
     def extra_repr(self) -> str:
         channels = f"{self.in_channels}, {self.out_channels}"
         return f"{channels}, {super().extra_repr()}, bias={self.bias is not None}"
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: Any
+    ) -> None:
         key = prefix + "weight"
-        saved = state_dict.get(key)
-        if isinstance(saved, Tensor) and saved.shape != self.weight.shape:
-            candidates = [in_current_layout(saved, layout, self) for layout in WEIGHT_LAYOUTS]
-            fitting = [weight for weight in candidates if weight is not None]
-            if len(fitting) > 1 and not self.conv1x1:
-                raise self._error(
-                    f"{key} has an early layout of spconv's, and its shape {list(saved.shape)} "
-                    "does not say which. Name it to foveal.torch.convert_spconv_state_dict"
-                )
-            state_dict[key] = fitting[0] if fitting else saved
-        super()._load_from_state_dict(state_dict, prefix, *rest)
+        if isinstance(state_dict.get(key), Tensor):
+            state_dict[key] = weight_to_load(self, key, state_dict[key], metadata.get("version"))
+        super()._load_from_state_dict(state_dict, prefix, metadata, *rest)
+
+    def _load_weight_different_layout(self, *_arguments: Any) -> None:
+        """A layer that spconv pickled names this as a hook."""
 
 
 class _SubmanifoldConvolution(SparseConvolution):
     _kind = SUBMANIFOLD
+    subm = True
 
     def __init__(
         self,
@@ -258,6 +182,7 @@ class _SubmanifoldConvolution(SparseConvolution):
 
 class _InverseConvolution(SparseConvolution):
     _kind = INVERSE
+    inverse = True
 
     def __init__(
         self,
@@ -276,47 +201,33 @@ class _InverseConvolution(SparseConvolution):
         )
 
 
-class _MaxPool(_WindowLayer):
+class _TransposedConvolution(SparseConvolution):
+    _kind = TRANSPOSED
+    transposed = True
+
     def __init__(
         self,
+        in_channels: int,
+        out_channels: int,
         kernel_size: Sizes,
-        stride: Sizes | None = None,
-        padding: Sizes = 0,
-        dilation: Sizes = 1,
-        indice_key: str | None = None,
-        algo: Any = None,
-        record_voxel_count: bool = False,
-        name: str | None = None,
+        *arguments: Any,
+        output_padding: Sizes = 0,
+        **options: Any,
     ) -> None:
-        window = (kernel_size, kernel_size if stride is None else stride, padding, dilation)
-        super().__init__(*window, indice_key, record_voxel_count, name)
+        super().__init__(in_channels, out_channels, kernel_size, *arguments, **options)
+        layer = type(self).__name__
+        self.output_padding = integers(
+            layer, "output_padding", output_padding, self.ndim, minimum=0
+        )
 
-    def forward(self, input: SparseConvTensor) -> SparseConvTensor:
-        self._check_input(input)
-        pairing = self._pairing(input)
-        return self._output(input, _sparse_ops.max_pool(input.features, *pairing[:4]), pairing)
+    def _window_parts(self) -> list[Sequence[int]]:
+        # spconv sizes the output's grid as if the kernel were not dilated.
+        axes = zip(self.output_padding, self.kernel_size, self.dilation, strict=True)
+        return [*super()._window_parts(), [extra - (k - 1) * (d - 1) for extra, k, d in axes]]
 
 
 class SparseConv3d(SparseConvolution):
     """A convolution with an output wherever its window covers a site, sorted by (n, z, y, x)."""
-
-    ndim = 3
-
-
-class SubMConv3d(_SubmanifoldConvolution):
-    """A convolution with a centred window, whose outputs are its input's sites in their order."""
-
-    ndim = 3
-
-
-class SparseInverseConv3d(_InverseConvolution):
-    """A convolution back to the sites that the layer with this `indice_key` started from."""
-
-    ndim = 3
-
-
-class SparseMaxPool3d(_MaxPool):
-    """The largest stored value of each window. Every input that ties gets the whole gradient."""
 
     ndim = 3
 
@@ -327,10 +238,46 @@ class SparseConv2d(SparseConvolution):
     ndim = 2
 
 
+class SparseConv1d(SparseConvolution):
+    """`SparseConv3d` on a 1D grid."""
+
+    ndim = 1
+
+
+class SparseConv4d(SparseConvolution):
+    """Can be imported and registered, but not made: a grid has at most 3 axes."""
+
+    ndim = 4
+
+
+class SubMConv3d(_SubmanifoldConvolution):
+    """A convolution with a centred window, whose outputs are its input's sites in their order."""
+
+    ndim = 3
+
+
 class SubMConv2d(_SubmanifoldConvolution):
     """`SubMConv3d` on a 2D grid."""
 
     ndim = 2
+
+
+class SubMConv1d(_SubmanifoldConvolution):
+    """`SubMConv3d` on a 1D grid."""
+
+    ndim = 1
+
+
+class SubMConv4d(_SubmanifoldConvolution):
+    """Can be imported and registered, but not made: a grid has at most 3 axes."""
+
+    ndim = 4
+
+
+class SparseInverseConv3d(_InverseConvolution):
+    """A convolution back to the sites that the layer with this `indice_key` started from."""
+
+    ndim = 3
 
 
 class SparseInverseConv2d(_InverseConvolution):
@@ -339,7 +286,37 @@ class SparseInverseConv2d(_InverseConvolution):
     ndim = 2
 
 
-class SparseMaxPool2d(_MaxPool):
-    """`SparseMaxPool3d` on a 2D grid."""
+class SparseInverseConv1d(_InverseConvolution):
+    """`SparseInverseConv3d` on a 1D grid."""
+
+    ndim = 1
+
+
+class SparseInverseConv4d(_InverseConvolution):
+    """Can be imported and registered, but not made: a grid has at most 3 axes."""
+
+    ndim = 4
+
+
+class SparseConvTranspose3d(_TransposedConvolution):
+    """A transposed convolution, with an output wherever a site's window reaches, sorted."""
+
+    ndim = 3
+
+
+class SparseConvTranspose2d(_TransposedConvolution):
+    """`SparseConvTranspose3d` on a 2D grid."""
 
     ndim = 2
+
+
+class SparseConvTranspose1d(_TransposedConvolution):
+    """`SparseConvTranspose3d` on a 1D grid."""
+
+    ndim = 1
+
+
+class SparseConvTranspose4d(_TransposedConvolution):
+    """Can be imported and registered, but not made: a grid has at most 3 axes."""
+
+    ndim = 4

@@ -18,7 +18,7 @@ from foveal.sparse._tensor import trusted_tensor
 from foveal.torch._bridge import Allocator, as_array, as_tensor, empty
 from foveal.torch._operator import operator
 
-REGULAR, SUBMANIFOLD, INVERSE = "regular", "submanifold", "inverse"
+REGULAR, SUBMANIFOLD, INVERSE, TRANSPOSED = "regular", "submanifold", "inverse", "transposed"
 
 _Geometry = tuple[tuple[int, ...], tuple[int, ...], bool]
 _rulebooks: weakref.WeakKeyDictionary[Any, tuple[_Geometry, fv.sparse.Rulebook]] = (
@@ -31,10 +31,26 @@ def _sparse(indices: Tensor, features: Tensor, shape: Sequence[int]) -> fv.spars
     return trusted_tensor(as_array(indices), as_array(features), tuple(shape))
 
 
+def window_parts(shape: Sequence[int], window: Sequence[int]) -> list[Sequence[int]]:
+    """The kernel, stride, padding and dilation. A transposed window also has an output padding."""
+    axes = len(shape) - 1
+    return [window[first : first + axes] for first in range(0, len(window), axes)]
+
+
+def output_grid(shape: Sequence[int], window: Sequence[int]) -> list[int]:
+    """That of a regular or transposed window."""
+    parts = window_parts(shape, window)
+    axes = zip(shape[1:], *parts, strict=True)
+    if len(parts) == 4:
+        return [(size + 2 * p - d * (k - 1) - 1) // s + 1 for size, k, s, p, d in axes]
+    return [(size - 1) * s - 2 * p + d * (k - 1) + 1 + extra for size, k, s, p, d, extra in axes]
+
+
 def _build(inputs: Tensor, geometry: _Geometry) -> fv.sparse.Rulebook:
     shape, window, submanifold = geometry
-    axes = len(shape) - 1
-    kernel, stride, padding, dilation = (window[i * axes : (i + 1) * axes] for i in range(4))
+    kernel, stride, padding, dilation, *output_padding = window_parts(shape, window)
+    if output_padding:
+        raise NotImplementedError("sparse.rulebook: there is no transposed rulebook")
     sites = _sparse(inputs, inputs[:, :0], shape)
     return fv.sparse.rulebook(
         sites, kernel, stride=stride, padding=padding, dilation=dilation, submanifold=submanifold
@@ -48,7 +64,7 @@ def _is_capturing(device: torch.device) -> bool:
         return bool(torch.cuda.is_current_stream_capturing())
 
 
-def _rulebook(
+def rulebook_of(
     inputs: Tensor, outputs: Tensor, shape: Sequence[int], window: Sequence[int], kind: str
 ) -> fv.sparse.Rulebook:
     """Kernels compare its sites with those of their features, so a stale one cannot pass."""
@@ -65,7 +81,7 @@ def _rulebook(
 
 @operator("sparse_sites", waits=True)
 def output_sites(inputs: Tensor, shape: Sequence[int], window: Sequence[int], kind: str) -> Tensor:
-    """`shape` is (N, *grid), and `window` the kernel, stride, padding and dilation, flattened."""
+    """`shape` is (N, *grid), and `window` holds the `window_parts`, flattened."""
     geometry = (tuple(shape), tuple(window), kind == SUBMANIFOLD)
     rulebook = _build(inputs, geometry)
     outputs = as_tensor(rulebook.output_coords).to(inputs.dtype)
@@ -86,7 +102,7 @@ def _channels_in_last(weight: Tensor) -> Array:
 
 def _new_convolved(new: Allocator, features: Tensor, weight: Tensor, *others: Any) -> Tensor:
     _bias, _indices, inputs, outputs, _shape, _window, kind = others
-    sites = {REGULAR: outputs, SUBMANIFOLD: features, INVERSE: inputs}[kind]
+    sites = {SUBMANIFOLD: features, INVERSE: inputs}.get(kind, outputs)
     return new(features, (sites.shape[0], weight.shape[0]))
 
 
@@ -104,7 +120,7 @@ def conv(
     kind: str,
 ) -> None:
     """`indices` are the sites of `features`. The arguments after it define the rulebook."""
-    rulebook = _rulebook(inputs, outputs, shape, window, kind)
+    rulebook = rulebook_of(inputs, outputs, shape, window, kind)
     x = _sparse(indices, features, rulebook.input_shape)
     fv.sparse.conv(x, rulebook, _channels_in_last(weight), as_array(bias), out=as_array(out))
 
@@ -132,13 +148,15 @@ def _conv_backward(
     kind: str,
 ) -> None:
     out = [as_array(each) if flag else None for each, flag in zip(grads, wanted, strict=True)]
-    rulebook = _rulebook(inputs, outputs, shape, window, kind)
+    rulebook = rulebook_of(inputs, outputs, shape, window, kind)
     x = _sparse(indices, features, rulebook.input_shape)
     fv.sparse.conv_backward(as_array(grad), x, rulebook, _channels_in_last(weight), out=out)
 
 
 def _save_conv(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:2], *inputs[3:6])
+    # Not `indices`, which the caller may write to. The forward call found them equal to these.
+    sites = inputs[5] if inputs[8] == INVERSE else inputs[4]
+    ctx.save_for_backward(*inputs[:2], sites, *inputs[4:6])
     ctx.geometry = inputs[6:]
     ctx.wanted = [tensor is not None and tensor.requires_grad for tensor in inputs[:3]]
 
@@ -167,7 +185,7 @@ def max_pool(
     shape: Sequence[int],
     window: Sequence[int],
 ) -> None:
-    rulebook = _rulebook(inputs, outputs, shape, window, REGULAR)
+    rulebook = rulebook_of(inputs, outputs, shape, window, REGULAR)
     fv.sparse.max_pool(_sparse(inputs, features, shape), rulebook, out=as_array(out))
 
 
@@ -185,7 +203,7 @@ def _max_pool_backward(
     shape: Sequence[int],
     window: Sequence[int],
 ) -> None:
-    rulebook = _rulebook(inputs, outputs, shape, window, REGULAR)
+    rulebook = rulebook_of(inputs, outputs, shape, window, REGULAR)
     x = _sparse(inputs, features, shape)
     # Pooling again, rather than saving the result, lets an in-place activation follow.
     y = fv.sparse.max_pool(x, rulebook)
@@ -193,6 +211,39 @@ def _max_pool_backward(
 
 
 max_pool.register_gradient(_max_pool_backward, save=lambda *inputs: (inputs[:3], inputs[3:]))
+
+
+@operator("sparse_avg_pool", _new_pooled, waits=True)
+def avg_pool(
+    out: Tensor,
+    features: Tensor,
+    inputs: Tensor,
+    outputs: Tensor,
+    shape: Sequence[int],
+    window: Sequence[int],
+) -> None:
+    rulebook = rulebook_of(inputs, outputs, shape, window, REGULAR)
+    fv.sparse.avg_pool(_sparse(inputs, features, shape), rulebook, out=as_array(out))
+
+
+@operator(
+    "sparse_avg_pool_backward",
+    lambda new, grad, inputs, *_: new(grad, (inputs.shape[0], grad.shape[1])),
+    waits=True,
+)
+def _avg_pool_backward(
+    out: Tensor,
+    grad: Tensor,
+    inputs: Tensor,
+    outputs: Tensor,
+    shape: Sequence[int],
+    window: Sequence[int],
+) -> None:
+    rulebook = rulebook_of(inputs, outputs, shape, window, REGULAR)
+    fv.sparse.avg_pool_backward(as_array(grad), rulebook, out=as_array(out))
+
+
+avg_pool.register_gradient(_avg_pool_backward, save=lambda *inputs: (inputs[1:3], inputs[3:]))
 
 
 def _new_dense(
@@ -228,6 +279,7 @@ def _save_dense(grad: Tensor, indices: Tensor, channels_first: bool) -> tuple[An
 
 
 to_dense.register_gradient(
-    _to_dense_backward, save=lambda _features, indices, _shape, layout: ([indices], [layout])
+    _to_dense_backward,
+    save=lambda _features, indices, _shape, layout: ([indices.clone()], [layout]),
 )
 _to_dense_backward.register_gradient(to_dense, save=_save_dense)

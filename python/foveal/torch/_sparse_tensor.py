@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from foveal.torch import _sparse_ops
 from foveal.torch._arguments import check_tensor, integers
@@ -16,21 +16,26 @@ _NAME = "SparseConvTensor"
 
 #: What a layer stores under its `indice_key`: its input sites, its output sites, the input's
 #: (N, *grid), its window and its kind. A plain tuple, so that pickles need no private class.
+#: The sites are its own copies, since models write to a tensor's `indices`.
 Pairing = tuple[Tensor, Tensor, tuple[int, ...], tuple[int, ...], str]
 
 
 class SparseConvTensor:
-    """spconv's sparse tensor: a row of features for each occupied cell of a 3D or 2D grid.
+    """spconv's sparse tensor: a row of features for each occupied cell of a 3D, 2D or 1D grid.
 
     Args:
         features: Floats [nnz, C].
-        indices: int32 or int64 [nnz, 4] as (n, z, y, x), or [nnz, 3] as (n, y, x), in any order.
-            Layers reject a duplicate site, or one outside the grid.
-        spatial_shape: (D, H, W) or (H, W).
+        indices: int32 or int64 [nnz, 4] as (n, z, y, x), or with fewer axes, in any order. Layers
+            reject a site outside the grid, and a number of rows that is not the features'.
+        spatial_shape: (D, H, W), (H, W) or (W,).
         batch_size: N.
         grid: Has no effect, like `voxel_num` and the arguments after `indice_dict`.
         indice_dict: What earlier layers stored under their `indice_key`.
     """
+
+    # Code that makes one tensor from another passes these on.
+    grid = voxel_num = benchmark_record = thrust_allocator = force_algo = _timer = None
+    benchmark = is_quantized = False
 
     def __init__(
         self,
@@ -51,15 +56,9 @@ class SparseConvTensor:
         if indices.dtype not in (torch.int32, torch.int64):
             raise TypeError(f"{_NAME}: indices must be int32 or int64, got {indices.dtype}")
         axes = indices.shape[1] - 1
-        if axes not in (2, 3):
+        if axes not in (1, 2, 3):
             raise ValueError(
-                f"{_NAME}: indices must be [nnz, 4] or [nnz, 3], got {list(indices.shape)}"
-            )
-        # A compiler may not know the counts yet. Kernels check them in any case.
-        if not torch.compiler.is_compiling() and features.shape[0] != indices.shape[0]:
-            raise ValueError(
-                f"{_NAME}: features must have a row for each of the {indices.shape[0]} indices, "
-                f"got {features.shape[0]}"
+                f"{_NAME}: indices must have 2 to 4 columns, got {list(indices.shape)}"
             )
         self.features = features
         self.indices = indices
@@ -80,7 +79,10 @@ class SparseConvTensor:
         return math.prod(self.spatial_shape)
 
     def replace_feature(self, feature: Tensor) -> SparseConvTensor:
-        """The same sites with other features [nnz, any C], such as after an activation."""
+        """The same sites with other features, such as after an activation.
+
+        With another number of rows, set the result's `indices` before a layer gets it.
+        """
         return SparseConvTensor(
             feature, self.indices, self.spatial_shape, self.batch_size, indice_dict=self.indice_dict
         )
@@ -89,10 +91,25 @@ class SparseConvTensor:
         """A shallow copy, which shares this one's tensors."""
         return self.replace_feature(self.features)
 
+    def select_by_index(self, valid_indices: Tensor) -> SparseConvTensor:
+        """The rows that a mask or a list selects, with an empty `indice_dict`."""
+        rows = (self.features[valid_indices], self.indices[valid_indices])
+        return SparseConvTensor(*rows, self.spatial_shape, self.batch_size)
+
+    def minus(self) -> SparseConvTensor:
+        """The same sites with negated features."""
+        return self.replace_feature(-self.features)
+
+    def find_indice_pair(self, key: str | None) -> IndiceData | None:
+        """What the layer with this `indice_key` stored, or None."""
+        pairing = None if key is None else self.indice_dict.get(key)
+        return None if pairing is None else IndiceData(pairing, len(self.spatial_shape))
+
     def dense(self, channels_first: bool = True) -> Tensor:
         """[N, C, *spatial_shape], or [N, *spatial_shape, C], with zeros in the empty cells."""
-        shape = (self.batch_size, *self.spatial_shape)
-        return _sparse_ops.to_dense(self.features, self.indices, shape, channels_first)
+        check_sparse(f"{_NAME}.dense", self)
+        cells = _sparse_ops.to_dense(self.features, *kernel_sites(self), channels_first)
+        return cells.squeeze(3 if channels_first else 2) if len(self.spatial_shape) == 1 else cells
 
     def __add__(self, other: SparseConvTensor | Tensor) -> SparseConvTensor:
         """Adds features row by row, so the other tensor must have the same sites in order."""
@@ -106,3 +123,54 @@ class SparseConvTensor:
             f"{_NAME}(features={list(self.features.shape)}, spatial_shape={self.spatial_shape}, "
             f"batch_size={self.batch_size})"
         )
+
+
+class IndiceData:
+    """A copy of a pairing, under spconv's names."""
+
+    def __init__(self, pairing: Pairing, axes: int) -> None:
+        inputs, outputs, shape, window, kind = self._pairing = pairing
+        self.indices = inputs[:, : axes + 1].clone()
+        self.out_indices = outputs[:, : axes + 1].clone()
+        self.is_subm = kind == _sparse_ops.SUBMANIFOLD
+        self.spatial_shape = list(shape[1 : axes + 1])
+        grid = shape[1:] if self.is_subm else _sparse_ops.output_grid(shape, window)
+        self.out_spatial_shape = list(grid[:axes])
+        parts = [list(part[:axes]) for part in _sparse_ops.window_parts(shape, window)]
+        self.ksize, self.stride, self.padding, self.dilation = parts[:4]
+
+    @property
+    def indice_pair_num(self) -> Tensor:
+        """int32 [taps], the number of pairs per tap."""
+        return torch.as_tensor(_sparse_ops.rulebook_of(*self._pairing).counts)
+
+    @property
+    def indice_pairs(self) -> Tensor:
+        """int32 [2, taps, input rows]: each tap's input rows and output rows, then -1."""
+        pairs = torch.as_tensor(_sparse_ops.rulebook_of(*self._pairing).pairs)
+        counts = self.indice_pair_num
+        table = pairs.new_full((2, len(counts), len(self.indices)), -1)
+        table[:, torch.arange(table.shape[2], device=table.device) < counts[:, None]] = pairs[1:]
+        return table
+
+
+def check_sparse(caller: str, x: SparseConvTensor) -> None:
+    if not isinstance(x, SparseConvTensor):
+        raise TypeError(
+            f"{caller}: input must be a foveal.torch.SparseConvTensor, "
+            f"got {type(x).__module__}.{type(x).__name__}"
+        )
+    # A compiler may not know the counts yet. Kernels check them in any case.
+    if not torch.compiler.is_compiling() and x.features.shape[0] != x.indices.shape[0]:
+        raise ValueError(
+            f"{caller}: features must have a row for each of the {x.indices.shape[0]} indices, "
+            f"got {x.features.shape[0]}"
+        )
+
+
+def kernel_sites(x: SparseConvTensor) -> tuple[Tensor, tuple[int, ...]]:
+    """The indices and (N, *grid) for an operator, to which a 1D grid is one column of a 2D grid."""
+    shape = (x.batch_size, *x.spatial_shape)
+    if len(shape) == 2:
+        return nn.functional.pad(x.indices, (0, 1)), (*shape, 1)
+    return x.indices, shape
