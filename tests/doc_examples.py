@@ -43,7 +43,8 @@ class Example:
 
     @property
     def is_runnable(self):
-        return self.language == "python" or self.code.startswith("foveal ")
+        """`foveal run` replaces its process, so it has tests of its own."""
+        return self.language == "python" or bool(re.match("foveal (?!run )", self.code))
 
     @property
     def needs(self):

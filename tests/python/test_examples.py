@@ -11,6 +11,8 @@ from PIL import Image
 import foveal as fv
 from doc_examples import EXAMPLES, ROOT, for_each, for_each_that_needs
 from environment import absence_of, run_python
+from foveal.cli._command_run import split
+from foveal.cli._main import make_parser
 from public_names import RELEASED
 
 
@@ -36,6 +38,8 @@ def test_a_command_that_builds_names_what_exists(example):
     elif program == "pip":
         for extra in re.findall(r"\w+", ",".join(re.findall(r"\[(.*?)\]", command))):
             assert f"\n{extra} = [" in (ROOT / "pyproject.toml").read_text()
+    elif program == "foveal":
+        assert make_parser().parse_args(split(arguments)[0]).command == "run"
     elif program == "cmake":
         scripts = [ROOT / "CMakeLists.txt", *(ROOT / "cmake").glob("*.cmake")]
         for option in re.findall(r"-D(FOVEAL_\w+)", command):
