@@ -33,7 +33,7 @@ _swapped: dict[FunctionType, CodeType] = {}
 def route(theirs: Callable[..., Tensor], value: Tensor, *arguments: Any) -> Tensor:
     """The body of a swapped copy. The arguments are those of `_transformers_attention.attend`."""
     if not torch.compiler.is_compiling() and _STATE.covers(_device_type(value)):
-        attended = _uncompiled_attend()(theirs, value, *arguments)
+        attended = uncompiled_attend()(theirs, value, *arguments)
         if attended is not None:
             return attended
     return theirs(value, *arguments[:2])
@@ -44,7 +44,7 @@ def _device_type(value: Any) -> str:
 
 
 @cache
-def _uncompiled_attend() -> Callable[..., Tensor | None]:
+def uncompiled_attend() -> Callable[..., Tensor | None]:
     """After a graph break, Dynamo would try to compile it. Made late, since this imports Dynamo."""
     return torch.compiler.disable(_transformers_attention.attend)
 
