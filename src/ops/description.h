@@ -29,6 +29,8 @@ struct Traits {
   int out_arrays = 1;          ///< How many of the first outputs a caller may supply as `out`.
   bool is_exact = false;       ///< Whether floats have the same bits on every backend.
   std::string_view adjoint{};  ///< The name of its backward.
+  /// The outputs' names, with spaces between them. Those of kOnePerMap have none.
+  std::string_view output_names = "out";
 };
 
 /// An enumeration, by the names of its values.
@@ -37,11 +39,14 @@ struct Choice {
   Choice(Enum* value, std::span<const std::string_view> names_in_order)
       : names(names_in_order),
         target(value),
-        set([](void* to, size_t index) { *static_cast<Enum*>(to) = static_cast<Enum>(index); }) {}
+        set([](void* to, size_t index) { *static_cast<Enum*>(to) = static_cast<Enum>(index); }),
+        get([](const void* from) { return static_cast<size_t>(*static_cast<const Enum*>(from)); }) {
+  }
 
   std::span<const std::string_view> names;
   void* target;
   void (*set)(void* target, size_t index);
+  size_t (*get)(const void* target);
 };
 
 /// An optional array of whole numbers, which a binding may convert to int32 or int64.
@@ -70,7 +75,15 @@ struct Parameter {
   int length = 0;
   /// Whether rows have their image's index before that, unless they are in a ragged batch.
   bool has_image_column = false;
+  /// Marks an option that has no default. Arrays, shapes, lists and handles need no mark: they have
+  /// none unless they are optional.
+  bool is_required = false;
 };
+
+inline Parameter required(Parameter option) {
+  option.is_required = true;
+  return option;
+}
 
 /// What plan() declared, and after the call, the result.
 struct Output {

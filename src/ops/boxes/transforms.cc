@@ -74,8 +74,8 @@ struct BoxConvert {
 
   void parameters(const Bind& bind) {
     bind({{"boxes", &boxes, 4},
-          {"in_fmt", Choice(&in_fmt, kBoxFormats)},
-          {"out_fmt", Choice(&out_fmt, kBoxFormats)}});
+          required({"in_fmt", Choice(&in_fmt, kBoxFormats)}),
+          required({"out_fmt", Choice(&out_fmt, kBoxFormats)})});
   }
 
   backend::BoxConvert plan(Call& call) const {

@@ -150,8 +150,10 @@ struct DeformableAttention {
 template Description describe<DeformableAttention>();
 
 struct DeformableAttentionBackward {
-  static constexpr Traits kTraits{
-      .name = "deformable_attention_backward", .outputs = 3, .out_arrays = 3};
+  static constexpr Traits kTraits{.name = "deformable_attention_backward",
+                                  .outputs = 3,
+                                  .out_arrays = 3,
+                                  .output_names = "value locations weights"};
 
   ConstView grad;
   AttentionInputs in;

@@ -119,7 +119,10 @@ struct DeformConv {
 template Description describe<DeformConv>();
 
 struct DeformConvBackward {
-  static constexpr Traits kTraits{.name = "deform_conv2d_backward", .outputs = 5, .out_arrays = 5};
+  static constexpr Traits kTraits{.name = "deform_conv2d_backward",
+                                  .outputs = 5,
+                                  .out_arrays = 5,
+                                  .output_names = "input offset weight bias mask"};
 
   ConstView grad;
   ConvInputs in;

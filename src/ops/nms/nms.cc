@@ -26,12 +26,16 @@ struct NmsArguments {
   NmsOptions options;
 
   void parameters(const Bind& bind) {
+    bind_with(bind, {"max_detections", &options.max_detections});
+  }
+
+  void bind_with(const Bind& bind, const Parameter& max_detections) {
     bind({{"boxes", &boxes, 4},
           {"scores", &scores},
-          {"iou_threshold", &options.iou_threshold},
+          required({"iou_threshold", &options.iou_threshold}),
           {"classes", Indices{&options.classes}},
           {"score_threshold", &options.score_threshold},
-          {"max_detections", &options.max_detections},
+          max_detections,
           {"box_format", Choice(&options.box_format, kBoxFormats)},
           {"overlap", Choice(&options.overlap, kNmsOverlaps)}});
   }
@@ -146,7 +150,11 @@ backend::Nms checked_nms_arguments(Call& call, const MaybeRagged& boxes, const C
 }
 
 struct Nms : SizedNms {
-  static constexpr Traits kTraits{.name = "nms", .outputs = 2, .out_arrays = 0, .is_exact = true};
+  static constexpr Traits kTraits{.name = "nms",
+                                  .outputs = 2,
+                                  .out_arrays = 0,
+                                  .is_exact = true,
+                                  .output_names = "indices offsets"};
 
   backend::Nms plan(Call& call) const {
     const backend::Nms plan = check(call);
@@ -157,13 +165,16 @@ struct Nms : SizedNms {
 template Description describe<Nms>();
 
 struct RotatedNms : SizedNms {
-  static constexpr Traits kTraits{
-      .name = "rotated.nms", .outputs = 2, .out_arrays = 0, .is_exact = true};
+  static constexpr Traits kTraits{.name = "rotated.nms",
+                                  .outputs = 2,
+                                  .out_arrays = 0,
+                                  .is_exact = true,
+                                  .output_names = "indices offsets"};
 
   void parameters(const Bind& bind) {
     bind({{"boxes", &boxes, 5},
           {"scores", &scores},
-          {"iou_threshold", &options.iou_threshold},
+          required({"iou_threshold", &options.iou_threshold}),
           {"classes", Indices{&options.classes}},
           {"score_threshold", &options.score_threshold},
           {"max_detections", &options.max_detections},
@@ -179,15 +190,18 @@ struct RotatedNms : SizedNms {
 template Description describe<RotatedNms>();
 
 struct Boxes3dNms : SizedNms {
-  static constexpr Traits kTraits{
-      .name = "boxes3d.nms", .outputs = 2, .out_arrays = 0, .is_exact = true};
+  static constexpr Traits kTraits{.name = "boxes3d.nms",
+                                  .outputs = 2,
+                                  .out_arrays = 0,
+                                  .is_exact = true,
+                                  .output_names = "indices offsets"};
 
   bool bev = true;
 
   void parameters(const Bind& bind) {
     bind({{"boxes", &boxes, 7},
           {"scores", &scores},
-          {"iou_threshold", &options.iou_threshold},
+          required({"iou_threshold", &options.iou_threshold}),
           {"bev", &bev},
           {"classes", Indices{&options.classes}},
           {"score_threshold", &options.score_threshold},
@@ -204,8 +218,15 @@ struct Boxes3dNms : SizedNms {
 template Description describe<Boxes3dNms>();
 
 struct NmsPadded : NmsArguments {
-  static constexpr Traits kTraits{
-      .name = "nms_padded", .outputs = 2, .out_arrays = 2, .is_exact = true};
+  static constexpr Traits kTraits{.name = "nms_padded",
+                                  .outputs = 2,
+                                  .out_arrays = 2,
+                                  .is_exact = true,
+                                  .output_names = "indices counts"};
+
+  void parameters(const Bind& bind) {
+    bind_with(bind, required({"max_detections", &options.max_detections}));
+  }
 
   struct Plan {
     backend::Nms nms;

@@ -10,8 +10,11 @@ namespace foveal {
 namespace ops {
 
 struct GenerateProposals {
-  static constexpr Traits kTraits{
-      .name = "generate_proposals", .outputs = 3, .out_arrays = 0, .is_exact = true};
+  static constexpr Traits kTraits{.name = "generate_proposals",
+                                  .outputs = 3,
+                                  .out_arrays = 0,
+                                  .is_exact = true,
+                                  .output_names = "rois scores rois_num"};
   static constexpr int64_t kMaxImages = 1 << 20;
 
   ConstView scores;
@@ -93,18 +96,21 @@ template Description describe<GenerateProposals>();
 
 struct DistributeFpnProposals {
   using Plan = backend::DistributeFpnProposals;
-  static constexpr Traits kTraits{
-      .name = "distribute_fpn_proposals", .outputs = 3, .out_arrays = 0, .is_exact = true};
+  static constexpr Traits kTraits{.name = "distribute_fpn_proposals",
+                                  .outputs = 3,
+                                  .out_arrays = 0,
+                                  .is_exact = true,
+                                  .output_names = "rois restore_index rois_num"};
 
   ConstView fpn_rois;
   FpnLevelOptions options;
 
   void parameters(const Bind& bind) {
     bind({{"fpn_rois", &fpn_rois, 4},
-          {"min_level", &options.min_level},
-          {"max_level", &options.max_level},
-          {"refer_level", &options.refer_level},
-          {"refer_scale", &options.refer_scale},
+          required({"min_level", &options.min_level}),
+          required({"max_level", &options.max_level}),
+          required({"refer_level", &options.refer_level}),
+          required({"refer_scale", &options.refer_scale}),
           {"pixel_offset", &options.pixel_offset},
           {"rois_num", Indices{&options.rois_num}}});
   }

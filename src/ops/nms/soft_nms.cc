@@ -8,8 +8,11 @@ namespace foveal {
 namespace ops {
 
 struct SoftNms {
-  static constexpr Traits kTraits{
-      .name = "soft_nms", .outputs = 3, .out_arrays = 0, .is_exact = true};
+  static constexpr Traits kTraits{.name = "soft_nms",
+                                  .outputs = 3,
+                                  .out_arrays = 0,
+                                  .is_exact = true,
+                                  .output_names = "indices scores offsets"};
   static constexpr std::array<std::string_view, 2> kMethods{"gaussian", "linear"};
 
   MaybeRagged boxes;
@@ -59,8 +62,11 @@ struct SoftNms {
 template Description describe<SoftNms>();
 
 struct MatrixNms {
-  static constexpr Traits kTraits{
-      .name = "matrix_nms", .outputs = 3, .out_arrays = 0, .is_exact = true};
+  static constexpr Traits kTraits{.name = "matrix_nms",
+                                  .outputs = 3,
+                                  .out_arrays = 0,
+                                  .is_exact = true,
+                                  .output_names = "out rois_num index"};
   static constexpr int64_t kMaxImages = 1 << 20;
   static constexpr int64_t kMaxClasses = 1 << 24;  // A float32 result holds them.
 
@@ -71,10 +77,10 @@ struct MatrixNms {
   void parameters(const Bind& bind) {
     bind({{"bboxes", &bboxes},
           {"scores", &scores},
-          {"score_threshold", &options.score_threshold},
-          {"post_threshold", &options.post_threshold},
-          {"nms_top_k", &options.nms_top_k},
-          {"keep_top_k", &options.keep_top_k},
+          required({"score_threshold", &options.score_threshold}),
+          required({"post_threshold", &options.post_threshold}),
+          required({"nms_top_k", &options.nms_top_k}),
+          required({"keep_top_k", &options.keep_top_k}),
           {"use_gaussian", &options.use_gaussian},
           {"gaussian_sigma", &options.gaussian_sigma},
           {"background_label", &options.background_label},

@@ -49,7 +49,8 @@ Line line_of(std::array<double, 5> box, const ocr::CropLinesOptions& options) {
 }  // namespace
 
 struct OcrCropLines {
-  static constexpr Traits kTraits{.name = "ocr.crop_lines", .outputs = 2, .is_exact = true};
+  static constexpr Traits kTraits{
+      .name = "ocr.crop_lines", .outputs = 2, .is_exact = true, .output_names = "batch widths"};
 
   ConstView image;
   ConstView boxes;

@@ -10,7 +10,10 @@ namespace foveal {
 namespace ops {
 
 struct OcrCtcDecode {
-  static constexpr Traits kTraits{.name = "ocr.ctc_decode", .outputs = 3, .out_arrays = 0};
+  static constexpr Traits kTraits{.name = "ocr.ctc_decode",
+                                  .outputs = 3,
+                                  .out_arrays = 0,
+                                  .output_names = "tokens offsets confidences"};
 
   ConstView scores;
   ocr::CtcOptions options;

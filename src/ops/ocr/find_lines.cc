@@ -83,8 +83,11 @@ ConstView without_padding(const Call& call, const ConstView& map, const ocr::Let
 }  // namespace
 
 struct OcrFindLines {
-  static constexpr Traits kTraits{
-      .name = "ocr.find_lines", .outputs = 2, .out_arrays = 0, .is_exact = true};
+  static constexpr Traits kTraits{.name = "ocr.find_lines",
+                                  .outputs = 2,
+                                  .out_arrays = 0,
+                                  .is_exact = true,
+                                  .output_names = "boxes scores"};
 
   ConstView probability;
   const std::optional<ocr::Letterbox>& letterbox;

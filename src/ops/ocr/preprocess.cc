@@ -36,7 +36,8 @@ ocr::Letterbox resize(Size2d image, const ocr::PreprocessOptions& options) {
 }  // namespace
 
 struct OcrPreprocess {
-  static constexpr Traits kTraits{.name = "ocr.preprocess", .is_exact = true};
+  static constexpr Traits kTraits{
+      .name = "ocr.preprocess", .is_exact = true, .output_names = "batch"};
 
   std::span<const ConstView> arrays;
   bool is_stack;  ///< Whether the one array holds all images.

@@ -42,7 +42,7 @@ struct Sampled {
   void bind_with(const Bind& bind, const auto&... more) {
     bind({{"x", &x},
           rois_parameter(&boxes, kColumns),
-          {"output_size", &options.output_size},
+          required({"output_size", &options.output_size}),
           {"spatial_scale", &options.spatial_scale},
           {"sampling_ratio", &options.sampling_ratio},
           {"aligned", &options.aligned},

@@ -141,7 +141,7 @@ struct MultiScaleRoiAlign {
   void parameters(const Bind& bind) {
     bind({{"features", &features},
           rois_parameter(&boxes),
-          {"output_size", &options.output_size},
+          required({"output_size", &options.output_size}),
           {"spatial_scales", &options.spatial_scales},
           {"sampling_ratio", &options.sampling_ratio},
           {"aligned", &options.aligned},

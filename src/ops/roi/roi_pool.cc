@@ -64,7 +64,7 @@ struct PixelPooling {
   void parameters(const Bind& bind) {
     bind({{"x", &x},
           rois_parameter(&boxes),
-          {"output_size", &options.output_size},
+          required({"output_size", &options.output_size}),
           {"spatial_scale", &options.spatial_scale},
           {"rounding", Choice(&options.rounding, kRoundings)}});
   }
@@ -96,7 +96,8 @@ struct RoiPoolWithArgmax : PixelPooling {
                                   .outputs = 2,
                                   .out_arrays = 2,
                                   .is_exact = true,
-                                  .adjoint = "roi_pool_backward"};
+                                  .adjoint = "roi_pool_backward",
+                                  .output_names = "out argmax"};
 
   backend::RoiPool plan(Call& call) const { return plan_maxima(call, true); }
 };

@@ -86,15 +86,18 @@ Sequences sequences_of(Call& call, const Dims& input, const Im2SequenceOptions& 
 }  // namespace
 
 struct Im2Sequence {
-  static constexpr Traits kTraits{
-      .name = "im2sequence", .outputs = 2, .is_exact = true, .adjoint = "im2sequence_backward"};
+  static constexpr Traits kTraits{.name = "im2sequence",
+                                  .outputs = 2,
+                                  .is_exact = true,
+                                  .adjoint = "im2sequence_backward",
+                                  .output_names = "values offsets"};
 
   ConstView x;
   Im2SequenceOptions options;
 
   void parameters(const Bind& bind) {
     bind({{"x", &x},
-          {"kernel_size", &options.kernel_size},
+          required({"kernel_size", &options.kernel_size}),
           {"stride", &options.stride},
           {"padding", &options.padding},
           {"dilation", &options.dilation},
@@ -123,7 +126,7 @@ struct Im2SequenceBackward {
   void parameters(const Bind& bind) {
     bind({{"grad", &grad},
           {"input_shape", &input_shape, 4},
-          {"kernel_size", &options.kernel_size},
+          required({"kernel_size", &options.kernel_size}),
           {"stride", &options.stride},
           {"padding", &options.padding},
           {"dilation", &options.dilation},

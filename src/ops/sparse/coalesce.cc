@@ -9,8 +9,11 @@ namespace ops {
 using namespace sparse;
 
 struct SparseCoalesce {
-  static constexpr Traits kTraits{
-      .name = "sparse.coalesce", .outputs = 3, .out_arrays = 0, .is_exact = true};
+  static constexpr Traits kTraits{.name = "sparse.coalesce",
+                                  .outputs = 3,
+                                  .out_arrays = 0,
+                                  .is_exact = true,
+                                  .output_names = "coords values shape"};
   static constexpr std::array<std::string_view, 3> kReductions{"sum", "mean", "max"};
 
   SparseView x;

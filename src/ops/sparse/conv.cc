@@ -67,7 +67,8 @@ struct SparsePackWeight {
 template Description describe<SparsePackWeight>();
 
 struct SparseConv {
-  static constexpr Traits kTraits{.name = "sparse.conv", .adjoint = "sparse.conv_backward"};
+  static constexpr Traits kTraits{
+      .name = "sparse.conv", .adjoint = "sparse.conv_backward", .output_names = "values"};
 
   SparseView x;
   const Rulebook* rulebook;
@@ -95,7 +96,10 @@ struct SparseConv {
 template Description describe<SparseConv>();
 
 struct SparseConvBackward {
-  static constexpr Traits kTraits{.name = "sparse.conv_backward", .outputs = 3, .out_arrays = 3};
+  static constexpr Traits kTraits{.name = "sparse.conv_backward",
+                                  .outputs = 3,
+                                  .out_arrays = 3,
+                                  .output_names = "input weight bias"};
 
   ConstView grad;
   SparseView x;

@@ -72,7 +72,8 @@ struct SparseFromDense {
                                   .outputs = 3,
                                   .out_arrays = 0,
                                   .is_exact = true,
-                                  .adjoint = "sparse.from_dense_backward"};
+                                  .adjoint = "sparse.from_dense_backward",
+                                  .output_names = "coords values shape"};
 
   ConstView dense;
 

@@ -26,13 +26,16 @@ struct Pool {
 }  // namespace
 
 struct SparseMaxPool : Pool<backend::SparseMaxPool> {
-  static constexpr Traits kTraits{
-      .name = "sparse.max_pool", .is_exact = true, .adjoint = "sparse.max_pool_backward"};
+  static constexpr Traits kTraits{.name = "sparse.max_pool",
+                                  .is_exact = true,
+                                  .adjoint = "sparse.max_pool_backward",
+                                  .output_names = "values"};
 };
 template Description describe<SparseMaxPool>();
 
 struct SparseAvgPool : Pool<backend::SparseAvgPool> {
-  static constexpr Traits kTraits{.name = "sparse.avg_pool", .adjoint = "sparse.avg_pool_backward"};
+  static constexpr Traits kTraits{
+      .name = "sparse.avg_pool", .adjoint = "sparse.avg_pool_backward", .output_names = "values"};
 };
 template Description describe<SparseAvgPool>();
 

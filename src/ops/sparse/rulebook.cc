@@ -196,8 +196,11 @@ struct SparseRulebookFromPairs {
 template Description describe<SparseRulebookFromPairs>();
 
 struct SparseExportPairs {
-  static constexpr Traits kTraits{
-      .name = "sparse.export_pairs", .outputs = 2, .out_arrays = 0, .is_exact = true};
+  static constexpr Traits kTraits{.name = "sparse.export_pairs",
+                                  .outputs = 2,
+                                  .out_arrays = 0,
+                                  .is_exact = true,
+                                  .output_names = "pairs counts"};
 
   const Rulebook& rulebook;
 

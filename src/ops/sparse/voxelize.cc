@@ -59,8 +59,11 @@ Voxels take_voxels(Outputs outputs) {
 }  // namespace
 
 struct SparseVoxelize {
-  static constexpr Traits kTraits{
-      .name = "sparse.voxelize", .outputs = 6, .out_arrays = 0, .is_exact = true};
+  static constexpr Traits kTraits{.name = "sparse.voxelize",
+                                  .outputs = 6,
+                                  .out_arrays = 0,
+                                  .is_exact = true,
+                                  .output_names = "coords values shape counts point_voxel points"};
 
   MaybeRagged batch;
   VoxelizeOptions options;
@@ -68,7 +71,7 @@ struct SparseVoxelize {
   void parameters(const Bind& bind) {
     bind({{"points", &batch, 3},
           {"voxel_size", &options.voxel_size},
-          {"point_range", options.point_range},
+          required({"point_range", options.point_range}),
           {"max_points", &options.max_points},
           {"max_voxels", &options.max_voxels}});
   }

@@ -43,8 +43,11 @@ std::span<const Extent> images_of(Call& call, const ConstView& img_size, int64_t
 }  // namespace
 
 struct YoloBox {
-  static constexpr Traits kTraits{
-      .name = "yolo_box", .outputs = 2, .out_arrays = 2, .is_exact = true};
+  static constexpr Traits kTraits{.name = "yolo_box",
+                                  .outputs = 2,
+                                  .out_arrays = 2,
+                                  .is_exact = true,
+                                  .output_names = "boxes scores"};
 
   ConstView x;
   ConstView img_size;
@@ -54,9 +57,9 @@ struct YoloBox {
     bind({{"x", &x},
           {"img_size", &img_size},
           {"anchors", &options.anchors, 2},
-          {"class_num", &options.class_num},
-          {"conf_thresh", &options.conf_thresh},
-          {"downsample_ratio", &options.downsample_ratio},
+          required({"class_num", &options.class_num}),
+          required({"conf_thresh", &options.conf_thresh}),
+          required({"downsample_ratio", &options.downsample_ratio}),
           {"clip_bbox", &options.clip_bbox},
           {"scale_x_y", &options.scale_x_y},
           {"iou_aware", &options.iou_aware},

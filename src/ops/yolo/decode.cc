@@ -33,7 +33,8 @@ std::optional<View> as_scalar(std::optional<View> view) {
 }  // namespace
 
 struct YoloDecode {
-  static constexpr Traits kTraits{.name = "yolo_decode", .outputs = 2};
+  static constexpr Traits kTraits{
+      .name = "yolo_decode", .outputs = 2, .output_names = "out max_abs"};
 
   ConstView x;
   ConstView grid;

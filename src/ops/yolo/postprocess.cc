@@ -283,8 +283,11 @@ struct YoloPostprocess {
 template Description describe<YoloPostprocess>();
 
 struct YoloPostprocessPadded {
-  static constexpr Traits kTraits{
-      .name = "yolo.postprocess_padded", .outputs = 5, .out_arrays = 5, .is_exact = true};
+  static constexpr Traits kTraits{.name = "yolo.postprocess_padded",
+                                  .outputs = 5,
+                                  .out_arrays = 5,
+                                  .is_exact = true,
+                                  .output_names = "boxes scores classes rows counts"};
 
   YoloPostprocess unpadded;
 

@@ -49,7 +49,8 @@ Size2d input_size_for(const Preset& preset, std::span<const Letterbox> letterbox
 }  // namespace
 
 struct YoloPreprocess {
-  static constexpr Traits kTraits{.name = "yolo.preprocess", .is_exact = true};
+  static constexpr Traits kTraits{
+      .name = "yolo.preprocess", .is_exact = true, .output_names = "batch"};
 
   std::span<const ConstView> arrays;
   bool is_stack;  ///< Whether the one array holds all images.
