@@ -77,12 +77,14 @@ format: dev-env
 	ruff format --quiet .
 
 clean:
-	rm -rf $(BUILD) python/foveal/_core.*
+	rm -rf $(BUILD) python/foveal/_core.* python/foveal/onnx/*.so
 
+# Without a conda, CMake downloads onnxruntime's header itself.
 $(BUILD)/build.ninja: | dev-env
+	-scripts/onnxruntime-cpp.sh $(CACHE)/onnxruntime-cpp
 	cmake -S . -B $(BUILD) -G Ninja -DPython_EXECUTABLE=$(DEV)/bin/python \
 	  -DFOVEAL_BUILD_PYTHON=ON -DFOVEAL_BUILD_TESTS=ON -DFOVEAL_REQUIRE_HIGHWAY=ON \
-	  -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DFOVEAL_CUDA_SM=75,90 \
+	  -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DFOVEAL_CUDA_SM=75,90 -Donnxruntime_ROOT=$(CACHE)/onnxruntime-cpp \
 	  $$(command -v ccache >/dev/null && echo -DCMAKE_CXX_COMPILER_LAUNCHER=ccache) $(CMAKE_ARGS)
 
 dev-env:

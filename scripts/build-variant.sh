@@ -84,5 +84,5 @@ if command -v ccache >/dev/null; then options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=cc
 
 cmake -S . -B "$folder" -G Ninja --log-level=WARNING -DFOVEAL_BUILD_TESTS=ON -DFOVEAL_WERROR=ON \
   -DFOVEAL_REQUIRE_HIGHWAY=ON -DFOVEAL_DOWNLOAD_HIGHWAY=OFF -DFOVEAL_CUDA=OFF -DFOVEAL_OPENCL=OFF \
-  "${options[@]}"
+  -DFOVEAL_BUILD_ONNXRUNTIME=OFF "${options[@]}"
 cmake --build "$folder" --target "$target"

@@ -11,11 +11,7 @@ runtime=$cache/onnxruntime-cpp
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-if [[ ! -e $runtime/lib/libonnxruntime.so ]]; then
-  conda=$(command -v micromamba mamba conda | head -n 1) || true
-  "${conda:?onnxruntime needs micromamba, mamba or conda}" create -y -q -p "$runtime" \
-    -c conda-forge --override-channels 'onnxruntime-cpp>=1.22=*_cpu'
-fi
+"$root/scripts/onnxruntime-cpp.sh" "$runtime"
 "$root/scripts/system-packages.sh" stb
 cmake --build "$build" --target foveal
 cmake --install "$build" --prefix "$work/prefix" >/dev/null

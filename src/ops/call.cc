@@ -118,6 +118,7 @@ void Call::check_image_shape(std::string_view name, const Dims& shape) const {
 }
 
 ConstView Call::on_host(const ConstView& view) {
+  if (!has_values()) fail(ErrorKind::Unsupported, "the result's shape depends on values");
   if (view.device.is_host()) return view;
   const ByteRange range = *byte_range_of(view);
   const int64_t bytes = range.end - range.begin;
@@ -145,11 +146,17 @@ std::span<const int64_t> Call::checked_offsets(std::string_view name, const Ragg
   const std::string_view label = lengths ? "lengths" : "offsets";
   check_small_input(label, batch.partition(), kIndexTypes);
   check_shape(label, batch.partition(), {kAnySize}, lengths ? "[N]" : "[N + 1]");
-  const ConstView given = on_host(batch.partition());
-  const int64_t count = given.shape[0];
+  const int64_t count = batch.partition().shape[0];
   if (!lengths && count == 0) refuse("offsets of ", name, " must start with 0, got none");
 
   const std::span<int64_t> offsets = take<int64_t>(count + (lengths ? 1 : 0));
+  const int64_t rows = batch.values().shape[0];
+  if (!has_values()) {  // No declared shape depends on how the rows are divided.
+    std::ranges::fill(offsets, 0);
+    offsets.back() = rows;
+    return offsets;
+  }
+  const ConstView given = on_host(batch.partition());
   offsets[0] = 0;
   for (int64_t i = 0; i < count; ++i) {
     const auto value = load_as<int64_t>(given, offset_of(given, i));
@@ -165,7 +172,6 @@ std::span<const int64_t> Call::checked_offsets(std::string_view name, const Ragg
       offsets[i] = value;
     }
   }
-  const int64_t rows = batch.values().shape[0];
   if (offsets.back() != rows) {
     refuse(label, " of ", name, lengths ? " must add up to its " : " must end at its ", rows,
            " rows, got ", offsets.back());
@@ -219,6 +225,10 @@ View Call::output(const OutputSpec& spec) {
     if (outputs_->needs_all_given) {
       fail(ErrorKind::InvalidType, text(item_name("out", index), " must be an array, got None"));
     }
+  }
+  if (outputs_->allocator != nullptr) {
+    check_result_size(spec.shape, spec.dtype);
+    if (const auto out = outputs_->allocator->allocate(index, spec.shape, spec.dtype)) return *out;
   }
   return declared.tensor.emplace(allocate(spec.shape, spec.dtype, spec.layout));
 }

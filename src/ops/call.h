@@ -56,6 +56,9 @@ class Call {
     return context_.check_values && !(context_.defer_checks && can_defer);
   }
 
+  /// See Outputs::has_values.
+  bool has_values() const { return outputs_ == nullptr || outputs_->has_values; }
+
   template <class... Parts>
   [[noreturn, gnu::cold]] void refuse(const Parts&... parts) const {
     fail(ErrorKind::InvalidValue, text(parts...));

@@ -105,6 +105,16 @@ struct Output {
   std::optional<Tensor> tensor;  ///< Unless the caller supplied the array.
 };
 
+/// A runtime that makes the arrays for results itself, once it is told their shapes.
+class OutputAllocator {
+ public:
+  virtual ~OutputAllocator() = default;
+
+  /// An array that overlaps no input, or nothing to let the call allocate it. It is not asked for
+  /// deferred outputs.
+  virtual std::optional<View> allocate(size_t index, const Dims& shape, DType dtype) = 0;
+};
+
 /// Where a call's outputs go.
 struct Outputs {
   /// The caller's `out` arrays, by position. Outputs without one are allocated.
@@ -113,6 +123,10 @@ struct Outputs {
   bool needs_all_given = false;
   /// Stops after plan(), and allocates no output.
   bool shapes_only = false;
+  /// With `shapes_only`: false if the inputs only stand for shapes and types, as when a model is
+  /// loaded. A plan() that needs their values then fails.
+  bool has_values = true;
+  OutputAllocator* allocator = nullptr;  ///< For the outputs that are not `given`.
   std::pmr::vector<Output> list{};
 
   /// Moves out a result that the call allocated.

@@ -60,7 +60,7 @@ Description describe() {
   Description description{Operator::kTraits, {}, nullptr};
   if constexpr (requires { &Operator::parameters; }) {
     description.with_arguments = [](const std::function<void(const Arguments&)>& use) {
-      Operator op;
+      Operator op{};
       const auto run = [&op](const Context& context, Outputs& outputs) {
         evaluate(context, op, outputs);
       };

@@ -26,6 +26,7 @@ std::span<const Limit> limits_of(Call& call, const ConstView& im_info, int64_t i
     call.refuse("im_info must have shape [", images, ", 3] or [", images,
                 ", 2], one row per image, got ", im_info.shape);
   }
+  if (!call.has_values()) return {};
   const ConstView info = call.on_host(im_info);
   // Paddle divides in the type of im_info, which decides where a size is close to a half.
   const bool in_float32 = kFloatTypes.contains(info.dtype) && info.dtype != DType::Float64;

@@ -102,8 +102,9 @@ void read_shapes(Call& call, const AttentionInputs& in, std::span<AttentionLevel
 backend::AttentionSampling sampling_of(Call& call, const AttentionInputs& in) {
   check_arrays(call, in);
   const auto levels = call.take<AttentionLevel>(in.shapes.shape[0]);
-  read_points(call, in, levels);
   backend::AttentionSampling sampling{levels, {}, in.locations, in.weights, in.options.discrete};
+  if (!call.has_values()) return sampling;
+  read_points(call, in, levels);
   if (in.shapes.device.is_host() || call.checks_values_now()) {
     read_shapes(call, in, levels);
   } else {

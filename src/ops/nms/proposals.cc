@@ -146,8 +146,9 @@ struct DistributeFpnProposals {
     call.check_shape("rois_num", *options.rois_num, {kAnySize}, "[N]");
     call.check_range("the number of images", options.rois_num->shape[0], 0,
                      GenerateProposals::kMaxImages);
+    const std::span<int64_t> lengths = call.take<int64_t>(options.rois_num->shape[0]);
+    if (!call.has_values()) return lengths;
     const ConstView given = call.on_host(*options.rois_num);
-    const std::span<int64_t> lengths = call.take<int64_t>(given.shape[0]);
     int64_t total = 0;
     for (int64_t image = 0; image < given.shape[0]; ++image) {
       lengths[image] = load_as<int64_t>(given, offset_of(given, image));

@@ -37,6 +37,7 @@ struct OcrCtcDecode {
     if (!options.lengths) return lengths;
     call.check_small_input("lengths", *options.lengths, kIndexTypes);
     call.check_shape("lengths", *options.lengths, {scores.shape[0]}, "[N]");
+    if (!call.has_values()) return lengths;
     const ConstView given = call.on_host(*options.lengths);
     for (int64_t n = 0; n < std::ssize(lengths); ++n) {
       lengths[n] = load_as<int64_t>(given, offset_of(given, n));

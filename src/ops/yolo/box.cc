@@ -25,6 +25,7 @@ std::span<const Extent> anchors_of(Call& call, const std::vector<double>& sides)
 std::span<const Extent> images_of(Call& call, const ConstView& img_size, int64_t count) {
   call.check_small_input("img_size", img_size, kAllTypes);
   call.check_shape("img_size", img_size, {count, 2}, "[N, 2]");
+  if (!call.has_values()) return {};
   const ConstView sizes = call.on_host(img_size);
   const auto images = call.take<Extent>(count);
   for (int64_t n = 0; n < count; ++n) {

@@ -1,0 +1,36 @@
+file(GLOB nodes CONFIGURE_DEPENDS *.cc)
+add_library(foveal_onnxruntime MODULE ${nodes})
+target_include_directories(foveal_onnxruntime PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(foveal_onnxruntime SYSTEM PRIVATE ${FOVEAL_ONNXRUNTIME_HEADERS})
+target_link_libraries(foveal_onnxruntime PRIVATE foveal::foveal)
+target_compile_options(foveal_onnxruntime PRIVATE -ffp-contract=off)
+set_target_properties(foveal_onnxruntime PROPERTIES
+  CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+foveal_set_warnings(foveal_onnxruntime)
+
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  set(exports ${CMAKE_CURRENT_BINARY_DIR}/exports.map)
+  file(CONFIGURE OUTPUT ${exports} CONTENT "{ global: RegisterCustomOps; local: *; };\n")
+  # onnxruntime closes the library with the options that loaded it, but it holds cached memory.
+  target_link_options(foveal_onnxruntime PRIVATE
+    LINKER:--version-script=${exports} LINKER:-z,nodelete LINKER:--disable-new-dtags)
+  # As in the Python extension, so that it fits whichever libstdc++ the process has.
+  include(CheckLinkerFlag)
+  check_linker_flag(CXX -static-libstdc++ FOVEAL_HAS_STATIC_LIBSTDCXX)
+  if(FOVEAL_HAS_STATIC_LIBSTDCXX AND NOT BUILD_SHARED_LIBS)
+    target_link_options(foveal_onnxruntime PRIVATE -static-libstdc++)
+  endif()
+endif()
+
+if(SKBUILD)
+  install(TARGETS foveal_onnxruntime LIBRARY DESTINATION foveal/onnx)
+  foveal_bundle_highway(foveal_onnxruntime foveal/onnx)
+  return()
+endif()
+if(FOVEAL_BUILD_PYTHON)
+  set_target_properties(foveal_onnxruntime PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/foveal/onnx)
+endif()
+set_target_properties(foveal_onnxruntime PROPERTIES
+  EXPORT_NAME onnxruntime INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS foveal_onnxruntime EXPORT foveal LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})

@@ -1,0 +1,16 @@
+# Unpacks an archive into `destination`, if it can be had and has that hash. FetchContent would stop
+# the configuration where there is no network.
+function(foveal_download url sha256 destination)
+  set(archive ${PROJECT_BINARY_DIR}/${sha256}.download)
+  file(DOWNLOAD ${url} ${archive} STATUS status INACTIVITY_TIMEOUT 20 TLS_VERIFY ON)
+  list(GET status 0 failed)
+  if(NOT failed)
+    file(SHA256 ${archive} found_sha256)
+    if(found_sha256 STREQUAL sha256)
+      file(ARCHIVE_EXTRACT INPUT ${archive} DESTINATION ${destination})
+    else()
+      message(WARNING "Ignoring ${url}: its SHA-256 is ${found_sha256}")
+    endif()
+  endif()
+  file(REMOVE ${archive})
+endfunction()
