@@ -83,7 +83,7 @@ class Graph:
         return self.node("SparseRulebook", sites, dtypes, **options)
 
     def call(self, call, *, typed=True):
-        """The node of a call of the catalogue: its outputs, and what the array API gives for them."""
+        """The node of a catalogue call: its outputs, and what the array API gives for them."""
         operator = name_of(call.function)
         native = getattr(_core, operator.replace(".", "_"))
         with mock.patch.object(_core, native.__name__, wraps=native) as spy:

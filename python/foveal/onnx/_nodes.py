@@ -30,7 +30,7 @@ def _attribute_of(option: Any) -> Any:
 def inputs_and_attributes(
     inputs: Mapping[str, Any], options: Mapping[str, Any]
 ) -> tuple[list[Any], dict[str, Any]]:
-    """For arguments by name. One that is None is left out, and a list of inputs repeats its name."""
+    """From arguments by name. None is left out, and a list of inputs repeats its name."""
     named = [
         (name, value)
         for name, given in inputs.items()
