@@ -14,6 +14,7 @@
 #include "foveal/backend/nms.h"
 #include "foveal/backend/ocr.h"
 #include "foveal/backend/pad_indices.h"
+#include "foveal/backend/point_features.h"
 #include "foveal/backend/points.h"
 #include "foveal/backend/proposals.h"
 #include "foveal/backend/roi_pool.h"
@@ -178,6 +179,19 @@ constexpr Row kPoints[]{
     {describe<struct PointsNearest>, {kernel<backend::NearestPoints, kHost>}},
     {describe<struct PointsBallQuery>, {kernel<backend::BallQuery, kHost>}},
     {describe<struct PointsBallQueryPadded>, {kernel<backend::BallQueryPadded, kHost>}},
+    {describe<struct PointsGroup>,
+     {kernel<backend::ReduceRows, kHost>, kernel<backend::ResolveIndices, kShared, kIndexTypes>}},
+    {describe<struct PointsGroupBackward>, {kernel<backend::ReduceRowsBackward, kHost>}},
+    {describe<struct PointsInterpolate>, {}},
+    {describe<struct PointsInterpolateBackward>, {}},
+    {describe<struct PointsScatter>, {}},
+    {describe<struct PointsScatterBackward>, {}},
+    {describe<struct Boxes3dPointsInBoxes>, {kernel<backend::PointsInBoxes, kHost>}},
+    {describe<struct Boxes3dPointsInBoxesAll>, {kernel<backend::PointsInBoxesAll, kHost>}},
+    {describe<struct Boxes3dRoiAwarePool>, {kernel<backend::LinkVoxels, kShared>}},
+    {describe<struct Boxes3dRoiAwarePoolBackward>, {}},
+    {describe<struct Boxes3dRoiPointPool>, {kernel<backend::SamplePoints, kShared>}},
+    {describe<struct Boxes3dRoiPointPoolBackward>, {}},
 };
 // NOLINTEND(bugprone-forward-declaration-namespace)
 

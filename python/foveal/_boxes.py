@@ -16,8 +16,9 @@ __all__ = ["box_clip", "box_convert", "box_decode", "box_encode", "box_iou"]
 
 
 def _like(first: ArrayT, result: Array) -> ArrayT:
-    """Wraps the result in a Ragged if `first` is one."""
-    return cast("ArrayT", with_values(first, result) if isinstance(first, Ragged) else result)
+    """Wraps the result in a Ragged if `first` is one, unless it is a Ragged `out` already."""
+    is_bare = isinstance(first, Ragged) and not isinstance(result, Ragged)
+    return cast("ArrayT", with_values(cast("Any", first), result) if is_bare else result)
 
 
 def _split_variances(operator: str, variances: Any) -> tuple[Sequence[float], Array | None]:

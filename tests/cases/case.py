@@ -66,7 +66,7 @@ class Case:
         """An `out` argument for a call that gave `result`, made of `new(array)` for each array."""
         if self.out == "first":
             return new(arrays_in(result)[0])
-        return tuple(None if array is None else new(array) for array in result)
+        return tuple(None if part is None else new(arrays_in(part)[0]) for part in result)
 
     def assert_matches(self, call, got, expected):
         """Compares two backends' results as closely as the operator's description promises."""

@@ -91,6 +91,19 @@ def voxelize(op, a):
     return *outputs[:2], ..., *outputs[2:], points if a.max_points else None
 
 
+def interpolate_backward(op, a):
+    grads = op(a.grad, a.weights_grad, a.values, a.indices, a.weights, False, None, None)
+    return grads[0], grads[1] if a.weights_grad else None
+
+
+def pooled_scene(a):
+    return a.values, a.points, a.boxes, None, None
+
+
+def voxel_options(a):
+    return np.broadcast_to(a.output_size, 3).tolist(), a.mode, a.max_points
+
+
 def to_dense(op, a):
     dense = op(a.x.values, a.x.coords, a.x.shape, not a.channels_last)
     return dense.movedim(-1, 1) if a.channels_last else dense
@@ -144,6 +157,19 @@ CALLS = {
     "points_farthest": lambda op, a: [op(a.points, None, a.count, a.start, a.precomputed), ...],
     "points_nearest": lambda op, a: op(a.points, a.queries, a.k, None, None, a.squared),
     "points_ball_query_padded": lambda op, a: op(a.points, a.queries, a.k, None, None, 1, 0),
+    "points_group": lambda op, a: op(a.values, a.indices, False, None, None),
+    "points_group_backward": lambda op, a: op(a.grad, a.values, a.indices, False, None, None),
+    "points_interpolate": lambda op, a: op(a.values, a.indices, a.weights, False, None, None),
+    "points_interpolate_backward": interpolate_backward,
+    "points_scatter": lambda op, a: op(a.values, a.index, a.lengths, a.size, a.reduce),
+    "points_scatter_backward": lambda op, a: op(a.grad, a.values, a.index, None, a.size, a.reduce),
+    "boxes3d_points_in_boxes": lambda op, a: op(a.points, a.boxes, None, None),
+    "boxes3d_roi_aware_pool": lambda op, a: op(*pooled_scene(a), *voxel_options(a)),
+    "boxes3d_roi_aware_pool_backward": lambda op, a: op(
+        a.grad, *pooled_scene(a), *voxel_options(a)
+    ),
+    "boxes3d_roi_point_pool": lambda op, a: op(*pooled_scene(a), a.count),
+    "boxes3d_roi_point_pool_backward": lambda op, a: op(a.grad, *pooled_scene(a), a.count),
     "sparse_conv": lambda op, a: op(
         a.x.values, a.weight.movedim(-1, 0), a.bias, a.x.coords, *a.rulebook
     ),
@@ -159,7 +185,7 @@ CALLS = {
 
 def test_every_operator_is_checked():
     names = {schema.removeprefix("foveal::").partition("(")[0] for schema in operator_schemas()}
-    assert names == {*CALLS, "sparse_sites"}
+    assert names == {*CALLS, "boxes3d_points_in_boxes_mask", "sparse_sites"}
 
 
 def assert_fake_as_planned(planned, fake):
@@ -191,6 +217,9 @@ def test_a_fake_kernel_gives_what_is_planned(name):
         plan, _ = plan_and_outputs(call)
         with FakeTensorMode(shape_env=ShapeEnv()):
             a = SimpleNamespace(**{key: faked(x) for key, x in (defaults | call.arguments).items()})
+            if name == "points_scatter":
+                values = call.arguments["values"]
+                a.lengths = faked(values.lengths) if isinstance(values, fv.Ragged) else None
             fakes = CALLS[name](getattr(torch.ops.foveal, name), a)
         if name == "im2sequence" and a.sizes is not None:
             # plan() reads the sizes, which a fake kernel cannot.

@@ -2,5 +2,6 @@
 
 from foveal import _publish
 from foveal.boxes3d._overlap import *
+from foveal.boxes3d._points import *
 
 _publish.publish(globals())

@@ -15,7 +15,9 @@ from foveal.torch._im2sequence import *
 from foveal.torch._mmcv import *
 from foveal.torch._multi_scale import *
 from foveal.torch._patch import *
+from foveal.torch._point_features import *
 from foveal.torch._point_search import *
+from foveal.torch._points_in_boxes import *
 from foveal.torch._roi_align import *
 from foveal.torch._roi_pool import *
 from foveal.torch._rotated_boxes import *

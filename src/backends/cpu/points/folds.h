@@ -1,0 +1,58 @@
+#pragma once
+
+// The vector loops of reduce_rows.cc. Each row of a result is a fold over a list of a table's rows,
+// which is kept in registers and stored once.
+
+#include <cstdint>
+
+#include "foveal/dtype.h"
+
+namespace foveal::cpu {
+
+enum class Fold {
+  Copy,  ///< Of lists of one row
+  Sum,
+  Mean,
+  Max,
+  ArgMax,     ///< The row of the first maximum, as an integer's bits. Unwritten for an empty list.
+  SumOfWins,  ///< Of the elements whose `winners` name the result's row
+};
+
+/// For each row of a result, the rows that it folds. Copy and Sum skip a row of -1.
+struct RowLists {
+  const int32_t* rows = nullptr;
+  int64_t count = 0;                ///< Of all lists' rows
+  const int32_t* starts = nullptr;  ///< Null if every list is `width` long
+  int64_t width = 0;
+  const void* weights = nullptr;  ///< Optional, beside `rows`
+
+  int64_t start(int64_t list) const { return starts != nullptr ? starts[list] : list * width; }
+};
+
+/// An aligned matrix of float32 or float64, with contiguous rows.
+struct RowTable {
+  DType dtype;
+  const void* first;
+  int64_t stride;
+  int64_t channels;
+};
+
+struct Folding {
+  Fold fold;
+  RowTable table;
+  RowLists lists;
+  const void* winners = nullptr;  ///< A dense result of ArgMax, with the rows of `table`
+};
+
+/// Writes `count` rows of the result, from its row `first` on, `stride` elements apart.
+void fold_rows(const Folding& job, int64_t first, int64_t count, void* out, int64_t stride);
+
+/// out[c * stride + r] = row r of `tile`, channel c.
+void store_transposed(const RowTable& tile, int64_t rows, void* out, int64_t stride);
+
+/// For `count` entries of equal lists, from `first` on: the dot product of the entry's row of
+/// `table` with its list's row of `grad`, or 0 for a row of -1.
+void dot_rows(const RowTable& table, const RowLists& lists, const RowTable& grad, int64_t first,
+              int64_t count, void* out);
+
+}  // namespace foveal::cpu

@@ -1,0 +1,298 @@
+// Reduces rows along links. A counting sort turns the links into a list for each target, unless
+// they come in that order. Each row of the result then has one owner, which folds its list in the
+// links' order. The backward does the same along the reversed links.
+//
+// Rows are read where they lie if their channels are adjacent, and are otherwise staged. A result
+// whose channels are not adjacent, as in [B, C, N], is transposed tile by tile from the cache.
+
+#include <numeric>
+
+#include "backends/cpu/cache.h"
+#include "backends/cpu/convert.h"
+#include "backends/cpu/points/folds.h"
+#include "backends/cpu/sparse/rows.h"
+#include "backends/cpu/staging.h"
+#include "backends/kernels.h"
+#include "core/parallel.h"
+#include "foveal/backend/point_features.h"
+
+namespace foveal::cpu {
+namespace {
+
+using backend::Links;
+using points::Reduce;
+
+/// Elements that a task reads. A rough estimate: a tile of its results takes half of the L1 cache.
+constexpr int64_t kTaskElements = 4096;
+
+/// For an array with elements.
+int64_t rows_of(const ConstView& view) { return view.size() / view.shape.back(); }
+
+/// The stride between the rows of the axes from `first` to the last but one, if it is constant.
+std::optional<int64_t> row_stride(const ConstView& view, int first) {
+  std::optional<int64_t> stride;
+  int64_t rows = 1;
+  for (int axis = view.rank() - 2; axis >= first; rows *= view.shape[axis--]) {
+    if (view.shape[axis] == 1) continue;
+    if (stride && view.strides[axis] != *stride * rows) return std::nullopt;
+    if (!stride) stride = view.strides[axis];
+  }
+  return stride.value_or(view.shape.back());
+}
+
+bool has_adjacent_channels(const ConstView& view) {
+  return view.shape.back() == 1 || view.strides.back() == 1;
+}
+
+/// Whether the vector loops can address its rows.
+bool is_table(const ConstView& view) {
+  return view.dtype == compute_type(view.dtype) && is_aligned(view) &&
+         has_adjacent_channels(view) && row_stride(view, 0);
+}
+
+/// The elements of a view in row-major order, as `dtype`.
+const void* dense_as(const Context& context, const ConstView& view, DType dtype, Scratch& scratch) {
+  const ConstView dense = dense_input(context, view, scratch);
+  if (dense.dtype == dtype || dense.size() == 0) return address_of(dense);
+  auto* const copy = address_of(scratch.take_array(view.shape, dtype));
+  parallel_for_ranges(context, view.size(), 4 * kTaskElements, 8 * view.size(),
+                      [&](int64_t first, int64_t count) {
+                        convert_run(address_of(dense) + first * size_of(dense.dtype), dense.dtype,
+                                    copy + first * size_of(dtype), dtype, count);
+                      });
+  return copy;
+}
+
+RowTable table_of(const Context& context, const ConstView& view, Scratch& scratch) {
+  const DType dtype = compute_type(view.dtype);
+  const int64_t channels = view.shape.back();
+  if (view.size() > 0 && is_table(view)) {
+    return {dtype, address_of(view), row_stride(view, 0).value_or(0), channels};
+  }
+  return {dtype, dense_as(context, view, dtype, scratch), channels, channels};
+}
+
+/// The same, but where few rows of an array to stage are listed, it stages those and renumbers
+/// them.
+RowTable listed_table_of(const Context& context, const ConstView& view, RowLists& lists,
+                         Scratch& scratch) {
+  constexpr int64_t kScalarCost = 8;  // A rough estimate: of a strided copy over a vectorised one.
+  const int64_t channels = view.shape.back();
+  if (view.size() == 0 || is_table(view) || kScalarCost * lists.count >= rows_of(view)) {
+    return table_of(context, view, scratch);
+  }
+  const View listed = scratch.take_array({lists.count, channels}, view.dtype);
+  auto* const numbers = scratch.take<int32_t>(lists.count);
+  visit_bits(view.dtype, [&]<class T>(T) {
+    for (int32_t entry = 0; entry < lists.count; ++entry) {
+      const int64_t row = lists.rows[entry];
+      numbers[entry] = row < 0 ? -1 : entry;
+      const int64_t first = offset_of_position(view, std::max<int64_t>(row, 0) * channels);
+      for (int64_t c = 0; c < channels; ++c)
+        store(listed, entry * channels + c, load<T>(view, first + c * view.strides.back()));
+    }
+  });
+  lists.rows = numbers;
+  return table_of(context, listed, scratch);
+}
+
+/// Counts the links to each target at index target + 2, so that those to -1 need no branch.
+std::span<int32_t> count_links(const Links& links, int64_t targets, Scratch& scratch) {
+  const std::span<int32_t> counts = scratch.take_span<int32_t>(targets + 3);
+  std::ranges::fill(counts, 0);
+  for (const int32_t target : std::span(address_of<int32_t>(links.targets.value()), links.count))
+    ++counts[target + 2];
+  return counts;
+}
+
+/// `weights` are of `dtype`, or null.
+RowLists lists_of(const Links& links, const void* weights, DType dtype, int64_t targets,
+                  Scratch& scratch) {
+  const int32_t* const sources = links.sources ? address_of<int32_t>(*links.sources) : nullptr;
+  if (!links.targets) return {sources, links.count, nullptr, links.width, weights};
+
+  // next[t] starts where the list of t does, and ends where that of t + 1 starts.
+  const std::span<int32_t> counts = count_links(links, targets, scratch);
+  std::partial_sum(counts.begin(), counts.end(), counts.begin());
+  int32_t* const next = counts.data() + 1;
+  const auto* const keys = address_of<int32_t>(*links.targets);
+  auto* const rows = scratch.take<int32_t>(links.count);
+  void* const sorted_weights =
+      weights != nullptr ? address_of(scratch.take_array({links.count}, dtype)) : nullptr;
+  visit_bits(dtype, [&, count = links.count, width = links.width]<class T>(T) {
+    for (int64_t i = 0, source = 0, end = width; i < count; ++i) {
+      if (i == end) ++source, end += width;
+      const int32_t entry = next[keys[i]]++;
+      rows[entry] = sources != nullptr ? sources[i] : static_cast<int32_t>(source);
+      if (weights != nullptr)
+        static_cast<T*>(sorted_weights)[entry] = static_cast<const T*>(weights)[i];
+    }
+  });
+  return {rows, links.count, counts.data(), 0, sorted_weights};
+}
+
+/// Folds lists into an array with elements. It takes all its scratch when it is constructed.
+class FoldWriter {
+ public:
+  FoldWriter(const Context& context, const Folding& job, const View& out, Scratch& scratch)
+      : context_(context), job_(job), out_(out), rows_(rows_of(out)), item_rows_(rows_) {
+    const int64_t channels = job.table.channels;
+    const int64_t bytes = out.size() * size_of(out.dtype);
+    const bool is_real = out.dtype == job.table.dtype;
+    is_transposed_ = is_real && is_aligned(out) && !has_adjacent_channels(out) &&
+                     (row_stride(out, 0) == 1 || row_stride(out, 1) == 1);
+    if (is_transposed_) {
+      if (row_stride(out, 0) != 1) item_rows_ /= out.shape[0];
+    } else if (!is_table(out)) {
+      out_ = staged_.emplace(out, scratch).view();
+    }
+    streams_ = should_stream(bytes) && out_.is_dense() && job.fold != Fold::ArgMax;
+
+    task_rows_ = ceil_div(kTaskElements, channels * std::max<int64_t>(job.lists.count / rows_, 1));
+    if (is_transposed_) task_rows_ = round_up(task_rows_, kTransposedRows);
+    task_rows_ = std::min(task_rows_, item_rows_);
+    item_tasks_ = ceil_div(item_rows_, task_rows_);
+    const int64_t row_cost = kCacheLine / 2 + channels * size_of(out.dtype);
+    workers_ = workers_for(context, tasks(), saturating_product(rows_ + job.lists.count, row_cost));
+    if (is_transposed_ || streams_ || !is_real) {
+      tile_bytes_ = round_up(task_rows_ * channels * size_of(job.table.dtype), kCacheLine);
+      tiles_ = scratch.take<std::byte>(saturating_product(workers_, tile_bytes_));
+    }
+  }
+
+  void run() const {
+    parallel_for(context_, workers_, tasks(), [&](int64_t task, int worker) {
+      run_task(task / item_tasks_, task % item_tasks_ * task_rows_, worker);
+    });
+    if (staged_) staged_->commit(context_);
+  }
+
+ private:
+  /// A tile is a multiple of this many rows, so that each channel gets a run of several cache
+  /// lines.
+  static constexpr int64_t kTransposedRows = 64;
+
+  int64_t tasks() const { return rows_ / item_rows_ * item_tasks_; }
+
+  void run_task(int64_t item, int64_t row, int worker) const {
+    const int64_t count = std::min(task_rows_, item_rows_ - row);
+    const int64_t channels = job_.table.channels;
+    const auto address = [&](int64_t offset) {
+      return address_of(out_) + offset * size_of(out_.dtype);
+    };
+    if (tiles_ == nullptr) {
+      const int64_t stride = row_stride(out_, 0).value_or(0);
+      return fold_rows(job_, row, count, address(row * stride), stride);
+    }
+    std::byte* const tile = tiles_ + worker * tile_bytes_;
+    fold_rows(job_, item * item_rows_ + row, count, tile, channels);
+    if (!is_transposed_) return write_rows(tile, channels, row, count, out_, streams_);
+    store_transposed({job_.table.dtype, tile, channels, channels}, count,
+                     address(item * out_.strides[0] + row), out_.strides.back());
+  }
+
+  const Context& context_;
+  Folding job_;
+  View out_;
+  std::optional<DenseOutput> staged_;
+  int64_t rows_;
+  int64_t item_rows_;  // All rows, unless each item of the first axis is transposed on its own.
+  bool is_transposed_ = false;
+  bool streams_ = false;
+  int64_t task_rows_ = 0;
+  int64_t item_tasks_ = 0;
+  int workers_ = 1;
+  int64_t tile_bytes_ = 0;
+  std::byte* tiles_ = nullptr;
+};
+
+/// The links' own weights, or null.
+const void* weights_of(const Context& context, const Links& links, DType dtype, Scratch& scratch) {
+  return links.weights ? dense_as(context, *links.weights, dtype, scratch) : nullptr;
+}
+
+/// For each link, one over the number of links to its target.
+template <class Real>
+const void* mean_weights(const Links& links, int64_t targets, Scratch& scratch) {
+  const std::span<const int32_t> counts = count_links(links, targets, scratch);
+  const auto* const keys = address_of<int32_t>(links.targets.value());
+  Real* const weights = scratch.take<Real>(links.count);
+  for (int64_t i = 0; i < links.count; ++i) weights[i] = 1 / static_cast<Real>(counts[keys[i] + 2]);
+  return weights;
+}
+
+Folding plan_fold(const Context& context, const ConstView& values, const Links& links,
+                  const void* weights, Reduce reduce, int64_t targets, Scratch& scratch) {
+  RowLists lists = lists_of(links, weights, compute_type(values.dtype), targets, scratch);
+  const RowTable table = listed_table_of(context, values, lists, scratch);
+  if (reduce != Reduce::Sum) return {reduce == Reduce::Max ? Fold::Max : Fold::Mean, table, lists};
+  return {lists.width == 1 && weights == nullptr ? Fold::Copy : Fold::Sum, table, lists};
+}
+
+/// The fold that gives the gradient of the values, which have elements.
+Folding plan_gradient(const Context& context, const backend::ReduceRowsBackward& call,
+                      Scratch& scratch) {
+  const DType dtype = compute_type(call.grad.dtype);
+  const int64_t sources = rows_of(call.values);
+  const int64_t targets = rows_of(call.grad);
+  const Links back = call.links.reversed();
+  if (call.reduce == Reduce::Max && targets > 0) {
+    const View winners = scratch.take_array({targets, call.grad.shape.back()}, dtype);
+    const Folding arg_max{Fold::ArgMax, table_of(context, call.values, scratch),
+                          lists_of(call.links, nullptr, dtype, targets, scratch)};
+    FoldWriter(context, arg_max, winners, scratch).run();
+    return {Fold::SumOfWins, table_of(context, call.grad, scratch),
+            lists_of(back, nullptr, dtype, sources, scratch), address_of(winners)};
+  }
+  const auto shares = dtype == DType::Float64 ? mean_weights<double> : mean_weights<float>;
+  const void* const weights = call.reduce == Reduce::Mean
+                                  ? shares(call.links, targets, scratch)
+                                  : weights_of(context, call.links, dtype, scratch);
+  return plan_fold(context, call.grad, back, weights, Reduce::Sum, sources, scratch);
+}
+
+/// Takes all its scratch before it writes.
+void write_weights_gradient(const Context& context, const backend::ReduceRowsBackward& call,
+                            const View& weights_grad) {
+  constexpr int64_t kTaskLinks = 256;
+  Scratch scratch(context);
+  const DenseOutput out(weights_grad, scratch);
+  RowLists lists = lists_of(call.links, nullptr, call.grad.dtype, 0, scratch);
+  const RowTable values = listed_table_of(context, call.values, lists, scratch);
+  const RowTable grad = table_of(context, call.grad, scratch);
+  const int64_t cost = saturating_product(lists.count, kCacheLine + 4 * values.channels);
+  parallel_for_ranges(context, lists.count, kTaskLinks, cost, [&](int64_t first, int64_t count) {
+    std::array<double, kTaskLinks> dots;
+    dot_rows(values, lists, grad, first, count, dots.data());
+    convert_run(dots.data(), values.dtype,
+                address_of(out.view()) + first * size_of(weights_grad.dtype), weights_grad.dtype,
+                count);
+  });
+  out.commit(context);
+}
+
+}  // namespace
+
+template <>
+void kernel(const Context& context, const backend::ReduceRows& call) {
+  if (call.out.size() == 0) return;
+  Scratch scratch(context);
+  const void* const weights =
+      weights_of(context, call.links, compute_type(call.values.dtype), scratch);
+  const Folding job =
+      plan_fold(context, call.values, call.links, weights, call.reduce, rows_of(call.out), scratch);
+  FoldWriter(context, job, call.out, scratch).run();
+}
+
+template <>
+void kernel(const Context& context, const backend::ReduceRowsBackward& call) {
+  Scratch scratch(context);
+  std::optional<FoldWriter> values_grad;
+  if (call.values.size() > 0) {
+    values_grad.emplace(context, plan_gradient(context, call, scratch), call.values_grad, scratch);
+  }
+  if (call.weights_grad) write_weights_gradient(context, call, *call.weights_grad);
+  if (values_grad) values_grad->run();
+}
+
+}  // namespace foveal::cpu
