@@ -59,7 +59,7 @@ bench: $(BUILD)/build.ninja peers-env
 	cmake --build $(BUILD) --target _core peaks
 	$(PEERS)/bin/python benchmarks/run.py $(ARGS)
 
-SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.cc' '*.cuh' '*.cl')
+SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.c' '*.cc' '*.cuh' '*.cl')
 
 lint: $(BUILD)/build.ninja
 	scripts/system-packages.sh lint
@@ -77,7 +77,7 @@ format: dev-env
 	ruff format --quiet .
 
 clean:
-	rm -rf $(BUILD) python/foveal/_core.* python/foveal/onnx/*.so
+	rm -rf $(BUILD) python/foveal/_core.* python/foveal/onnx/*.so tests/c_api/*.so
 
 # Without a conda, CMake downloads onnxruntime's header itself.
 $(BUILD)/build.ninja: | dev-env

@@ -1,12 +1,5 @@
 # The README's C++ example is built and run as it stands there.
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md)
-file(READ ${PROJECT_SOURCE_DIR}/README.md readme)
-string(REGEX MATCH "```cpp\n([^`]*// prints: ([^\n]*)[^`]*)```" block "${readme}")
-if(NOT block)
-  message(FATAL_ERROR "README.md has no C++ example with a '// prints:' comment")
-endif()
-set(expected "${CMAKE_MATCH_2}")
-file(CONFIGURE OUTPUT readme_example.cc CONTENT "${CMAKE_MATCH_1}" @ONLY)
+foveal_extract_example(README.md cpp readme_example.cc expected)
 
 add_executable(readme_example ${CMAKE_CURRENT_BINARY_DIR}/readme_example.cc)
 target_link_libraries(readme_example PRIVATE foveal::foveal)

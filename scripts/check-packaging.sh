@@ -146,6 +146,10 @@ install_and_link() {
   rm -rf "$build"
   compgen -G "$prefix/lib*/$2" >/dev/null
   build_and_run "$work/consumer-$1" "-DCMAKE_PREFIX_PATH=$prefix"
+  # A project with a C compiler alone.
+  quietly cmake -S "$source/tests/packaging/consumer/c" -B "$work/c-$1" "-DCMAKE_PREFIX_PATH=$prefix"
+  quietly cmake --build "$work/c-$1"
+  "$work/c-$1/consumer"
 }
 
 check_static() { install_and_link static libfoveal.a; }

@@ -6,18 +6,13 @@
 #include "bindings/python/masks.h"
 #include "bindings/python/module.h"
 #include "bindings/python/parameters.h"
+#include "ops/yolo/choices.h"
 
 namespace foveal::python {
 namespace {
 
-// The names of each enumeration's values, in its order.
-constexpr std::string_view kHeads[]{"yolov5",     "yolov8", "yolox",  "ppyoloe",
-                                    "end_to_end", "rtdetr", "yolov10"};
-constexpr std::string_view kTasks[]{"detect", "segment", "pose", "obb"};
-using ops::kChannelOrders;
-constexpr std::string_view kResizes[]{"center", "top_left", "stretch"};
-constexpr std::string_view kRoundings[]{"nearest", "down"};
-constexpr std::string_view kInterpolations[]{"bilinear", "bicubic"};
+using ops::kChannelOrders, ops::kHeads, ops::kInterpolations, ops::kResizeRoundings, ops::kResizes,
+    ops::kTasks;
 
 template <class Enum>
 std::string_view word_of(Enum value, std::span<const std::string_view> words) {
@@ -127,7 +122,8 @@ yolo::Preset preset_of(const Invocation& call, nb::handle fields) {
       .mean = channel_values_of(call, "preset.mean", next()),
       .std = channel_values_of(call, "preset.std", next()),
       .resize = static_cast<yolo::Resize>(call.choice("preset.resize", next(), kResizes)),
-      .rounding = static_cast<yolo::Rounding>(call.choice("preset.rounding", next(), kRoundings)),
+      .rounding =
+          static_cast<yolo::Rounding>(call.choice("preset.rounding", next(), kResizeRoundings)),
       .interpolation = static_cast<yolo::Interpolation>(
           call.choice("preset.interpolation", next(), kInterpolations)),
       .pad_value = integer_of(call, "preset.pad_value", next()),
@@ -154,7 +150,7 @@ nb::object fields_of(const yolo::Preset& preset) {
       nb::str(preset.name.c_str()), word_of(preset.head, kHeads), tuple_of(preset.size),
       preset.num_classes, word_of(preset.channel_order, kChannelOrders),
       tuple_of(preset.mean, same), tuple_of(preset.std, same), word_of(preset.resize, kResizes),
-      word_of(preset.rounding, kRoundings), word_of(preset.interpolation, kInterpolations),
+      word_of(preset.rounding, kResizeRoundings), word_of(preset.interpolation, kInterpolations),
       preset.pad_value, preset.pad_multiple, tuple_of(preset.strides, same),
       tuple_of(preset.anchors, [&](const auto& level) { return tuple_of(level, pair); }),
       preset.dfl_bins, preset.logits, preset.decoded_export, preset.score_threshold,

@@ -1,6 +1,6 @@
 # The source has a target in every build, so that clang-tidy reads it.
-add_library(fuzz_main OBJECT EXCLUDE_FROM_ALL main.cc)
-target_link_libraries(fuzz_main PUBLIC test_support)
+add_library(fuzz_main OBJECT EXCLUDE_FROM_ALL main.cc c_api.cc)
+target_link_libraries(fuzz_main PUBLIC foveal::c test_support)
 foveal_set_warnings(fuzz_main)
 
 if(FOVEAL_BUILD_FUZZER)

@@ -10,6 +10,7 @@
 #include <map>
 
 #include "core/strides.h"
+#include "fuzz/c_api.h"
 #include "support/catalogue.h"
 #include "support/checks.h"
 
@@ -18,6 +19,9 @@ namespace {
 
 /// The reference is skipped beyond this much work: a rough limit that keeps each trial short.
 constexpr double kMaxReferenceSteps = 1 << 18;
+
+/// The C API is drawn as often as this many entries.
+constexpr size_t kCApiShares = 4;
 
 struct Trial {
   const Entry& entry;
@@ -150,13 +154,18 @@ void run(Arguments& make, const Trial& trial) {
   }
 }
 
-void print_counts() {
-  for (const Entry& entry : catalogue()) {
-    const Count count = counts[entry.name];
-    std::cerr << entry.name << ": " << count.results << " results, " << count.refusals
-              << " refusals" << (count.results == 0 ? ": it never gave a result\n" : "\n");
-  }
+void print_count(std::string_view name) {
+  const Count count = counts[name];
+  std::cerr << name << ": " << count.results << " results, " << count.refusals << " refusals"
+            << (count.results == 0 ? ": it never gave a result\n" : "\n");
 }
+
+void print_counts() {
+  for (const Entry& entry : catalogue()) print_count(entry.name);
+  print_count("the C API");
+}
+
+size_t subjects() { return catalogue().size() + kCApiShares; }
 
 }  // namespace
 }  // namespace foveal::testing
@@ -181,15 +190,21 @@ int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
 size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t max_size);
 size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max_size, unsigned seed) {
   size = LLVMFuzzerMutate(data, size, max_size);
-  if (size > 1 && seed % 2 == 0) data[1] = seed / 2 % foveal::testing::catalogue().size();
+  if (size > 1 && seed % 2 == 0) data[1] = seed / 2 % foveal::testing::subjects();
   return size;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace foveal::testing;
   Arguments make({data, size});
-  const Entry& entry = catalogue()[make.between(0, std::ssize(catalogue()) - 1)];
+  const size_t subject = make.between(0, static_cast<int64_t>(subjects()) - 1);
   try {
+    if (subject >= catalogue().size()) {
+      Count& count = counts["the C API"];
+      ++(fuzz_c_api(make) ? count.results : count.refusals);
+      return 0;
+    }
+    const Entry& entry = catalogue()[subject];
     // An argument that another operator makes, such as a rulebook, may be refused.
     Trial trial{entry};
     if (!failure_of(trial, [&] { trial.call = entry.fuzz(make); })) run(make, trial);

@@ -50,7 +50,8 @@ def test_a_command_that_builds_names_what_exists(example):
 
 @for_each(in_language("cmake"))
 def test_a_cmake_example_is_part_of_the_project_that_the_packaging_check_builds(example):
-    project = (ROOT / "tests/packaging/consumer/CMakeLists.txt").read_text()
+    lists = (ROOT / "tests/packaging/consumer").rglob("CMakeLists.txt")
+    project = "".join(path.read_text() for path in lists)
     for line in example.code.splitlines():
         assert line.partition("#")[0].strip().replace("(app ", "(consumer ") in project
 
@@ -68,7 +69,10 @@ def test_the_quoted_refusal_is_the_real_one():
 
 
 def test_no_example_is_of_a_kind_that_no_test_takes():
-    assert {each.language for each in EXAMPLES} <= {"python", "sh", "cpp", "cmake", "json", "text"}
+    languages = {"python", "sh", "c", "cpp", "cmake", "json", "text"}
+    assert {each.language for each in EXAMPLES} <= languages
+    # tests/c_api/CMakeLists.txt builds and runs it.
+    assert [each.location.partition(":")[0] for each in in_language("c")] == ["c-api.md"]
     # examples/CMakeLists.txt builds and runs the first, and the next test has the second.
     pages = [each.location.partition(":")[0] for each in in_language("cpp")]
     assert pages == ["README.md", "architecture.md"]

@@ -1,39 +1,8 @@
-// Each allocation of each operator fails in turn: scratch, results and bookkeeping.
-
-#include <cstdlib>
-#include <new>
+// Each allocation of each operator fails in turn: scratch, results and bookkeeping. Under a
+// sanitizer, only scratch fails.
 
 #include "suites/every_entry.h"
-
-namespace {
-
-std::atomic<int64_t> allocations_left{INT64_MAX};
-std::atomic<int64_t> live_allocations{0};
-
-void* counted_allocation(size_t bytes, size_t alignment) {
-  void* memory = nullptr;
-  if (allocations_left-- <= 0 || posix_memalign(&memory, alignment, bytes) != 0) return nullptr;
-  ++live_allocations;
-  return memory;
-}
-
-void release(void* memory) {
-  if (memory != nullptr) --live_allocations;
-  std::free(memory);
-}
-
-}  // namespace
-
-// A sanitizer has its own operator new, so there only scratch fails.
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) && \
-    !FOVEAL_HAS_FEATURE(address_sanitizer) && !FOVEAL_HAS_FEATURE(thread_sanitizer)
-void* operator new(size_t bytes) {
-  void* memory = counted_allocation(bytes, alignof(std::max_align_t));
-  return memory != nullptr ? memory : throw std::bad_alloc();
-}
-void operator delete(void* memory) noexcept { release(memory); }
-void operator delete(void* memory, size_t /*bytes*/) noexcept { release(memory); }
-#endif
+#include "support/counted_new.h"
 
 namespace foveal::testing {
 namespace {

@@ -80,11 +80,13 @@ struct BallArguments {
   MaybeRagged queries;
   points::BallQueryOptions options;
 
-  void parameters(const Bind& bind) {
+  void parameters(const Bind& bind) { bind_with(bind, {"k", &options.k}); }
+
+  void bind_with(const Bind& bind, const Parameter& k) {
     bind({{"points", &points, 3},
           {"queries", &queries, 3},
-          {"radius", &options.radius},
-          {"k", &options.k},
+          required({"radius", &options.radius}),
+          k,
           {"min_radius", &options.min_radius}});
   }
 
@@ -104,14 +106,15 @@ struct BallArguments {
 }  // namespace
 
 struct PointsFarthest {
-  static constexpr Traits kTraits{.name = "points.farthest", .outputs = 2, .is_exact = true};
+  static constexpr Traits kTraits{
+      .name = "points.farthest", .outputs = 2, .is_exact = true, .output_names = "indices offsets"};
 
   MaybeRagged points;
   points::FarthestOptions options;
 
   void parameters(const Bind& bind) {
     bind({{"points", &points, 3},
-          {"count", &options.count},
+          required({"count", &options.count}),
           {"start", &options.start},
           {"counts", Indices{&options.counts}},
           {"precomputed", &options.precomputed}});
@@ -158,8 +161,11 @@ struct PointsFarthest {
 template Description describe<PointsFarthest>();
 
 struct PointsNearest {
-  static constexpr Traits kTraits{
-      .name = "points.nearest", .outputs = 2, .out_arrays = 2, .is_exact = true};
+  static constexpr Traits kTraits{.name = "points.nearest",
+                                  .outputs = 2,
+                                  .out_arrays = 2,
+                                  .is_exact = true,
+                                  .output_names = "indices distances"};
 
   MaybeRagged points;
   MaybeRagged queries;
@@ -168,7 +174,7 @@ struct PointsNearest {
   void parameters(const Bind& bind) {
     bind({{"points", &points, 3},
           {"queries", &queries, 3},
-          {"k", &options.k},
+          required({"k", &options.k}),
           {"squared", &options.squared}});
   }
 
@@ -184,8 +190,11 @@ struct PointsNearest {
 template Description describe<PointsNearest>();
 
 struct PointsBallQuery : BallArguments {
-  static constexpr Traits kTraits{
-      .name = "points.ball_query", .outputs = 2, .out_arrays = 0, .is_exact = true};
+  static constexpr Traits kTraits{.name = "points.ball_query",
+                                  .outputs = 2,
+                                  .out_arrays = 0,
+                                  .is_exact = true,
+                                  .output_names = "indices offsets"};
 
   backend::BallQuery plan(Call& call) const {
     const backend::BallSearch search = checked(call);
@@ -204,6 +213,8 @@ template Description describe<PointsBallQuery>();
 
 struct PointsBallQueryPadded : BallArguments {
   static constexpr Traits kTraits{.name = "points.ball_query_padded", .is_exact = true};
+
+  void parameters(const Bind& bind) { bind_with(bind, required({"k", &options.k})); }
 
   backend::BallQueryPadded plan(Call& call) const {
     if (!options.k) call.refuse("k must be given");
