@@ -15,7 +15,7 @@ export CCACHE_NOHASHDIR := 1
 PYTEST := -m pytest -q --numprocesses 2 --dist loadfile
 VARIANT_TESTS := test-address test-threads test-clang test-highway test-arm
 
-.PHONY: build demo test test-peers $(VARIANT_TESTS) fuzz bench lint format clean dev-env peers-env
+.PHONY: build demo test test-peers $(VARIANT_TESTS) fuzz bench wheel lint format clean dev-env peers-env
 
 build: $(BUILD)/build.ninja
 	cmake --build $(BUILD)
@@ -58,6 +58,11 @@ bench: $(BUILD)/build.ninja peers-env
 	@scripts/python-env.sh bench $(PEERS) $(DEV)/bin/python
 	cmake --build $(BUILD) --target _core peaks
 	$(PEERS)/bin/python benchmarks/run.py $(ARGS)
+
+# A manylinux wheel and the source distribution, in $(BUILD)/dist.
+wheel:
+	@scripts/system-packages.sh build
+	scripts/build-wheel.sh $(BUILD)/dist $(CACHE)
 
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.h' '*.c' '*.cc' '*.cuh' '*.cl')
 

@@ -17,15 +17,8 @@ one_target() {
 }
 
 use_newest_highway() {
-  local prefix=$cache/highway-1.4 conda
-  if [[ ! -e $prefix/lib/cmake/hwy ]]; then
-    conda=$(command -v micromamba mamba conda | head -n 1 || true)
-    if [[ -z $conda ]]; then
-      echo "foveal: Highway 1.4 comes from conda-forge. Install micromamba, mamba or conda." >&2
-      exit 1
-    fi
-    "$conda" create -y -q -p "$prefix" -c conda-forge --override-channels libhwy=1.4
-  fi
+  local prefix=$cache/highway-1.4
+  scripts/conda-env.sh "$prefix" libhwy=1.4
   options+=(-Dhwy_DIR="$prefix/lib/cmake/hwy")
 }
 

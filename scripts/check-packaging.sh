@@ -48,10 +48,10 @@ snapshot() {
   git -C "$source" -c user.name=check -c user.email=check@localhost commit -q -m Snapshot
 }
 
-# install_and_run NAME REQUIREMENT [ARGUMENT OF THE CHECK...]
+# [base=PYTHON] install_and_run NAME REQUIREMENT [ARGUMENT OF THE CHECK...]
 install_and_run() {
   local environment=$work/$1
-  "$python" -m venv --without-pip "$environment"
+  "${base:-$python}" -m venv --without-pip "$environment"
   quietly "$python" -m pip --python "$environment/bin/python" install -v "$2"
   "$environment/bin/python" "$source/tests/packaging/check_installed.py" "${@:3}"
 }
@@ -118,8 +118,16 @@ check_minimums() {
   )
 }
 
+# On Python's stable ABI: the oldest version builds the wheel, and the newest runs it too.
 check_git_url() {
-  install_and_run from-git "git+file://$source"
+  for version in 3.12 3.14; do
+    "$checkout/scripts/conda-env.sh" "$cache/python-$version" "python=$version"
+  done
+  "$cache/python-3.12/bin/python" -m venv --without-pip builder
+  quietly "$python" -m pip --python builder/bin/python wheel --no-deps -w abi3 "git+file://$source"
+  for version in 3.12 3.14; do
+    base=$cache/python-$version/bin/python install_and_run "from-git-$version" abi3/*-cp312-abi3-*.whl
+  done
 }
 
 check_without_highway() {

@@ -1,4 +1,5 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy
+             ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
@@ -9,7 +10,9 @@ if(NOT SKBUILD)
   set(keep_symbols NOSTRIP)  # for profilers
 endif()
 # In a domain of its own, no other extension's exceptions reach this one's C++ runtime.
-nanobind_add_module(_core NB_DOMAIN foveal NB_SUPPRESS_WARNINGS NOMINSIZE ${keep_symbols} ${bindings})
+# STABLE_ABI takes effect where pyproject.toml asks for it.
+nanobind_add_module(_core NB_DOMAIN foveal STABLE_ABI NB_SUPPRESS_WARNINGS NOMINSIZE ${keep_symbols}
+                    ${bindings})
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(_core PRIVATE foveal::foveal Python::NumPy foveal_dlpack)
 target_compile_definitions(_core PRIVATE FOVEAL_HAS_HIGHWAY=$<BOOL:${FOVEAL_HIGHWAY}>)
@@ -33,12 +36,7 @@ endif()
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION foveal)
   foveal_bundle_highway(_core foveal)
-  if(FOVEAL_HIGHWAY)
-    file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/NOTICE
-         "This package includes Highway (https://github.com/google/highway), copyright Google LLC and\n"
-         "its other authors, under the Apache License 2.0, whose text is in LICENSE.\n")
-    install(FILES ${CMAKE_CURRENT_BINARY_DIR}/NOTICE DESTINATION ${SKBUILD_METADATA_DIR}/licenses)
-  endif()
+  include(${PROJECT_SOURCE_DIR}/cmake/Notices.cmake)
 else()
   # Beside the sources, so that PYTHONPATH=python imports this build.
   set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/foveal)

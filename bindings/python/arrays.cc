@@ -5,7 +5,6 @@
 
 #include <array>
 #include <bit>
-#include <cstring>
 #include <memory>
 #include <optional>
 #include <string>
@@ -39,7 +38,7 @@ DType dtype_of_array(PyArrayObject* array) {
     return dtype_from_dlpack(code, static_cast<int>(PyArray_ITEMSIZE(array)) * 8);
   }
   PyArray_Descr* type = PyArray_DESCR(array);
-  if (std::strcmp(type->typeobj->tp_name, "ml_dtypes.bfloat16") == 0) return DType::BFloat16;
+  if (name_of_type(type->typeobj) == "ml_dtypes.bfloat16") return DType::BFloat16;
   throw Error(ErrorKind::InvalidType,
               "expected floats or integers, got " + text_of(reinterpret_cast<PyObject*>(type)));
 }
@@ -51,8 +50,9 @@ bool is_masked_array(nb::handle object) {
 
 bool holds_mask(nb::handle object, int depth) {
   if (!PyList_Check(object.ptr()) && !PyTuple_Check(object.ptr())) return is_masked_array(object);
-  for (Py_ssize_t i = 0; depth < kMaxRank && i < PySequence_Fast_GET_SIZE(object.ptr()); ++i) {
-    if (holds_mask(nb::borrow(PySequence_Fast_GET_ITEM(object.ptr(), i)), depth + 1)) return true;
+  const auto item = PyList_Check(object.ptr()) ? PyList_GetItem : PyTuple_GetItem;
+  for (Py_ssize_t i = 0; depth < kMaxRank && i < Py_SIZE(object.ptr()); ++i) {
+    if (holds_mask(nb::borrow(item(object.ptr(), i)), depth + 1)) return true;
   }
   return false;
 }
@@ -168,8 +168,8 @@ Borrowed borrow(nb::handle object, bool writable, void*& stream) {
     if (!error.matches(PyExc_Exception) || error.matches(PyExc_MemoryError)) throw;
     throw Error(ErrorKind::InvalidValue, text_of(error.value()));
   }
-  throw Error(ErrorKind::InvalidType, std::string("expected a NumPy or DLPack array, got ") +
-                                          Py_TYPE(object.ptr())->tp_name);
+  throw Error(ErrorKind::InvalidType,
+              "expected a NumPy or DLPack array, got " + name_of_type(object.type()));
 }
 
 bool holds_mask(nb::handle object) { return holds_mask(object, 0); }

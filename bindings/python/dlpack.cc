@@ -165,10 +165,15 @@ void check_storage(nb::handle array, const ConstView& view) {
 const DLPackExchangeAPI* exchange_table_of(nb::handle array) {
   static const nb::handle name = interned("__dlpack_c_exchange_api__");
   constexpr const char* kCapsuleName = "dlpack_exchange_api";
-  PyObject* members = Py_TYPE(array.ptr())->tp_dict;
-  PyObject* capsule = members == nullptr ? nullptr : PyDict_GetItem(members, name.ptr());
-  if (PyCapsule_IsValid(capsule, kCapsuleName) == 0) return nullptr;
-  const auto* table = static_cast<DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule, kCapsuleName));
+  static const nb::handle dict = interned("__dict__");
+  const nb::object members = attribute_or_none(array.type(), dict);
+  const int is_there = PySequence_Contains(members.ptr(), name.ptr());
+  if (is_there < 0) throw nb::python_error();
+  if (is_there == 0) return nullptr;
+  const nb::object capsule = checked(PyObject_GetItem(members.ptr(), name.ptr()));
+  if (PyCapsule_IsValid(capsule.ptr(), kCapsuleName) == 0) return nullptr;
+  const auto* table =
+      static_cast<DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule.ptr(), kCapsuleName));
   return table->header.version.major == DLPACK_MAJOR_VERSION ? table : nullptr;
 }
 

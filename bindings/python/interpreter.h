@@ -67,6 +67,9 @@ inline std::string text_of(nb::handle object) {
   return {encoded.c_str(), encoded.size()};
 }
 
+/// With its module, unless it is built in.
+inline std::string name_of_type(nb::handle type) { return text_of(nb::type_name(type)); }
+
 template <class T>
 nb::capsule capsule_of(T value) {
   auto owned = std::make_unique<T>(std::move(value));
@@ -97,7 +100,9 @@ nb::object call_object(nb::handle function, const Objects&... arguments) {
 }
 
 inline nb::object call_method(nb::handle object, nb::handle name) {
-  return checked(enter_python([&] { return PyObject_CallMethodNoArgs(object.ptr(), name.ptr()); }));
+  PyObject* const self = object.ptr();
+  return checked(
+      enter_python([&] { return PyObject_VectorcallMethod(name.ptr(), &self, 1, nullptr); }));
 }
 
 template <class... Objects>

@@ -54,14 +54,17 @@ Tensor whole_numbers(const Context& context, const ConstView& array) {
 }  // namespace
 
 nb::handle settings_variable() {
-  static PyObject* const variable = PyContextVar_New("foveal.context", Py_None);
+  static const nb::handle variable =
+      nb::module_::import_("contextvars")
+          .attr("ContextVar")("foveal.context", nb::arg("default") = nb::none())
+          .release();
   return variable;
 }
 
 IntTuple tuple_of(const Dims& dims) {
   auto numbers = nb::steal<nb::tuple>(checked(PyTuple_New(dims.size())).release());
   for (int i = 0; i < dims.size(); ++i) {
-    PyTuple_SET_ITEM(numbers.ptr(), i, checked(PyLong_FromLongLong(dims[i])).release().ptr());
+    PyTuple_SetItem(numbers.ptr(), i, checked(PyLong_FromLongLong(dims[i])).release().ptr());
   }
   return numbers;
 }
@@ -78,9 +81,9 @@ Invocation::Invocation(std::string_view operator_name, nb::handle backend)
     : operator_name_(operator_name) {
   context_.executor = lent_executor();
   if (!backend.is_none()) context_.backend = string("backend", backend);
-  PyObject* value = nullptr;
-  if (PyContextVar_Get(settings_variable().ptr(), nullptr, &value) != 0) throw nb::python_error();
-  const nb::object settings = nb::steal(value);
+  // The stable ABI has no PyContextVar_Get.
+  static const nb::handle get = attribute_or_none(settings_variable(), "get").release();
+  const nb::object settings = call_object(get);
   context_.defer_checks = is_in_gpu_adapter();
   if (settings.is_none()) return;
   if (!is_in_gpu_adapter()) context_.stream = PyLong_AsVoidPtr(settings[0].ptr());
@@ -245,7 +248,7 @@ std::string Invocation::string(const char* name, nb::handle value) const {
 size_t Invocation::choice(const char* name, nb::handle value,
                           std::span<const std::string_view> words) const {
   const bool is_string = nb::isinstance<nb::str>(value);
-  if (const char* word = is_string ? PyUnicode_AsUTF8(value.ptr()) : nullptr) {
+  if (const char* word = is_string ? PyUnicode_AsUTF8AndSize(value.ptr(), nullptr) : nullptr) {
     const auto found = std::find(words.begin(), words.end(), word);
     if (found != words.end()) return found - words.begin();
   }

@@ -57,7 +57,7 @@ nb::object run(Invocation& call, const Description& op, const ops::Arguments& ar
   if (op.out_arrays > 1 && PyTuple_Check(out.ptr())) return nb::borrow(out);
   nb::object results = checked(PyTuple_New(std::ssize(outputs.list)));
   for (size_t i = 0; i < outputs.list.size(); ++i) {
-    PyTuple_SET_ITEM(results.ptr(), i, result(i).release().ptr());
+    PyTuple_SetItem(results.ptr(), i, result(i).release().ptr());
   }
   return results;
 }

@@ -10,7 +10,7 @@ nb::handle slot_of(Invocation& call, const char* name, nb::handle object, nb::ha
   if (value.is_none()) {
     call.fail(ErrorKind::InvalidType, name,
               std::string(" must be a foveal.sparse.") + class_name + ", got " +
-                  Py_TYPE(object.ptr())->tp_name);
+                  name_of_type(object.type()));
   }
   return call.hold(std::move(value));
 }

@@ -1,6 +1,7 @@
 """Tries an installed foveal in an environment that has only NumPy: [--without-highway]."""
 
 import importlib
+import re
 import subprocess
 import sys
 import warnings
@@ -22,6 +23,10 @@ assert PACKAGE.is_relative_to(sys.prefix), PACKAGE
 assert {each.name for each in metadata.distributions()} == {"foveal", "numpy"}
 assert metadata.version("foveal") == fv.__version__
 assert (PACKAGE / "py.typed").exists()
+assert fv._core.__file__.endswith(".abi3.so") == (sys.version_info >= (3, 12))
+notice = metadata.distribution("foveal").read_text("licenses/NOTICE")
+assert "Redistributions in binary form" in notice, notice
+assert "MIT License" in notice, notice
 
 # Highway
 messages = [str(warning.message) for warning in caught]
@@ -36,6 +41,9 @@ readelf = ["readelf", "--wide", fv._core.__file__]
 dynamic = subprocess.check_output([*readelf, "--dynamic"], text=True)
 assert "libstdc++" not in dynamic, dynamic
 assert "RUNPATH" not in dynamic, dynamic
+for library in PACKAGE.rglob("*.so"):
+    dynamic = subprocess.check_output(["readelf", "--wide", "--dynamic", library], text=True)
+    assert set(re.findall(r"path: \[(.*)\]", dynamic)) <= {"$ORIGIN"}, dynamic
 table = subprocess.check_output([*readelf, "--dyn-syms"], text=True)
 symbols = [line.split() for line in table.splitlines()[3:]]
 exported = [fields[7] for fields in symbols if fields[4] != "LOCAL" and fields[6] != "UND"]
