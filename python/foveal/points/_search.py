@@ -67,8 +67,8 @@ def nearest(
     found: tuple[Any, Any] = _core.points_nearest(points, queries, k, squared, out, backend)
     if not isinstance(queries, Ragged):
         return found
-    indices, distances = (x if isinstance(x, Ragged) else _like(queries, x) for x in found)
-    return indices, distances
+    ragged: list[Any] = [x if isinstance(x, Ragged) else _like(queries, x) for x in found]
+    return ragged[0], ragged[1]
 
 
 def ball_query(
