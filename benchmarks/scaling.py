@@ -22,6 +22,7 @@ from PIL import Image
 import foveal as fv
 from foveal import sparse, yolo
 from foveal.cli._photos import read_photo
+from foveal.points import ball_query, nearest
 
 Call = Callable[[], object]
 M_MMAP_THRESHOLD = -3
@@ -63,6 +64,11 @@ def sweep(scale: int) -> Any:
     """Rough ground, whose area grows with the points."""
     side = 32 * scale**0.5
     return floats(100_000 * scale, 4) * np.array([side, side, 0.4, 1], np.float32)
+
+
+def searching(operator: Callable[..., object], scale: int, *options: float) -> Call:
+    points = sweep(scale)[:, :3]
+    return partial(operator, points, points[::10], *options)
 
 
 def voxelizing(scale: int) -> Call:
@@ -145,6 +151,15 @@ def rows_in(folder: Path) -> dict[str, Callable[[int], Call]]:
         ),
         "yolo.preprocess: 2 megapixels": lambda k: partial(yolo.preprocess, photo(k), v5),
         "Reading a JPEG: 2 megapixels": partial(photo_file, folder),
+        "points.farthest: 4,096 of 100,000 points": lambda k: partial(
+            fv.points.farthest, sweep(k)[:, :3], 4096 * k
+        ),
+        "points.nearest: 100,000 points, with their queries": lambda k: searching(nearest, k, 16),
+        "points.nearest: 16 neighbours": lambda k: searching(nearest, 1, 16 * k),
+        "points.ball_query: 100,000 points, with their queries": lambda k: searching(
+            ball_query, k, 0.3, 32
+        ),
+        "points.ball_query: radius 0.3": lambda k: searching(ball_query, 1, 0.3 * k, 32),
         "sparse.voxelize: 100,000 points": voxelizing,
         "sparse.rulebook: 79,000 sites": lambda k: partial(sparse.rulebook, sites(k), 3, stride=2),
         "sparse.rulebook: 27 taps": lambda k: partial(sparse.rulebook, sites(1), (3, 3, 3 * k)),

@@ -1,6 +1,6 @@
 // Farthest-point sampling on the tree. Each child of a node knows its farthest point, so the root
-// knows the next sample. A sample changes only the children whose box is no farther from it than
-// that point is from an earlier sample, and those are a few leaves once the cloud is covered.
+// knows the next sample. A sample changes only the children whose box is nearer to it than that
+// point is to an earlier sample, and those are a few leaves once the cloud is covered.
 
 #if defined(FOVEAL_POINTS_FARTHEST_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef FOVEAL_POINTS_FARTHEST_INL_H
@@ -25,7 +25,7 @@ class Sampler {
 
   int64_t run(std::span<int64_t> picks) const {
     for (int64_t count = 1; count < std::ssize(picks); ++count) {
-      const Candidate next = update_node(state_.cloud);
+      const Candidate next = update_node(state_.cloud, count == 1);
       if (next.distance == 0) return count;
       picks[count] = planes_.ids()[next.position];
       for (int64_t column = 0; column < columns_; ++column)
@@ -44,7 +44,8 @@ class Sampler {
     return planes_.ids()[a] < planes_.ids()[b] ? a : b;
   }
 
-  Candidate update_node(uint32_t index) const {
+  /// The first sample visits every leaf, even at an infinite distance, to find its candidate.
+  Candidate update_node(uint32_t index, bool is_first) const {
     using D = NodeTag<T>;
     const D d;
     const Node<T>& node = nodes_[index];
@@ -54,13 +55,14 @@ class Sampler {
     for (int i = 0; i < distances.kSize; ++i) {
       const int lane = i * kLanes<D>;
       distances.at[i] = Load(d, &farthest.distance[lane]);
-      changed |= bits_of(d, Le(box_distances(node, lane, state_.sample), distances.at[i])) << lane;
+      const auto reach = is_first ? Zero(d) : box_distances(node, lane, state_.sample);
+      changed |= bits_of(d, Lt(reach, distances.at[i])) << lane;
     }
     for (; changed != 0; changed &= changed - 1) {
       const int child = std::countr_zero(changed);
       const Candidate best = node.count[child] > 0
                                  ? update_leaf(node.first[child], node.count[child])
-                                 : update_node(node.first[child]);
+                                 : update_node(node.first[child], is_first);
       farthest.position[child] = best.position;
       // A scalar store could not be forwarded to the vector loads that follow.
       for (int i = 0; i < distances.kSize; ++i) {

@@ -11,9 +11,9 @@ namespace {
 
 /// The cost of building, per point, in bytes of memory traffic. An estimate for workers_for().
 constexpr int64_t kBuildCostBytes = 128;
-/// A balanced tree of 2^30 points has 9 levels. Past this many, splits bisect, which can happen
-/// only as often as the coordinates have bits.
-constexpr int kMaxMeanLevels = 12;
+/// A split at the mean that leaves less than one point in this many on a side is followed by a
+/// bisection. Those can happen only as often as the coordinates have bits, which bounds the depth.
+constexpr uint32_t kMaxImbalance = 16;
 
 /// Consecutive points, which a split moves between the forest's planes and the spare ones.
 template <class T>
@@ -22,6 +22,7 @@ struct Range {
   uint32_t count;
   bool is_spare;
   Bounds<T> bounds;
+  bool bisects = false;
 };
 
 /// Copies the first kAxes columns of a cloud's finite points, and returns their number.
@@ -68,7 +69,7 @@ template <class T>
 struct Builder {
   /// Leaves a node's children that are not leaves to build(range, node).
   template <class Build>
-  void fill(Node<T>& node, const Range<T>& all, int level, const Build& build) {
+  void fill(Node<T>& node, const Range<T>& all, const Build& build) {
     std::array<Range<T>, kFanOut> children;
     children[0] = all;
     int count = all.count > 0 ? 1 : 0;
@@ -77,7 +78,7 @@ struct Builder {
       for (int i = 1; i < count; ++i)
         largest = children[i].count > largest->count ? &children[i] : largest;
       if (largest->count <= leaf_size) break;
-      children[count] = split(*largest, level);
+      children[count] = split(*largest);
     }
     for (int axis = 0; axis < kAxes; ++axis) {
       node.low[axis].fill(kInfinity<T>);
@@ -104,13 +105,13 @@ struct Builder {
     }
   }
 
-  void build_subtree(const Range<T>& all, uint32_t node, int level) {
-    fill(nodes[node], all, level,
-         [&](const Range<T>& child, uint32_t index) { build_subtree(child, index, level + 1); });
+  void build_subtree(const Range<T>& all, uint32_t node) {
+    fill(nodes[node], all,
+         [&](const Range<T>& child, uint32_t index) { build_subtree(child, index); });
   }
 
   /// Cuts the longest side. `range` becomes the first part, and the second is returned.
-  Range<T> split(Range<T>& range, int level) const {
+  Range<T> split(Range<T>& range) const {
     const auto side = [&](int axis) { return range.bounds.high[axis] - range.bounds.low[axis]; };
     int axis = side(1) > side(0) ? 1 : 0;
     axis = side(2) > side(axis) ? 2 : axis;
@@ -119,13 +120,16 @@ struct Builder {
     if (side(axis) > 0) {
       range.is_spare = !range.is_spare;
       count = vector.split(from, planes_of(range.is_spare).from(range.first), range.count,
-                           range.bounds, axis, level >= kMaxMeanLevels);
+                           range.bounds, axis, range.bisects);
     } else if (!std::is_sorted(from.ids(), from.ids() + range.count)) {
       // Duplicates are divided by index, so that a search can skip those that lose the tie.
       std::sort(from.ids(), from.ids() + range.count);
     }
-    const Range<T> second = range_of(range.first + count, range.count - count, range.is_spare);
+    const bool is_lopsided = std::min(count, range.count - count) < range.count / kMaxImbalance;
+    const bool bisects = is_lopsided && !range.bisects;
+    Range<T> second = range_of(range.first + count, range.count - count, range.is_spare);
     range = range_of(range.first, count, range.is_spare);
+    range.bisects = second.bisects = bisects;
     return second;
   }
 
@@ -206,13 +210,13 @@ Forest<T>::Forest(const Context& context, const backend::Clouds& clouds, int64_t
       return read_cloud<T, Stored>(clouds, cloud, planes_.from(first));
     });
     zero(first + sizes_[cloud], clouds.offsets[cloud + 1]);
-    builder.fill(nodes_[cloud], builder.range_of(first, sizes_[cloud], false), 0,
+    builder.fill(nodes_[cloud], builder.range_of(first, sizes_[cloud], false),
                  [&](const Range<T>& child, uint32_t node) {
                    subtrees[subtree_count++] = {child, node};
                  });
   });
   for_each(subtree_count,
-           [&](int64_t i) { builder.build_subtree(subtrees[i].range, subtrees[i].node, 1); });
+           [&](int64_t i) { builder.build_subtree(subtrees[i].range, subtrees[i].node); });
   node_count_ = builder.node_count;
   if (columns_ == kAxes) return;
   for_each(roots, [&](int64_t cloud) {
