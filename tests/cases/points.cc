@@ -8,7 +8,8 @@ namespace foveal::testing {
 namespace {
 
 using Scene = std::pair<std::string, Values>;
-constexpr int64_t kScenePoints = 900;
+/// Enough for a ball query to use the tree.
+constexpr int64_t kScenePoints = 2400;
 
 /// Clouds [kScenePoints, 3] that are hard on a spatial index.
 std::vector<Scene> scenes() {
@@ -51,6 +52,14 @@ MaybeRagged any_clouds(Arguments& make, int64_t clouds, int64_t rows, int64_t co
   return make.ragged(make.array({make.extent(rows), columns}, dtype, 0, side), clouds);
 }
 
+/// The first item and the last.
+ConstView two_far_clouds(HugeBatch& b) {
+  ConstView clouds = b.input({1, 64, 3});
+  clouds.shape[0] = 2;
+  clouds.strides[0] *= b.count - 1;
+  return clouds;
+}
+
 TestCall farthest(const MaybeRagged& clouds, const points::FarthestOptions& options) {
   return call_of([=](auto& c, auto... out) {
     if constexpr (sizeof...(out) > 0) {
@@ -86,6 +95,8 @@ const Register kFarthest({"points.farthest"}, [](Entry& entry) {
       return farthest(make.random(shape), {.count = 60, .start = 7});
     });
   }
+  entry.huge(
+      [](HugeBatch& b) { b.keep(points::farthest(b.cpu, two_far_clouds(b), {.count = 9})); });
   entry.add("precomputed", variants_of(), [](Inputs& make) {
     Values distances = random_values(int64_t{2} * 37 * 37, 1, -0.1, 1);
     for (size_t i = 0; i < distances.size(); i += 11) distances[i] = i % 2 == 0 ? kNan : kInf;
@@ -93,7 +104,7 @@ const Register kFarthest({"points.farthest"}, [](Entry& entry) {
   });
   for (const Scene& scene : scenes()) {
     entry.add(scene.first, kBothPrecisions, [=](Inputs& make) {
-      return farthest(make.of({kScenePoints, 3}, scene.second), {.count = 250});
+      return farthest(make.of({kScenePoints, 3}, scene.second), {.count = 120});
     });
   }
 });
@@ -123,12 +134,24 @@ void add_searches(Entry& entry, Search search) {
       return search(points, make.random({5, 4, columns}), 16, 1.2);
     });
   }
-  for (const int64_t k : {1, 8, 9, 32, 70, 300, 800}) {
+  for (const int64_t k : {1, 8, 9, 32, 70, 500}) {
     entry.add(text("k = ", k), kBothPrecisions, [=](Inputs& make) {
-      const ConstView points = make.random({700, 3});
-      return search(points, make.random({9, 3}), k, 1.6);
+      const ConstView points = make.random({6000, 3});
+      return search(points, make.random({9, 3}), k, 0.7);
     });
   }
+  entry.add("small leaves", kBothPrecisions, [=](Inputs& make) {
+    const ConstView points = make.random({1700, 3});
+    return search(points, points.sliced(0, 0, 220), 4, 0.2);
+  });
+  entry.add("more than there are", [=](Inputs& make) {
+    const ConstView points = make.random({450, 3});
+    return search(points, points.sliced(0, 0, 3), 460, 9);
+  });
+  entry.huge([=](HugeBatch& b) {
+    const ConstView clouds = two_far_clouds(b);
+    for (const Tensor& result : search(clouds, clouds, 4, 0.5).allocating(b.cpu)) b.keep(result);
+  });
   for (const Scene& scene : scenes()) {
     entry.add(scene.first, kBothPrecisions, [=](Inputs& make) {
       const ConstView points = make.of({kScenePoints, 3}, scene.second);
