@@ -260,6 +260,36 @@ def whole_rulebook_row(submanifold: bool) -> Row:
     )
 
 
+def transposed_row() -> Row:
+    """A decoder's step, from the sweep's sites at stride 2 back to its own grid."""
+    channels, down = 32, partial(whole_rulebook, False)
+    kernel = partial(noise, 2, 2, 2, channels, channels, seed=1)
+
+    def features() -> Floats:
+        return noise(down().num_outputs, channels) / np.float32(channels)
+
+    def with_foveal() -> Call:
+        x = fv.sparse.Tensor(down().output_coords, features(), down().output_shape)
+        build, taps = partial(fv.sparse.rulebook, x, 2, stride=2, transposed=True), kernel()
+        return lambda: fv.sparse.conv(x, build(), taps).values
+
+    def with_spconv() -> Call:
+        ops, x = spconv_ops(), for_spconv(features(), np.float32)
+        sites = (for_spconv(down().output_coords, np.int32), 1, list(down().output_shape[1:]))
+        geometry = [[size] * 3 for size in (2, 2, 0, 1, 0)]
+        taps = for_spconv(np.moveaxis(kernel(), -1, 0), np.float32)
+
+        def convolve() -> tuple[Any, Any]:
+            native = ops.ConvAlgo.Native
+            coords, *pairs = ops.get_indice_pairs(*sites, native, *geometry, False, True)
+            return ops.indice_conv(x, taps, *pairs, len(coords)), coords
+
+        return convolve
+
+    peers = [Peer("spconv", with_spconv, lambda _: in_sorted_order(on_one_thread(with_spconv)))]
+    return Row(f"sparse transposed conv, {channels} channels, with rulebook", with_foveal, peers)
+
+
 def whole_pool_rows() -> list[Row]:
     def feature_bytes(inputs: int, outputs: int) -> float:
         """For so many passes over the input's features and the output's."""
@@ -300,6 +330,7 @@ def rows() -> list[Row]:
         voxelize,
         *map(whole_rulebook_row, (True, False)),
         *whole_pool_rows(),
+        transposed_row(),
         *(whole_conv_row(width, backward) for width in (16, 64, 128) for backward in (False, True)),
     ]
 

@@ -25,7 +25,10 @@ void build(const Bind& bind) {
         {"stride", &options.stride},
         {"padding", &options.padding},
         {"dilation", &options.dilation},
-        {"submanifold", &options.submanifold}},
+        {"submanifold", &options.submanifold},
+        {"transposed", &options.transposed},
+        {"output_padding", &options.output_padding},
+        {"allow_duplicates", &options.allow_duplicates}},
        [&](const Request& request) {
          return handle_of(request.context, sparse::rulebook(request.context, x, options));
        });

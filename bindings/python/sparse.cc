@@ -19,13 +19,18 @@ Dims sizes(const Invocation& call, const char* name, nb::handle value, const Spa
 }
 
 nb::object build(nb::handle x, nb::handle kernel_size, nb::handle stride, nb::handle padding,
-                 nb::handle dilation, nb::handle submanifold, nb::handle backend) {
+                 nb::handle dilation, nb::handle submanifold, nb::handle transposed,
+                 nb::handle output_padding, nb::handle allow_duplicates, nb::handle backend) {
   Invocation call("sparse.rulebook", backend);
   const SparseSites sites = sites_argument(call, "x", x);
-  const sparse::RulebookOptions options{
-      sizes(call, "kernel_size", kernel_size, sites), sizes(call, "stride", stride, sites),
-      sizes(call, "padding", padding, sites), sizes(call, "dilation", dilation, sites),
-      call.flag("submanifold", submanifold)};
+  const sparse::RulebookOptions options{sizes(call, "kernel_size", kernel_size, sites),
+                                        sizes(call, "stride", stride, sites),
+                                        sizes(call, "padding", padding, sites),
+                                        sizes(call, "dilation", dilation, sites),
+                                        call.flag("submanifold", submanifold),
+                                        call.flag("transposed", transposed),
+                                        sizes(call, "output_padding", output_padding, sites),
+                                        call.flag("allow_duplicates", allow_duplicates)};
   return with_coords(call, call.run([&](const Context& context) {
     return sparse::rulebook(context, sites, options);
   }));
@@ -74,7 +79,8 @@ void bind_sparse_handles(nb::module_& module) {
   const nb::class_<sparse::PackedWeight> opaque(module, "NativeWeight");
   define(module,
          "sparse_rulebook(x: Tensor[Array], kernel_size: Sizes, stride: Sizes, padding: Sizes, "
-         "dilation: Sizes, submanifold: bool, backend: str | None) -> "
+         "dilation: Sizes, submanifold: bool, transposed: bool, output_padding: Sizes, "
+         "allow_duplicates: bool, backend: str | None) -> "
          "tuple[NativeRulebook, Array, Array]",
          build);
   define(module,

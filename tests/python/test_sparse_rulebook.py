@@ -69,6 +69,47 @@ def test_pairs_are_those_of_the_formula(axes, submanifold, seed):
         assert rulebook.output_shape == (2, *output_grid)
 
 
+@given(st.lists(axis, min_size=2, max_size=3), st.integers(0, 2**32))
+def test_transposed_pairs_are_those_of_the_formula(axes, seed):
+    rng = np.random.default_rng(seed)
+    kernel, stride, padding, dilation = np.array(axes).T
+    grid = rng.integers(1, 6, len(axes))
+    plain_grid = (grid - 1) * stride - 2 * padding + (kernel - 1) * dilation + 1
+    extra = np.maximum(rng.integers(-2, 3, len(axes)), 1 - plain_grid)
+    coords = rng.integers(0, (2, *grid), (12, len(axes) + 1))  # Some are duplicates.
+
+    found = []
+    for tap, position in enumerate(itertools.product(*map(range, kernel))):
+        cells = coords[:, 1:] * stride - padding + position * dilation
+        feeds = ((cells >= 0) & (cells < plain_grid + extra)).all(1)
+        found += [(tap, row, (coords[row, 0], *cells[row])) for row in np.flatnonzero(feeds)]
+    outputs = {site: row for row, site in enumerate(sorted({site for *_, site in found}))}
+
+    x = sparse.Tensor(coords, np.zeros((len(coords), 1)), (2, *grid))
+    geometry = {"stride": stride, "padding": padding, "dilation": dilation, "output_padding": extra}
+    for name in {"cpu", "reference"}.intersection(fv.backends()):
+        rulebook = sparse.rulebook(
+            x, kernel, **geometry, transposed=True, allow_duplicates=True, backend=name
+        )
+        assert rulebook.pairs.T.tolist() == [[tap, row, outputs[site]] for tap, row, site in found]
+        assert list(map(tuple, rulebook.output_coords)) == list(outputs)
+        assert rulebook.output_shape == (2, *(plain_grid + extra))
+
+
+def test_duplicates_can_be_allowed_and_pickled(backend):
+    x, ones = line([1, 1, 2], [1, 10, 100], 4), np.ones((1, 1, 3, 1, 1), np.float32)
+    options = {"allow_duplicates": True, "backend": backend}
+    same = sparse.rulebook(x, (1, 1, 3), submanifold=True, **options)
+    down = sparse.rulebook(x, (1, 1, 3), stride=2, padding=(0, 0, 1), **options)
+    same, down, up = pickle.loads(pickle.dumps((same, down, down.inverse())))
+    assert sparse.conv(x, same, ones).values.ravel().tolist() == [101, 110, 111]
+    y = sparse.conv(x, down, ones)
+    assert y.values.ravel().tolist() == [11, 111]
+    assert sparse.conv(y, up, ones).values.ravel().tolist() == [122, 122, 111]
+    with pytest.raises(ValueError, match=r"inside the shape.* in row 2"):
+        sparse.rulebook(line([1, 1, 4], [0, 0, 0], 4), 1, **options)
+
+
 @pytest.mark.parametrize(
     "name", ["kitti_000008_front.second.npz", "nuscenes_lidar_top.centerpoint_nuscenes.npz"]
 )

@@ -75,6 +75,14 @@ def test_tensors_rulebooks_and_packed_weights_pickle(gpu):
     assert fv.to(y.values, "cpu").ravel().tolist() == [110, 11, 10]
 
 
+@pytest.mark.parametrize("option", ["transposed", "allow_duplicates"])
+def test_an_option_without_a_kernel_is_refused(gpu, option):
+    with pytest.raises(
+        NotImplementedError, match=rf"sparse\.rulebook: {option} runs only on the host"
+    ):
+        fv.sparse.rulebook(on_line([0, 1], gpu), 1, **{option: True})
+
+
 BAD_SITES = [([0, 1, 4], "lie inside the shape"), ([1, 3, 1], "not have duplicate sites")]
 
 

@@ -16,6 +16,14 @@ struct RulebookOptions {
   /// The outputs are the input sites, in their order. The kernel must be odd and the stride 1.
   /// The window is centred, whatever `padding` says.
   bool submanifold = false;
+  /// Input q feeds output q * stride - padding + k * dilation, on the grid of a dense transposed
+  /// convolution. Only on the host.
+  bool transposed = false;
+  Dims output_padding{0};  ///< Cells added to the end of that grid's axes, or, if negative, cut.
+  /// Every row of a duplicate site feeds its outputs. In a submanifold rulebook, as in spconv, each
+  /// row is its own centre; a tap before the centre feeds only the first row of a site, and a tap
+  /// after it reads only the first. Only on the host.
+  bool allow_duplicates = false;
 };
 
 struct RulebookState;  // Internal.
@@ -60,7 +68,8 @@ struct RulebookPairs {
 /// q = o * stride - padding + k * dilation. Taps are numbered in row-major order. An output exists
 /// where any input feeds it, and outputs are sorted by (n, z, y, x).
 ///
-/// A site outside the grid or a duplicate is rejected. Without `check_values` it is ignored.
+/// A site outside the grid or a duplicate is rejected by default. Without `check_values` it is
+/// ignored.
 FOVEAL_API Rulebook rulebook(const Context& context, const SparseSites& x,
                              const RulebookOptions& options);
 

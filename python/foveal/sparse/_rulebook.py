@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from copy import copy
+from functools import partial
 from typing import Any
 
 from foveal import _core
@@ -16,12 +18,15 @@ class Rulebook:
     """
 
     # The extension reads `_native_rulebook`. The coordinates are its memory, and stay private.
-    __slots__ = ("_input_coords", "_native_rulebook", "_output_coords", "_output_shape")
+    __slots__ = ("_input_coords", "_native_rulebook", "_options", "_output_coords", "_output_shape")
 
     _native_rulebook: _core.NativeRulebook
     _input_coords: Array
     _output_coords: Array
     _output_shape: tuple[int, ...]
+    # `rulebook_from_pairs` refuses duplicates, so a rulebook that allows them is pickled as its
+    # options, and whether it is their inverse.
+    _options: tuple[dict[str, Any], bool] | None
 
     def __init__(self, *_arguments: object) -> None:
         raise TypeError("a Rulebook is made by sparse.rulebook or sparse.rulebook_from_pairs")
@@ -77,12 +82,20 @@ class Rulebook:
         `conv` with it is an inverse convolution: it restores the input's sites, their order and
         its shape.
         """
-        return _wrap(self._native_rulebook.inverse(), self._output_coords, self._input_coords)
+        inverse = _wrap(self._native_rulebook.inverse(), self._output_coords, self._input_coords)
+        if self._options is not None:
+            inverse._options = (self._options[0], not self._options[1])
+        return inverse
 
     def __reduce__(self) -> tuple[Any, tuple[Any, ...]]:
         inputs, outputs = self.input_coords, self.output_coords
         # The values are not read, and a pickle holds an object only once.
         x = Tensor(inputs, inputs, self.input_shape)
+        if self._options is not None:
+            options, is_inverse = self._options
+            if is_inverse:
+                return Rulebook.inverse, (self.inverse(),)
+            return partial(rulebook, **options, allow_duplicates=True), (x, self.kernel_size)
         y = Tensor(outputs, outputs, self._output_shape)
         pairs, counts = _core.sparse_export_pairs(self, self._input_coords)
         return rulebook_from_pairs, (x, y, pairs, counts, self.kernel_size)
@@ -101,6 +114,7 @@ def _wrap(native: _core.NativeRulebook, input_coords: Array, output_coords: Arra
     wrapped._input_coords = input_coords
     wrapped._output_coords = output_coords
     wrapped._output_shape = native.output_shape()
+    wrapped._options = None
     return wrapped
 
 
@@ -117,6 +131,9 @@ def rulebook(
     dilation: Sizes = 1,
     submanifold: bool = False,
     backend: str | None = None,
+    transposed: bool = False,
+    output_padding: Sizes = 0,
+    allow_duplicates: bool = False,
 ) -> Rulebook:
     """Finds the output sites of a kernel on `x`, and the inputs that feed each.
 
@@ -125,14 +142,34 @@ def rulebook(
     are sorted by (n, z, y, x). Time and memory depend on the sites, not on the grid's size.
 
     Args:
-        x: Only its sites are read. A duplicate site, or one outside the grid, is rejected.
+        x: Only its sites are read. One outside the grid is rejected, as is a duplicate by default.
         kernel_size: One number, (z, y, x), or (y, x) on a 2D grid, as are the next three.
         padding: On both sides of an axis.
         submanifold: The outputs are the sites of `x`, in their order. The kernel must be odd and
             the stride 1. The window is centred, whatever `padding` says.
+        transposed: Input q feeds output q * stride - padding + k * dilation, on the grid of a dense
+            transposed convolution. Only on the host.
+        output_padding: Cells added to the end of that grid's axes, or, if negative, cut.
+        allow_duplicates: Every row of a duplicate site feeds its outputs. In a submanifold
+            rulebook, as in spconv, each row is its own centre; a tap before the centre feeds only
+            the first row of a site, and a tap after it reads only the first. Only on the host.
     """
-    geometry = (kernel_size, stride, padding, dilation, submanifold)
-    return _wrap(*_core.sparse_rulebook(x, *geometry, backend))
+    window = (kernel_size, stride, padding, dilation)
+    built = _wrap(
+        *_core.sparse_rulebook(
+            x, *window, submanifold, transposed, output_padding, allow_duplicates, backend
+        )
+    )
+    if allow_duplicates:
+        sizes = {
+            "stride": stride,
+            "padding": padding,
+            "dilation": dilation,
+            "output_padding": output_padding,
+        }
+        options = {name: copy(value) for name, value in sizes.items()}
+        built._options = (options | {"submanifold": submanifold, "transposed": transposed}, False)
+    return built
 
 
 def rulebook_from_pairs(

@@ -49,11 +49,16 @@ def output_grid(shape: Sequence[int], window: Sequence[int]) -> list[int]:
 def _build(inputs: Tensor, geometry: _Geometry) -> fv.sparse.Rulebook:
     shape, window, submanifold = geometry
     kernel, stride, padding, dilation, *output_padding = window_parts(shape, window)
-    if output_padding:
-        raise NotImplementedError("sparse.rulebook: there is no transposed rulebook")
-    sites = _sparse(inputs, inputs[:, :0], shape)
     return fv.sparse.rulebook(
-        sites, kernel, stride=stride, padding=padding, dilation=dilation, submanifold=submanifold
+        _sparse(inputs, inputs[:, :0], shape),
+        kernel,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        submanifold=submanifold,
+        transposed=bool(output_padding),
+        output_padding=output_padding[0] if output_padding else 0,
+        allow_duplicates=inputs.is_cpu,  # A GPU's kernel refuses them.
     )
 
 
@@ -253,12 +258,31 @@ def _new_dense(
     return new(features, (shape[0], channels, *shape[1:]) if channels_first else (*shape, channels))
 
 
+def _last_rows(indices: Tensor, shape: Sequence[int]) -> Tensor:
+    """The last row of each site, which is the one that spconv's dense tensor holds."""
+    rulebook = fv.sparse.rulebook(_sparse(indices, indices[:, :0], shape), 1, allow_duplicates=True)
+    _, rows, sites = as_tensor(rulebook.pairs).long()
+    return rows.new_zeros(rulebook.num_outputs).scatter_reduce_(0, sites, rows, "amax")
+
+
+def _has_duplicates(indices: Tensor, error: ValueError) -> bool:
+    """They are rare in a dense tensor, so they are looked for only once a kernel has refused."""
+    return indices.is_cpu and "duplicate sites" in str(error)
+
+
 @operator("sparse_to_dense", _new_dense)
 def to_dense(
     out: Tensor, features: Tensor, indices: Tensor, shape: Sequence[int], channels_first: bool
 ) -> None:
     target = as_array(out if channels_first else out.movedim(-1, 1))
-    fv.sparse.to_dense(_sparse(indices, features, shape), out=target)
+    try:
+        fv.sparse.to_dense(_sparse(indices, features, shape), out=target)
+    except ValueError as error:
+        if not _has_duplicates(indices, error):
+            raise
+        rows = _last_rows(indices, shape)
+        sites, values = indices[rows], features[rows]
+        fv.sparse.to_dense(_sparse(sites, values, shape), out=target)
 
 
 @operator(
@@ -269,8 +293,18 @@ def _to_dense_backward(out: Tensor, grad: Tensor, indices: Tensor, channels_firs
     """Indexing with torch would abort on a bad site whose error is still deferred."""
     cells = grad if channels_first else grad.movedim(-1, 1)
     x = _sparse(indices, out, (cells.shape[0], *cells.shape[2:]))
+    if indices.is_cpu:
+        try:
+            fv.sparse.to_dense_backward(as_array(cells), x, out=as_array(out))
+            return
+        except ValueError as error:
+            if not _has_duplicates(indices, error):
+                raise
     with fv.context(check_values=False):  # The forward call has checked the sites.
         fv.sparse.to_dense_backward(as_array(cells), x, out=as_array(out))
+    if indices.is_cpu:
+        is_hidden = indices.new_ones(len(indices), dtype=torch.bool)
+        out[is_hidden.index_fill_(0, _last_rows(indices, x.shape), False)] = 0
 
 
 def _save_dense(grad: Tensor, indices: Tensor, channels_first: bool) -> tuple[Any, Any]:

@@ -47,12 +47,27 @@ Dims plan_window(const Call& call, const Dims& shape, const Dims& kernel_size,
   const Dims stride = per_axis(call, "stride", options.stride, axes, 1);
   const Dims padding = per_axis(call, "padding", options.padding, axes, 0);
   const Dims dilation = per_axis(call, "dilation", options.dilation, axes, 1);
+  const Dims output_padding =
+      per_axis(call, "output_padding", options.output_padding, axes, -kMaxExtent);
+  if (options.transposed && options.submanifold) {
+    call.refuse("a submanifold rulebook must not be transposed");
+  }
   Dims padded = shape;
   Dims output_shape = shape;
   for (int axis = 0; axis < axes; ++axis) {
     backend::WindowAxis& window = plan.window[3 - axes + axis];
     window = {kernel_size[axis], stride[axis], padding[axis], dilation[axis]};
     const int64_t span = (window.size - 1) * window.dilation + 1;
+    if (options.transposed) {
+      output_shape[axis + 1] =
+          (shape[axis + 1] - 1) * window.stride - 2 * window.padding + span + output_padding[axis];
+      if (output_shape[axis + 1] > 0) continue;
+      call.refuse("padding ", padding, " and output_padding ", output_padding,
+                  " must leave a cell of the output's grid, for the shape ", shape);
+    }
+    if (output_padding[axis] != 0) {
+      call.refuse("output_padding must be 0 unless transposed, got ", output_padding);
+    }
     if (options.submanifold) {
       if (window.size % 2 == 0) {
         call.refuse("a submanifold kernel_size must be odd, got ", kernel_size);
@@ -135,7 +150,12 @@ struct SparseRulebook {
   };
 
   Plan plan(Call& call) const {
-    Plan plan{{checked_sites(call, kX, x), {}, {}, options.submanifold}};
+    Plan plan{{checked_sites(call, kX, x),
+               {},
+               {},
+               options.submanifold,
+               options.transposed,
+               options.allow_duplicates}};
     plan.kernel_size = checked_kernel_size(call, options.kernel_size, x.shape.size() - 1);
     plan.output_shape = plan_window(call, x.shape, plan.kernel_size, options, plan.build);
     check_visits(call, plan.build);

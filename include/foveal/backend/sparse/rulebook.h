@@ -7,8 +7,9 @@
 
 namespace foveal::backend {
 
-/// A rulebook's pairs in one direction, sorted by tap and then by target. Within a tap no row
-/// repeats, so a thread that owns a range of targets has one contiguous range of pairs per tap.
+/// A rulebook's pairs in one direction, sorted by tap and then by target, so a thread that owns a
+/// range of targets has one contiguous range of pairs per tap. Within a tap no row repeats, unless
+/// the rulebook was built with `allow_duplicates`.
 /// The tensors are contiguous and on the call's device, and kernels may trust their contents.
 struct PairList {
   Tensor tap_offsets;  ///< int64 [taps + 1]
@@ -51,10 +52,14 @@ struct BuildRulebook {
   /// If set, sizes are odd, strides are 1, and the padding is half the dilated window, which may
   /// exceed 2^30. Otherwise the padded grid also has at most 2^59 cells.
   bool submanifold;
+  /// These two are as in RulebookOptions. A backend that lacks one must throw.
+  bool transposed = false;
+  bool allow_duplicates = false;
 
   int64_t taps() const { return window[0].size * window[1].size * window[2].size; }
   /// The most taps through which one input feeds outputs, given the stride.
   int64_t reach() const {
+    if (transposed) return taps();
     int64_t product = 1;
     for (const WindowAxis& axis : window) {
       product *= (axis.size - 1) / (axis.stride / std::gcd(axis.stride, axis.dilation)) + 1;

@@ -110,6 +110,22 @@ SortedSites distinct_sites(const Context& context, const backend::SiteList& site
   return sorted;
 }
 
+std::span<const int32_t> group_duplicates(SortedSites& sites, Scratch& scratch) {
+  const std::span<int64_t> keys = sites.keys;
+  if (sites.is_canonical || std::adjacent_find(keys.begin(), keys.end()) == keys.end()) return {};
+  const std::span<int32_t> starts = scratch.take_span<int32_t>(std::ssize(keys) + 1);
+  size_t kept = 0;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    if (kept > 0 && keys[i] == keys[kept - 1]) continue;
+    keys[kept] = keys[i];
+    starts[kept++] = static_cast<int32_t>(i);
+  }
+  starts[kept] = static_cast<int32_t>(keys.size());
+  sites.keys = keys.first(kept);
+  end_with_sentinels(sites.keys);
+  return starts.first(kept + 1);
+}
+
 Tensor coords_of(const Context& context, std::span<const int64_t> keys, const Site& grid,
                  int64_t columns, DType dtype) {
   constexpr int64_t kTaskRows = 8192;  // A rough estimate: overhead against load balance.

@@ -43,6 +43,10 @@ SortedSites sort_sites(const Context& context, const backend::SiteList& sites, c
 SortedSites distinct_sites(const Context& context, const backend::SiteList& sites,
                            const Site& key_grid, Scratch& scratch);
 
+/// Leaves each key once, and all the rows. Returns where the rows of each key start, and then
+/// their number; or nothing, if no key repeats.
+std::span<const int32_t> group_duplicates(SortedSites& sites, Scratch& scratch);
+
 /// The coordinates [keys, columns] of sorted keys.
 Tensor coords_of(const Context& context, std::span<const int64_t> keys, const Site& grid,
                  int64_t columns, DType dtype);

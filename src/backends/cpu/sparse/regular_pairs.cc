@@ -1,10 +1,9 @@
 // With q + padding = stride * cell + phase, and likewise tap * dilation = stride * step + phase, a
 // site feeds output cell - step through just the taps of its own phase. So sites are grouped by
-// phase, and each tap reads one group from end to end.
+// phase, and each tap reads one group from end to end. A transposed window has one phase, since
+// every site meets every tap: its cell is q, and a tap shifts stride * q.
 
 #include <bit>
-#include <limits>
-#include <numeric>
 
 #include "backends/cpu/sparse/rulebook.h"
 #include "core/parallel.h"
@@ -32,32 +31,44 @@ class Divider {
   int shift_;
 };
 
+/// A key that may be far outside the grid. It wraps around, so a sum that is inside is exact.
+uint64_t wrapping_key(const Site& site, const Site& grid) {
+  auto key = static_cast<uint64_t>(site[0]);
+  for (int axis = 1; axis < 4; ++axis) {
+    key = key * static_cast<uint64_t>(grid[axis]) + static_cast<uint64_t>(site[axis]);
+  }
+  return key;
+}
+
 /// The sites by phase, and in sorted order within one.
 struct PhaseGroups {
   Site phase_grid;
   std::span<int64_t> phases;
   int32_t* ranks;
   std::array<uint32_t*, 3> cells;
-  int64_t* cell_keys;  ///< In the output's grid, of which a cell may lie outside.
+  uint64_t* cell_keys;  ///< In the output's grid, of which a cell may lie outside.
 };
 
 template <class Index>
 PhaseGroups group_by_phase(const Context& context, const BuildRulebook& call,
                            const ConstView& coords, const SortedSites& sites, Scratch& scratch) {
   const int64_t count = std::ssize(sites.keys);
-  const std::array window = call.window;
+  const std::array<backend::WindowAxis, 3> window =
+      call.transposed ? decltype(call.window){} : call.window;
   const Site output_grid = call.output_grid;
   Site phase_grid{1};
+  Site scale{1, 1, 1, 1};
   for (int axis = 0; axis < 3; ++axis) {
-    phase_grid[axis + 1] =
-        std::min(window[axis].stride, call.input.grid[axis + 1] + 2 * window[axis].padding);
+    const int64_t padded = call.input.grid[axis + 1] + 2 * window[axis].padding;
+    phase_grid[axis + 1] = std::clamp<int64_t>(padded, 1, window[axis].stride);
+    if (call.transposed) scale[axis + 1] = call.window[axis].stride;
   }
   const PhaseGroups groups{
       phase_grid,
       scratch.take_span<int64_t>(count),
       scratch.take<int32_t>(count),
       {scratch.take<uint32_t>(count), scratch.take<uint32_t>(count), scratch.take<uint32_t>(count)},
-      scratch.take<int64_t>(count)};
+      scratch.take<uint64_t>(count)};
 
   const std::array divide{Divider(window[0].stride), Divider(window[1].stride),
                           Divider(window[2].stride)};
@@ -92,8 +103,11 @@ PhaseGroups group_by_phase(const Context& context, const BuildRulebook& call,
     Site cell{};
     Site phase{};
     split(groups.ranks[i], cell, phase);
-    for (int axis = 0; axis < 3; ++axis) groups.cells[axis][i] = cell[axis + 1];
-    groups.cell_keys[i] = key_of(cell, output_grid);
+    for (int axis = 0; axis < 3; ++axis) {
+      groups.cells[axis][i] = cell[axis + 1];
+      cell[axis + 1] *= scale[axis + 1];
+    }
+    groups.cell_keys[i] = wrapping_key(cell, output_grid);
   });
   return groups;
 }
@@ -105,17 +119,32 @@ class TapReader {
       : groups_(groups) {
     const auto position = host::position_of_tap(call.window, tap);
     Site phase{};
+    Site shift{};
     for (int axis = 0; axis < 3; ++axis) {
-      const int64_t offset = position[axis] * call.window[axis].dilation;
-      step_[axis] = static_cast<uint32_t>(offset / call.window[axis].stride);
-      phase[axis + 1] = offset % call.window[axis].stride;
-      extent_[axis] = static_cast<uint32_t>(call.output_grid[axis + 1]);
+      const backend::WindowAxis& window = call.window[axis];
+      const int64_t offset = position[axis] * window.dilation;
+      const int64_t extent = call.output_grid[axis + 1];
+      if (call.transposed) {
+        shift[axis + 1] = window.padding - offset;
+        const auto first_cell_feeding = [&](int64_t output) {
+          const int64_t cell =
+              ceil_div(std::max<int64_t>(output + shift[axis + 1], 0), window.stride);
+          return static_cast<uint32_t>(cell);
+        };
+        first_[axis] = first_cell_feeding(0);
+        extent_[axis] = first_cell_feeding(extent) - first_[axis];
+      } else {
+        shift[axis + 1] = offset / window.stride;
+        phase[axis + 1] = offset % window.stride;
+        first_[axis] = static_cast<uint32_t>(shift[axis + 1]);
+        extent_[axis] = static_cast<uint32_t>(extent);
+      }
     }
     const auto [first, last] = std::equal_range(groups.phases.begin(), groups.phases.end(),
                                                 key_of(phase, groups.phase_grid));
     begin_ = first - groups.phases.begin();
     end_ = last - groups.phases.begin();
-    shift_ = key_of({0, step_[0], step_[1], step_[2]}, call.output_grid);
+    shift_ = wrapping_key(shift, call.output_grid);
   }
 
   [[gnu::noinline]] int64_t count() const {
@@ -128,32 +157,36 @@ class TapReader {
                                int64_t* __restrict output_keys) const {
     if (count == end_ - begin_) {
       std::copy_n(groups_.ranks + begin_, count, ranks);
-      for (int64_t i = 0; i < count; ++i) output_keys[i] = groups_.cell_keys[begin_ + i] - shift_;
+      for (int64_t i = 0; i < count; ++i) output_keys[i] = output_key(begin_ + i);
       return;
     }
     for (int64_t i = begin_; i < end_; ++i) {
       if (!feeds_an_output(i)) continue;
       *ranks++ = groups_.ranks[i];
-      *output_keys++ = groups_.cell_keys[i] - shift_;
+      *output_keys++ = output_key(i);
     }
   }
 
  private:
-  /// A cell before the step wraps around, to beyond any extent.
+  int64_t output_key(int64_t i) const {
+    return static_cast<int64_t>(groups_.cell_keys[i] - shift_);
+  }
+
+  /// A cell before the first wraps around, to beyond any extent.
   bool feeds_an_output(int64_t i) const {
     bool inside = true;
     for (int axis = 0; axis < 3; ++axis) {
-      inside &= groups_.cells[axis][i] - step_[axis] < extent_[axis];
+      inside &= groups_.cells[axis][i] - first_[axis] < extent_[axis];
     }
     return inside;
   }
 
   PhaseGroups groups_;
-  Cell step_{};
+  Cell first_{};  ///< Of the cells that feed an output.
   Cell extent_{};
   int64_t begin_;
   int64_t end_;
-  int64_t shift_;
+  uint64_t shift_;
 };
 
 }  // namespace
@@ -172,15 +205,9 @@ std::pair<PairList, Tensor> regular_pairs(const Context& context, const BuildRul
   const int64_t visits = taps * std::ssize(sites.keys) / cells_in(groups.phase_grid);
   parallel_for(context, workers_for(context, taps, 8 * visits), taps,
                [&](int64_t tap, int) { offsets[tap + 1] = TapReader(call, groups, tap).count(); });
-  std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
 
-  const int64_t count = offsets.back();
-  if (count > std::numeric_limits<int32_t>::max()) {
-    throw Error(ErrorKind::OutOfMemory, text("the result would have ", count, " pairs, over 2^31"));
-  }
-  PairList list{tap_offsets, Tensor(context, {count}, DType::Int32),
-                Tensor(context, {count}, DType::Int32)};
-  const std::span<int64_t> output_keys = scratch.take_span<int64_t>(count);
+  PairList list = allocate_pairs(context, tap_offsets);
+  const std::span<int64_t> output_keys = scratch.take_span<int64_t>(offsets.back());
   int32_t* const sources = list.sources.elements<int32_t>().data();
   parallel_for(context, workers_for(context, taps, 24 * visits), taps, [&](int64_t tap, int) {
     if (offsets[tap] == offsets[tap + 1]) return;

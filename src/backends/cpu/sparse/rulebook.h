@@ -20,9 +20,13 @@ Site grid_with_margins(const BuildRulebook& call);
 PairList submanifold_pairs(const Context& context, const BuildRulebook& call,
                            const SortedSites& sites);
 
-/// The forward pairs and the output's coordinates. `coords` are the input's, dense and aligned.
+/// The forward pairs and the output's coordinates of a regular or transposed window. `coords` are
+/// the input's, dense and aligned.
 std::pair<PairList, Tensor> regular_pairs(const Context& context, const BuildRulebook& call,
                                           const ConstView& coords, const SortedSites& sites);
+
+/// Room for the pairs, given each tap's count after a zero. It turns those into offsets.
+PairList allocate_pairs(const Context& context, Tensor tap_offsets);
 
 /// Elements that `select_rows` may write beyond its results, and read beyond `count`: one vector.
 inline constexpr int64_t kSelectPadding = 16;

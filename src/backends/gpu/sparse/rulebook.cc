@@ -68,6 +68,10 @@ std::optional<backend::SiteFault> build_regular(Executor& exec, const BuildRuleb
 
 template <>
 BuildRulebook::Result kernel(const Context& context, const BuildRulebook& call) {
+  if (call.transposed || call.allow_duplicates) {
+    throw Error(ErrorKind::Unsupported, text(call.transposed ? "transposed" : "allow_duplicates",
+                                             " runs only on the host"));
+  }
   const ConstView& coords = call.input.coords;
   check_table_size(call.taps(), coords.shape[0]);
   Executor exec(context, coords.device);

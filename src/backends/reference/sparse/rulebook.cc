@@ -12,6 +12,11 @@ std::optional<Site> cell_fed_by(const BuildRulebook& call, const Site& input, in
   Site output = input;
   for (int axis = 0; axis < 3; ++axis) {
     const backend::WindowAxis& window = call.window[axis];
+    if (call.transposed) {
+      output[axis + 1] =
+          input[axis + 1] * window.stride - window.padding + position[axis] * window.dilation;
+      continue;
+    }
     const int64_t start = input[axis + 1] + window.padding - position[axis] * window.dilation;
     if (start % window.stride != 0) return std::nullopt;
     output[axis + 1] = start / window.stride;
@@ -32,6 +37,19 @@ std::map<Site, int32_t> fed_cells(const BuildRulebook& call, const SiteIndex& in
   int32_t next = 0;
   for (auto& [cell, row] : cells) row = next++;
   return cells;
+}
+
+/// The pair that a later row of a duplicate site has through a tap.
+std::optional<host::Pair> pair_of_duplicate(const BuildRulebook& call,
+                                            const std::map<Site, int32_t>& outputs, int32_t row,
+                                            int64_t tap) {
+  const int64_t mirror = call.taps() - 1 - tap;
+  if (call.submanifold && tap == mirror) return host::Pair{row, row};
+  const bool is_output = call.submanifold && tap > mirror;
+  const auto cell =
+      cell_fed_by(call, host::site_at(call.input.coords, row), is_output ? mirror : tap);
+  if (!cell || !outputs.contains(*cell)) return std::nullopt;
+  return is_output ? host::Pair{outputs.at(*cell), row} : host::Pair{row, outputs.at(*cell)};
 }
 
 }  // namespace
@@ -64,10 +82,15 @@ BuildRulebook::Result kernel(const Context& context, const BuildRulebook& call) 
       const auto cell = cell_fed_by(call, site, tap);
       if (cell && outputs.contains(*cell)) pairs.push_back({row, outputs.at(*cell)});
     }
+    for (size_t i = 0; call.allow_duplicates && i < inputs.duplicates.size(); ++i) {
+      const auto pair = pair_of_duplicate(call, outputs, inputs.duplicates[i], tap);
+      if (pair) pairs.push_back(*pair);
+    }
     offsets[tap + 1] = std::ssize(pairs);
   }
   host::set_pairs(context, tap_offsets, pairs, rulebook);
-  return {rulebook, inputs.fault};
+  const bool is_allowed = call.allow_duplicates && inputs.fault && inputs.fault->earlier_row;
+  return {rulebook, is_allowed ? std::nullopt : inputs.fault};
 }
 
 }  // namespace foveal::reference

@@ -12,6 +12,7 @@ using backend::Site;
 /// The first row of each site inside the grid.
 struct SiteIndex {
   std::map<Site, int32_t> rows;
+  std::vector<int32_t> duplicates;  ///< The other rows inside it.
   std::optional<backend::SiteFault> fault;
 };
 
@@ -22,8 +23,9 @@ inline SiteIndex index_sites(const backend::SiteList& sites) {
     const Site site = host::site_at(sites.coords, row);
     if (!host::is_inside(site, sites.grid)) {
       if (!index.fault) index.fault = {row, std::nullopt};
-    } else if (const auto [first, is_new] = index.rows.emplace(site, row); !is_new && !duplicate) {
-      duplicate = {row, first->second};
+    } else if (const auto [first, is_new] = index.rows.emplace(site, row); !is_new) {
+      if (!duplicate) duplicate = {row, first->second};
+      index.duplicates.push_back(row);
     }
   }
   if (!index.fault) index.fault = duplicate;

@@ -15,7 +15,9 @@ using backend::PairList;
 PairList sorted_list(const Context& context, const Tensor& tap_offsets, std::span<Pair> pairs,
                      int32_t Pair::*target, int32_t Pair::*source) {
   const auto offsets = tap_offsets.elements<int64_t>();
-  const auto before = [&](const Pair& a, const Pair& b) { return a.*target < b.*target; };
+  const auto before = [&](const Pair& a, const Pair& b) {
+    return std::pair(a.*target, a.*source) < std::pair(b.*target, b.*source);
+  };
   for (size_t tap = 0; tap + 1 < offsets.size(); ++tap) {
     const auto run = pairs.subspan(offsets[tap], offsets[tap + 1] - offsets[tap]);
     if (!std::is_sorted(run.begin(), run.end(), before)) std::sort(run.begin(), run.end(), before);
