@@ -56,6 +56,7 @@ fuzz:
 # Rewrites docs/benchmarks.*. For a few rows alone: make bench ARGS="nms --threads 1"
 bench: $(BUILD)/build.ninja peers-env
 	@scripts/python-env.sh bench $(PEERS) $(DEV)/bin/python
+	@test ! -d $(CACHE)/mmcv || scripts/python-env.sh mmdet $(CACHE)/mmcv $(DEV)/bin/python
 	cmake --build $(BUILD) --target _core peaks
 	$(PEERS)/bin/python benchmarks/run.py $(ARGS)
 

@@ -85,10 +85,14 @@ class LocalPeer:
         return seconds
 
 
+def foveal_as_peer(row: Row) -> Peer:
+    return Peer("foveal", row.foveal, lambda result: result)
+
+
 @lru_cache(maxsize=1)
 def _peer_named(module: str, row_name: str, peer_name: str) -> LocalPeer:
     (row,) = (row for row in workloads.rows(module) if row.name == row_name)
-    (peer,) = (peer for peer in row.peers if peer.name == peer_name)
+    (peer,) = (peer for peer in [foveal_as_peer(row), *row.peers] if peer.name == peer_name)
     return LocalPeer(peer)
 
 
@@ -104,26 +108,27 @@ def _serve() -> None:
         replies.flush()
 
 
-_helpers: dict[Path, Any] = {}
+#: By interpreter, and by whether it makes foveal's calls.
+_helpers: dict[tuple[Path, bool], Any] = {}
 
 
 class RemotePeer:
     """A peer in a helper process, which sleeps while the others are timed."""
 
     def __init__(self, python: Path, row: Row, peer: Peer) -> None:
-        if python not in _helpers:
-            _helpers[python] = subprocess.Popen([python, __file__], stdin=PIPE, stdout=PIPE)
-        self._python, self._names = python, (row.module, row.name, peer.name)
+        self._key, self._names = (python, peer.name == "foveal"), (row.module, row.name, peer.name)
+        if self._key not in _helpers:
+            _helpers[self._key] = subprocess.Popen([python, __file__], stdin=PIPE, stdout=PIPE)
 
     def _ask(self, *request: Any) -> Any:
-        helper = _helpers[self._python]
+        helper = _helpers[self._key]
         try:
             pickle.dump((self._names, *request), helper.stdin)
             helper.stdin.flush()
             return pickle.load(helper.stdout)
         except (EOFError, BrokenPipeError):
             # It has printed why. The next row gets a new one.
-            status = _helpers.pop(self._python).wait()
+            status = _helpers.pop(self._key).wait()
             raise RuntimeError(f"{self._names[-1]}'s helper ended with status {status}") from None
 
     def result(self) -> Any:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import foveal as fv
 import workloads
-from contenders import LocalPeer, RemotePeer, sample_foveal, shutdown_helpers
+from contenders import LocalPeer, RemotePeer, foveal_as_peer, sample_foveal, shutdown_helpers
 from machine import Peaks
 from page import duration
 from results import Timing
@@ -47,6 +47,11 @@ def set_up(rows: list[Row], alone: bool) -> dict[Key, Contender]:
     contenders: dict[Key, Contender] = {}
     results = []
     for row in rows:
+        if row.helper:
+            remote = RemotePeer(row.helper, row, foveal_as_peer(row))
+            results.append(remote.result())
+            contenders[row.name, "foveal"] = remote.sample
+            continue
         call = row.foveal()
         results.append(call())
         contenders[row.name, "foveal"] = partial(sample_foveal, call, threads)

@@ -59,5 +59,7 @@ class Row:
     check: Callable[[Any, Any], None] = assert_close
     #: Whether to time foveal's call with an earlier result as `out=`, too.
     takes_out: bool = False
+    #: The interpreter for foveal's call, if that has to be a peer's. It gets a process of its own.
+    helper: Path | None = None
     #: Set on discovery. A helper imports only this one, since it may lack what the others need.
     module: str = ""

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Makes or updates a Python environment: python-env.sh dev|peers|bench|openmmlab|mmcv FOLDER PYTHON
-# `bench` and `openmmlab` add to an environment of `peers`. `mmcv` needs a conda, and is left out
-# without one.
+# Makes or updates a Python environment: python-env.sh GROUP FOLDER PYTHON
+# The groups are `dev`, `peers` and `mmcv`, which needs a conda and is left out without one.
+# `bench` and `openmmlab` add to an environment of `peers`, and `mmdet` to one of `mmcv`.
 set -euo pipefail
 
 group=$1 folder=$2 python=$3
