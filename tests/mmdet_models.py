@@ -31,7 +31,8 @@ def small_config(name, side, boxes):
             )
         if section.get("type") == "Resize" and section.get("keep_ratio") and "scale" in section:
             section["scale"] = (side, side)
-        if "max_per_img" in section:
+        # QueryInst predicts a mask for each of its proposals, and must keep as many boxes.
+        if "max_per_img" in section and config.model.type != "QueryInst":
             section["max_per_img"] = min(section["max_per_img"], boxes)
         if "score_thr" in section:  # Or random weights would leave nothing for NMS.
             section["score_thr"] = 0.0

@@ -37,9 +37,9 @@ def detect(model):
 
 
 def infer(path):
-    config = small_config(path, side=320, boxes=20)
-    if "model" not in config:
-        raise LeftOut("describes no model")
+    # A family's first file may be a fragment that its others share.
+    configs = (small_config(each, side=320, boxes=20) for each in sorted(path.parent.glob("*.py")))
+    config = next(each for each in configs if "model" in each and "test_dataloader" in each)
     for section in sections(config.model):
         scope, dot, _ = str(section.get("type")).partition(".")
         if dot and not find_spec(scope):
@@ -57,13 +57,22 @@ def infer(path):
     return ", ".join(f"{name} {len(value)}" for name, value in found.items() if "inst" in name)
 
 
+def missing_package(error):
+    """mmdet's errors name it in words, or hide the import's."""
+    if isinstance(error, ModuleNotFoundError):
+        return error.name.partition(".")[0]
+    advice = re.search(r"(?:pip|mim|Please) install \W*([\w-]+)", str(error))
+    return advice[1].lower() if advice else error.__context__ and missing_package(error.__context__)
+
+
 def infer_unless_incomplete(path):
     try:
         return infer(path)
-    except (ImportError, RuntimeError) as error:
-        advice = re.search(r"(?:pip|mim) install \W*([\w.-]+)", str(error))
-        if advice and not find_spec(advice[1]):
-            raise LeftOut(f"needs {advice[1]}") from None
+    except Exception as error:
+        if (package := missing_package(error)) and not find_spec(package):
+            raise LeftOut(f"needs {package}") from None
+        if isinstance(error, OSError) and "huggingface.co" in str(error):
+            raise LeftOut("needs a language model from Hugging Face") from None
         raise
 
 

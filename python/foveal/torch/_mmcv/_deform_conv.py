@@ -29,7 +29,7 @@ def _zero_at_the_border(grad: Tensor, offset: Tensor, weight: Tensor, window: _W
 
     Offsets start at zero, which puts there every sample in the first row or column of padding.
     """
-    kernel = weight.shape[2:]
+    kernel, offset = weight.shape[2:], offset.to(torch.promote_types(offset.dtype, torch.float32))
     grad, offset = (each.unflatten(1, (-1, *kernel, 2)) for each in (grad, offset))
     for axis in (0, 1):
         stride, padding, dilation = (window[key][axis] for key in ("stride", "padding", "dilation"))

@@ -34,7 +34,7 @@ def _device_type(arguments: Iterable[Any]) -> str:
 
 def _router(ours: Function, theirs: Function) -> Function:
     def route(*arguments: Any, **keywords: Any) -> Any:
-        if _STATE.covers(_device_type((*arguments, *keywords.values()))):
+        if _STATE.open and _device_type((*arguments, *keywords.values())) == "cpu":
             result = ours(*arguments, **keywords)
             if result is not NotImplemented:
                 return result

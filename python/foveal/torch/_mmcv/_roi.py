@@ -23,8 +23,10 @@ class _RoIAlign(torch.autograd.Function):
     """mmcv's own zeroes its results first, and does not keep the map for the maxima's backward."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, rois: Tensor, bins: Sizes, options: dict[str, Any]) -> Tensor:
-        out = resizable_result(x, (len(rois), x.shape[1], *bins))  # type: ignore[misc]
+    def forward(
+        ctx: Any, x: Tensor, rois: Tensor, bins: list[int], options: dict[str, Any]
+    ) -> Tensor:
+        out = resizable_result(x, (len(rois), x.shape[1], *bins))
         call(fv.roi_align, x, rois, bins, out=out, **options)
         # A copy, since mmcv lets the map change before the backward pass.
         needs_map = options["mode"] == "max" and ctx.needs_input_grad[0]
@@ -166,7 +168,7 @@ def _mean_of_samples(x: Tensor, starts: Tensor, steps: Tensor, across: int, down
     value = x.permute(1, 2, 0).reshape(1, height * width, 1, channels)
     shape = (1, -1, 1, 1, len(grid))
     means = deformable_attention(
-        value, [(height, width)], locations.view(*shape, 2), weights.view(shape)
+        value, [(height, width)], locations.reshape(*shape, 2), weights.reshape(shape)
     )
     return means.view(*starts.shape[:2], channels)
 
@@ -188,14 +190,14 @@ def deform_roi_pool(
     height, width = integers(name, "output_size", output_size, 2, minimum=1)
     if offset is None or not offset.numel():
         options = sampling_options(spatial_scale, sampling_ratio, True) | {"mode": "avg"}
-        return _RoIAlign.apply(input, rois, (height, width), options)
+        return _RoIAlign.apply(input, rois, [height, width], options)
     if not math.isfinite(sum_of(rois)) or not ((rois[:, 0] >= 0) & (rois[:, 0] < len(input))).all():
         raise RoisError(f"{name}: rois must be finite, with the index of an image first")
     corners = rois[:, 1:] * spatial_scale - 0.5
     sizes = corners[:, 2:] - corners[:, :2]
     steps = sizes / sizes.new_tensor([width, height])
     counts = torch.full_like(steps, sampling_ratio) if sampling_ratio > 0 else steps.ceil()
-    if counts.max() > _MAX_SAMPLES:
+    if (counts > _MAX_SAMPLES).any():
         raise ArgumentValueError(f"{name}: a bin would have over {_MAX_SAMPLES} samples an axis")
     cells = torch.cartesian_prod(*(torch.arange(n, device="cpu") for n in (height, width))).flip(1)
     moves = gamma * sizes[:, None] * offset.reshape(len(rois), 2, -1).mT.to(rois.dtype)
