@@ -38,7 +38,8 @@ test-peers: build peers-env
 # Inference of every model family of mmdet or mmdet3d: make survey-mmdet ARGS="dino yolox"
 survey-%: $(BUILD)/build.ninja peers-env
 	cmake --build $(BUILD) --target _core
-	PYTHONPATH=$(PYTHONPATH):$(CURDIR)/tests $(PEERS)/bin/python tests/surveys/$*_families.py $(ARGS)
+	PYTHONPATH=$(PYTHONPATH):$(CURDIR)/tests:$(CURDIR)/benchmarks \
+	    $(PEERS)/bin/python tests/surveys/$*_families.py $(ARGS)
 
 # The C++ tests under a sanitizer or another toolchain: see docs/testing.md.
 $(VARIANT_TESTS): test-%:

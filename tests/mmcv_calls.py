@@ -1,4 +1,4 @@
-"""Calls of the 2D operators for which mmcv has a CPU kernel.
+"""Calls of the operators for which mmcv has a CPU kernel.
 
 Run by an interpreter with a compiled mmcv, it saves their results without and with the patch.
 """
@@ -8,6 +8,8 @@ from functools import partial
 from itertools import product
 
 import torch
+
+import mmcv_calls_3d
 
 NAN, INF = float("nan"), float("inf")
 
@@ -128,7 +130,9 @@ def _calls():
     yield partial(deform_conv, spread=2, modulated=True, offset_size=(9, 8))  # As in DyHead.
 
 
-CALLS = {f"{call.func.__name__} {call.keywords}": call for call in _calls()}
+CALLS = {
+    f"{call.func.__name__} {call.keywords}": call for call in (*_calls(), *mmcv_calls_3d.calls())
+}
 
 
 def result_of(name, ops):

@@ -1,4 +1,4 @@
-"""The 2D operators of `patch_mmcv`, against a compiled mmcv, or where that has none, a formula."""
+"""`patch_mmcv` against a compiled mmcv, and the 2D operators that that lacks against a formula."""
 
 import math
 import os

@@ -86,3 +86,13 @@ def voxelize(
         None if max_voxels is None else integer("voxelize", "max_voxels", max_voxels),
     )
     return Voxels(means, sites, counts, point_voxel, None if max_points is None else kept)
+
+
+def order_of_arrival(point_voxel: Tensor, count: int) -> Tensor:
+    """Of `count` voxels, by their first points. spconv and mmcv number them so."""
+    # Points that were dropped go to the spare first element, which then matches none of them.
+    slots = point_voxel.long() + 1
+    numbers = torch.arange(len(slots), device=slots.device)
+    first = numbers.new_full((count + 1,), len(slots)).scatter_reduce_(0, slots, numbers, "amin")
+    first[0] = -1
+    return slots[first.index_select(0, slots) == numbers] - 1

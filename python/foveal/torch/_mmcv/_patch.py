@@ -14,6 +14,7 @@ from inspect import getattr_static
 from types import ModuleType
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -28,8 +29,11 @@ _replaced: list[tuple[Any, str, Any]] = []
 
 
 def _device_type(arguments: Iterable[Any]) -> str:
-    """That of the first tensor."""
-    return next((each.device.type for each in arguments if isinstance(each, Tensor)), "")
+    """That of the first tensor or array."""
+    for each in arguments:
+        if isinstance(each, (Tensor, np.ndarray)):
+            return each.device.type if isinstance(each, Tensor) else "cpu"
+    return ""
 
 
 def _router(ours: Function, theirs: Function) -> Function:
