@@ -240,11 +240,21 @@ void fold_run(const Folding& job, int64_t first, int64_t count, void* out, int64
   });
 }
 
-void transpose_tile(const RowTable& tile, int64_t rows, void* out, int64_t stride) {
+void transpose_tile(const RowTable& tile, int64_t rows, void* out, int64_t stride, bool streaming) {
+  // Through a buffer, so that each line of `out` is written at once. Its rows are often a power of
+  // two apart, and would evict each other's half-written lines.
+  constexpr int64_t kBand = 16;
   visit_real(tile.dtype, [&]<class Real>(Real) HWY_ATTR {
-    transpose(EvenRows<Real>{static_cast<const Real*>(tile.first), tile.stride}, rows,
-              tile.channels, static_cast<Real*>(out), stride);
+    HWY_ALIGN Real band[kBand * kMaxTransposedRows];
+    for (int64_t c = 0; c < tile.channels; c += kBand) {
+      const int64_t channels = std::min(kBand, tile.channels - c);
+      transpose(EvenRows<Real>{static_cast<const Real*>(tile.first) + c, tile.stride}, rows,
+                channels, band, rows);
+      copy_rows(band, rows, static_cast<Real*>(out) + c * stride, stride, channels, rows,
+                streaming);
+    }
   });
+  finish_streaming(streaming);
 }
 
 void dot_run(const RowTable& table, const RowLists& lists, const RowTable& grad, int64_t first,
@@ -276,8 +286,9 @@ void fold_rows(const Folding& job, int64_t first, int64_t count, void* out, int6
   HWY_DYNAMIC_DISPATCH(fold_run)(job, first, count, out, stride);
 }
 
-void store_transposed(const RowTable& tile, int64_t rows, void* out, int64_t stride) {
-  HWY_DYNAMIC_DISPATCH(transpose_tile)(tile, rows, out, stride);
+void store_transposed(const RowTable& tile, int64_t rows, void* out, int64_t stride,
+                      bool streaming) {
+  HWY_DYNAMIC_DISPATCH(transpose_tile)(tile, rows, out, stride, streaming);
 }
 
 void dot_rows(const RowTable& table, const RowLists& lists, const RowTable& grad, int64_t first,

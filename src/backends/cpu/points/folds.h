@@ -47,8 +47,12 @@ struct Folding {
 /// Writes `count` rows of the result, from its row `first` on, `stride` elements apart.
 void fold_rows(const Folding& job, int64_t first, int64_t count, void* out, int64_t stride);
 
+/// Enough for each channel to get a run of several cache lines.
+inline constexpr int64_t kMaxTransposedRows = 128;
+
 /// out[c * stride + r] = row r of `tile`, channel c.
-void store_transposed(const RowTable& tile, int64_t rows, void* out, int64_t stride);
+void store_transposed(const RowTable& tile, int64_t rows, void* out, int64_t stride,
+                      bool streaming);
 
 /// For `count` entries of equal lists, from `first` on: the dot product of the entry's row of
 /// `table` with its list's row of `grad`, or 0 for a row of -1.

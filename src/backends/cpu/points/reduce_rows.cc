@@ -146,10 +146,11 @@ class FoldWriter {
     } else if (!is_table(out)) {
       out_ = staged_.emplace(out, scratch).view();
     }
-    streams_ = should_stream(bytes) && out_.is_dense() && job.fold != Fold::ArgMax;
+    streams_ =
+        should_stream(bytes) && (is_transposed_ || out_.is_dense()) && job.fold != Fold::ArgMax;
 
     task_rows_ = ceil_div(kTaskElements, channels * std::max<int64_t>(job.lists.count / rows_, 1));
-    if (is_transposed_) task_rows_ = round_up(task_rows_, kTransposedRows);
+    if (is_transposed_) task_rows_ = kMaxTransposedRows;
     task_rows_ = std::min(task_rows_, item_rows_);
     item_tasks_ = ceil_div(item_rows_, task_rows_);
     const int64_t row_cost = kCacheLine / 2 + channels * size_of(out.dtype);
@@ -168,10 +169,6 @@ class FoldWriter {
   }
 
  private:
-  /// A tile is a multiple of this many rows, so that each channel gets a run of several cache
-  /// lines.
-  static constexpr int64_t kTransposedRows = 64;
-
   int64_t tasks() const { return rows_ / item_rows_ * item_tasks_; }
 
   void run_task(int64_t item, int64_t row, int worker) const {
@@ -188,7 +185,7 @@ class FoldWriter {
     fold_rows(job_, item * item_rows_ + row, count, tile, channels);
     if (!is_transposed_) return write_rows(tile, channels, row, count, out_, streams_);
     store_transposed({job_.table.dtype, tile, channels, channels}, count,
-                     address(item * out_.strides[0] + row), out_.strides.back());
+                     address(item * out_.strides[0] + row), out_.strides.back(), streams_);
   }
 
   const Context& context_;
