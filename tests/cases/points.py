@@ -96,7 +96,7 @@ def indices_into(draw, lengths, *inner):
     return fv.Ragged(draw.indices(draw.rng.integers(-1, limits, (rows, *inner))), batch.offsets)
 
 
-@limit("values must have at most 1048576 items", vast(2**20 + 1, 0, 3), [[0]])
+@limit("values must have at most 16777216 items", vast(2**24 + 1, 0, 3), [[0]])
 @example(lambda a: Args(a.floats(30, 20), a.put(np.arange(-1, 29).reshape(10, 3))))
 @case(fv.points.group)
 def group(draw):
@@ -173,6 +173,7 @@ def points_in_boxes(draw):
     return Args(*scene(draw))
 
 
+@limit("holds it must number at most 1073741823", vast(2**15, 3), CUBE.repeat(2**15, 0))
 @example(lambda a: Args(*example_scene(a)))
 @case(fv.boxes3d.points_in_boxes_all)
 def points_in_boxes_all(draw):

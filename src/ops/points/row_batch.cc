@@ -4,7 +4,7 @@ namespace foveal::ops {
 
 RowBatch check_rows(Call& call, std::string_view name, const MaybeRagged& batch, DTypeSet dtypes,
                     std::string_view pattern) {
-  constexpr int64_t kMaxItems = int64_t{1} << 20;
+  constexpr int64_t kMaxItems = int64_t{1} << 24;
   const ConstView& view = batch.values();
   call.check_input(name, view, dtypes);
   const bool is_stacked = view.rank() == 3 && !batch.ragged();

@@ -16,28 +16,34 @@ constexpr int64_t kMaxSerialTerms = 64;
 /// How many entries ahead a row is prefetched: a rough estimate of the latency of memory.
 constexpr int64_t kPrefetchEntries = 16;
 
-/// kVectors vectors of a row's channels, from `first` on. Those that would pass the row's end are
-/// moved back, and overlap. A single vector is a whole row that fits it.
+/// kVectors vectors of a row's channels, from `column` on. At the row's end they move back, and
+/// overlap others. A single vector is a whole row that fits it, and more than two move as one.
 template <class Real, int kVectors>
 struct Columns {
   using D = Tag<Real>;
 
-  HWY_INLINE Columns(int64_t first, int64_t row_length) : channels(row_length) {
-    FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) {
-      at[i] = kVectors == 1 ? 0 : std::min(first + i * kLanes<D>, channels - kLanes<D>);
-    }
+  HWY_INLINE Columns(int64_t column, int64_t row_length)
+      : channels(row_length),
+        last(kVectors == 1 ? 0
+                           : std::min(column + (kVectors - 1) * kLanes<D>, channels - kLanes<D>)),
+        first(kVectors == 2 ? std::min(column, last) : last - (kVectors - 1) * kLanes<D>) {}
+
+  template <class T>
+  HWY_INLINE T* at(T* row, int i) const {
+    return kVectors == 2 && i == 1 ? row + last : row + first + i * kLanes<D>;
   }
 
   HWY_INLINE hn::Vec<D> load(const Real* row, int i) const {
-    return kVectors == 1 ? load_first(D(), row, channels) : LoadU(D(), row + at[i]);
+    return kVectors == 1 ? load_first(D(), row, channels) : LoadU(D(), at(row, i));
   }
 
   HWY_INLINE void store(hn::Vec<D> value, Real* row, int i) const {
-    kVectors == 1 ? store_first(value, D(), row, channels) : StoreU(value, D(), row + at[i]);
+    kVectors == 1 ? store_first(value, D(), row, channels) : StoreU(value, D(), at(row, i));
   }
 
   int64_t channels;
-  int64_t at[kVectors];
+  int64_t last;  ///< The columns at which the last vector and the first start
+  int64_t first;
 };
 
 /// A Folding's fields with their types, in locals that no store can alias.
@@ -53,7 +59,7 @@ struct Folder {
         stride(job.table.stride),
         channels(job.table.channels),
         rows(job.lists.rows),
-        last_entry(job.lists.count - 1),
+        count(job.lists.count),
         weights(static_cast<const Real*>(job.lists.weights)),
         winners(static_cast<const Real*>(job.winners)) {}
 
@@ -61,9 +67,10 @@ struct Folder {
   template <int kVectors>
   HWY_INLINE void prefetch(int64_t entry, const Columns<Real, kVectors>& columns) const {
     constexpr int64_t kSize = sizeof(Real);
-    const int64_t row = rows[std::min(entry + kPrefetchEntries, last_entry)];
+    if (kVectors == 1) return;  // Short rows leave the processor enough loads to overlap.
+    const int64_t row = rows[std::min(entry + kPrefetchEntries, count - 1)];
     for (int64_t bytes = 0; bytes < kVectors * kLanes<D> * kSize; bytes += kCacheLine)
-      prefetch_ahead(table, (row * stride + columns.at[0]) * kSize + bytes);
+      prefetch_ahead(table, (row * stride + columns.first) * kSize + bytes);
   }
 
   template <bool kOnlyWins, int kVectors>
@@ -175,7 +182,7 @@ struct Folder {
   int64_t stride;
   int64_t channels;
   const int32_t* rows;
-  int64_t last_entry;
+  int64_t count;
   const Real* weights;
   const Real* winners;
 };
@@ -188,8 +195,7 @@ HWY_NOINLINE void fold_lists(const Folding& job, int64_t first, int64_t count, R
   const RowLists lists = job.lists;
   for (int64_t list = first, begin = lists.start(first); list < first + count; ++list) {
     const int64_t end = lists.start(list + 1);
-    // Only the widest block is ever repeated.
-    for (int64_t c = 0; c < (kVectors > 2 ? folder.channels : 1); c += kWidth) {
+    for (int64_t c = 0; c < (kVectors > 1 ? folder.channels : 1); c += kWidth) {
       const Columns<Real, kVectors> columns(c, folder.channels);
       folder.template fold_columns<kKind>(list, begin, end, columns, out);
     }
@@ -202,8 +208,13 @@ template <class Real, Fold kKind>
 auto loop_for(int64_t channels) {
   constexpr int64_t kVector = kLanes<Tag<Real>>;
   if (channels <= kVector) return fold_lists<Real, kKind, 1>;
-  if (kIsFallbackTarget || channels > 2 * kVector) return fold_lists<Real, kKind, 4>;
-  return fold_lists < Real, kKind, kIsFallbackTarget ? 4 : 2 > ;
+  if constexpr (!kIsFallbackTarget && (kKind == Fold::Copy || kKind == Fold::Sum)) {
+    if (channels % (8 * kVector) == 0) return fold_lists<Real, kKind, 8>;
+  }
+  if constexpr (!kIsFallbackTarget) {
+    if (channels >= 4 * kVector) return fold_lists<Real, kKind, 4>;
+  }
+  return fold_lists<Real, kKind, 2>;
 }
 
 template <class Real>

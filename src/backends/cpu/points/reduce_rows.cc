@@ -105,30 +105,45 @@ std::span<int32_t> count_links(const Links& links, int64_t targets, Scratch& scr
   return counts;
 }
 
+/// Puts each link's `source_of(link)` and weight, if any, at the `next` free entry of its target.
+template <class Weight, class SourceOf>
+void distribute(std::span<const int32_t> targets, int32_t* next, SourceOf source_of, int32_t* rows,
+                const Weight* weights, Weight* sorted_weights) {
+  for (uint32_t link = 0; link < targets.size(); ++link) {
+    const int32_t entry = next[targets[link]]++;
+    rows[entry] = static_cast<int32_t>(source_of(link));
+    if (weights != nullptr) sorted_weights[entry] = weights[link];
+  }
+}
+
 /// `weights` are of `dtype`, or null.
 RowLists lists_of(const Links& links, const void* weights, DType dtype, int64_t targets,
                   Scratch& scratch) {
   const int32_t* const sources = links.sources ? address_of<int32_t>(*links.sources) : nullptr;
   if (!links.targets) return {sources, links.count, nullptr, links.width, weights};
 
-  // next[t] starts where the list of t does, and ends where that of t + 1 starts.
-  const std::span<int32_t> counts = count_links(links, targets, scratch);
-  std::partial_sum(counts.begin(), counts.end(), counts.begin());
-  int32_t* const next = counts.data() + 1;
-  const auto* const keys = address_of<int32_t>(*links.targets);
+  // At t + 1, this starts where the list of t does, and ends where that of t + 1 starts.
+  const std::span<int32_t> starts = count_links(links, targets, scratch);
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
   auto* const rows = scratch.take<int32_t>(links.count);
   void* const sorted_weights =
       weights != nullptr ? address_of(scratch.take_array({links.count}, dtype)) : nullptr;
-  visit_bits(dtype, [&, count = links.count, width = links.width]<class T>(T) {
-    for (int64_t i = 0, source = 0, end = width; i < count; ++i) {
-      if (i == end) ++source, end += width;
-      const int32_t entry = next[keys[i]]++;
-      rows[entry] = sources != nullptr ? sources[i] : static_cast<int32_t>(source);
-      if (weights != nullptr)
-        static_cast<T*>(sorted_weights)[entry] = static_cast<const T*>(weights)[i];
-    }
-  });
-  return {rows, links.count, counts.data(), 0, sorted_weights};
+  const auto run = [&]<class Real>(Real, auto source_of) {
+    distribute(std::span(address_of<int32_t>(*links.targets), links.count), starts.data() + 1,
+               source_of, rows, static_cast<const Real*>(weights),
+               static_cast<Real*>(sorted_weights));
+  };
+  const auto run_by = [&](auto source_of) {
+    dtype == DType::Float64 ? run(double{}, source_of) : run(float{}, source_of);
+  };
+  if (sources != nullptr) {
+    run_by([sources](uint32_t link) { return sources[link]; });
+  } else if (links.width == 1) {
+    run_by(std::identity());
+  } else {
+    run_by([width = static_cast<uint32_t>(links.width)](uint32_t link) { return link / width; });
+  }
+  return {rows, links.count, starts.data(), 0, sorted_weights};
 }
 
 /// Folds lists into an array with elements. It takes all its scratch when it is constructed.
