@@ -71,6 +71,20 @@ def searching(operator: Callable[..., object], scale: int, *options: float) -> C
     return partial(operator, points, points[::10], *options)
 
 
+def boxed(operator: Callable[..., object], scale: int, *options: int) -> Call:
+    """A car for each 1,000 points. With options, the operator pools 16 channels."""
+    points = sweep(scale)
+    cars = np.c_[points[::1000, :3], floats(100 * scale, 4) + np.float32([3.5, 1.5, 1.4, 0])]
+    values = [floats(len(points), 16)] if options else []
+    return partial(operator, *values, points, cars, *options)
+
+
+def linked(scale: int, *shape: int) -> tuple[Any, Any]:
+    """Features of 100,000 points, and for each, indices of this shape."""
+    count = 100_000 * scale
+    return floats(count, 16), rng.integers(count, size=(count, *shape))
+
+
 def voxelizing(scale: int) -> Call:
     return partial(sparse.voxelize, sweep(scale), (0.1, 0.1, 0.2), (0, 0, -2, 102.4, 102.4, 2))
 
@@ -151,6 +165,22 @@ def rows_in(folder: Path) -> dict[str, Callable[[int], Call]]:
         ),
         "yolo.preprocess: 2 megapixels": lambda k: partial(yolo.preprocess, photo(k), v5),
         "Reading a JPEG: 2 megapixels": partial(photo_file, folder),
+        "points.group: 100,000 points": lambda k: partial(fv.points.group, *linked(k, 3)),
+        "points.interpolate: 100,000 points": lambda k: partial(
+            fv.points.interpolate, *linked(k, 3), floats(100_000 * k, 3)
+        ),
+        "points.scatter: 100,000 points": lambda k: partial(
+            fv.points.scatter, *linked(k), 100_000 * k, "max"
+        ),
+        "boxes3d.points_in_boxes: 100,000 points, with their boxes": partial(
+            boxed, fv.boxes3d.points_in_boxes
+        ),
+        "boxes3d.roi_aware_pool: 100,000 points, with their boxes": lambda k: boxed(
+            fv.boxes3d.roi_aware_pool, k, 14
+        ),
+        "boxes3d.roi_point_pool: 100,000 points, with their boxes": lambda k: boxed(
+            fv.boxes3d.roi_point_pool, k, 512
+        ),
         "points.farthest: 4,096 of 100,000 points": lambda k: partial(
             fv.points.farthest, sweep(k)[:, :3], 4096 * k
         ),

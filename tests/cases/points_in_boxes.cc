@@ -47,8 +47,8 @@ TestCall call_by_name(const std::string& name, const Scene& a) {
 
 Dims pooled_shape(const std::string& name, int64_t boxes, const Scene& a, int64_t channels) {
   const Dims& grid = a.options.output_size;
-  if (name.starts_with("boxes3d.roi_point")) return {boxes, a.count, channels};
-  return {boxes, grid[0], grid[1], grid[2], channels};
+  if (name.starts_with("boxes3d.roi_point")) return {boxes, clamped(a.count), channels};
+  return {boxes, clamped(grid[0]), clamped(grid[1]), clamped(grid[2]), channels};
 }
 
 TestCall fuzzed(const std::string& name, Arguments& make) {
