@@ -75,7 +75,10 @@ HWY_INLINE hn::Vec<D> step(hn::Vec<D> old, const FoldInputs& in, const PairLanes
     return IfThenElse(wins, Min(old, Set(d, static_cast<Real>(pair.tap))), old);
   } else if constexpr (kFold == Fold::GradientOfWinningTap) {
     const auto winners = pair.template read<Real>(in.extra, pair.source);
-    const auto wins = Eq(winners, Set(d, static_cast<Real>(pair.tap)));
+    // The rows of a duplicate site share a tap.
+    const auto wins =
+        And(Eq(winners, Set(d, static_cast<Real>(pair.tap))),
+            is_same_value(pair.read(in.x, pair.target), pair.read(in.y, pair.source)));
     return Add(old, IfThenElseZero(wins, pair.read(in.grad, pair.source)));
   } else {
     const auto weight = Set(d, static_cast<const Real*>(in.extra)[pair.source_row]);
