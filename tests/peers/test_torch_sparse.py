@@ -200,7 +200,7 @@ def test_tables_and_activations_are_spconvs():
 
 
 def test_a_sum_of_other_sites_is_the_dense_sum():
-    a, b = random_sparse(400, 3), random_sparse(300, 3, seed=1)
+    a, b = random_sparse(400, 3), random_sparse(300, 3, seed=1, dtype=torch.float64)
     got, inputs = ft.AddTableMisaligned()([a, b]), [a.features, b.features]
     assert len(got.indices) == len(torch.cat([a.indices, b.indices]).unique(dim=0))
     assert_close(with_gradients(got.dense(), inputs), with_gradients(a.dense() + b.dense(), inputs))
@@ -275,6 +275,15 @@ def test_no_sites_give_zero_gradients():
     y = model(random_sparse(0, 3))
     assert y.features.shape == (0, 2)
     assert not any(grad.any() for grad in torch.autograd.grad(y.dense().sum(), model.parameters()))
+
+
+def test_no_sites_pass_through_the_other_layers():
+    x = random_sparse(0, 3)
+    y = ft.SparseSequential(ft.SparseConvTranspose3d(3, 3, 2, 2), ft.SparseAvgPool3d(2))(x)
+    for pool in (ft.SparseGlobalMaxPool(), ft.SparseGlobalAvgPool()):
+        pooled = pool(ft.sparse_add(x, y))
+        assert torch.equal(pooled, torch.zeros(2, 3))
+        assert torch.autograd.grad(pooled.sum(), x.features, retain_graph=True)[0].shape == (0, 3)
 
 
 def chain(*layers):

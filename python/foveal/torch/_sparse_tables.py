@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import torch
@@ -70,9 +71,10 @@ def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
         keys = keys * shape[axis] + indices[:, axis]
     distinct, ranks = keys.unique(return_inverse=True)
     targets = ranks.split([len(x.indices) for x in tens])
-    sums = first.features.new_zeros(len(distinct), first.features.shape[1])
+    dtype = reduce(torch.promote_types, [x.features.dtype for x in tens])
+    sums = first.features.new_zeros(len(distinct), first.features.shape[1], dtype=dtype)
     for x, rows in zip(tens, targets, strict=True):
-        sums.index_add_(0, rows, x.features)
+        sums.index_add_(0, rows, x.features.to(dtype))
     rows = targets[tens.index(widest)]
     if len(rows) == len(distinct) == len(rows.unique()):
         return widest.replace_feature(sums[rows])

@@ -12,7 +12,7 @@ from torch import Tensor
 
 import foveal as fv
 from foveal.torch._arguments import check_tensor, integers
-from foveal.torch._bridge import execution_context
+from foveal.torch._voxelize import Voxels, voxelize
 
 __all__ = [
     "Point2VoxelCPU1d",
@@ -62,14 +62,11 @@ class _Generator:
         zeros, ones = [0.0] * (3 - self.ndim), [1.0] * (3 - self.ndim)
         return self.vsize[::-1] + ones, low + zeros + high + ones
 
-    def _voxelize(self, pc: Tensor, max_points: int | None) -> fv.sparse.Voxels[Tensor]:
+    def _voxelize(self, pc: Tensor, max_points: int | None) -> Voxels:
         if self.ndim < 3:
             flat = pc.new_zeros(len(pc), 3 - self.ndim)
             pc = torch.cat([pc[:, : self.ndim], flat, pc], dim=1)
-        with execution_context(pc):
-            return fv.sparse.voxelize(
-                pc, *self._grid(), max_points=max_points, max_voxels=self.max_num_voxels
-            )
+        return voxelize(pc, *self._grid(), max_points=max_points, max_voxels=self.max_num_voxels)
 
     def _generate(self, pc: Tensor, empty_mean: bool) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The voxels, their indices and counts, and the rank of each among the sorted voxels."""
@@ -80,18 +77,23 @@ class _Generator:
                 f"{name}: pc must have num_point_features = {self.num_point_features} columns, and "
                 f"at least {self.ndim}, got {pc.shape[1]}"
             )
-        found = self._voxelize(pc.detach(), self.max_num_points_per_voxel)
+        found = self._voxelize(pc, self.max_num_points_per_voxel)
         assert found.points is not None
         # Points that were dropped count towards the spare first element.
         slots, numbers = found.point_voxel.long() + 1, torch.arange(len(pc), device=pc.device)
         first = numbers.new_full((len(found.counts) + 1,), len(pc))
-        order = first.scatter_reduce_(0, slots, numbers, "amin")[1:].argsort()
+        first.scatter_reduce_(0, slots, numbers, "amin")
+        is_first = numbers.new_zeros(len(pc), dtype=torch.bool).index_fill_(0, first[1:], True)
+        order = found.point_voxel[is_first].long()
         columns = slice(-pc.shape[1], None)
-        voxels, counts = found.points[..., columns].index_select(0, order), found.counts[order]
+        voxels, counts = (
+            found.points[..., columns].index_select(0, order),
+            found.counts.index_select(0, order),
+        )
         if empty_mean:
             is_empty = torch.arange(voxels.shape[1], device=pc.device) >= counts[:, None]
-            voxels = found.tensor.values[order, None, columns].where(is_empty[..., None], voxels)
-        return voxels, found.tensor.coords[:, -self.ndim :].index_select(0, order), counts, order
+            voxels = found.features[order, None, columns].where(is_empty[..., None], voxels)
+        return voxels, found.indices[:, -self.ndim :].index_select(0, order), counts, order
 
 
 class PointToVoxel(_Generator):
@@ -134,7 +136,7 @@ class PointToVoxel(_Generator):
         voxels, indices, counts, order = self._generate(pc, empty_mean)
         numbers = order.new_full((len(order) + 1,), -1)
         numbers[order] = torch.arange(len(order), device=order.device)
-        return voxels, indices, counts, numbers[self._voxelize(pc.detach(), None).point_voxel]
+        return voxels, indices, counts, numbers[self._voxelize(pc, None).point_voxel]
 
 
 def gather_features_by_pc_voxel_id(
