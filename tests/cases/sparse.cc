@@ -42,6 +42,24 @@ SparseView with_values(Arguments& make, const SparseSites& x) {
   return {x.coords, make.array({rows, make.channels()}, make.float_type()), x.shape};
 }
 
+std::vector<SparseCase> host_sparse_cases() {
+  if (!tested_device().is_host()) return {};
+  const auto allowing = [](sparse::RulebookOptions options) {
+    options.allow_duplicates = true;
+    return options;
+  };
+  const sparse::RulebookOptions up{{3}, {2}, {1}, {1}, false, true, {1}};
+  return {
+      {"transposed", {2, 3, 4, 5}, 30, up},
+      {"transposed, uneven", {2, 5, 9}, 40, {{2, 4}, {3, 1}, {4, 0}, {2, 1}, false, true, {2, -3}}},
+      {"transposed, 4096 cubed", {2, 4096, 4096, 4096}, 20, up, 4},
+      {"transposed duplicates", {1, 3, 3, 3}, 12, allowing(up), 0, 9},
+      {"strided duplicates", {2, 5, 6, 7}, 60, allowing({{3}, {2}, {1}}), 0, 50},
+      {"submanifold duplicates", {2, 4, 5, 6}, 90, allowing(submanifold({3})), 0, 70},
+      {"two sites, many times", {1, 1, 2}, 2, allowing(submanifold({3})), 0, 70},
+      {"duplicates allowed, and none", {1, 6, 7}, 20, allowing(submanifold({3}))}};
+}
+
 SparseSites typical_sites(Inputs& make) {
   Values sites;
   for (int cell = 511; cell >= 0; cell -= 3) {
@@ -76,8 +94,17 @@ sparse::RulebookOptions fuzzed_window(Arguments& make, int axes) {
       result.push_back(make.integer(usual));
     return make.shape_near(result);
   };
-  if (make.flag()) return {sizes({3, 3, 1, 5}), sizes({1}), sizes({0, 1}), sizes({1, 1, 2}), true};
-  return {sizes({3, 3, 2, 1}), sizes({2, 1, 3}), sizes({1, 1, 0, 2}), sizes({1, 1, 2})};
+  const bool is_host = tested_device().is_host();
+  sparse::RulebookOptions options;
+  if (make.flag()) {
+    options = {sizes({3, 3, 1, 5}), sizes({1}), sizes({0, 1}), sizes({1, 1, 2}), true};
+  } else {
+    options = {sizes({3, 3, 2, 1}), sizes({2, 1, 3}), sizes({1, 1, 0, 2}), sizes({1, 1, 2})};
+    options.transposed = is_host && make.between(0, 3) == 0;
+    if (options.transposed) options.output_padding = sizes({0, 1, -1});
+  }
+  options.allow_duplicates = is_host && make.between(0, 3) == 0;
+  return options;
 }
 
 TestCall build(const SparseSites& x, const sparse::RulebookOptions& options) {
@@ -87,7 +114,7 @@ TestCall build(const SparseSites& x, const sparse::RulebookOptions& options) {
 
 const Register kRulebook({"sparse.rulebook"}, [](Entry& entry) {
   entry.fuzz = [](Arguments& make) {
-    const SparseSites x = fuzzed_sites(make, make.between(0, 15) == 0);
+    const SparseSites x = fuzzed_sites(make, make.between(0, 7) == 0);
     const sparse::RulebookOptions options = fuzzed_window(make, x.shape.size() - 1);
     for (const int64_t size : options.kernel_size) make.reference_steps *= size > 5 ? 1e6 : 1;
     return build(x, options);
@@ -103,7 +130,7 @@ const Register kRulebook({"sparse.rulebook"}, [](Entry& entry) {
     });
   }
   size_t turn = 0;
-  for (const auto& cases : {kSparseCases, kLargeSparseCases}) {
+  for (const auto& cases : {kSparseCases, kLargeSparseCases, host_sparse_cases()}) {
     for (const SparseCase& test : cases) {
       for (const Order order : {Order::Sorted, Order::Shuffled}) {
         const DType dtype = ++turn % 3 == 0 ? DType::Int64 : DType::Int32;
@@ -119,7 +146,19 @@ const Register kRulebook({"sparse.rulebook"}, [](Entry& entry) {
       return build({make.of({6, 4}, sites), {1, 1, 1, 4}}, options).unchecked("x.coords");
     });
   }
+  for (const SparseCase& test : host_sparse_cases()) {
+    if (test.duplicates == 0) continue;
+    entry.scratch(
+        [=](Inputs& make) { return build(sites_of(make, test, {DType::Int32}), test.options); });
+  }
   constexpr int64_t kMax = (1 << 30) - 1;
+  if (tested_device().is_host()) {
+    entry.add("the largest transposed geometry", {{DType::Int32}}, [=](Inputs& make) {
+      const ConstView coords = make.of({3, 3}, {0, 0, 0, 0, 1, kMax - 3, 0, 1, 1});
+      return build({coords, {1, 2, kMax - 2}},
+                   {{2}, {kMax, 1}, {kMax - 9, 0}, {kMax - 5, 1}, false, true, {0}});
+    });
+  }
   for (const auto& options : {submanifold({3}, {kMax - 3}),
                               {{3}, {kMax, 1}, {1}},
                               {{1, 2}, {1, 7}, {0}, {kMax, kMax - 3}}}) {

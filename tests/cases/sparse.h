@@ -17,7 +17,8 @@ struct SparseCase {
   Dims shape;
   int64_t sites;
   sparse::RulebookOptions options;
-  int64_t spread = 0;  ///< If set, sites lie this near the grid's last corner.
+  int64_t spread = 0;      ///< If set, sites lie this near the grid's last corner.
+  int64_t duplicates = 0;  ///< More rows, each of which repeats a site.
 };
 
 inline sparse::RulebookOptions submanifold(const Dims& kernel_size, const Dims& dilation = {1}) {
@@ -50,9 +51,12 @@ inline const std::vector<SparseCase> kLargeSparseCases{
     {"large stride 2", {2, 9, 50, 61}, 4500, {{3}, {2}, {1}}},
 };
 
+/// With the options that have no GPU kernel. There are none when a GPU is under test.
+std::vector<SparseCase> host_sparse_cases();
+
 enum class Order { Sorted, Shuffled };
 
-/// Distinct random sites.
+/// Random sites.
 inline SparseSites sites_of(Inputs& make, const SparseCase& test, const Override& how,
                             Order order = Order::Shuffled) {
   std::mt19937 random(7);
@@ -66,10 +70,12 @@ inline SparseSites sites_of(Inputs& make, const SparseCase& test, const Override
     distinct.insert(site);
   }
   std::vector<Values> sites(distinct.begin(), distinct.end());
+  for (int64_t i = 0; i < test.duplicates; ++i) sites.push_back(sites[random() % sites.size()]);
+  if (order == Order::Sorted) std::sort(sites.begin(), sites.end());
   if (order == Order::Shuffled) std::shuffle(sites.begin(), sites.end(), random);
   Values flat;
   for (const auto& site : sites) flat.insert(flat.end(), site.begin(), site.end());
-  return {make.of({test.sites, test.shape.size()}, flat, how), test.shape};
+  return {make.of({std::ssize(sites), test.shape.size()}, flat, how), test.shape};
 }
 
 /// Sites with their rulebook.

@@ -77,6 +77,7 @@ void fill_pooling(Entry& entry) {
     in_each_type(kSparseCases, [&](const SparseCase& test, Variant variant, size_t turn) {
       entry.add(test.name, {variant}, on(test, std::array{1, 3, 16, 21, 35}[turn % 5]));
     });
+    for (const SparseCase& test : host_sparse_cases()) entry.add(test.name, on(test, 3));
     entry.add("no channels", on(kSparseCases[0], 0));
     entry.add("many tiles", on(kLargeSparseCases[1], 2));
   }
@@ -159,6 +160,9 @@ void add_hard_cases(Entry& entry, const Convolution& kind) {
   for (const Channels channels :
        {Channels{0, 3}, {3, 0}, {29, 117}, {112, 32}, {64, 64}, {20, 48}, {37, 9}}) {
     add({"every shape of block", {1, 1, 6, 9}, 37, line}, channels, kBothPrecisions);
+  }
+  for (const SparseCase& test : host_sparse_cases()) {
+    for (const Channels channels : {Channels{16, 8}, {5, 19}}) add(test, channels, {Variant{}});
   }
   for (const SparseCase& test : kLargeSparseCases) add(test, {2, 3}, {Variant{}});
   for (const int64_t sites : {150, 1100}) {

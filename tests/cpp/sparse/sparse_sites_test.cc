@@ -18,6 +18,16 @@ BACKEND_TEST(Rulebook, ExportsPaddlesLayout) {
   EXPECT_TRUE(rulebook.output_shape() == Dims({1, 1, 1, 3}));
 }
 
+TEST_F(HostOnly, TransposedRulebookCreatesSites) {
+  const Array coords = line_coords({2, 0});
+  const auto rulebook = sparse::rulebook({}, {coords, {1, 1, 1, 3}},
+                                         {{1, 1, 3}, {2}, {0, 0, 1}, {1}, false, true, {0, 0, 1}});
+  EXPECT_VALUES(sparse::export_pairs({}, rulebook).pairs,
+                {0, 1, 1, 2, 2, /**/ 0, 0, 1, 0, 1, /**/ 2, 3, 0, 4, 1});
+  EXPECT_VALUES(rulebook.output_coords(), values_of(line_coords({0, 1, 3, 4, 5})));
+  EXPECT_TRUE(rulebook.output_shape() == Dims({1, 1, 1, 6}));
+}
+
 TEST_F(HostOnly, RulebookIsNotChangedThroughAResult) {
   const OwnedSparse x(line_coords({0, 1}), Array::of({2, 1}, {1, 2}), {1, 1, 1, 8});
   const sparse::Rulebook rulebook = sparse::rulebook({}, x, submanifold({3}));
@@ -81,6 +91,13 @@ TEST(Rulebook, RefusesBadGeometry) {
   EXPECT_TRUE(refuses(cube, {{3}, {1}, {1 << 28}}, "with its padding"));
   EXPECT_TRUE(refuses(cube, submanifold({2}), "odd"));
   EXPECT_TRUE(refuses(cube, {.kernel_size = {3}, .stride = {2}, .submanifold = true}, "stride"));
+  EXPECT_TRUE(
+      refuses(cube, {.kernel_size = {3}, .submanifold = true, .transposed = true}, "transposed"));
+  EXPECT_TRUE(refuses(cube, {.kernel_size = {3}, .output_padding = {1}}, "output_padding"));
+  EXPECT_TRUE(
+      refuses(cube, {.kernel_size = {1}, .padding = {2}, .transposed = true}, "leave a cell"));
+  EXPECT_TRUE(refuses(cube, {.kernel_size = {1}, .stride = {1 << 29}, .transposed = true},
+                      "output's shape"));
   EXPECT_TRUE(refuses({1, 4, 4}, {{1}}, "[nnz, 3]"));
   EXPECT_TRUE(refuses({1, 4, -4, 4}, {{1}}, "x.shape"));
   EXPECT_TRUE(refuses({1, 1 << 20, 1 << 20, 1 << 20}, {{1}}, "2^59 cells"));
