@@ -91,6 +91,10 @@ struct Reader {
   }
 
   void operator()(Dims* to) const {
+    if (length > 0 && argument.is<int64_t>()) {
+      *to = Dims(Ints(length, ints()[0]));
+      return;
+    }
     const auto extents = ints();
     if (length > 0 && extents.size() != length)
       refuse_count(std::to_string(length), extents.size());

@@ -17,10 +17,14 @@ _CODES = {"i": 0, "u": 1, "f": 2, "V": 4}
 _DTYPES = [np.dtype(each) for each in [*FLOATS, np.uint8, np.int32, np.int64]]
 
 
+class DLDevice(ctypes.Structure):
+    _fields_ = (("type", c_int32), ("index", c_int32))
+
+
 class DLTensor(ctypes.Structure):
     _fields_ = (
         ("data", c_void_p),
-        ("device", c_int32 * 2),
+        ("device", DLDevice),
         ("ndim", c_int32),
         ("code", ctypes.c_uint8),
         ("bits", ctypes.c_uint8),

@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from ctypes import byref, c_int
+from ctypes import POINTER, byref, c_int
 
 import numpy as np
 import pytest
@@ -12,6 +12,7 @@ import foveal as fv
 from cases import CASES, OPERATORS
 from cases.call import Call, name_of, parts_of
 from cases.draw import Draw
+from environment import absence_of
 
 LISTED = c_api.Object("operators").read()
 #: docs/c-api.md lists these differences.
@@ -198,6 +199,19 @@ def test_from_a_photo_to_masks():
     fitting = c_api.run("yolo.fitting_presets", outputs=outputs, size=32).read().values()
     fits = [(each.name, each.task) for each in fv.yolo.fitting_presets(outputs, size=32)]
     assert [(each["name"], each["task"]) for each in fitting] == fits != []
+
+
+def test_tensors_go_to_a_gpu_and_back():
+    if reason := absence_of("opencl"):
+        pytest.skip(reason)
+    host, opencl = c_api.DLDevice(1, 0), c_api.DLDevice(4, 0)
+    corners = np.float32([[1, 2, 4, 8]])
+    boxes = c_api.Object("to", byref(c_api.described(corners)), opencl, None)
+    result = c_api.run("box_convert", boxes=boxes, in_fmt="xyxy", out_fmt="xywh")
+    c_api.checked("synchronize", opencl, None)
+    c_api.checked("get_tensor", result.pointer, b"out", byref(out := POINTER(c_api.DLTensor)()))
+    assert out.contents.device.type == opencl.type
+    assert c_api.Object("to", out, host, None).read()["out"].tolist() == [[1, 2, 3, 6]]
 
 
 def test_the_library_describes_itself():

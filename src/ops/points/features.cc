@@ -218,7 +218,7 @@ struct PointsScatter : RowsForward {
 
   void parameters(const Bind& bind) {
     bind({{"values", &values},
-          {"index", Indices{&index}},
+          required({"index", Indices{&index}}),
           required({"size", &size}),
           {"reduce", Choice(&reduce, kReductions)}});
   }
@@ -239,7 +239,7 @@ struct PointsScatterBackward : RowsBackward {
   void parameters(const Bind& bind) {
     bind({{"grad", &grad},
           {"values", &values},
-          {"index", Indices{&index}},
+          required({"index", Indices{&index}}),
           required({"size", &size}),
           {"reduce", Choice(&reduce, kReductions)}});
   }

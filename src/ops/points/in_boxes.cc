@@ -119,7 +119,7 @@ struct VoxelPooling : PointPooling {
           {"values", &values},
           {"points", &points, 3},
           {"boxes", &boxes, 7},
-          {"output_size", &options.output_size, 3},
+          required({"output_size", &options.output_size, 3}),
           {"mode", Choice(&options.mode, kPoolModes)},
           {"max_points", &options.max_points}});
   }
