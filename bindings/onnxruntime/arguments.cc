@@ -5,7 +5,7 @@
 namespace foveal::onnx {
 namespace {
 
-/// The inputs that a parameter takes: none if it is an attribute.
+/// The inputs that a parameter takes: none if it is an option.
 struct Parts {
   std::vector<const char*> suffixes{};  ///< After the parameter's name.
   size_t required = 0;                  ///< The first so many.
@@ -67,9 +67,9 @@ std::vector<std::string> input_names(std::span<const ops::Parameter> parameters,
 
 Source source_of(const ops::Parameter& parameter, std::span<const std::string> names,
                  const NodeProto& node) {
-  const Parts parts = std::visit(PartsOf{}, parameter.field);
-  Source source;
-  if (parts.suffixes.empty()) source.attribute = node.attribute(parameter.name);
+  Parts parts = std::visit(PartsOf{}, parameter.field);
+  Source source{.is_option = parts.suffixes.empty()};
+  if (source.is_option) parts.suffixes = {""};
   for (size_t part = 0; part < parts.suffixes.size(); ++part) {
     const std::string name = std::string(parameter.name) + parts.suffixes[part];
     const size_t before = source.inputs.size();
@@ -79,6 +79,11 @@ Source source_of(const ops::Parameter& parameter, std::span<const std::string> n
     const size_t found = source.inputs.size() - before;
     if (found == 0 && part < parts.required) refuse("the input " + name + " is missing");
     if (found > 1 && !parts.is_list) refuse("the input " + name + " must be given once");
+  }
+  if (!source.is_option || !source.inputs.empty()) return source;
+  source.attribute = node.attribute(parameter.name);
+  if (!source.attribute && parameter.is_required) {
+    refuse(std::string("the attribute ") + parameter.name + " is missing");
   }
   return source;
 }
@@ -189,6 +194,9 @@ void set_arguments(std::span<const ops::Parameter> parameters, std::span<const S
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (const std::optional<Attribute>& attribute = sources[i].attribute) {
       std::visit(AttributeReader{parameters[i], *attribute}, parameters[i].field);
+    } else if (sources[i].is_option && !sources[i].inputs.empty()) {
+      const Attribute sizes = inputs.option(parameters[i].name, sources[i].inputs[0]);
+      std::visit(AttributeReader{parameters[i], sizes}, parameters[i].field);
     } else {
       std::visit(InputReader{sources[i], inputs}, parameters[i].field);
     }

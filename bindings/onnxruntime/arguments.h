@@ -10,9 +10,11 @@ namespace foveal::onnx {
 /// Where one parameter's argument comes from.
 struct Source {
   /// The positions of its inputs, in the order of its parts, such as coords, values and shape.
-  std::vector<size_t> inputs;
-  std::optional<Attribute> attribute;
-  std::optional<sparse::PackedWeight> packed;  ///< Of a constant weight.
+  std::vector<size_t> inputs{};
+  /// An option is an attribute, or an input if it is a size that changes from Run to Run.
+  bool is_option = false;
+  std::optional<Attribute> attribute{};
+  std::optional<sparse::PackedWeight> packed{};  ///< Of a constant weight.
 };
 
 /// One for each of the operator's parameters. Refuses inputs and attributes that do not fit them.
@@ -23,6 +25,7 @@ class Inputs {
  public:
   virtual ~Inputs() = default;
   virtual ConstView array(size_t position) = 0;
+  virtual Attribute option(const char* name, size_t position) = 0;
   /// The numbers in an input that is the shape of a sparse tensor.
   virtual Dims grid(size_t position) = 0;
   /// It lives as long as this object.

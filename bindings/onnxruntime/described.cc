@@ -52,6 +52,13 @@ class RunArrays final : public Inputs, public ops::OutputAllocator {
   ConstView array(size_t position) override { return run_.input(position); }
   Dims grid(size_t position) override { return grid_in(run_.input(position)); }
 
+  Attribute option(const char* name, size_t position) override {
+    const ConstView sizes = run_.input(position);
+    if (sizes.dtype != DType::Int64) refuse(std::string("the input ") + name + " must be int64");
+    const auto* first = static_cast<const int64_t*>(sizes.buffer);
+    return Attribute(name, std::vector(first, first + sizes.size()));
+  }
+
   const sparse::Rulebook& rulebook(size_t position) override {
     return rulebook_.emplace(read_rulebook(run_.context(), run_.input(position)));
   }
@@ -91,7 +98,7 @@ void run_operator(const Description& op, std::span<const Source> sources, const 
 
 Kernel kernel_of(const Description& op, const NodeInfo& node) {
   if (node.output_count() > static_cast<size_t>(op.outputs)) {
-    refuse("the node must have at most " + std::to_string(op.outputs) + " outputs");
+    refuse("the node must have " + std::to_string(op.outputs) + " outputs");
   }
   std::vector<Source> sources = sources_of(op, node);
   pack_constant_weights(op, node, sources);
@@ -107,7 +114,7 @@ std::vector<Node> described_nodes() {
     if (op.with_arguments == nullptr || op.name.ends_with("_backward")) continue;
     nodes.push_back({op_type_of(op.name),
                      [&op](const NodeInfo& node) { return kernel_of(op, node); },
-                     [&op](const NodeShapes& node) { infer_shapes(op, node); }});
+                     [&op](const NodeShapes& node) { infer_shapes(op, node); }, op.outputs});
   }
   return nodes;
 }

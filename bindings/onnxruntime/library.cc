@@ -61,7 +61,8 @@ struct CustomOp : OrtCustomOp {
         GetOutputType = [](Op, size_t) { return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED; };
     GetInputCharacteristic =
         GetOutputCharacteristic = [](Op, size_t) { return INPUT_OUTPUT_VARIADIC; };
-    GetVariadicInputMinArity = GetVariadicOutputMinArity = [](Op) { return 1; };
+    GetVariadicInputMinArity = [](Op) { return 1; };
+    GetVariadicOutputMinArity = [](Op op) { return of(op).node.min_outputs; };
     GetVariadicInputHomogeneity = GetVariadicOutputHomogeneity = [](Op) { return 0; };
     GetInputMemoryType = [](Op, size_t) { return OrtMemTypeDefault; };
     CreateKernelV2 = create;
@@ -91,7 +92,8 @@ struct CustomOp : OrtCustomOp {
   /// What is wrong with a node is told when its kernel is created or run.
   static OrtStatus* infer(const OrtCustomOp* op, OrtShapeInferContext* context) {
     const OrtApi& api = of(op).api;
-    api.ReleaseStatus(status_of(api, [&] { of(op).node.infer_shapes(NodeShapes(api, context)); }));
+    const NodeShapes shapes(api, context, of(op).node.min_outputs);
+    api.ReleaseStatus(status_of(api, [&] { of(op).node.infer_shapes(shapes); }));
     return nullptr;
   }
 

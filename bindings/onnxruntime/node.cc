@@ -80,6 +80,20 @@ void check(const OrtApi& api, OrtStatus* status) {
   refuse(api.GetErrorMessage(status));
 }
 
+void copy_bytes(const Context& context, void* to, const void* from, int64_t bytes) {
+  // A part takes several times as long as handing it to a thread that is spinning.
+  constexpr int64_t kMinPartBytes = 128 << 10;
+  const int64_t parts =
+      std::clamp<int64_t>(bytes / kMinPartBytes, 1, context.executor->concurrency());
+  const auto copy_part = [&](int part) {
+    const int64_t first = bytes * part / parts;
+    std::memcpy(static_cast<std::byte*>(to) + first, static_cast<const std::byte*>(from) + first,
+                bytes * (part + 1) / parts - first);
+  };
+  if (parts > 1) return context.executor->run(static_cast<int>(parts), std::cref(copy_part));
+  if (bytes > 0) copy_part(0);
+}
+
 size_t NodeInfo::input_count() const {
   size_t count = 0;
   check(api_, api_.KernelInfo_GetInputCount(info_, &count));
@@ -152,8 +166,8 @@ std::optional<View> NodeRun::output(size_t index, const Dims& shape, DType dtype
 void NodeRun::set_output(size_t index, const ConstView& array) const {
   const std::optional<View> out = output(index, array.shape, array.dtype);
   if (!out || array.size() == 0) return;
-  std::memcpy(out->buffer, static_cast<const std::byte*>(array.buffer) + array.byte_offset,
-              array.size() * size_of(array.dtype));
+  copy_bytes(context_, out->buffer, static_cast<const std::byte*>(array.buffer) + array.byte_offset,
+             array.size() * size_of(array.dtype));
 }
 
 void NodeRun::run(int count, const std::function<void(int)>& task) {
@@ -215,6 +229,7 @@ TensorType NodeShapes::input(size_t index) const {
 }
 
 void NodeShapes::set_output(size_t index, const TensorType& type) const {
+  if (index >= min_outputs_) return;
   // The API has no unnamed extent, and onnxruntime takes those of one name to be equal.
   static std::atomic<uint64_t> names_made{0};
   std::vector<Extent> shape = type.shape;
@@ -233,7 +248,7 @@ void NodeShapes::set_output(size_t index, const TensorType& type) const {
   check(api_, api_.SetTensorElementType(info, kElementTypes.at(static_cast<size_t>(type.dtype))));
   check(api_, api_.SetDimensions(info, values.data(), values.size()));
   check(api_, api_.SetSymbolicDimensions(info, symbols.data(), symbols.size()));
-  succeeds(api_, api_.ShapeInferContext_SetOutputTypeShape(context_, index, info));
+  check(api_, api_.ShapeInferContext_SetOutputTypeShape(context_, index, info));
 }
 
 }  // namespace foveal::onnx

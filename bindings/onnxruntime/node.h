@@ -32,6 +32,9 @@ namespace foveal::onnx {
 /// Releases a status that is not null, and throws its message.
 void check(const OrtApi& api, OrtStatus* status);
 
+/// memcpy, on the context's threads if it is large.
+void copy_bytes(const Context& context, void* to, const void* from, int64_t bytes);
+
 /// A node's attribute. The accessors refuse one of another type or length.
 class Attribute {
  public:
@@ -124,30 +127,34 @@ struct TensorType {
 /// A node, while onnxruntime infers shapes. An exception here only leaves them unknown.
 class NodeShapes final : public NodeProto {
  public:
-  NodeShapes(const OrtApi& api, const OrtShapeInferContext* context)
-      : api_(api), context_(context) {}
+  NodeShapes(const OrtApi& api, const OrtShapeInferContext* context, size_t min_outputs)
+      : api_(api), context_(context), min_outputs_(min_outputs) {}
 
   size_t input_count() const override;
   std::optional<Attribute> attribute(const std::string& name) const override;
   /// An input of unknown rank has no axes, like a scalar.
   TensorType input(size_t index) const;
-  /// Does nothing if the node has no such output.
+  /// Does nothing past Node::min_outputs.
   void set_output(size_t index, const TensorType& type) const;
 
  private:
   const OrtApi& api_;
   const OrtShapeInferContext* context_;
+  size_t min_outputs_;
 };
 
 /// Many threads may call one at once.
 using Kernel = std::function<void(const NodeRun&)>;
 
-/// A type of node. onnxruntime lets it have any inputs and outputs, so `create` checks their
+/// A type of node. onnxruntime lets it have any inputs and more outputs, so `create` checks their
 /// number. No input may have an empty name: onnxruntime's shape inference cannot take one.
 struct Node {
   std::string op_type;
   std::function<Kernel(const NodeInfo&)> create;
   std::function<void(const NodeShapes&)> infer_shapes;
+  /// Shape inference cannot ask how many outputs a node has, and onnxruntime corrupts its memory if
+  /// it is given the shape of one too many. So the schema demands them, if only with empty names.
+  int min_outputs = 1;
 };
 
 /// One for each operator that has parameters, backward operators aside.

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstring>
 
 #include "ops/sparse/checks.h"
@@ -65,18 +66,23 @@ void write_rulebook(const NodeRun& run, size_t index, const Rulebook& rulebook) 
   int32_t* next = static_cast<int32_t*>(out->buffer) + kHeaderLength;
   const auto offsets = pairs.tap_offsets.elements<int64_t>();
   for (int64_t tap = 0; tap < pairs.taps(); ++tap) *next++ = offsets[tap + 1] - offsets[tap];
-  next = coords.dtype() == DType::Int32 ? std::ranges::copy(coords.elements<int32_t>(), next).out
-                                        : std::ranges::copy(coords.elements<int64_t>(), next).out;
-  next = std::ranges::copy(pairs.targets.elements<int32_t>(), next).out;
-  std::ranges::copy(pairs.sources.elements<int32_t>(), next);
+  for (const Tensor* part : {&coords, &pairs.targets, &pairs.sources}) {
+    if (part->dtype() == DType::Int64) {
+      std::ranges::copy(part->elements<int64_t>(), next);
+    } else {
+      const auto numbers = part->elements<int32_t>();
+      copy_bytes(run.context(), next, numbers.data(), numbers.size_bytes());
+    }
+    next += part->size();
+  }
 }
 
-/// Copies one tap's pairs, and tells whether the rows exist and the targets ascend.
+/// Copies one tap's pairs, and tells whether the rows exist and the targets are sorted.
 bool copy_pairs(const int32_t* __restrict targets, const int32_t* __restrict sources, int64_t count,
                 const Header& header, int32_t* __restrict to_targets,
                 int32_t* __restrict to_sources) {
   if (count == 0) return true;
-  // A difference or an index that is negative sets the sign bit. There is no branch to vectorise.
+  // A difference or an index that is negative sets the sign bit. With no branch, it vectorises.
   const auto last_input = static_cast<uint32_t>(header.inputs - 1);
   uint32_t signs = (last_input - static_cast<uint32_t>(sources[0])) | sources[0] | targets[0];
   to_targets[0] = targets[0];
@@ -84,7 +90,7 @@ bool copy_pairs(const int32_t* __restrict targets, const int32_t* __restrict sou
   for (int64_t i = 1; i < count; ++i) {
     const uint32_t target = to_targets[i] = targets[i];
     const uint32_t source = to_sources[i] = sources[i];
-    signs |= target | (target - targets[i - 1] - 1) | source | (last_input - source);
+    signs |= target | (target - targets[i - 1]) | source | (last_input - source);
   }
   return signs >> 31 == 0 && targets[count - 1] < header.outputs;
 }
@@ -101,13 +107,20 @@ sparse::RulebookOptions options_of(const NodeProto& node) {
   options.stride = sizes_of(node, "stride", options.stride);
   options.padding = sizes_of(node, "padding", options.padding);
   options.dilation = sizes_of(node, "dilation", options.dilation);
-  if (const auto flag = node.attribute("submanifold")) options.submanifold = flag->flag();
+  options.output_padding = sizes_of(node, "output_padding", options.output_padding);
+  const auto is_set = [&](const char* name) {
+    const std::optional<Attribute> attribute = node.attribute(name);
+    return attribute && attribute->flag();
+  };
+  options.submanifold = is_set("submanifold");
+  options.transposed = is_set("transposed");
+  options.allow_duplicates = is_set("allow_duplicates");
   return options;
 }
 
 Kernel create(const NodeInfo& node) {
   if (node.input_count() != 2) refuse("the inputs must be x.coords, x.shape");
-  if (node.output_count() > 4) refuse("the node must have at most 4 outputs");
+  if (node.output_count() > 4) refuse("the node must have 3 or 4 outputs");
   return [options = options_of(node), has_inverse = node.output_count() == 4](const NodeRun& run) {
     const Rulebook rulebook =
         sparse::rulebook(run.context(), {run.input(0), grid_in(run.input(1))}, options);
@@ -125,12 +138,12 @@ void infer_shapes(const NodeShapes& node) {
   if (!options_of(node).submanifold) coords.shape[0] = {};
   node.set_output(0, coords);
   node.set_output(1, {DType::Int64, {coords.shape[1]}});
-  for (const size_t index : {2, 3}) node.set_output(index, {DType::Int32, {Extent{}}});
+  node.set_output(2, {DType::Int32, {Extent{}}});
 }
 
 }  // namespace
 
-Node rulebook_node() { return {"SparseRulebook", create, infer_shapes}; }
+Node rulebook_node() { return {"SparseRulebook", create, infer_shapes, 3}; }
 
 Dims grid_in(const ConstView& tensor) {
   if (tensor.dtype != DType::Int64 || (tensor.shape != Dims{3} && tensor.shape != Dims{4})) {
@@ -174,16 +187,26 @@ Rulebook read_rulebook(const Context& context, const ConstView& tensor) {
   require(rest.empty());
 
   state.tensors.input_coords = Tensor(context, {header.inputs, header.columns}, DType::Int32);
-  std::ranges::copy(coords, state.tensors.input_coords.elements<int32_t>().begin());
+  copy_bytes(context, state.tensors.input_coords.view().buffer, coords.data(), coords.size_bytes());
   state.tensors.output_coords = Tensor(context, {header.outputs, 0}, DType::Int32);
   pairs.targets = Tensor(context, {offsets.back()}, DType::Int32);
   pairs.sources = Tensor(context, {offsets.back()}, DType::Int32);
-  for (int64_t tap = 0; tap < taps; ++tap) {
+  int32_t* const to_targets = pairs.targets.elements<int32_t>().data();
+  int32_t* const to_sources = pairs.sources.elements<int32_t>().data();
+  std::atomic<bool> is_safe = true;
+  const auto copy_tap = [&](int tap) {
     const int64_t first = offsets[tap];
-    require(copy_pairs(targets.data() + first, sources.data() + first, offsets[tap + 1] - first,
-                       header, pairs.targets.elements<int32_t>().data() + first,
-                       pairs.sources.elements<int32_t>().data() + first));
+    if (!copy_pairs(targets.data() + first, sources.data() + first, offsets[tap + 1] - first,
+                    header, to_targets + first, to_sources + first)) {
+      is_safe = false;
+    }
+  };
+  if (tensor.size() * size_of(tensor.dtype) >= context.executor->grain_bytes()) {
+    context.executor->run(static_cast<int>(taps), std::cref(copy_tap));
+  } else {
+    for (int tap = 0; tap < taps; ++tap) copy_tap(tap);
   }
+  require(is_safe);
   return std::move(state).share();
 }
 

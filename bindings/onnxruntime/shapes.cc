@@ -42,6 +42,10 @@ class StandIns final : public Inputs {
     return shape;
   }
 
+  Attribute option(const char* /*name*/, size_t /*position*/) override {
+    refuse("an option has no stand-in");
+  }
+
   const sparse::Rulebook& rulebook(size_t /*position*/) override {
     refuse("a rulebook has no stand-in");
   }

@@ -163,6 +163,7 @@ void bind_operators(nb::module_& module) {
       .def_ro("family", &Description::family)
       .def_ro("is_exact", &Description::is_exact)
       .def_ro("adjoint", &Description::adjoint)
+      .def_ro("output_names", &Description::output_names)
       .def_prop_ro("has_plan", [](const Description& op) { return op.with_arguments != nullptr; });
   define(module, "operators() -> list[Description]", descriptions);
   module.def("plan", plan,
