@@ -10,7 +10,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 "$root/scripts/system-packages.sh" opencv
-cmake --build "$build" --target foveal
+cmake --build "$build"
 cmake --install "$build" --prefix "$work/prefix" >/dev/null
 cmake -S "$root/examples/detect" -B "$work/build" -G Ninja --log-level=WARNING \
   -DCMAKE_PREFIX_PATH="$work/prefix" -DCMAKE_CXX_FLAGS="-Wall -Wextra -Werror"

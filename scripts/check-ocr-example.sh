@@ -13,7 +13,7 @@ trap 'rm -rf "$work"' EXIT
 
 "$root/scripts/onnxruntime-cpp.sh" "$runtime"
 "$root/scripts/system-packages.sh" stb
-cmake --build "$build" --target foveal
+cmake --build "$build"
 cmake --install "$build" --prefix "$work/prefix" >/dev/null
 # That onnxruntime needs the newer libstdc++ beside it.
 cmake -S "$root/examples/ocr" -B "$work/build" -G Ninja --log-level=WARNING \

@@ -1,6 +1,5 @@
 """Builds ONNX models of foveal's nodes, such as the one for a call of the catalogue."""
 
-import re
 from unittest import mock
 
 import numpy as np
@@ -9,13 +8,11 @@ from onnx import helper, numpy_helper
 
 import foveal as fv
 import foveal.onnx
-from cases import OPERATORS
 from cases.call import name_of
 from foveal import _core
 from foveal.onnx._nodes import inputs_and_attributes, op_type_of
+from onnx_table import parameters_of
 
-#: The operators that the plug-in has a node of.
-DESCRIBED = [name for name, op in OPERATORS.items() if op.has_plan and "_backward" not in name]
 INFERS_SHAPES = not onnxruntime.__version__.startswith("1.17.")
 
 
@@ -82,13 +79,14 @@ class Graph:
         dtypes = [x.coords.dtype, np.int64, np.int32, np.int32]
         return self.node("SparseRulebook", sites, dtypes, **options)
 
-    def call(self, call, *, typed=True):
+    def call(self, call, *, typed=True, without=()):
         """The node of a catalogue call: its outputs, and what the array API gives for them."""
         operator = name_of(call.function)
         native = getattr(_core, operator.replace(".", "_"))
         with mock.patch.object(_core, native.__name__, wraps=native) as spy:
             call()
-        named = dict(zip(re.findall(r"(\w+): ", native.__doc__), spy.call_args.args, strict=True))
+        annotations = parameters_of(operator)
+        named = dict(zip(annotations, spy.call_args.args, strict=True))
         # ONNX's tensors are all contiguous.
         named |= {"channels_last": None, "out": None, "backend": None}
         results = native(*spy.call_args.args)
@@ -96,7 +94,6 @@ class Graph:
         expected = [np.int64(x or []) if x is None or type(x) is tuple else x for x in results]
 
         inputs, options = {}, {}
-        annotations = dict(re.findall(r"(\w+): ([\w\[]+)", native.__doc__))
         for name, value in named.items():
             if isinstance(value, fv.sparse.Rulebook):
                 made = call.arguments[name]
@@ -104,7 +101,7 @@ class Graph:
                 inputs[name] = outputs[2 if made.function is fv.sparse.rulebook else 3]
             elif value is not None and "Array" in annotations[name]:
                 inputs |= self._inputs_of(name, value)
-            else:
+            elif name not in without:
                 options[name] = value
         values, attributes = inputs_and_attributes(inputs, options)
         dtypes = [x.dtype if typed else None for x in expected]

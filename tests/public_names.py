@@ -9,7 +9,7 @@ from pathlib import Path
 RELEASED = Path(__file__).parent / "released"
 
 # Packages that appear in `foveal` once they are imported.
-_OPTIONAL = {"cli", "paddle", "torch"}
+_OPTIONAL = {"cli", "onnx", "paddle", "torch"}
 _SPECIAL = {"add", "radd", "enter", "exit", "getitem", "iter", "len", "dlpack", "dlpack_device"}
 _SPECIAL = {f"__{name}__" for name in _SPECIAL}
 

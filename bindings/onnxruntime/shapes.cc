@@ -121,7 +121,7 @@ std::optional<TensorType> result_of_sparse_layer(const ops::Description& op,
       if (std::holds_alternative<const sparse::Rulebook**>(field)) has_rulebook = true;
     }
   });
-  if (!has_rulebook || channels == nullptr) return std::nullopt;
+  if (!has_rulebook || channels == nullptr || channels->shape.empty()) return std::nullopt;
   return TensorType{channels->dtype, {{}, channels->shape.back()}};
 }
 
@@ -131,11 +131,12 @@ void infer_shapes(const ops::Description& op, const NodeShapes& node) {
   const std::vector<Source> sources = sources_of(op, node);
   std::vector<TensorType> types;
   for (size_t position = 0; position < node.input_count(); ++position) {
-    if (types.emplace_back(node.input(position)).shape.empty()) return;
+    types.push_back(node.input(position));
   }
   if (const auto result = result_of_sparse_layer(op, sources, types)) {
     return node.set_output(0, *result);
   }
+  if (std::ranges::any_of(types, [](const TensorType& type) { return type.shape.empty(); })) return;
   try {
     infer_by_trials(op, sources, types, {{{64, 2}, {384, 6}}}, node);
   } catch (const Error&) {

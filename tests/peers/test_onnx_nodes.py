@@ -1,12 +1,17 @@
 """Every node of the onnxruntime plug-in against the array API, on the catalogue's cases."""
 
+import contextlib
+import dataclasses
+import inspect
+
 import numpy as np
 import pytest
 
 from cases import CASES
 from cases.call import assert_equal
 from cases.draw import Draw
-from onnx_graphs import DESCRIBED, INFERS_SHAPES, Graph, session_of
+from onnx_graphs import INFERS_SHAPES, Graph, session_of
+from onnx_table import DESCRIBED, parameters_of
 
 #: The input whose values, if it is given, decide an output's shape. So do those of OcrCropLines.
 SHAPED_BY_VALUES = {"im2sequence": "sizes", "points.farthest": "count"}
@@ -37,9 +42,9 @@ def calls_of(name, count, **options):
     raise AssertionError(f"{name} has only {len(calls)} valid calls")
 
 
-def check_call(call, threads):
+def check_call(call, threads, without=()):
     graph = Graph()
-    outputs, expected = graph.call(call)
+    outputs, expected = graph.call(call, without=without)
     for got, wanted in zip(graph.run(outputs, threads), expected, strict=True):
         assert_equal(got, wanted)
 
@@ -49,6 +54,24 @@ def test_a_node_gives_the_bits_of_the_array_api(name):
     for call in calls_of(name, 12):
         check_call(call, threads=1)
     check_call(*calls_of(name, 1, large=True), threads=3)
+
+
+@pytest.mark.parametrize("name", DESCRIBED)
+def test_an_attribute_that_is_left_out_has_the_default_of_the_array_api(name):
+    parameters = inspect.signature(CASES[name].function).parameters.values()
+    optional = {each.name for each in parameters if each.default is not each.empty}
+    # For one that may be None, it means None.
+    annotations = parameters_of(name)
+    options = {x for x in optional & annotations.keys() if not annotations[x].endswith("None")}
+    valid = []
+    for call in calls_of(name, 12):
+        arguments = {key: value for key, value in call.arguments.items() if key not in options}
+        with contextlib.suppress(ValueError):
+            (plain := dataclasses.replace(call, arguments=arguments))()
+            valid.append(plain)
+    assert valid
+    for call in valid[:4]:
+        check_call(call, threads=1, without=options)
 
 
 def inferred(call, axes):

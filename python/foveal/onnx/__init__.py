@@ -1,6 +1,7 @@
 """foveal's operators inside onnxruntime, as nodes of the domain `ai.foveal`."""
 
 from foveal import _publish
+from foveal.onnx._export import *
 from foveal.onnx._library import *
 
 _publish.publish(globals())
