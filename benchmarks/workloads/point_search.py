@@ -26,7 +26,8 @@ def cloud(size: int) -> Floats:
 
 @cache
 def queries(size: int) -> Floats:
-    return cloud(size) if size == ALL else cloud(size)[fv.points.farthest(cloud(size), SAMPLES)]
+    chosen: Any = slice(None) if size == ALL else fv.points.farthest(cloud(size), SAMPLES)
+    return cloud(size)[chosen]
 
 
 def in_fpsample(size: int, height: int) -> Call:
@@ -39,7 +40,7 @@ def farthest_row(size: int, heights: list[int]) -> Row:
     def check(ours: Any, theirs: Any) -> None:
         """fpsample starts from another point, so this compares the gaps that the samples leave."""
         gaps = [fv.points.nearest(cloud(size)[x], cloud(size), 1)[1].max() for x in (ours, theirs)]
-        np.testing.assert_allclose(*gaps, rtol=0.02)
+        np.testing.assert_allclose(gaps[0], gaps[1], rtol=0.02)
 
     return Row(
         f"points.farthest, {SAMPLES:,} of {size:,}",
