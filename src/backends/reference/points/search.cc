@@ -122,10 +122,10 @@ void find_nearest(const Context& context, const backend::NearestPoints& call) {
 template <class Visit>
 void for_each_ball(const Context& context, const backend::BallSearch& call, const Visit& visit) {
   const auto filter = [&](int64_t query, auto all) {
-    const auto misses = std::ranges::remove_if(all, [&](auto point) {
+    const auto end = std::remove_if(all.begin(), all.end(), [&](auto point) {
       return point.distance >= call.outer || (point.distance < call.inner && point.distance != 0);
     });
-    visit(query, all.first(std::min(call.k, std::ssize(all) - std::ssize(misses))));
+    visit(query, all.first(std::min<int64_t>(call.k, end - all.begin())));
   };
   call.is_float64() ? for_each_query<double>(context, call, filter)
                     : for_each_query<float>(context, call, filter);
