@@ -27,7 +27,7 @@ def cloud(size: int) -> Floats:
 @cache
 def queries(size: int) -> Floats:
     chosen: Any = slice(None) if size == ALL else fv.points.farthest(cloud(size), SAMPLES)
-    return cloud(size)[chosen]
+    return np.ascontiguousarray(cloud(size)[chosen])
 
 
 def in_fpsample(size: int, height: int) -> Call:
