@@ -58,8 +58,9 @@ def read_labels(name: str) -> Any:
 
 def calibrate(model: Any, data: dict[str, Any]) -> Any:
     """Predicts with batch norms that measure their input, so that activations stay near 1."""
+    model.eval()
     kind = torch.nn.modules.batchnorm._BatchNorm
-    momenta = {each: each.momentum for each in model.eval().modules() if isinstance(each, kind)}
+    momenta = {each: each.momentum for each in model.modules() if isinstance(each, kind)}
     for norm in momenta:
         norm.train().momentum = 1.0
     with torch.no_grad():

@@ -56,7 +56,7 @@ def report(name: str, rounds: int) -> None:
         shares.append(timer.seconds)
     total, share = statistics.median(totals), statistics.median(shares)
     points = len(detector.clouds[0])
-    print(f"| {name} | {points:,} | {duration(total)} | {duration(share)} | {share / total:.0%} |")
+    print(f"| {name} | {points:,} | {duration(total)} | {duration(share)} | {share / total:.1%} |")
 
 
 def main() -> None:

@@ -15,17 +15,17 @@ import mmdet3d
 import numpy as np
 import torch
 from driver import LeftOut, survey
-from mmdet.structures import DetDataSample
 from mmdet3d.structures import Det3DDataSample, PointData, get_box_type
 from mmdet3d.utils import register_all_modules
 
 from lidar_detectors import KITTI, NUSCENES, build, calibrate, read_config, read_labels, read_sweep
 from real_data import real_data
 
-NEEDS = {
+LEFT_OUT = {
     "fcaf3d": "needs MinkowskiEngine",
     "minkunet": "needs TorchSparse",
     "spvcnn": "needs TorchSparse",
+    "nuimages": "is an image model whose config is still in the format of mmdet 2",
     "paconv": "needs mmcv's assign_score_withk",
 }
 PHOTO_SIZE = 256, 448
@@ -90,8 +90,6 @@ def inputs_for(config):
         facts |= {name: [facts[name]] * VIEWS for name in ("lidar2cam", "scale_factor")}
         facts |= {"ori_cam2img": [facts["cam2img"]] * VIEWS, "num_views": VIEWS}
         facts |= {"num_ref_frames": -1}
-    if "PackDetInputs" in steps:  # A model of mmdet's.
-        return {"inputs": inputs["img"], "data_samples": [DetDataSample(metainfo=facts)]}
     facts["box_type_3d"], facts["box_mode_3d"] = get_box_type(dataset.get("box_type_3d", "LiDAR"))
     return {
         "inputs": inputs,
@@ -100,7 +98,7 @@ def inputs_for(config):
 
 
 def infer(path):
-    if reason := NEEDS.get(path.parent.name):
+    if reason := LEFT_OUT.get(path.parent.name):
         raise LeftOut(reason)
     config = read_config(path)
     model = build(config)

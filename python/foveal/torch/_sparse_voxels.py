@@ -12,7 +12,7 @@ from torch import Tensor
 
 import foveal as fv
 from foveal.torch._arguments import check_tensor, integers
-from foveal.torch._voxelize import Voxels, voxelize
+from foveal.torch._voxelize import Voxels, order_of_arrival, voxelize
 
 __all__ = [
     "Point2VoxelCPU1d",
@@ -79,12 +79,7 @@ class _Generator:
             )
         found = self._voxelize(pc, self.max_num_points_per_voxel)
         assert found.points is not None
-        # Points that were dropped count towards the spare first element.
-        slots, numbers = found.point_voxel.long() + 1, torch.arange(len(pc), device=pc.device)
-        first = numbers.new_full((len(found.counts) + 1,), len(pc))
-        first.scatter_reduce_(0, slots, numbers, "amin")
-        is_first = numbers.new_zeros(len(pc), dtype=torch.bool).index_fill_(0, first[1:], True)
-        order = found.point_voxel[is_first].long()
+        order = order_of_arrival(found.point_voxel, len(found.counts))
         columns = slice(-pc.shape[1], None)
         voxels, counts = (
             found.points[..., columns].index_select(0, order),

@@ -5,14 +5,39 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from foveal.torch._mmcv._registry import wrapper
-from foveal.torch._point_features import group_points, interpolate_points
+import foveal as fv
+from foveal.torch._bridge import as_array, execution_context, new_result
+from foveal.torch._mmcv._registry import call, wrapper
+from foveal.torch._point_features import blank, group_points, interpolate_points
+from foveal.torch._point_search import _clouds
 from foveal.torch._points_in_boxes import (
     points_in_boxes,
     points_in_boxes_mask,
     roi_aware_pool,
     roi_point_pool,
 )
+
+
+class _StackedGrouping(torch.autograd.Function):
+    """`group_points` into [M, C, K]. To transpose its result would take ten times as long."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, indices: Tensor, lengths: Tensor, others: Tensor) -> Tensor:
+        ctx.save_for_backward(indices, lengths, others)
+        ctx.shape = x.shape
+        out = new_result(x, (len(indices), x.shape[1], indices.shape[1]))
+        with execution_context(x):
+            fv.points.group(_clouds(x, lengths), _clouds(indices, others), out=as_array(out.mT))
+        return out
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        indices, lengths, others = ctx.saved_tensors
+        out = new_result(grad, ctx.shape)
+        clouds = _clouds(blank(grad, ctx.shape), lengths), _clouds(indices, others)
+        call(fv.points.group_backward, grad.mT, *clouds, out=out)
+        return out, None, None, None
 
 
 @wrapper("group_points", "grouping_operation")
@@ -27,10 +52,7 @@ def _grouping_operation(
     # An index past its cloud gives zeros. PV-RCNN asks even an empty cloud for its point 0.
     limits = features_batch_cnt.repeat_interleave(indices_batch_cnt)[:, None]
     inside = indices.where(indices < limits, -1)
-    grouped = group_points(
-        features, inside, lengths=features_batch_cnt, index_lengths=indices_batch_cnt
-    )
-    return grouped.mT.contiguous()
+    return _StackedGrouping.apply(features, inside, features_batch_cnt, indices_batch_cnt)
 
 
 @wrapper("gather_points", "gather_points")

@@ -21,12 +21,18 @@ def furthest_point_sampling_with_dist_forward(
     idx.copy_(farthest_points(points, m, precomputed=True).clamp_(min=0))
 
 
+def _as_triples(clouds: Tensor) -> Tensor:
+    """mmcv reads the memory of wider points as if it held (x, y, z). DGCNN was trained so."""
+    batch, count, columns = clouds.shape
+    return clouds if columns <= 3 else clouds.flatten()[: batch * count * 3].view(batch, count, 3)
+
+
 @wrapper("knn", "KNN.forward")
 def _knn(
     _ctx: Any, k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool = False
 ) -> Tensor:
     clouds = [xyz, xyz if center_xyz is None else center_xyz]
-    points, queries = (each.mT if transposed else each for each in clouds)
+    points, queries = (_as_triples(each.mT if transposed else each) for each in clouds)
     indices, _ = nearest_points(points, queries, k, squared=True)
     return indices.clamp_(min=0).mT.to(torch.int32, memory_format=torch.contiguous_format)
 
