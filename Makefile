@@ -15,7 +15,7 @@ export CCACHE_NOHASHDIR := 1
 PYTEST := -m pytest -q --numprocesses 2 --dist loadfile
 VARIANT_TESTS := test-address test-threads test-clang test-highway test-arm
 
-.PHONY: build demo test test-peers $(VARIANT_TESTS) fuzz bench wheel lint format clean dev-env peers-env
+.PHONY: build demo test test-peers test-exports $(VARIANT_TESTS) fuzz bench wheel lint format clean dev-env peers-env
 
 build: $(BUILD)/build.ninja
 	cmake --build $(BUILD)
@@ -34,6 +34,10 @@ test-peers: build peers-env
 	$(PEERS)/bin/python $(PYTEST) tests/peers --ignore tests/peers/with_paddle
 	$(PEERS)/bin/python $(PYTEST) tests/peers/with_paddle
 	scripts/test-torch-on-double.sh $(BUILD) $(PEERS)/bin/python
+
+# foveal.onnx.optimize on every model and exporter, and on more random cases.
+test-exports: build peers-env
+	FOVEAL_ALL_EXPORTS=1 $(PEERS)/bin/python $(PYTEST) tests/peers/test_optimize_*.py
 
 # Inference of every model family of mmdet or mmdet3d: make survey-mmdet ARGS="dino yolox"
 survey-%: $(BUILD)/build.ninja peers-env

@@ -12,6 +12,22 @@ os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
 import transformers
 
 
+def _predictions(found: Any) -> dict[str, Tensor]:
+    names = ("logits", "pred_boxes", "class_queries_logits", "masks_queries_logits")
+    return {name: found[name] for name in names if name in found}
+
+
+class Predictor(torch.nn.Module):  # type: ignore[misc]
+    """A model with plain outputs, for the exporters."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        return tuple(_predictions(self.model(pixels)).values())
+
+
 class DetectionTransformer:
     """A model on one image of noise, with made-up objects to learn."""
 
@@ -41,12 +57,17 @@ class DetectionTransformer:
         for hook in hooks:
             hook.remove()
 
+    def randomize(self) -> None:
+        """Offsets and box heads start at zero, and some layers so small that the image is lost."""
+        for layer in self.model.modules():
+            if isinstance(layer, torch.nn.Linear | torch.nn.Conv2d):
+                torch.nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
+
     def infer(self) -> dict[str, Tensor]:
         """The classes' logits, and the boxes or the masks."""
         with torch.no_grad():
             found = self.model.eval()(self.pixels)
-        names = ("logits", "pred_boxes", "class_queries_logits", "masks_queries_logits")
-        return {name: found[name] for name in names if name in found}
+        return _predictions(found)
 
     def train_step(self) -> dict[str, Tensor]:
         """The loss. The gradients are left in the model."""
@@ -74,6 +95,11 @@ def mask2former(size: tuple[int, int], **options: Any) -> DetectionTransformer:
 def rt_detr(size: tuple[int, int], **options: Any) -> DetectionTransformer:
     config = transformers.RTDetrConfig(**options)
     return DetectionTransformer("RTDetrForObjectDetection", size, config)
+
+
+def rt_detr_v2(size: tuple[int, int], **options: Any) -> DetectionTransformer:
+    config = transformers.RTDetrV2Config(**options)
+    return DetectionTransformer("RTDetrV2ForObjectDetection", size, config)
 
 
 def d_fine(size: tuple[int, int], **options: Any) -> DetectionTransformer:

@@ -4,6 +4,8 @@ target_include_directories(foveal_onnxruntime PRIVATE ${PROJECT_SOURCE_DIR} ${PR
 target_include_directories(foveal_onnxruntime SYSTEM PRIVATE ${FOVEAL_ONNXRUNTIME_HEADERS})
 target_link_libraries(foveal_onnxruntime PRIVATE foveal::foveal)
 target_compile_options(foveal_onnxruntime PRIVATE -ffp-contract=off)
+# Or else gcc keeps the branches of an IoU, and does not vectorise a loop over it.
+set_source_files_properties(standard_nms.cc PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
 set_target_properties(foveal_onnxruntime PROPERTIES
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 foveal_set_warnings(foveal_onnxruntime)

@@ -2,12 +2,14 @@
 
 #include <onnxruntime_c_api.h>
 
+#include <algorithm>
 #include <list>
 #include <map>
 #include <mutex>
 
 #include "bindings/onnxruntime/node.h"
 #include "bindings/onnxruntime/rulebook.h"
+#include "bindings/onnxruntime/standard_nodes.h"
 #include "foveal/runtime.h"
 
 namespace foveal::onnx {
@@ -21,7 +23,15 @@ constexpr int kOpset = 1;
 
 std::vector<Node> all_nodes() {
   std::vector<Node> nodes = described_nodes();
+  // For the body of a function, where a model cannot declare the type of a node's output.
+  Node attention = *std::ranges::find(nodes, "DeformableAttention", &Node::op_type);
+  attention.op_type += "Float";
+  attention.output_type = DType::Float32;
+  nodes.push_back(std::move(attention));
   nodes.push_back(rulebook_node());
+  nodes.push_back(onnx_roi_align_node());
+  nodes.push_back(onnx_non_max_suppression_node());
+  nodes.push_back(onnx_deform_conv_node());
   return nodes;
 }
 
@@ -57,8 +67,12 @@ struct CustomOp : OrtCustomOp {
     GetExecutionProviderType = [](Op) -> const char* { return nullptr; };
     GetStartVersion = GetEndVersion = [](Op) { return kOpset; };
     GetInputTypeCount = GetOutputTypeCount = [](Op) -> size_t { return 1; };
-    GetInputType =
-        GetOutputType = [](Op, size_t) { return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED; };
+    GetInputType = [](Op, size_t) { return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED; };
+    GetOutputType = [](Op op, size_t) {
+      const std::optional<DType> type = of(op).node.output_type;
+      if (type == DType::Float32) return ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
+      return type ? ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64 : ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
+    };
     GetInputCharacteristic =
         GetOutputCharacteristic = [](Op, size_t) { return INPUT_OUTPUT_VARIADIC; };
     GetVariadicInputMinArity = [](Op) { return 1; };

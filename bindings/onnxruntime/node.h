@@ -155,6 +155,8 @@ struct Node {
   /// Shape inference cannot ask how many outputs a node has, and onnxruntime corrupts its memory if
   /// it is given the shape of one too many. So the schema demands them, if only with empty names.
   int min_outputs = 1;
+  /// Float32 or Int64, if every output always has it. A model then need not declare it.
+  std::optional<DType> output_type{};
 };
 
 /// One for each operator that has parameters, backward operators aside.

@@ -5,7 +5,13 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import foveal
-from foveal.cli import _command_detect, _command_info, _command_run, _command_voxelize
+from foveal.cli import (
+    _command_detect,
+    _command_info,
+    _command_optimize,
+    _command_run,
+    _command_voxelize,
+)
 from foveal.cli._text import printable
 
 
@@ -19,7 +25,13 @@ def make_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="foveal", description="Detection and LiDAR tools.")
     parser.add_argument("--version", action="version", version=f"foveal {foveal.__version__}")
     commands = parser.add_subparsers(title="commands", dest="command", required=True)
-    for command in (_command_detect, _command_info, _command_run, _command_voxelize):
+    for command in (
+        _command_detect,
+        _command_info,
+        _command_optimize,
+        _command_run,
+        _command_voxelize,
+    ):
         command.add_command(commands)
     return parser
 

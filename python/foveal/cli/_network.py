@@ -1,54 +1,25 @@
 """An ONNX detector in onnxruntime."""
 
 import ast
-import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import foveal as fv
-from foveal._extras import require
 from foveal._types import Array
+from foveal.cli._session import failures_as, open_session
 
 _FLOAT_TYPES = {"tensor(float)": "float32", "tensor(float16)": "float16"}
-
-
-class _EncodedPath:
-    """onnxruntime takes bytes for a model itself, and a `str` only if it is valid Unicode."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-
-    def __fspath__(self) -> bytes:
-        return os.fsencode(self._path)
-
-
-def _one_line(error: Exception) -> str:
-    # A message that quotes a name that is not UTF-8 arrives as the failure to decode it.
-    text = os.fsdecode(error.object) if isinstance(error, UnicodeDecodeError) else str(error)
-    return " ".join(text.split())
 
 
 class Network:
     """`size` is the input's (height, width), for a model with dynamic shapes."""
 
     def __init__(self, path: Path, size: tuple[int, int] | None) -> None:
-        onnxruntime = require("onnxruntime", "foveal detect")
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4  # Its errors also arrive as exceptions.
-        options.intra_op_num_threads = fv.get_num_threads()
         self.path = path
-        try:
-            self._session = onnxruntime.InferenceSession(
-                _EncodedPath(path),
-                options,
-                providers=["CPUExecutionProvider"],
-                enable_fallback=False,
-            )
+        self._session = open_session(path, "foveal detect")
+        with failures_as(f"cannot load {path} as an ONNX model"):
             self._metadata = self._session.get_modelmeta().custom_metadata_map
-        except Exception as error:  # onnxruntime's errors have no narrower base.
-            raise ValueError(f"cannot load {path} as an ONNX model: {_one_line(error)}") from error
 
         inputs = {item.name: item for item in self._session.get_inputs()}
         # PaddleDetection's exports divide their boxes by this input.
@@ -87,9 +58,5 @@ class Network:
         feed = {self._input_name: batch}
         if self._has_scale_factor:
             feed["scale_factor"] = np.ones((self.batch_size, 2), np.float32)
-        try:
+        with failures_as(f"{self.path} failed on {list(batch.shape)}"):
             return [np.asarray(output) for output in self._session.run(None, feed)]
-        except Exception as error:
-            raise ValueError(
-                f"{self.path} failed on {list(batch.shape)}: {_one_line(error)}"
-            ) from error

@@ -3,5 +3,6 @@
 from foveal import _publish
 from foveal.onnx._export import *
 from foveal.onnx._library import *
+from foveal.onnx._optimize import *
 
 _publish.publish(globals())
