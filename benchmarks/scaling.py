@@ -74,7 +74,7 @@ def searching(operator: Callable[..., object], scale: int, *options: float) -> C
 def boxed(operator: Callable[..., object], scale: int, *options: int) -> Call:
     """A car for each 1,000 points. With options, the operator pools 16 channels."""
     points = sweep(scale)
-    cars = np.c_[points[::1000, :3], floats(100 * scale, 4) + np.float32([3.5, 1.5, 1.4, 0])]
+    cars = np.c_[points[::1000, :3], floats(100 * scale, 4) + np.array([3.5, 1.5, 1.4, 0], "f4")]
     values = [floats(len(points), 16)] if options else []
     return partial(operator, *values, points, cars, *options)
 

@@ -156,7 +156,7 @@ def interpolate_row() -> Row:
 def scatter_row(reduce: Any, channels: int) -> Row:
     """The sweep's points into PointPillars' pillars."""
 
-    def make() -> Any:
+    def make() -> tuple[Floats, Any, int]:
         cells = np.floor(sweep()[:, :2] / 0.16) @ [1 << 16, 1]
         pillars, index = np.unique(cells, return_inverse=True)
         return noise(len(index), channels), index, len(pillars)

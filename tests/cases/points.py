@@ -144,7 +144,7 @@ def scene(draw):
     """Points and boxes, with many points on faces, and boxes of very different sizes."""
     items, form = draw.integer(1, 3), draw.one_of("one", "batch", "ragged")
     batch = [items] * (form == "batch")
-    rows, count = draw.size([1, 40, 700, 0], [20_000]), draw.size([1, 2, 30, 0], [60])
+    rows, count = draw.size([1, 40, 700, 0], [3000, 18_000]), draw.size([1, 2, 30, 0], [60])
     points = draw.rng.uniform(0, [8, 8, 1, 1], (*batch, rows, 4))[..., : draw.one_of(3, 4)]
     points = (points * 4).round() / 4 if draw.flag() else points
     boxes = draw.rotated_boxes(int(np.prod(batch)) * count, 8, 7).reshape(*batch, count, 7)

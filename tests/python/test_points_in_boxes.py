@@ -84,6 +84,9 @@ def test_each_cloud_has_its_own_boxes(backend):
     assert (pooled.values.ravel().tolist(), counts.values.tolist()) == ([1, 0, 4], [1, 0, 1])
     voxels = boxes3d.roi_aware_pool(values, points, boxes, 1, backend=backend)
     assert (voxels.values.ravel().tolist(), voxels.lengths.tolist()) == ([1, 0, 4], [1, 1, 1])
+    features, out = (fv.Ragged(values.copy(), points.offsets) for _ in range(2))
+    boxes3d.roi_aware_pool_backward(voxels, features, points, boxes, 1, out=out, backend=backend)
+    assert out.values.ravel().tolist() == [1, 0, 0, 4]
 
 
 @pytest.mark.parametrize(("mode", "max_points"), [("max", None), ("avg", None), ("avg", 2)])

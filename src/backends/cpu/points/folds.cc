@@ -165,11 +165,14 @@ struct Folder {
     if (kKind == Fold::Copy ? rows[list] < 0 : begin == end) {
       if (kKind == Fold::Max && fold == Fold::ArgMax) return;
       FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) columns.store(Zero(D()), out, i);
-    } else if constexpr (kKind == Fold::Copy) {
+      return;
+    }
+    if constexpr (kKind == Fold::Copy) {
       prefetch(list, columns);
       const Real* const row = table + rows[list] * stride;
-      FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i)
-          columns.store(columns.load(row, i), out, i);
+      FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) {
+        columns.store(columns.load(row, i), out, i);
+      }
     } else if constexpr (kKind == Fold::Max) {
       maximum(begin, end, columns, out);
     } else {
