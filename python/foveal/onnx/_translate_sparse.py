@@ -83,7 +83,7 @@ def _rulebook(
     if kind != INVERSE:
         return node.outputs[2], node.inputs[1]
     node.resize_outputs(4)
-    node.outputs[3].dtype = INT32
+    node.outputs[3].dtype, node.outputs[3].name = INT32, f"{outputs.name}_inverse_rulebook"
     return node.outputs[3], node.outputs[1]
 
 
