@@ -74,6 +74,14 @@ def test_an_attribute_that_is_left_out_has_the_default_of_the_array_api(name):
         check_call(call, threads=1, without=options)
 
 
+def test_the_sites_of_a_rulebook():
+    for call in calls_of("sparse.rulebook", 30):
+        graph, rulebook = Graph(), call()
+        coords, shape = graph.run(graph.rulebook(**call.arguments)[:2])
+        assert_equal(coords, rulebook.output_coords)
+        assert tuple(shape) == rulebook.output_shape
+
+
 def inferred(call, axes):
     """onnxruntime's types and shapes for a node's outputs, and the real outputs."""
     graph = Graph(axes)
