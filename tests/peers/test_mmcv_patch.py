@@ -123,6 +123,7 @@ def transformers_is_patched():
     return "foveal" in module.MultiScaleDeformableAttention.forward.__code__.co_filename
 
 def spconv_is_patched():
+    assert importlib.util.find_spec("spconv.pytorch")
     import spconv.pytorch as spconv
 
     return spconv.SubMConv3d.__module__ == "foveal.torch"

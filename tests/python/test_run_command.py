@@ -73,6 +73,46 @@ def test_a_patch_that_cannot_apply_is_reported_and_the_program_goes_on():
     assert done.stderr.startswith("foveal run: torchvision is not patched: ")
 
 
+MOCKED = """
+import sys
+from types import SimpleNamespace as Mock
+
+def patch():
+    assert not [name for name in sys.modules if name.startswith("spconv")]
+    sys.modules["spconv"] = Mock(OWNER="foveal")
+
+sys.modules["torch"] = Mock(version=Mock(cuda="12.8"), cuda=Mock(device_count=lambda: {gpus}))
+sys.modules["foveal.torch._spconv"] = Mock(patch_spconv=patch)
+import spconv
+print(spconv.OWNER)
+"""
+
+
+@pytest.mark.parametrize(
+    ("gpus", "build", "owner"),
+    [
+        (1, "CPU_ONLY_BUILD = False", "spconv"),
+        (0, "CPU_ONLY_BUILD = False", "foveal"),
+        (1, "CPU_ONLY_BUILD = True", "foveal"),
+        (1, "raise OSError('libcudart.so')", "foveal"),
+    ],
+)
+def test_an_spconv_that_runs_on_a_gpu_is_left_alone(gpus, build, owner):
+    write("spconv/__init__.py", "OWNER = 'spconv'")
+    write("spconv/cppconstants.py", build)
+    write("spconv/pytorch.py", "")
+    write("main.py", MOCKED.format(gpus=gpus))
+    done = python_process("-m", "foveal", "run", "main.py")
+    assert (done.stdout, done.stderr) == (f"{owner}\n", "")
+
+
+def test_a_child_without_foveal_finds_no_spconv():
+    write("torch.py", "")
+    hide = "import sys; sys.modules['foveal'] = None; sys.path[1:] = []"
+    write("main.py", f"from importlib.util import find_spec\n{hide}\nprint(find_spec('spconv'))")
+    assert as_python_does("main.py").stdout == "None\n"
+
+
 def test_it_has_help_and_takes_none_of_pythons_options():
     assert "foveal run -m MODULE" in run_python("-m", "foveal", "run", "--help")
     for arguments in ([], ["-I", "main.py"]):  # With -I, nothing would be patched.

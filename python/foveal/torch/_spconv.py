@@ -70,13 +70,13 @@ def _spconv_contents() -> dict[str, dict[str, Any]]:
         "spconv.core": algo,
         "spconv.utils": _names(_sparse_voxels, "Point2Voxel", "VoxelGenerator"),
         "spconv.pytorch": algo | core | modules | conv | pool | tables,
-        "spconv.pytorch.conv": conv,
+        "spconv.pytorch.conv": algo | core | conv,
         "spconv.pytorch.core": algo | core,
         "spconv.pytorch.functional": {"sparse_add": add, "sparse_add_hash_based": add},
         "spconv.pytorch.identity": _names(_sparse_containers, "Identity"),
         "spconv.pytorch.modules": modules,
         "spconv.pytorch.ops": algo,
-        "spconv.pytorch.pool": pool,
+        "spconv.pytorch.pool": algo | core | pool,
         "spconv.pytorch.tables": tables,
         "spconv.pytorch.utils": _names(_sparse_voxels, "PointToVoxel", "gather"),
     }
@@ -84,18 +84,25 @@ def _spconv_contents() -> dict[str, dict[str, Any]]:
 
 def _cumm_contents() -> dict[str, dict[str, Any]]:
     """The users of `Point2VoxelCPU3d` wrap their points with cumm, which comes with spconv."""
-    if "cumm" in sys.modules or find_spec("cumm") is not None:
+    # `foveal run` finds one that it has yet to make.
+    if "cumm" in sys.modules or ((spec := find_spec("cumm")) and spec.origin != "foveal"):
         return {}
     view = _sparse_voxels.TensorView
     return {"cumm": {}, "cumm.tensorview": {"Tensor": view, "from_numpy": view}}
 
 
 class _Package:
-    """Keeps the modules in `sys.modules`. It is also the loader that their specs name."""
+    """Keeps the modules in `sys.modules`. It is also their finder and loader."""
 
     def __init__(self) -> None:
         self._contents: dict[str, dict[str, Any]] = {}
         self._set_aside: dict[str, ModuleType] = {}
+
+    def find_spec(self, name: str, *_where: Any) -> ModuleSpec | None:
+        if name not in self._contents:
+            return None
+        # An empty search path hides the other modules of an installed spconv.
+        return ModuleSpec(name, self, origin="foveal", is_package=True)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> ModuleType | None:
         return sys.modules.get(spec.name)
@@ -116,10 +123,11 @@ class _Package:
         real = [name for name in sys.modules.copy() if name.partition(".")[0] == "spconv"]
         self._set_aside = {name: sys.modules.pop(name) for name in real}
         self._contents = _spconv_contents() | _cumm_contents()
-        loader: Any = self
+        if self not in sys.meta_path:  # It stays: removing it could upset another thread's import.
+            sys.meta_path.insert(0, self)
         for name in self._contents:
-            # An empty search path hides the other modules of an installed spconv.
-            module = module_from_spec(ModuleSpec(name, loader, origin="foveal", is_package=True))
+            spec: Any = self.find_spec(name)
+            module = module_from_spec(spec)
             self.exec_module(module)
             sys.modules[name] = module
             package, _, last = name.rpartition(".")

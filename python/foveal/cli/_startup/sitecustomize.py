@@ -6,6 +6,7 @@ which reads variables that the program may still set.
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import importlib.util
 import sys
@@ -39,11 +40,34 @@ def _on_import(module: ModuleType) -> None:
         _apply(library, "_patch" if library == "torchvision" else f"_{library}")
 
 
-class _Spconv:
-    """Finds spconv, whether or not it is installed. Only loading it imports torch."""
+def _spconv_runs_on_a_gpu() -> bool:
+    """Whether the installed one does. If not, nothing of it stays imported."""
+    with contextlib.suppress(Exception):  # It may be absent, or broken in any way.
+        torch = importlib.import_module("torch")
+        # Unlike `is_available`, this leaves the driver alone, so the program can still fork.
+        if torch.version.cuda and torch.cuda.device_count():
+            importlib.import_module("spconv.pytorch")
+            if not importlib.import_module("spconv.cppconstants").CPU_ONLY_BUILD:
+                return True
+    for name in sys.modules.copy():
+        if name.partition(".")[0] == "spconv":
+            del sys.modules[name]
+    return False
+
+
+class _SpconvFinder:
+    """Finds a package of `patch_spconv`, until one is loaded. Only that imports torch."""
+
+    _is_spent = False
+
+    def __init__(self, package: str) -> None:
+        self._package = package
 
     def find_spec(self, name: str, *_where: Any) -> ModuleSpec | None:
-        if name != "spconv" or not ("torch" in sys.modules or importlib.util.find_spec("torch")):
+        if name != self._package or self._is_spent:
+            return None
+        # Programs import what they find, and a child's environment may lack these.
+        if not all(sys.modules.get(n) or importlib.util.find_spec(n) for n in ("torch", "foveal")):
             return None
         return ModuleSpec(name, self, origin="foveal", is_package=True)  # type: ignore[arg-type]
 
@@ -52,10 +76,12 @@ class _Spconv:
 
     def exec_module(self, _placeholder: ModuleType) -> None:
         """An import gives whatever this leaves in `sys.modules`."""
-        sys.modules.pop("spconv", None)
-        sys.meta_path.remove(self)
-        if not _apply("spconv", "_spconv"):
-            importlib.import_module("spconv")
+        _SpconvFinder._is_spent = True
+        sys.modules.pop(self._package, None)
+        # There foveal's kernels lack duplicate sites and transposed layers.
+        if not _spconv_runs_on_a_gpu():
+            _apply("spconv", "_spconv")
+        importlib.import_module(self._package)
 
 
 def _start() -> None:
@@ -63,7 +89,8 @@ def _start() -> None:
     spec: Any = importlib.util.spec_from_file_location("_import_watcher", path)
     watching = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(watching)
-    sys.meta_path.insert(0, _Spconv())
+    sys.meta_path.insert(0, _SpconvFinder("spconv"))
+    sys.meta_path.append(_SpconvFinder("cumm"))  # An installed one comes first.
     for module in watching.ImportWatcher(_is_watched, _on_import).start():
         _on_import(module)
 
