@@ -32,6 +32,7 @@ def test_the_real_spconv_is_set_aside_until_the_last_patch_ends():
         ft.patch_spconv().undo()
         assert importlib.import_module("spconv.pytorch").SubMConv3d is ft.SubMConv3d
         assert importlib.util.find_spec("spconv").origin == "foveal"
+        assert importlib.reload(sys.modules["spconv.pytorch"]).SubMConv3d is ft.SubMConv3d
         with pytest.raises(ModuleNotFoundError, match="quantization"):
             importlib.import_module("spconv.pytorch.quantization")
     assert {name: each for name, each in sys.modules.items() if name.startswith("spconv")} == before
@@ -90,11 +91,18 @@ with ft.patch_spconv():
     saved = pickle.dumps((generator, spconv.pytorch.SparseConvTranspose2d(1, 1, 2)))
 assert not {"spconv", "spconv.pytorch", "cumm"} & set(sys.modules)
 pickle.loads(saved)
+
+# From here on `foveal run` provides them, in either order.
+from cumm import tensorview
+import spconv.pytorch
+
+assert tensorview.__spec__.origin == spconv.pytorch.__spec__.origin == "foveal"
 """
 
 
-def test_neither_spconv_nor_cumm_need_be_installed():
-    run_python("-c", WITHOUT_SPCONV)
+def test_neither_spconv_nor_cumm_need_be_installed(tmp_path):
+    (tmp_path / "main.py").write_text(WITHOUT_SPCONV)
+    run_python("-m", "foveal", "run", tmp_path / "main.py")
 
 
 @pytest.mark.parametrize("channels", [(4, 4), (3, 5)])
@@ -135,6 +143,12 @@ def test_voxels_and_their_order_are_spconvs(axes, caps, count):
     assert_close(results, theirs.generate_voxel_with_id(points), rtol=0, atol=0)
     gather = [kind.gather_features_by_pc_voxel_id for kind in (ft, real_utils)]
     assert torch.equal(*(each(results[0], ids, 7) for each in gather))
+
+
+def test_float64_points_meet_spconvs_float32_grid_and_voxels():
+    arguments = [0.1] * 3, [-3.3] * 3 + [3.3] * 3, 3, 999, 2
+    points = noise(600, 3).double().round(decimals=1)
+    assert_close(*(kind.PointToVoxel(*arguments)(points) for kind in (ft, real_utils)))
 
 
 def test_empty_slots_can_hold_the_mean():

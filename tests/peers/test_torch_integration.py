@@ -352,6 +352,7 @@ def test_modules_and_tensors_pickle_under_their_public_names(tmp_path):
     with torch.serialization.safe_globals([ft.SparseConvTensor]):
         loaded = torch.load(tmp_path / "x.pt", weights_only=True)
     assert torch.equal(up(loaded).dense(), up(x).dense())
+    assert loaded.indice_dict["down"].ksize == [2, 2, 2]
 
 
 def test_a_rulebook_is_built_once_and_freed_with_its_tensors(monkeypatch):

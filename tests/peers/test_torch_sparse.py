@@ -218,7 +218,7 @@ def test_attributes_and_indice_pairs_are_spconvs(name):
         layer = getattr(kind, name)(3, 3, 3, indice_key="a")
         y = layer(random_sparse(40, 3, (2, 9, 9), kind=kind))
         assert y.find_indice_pair("b") is None
-        found = y.find_indice_pair("a")
+        found = y.indice_dict["a"]
         tap, slot = (found.indice_pairs[0] >= 0).nonzero().T
         inputs, outputs = found.indice_pairs[:, tap, slot]
         pairs = torch.cat([tap[:, None], found.indices[inputs], found.out_indices[outputs]], 1)
@@ -228,6 +228,15 @@ def test_attributes_and_indice_pairs_are_spconvs(name):
         return values, layer.algo.name, sorted(pairs.tolist())
 
     assert facts(ft) == facts(spconv)
+
+
+def test_features_can_be_set_through_spconvs_private_name():
+    def doubled(kind):
+        x = random_sparse(30, 3, kind=kind)
+        x._features = x._features * 2
+        return x.dense(), x.int8_scale
+
+    assert_close(doubled(ft), doubled(spconv))
 
 
 def test_the_tensor_is_spconvs():

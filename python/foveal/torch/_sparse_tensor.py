@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -14,9 +14,8 @@ __all__ = ["SparseConvTensor"]
 
 _NAME = "SparseConvTensor"
 
-#: What a layer stores under its `indice_key`: its input sites, its output sites, the input's
-#: (N, *grid), its window and its kind. A plain tuple, so that pickles need no private class.
-#: The sites are its own copies, since models write to a tensor's `indices`.
+#: What defines a layer's rulebook: its input sites, its output sites, the input's (N, *grid), its
+#: window and its kind. The sites are its own copies, since models write to a tensor's `indices`.
 Pairing = tuple[Tensor, Tensor, tuple[int, ...], tuple[int, ...], str]
 
 
@@ -34,7 +33,7 @@ class SparseConvTensor:
     """
 
     # Code that makes one tensor from another passes these on.
-    grid = voxel_num = benchmark_record = thrust_allocator = force_algo = _timer = None
+    grid = voxel_num = benchmark_record = thrust_allocator = force_algo = _timer = int8_scale = None
     benchmark = is_quantized = False
 
     def __init__(
@@ -45,7 +44,7 @@ class SparseConvTensor:
         batch_size: int,
         grid: Tensor | None = None,
         voxel_num: Tensor | None = None,
-        indice_dict: dict[str, Pairing] | None = None,
+        indice_dict: dict[str, IndiceData] | None = None,
         benchmark: bool = False,
         permanent_thrust_allocator: bool = False,
         enable_timer: bool = False,
@@ -72,6 +71,15 @@ class SparseConvTensor:
         check_tensor(f"{_NAME}.from_dense", "x", x)
         sites = torch.nonzero((x != 0).any(dim=-1))
         return cls(x[sites.unbind(1)], sites.int(), x.shape[1:-1], x.shape[0])
+
+    @property
+    def _features(self) -> Tensor:
+        """spconv's `features` cannot be assigned, so code such as TRELLIS assigns this."""
+        return self.features
+
+    @_features.setter
+    def _features(self, features: Tensor) -> None:
+        self.features = features
 
     @property
     def spatial_size(self) -> int:
@@ -102,8 +110,7 @@ class SparseConvTensor:
 
     def find_indice_pair(self, key: str | None) -> IndiceData | None:
         """What the layer with this `indice_key` stored, or None."""
-        pairing = None if key is None else self.indice_dict.get(key)
-        return None if pairing is None else IndiceData(pairing, len(self.spatial_shape))
+        return None if key is None else self.indice_dict.get(key)
 
     def dense(self, channels_first: bool = True) -> Tensor:
         """[N, C, *spatial_shape], or [N, *spatial_shape, C], with zeros in the empty cells."""
@@ -118,6 +125,17 @@ class SparseConvTensor:
 
     __radd__ = __add__
 
+    def __getstate__(self) -> dict[str, Any]:
+        """With plain tuples, so that pickles name no private class."""
+        pairings = {key: stored[:5] for key, stored in self.indice_dict.items()}
+        return vars(self) | {"indice_dict": pairings}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        pairings: dict[str, Pairing] = state["indice_dict"]
+        ndim = len(self.spatial_shape)
+        self.indice_dict = {key: IndiceData(*each, ndim) for key, each in pairings.items()}
+
     def __repr__(self) -> str:
         return (
             f"{_NAME}(features={list(self.features.shape)}, spatial_shape={self.spatial_shape}, "
@@ -125,31 +143,67 @@ class SparseConvTensor:
         )
 
 
-class IndiceData:
-    """A copy of a pairing, under spconv's names."""
+class IndiceData(NamedTuple):
+    """What a layer stores under its `indice_key`: a `Pairing`, which spconv's names can read."""
 
-    def __init__(self, pairing: Pairing, axes: int) -> None:
-        inputs, outputs, shape, window, kind = self._pairing = pairing
-        self.indices = inputs[:, : axes + 1].clone()
-        self.out_indices = outputs[:, : axes + 1].clone()
-        self.is_subm = kind == _sparse_ops.SUBMANIFOLD
-        self.spatial_shape = list(shape[1 : axes + 1])
-        grid = shape[1:] if self.is_subm else _sparse_ops.output_grid(shape, window)
-        self.out_spatial_shape = list(grid[:axes])
-        parts = [list(part[:axes]) for part in _sparse_ops.window_parts(shape, window)]
-        self.ksize, self.stride, self.padding, self.dilation = parts[:4]
+    inputs: Tensor
+    outputs: Tensor
+    shape: tuple[int, ...]
+    window: tuple[int, ...]
+    kind: str
+    ndim: int
+
+    def _window_part(self, part: int) -> list[int]:
+        return list(_sparse_ops.window_parts(self.shape, self.window)[part][: self.ndim])
+
+    @property
+    def indices(self) -> Tensor:
+        return self.inputs[:, : self.ndim + 1].clone()
+
+    @property
+    def out_indices(self) -> Tensor:
+        return self.outputs[:, : self.ndim + 1].clone()
+
+    @property
+    def is_subm(self) -> bool:
+        return self.kind == _sparse_ops.SUBMANIFOLD
+
+    @property
+    def spatial_shape(self) -> list[int]:
+        return list(self.shape[1 : self.ndim + 1])
+
+    @property
+    def ksize(self) -> list[int]:
+        return self._window_part(0)
+
+    @property
+    def stride(self) -> list[int]:
+        return self._window_part(1)
+
+    @property
+    def padding(self) -> list[int]:
+        return self._window_part(2)
+
+    @property
+    def dilation(self) -> list[int]:
+        return self._window_part(3)
+
+    @property
+    def out_spatial_shape(self) -> list[int]:
+        grid = self.shape[1:] if self.is_subm else _sparse_ops.output_grid(self.shape, self.window)
+        return list(grid[: self.ndim])
 
     @property
     def indice_pair_num(self) -> Tensor:
         """int32 [taps], the number of pairs per tap."""
-        return torch.as_tensor(_sparse_ops.rulebook_of(*self._pairing).counts)
+        return torch.as_tensor(_sparse_ops.rulebook_of(*self[:5]).counts)
 
     @property
     def indice_pairs(self) -> Tensor:
         """int32 [2, taps, input rows]: each tap's input rows and output rows, then -1."""
-        pairs = torch.as_tensor(_sparse_ops.rulebook_of(*self._pairing).pairs)
+        pairs = torch.as_tensor(_sparse_ops.rulebook_of(*self[:5]).pairs)
         counts = self.indice_pair_num
-        table = pairs.new_full((2, len(counts), len(self.indices)), -1)
+        table = pairs.new_full((2, len(counts), len(self.inputs)), -1)
         table[:, torch.arange(table.shape[2], device=table.device) < counts[:, None]] = pairs[1:]
         return table
 

@@ -47,9 +47,10 @@ class _Generator:
         (self.max_num_points_per_voxel,) = integers(
             name, "max_num_points_per_voxel", max_num_points_per_voxel, 1, minimum=1
         )
-        bounds = [float(each) for each in coors_range_xyz]
+        # spconv rounds the grid to float32, even for float64 points.
+        sizes, bounds = (np.array(xyz, np.float32).tolist() for xyz in (vsize_xyz, coors_range_xyz))
         #: Along (z, y, x), like `coors_range` and `grid_size`.
-        self.vsize = [float(each) for each in vsize_xyz][::-1]
+        self.vsize = sizes[::-1]
         self.coors_range = bounds[: self.ndim][::-1] + bounds[self.ndim :][::-1]
         no_points = np.zeros((0, 3), np.float32)
         self.grid_size = list(
@@ -88,7 +89,7 @@ class _Generator:
         if empty_mean:
             is_empty = torch.arange(voxels.shape[1], device=pc.device) >= counts[:, None]
             voxels = found.features[order, None, columns].where(is_empty[..., None], voxels)
-        return voxels, found.indices[:, -self.ndim :].index_select(0, order), counts, order
+        return voxels.float(), found.indices[:, -self.ndim :].index_select(0, order), counts, order
 
 
 class PointToVoxel(_Generator):
@@ -118,7 +119,7 @@ class PointToVoxel(_Generator):
     def __call__(
         self, pc: Tensor, clear_voxels: bool = True, empty_mean: bool = False
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The voxels [V, max points, F], their int32 indices as (z, y, x), and their counts.
+        """The float32 voxels [V, max points, F], their int32 indices as (z, y, x), and counts.
 
         Empty slots hold zeros, whatever `clear_voxels` says, or with `empty_mean` the voxel's mean.
         """

@@ -12,7 +12,13 @@ from foveal.torch import _sparse_ops
 from foveal.torch._arguments import integers
 from foveal.torch._sparse_containers import SparseModule
 from foveal.torch._sparse_ops import INVERSE, REGULAR, SUBMANIFOLD, TRANSPOSED
-from foveal.torch._sparse_tensor import Pairing, SparseConvTensor, check_sparse, kernel_sites
+from foveal.torch._sparse_tensor import (
+    IndiceData,
+    Pairing,
+    SparseConvTensor,
+    check_sparse,
+    kernel_sites,
+)
 
 __all__ = ["ConvAlgo"]
 
@@ -100,7 +106,7 @@ class WindowLayer(SparseModule):
             inputs = outputs if self._kind == SUBMANIFOLD else inputs.clone()
             return inputs, outputs, shape, window, self._kind
 
-        stored = x.indice_dict[key]
+        stored: Any = tuple(x.indice_dict[key])[:5]  # torch 2.7 cannot compile a direct slice.
         _, _, stored_shape, stored_window, stored_kind = stored
         stored_kernel = stored_window[: self.ndim]
         if self._kind in (REGULAR, TRANSPOSED):
@@ -124,7 +130,7 @@ class WindowLayer(SparseModule):
         inputs, outputs, shape, window, _ = pairing
         known = dict(x.indice_dict)
         if self.indice_key is not None:
-            known[self.indice_key] = pairing
+            known[self.indice_key] = IndiceData(*pairing, self.ndim)
         indices, grid = x.indices, list(shape[1:])
         if self._kind != SUBMANIFOLD:
             sites = inputs if self._kind == INVERSE else outputs
