@@ -15,6 +15,7 @@ trap 'rm -rf "$work"' EXIT
 # This compiler has an old glibc of its own, so no container is needed.
 "$root/scripts/conda-env.sh" "$tools" python=3.12 pip "gxx_impl_$subdir=14" "sysroot_$subdir=2.28"
 "$root/scripts/conda-env.sh" "$cache/python-3.14" python=3.14
+"$root/scripts/onnxruntime-cpp.sh" "$cache/onnxruntime-cpp"
 unset PYTHONPATH
 export PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore PATH=$tools/bin:$PATH
 pip install -q auditwheel build patchelf
@@ -27,7 +28,7 @@ export CXXFLAGS="-idirafter /usr/include"
 "$CXX" -dumpspecs >"$work/specs"
 export LDFLAGS=-specs=$work/specs
 export CMAKE_ARGS="-DFOVEAL_REQUIRE_HIGHWAY=ON -DCMAKE_LIBRARY_ARCHITECTURE=$machine-linux-gnu \
-${CMAKE_ARGS:-}"
+-Donnxruntime_ROOT=$cache/onnxruntime-cpp ${CMAKE_ARGS:-}"
 export TMPDIR=$work CCACHE_BASEDIR=$work SKBUILD_BUILD_DIR=build
 if command -v ccache >/dev/null; then export CMAKE_CXX_COMPILER_LAUNCHER=ccache; fi
 
@@ -39,6 +40,8 @@ for python in "$tools/bin/python" "$cache/python-3.14/bin/python"; do
   "$python" -m venv --clear --without-pip installed
   pip --python installed/bin/python install -q dist/*.whl
   installed/bin/python "$root/tests/packaging/check_installed.py"
+  pip --python installed/bin/python install -q onnxruntime
+  installed/bin/python "$root/tests/packaging/check_plugin.py"
 done
 mkdir -p "$folder"
 mv -v built/*.tar.gz dist/*.whl "$folder"

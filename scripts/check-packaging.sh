@@ -5,7 +5,7 @@
 # Each build has the flags and the relative paths of `make build`, so ccache has its objects.
 set -euo pipefail
 
-checks=(wheel import_order torch_versions minimums git_url without_highway static shared subdirectory)
+checks=(wheel import_order torch_versions minimums git_url offline static shared subdirectory)
 
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 cache=${CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/foveal}
@@ -24,7 +24,7 @@ setting_of_make() { sed -n "s/^$1:[A-Z]*=//p" "$checkout/${BUILD:-build}/CMakeCa
 CXX=$(setting_of_make CMAKE_CXX_COMPILER)
 export CXX
 options=()
-for name in FOVEAL_WERROR FOVEAL_CUDA FOVEAL_CUDA_SM FOVEAL_OPENCL; do
+for name in FOVEAL_WERROR FOVEAL_CUDA FOVEAL_CUDA_SM FOVEAL_OPENCL onnxruntime_ROOT; do
   options+=("-D$name=$(setting_of_make $name)")
 done
 # An isolated build gets these headers under a new path each time, which ccache would not know.
@@ -74,6 +74,7 @@ check_wheel() {
   quietly "$python" -m pip --python "$bin/python" install "${BASH_REMATCH[1]}"
   quietly "$bin/foveal" voxelize sweep.bin
   grep -q '^voxels: *1,' "$work/log"
+  "$bin/python" "$source/tests/packaging/check_plugin.py"
 }
 
 oldest_env() { "$checkout/scripts/oldest-env.sh" "$1" "$cache/oldest-$1" "$python"; }
@@ -130,10 +131,13 @@ check_git_url() {
   done
 }
 
-check_without_highway() {
-  CMAKE_ARGS="$CMAKE_ARGS -DCMAKE_DISABLE_FIND_PACKAGE_hwy=ON -DFOVEAL_DOWNLOAD_HIGHWAY=OFF" \
-    install_and_run without-highway "$source" --without-highway
+# Neither Highway nor onnxruntime's header can be had.
+check_offline() {
+  CMAKE_ARGS="$CMAKE_ARGS -DCMAKE_DISABLE_FIND_PACKAGE_hwy=ON -DFOVEAL_DOWNLOAD_HIGHWAY=OFF \
+-DFOVEAL_ONNXRUNTIME_INCLUDE_DIR= -DFOVEAL_DOWNLOAD_ONNXRUNTIME=OFF" \
+    install_and_run offline "$source" --offline
   grep -q "Building foveal without Highway" "$work/log"
+  grep -q "Building foveal without its onnxruntime plug-in" "$work/log"
 }
 
 # build_and_run FOLDER [CMAKE OPTION...]

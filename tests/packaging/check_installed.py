@@ -1,4 +1,4 @@
-"""Tries an installed foveal in an environment that has only NumPy: [--without-highway]."""
+"""Tries an installed foveal in an environment that has only NumPy: [--offline]."""
 
 import importlib
 import re
@@ -10,11 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-HAS_HIGHWAY = "--without-highway" not in sys.argv
+HAS_HIGHWAY = HAS_PLUGIN = "--offline" not in sys.argv
 
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
     import foveal as fv
+    import foveal.onnx
 
 PACKAGE = Path(fv.__file__).parent
 
@@ -36,18 +37,26 @@ loaded = [line.split()[-1] for line in Path("/proc/self/maps").read_text().split
 foreign = {path for path in loaded if "hwy" in path and not Path(path).is_relative_to(PACKAGE)}
 assert not foreign, f"Highway was loaded from outside the wheel: {foreign}"
 
-# The C++ runtime is private.
-readelf = ["readelf", "--wide", fv._core.__file__]
-dynamic = subprocess.check_output([*readelf, "--dynamic"], text=True)
-assert "libstdc++" not in dynamic, dynamic
-assert "RUNPATH" not in dynamic, dynamic
-for library in PACKAGE.rglob("*.so"):
-    dynamic = subprocess.check_output(["readelf", "--wide", "--dynamic", library], text=True)
+# The plug-in
+try:
+    plugin = Path(foveal.onnx.library_path())
+except FileNotFoundError as error:
+    plugin = str(error)
+assert plugin.is_relative_to(PACKAGE) if HAS_PLUGIN else "onnxruntime's C header" in plugin
+
+# Each binary has one entry point and a private C++ runtime, and names no folder of its builder.
+entry_points = {fv._core.__file__: "PyInit__core"} | (
+    {plugin: "RegisterCustomOps"} if HAS_PLUGIN else {}
+)
+for binary, entry_point in entry_points.items():
+    readelf = ["readelf", "--wide", binary]
+    dynamic = subprocess.check_output([*readelf, "--dynamic"], text=True)
+    assert not re.search(r"libstdc\+\+|libonnxruntime|libpython|RUNPATH", dynamic), dynamic
     assert set(re.findall(r"path: \[(.*)\]", dynamic)) <= {"$ORIGIN"}, dynamic
-table = subprocess.check_output([*readelf, "--dyn-syms"], text=True)
-symbols = [line.split() for line in table.splitlines()[3:]]
-exported = [fields[7] for fields in symbols if fields[4] != "LOCAL" and fields[6] != "UND"]
-assert exported == ["PyInit__core"], exported
+    table = subprocess.check_output([*readelf, "--dyn-syms"], text=True)
+    symbols = [line.split() for line in table.splitlines()[3:]]
+    exported = [fields[7] for fields in symbols if fields[4] != "LOCAL" and fields[6] != "UND"]
+    assert exported == [entry_point], exported
 
 # The operators
 x = np.arange(16, dtype=np.float32).reshape(1, 1, 4, 4)

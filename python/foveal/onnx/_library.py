@@ -18,7 +18,7 @@ def library_path() -> str:
     if not _LIBRARY.is_file():
         raise FileNotFoundError(
             "foveal was built without its onnxruntime plug-in, which needs onnxruntime's C header. "
-            "Install onnxruntime-cpp from conda-forge, or let the build reach conda.anaconda.org, "
+            "Install onnxruntime-cpp from conda-forge, or let the build download it, "
             "and install foveal again"
         )
     return str(_LIBRARY)
