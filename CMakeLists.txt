@@ -39,6 +39,8 @@ target_include_directories(foveal
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE src)
 target_link_libraries(foveal PRIVATE Threads::Threads)
+# The pool's threads never end, so dlclose must not unmap whichever library has their code.
+target_link_options(foveal PUBLIC $<$<PLATFORM_ID:Linux>:LINKER:-z,nodelete>)
 # A fused multiply-add changes the bits, so it happens only where the source asks for one.
 target_compile_options(foveal PRIVATE
   $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off -fno-math-errno -fno-trapping-math -fno-strict-aliasing>)

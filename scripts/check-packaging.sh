@@ -166,7 +166,15 @@ install_and_link() {
 
 check_static() { install_and_link static libfoveal.a; }
 
-check_shared() { install_and_link shared libfoveal.so -DBUILD_SHARED_LIBS=ON; }
+check_shared() {
+  install_and_link shared libfoveal.so -DBUILD_SHARED_LIBS=ON
+  local lib
+  lib=$(dirname "$work"/prefix-shared/lib*/libfoveal.so)
+  cc "$source/tests/packaging/consumer/c/main.c" "-I$lib/../include" "-L$lib" "-Wl,-rpath,$lib" -lfoveal_c
+  ./a.out
+  # A trial of dlclose would prove nothing: gcc's unique symbols happen to keep a library loaded.
+  [[ $(readelf -d "$lib/libfoveal.so") == *NODELETE* ]]
+}
 
 check_subdirectory() {
   build_and_run "$source/build-subdirectory" "-DFOVEAL_SOURCE=$source" "${options[@]}"
