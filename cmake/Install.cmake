@@ -7,7 +7,7 @@ get_target_property(FOVEAL_LIBRARY_TYPE foveal TYPE)
 set_target_properties(foveal PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 
 install(TARGETS foveal EXPORT foveal)
-install(DIRECTORY include/foveal TYPE INCLUDE)
+install(DIRECTORY include/foveal TYPE INCLUDE PATTERN c_api.h EXCLUDE) # It goes with its library.
 install(EXPORT foveal NAMESPACE foveal:: FILE foveal-targets.cmake DESTINATION ${package_dir})
 configure_package_config_file(cmake/foveal-config.cmake.in foveal-config.cmake
                               INSTALL_DESTINATION ${package_dir})

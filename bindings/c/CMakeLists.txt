@@ -3,17 +3,23 @@
 
 find_path(FOVEAL_C_DLPACK_INCLUDE_DIR dlpack/dlpack.h HINTS ${FOVEAL_DLPACK_INCLUDE_DIR}
           NO_CMAKE_FIND_ROOT_PATH DOC "A folder with dlpack/dlpack.h, 0.6 or newer")
-if(NOT FOVEAL_C_DLPACK_INCLUDE_DIR)
+set(dlpack_header ${FOVEAL_C_DLPACK_INCLUDE_DIR}/dlpack/dlpack.h)
+set(is_new_enough "")
+if(EXISTS ${dlpack_header})
+  file(STRINGS ${dlpack_header} is_new_enough REGEX kDLCUDAManaged) # 0.6 added it.
+endif()
+if(NOT is_new_enough)
+  unset(FOVEAL_C_DLPACK_INCLUDE_DIR CACHE) # So that the advice works in this build folder.
   set(advice "Install libdlpack-dev (apt) or dlpack (conda-forge), or set FOVEAL_DLPACK_INCLUDE_DIR.")
   if(FOVEAL_BUILD_TESTS)
-    message(FATAL_ERROR "The tests need dlpack/dlpack.h. ${advice}")
+    message(FATAL_ERROR "The tests need dlpack/dlpack.h, 0.6 or newer. ${advice}")
   endif()
-  message(STATUS "Building foveal without its C API, which needs dlpack/dlpack.h. ${advice}")
+  message(STATUS "Building foveal without its C API, which needs dlpack/dlpack.h, 0.6 or newer. ${advice}")
   return()
 endif()
 # Only that file: its folder may be the host's /usr/include in a cross build.
 set(third_party ${CMAKE_CURRENT_BINARY_DIR}/include/foveal/third_party)
-configure_file(${FOVEAL_C_DLPACK_INCLUDE_DIR}/dlpack/dlpack.h ${third_party}/dlpack.h COPYONLY)
+configure_file(${dlpack_header} ${third_party}/dlpack.h COPYONLY)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_library(foveal_c ${sources})
@@ -38,4 +44,5 @@ if(NOT BUILD_SHARED_LIBS)
 endif()
 
 install(TARGETS foveal_c EXPORT foveal)
+install(FILES ${PROJECT_SOURCE_DIR}/include/foveal/c_api.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/foveal)
 install(DIRECTORY ${third_party} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/foveal)

@@ -2,7 +2,7 @@
 
 // Tensors, to and from DLPack's structs.
 
-#include <optional>
+#include <memory>
 
 #include "foveal/c_api.h"
 #include "foveal/tensor.h"

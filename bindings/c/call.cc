@@ -109,12 +109,23 @@ Field tensor_field(const char* name, const DLTensor* tensor) {
   return {name, within(name, [&] { return borrowed(view_of(tensor)); })};
 }
 
+void check_every_out(const foveal_call& call) {
+  const auto& names = call.op.outputs;
+  // A list's length is for the operator to check.
+  for (size_t i = 0; i < std::max(call.out.size(), names.size()); ++i) {
+    if (i < call.out.size() && call.out[i]) continue;
+    const std::string name = names.empty() ? std::to_string(i) : std::string(names[i]);
+    fail(FOVEAL_MISSING_ARGUMENT, "give every out or none, but '" + name + "' is missing");
+  }
+}
+
 std::unique_ptr<Object> evaluate(const foveal_call& call, bool shapes_only) {
   auto result = std::make_unique<Object>();
   call.op.bind([&](const Parameters& parameters, const Run& run) {
     Context context{.stream = call.stream};
     within(call.op.name, [&] {
       if (shapes_only && !call.op.has_plan) fail(FOVEAL_UNSUPPORTED, "it cannot be planned");
+      if (call.op.needs_every_out && !call.out.empty()) check_every_out(call);
       read_all(parameters, call.arguments);
       read_all(settings(context), call.arguments);
     });

@@ -60,7 +60,7 @@ Operator described(const ops::Description& op) {
            [&](const Request& request) { return run_described(arguments, names, request); });
     });
   };
-  return {op.name, bind_all, names, op.out_arrays, true};
+  return {op.name, bind_all, names, op.out_arrays, true, op.out_arrays == ops::kOnePerMap};
 }
 
 }  // namespace

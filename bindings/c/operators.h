@@ -26,6 +26,7 @@ struct Operator {
   std::vector<std::string_view> outputs{};  ///< Empty if the result is a handle or a list.
   int out_arrays = 0;                       ///< As in ops::Traits.
   bool has_plan = false;
+  bool needs_every_out = false;  ///< Or else none.
 };
 
 const std::vector<Operator>& operators();

@@ -161,9 +161,6 @@ void postprocess_padded(const Bind& bind) {
     };
     const auto out = request.out;
     if (out.empty()) return padded_object(with(), [](const Tensor& own) { return object_of(own); });
-    if (std::ranges::count_if(out, &std::optional<View>::has_value) != 5) {
-      fail(FOVEAL_MISSING_ARGUMENT, "yolo.postprocess_padded: give all five of out, or none");
-    }
     const yolo::PaddedDetections<View> views{*out[0], *out[1], *out[2], *out[3], *out[4]};
     Object result = padded_object(views, borrowed);
     with(views);
@@ -177,10 +174,11 @@ std::vector<Operator> yolo_operators() {
   return {{"yolo.preset", make_preset},
           {"yolo.fitting_presets", fitting_presets},
           {"yolo.postprocess", postprocess},
-          {"yolo.postprocess_padded",
-           postprocess_padded,
-           {"boxes", "scores", "classes", "rows", "counts"},
-           5}};
+          {.name = "yolo.postprocess_padded",
+           .bind = postprocess_padded,
+           .outputs = {"boxes", "scores", "classes", "rows", "counts"},
+           .out_arrays = 5,
+           .needs_every_out = true}};
 }
 
 }  // namespace foveal::c

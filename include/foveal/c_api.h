@@ -113,9 +113,9 @@ FOVEAL_C_API foveal_status foveal_set_stream(foveal_call* call, void* stream);
 /** The caller frees `*result`. `result` may be NULL, as when every output has an `out`. A run that
  *  fails leaves the call usable. */
 FOVEAL_C_API foveal_status foveal_run(const foveal_call* call, foveal_object** result);
-/** Checks a call without running it. The result's tensors have shapes and types but no data. An
- *  extent that depends on the data is -1. Not for operators on presets, letterboxes or masks, or
- *  those that make a handle. */
+/** Checks a call's arguments, but not its `out`s, without running it. The result's tensors have
+ *  shapes and types but no data. An extent that depends on the data is -1. Not for operators on
+ *  presets, letterboxes or masks, or those that make a handle. */
 FOVEAL_C_API foveal_status foveal_plan(const foveal_call* call, foveal_object** result);
 
 /* ---- Objects ---- */

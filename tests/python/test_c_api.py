@@ -116,6 +116,19 @@ def test_out_gets_what_is_otherwise_allocated(name):
     assert list(map(bits, leaves(result))) == list(map(bits, leaves(allocated)))
 
 
+@pytest.mark.parametrize(
+    ("name", "given", "missing"),
+    [
+        ("multi_scale_roi_align_backward", "1", "0"),
+        ("yolo.postprocess_padded", "boxes", "scores"),
+        ("yolo.postprocess_padded", "counts", "boxes"),
+    ],
+)
+def test_some_operators_take_every_out_or_none(name, given, missing):
+    with pytest.raises(c_api.CError, match=f"every out or none, but '{missing}' is missing"):
+        c_api.run(name, out={given: np.zeros(1)})
+
+
 @pytest.mark.parametrize("name", [name for name, op in OPERATORS.items() if op.has_plan])
 def test_a_plan_has_the_shapes_and_types_of_the_run(name):
     call = CASES[name].sample()
