@@ -202,6 +202,23 @@ def test_pixels_after_the_last_level_are_not_read():
         assert_runs_the_same(model, sample(), DeformableAttention=1)
 
 
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_the_broadcasts_of_the_locations_are_widened_along_with_the_attention(is_dynamic):
+    class Layer(Attention):
+        def forward(self, fine, coarse, locations, weights):
+            reference = locations[:, :, 0, :, 0][:, :, None, :, None]
+            locations = reference + locations / torch.tensor([[[6.0, 4]], [[2, 3]]])
+            return super().forward(fine, coarse, locations, weights), locations
+
+    model = exported(Layer(), sample(), AXES if is_dynamic else None)
+    result = assert_runs_the_same(model, sample(), DeformableAttention=1)
+    assert op_types(result)["Expand"] == op_types(model)["Expand"] + 2
+    assert np.array_equal(run(result, sample())[1], run(model, sample())[1])
+    grid = next(node for node in model.graph.node if node.op_type == "GridSample").input[1]
+    model.graph.output.append(helper.make_empty_tensor_value_info(grid))
+    optimized(model)
+
+
 def test_attention_layers_may_share_nodes():
     model = export()
     nodes, renamed = list(model.graph.node), {"weights": "other"}

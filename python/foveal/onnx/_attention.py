@@ -16,6 +16,7 @@ import onnx_ir as ir
 import sympy
 from onnxscript.rewriter.pattern import ANY_VALUE, Pattern
 
+from foveal.onnx._broadcasts import widen_broadcasts
 from foveal.onnx._edits import Replacement
 from foveal.onnx._scopes import Scope
 from foveal.onnx._sizes import Size, Sizes, constant, integer
@@ -324,6 +325,7 @@ class _Subgraph:
         self._check_inputs_can_agree(scope)
 
         new = Replacement("deformable attention", scope, self._root, self._inner)
+        new.companions = widen_broadcasts(scope, locations)
         _require(value.dtype == ir.DataType.FLOAT)
         # The TorchScript exporter makes float64 of a constant linspace, and of all that follows.
         if locations.dtype == ir.DataType.DOUBLE:

@@ -28,6 +28,8 @@ class Replacement:
         #: What the new nodes read of the graph.
         self.inputs: set[ir.Value] = set()
         self.nodes: list[onnx.NodeProto] = []
+        #: Replacements by standard nodes alone, which are made only with this one.
+        self.companions: list[Replacement] = []
         #: The type of its output, if onnxruntime may be unable to infer that.
         self.declared: onnx.TypeProto | None = None
 
@@ -107,18 +109,18 @@ def _declare(body: onnx.GraphProto, name: str, declared: onnx.TypeProto | None) 
 
 
 def _named_nodes(new: Replacement, root: onnx.NodeProto, taken: set[str]) -> list[onnx.NodeProto]:
-    """The last node gets the root's output, and foveal's node its name and metadata."""
+    """The last node gets the root's output, and foveal's, if any, its name and metadata."""
     free = (name for n in itertools.count() if (name := f"{root.output[0]}/{n}") not in taken)
     names = {node.output[0]: next(free) for node in new.nodes}
     taken.update(names.values())
+    heir = next((node for node in new.nodes if node.domain == DOMAIN), new.nodes[-1])
     for node in new.nodes:
         node.input[:] = [names.get(name, name) for name in node.input]
         node.name = node.output[0] = names[node.output[0]]
-        if node.domain == DOMAIN:
-            node.name = root.name
-            node.metadata_props.extend(root.metadata_props)
-            if root.doc_string:
-                node.doc_string = root.doc_string
+    heir.name = root.name
+    heir.metadata_props.extend(root.metadata_props)
+    if root.doc_string:
+        heir.doc_string = root.doc_string
     new.nodes[-1].output[0] = root.output[0]
     return new.nodes
 
@@ -143,8 +145,9 @@ def apply(scope: Scope, found: list[Replacement]) -> list[tuple[str, str]]:
         outputs = (value for node in graph for value in node.outputs)
         taken.update(each.name for each in (*graph.inputs, *graph.initializers.values(), *outputs))
 
-    by_root = {each.root: each for each in found}
+    kinds = {each.root: each.kind for each in found}
     kept = {value for each in found for value in each.inputs}
+    by_root = {each.root: each for main in found for each in (main, *main.companions)}
     names = {}
     for proto, graph in bodies:
         gone: set[str] = set()
@@ -156,7 +159,7 @@ def apply(scope: Scope, found: list[Replacement]) -> list[tuple[str, str]]:
                     proto.node.insert(index + 1, new)
             elif node in unused:
                 gone.update(value.name for value in node.outputs)
-            if node in unused:
+            if node in unused or node in by_root:
                 del proto.node[index]
         for value in graph.initializers.values():
             if value.uses() and not value.is_graph_input() and _dies(value, unused, kept):
@@ -165,4 +168,4 @@ def apply(scope: Scope, found: list[Replacement]) -> list[tuple[str, str]]:
         if isinstance(proto, onnx.GraphProto):
             _remove(proto.initializer, gone)
     nodes = scope.copy.graph.all_nodes()
-    return [(by_root[node].kind, names[node]) for node in nodes if node in by_root]
+    return [(kinds[node], names[node]) for node in nodes if node in kinds]

@@ -117,5 +117,9 @@ def replace_standard_nodes(scope: Scope) -> list[Replacement]:
         made = new.finish(
             f"Onnx{node.op_type}", operator.result, *_inputs(new, operator), **implied
         )
-        made.attribute.extend(map(ir.to_proto, node.attributes.values()))
+        for each in node.attributes.values():
+            if each.is_ref():
+                made.attribute.add(name=each.name, type=each.type, ref_attr_name=each.ref_attr_name)
+            else:
+                made.attribute.append(ir.to_proto(each))
     return found
