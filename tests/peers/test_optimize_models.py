@@ -24,7 +24,13 @@ QUICK = [
     ("Mask2Former", True, False),
     ("RT-DETR", False, False),
 ]
-ALL = [(name, a, b) for name in TRANSFORMERS for a in (False, True) for b in (False, True)]
+ALL = [
+    (name, is_dynamic, dynamo)
+    for name in TRANSFORMERS
+    for is_dynamic in (False, True)
+    for dynamo in (False, True)
+    if not (dynamo and name in ("D-FINE", "RT-DETRv2"))  # It cannot export one of their checks.
+]
 
 
 def photos(size, *names):
@@ -52,7 +58,8 @@ def test_a_detection_transformer(name, is_dynamic, dynamo):
     assert_same(ours, [each.numpy() for each in network.infer().values()], 1e-4)
     # There, the exporter makes the encoder's grids float64, which onnxruntime cannot sample.
     if is_dynamic or dynamo or name not in ("Deformable DETR", "Mask2Former"):
-        other = photos((128, 96), "street_crowd.jpg") if is_dynamic else pixels[::-1].copy()
+        size = SIZE if dynamo else (128, 96)  # dynamo fixes the number of reference points.
+        other = photos(size, "street_crowd.jpg") if is_dynamic else pixels[::-1].copy()
         samples = [{"pixels": pixels}, {"pixels": other}]
         assert_runs_the_same(model, *samples, tolerance=1e-4, DeformableAttention=layers)
 
