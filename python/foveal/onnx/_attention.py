@@ -289,6 +289,8 @@ class _Subgraph:
         _require(images != queries or images.is_Integer)
         for value in scope.copy.graph.inputs:
             sizes = self._sizes.annotated(value) or []
+            is_batch_of_queries = sizes and self._sizes.are_equal(sizes[0], Q)
+            _require(queries.is_Integer or not is_batch_of_queries)
             for size in sizes[:2] if value in self._sizes.assumed else sizes:
                 _require(isinstance(size, int) or not self._sizes.simplest(size).is_Integer)
 
