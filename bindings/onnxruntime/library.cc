@@ -8,9 +8,9 @@
 #include <mutex>
 
 #include "bindings/onnxruntime/node.h"
+#include "bindings/onnxruntime/pool_size.h"
 #include "bindings/onnxruntime/rulebook.h"
 #include "bindings/onnxruntime/standard_nodes.h"
-#include "foveal/runtime.h"
 
 namespace foveal::onnx {
 namespace {
@@ -52,8 +52,7 @@ OrtStatus* status_of(const OrtApi& api, const auto& step) noexcept {
 struct Instance {
   const OrtApi& api;
   Kernel kernel;
-  /// onnxruntime does not tell its pool's size. Tasks beyond it find their work already done.
-  int threads = get_num_threads();
+  std::shared_ptr<PoolSize> pool_size;
 };
 
 /// onnxruntime's schemas cannot say that an output has the type of a certain input, and its shape
@@ -91,7 +90,8 @@ struct CustomOp : OrtCustomOp {
                            void** instance) {
     return status_of(*api, [&] {
       try {
-        *instance = new Instance{*api, of(op).node.create(NodeInfo(*api, info))};
+        const NodeInfo given(*api, info);
+        *instance = new Instance{*api, of(op).node.create(given), PoolSize::of(given.session())};
       } catch (const Error& error) {  // onnxruntime names the node only when a Run fails.
         throw Error(error.kind(), of(op).node.op_type + ": " + error.what());
       }
@@ -100,7 +100,7 @@ struct CustomOp : OrtCustomOp {
 
   static OrtStatus* compute(void* instance, OrtKernelContext* context) {
     const Instance& self = *static_cast<const Instance*>(instance);
-    return status_of(self.api, [&] { self.kernel(NodeRun(self.api, context, self.threads)); });
+    return status_of(self.api, [&] { self.kernel(NodeRun(self.api, context, *self.pool_size)); });
   }
 
   /// What is wrong with a node is told when its kernel is created or run.

@@ -9,6 +9,8 @@
 #include <atomic>
 #include <cstring>
 
+#include "bindings/onnxruntime/pool_size.h"
+
 namespace foveal::onnx {
 namespace {
 
@@ -83,8 +85,8 @@ void check(const OrtApi& api, OrtStatus* status) {
 void copy_bytes(const Context& context, void* to, const void* from, int64_t bytes) {
   // A part takes several times as long as handing it to a thread that is spinning.
   constexpr int64_t kMinPartBytes = 128 << 10;
-  const int64_t parts =
-      std::clamp<int64_t>(bytes / kMinPartBytes, 1, context.executor->concurrency());
+  const int64_t useful = bytes / kMinPartBytes;
+  const int64_t parts = useful < 2 ? 1 : std::min<int64_t>(useful, context.executor->concurrency());
   const auto copy_part = [&](int part) {
     const int64_t first = bytes * part / parts;
     std::memcpy(static_cast<std::byte*>(to) + first, static_cast<const std::byte*>(from) + first,
@@ -140,6 +142,13 @@ std::optional<ConstView> NodeInfo::constant_input(size_t index) const {
   return view_of(api_, value);
 }
 
+const void* NodeInfo::session() const {
+  const OrtLogger* logger = nullptr;
+  return succeeds(api_, api_.KernelInfo_GetLogger(info_, &logger))
+             ? logger
+             : static_cast<const void*>(info_);
+}
+
 ConstView NodeRun::input(size_t index) const {
   const OrtValue* value = nullptr;
   check(api_, api_.KernelContext_GetInput(kernel_context_, index, &value));
@@ -168,6 +177,11 @@ void NodeRun::set_output(size_t index, const ConstView& array) const {
   if (!out || array.size() == 0) return;
   copy_bytes(context_, out->buffer, static_cast<const std::byte*>(array.buffer) + array.byte_offset,
              array.size() * size_of(array.dtype));
+}
+
+int NodeRun::concurrency() const {
+  if (threads_ == 0) threads_ = pool_size_.threads(*context_.executor);
+  return threads_;
 }
 
 void NodeRun::run(int count, const std::function<void(int)>& task) {

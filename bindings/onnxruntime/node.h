@@ -25,6 +25,8 @@ struct OrtStatus;
 
 namespace foveal::onnx {
 
+class PoolSize;
+
 [[noreturn]] inline void refuse(const std::string& message) {
   throw Error(ErrorKind::InvalidValue, message);
 }
@@ -81,6 +83,8 @@ class NodeInfo final : public NodeProto {
   std::optional<Attribute> attribute(const std::string& name) const override;
   /// The input, if no Run can change it.
   std::optional<ConstView> constant_input(size_t index) const;
+  /// An address that only the nodes of this session have.
+  const void* session() const;
 
  private:
   const OrtApi& api_;
@@ -90,8 +94,8 @@ class NodeInfo final : public NodeProto {
 /// One run of a node.
 class NodeRun final : Executor {
  public:
-  NodeRun(const OrtApi& api, OrtKernelContext* kernel_context, int threads)
-      : api_(api), kernel_context_(kernel_context), threads_(threads) {}
+  NodeRun(const OrtApi& api, OrtKernelContext* kernel_context, PoolSize& pool_size)
+      : api_(api), kernel_context_(kernel_context), pool_size_(pool_size) {}
   NodeRun(const NodeRun&) = delete;
   NodeRun& operator=(const NodeRun&) = delete;
 
@@ -104,12 +108,13 @@ class NodeRun final : Executor {
   void set_output(size_t index, const ConstView& array) const;
 
  private:
-  int concurrency() const override { return threads_; }
+  int concurrency() const override;
   void run(int count, const std::function<void(int)>& task) override;
 
   const OrtApi& api_;
   OrtKernelContext* kernel_context_;
-  int threads_;
+  PoolSize& pool_size_;
+  mutable int threads_ = 0;  ///< Unknown until a kernel asks, and then fixed for the run.
   Context context_{.executor = this};
 };
 

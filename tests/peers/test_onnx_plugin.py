@@ -328,6 +328,34 @@ def test_a_node_runs_on_the_threads_of_its_session_and_starts_none(threads, tmp_
     assert report.split() == ["0", str(threads), "False"]
 
 
+SCRATCH = """
+import sys, numpy, onnxruntime
+
+def kibibytes():
+    return int(open("/proc/self/status").read().split("VmSize:")[1].split()[0])
+
+options = onnxruntime.SessionOptions()
+options.register_custom_ops_library(sys.argv[1])
+options.intra_op_num_threads = 1
+session = onnxruntime.InferenceSession(sys.argv[2], options)
+feeds = {x.name: numpy.zeros(x.shape, "f") for x in session.get_inputs()}
+feeds["input1"][:, 3:] = 99
+before = kibibytes()
+session.run(None, feeds)
+print(kibibytes() - before)
+"""
+
+
+def test_a_node_takes_no_scratch_for_threads_that_its_session_lacks(tmp_path):
+    graph = Graph()
+    values = [graph.input(np.zeros(shape, "f")) for shape in [(1, 128, 100, 100), (300, 5)]]
+    outputs = graph.node("RoiPool", values, [np.float32], output_size=7)
+    onnx.save(graph.model(outputs), tmp_path / "pool.onnx")
+    arguments = "-c", SCRATCH, foveal.onnx.library_path(), tmp_path / "pool.onnx"
+    small, large = (int(run_python(*arguments, FOVEAL_NUM_THREADS=cpus)) for cpus in ("1", "128"))
+    assert large < small + 1024
+
+
 def test_the_released_model_gives_the_released_results():
     """It has every node of opset 1, and its inputs are constants."""
     session = session_of(str(RELEASED / "opset1.onnx"))
