@@ -195,6 +195,30 @@ def test_sparse_layers_share_their_rulebooks(tmp_path):
     assert weights <= {constant.name for constant in graph.initializer}
 
 
+def test_tables_and_global_poolings_with_any_batch_size(tmp_path):
+    def make(count):
+        x = Inputs().sites(4)
+        sites = {"features": x.values[: 6 * count], "indices": x.coords[: 6 * count]}
+        return sites | {"samples": np.zeros(count + 2, "f")}
+
+    def run(features, indices, samples):
+        x = ft.SparseConvTensor(features, indices, (6, 9, 11), samples.shape[0])
+        y = ft.JoinTable()([x, ft.AddTable()([x, x])])
+        return {"max": ft.SparseGlobalMaxPool()(y), "mean": ft.SparseGlobalAvgPool()(y)}
+
+    assert check_export(Function(run), make, tmp_path / "pooled.onnx") == {"PointsScatter": 2}
+
+
+def test_a_sum_of_other_sites_is_refused(tmp_path):
+    def run(features, indices):
+        x = ft.SparseConvTensor(features, indices, (2, 2), 1)
+        return ft.sparse_add(x, x).features
+
+    inputs = {"features": torch.ones(1, 2), "indices": torch.zeros(1, 3, dtype=torch.int32)}
+    with pytest.raises(torch.onnx.OnnxExporterError, match="sparse_add cannot be exported"):
+        foveal.onnx.export(Function(run).eval(), (), tmp_path / "x.onnx", kwargs={"inputs": inputs})
+
+
 def test_a_failed_export_leaves_the_old_file(tmp_path, monkeypatch):
     def save_half(program, path, **options):
         path.write_bytes(b"half")

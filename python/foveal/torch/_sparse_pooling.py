@@ -7,6 +7,7 @@ from torch import Tensor
 
 from foveal._types import Sizes
 from foveal.torch import _sparse_ops
+from foveal.torch._point_features import scatter_points
 from foveal.torch._sparse_containers import SparseModule
 from foveal.torch._sparse_tensor import SparseConvTensor, check_sparse
 from foveal.torch._sparse_window import WindowLayer
@@ -102,6 +103,8 @@ class SparseGlobalMaxPool(SparseModule):
     """[N, C]: each sample's largest stored values, or 0 without sites. Ties share the gradient."""
 
     def forward(self, input: SparseConvTensor) -> Tensor:
+        if torch.compiler.is_exporting():  # No graph can hold the check of the samples.
+            return scatter_points(input.features, input.indices[:, 0], input.batch_size, "max")
         samples, counts = _samples(type(self).__name__, input)
         features = input.features
         lowest = features.new_full((input.batch_size, features.shape[1]), -torch.inf)
@@ -113,6 +116,8 @@ class SparseGlobalAvgPool(SparseModule):
     """[N, C]: the mean of each sample's stored values, or 0 without sites."""
 
     def forward(self, input: SparseConvTensor) -> Tensor:
+        if torch.compiler.is_exporting():
+            return scatter_points(input.features, input.indices[:, 0], input.batch_size, "mean")
         samples, counts = _samples(type(self).__name__, input)
         # Sums of segments have the same bits in every run, which a GPU's index_add does not.
         rows = input.features[samples.argsort(stable=True)]

@@ -57,6 +57,11 @@ def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
     If one of them has each site of the sum once, the sum has its order and its `indice_dict`.
     Otherwise its sites are sorted.
     """
+    if torch.compiler.is_exporting():
+        raise NotImplementedError(
+            "sparse_add cannot be exported, since the order of its sites depends on their values. "
+            "AddTable can, for tensors with the same sites"
+        )
     _check_same_grid("sparse_add", tens)
     _check_same_channels("sparse_add", tens)
     first, widest = tens[0], max(tens, key=lambda x: len(x.indices))
@@ -85,8 +90,8 @@ def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
 def _check_same_grid(caller: str, tensors: Sequence[SparseConvTensor]) -> None:
     for x in tensors:
         check_sparse(caller, x)
-    shapes = sorted({(x.batch_size, *x.spatial_shape) for x in tensors})
-    if len(shapes) != 1:
+    shapes = [(x.batch_size, *x.spatial_shape) for x in tensors]  # A dynamic size has no hash.
+    if not shapes or any(shape != shapes[0] for shape in shapes):
         raise ValueError(f"{caller}: the tensors must have one batch size and grid, got {shapes}")
 
 
