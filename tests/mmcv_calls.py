@@ -73,9 +73,10 @@ def roi_align(ops, **options):
     return with_gradients(lambda x: pool(x, boxes), torch.randn(2, 5, 10, 12))
 
 
-def roi_align_function(ops):
+def roi_align_function(ops, mode):
     boxes, function = rois(), sys.modules["mmcv.ops.roi_align"].RoIAlignFunction
-    return with_gradients(lambda x: function.apply(x, boxes, 3, 0.25), torch.randn(2, 5, 10, 12))
+    x = torch.randn(2, 5, 10, 12)
+    return with_gradients(lambda x: function.apply(x, boxes, 3, 0.25, 0, mode), x)
 
 
 def roi_align_of_a_map_that_changes(ops):
@@ -122,7 +123,8 @@ def _calls():
         yield partial(bbox_overlaps, mode=mode, aligned=aligned, offset=offset)
     for ratio, mode, aligned in product((0, 2), ("avg", "max"), (False, True)):
         yield partial(roi_align, sampling_ratio=ratio, pool_mode=mode, aligned=aligned)
-    yield partial(roi_align_function)
+    for mode in ("avg", "max"):
+        yield partial(roi_align_function, mode=mode)
     yield partial(roi_align_of_a_map_that_changes)
     for spread, modulated in product((0, 2), (False, True)):
         yield partial(deform_conv, spread=spread, modulated=modulated)

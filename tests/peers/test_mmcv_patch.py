@@ -2,7 +2,9 @@
 
 import importlib.util
 import pickle
+import runpy
 import sys
+from functools import partial
 from types import ModuleType
 
 import pytest
@@ -11,7 +13,7 @@ from torch.testing import assert_close
 
 import foveal.torch as ft
 from environment import run_python
-from mmcv_calls import boxes_and_scores, rois
+from mmcv_calls import boxes_and_scores, rois, with_gradients
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -35,6 +37,42 @@ def test_patches_overlap_and_leave_nothing_behind(ops):
     assert importlib.util.find_spec("mmcv._ext") is None
     with pytest.raises(NotImplementedError, match=r"mmcv\._ext\.nms: patch_mmcv was undone"):
         ops.nms(*boxes_and_scores(1), 0.5)
+
+
+@pytest.mark.parametrize("library", ["mmdet", "mmdet3d"])
+def test_only_mmdet_takes_mmcv_2_2_for_2_1(library, monkeypatch):
+    import mmcv
+
+    check = partial(runpy.run_module, f"{library}.__init__", run_name=library)
+    with ft.patch_mmcv():
+        monkeypatch.setattr(mmcv, "__version__", "2.2.0")
+        assert check()["mmcv_version"][:2] == (2, 1)
+        assert mmcv.__version__ == "2.2.0"
+    with pytest.raises(AssertionError, match="incompatible"):
+        check()
+    monkeypatch.setattr(mmcv, "__version__", "2.3.0")
+    with ft.patch_mmcv(), pytest.raises(AssertionError, match="incompatible"):
+        check()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_maxima_of_roi_align_have_a_gradient_when_compiled_or_traced(ops):
+    layer, x, boxes = ops.RoIAlign(2, 0.25, 2, "max"), torch.randn(2, 3, 10, 12), rois()
+    with ft.patch_mmcv():
+        expected = with_gradients(partial(layer, rois=boxes), x)
+        for other in (torch.compile(layer, backend="eager"), torch.jit.trace(layer, (x, boxes))):
+            assert_close(with_gradients(partial(other, rois=boxes), x), expected)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_trace_of_deform_roi_pool_takes_other_rois(ops):
+    layer, x = ops.DeformRoIPool(2), torch.randn(2, 3, 10, 12)
+    examples, inputs = (
+        (x, torch.tensor([box]), torch.randn(1, 2, 2, 2))
+        for box in ([0.0, 1, 1, 3, 3], [1.0, 0, 0, 11, 9])
+    )
+    with ft.patch_mmcv():
+        assert_close(torch.jit.trace(layer, examples)(*inputs), layer(*inputs))
 
 
 def test_what_cannot_run_says_so_by_name(ops):

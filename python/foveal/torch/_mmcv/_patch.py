@@ -79,6 +79,19 @@ class _StandIn(ModuleType):
         return vars(self).setdefault(name, refuse)
 
 
+class _Mmcv(ModuleType):
+    """mmdet and mmdet3d refuse the mmcv that pip installs, 2.2.0, by its number alone."""
+
+    @property
+    def __version__(self) -> Any:
+        version, reader = vars(self)["__version__"], sys._getframe(1).f_globals.get("__name__")
+        return "2.1.0" if version == "2.2.0" and reader in ("mmdet", "mmdet3d") else version
+
+    @__version__.setter
+    def __version__(self, version: str) -> None:
+        vars(self)["__version__"] = version
+
+
 @cache
 def _extension() -> ModuleType:
     """One for all patches, since mmcv's modules keep it."""
@@ -148,8 +161,9 @@ def _on_import(module: ModuleType) -> None:
 def _install() -> None:
     if _STATE.open:
         return
-    extension = _extension()
-    sys.modules[_EXTENSION] = vars(sys.modules["mmcv"])["_ext"] = extension
+    extension, mmcv = _extension(), sys.modules["mmcv"]
+    sys.modules[_EXTENSION] = vars(mmcv)["_ext"] = extension
+    _replace(mmcv, "__class__", type(mmcv), _Mmcv)
     for name in EXTENSIONS:
         if theirs := getattr(extension, name, None):
             _replace(extension, name, theirs, _extension_router(name, theirs))
@@ -186,7 +200,8 @@ def patch_mmcv() -> MmcvPatch:
 
     With `mmcv-lite`, which has no compiled part, this makes `mmcv.ops` importable, and so mmdet and
     mmdet3d. An operator that foveal lacks raises NotImplementedError when it is called. A compiled
-    mmcv keeps those operators, and all tensors on other devices.
+    mmcv keeps those operators, and all tensors on other devices. The version checks of mmdet and
+    mmdet3d read mmcv 2.2.0 as 2.1.0.
 
     Returns:
         A context manager, which also has `undo()`.

@@ -1,6 +1,7 @@
 """The layers that pool upright RoIs."""
 
 import math
+import sys
 from typing import Any
 
 import torch
@@ -63,6 +64,10 @@ def roi_align(
     return _RoIAlign.apply(input, rois, bins, options)
 
 
+def _is_compiled() -> bool:
+    return hasattr(sys.modules["mmcv._ext"], "__file__")
+
+
 @extension
 def roi_align_forward(
     input: Tensor,
@@ -78,7 +83,9 @@ def roi_align_forward(
     aligned: bool,
 ) -> Any:
     if pool_mode == _MAX and input.requires_grad:
-        return NotImplemented  # foveal does not give the positions of the maxima.
+        if _is_compiled():
+            return NotImplemented  # Its backward, which may follow `undo`, needs real positions.
+        argmax_y.data = input.clone()  # foveal's backward finds the maxima in the map again.
     options = sampling_options(spatial_scale, sampling_ratio, bool(aligned))
     mode = "max" if pool_mode == _MAX else "avg"
     call(
@@ -101,9 +108,11 @@ def roi_align_backward(
     pool_mode: int,
     aligned: bool,
 ) -> Any:
-    if pool_mode == _MAX:
-        return NotImplemented
     options = sampling_options(spatial_scale, sampling_ratio, bool(aligned))
+    if pool_mode == _MAX:
+        if _is_compiled():
+            return NotImplemented
+        options |= {"mode": "max", "x": argmax_y}
     call(
         fv.roi_align_backward, grad_output, rois, list(grad_input.shape), out=grad_input, **options
     )
@@ -173,22 +182,22 @@ def _mean_of_samples(x: Tensor, starts: Tensor, steps: Tensor, across: int, down
     return means.view(*starts.shape[:2], channels)
 
 
-@wrapper("deform_roi_pool", "deform_roi_pool")
-def deform_roi_pool(
+def _deform_roi_pool(
     input: Tensor,
     rois: Tensor,
-    offset: Tensor | None,
-    output_size: Sizes,
-    spatial_scale: float = 1.0,
-    sampling_ratio: int = 0,
-    gamma: float = 0.1,
+    offset: Tensor,
+    pooled_height: int,
+    pooled_width: int,
+    spatial_scale: float,
+    sampling_ratio: int,
+    gamma: float,
 ) -> Tensor:
     """RoIAlign with each bin moved. Deformable attention has the gradient for the moves."""
     name = "deform_roi_pool"
     check_floats(name, "input", input, rank=4)
     rois = as_rois(name, rois, input).to(torch.promote_types(input.dtype, torch.float32))
-    height, width = integers(name, "output_size", output_size, 2, minimum=1)
-    if offset is None or not offset.numel():
+    height, width = integers(name, "output_size", (pooled_height, pooled_width), 2, minimum=1)
+    if not offset.numel():
         options = sampling_options(spatial_scale, sampling_ratio, True) | {"mode": "avg"}
         return _RoIAlign.apply(input, rois, [height, width], options)
     if not math.isfinite(sum_of(rois)) or not ((rois[:, 0] >= 0) & (rois[:, 0] < len(input))).all():
@@ -210,3 +219,29 @@ def deform_roi_pool(
             rows = kind_of == kind
             out[rows] = _mean_of_samples(maps[image], starts[rows], steps[rows], across, down).mT
     return out.unflatten(2, (height, width))
+
+
+@extension
+def deform_roi_pool_forward(
+    input: Tensor, rois: Tensor, offset: Tensor, output: Tensor, **options: Any
+) -> None:
+    """Not a wrapper, since a trace of that would keep its first RoIs' images and sizes."""
+    output.copy_(_deform_roi_pool(input, rois, offset, **options))
+
+
+@extension
+def deform_roi_pool_backward(
+    grad_output: Tensor,
+    input: Tensor,
+    rois: Tensor,
+    offset: Tensor,
+    grad_input: Tensor,
+    grad_offset: Tensor,
+    **options: Any,
+) -> None:
+    input, offset = (each.detach().requires_grad_() for each in (input, offset))
+    input.grad, offset.grad = grad_input, grad_offset  # Autograd adds to these zeros in place.
+    with torch.enable_grad():
+        pooled = _deform_roi_pool(input, rois.detach(), offset, **options)
+    if pooled.requires_grad:  # Or no RoI has a sample.
+        pooled.backward(grad_output)
