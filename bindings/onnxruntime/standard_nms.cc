@@ -19,8 +19,10 @@ namespace {
 constexpr int64_t kFewSurvivors = 192;
 /// That of foveal::nms.
 constexpr int64_t kMaxBoxes = (int64_t{1} << 30) - 1;
-/// Scores that are tested at once for any that passes.
+/// Scores that are tested at once.
 constexpr int64_t kScoreBlock = 32;
+/// Rows of the result that are allocated at first.
+constexpr int64_t kUsualSelected = 1024;
 
 /// An optional input of one number, which is read only once if it is a constant.
 template <class T>
@@ -76,10 +78,18 @@ struct Item {
     return std::max(-std::numeric_limits<float>::infinity(), scores[row]);
   }
 
-  bool has_score_above(float threshold, int64_t first, int64_t end) const {
-    int above = 0;
-    for (int64_t row = first; row < end; ++row) above += scores[row] > threshold ? 1 : 0;
-    return above > 0;
+  /// A bit for each row of a block.
+  uint32_t scores_above(float threshold, int64_t first, int64_t end) const {
+    static constexpr auto kBits = [] {  // SSE2 cannot shift each lane by its own count.
+      std::array<uint32_t, kScoreBlock> bits{};
+      for (int i = 0; i < kScoreBlock; ++i) bits[i] = 1U << i;
+      return bits;
+    }();
+    uint32_t above = 0;
+    for (int64_t i = 0; i < end - first; ++i) {
+      above |= kBits[i] & (scores[first + i] > threshold ? ~0U : 0U);
+    }
+    return above;
   }
 
   Box box(int64_t row) const {
@@ -142,10 +152,11 @@ class Suppressor {
       const int64_t end = std::min(first + kScoreBlock, total);
       if (!threshold) {
         for (int64_t row = first; row < end; ++row) keys_[count++] = key_of(item.score(row), row);
-      } else if (item.has_score_above(*threshold, first, end)) {
-        for (int64_t row = first; row < end; ++row) {
-          if (item.scores[row] > *threshold) keys_[count++] = key_of(item.scores[row], row);
-        }
+        continue;
+      }
+      for (uint32_t left = item.scores_above(*threshold, first, end); left != 0; left &= left - 1) {
+        const int64_t row = first + std::countr_zero(left);
+        keys_[count++] = key_of(item.scores[row], row);
       }
     }
     count_ = count;
@@ -194,6 +205,16 @@ class Suppressor {
   int64_t count_ = 0;
 };
 
+void append(std::vector<int64_t>& selected, int64_t image, int64_t label,
+            std::span<const int64_t> rows) {
+  // One at a time, since a copy of three numbers that were just stored would stall.
+  for (const int64_t row : rows) {
+    selected.push_back(image);
+    selected.push_back(label);
+    selected.push_back(row);
+  }
+}
+
 class NonMaxSuppression {
  public:
   explicit NonMaxSuppression(const NodeInfo& node)
@@ -223,15 +244,16 @@ class NonMaxSuppression {
 
     std::vector<int64_t> selected;
     if (max_kept > 0 && scores.size() > 0) {
+      selected.reserve(3 * std::min(images * classes * max_kept, kUsualSelected));
       Suppressor suppress(run.context(), count);
-      for (int64_t item = 0; item < images * classes; ++item) {
-        const int64_t image = item / classes;
-        const auto kept = suppress({elements_of<float>(scores).subspan(item * count, count),
-                                    &elements_of<float>(boxes)[4 * image * count], is_centred_,
-                                    iou_threshold, score_threshold, max_kept});
-        if (selected.empty()) selected.reserve(3 * kept.size());
-        for (const int64_t row : kept)
-          selected.insert(selected.end(), {image, item % classes, row});
+      const std::span<const float> all_scores = elements_of<float>(scores);
+      Item item{{}, nullptr, is_centred_, iou_threshold, score_threshold, max_kept};
+      for (int64_t image = 0; image < images; ++image) {
+        item.boxes = &elements_of<float>(boxes)[4 * image * count];
+        for (int64_t label = 0; label < classes; ++label) {
+          item.scores = all_scores.subspan((image * classes + label) * count, count);
+          append(selected, image, label, suppress(item));
+        }
       }
     }
     run.set_output(0, view(selected.data(), {std::ssize(selected) / 3, 3}));
