@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 
 import foveal.onnx
-from foveal.onnx._scopes import all_nodes
+from foveal.onnx._scopes import model_nodes
 from onnx_operator import model_session
 
 #: `make test-exports` sets it, for more models and more random cases.
@@ -14,14 +14,11 @@ IS_THOROUGH = bool(os.environ.get("FOVEAL_ALL_EXPORTS"))
 
 
 def op_types(model):
-    bodies = (model.graph, *model.functions)
-    return Counter(node.op_type for body in bodies for node in all_nodes(body))
+    return Counter(node.op_type for node in model_nodes(model))
 
 
 def foveal_nodes(model):
-    bodies = (model.graph, *model.functions)
-    nodes = (node for body in bodies for node in all_nodes(body))
-    return Counter(node.op_type for node in nodes if node.domain == "ai.foveal")
+    return Counter(node.op_type for node in model_nodes(model) if node.domain == "ai.foveal")
 
 
 def run(model, inputs, threads=1):

@@ -138,6 +138,7 @@ def cliffs() -> list[Row]:
         row("NonMaxSuppression, 6 boxes", suppression, 6, 1, 3, None),
         row("NonMaxSuppression, 20 boxes", suppression, 20, 1, 20, None),
         row("NonMaxSuppression, 40 boxes", suppression, 40, 1, 40, None),
+        row("NonMaxSuppression, 40 boxes, 80 classes", suppression, 40, 80, 5, None),
         row("NonMaxSuppression, a cap of 1", suppression, 20000, 1, 1, None),
         row("NonMaxSuppression, 80 classes, a cap of 5", suppression, 2000, 80, 5, None),
         row("NonMaxSuppression, 80 classes, high scores", suppression, 8400, 80, 100, 0.7),

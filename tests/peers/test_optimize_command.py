@@ -1,6 +1,7 @@
 """`foveal optimize`."""
 
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from PIL import Image
 
 from detect_command import detect, in_empty_folder, results  # noqa: F401
 from foveal.cli import _command_optimize, main
-from foveal.cli._comparison import difference
+from foveal.cli._comparison import difference, read_samples, try_model
 from onnx_operator import model_session
 from rewritten import IS_THOROUGH, assert_same, foveal_nodes, op_types, run
 
@@ -21,7 +22,7 @@ SAMPLES = {"rois": np.float32([[0, 0, 9, 9], [3, 4, 15, 8]])}
 
 def pooling():
     model = parser.parse_model("""<ir_version: 8, opset_import: ["": 16]>
-    g (float[2, 4] rois) => (float[2, 4, 2, 2] out) {
+    g (float[R, 4] rois) => (float[R, 4, 2, 2] out) {
         pooled = RoiAlign<output_height = 2, output_width = 2>(x, rois, images)
         scale = Constant<value = float[1] {0}>()
         out = MatMul(pooled, mix)
@@ -187,12 +188,35 @@ def test_an_interrupted_run_leaves_nothing(monkeypatch):
     assert files() == before
 
 
+def test_a_terminated_run_leaves_nothing(monkeypatch):
+    save_with_data()
+    before = files()
+    monkeypatch.setattr(
+        _command_optimize, "_compare", lambda *_: signal.raise_signal(signal.SIGTERM)
+    )
+    with pytest.raises(SystemExit, match="143"):
+        optimize("in.onnx", "-o", "out.onnx", "--inputs", "samples.npz")
+    assert files() == before
+
+
+def test_samples_may_be_big_endian():
+    np.savez("samples.npz", rois=SAMPLES["rois"].astype(">f4"))
+    trial = try_model(Path("in.onnx"), "it", read_samples(Path("samples.npz")))
+    assert_same(trial.outputs.values(), run(pooling(), SAMPLES))
+
+
 def test_bad_files(capsys):
     Path("empty").touch()
     Path("half").write_bytes(Path("in.onnx").read_bytes()[:999])
-    for name in ("empty", "half", "photo.png", "samples.npz"):
+    model = pooling()
+    model.ClearField("opset_import")
+    onnx.save(model, "most")
+    for name in ("empty", "half", "most", "photo.png", "samples.npz"):
         assert_refused(capsys, f"{name} is not an ONNX model", name, "-o", "out.onnx")
     assert_refused(capsys, "No such file", "absent.onnx", "-o", "out.onnx")
+    Path("latin").write_bytes(Path("in.onnx").read_bytes().replace(b"pooled", b"pool\xe9d"))
+    assert_refused(capsys, r"'pool\xe9d' is not UTF-8", "latin", "-o", "out.onnx")
+    assert_refused(capsys, "must not end in .ort", "in.onnx", "-o", "out.ort")
     os.mkfifo("pipe")
     for name in (".", "absent/out.onnx", "pipe"):
         assert_refused(capsys, "--output must be a file", "in.onnx", "-o", name)
@@ -202,6 +226,8 @@ def test_bad_files(capsys):
     assert_refused(capsys, "--tolerance", *compare, "samples.npz", "--tolerance", "nan")
     np.savez("samples.npz", SAMPLES["rois"])
     assert_refused(capsys, "rois", *compare, "samples.npz")
+    np.savez("samples.npz", rois=np.zeros((2, 4)))
+    assert_refused(capsys, "rois must be float32, got float64", *compare, "samples.npz")
     np.savez("samples.npz", rois=np.array([print]))
     assert_refused(capsys, "allow_pickle=False", *compare, "samples.npz")
 

@@ -6,6 +6,7 @@ import itertools
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 from onnx import helper, numpy_helper, parser
@@ -284,7 +285,7 @@ def test_attention_in_a_function_that_another_calls(is_dynamic):
 
 
 POOLING = """<ir_version: 8, opset_import: ["": 16, "my": 1]>
-g (float[1, 2, 5, 5] x, float[3, 4] rois, int64[3] images) => (float[?, ?, ?, ?] a, b) {
+g (float[1, 2, H, W] x, float[3, 4] rois, int64[3] images) => (float[?, ?, ?, ?] a, b) {
     a = my.Pool<scale = 0.5, how = "avg">(x, rois, images)
     y = Cast<to = %d>(x)
     boxes = Cast<to = %d>(rois)
@@ -335,6 +336,18 @@ def test_all_else_stays_as_it_was():
     assert result == model
 
 
+def test_a_model_that_onnxruntime_saved(tmp_path):
+    def saved(model):
+        options = foveal.onnx.session_options()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = str(tmp_path / "saved.onnx")
+        onnxruntime.InferenceSession(model.SerializeToString(), options)
+        return onnx.load(options.optimized_model_filepath)
+
+    result = assert_runs_the_same(saved(export()), sample(), DeformableAttention=1)
+    assert_runs_the_same(saved(result), sample(), DeformableAttention=1)
+
+
 def test_what_is_no_model_is_refused():
     with pytest.raises(TypeError, match=r"model must be an onnx\.ModelProto, got str"):
         foveal.onnx.optimize("model.onnx")
@@ -342,8 +355,8 @@ def test_what_is_no_model_is_refused():
     model.graph.node.append(model.graph.node[-1])
     with pytest.raises(ValueError, match="the model is not valid"):
         foveal.onnx.optimize(model)
-    model = export()
-    model.opset_import.add(domain="ai.foveal", version=2)
+    model = foveal.onnx.optimize(export())
+    model.opset_import[-1].version = 2
     with pytest.raises(ValueError, match=r"imports ai\.foveal 2"):
         foveal.onnx.optimize(model)
     assert not foveal_nodes(foveal.onnx.optimize(onnx.ModelProto()))

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from foveal.cli._comparison import Trial, difference, read_samples, try_model
+from foveal.cli._signals import exit_on_sigterm
 from foveal.cli._text import printable
 from foveal.onnx._optimize import rewriter
 
@@ -38,10 +39,12 @@ def _check_output(output: Path, source: Any, samples: Path | None) -> None:
         raise ValueError(f"--output must not be the model, its data or its inputs, got {output}")
     if not output.parent.is_dir() or (output.exists() and not output.is_file()):
         raise ValueError(f"--output must be a file in a folder that exists, got {output}")
+    if output.suffix.lower() == ".ort":  # onnxruntime would read it as that other format.
+        raise ValueError(f"--output must not end in .ort, since it is an ONNX file, got {output}")
 
 
 def _report(model: Any, replaced: list[tuple[str, str]]) -> None:
-    from foveal.onnx._scopes import all_nodes
+    from foveal.onnx._scopes import model_nodes
 
     def counted(kinds: Any) -> str:
         return ", ".join(f"{count} {kind}" for kind, count in Counter(kinds).items())
@@ -49,8 +52,7 @@ def _report(model: Any, replaced: list[tuple[str, str]]) -> None:
     print(f"replaced: {counted(kind for kind, _ in replaced) or 'nothing'}")
     for kind, name in replaced:
         print(f"  {kind}: {printable(name)}")
-    nodes = (node for body in (model.graph, *model.functions) for node in all_nodes(body))
-    if left := counted(node.op_type for node in nodes if node.op_type in _CANDIDATES):
+    if left := counted(node.op_type for node in model_nodes(model) if node.op_type in _CANDIDATES):
         print(f"left:     {left}")
 
 
@@ -82,7 +84,7 @@ def run(options: argparse.Namespace) -> int:
     before = options.inputs and try_model(options.model, options.model, samples)
 
     _report(source.model, rewrite(source.model))
-    with source.saving(options.output) as (written, data):
+    with exit_on_sigterm(), source.saving(options.output) as (written, data):
         if before:
             _compare(before, try_model(written, "the new model", samples), options.tolerance)
     print(f"written:  {printable(options.output)}" + (f", {printable(data)}" if data else ""))

@@ -15,12 +15,18 @@ _MAX_SECONDS = 1
 _MAX_RUNS = 200
 
 
+def _in_native_order(array: Any) -> Any:
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
 def read_samples(path: Path) -> dict[str, Any]:
     with failures_as(f"cannot read {path} as a .npz file"), path.open("rb") as file:
         if file.read(2) != b"PK":
             raise ValueError("write it with numpy.savez, with an array named like each input")
         file.seek(0)
-        return dict(np.load(file, allow_pickle=False))
+        arrays = dict(np.load(file, allow_pickle=False))
+        # onnxruntime ignores an array's byte order.
+        return {name: _in_native_order(np.asarray(each)) for name, each in arrays.items()}
 
 
 @dataclass(frozen=True)
@@ -30,9 +36,18 @@ class Trial:
     seconds: float
 
 
+def _check_types(session: Any, samples: dict[str, Any]) -> None:
+    """Of floats, which NumPy makes float64 by default. onnxruntime's error names no input."""
+    for each in session.get_inputs():
+        given = samples.get(each.name)
+        if each.type == "tensor(float)" and given is not None and given.dtype != np.float32:
+            raise ValueError(f"{each.name} must be float32, got {given.dtype}")
+
+
 def try_model(path: Path, name: object, samples: dict[str, Any]) -> Trial:
     session = open_session(path, "foveal optimize --inputs", name)
     with failures_as(f"{name} failed on the sample inputs"):
+        _check_types(session, samples)
         names = [each.name for each in session.get_outputs()]
         outputs = dict(zip(names, session.run(None, samples), strict=True))
         times: list[float] = []

@@ -1,11 +1,8 @@
 """The main loop of `foveal detect`."""
 
 import argparse
-import contextlib
 import json
 import os
-import signal
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -20,21 +17,13 @@ from foveal.cli._drawing import Painter
 from foveal.cli._folders import Photo, find_photos
 from foveal.cli._output import RESULTS_NAME, Result, write_picture, write_results
 from foveal.cli._photos import read_photo
+from foveal.cli._signals import exit_on_sigterm
 from foveal.cli._tables import table_of_objects, table_of_photos
 from foveal.cli._text import printable
 
 
 def _pluralize(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
-@contextlib.contextmanager
-def _exit_on_sigterm() -> Iterator[None]:
-    previous = signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
 
 
 class DetectionRun:
@@ -61,7 +50,7 @@ class DetectionRun:
         is_single = len(options.photos) == 1 and not options.photos[0].is_dir()
         work = list(zip(photos, _coco.image_ids([photo.path for photo in photos]), strict=True))
         try:
-            with _exit_on_sigterm():
+            with exit_on_sigterm():
                 for photo, image_id in track(
                     work, "Detecting", console=self._err, disable=is_single
                 ):

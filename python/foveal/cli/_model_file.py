@@ -78,7 +78,8 @@ class ModelFile:
         with open_input(path) as file, contextlib.suppress(DecodeError):
             if os.fstat(file.fileno()).st_size <= _MAX_MODEL_BYTES:
                 self.model = onnx.load_model_from_string(file.read(_MAX_MODEL_BYTES))
-        if not (self.model.ir_version > 0 and self.model.graph.output):
+        # The opsets follow the graph, so a file that is cut short may lack only those.
+        if not (self.model.ir_version > 0 and self.model.graph.output and self.model.opset_import):
             raise ValueError(f"{path} is not an ONNX model")
 
         #: The model and its external data.

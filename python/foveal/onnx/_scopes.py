@@ -49,6 +49,10 @@ def all_nodes(body: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeP
             yield from all_nodes(graph)
 
 
+def model_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    return (node for body in (model.graph, *model.functions) for node in all_nodes(body))
+
+
 def _outline_tensor(tensor: onnx.TensorProto) -> onnx.TensorProto:
     if math.prod(tensor.dims) <= MAX_CONSTANT_SIZE and tensor.data_location != tensor.EXTERNAL:
         return tensor
@@ -185,7 +189,11 @@ def scopes(model: onnx.ModelProto) -> list[Scope]:
         for node in scope.copy.graph.all_nodes():
             calls[node.op_identifier()].append((node, scope))
 
-    add(model.graph, _outline_graph(model.graph), model.opset_import, {})
+    try:
+        outline = _outline_graph(model.graph)
+    except UnicodeDecodeError as error:
+        raise ValueError(f"the model is not valid: {error.object!r} is not UTF-8") from error
+    add(model.graph, outline, model.opset_import, {})
     for key in callers_first.static_order():
         if calls[key]:
             function = functions[key]
