@@ -20,18 +20,9 @@ def floats(rng, *shape):
     return rng.standard_normal(shape, np.float32)
 
 
-def dynamic_model(*arguments, **attributes):
-    """With its sizes fixed, a small node is left alone."""
-    model = operator_model(*arguments, **attributes)
-    for value in model.graph.input:
-        for dim in value.type.tensor_type.shape.dim:
-            dim.Clear()
-    return model
-
-
 def both(operator, inputs, opset, **attributes):
     """foveal's result, and onnxruntime's."""
-    model = dynamic_model(operator, inputs, opset, **attributes)
+    model = operator_model(operator, inputs, opset, **attributes)
     result = foveal.onnx.optimize(model)
     assert foveal_nodes(result) == {f"Onnx{operator}": 1}
     return run(result, inputs), run(model, inputs)
@@ -45,7 +36,7 @@ def test_the_conformance_cases():
     for name, case in cases.items():
         arrays = np.load(folder / name)
         inputs = {key: arrays[f"in_{key}"] for key in case["inputs"]}
-        model = dynamic_model(case["op"], inputs, case["opset"], **case["attributes"])
+        model = operator_model(case["op"], inputs, case["opset"], **case["attributes"])
         result = optimized(model, **{f"Onnx{case['op']}": 1})
         assert_same(run(result, inputs), [arrays[f"out_{key}"] for key in case["outputs"]], 1e-4)
 
@@ -141,7 +132,7 @@ def test_nms_takes_constant_settings_and_keeps_a_nan_score_last():
         "scores": np.float32([[[np.nan, 0.5, -1, 0.75]]]),
     }
     settings = {"cap": np.array([9]), "iou": np.float32([0.95])}
-    model = dynamic_model("NonMaxSuppression", inputs | settings)
+    model = operator_model("NonMaxSuppression", inputs | settings)
     model.graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in settings.items())
     overridden = run(optimized(model, OnnxNonMaxSuppression=1), inputs | {"cap": np.array([1])})
     assert overridden[0].tolist() == [[0, 0, 3]]
@@ -220,7 +211,7 @@ def of_type(inputs, dtype):
     ],
 )
 def test_what_a_node_lacks_is_left_alone(operator, inputs, attributes):
-    model = dynamic_model(operator, inputs, **{"opset": 19} | attributes)
+    model = operator_model(operator, inputs, **{"opset": 19} | attributes)
     model.opset_import.append(helper.make_opsetid("mmcv", 1))
     optimized(model)
 
@@ -231,11 +222,6 @@ def pooling(channels, side, boxes, bins, ratio, mode="avg"):
     return "RoiAlign", inputs | {"images": np.zeros(boxes, np.int64)}, attributes | {"mode": mode}
 
 
-def suppression(boxes, classes):
-    inputs = {"boxes": zeros(1, boxes, 4), "scores": zeros(1, classes, boxes)}
-    return "NonMaxSuppression", inputs, {}
-
-
 def convolution(channels, outputs, side, group=1):
     inputs = {"x": zeros(1, channels, side, side), "w": zeros(outputs, channels // group, 3, 3)}
     inputs["offset"] = zeros(1, 18, side, side)
@@ -243,27 +229,26 @@ def convolution(channels, outputs, side, group=1):
 
 
 @pytest.mark.parametrize(
-    ("small", "large"),
+    ("slower", "other"),
     [
-        (pooling(16, 10, 1, 7, 2), pooling(256, 10, 1, 7, 2)),
-        (pooling(16, 10, 1, 7, 2), pooling(16, 10, 30, 7, 2)),
         (pooling(16, 50, 1000, 1, 1), pooling(16, 50, 1000, 1, 0)),
+        (pooling(16, 50, 1000, 1, 1), pooling(16, 50, 3, 1, 1)),
         (pooling(256, 200, 10, 1, 2), pooling(256, 20, 100, 1, 2)),
         (pooling(128, 100, 1, 14, 1, "max"), pooling(128, 100, 1, 14, 1)),
-        (suppression(40, 1), suppression(40, 80)),
-        (convolution(4, 4, 8), convolution(4, 4, 32)),
+        (convolution(4, 256, 32), convolution(4, 256, 4)),
         (convolution(4, 256, 32), convolution(64, 64, 32, group=64)),
     ],
 )
-def test_a_node_that_is_too_small_to_gain_is_left_alone(small, large):
-    for (operator, inputs, attributes), count in ((small, 0), (large, 1)):
+def test_a_node_that_would_be_slower_is_left_alone(slower, other):
+    for (operator, inputs, attributes), count in ((slower, 0), (other, 1)):
         result = foveal.onnx.optimize(operator_model(operator, inputs, 19, **attributes))
         assert foveal_nodes(result).total() == count
 
 
-def test_a_small_roi_align_is_replaced_where_onnxruntime_lacks_it():
-    model = operator_model("RoiAlign", ROI, 22)
-    assert_same(run(optimized(model, OnnxRoiAlign=1), ROI), [zeros(5, 3, 1, 1)])
+def test_a_slower_roi_align_is_replaced_where_onnxruntime_lacks_it():
+    operator, inputs, attributes = pooling(16, 50, 1000, 1, 1)
+    model = optimized(operator_model(operator, inputs, 22, **attributes), OnnxRoiAlign=1)
+    assert_same(run(model, inputs), [zeros(1000, 16, 1, 1)])
 
 
 @pytest.mark.parametrize(
@@ -292,7 +277,7 @@ def test_a_small_roi_align_is_replaced_where_onnxruntime_lacks_it():
     ],
 )
 def test_bad_input_fails_the_run(operator, inputs, attributes, message):
-    model = foveal.onnx.optimize(dynamic_model(operator, inputs, 19, **attributes))
+    model = foveal.onnx.optimize(operator_model(operator, inputs, 19, **attributes))
     with pytest.raises(Exception, match=message):
         run(model, inputs)
 

@@ -1,14 +1,12 @@
-"""Tells the standard nodes that foveal's would not speed up.
+"""Tells the standard nodes that foveal's would slow down by more than a few microseconds.
 
-foveal's kernels prepare each call and each box, which a small node does not repay. The limits are
-where they overtake onnxruntime 1.32 on Zen 3. A size that is not fixed is NaN, which is below none.
+The limits are where foveal's kernels overtake onnxruntime 1.32 on Zen 3. A size that is not fixed
+is NaN, which is below none.
 """
 
 import math
 
 import onnx_ir as ir
-
-from foveal.onnx._sizes import constant
 
 
 def _size(node: ir.Node, index: int, *axes: int) -> float:
@@ -24,7 +22,7 @@ def _integer(node: ir.Node, name: str, default: int) -> float:
     return default if given is None else math.nan if given.is_ref() else given.as_int()
 
 
-def _is_small_roi_align(node: ir.Node) -> bool:
+def _is_slower_roi_align(node: ir.Node) -> bool:
     boxes, pixels = _size(node, 1, 0), _size(node, 0, 2, 3)
     bins = _integer(node, "output_height", 1) * _integer(node, "output_width", 1)
     ratio = _integer(node, "sampling_ratio", 0)
@@ -34,24 +32,21 @@ def _is_small_roi_align(node: ir.Node) -> bool:
     mode = node.attributes.get("mode")
     may_copy = per_box < 4096 or (mode is not None and mode.value == "max")
     is_sparse = may_copy and boxes * samples < pixels / 16
-    return per_box < 512 or boxes * per_box < 16384 or is_sparse
+    # Planning a box, and copying a map, are quick if there is little of either.
+    is_tiny = boxes <= 16 and _size(node, 0, 0, 1, 2, 3) <= 1 << 16
+    return (per_box < 512 or is_sparse) and not is_tiny
 
 
-def _is_small_nms(node: ir.Node) -> bool:
-    boxes = _size(node, 1, 2)
-    cap = constant(node.inputs[2]) if len(node.inputs) > 2 else None
-    return _size(node, 1, 0, 1, 2) * min([boxes, *(cap or ())]) < 8192  # At most this many IoUs.
-
-
-def _is_small_deform_conv(node: ir.Node) -> bool:
+def _is_slower_deform_conv(node: ir.Node) -> bool:
     samples = _size(node, 1, 1, 2, 3) * _integer(node, "group", 1)  # For each pixel of the output.
+    outputs = _size(node, 1, 0)
+    is_tiny = outputs * _size(node, 2, 0, 2, 3) <= 4096
     # foveal gains on the samples, and loses on the outputs.
-    return samples <= _size(node, 1, 0) or samples < 16 or samples * _size(node, 2, 0, 2, 3) < 8192
+    return (samples <= outputs or samples < 16) and not is_tiny
 
 
-def is_small(node: ir.Node) -> bool:
-    return {
-        "RoiAlign": _is_small_roi_align,
-        "NonMaxSuppression": _is_small_nms,
-        "DeformConv": _is_small_deform_conv,
-    }[node.op_type](node)
+def is_slower(node: ir.Node) -> bool:
+    test = {"RoiAlign": _is_slower_roi_align, "DeformConv": _is_slower_deform_conv}.get(
+        node.op_type
+    )
+    return test is not None and test(node)
