@@ -119,6 +119,8 @@ if(FOVEAL_HAS_CUDA)
   endif()
   target_compile_options(foveal_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")
   target_sources(foveal PRIVATE $<TARGET_OBJECTS:foveal_cuda>)
+  # pip's build asks CMake for this, and the target was made before the language was enabled.
+  set_target_properties(foveal PROPERTIES CUDA_ARCHITECTURES OFF)
   # The static runtime opens the driver when it is first called, so the binary loads without one.
   find_library(FOVEAL_CUDA_RUNTIME cudart_static HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} REQUIRED)
   target_link_libraries(foveal PRIVATE ${FOVEAL_CUDA_RUNTIME} ${CMAKE_DL_LIBS} rt)
