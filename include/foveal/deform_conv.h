@@ -19,12 +19,12 @@ struct DeformConvOptions {
 };
 
 /// The gradients to compute. There is none for a mask that is not given.
-struct DeformConvWanted {
-  bool input = true;
-  bool offset = true;
-  bool weight = true;
-  bool bias = true;
-  bool mask = true;
+struct DeformConvBackwardOptions {
+  bool input_grad = true;
+  bool offset_grad = true;
+  bool weight_grad = true;
+  bool bias_grad = true;
+  bool mask_grad = true;
 };
 
 template <class Array>
@@ -55,12 +55,12 @@ FOVEAL_API void deform_conv2d(const Context& context, const ConstView& x, const 
 FOVEAL_API DeformConvGradients<Tensor> deform_conv2d_backward(
     const Context& context, const ConstView& grad, const ConstView& x, const ConstView& offset,
     const ConstView& weight, const DeformConvOptions& options = {},
-    const DeformConvWanted& wanted = {});
+    const DeformConvBackwardOptions& wanted = {});
 /// Computes the gradients that are wanted and have an array in `out`.
 FOVEAL_API void deform_conv2d_backward(const Context& context, const ConstView& grad,
                                        const ConstView& x, const ConstView& offset,
                                        const ConstView& weight, const DeformConvOptions& options,
-                                       const DeformConvWanted& wanted,
+                                       const DeformConvBackwardOptions& wanted,
                                        const DeformConvGradients<View>& out);
 
 }  // namespace foveal

@@ -89,7 +89,7 @@ FOVEAL_API Crops crop_lines(const Context& context, const ConstView& image, cons
 FOVEAL_API Tensor crop_lines(const Context& context, const ConstView& image, const ConstView& boxes,
                              const CropLinesOptions& options, const View& out);
 
-struct CtcOptions {
+struct CtcDecodeOptions {
   std::optional<ConstView> lengths{};  ///< int32 or int64 [N]: the steps of each item that count.
   int64_t blank = 0;                   ///< A negative class counts from the end.
   bool logits = false;                 ///< Whether confidences need a softmax first.
@@ -107,6 +107,6 @@ struct Decoded {
 /// merges repeats, and drops blanks. NaN and -inf never win; a step with nothing else is a blank.
 /// Without `logits`, a token whose score is not a probability is rejected.
 FOVEAL_API Decoded ctc_decode(const Context& context, const ConstView& scores,
-                              const CtcOptions& options = {});
+                              const CtcDecodeOptions& options = {});
 
 }  // namespace foveal::ocr

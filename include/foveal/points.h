@@ -41,14 +41,14 @@ struct NearestOptions {
 };
 
 /// Both have the shape of `queries`, with k in place of D.
-struct Neighbours {
+struct Neighbors {
   Tensor indices;
   Tensor distances;  ///< Of the type computed in, and infinite where the index is -1.
 };
 
 /// The k nearest points to each query, in the cloud of the same number, nearest first.
-FOVEAL_API Neighbours nearest(const Context& context, const MaybeRagged& points,
-                              const MaybeRagged& queries, const NearestOptions& options);
+FOVEAL_API Neighbors nearest(const Context& context, const MaybeRagged& points,
+                             const MaybeRagged& queries, const NearestOptions& options);
 FOVEAL_API void nearest(const Context& context, const MaybeRagged& points,
                         const MaybeRagged& queries, const NearestOptions& options,
                         const View& indices, const View& distances);

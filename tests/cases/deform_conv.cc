@@ -21,7 +21,7 @@ struct ConvCall {
   TestCall backward(const ConstView& grad, unsigned chosen) const {
     if (!options.mask) chosen &= 15;
     const auto has = [=](int i) { return (chosen >> i & 1) != 0; };
-    const DeformConvWanted wanted{has(0), has(1), has(2), has(3), has(4)};
+    const DeformConvBackwardOptions wanted{has(0), has(1), has(2), has(3), has(4)};
     return {[=, *this](const Context& c) {
               const auto all = deform_conv2d_backward(c, grad, x, offset, weight, options, wanted);
               Results results;

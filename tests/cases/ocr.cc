@@ -157,7 +157,7 @@ const Register kCropLines({"ocr.crop_lines"}, [](Entry& entry) {
   });
 });
 
-TestCall decode(const ConstView& scores, const ocr::CtcOptions& options) {
+TestCall decode(const ConstView& scores, const ocr::CtcDecodeOptions& options) {
   return call_of<0>([=](Context c) {
     c.check_values = false;  // The kernels must agree on any scores.
     const ocr::Decoded decoded = ocr::ctc_decode(c, scores, options);
@@ -171,7 +171,7 @@ const Register kCtcDecode({"ocr.ctc_decode"}, [](Entry& entry) {
     const int64_t classes = make.between(0, 2) == 0 ? 400 + make.between(0, 200) : make.extent(200);
     const Dims shape{make.extent(3), make.extent(6), classes};
     const View scores = make.array(shape, make.float_type(), 0, 0.51);
-    ocr::CtcOptions options{{}, make.integer(-2, 2), make.flag(), make.between(0, 3) == 0};
+    ocr::CtcDecodeOptions options{{}, make.integer(-2, 2), make.flag(), make.between(0, 3) == 0};
     if (make.flag()) options.lengths = make.array({shape[0]}, make.index_type(), 0, 3);
     return decode(scores, options);
   };

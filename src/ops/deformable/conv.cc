@@ -126,7 +126,7 @@ struct DeformConvBackward {
 
   ConstView grad;
   ConvInputs in;
-  DeformConvWanted wanted;
+  DeformConvBackwardOptions wanted;
 
   void parameters(const Bind& bind) {
     bind({{"grad", &grad},
@@ -137,11 +137,11 @@ struct DeformConvBackward {
           {"padding", &in.options.padding},
           {"dilation", &in.options.dilation},
           {"mask", &in.options.mask},
-          {"input_grad", &wanted.input},
-          {"offset_grad", &wanted.offset},
-          {"weight_grad", &wanted.weight},
-          {"bias_grad", &wanted.bias},
-          {"mask_grad", &wanted.mask}});
+          {"input_grad", &wanted.input_grad},
+          {"offset_grad", &wanted.offset_grad},
+          {"weight_grad", &wanted.weight_grad},
+          {"bias_grad", &wanted.bias_grad},
+          {"mask_grad", &wanted.mask_grad}});
   }
 
   backend::DeformConvBackward plan(Call& call) const {
@@ -160,11 +160,11 @@ struct DeformConvBackward {
     const ConstView mask = inputs.mask.value_or(ConstView{});
     return {grad,
             inputs,
-            {gradient(wanted.input, "out[0]", in.x.shape, grad.dtype, layout_like(in.x)),
-             gradient(wanted.offset, "out[1]", in.offset.shape, in.offset.dtype),
-             gradient(wanted.weight, "out[2]", in.weight.shape, grad.dtype),
-             gradient(wanted.bias, "out[3]", {grad.shape[1]}, grad.dtype),
-             gradient(wanted.mask && inputs.mask, "out[4]", mask.shape, mask.dtype)}};
+            {gradient(wanted.input_grad, "out[0]", in.x.shape, grad.dtype, layout_like(in.x)),
+             gradient(wanted.offset_grad, "out[1]", in.offset.shape, in.offset.dtype),
+             gradient(wanted.weight_grad, "out[2]", in.weight.shape, grad.dtype),
+             gradient(wanted.bias_grad, "out[3]", {grad.shape[1]}, grad.dtype),
+             gradient(wanted.mask_grad && inputs.mask, "out[4]", mask.shape, mask.dtype)}};
   }
 };
 template Description describe<DeformConvBackward>();
@@ -185,7 +185,7 @@ DeformConvGradients<Tensor> deform_conv2d_backward(const Context& context, const
                                                    const ConstView& x, const ConstView& offset,
                                                    const ConstView& weight,
                                                    const DeformConvOptions& options,
-                                                   const DeformConvWanted& wanted) {
+                                                   const DeformConvBackwardOptions& wanted) {
   const ops::DeformConvBackward op{grad, {x, offset, weight, options}, wanted};
   const auto all = ops::run(context, op).list;
   return {all[0].tensor, all[1].tensor, all[2].tensor, all[3].tensor, all[4].tensor};
@@ -193,11 +193,12 @@ DeformConvGradients<Tensor> deform_conv2d_backward(const Context& context, const
 
 void deform_conv2d_backward(const Context& context, const ConstView& grad, const ConstView& x,
                             const ConstView& offset, const ConstView& weight,
-                            const DeformConvOptions& options, const DeformConvWanted& wanted,
+                            const DeformConvOptions& options,
+                            const DeformConvBackwardOptions& wanted,
                             const DeformConvGradients<View>& out) {
-  const DeformConvWanted given{wanted.input && out.input, wanted.offset && out.offset,
-                               wanted.weight && out.weight, wanted.bias && out.bias,
-                               wanted.mask && out.mask};
+  const DeformConvBackwardOptions given{
+      wanted.input_grad && out.input, wanted.offset_grad && out.offset,
+      wanted.weight_grad && out.weight, wanted.bias_grad && out.bias, wanted.mask_grad && out.mask};
   ops::run(context, ops::DeformConvBackward{grad, {x, offset, weight, options}, given},
            {out.input, out.offset, out.weight, out.bias, out.mask});
 }

@@ -16,7 +16,7 @@ struct OcrCtcDecode {
                                   .output_names = "tokens offsets confidences"};
 
   ConstView scores;
-  ocr::CtcOptions options;
+  ocr::CtcDecodeOptions options;
 
   void parameters(const Bind& bind) {
     bind({{"scores", &scores},
@@ -107,7 +107,7 @@ template Description describe<OcrCtcDecode>();
 }  // namespace ops
 
 ocr::Decoded ocr::ctc_decode(const Context& context, const ConstView& scores,
-                             const CtcOptions& options) {
+                             const CtcDecodeOptions& options) {
   ops::Outputs outputs = ops::run(context, ops::OcrCtcDecode{scores, options});
   return {outputs.take_pair<RaggedTensor>(), outputs.take(2)};
 }

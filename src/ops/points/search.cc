@@ -242,9 +242,9 @@ void farthest(const Context& context, const MaybeRagged& points, const FarthestO
   ops::run(context, ops::PointsFarthest{points, options}, {out});
 }
 
-Neighbours nearest(const Context& context, const MaybeRagged& points, const MaybeRagged& queries,
-                   const NearestOptions& options) {
-  return ops::run(context, ops::PointsNearest{points, queries, options}).take_pair<Neighbours>();
+Neighbors nearest(const Context& context, const MaybeRagged& points, const MaybeRagged& queries,
+                  const NearestOptions& options) {
+  return ops::run(context, ops::PointsNearest{points, queries, options}).take_pair<Neighbors>();
 }
 
 void nearest(const Context& context, const MaybeRagged& points, const MaybeRagged& queries,
