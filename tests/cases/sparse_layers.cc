@@ -130,14 +130,19 @@ struct Convolution {
   /// The gradients to compute. Unset: the forward pass.
   std::optional<Gradients> gradients{};
   bool packed = false;
+  bool fused = false;  ///< With every step after the bias.
 
   /// On random arrays, small enough that sums stay near 1.
   TestCall on(Inputs& make, const Layer& layer, Channels channels) const {
     const SparseView x = layer.input(make.random({layer.inputs, channels.in}));
     const ConstView weight =
         make.random(weight_shape(layer.rulebook, channels.in, channels.out), -0.2, 0.2);
-    if (!gradients)
-      return convolve(x, layer.rulebook, weight, {make.random({channels.out})}, packed);
+    if (!gradients) {
+      const auto row = [&] { return make.random({channels.out}); };
+      sparse::ConvOptions options{row()};
+      if (fused) options = {row(), row(), row(), make.random({layer.outputs, channels.out}), true};
+      return convolve(x, layer.rulebook, weight, options, packed);
+    }
     const ConstView grad = make.random({layer.outputs, channels.out}, -0.2, 0.2);
     return convolve_backward(grad, x, layer.rulebook, weight, *gradients);
   }
@@ -201,7 +206,11 @@ const Register kConv({"sparse.conv", "sparse.conv_backward"}, [](Entry& entry) {
       return convolve_backward(grad, x, layer.rulebook, weight, wanted);
     }
     sparse::ConvOptions options;
-    if (make.flag()) options.bias = make.array({width}, dtype);
+    for (auto* row : {&options.bias, &options.scale, &options.shift}) {
+      if (make.flag()) *row = make.array({width}, dtype);
+    }
+    if (make.flag()) options.residual = make.array({layer.outputs, width}, dtype);
+    options.relu = make.flag();
     return convolve(x, layer.rulebook, weight, options, make.flag());
   };
   const auto add_typical = [&](const Convolution& kind) {
@@ -213,6 +222,12 @@ const Register kConv({"sparse.conv", "sparse.conv_backward"}, [](Entry& entry) {
   entry.huge([=](HugeBatch& b) { huge_convolution(b, backward); });
   if (!backward) {
     add_typical({.packed = true});
+    const Convolution fused{.fused = true};
+    add_typical(fused);
+    for (const int64_t width : {16, 37}) {
+      entry.add(text("fused, in several tiles of width ", width), kBothPrecisions,
+                fused.on({"", {1, 1, 30, 50}, 1100, submanifold({1, 1, 3})}, {3, width}));
+    }
     return add_hard_cases(entry, kind);
   }
   for (const int64_t wide : {20, 36}) entry.small(kind.on({"", {1, 1, 4}, 3, {{1}}}, {wide, wide}));

@@ -32,8 +32,15 @@ class FOVEAL_API PackedWeight {
 
 FOVEAL_API PackedWeight pack_weight(const Context& context, const ConstView& weight);
 
+/// The steps after the sum, in this order: relu((sum + bias) * scale + shift + residual). They take
+/// no pass over memory of their own, and 16-bit results are rounded once, after the last.
+/// `conv_backward` differentiates the sum and the bias only.
 struct ConvOptions {
-  std::optional<ConstView> bias{};  ///< [Cout]
+  std::optional<ConstView> bias{};      ///< [Cout]
+  std::optional<ConstView> scale{};     ///< [Cout]
+  std::optional<ConstView> shift{};     ///< [Cout]
+  std::optional<ConstView> residual{};  ///< [outputs, Cout]
+  bool relu = false;                    ///< Sets negative values to zero. NaN stays NaN.
 };
 
 /// y[output] = bias + the sum over its pairs of x[input] * weight[tap], with no flip of the kernel.

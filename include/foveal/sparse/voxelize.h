@@ -18,10 +18,12 @@ struct VoxelizeOptions {
   std::optional<int64_t> max_points{};
   /// Maximum voxels per sweep. The first ones to receive a point are kept.
   std::optional<int64_t> max_voxels{};
+  /// If false, voxels come in the order of their first points, as in spconv and mmcv. Host only.
+  bool sorted = true;
 };
 
 struct Voxels {
-  SparseTensor tensor;  ///< Sorted int32 sites, and the mean of each voxel's kept points.
+  SparseTensor tensor;  ///< int32 sites, and the mean of each voxel's kept points.
   Tensor counts;        ///< int32 [V], the points kept in each voxel.
   Tensor point_voxel;   ///< int32 [P], each point's row, or -1 if it was not kept.
   /// With `max_points`: [V, max_points, F], the kept points in their order, then zeros.

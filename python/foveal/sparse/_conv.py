@@ -53,21 +53,32 @@ def conv(
     weight: Array | PackedWeight,
     bias: Array | None = None,
     *,
+    scale: Array | None = None,
+    shift: Array | None = None,
+    residual: Array | None = None,
+    relu: bool = False,
     out: ArrayT | None = None,
     backend: str | None = None,
 ) -> Tensor[ArrayT]:
     """y[output] = bias + the sum over its pairs of x[input] @ weight[tap], with no kernel flip.
 
     The rulebook makes it a regular or submanifold convolution, or, as `rulebook.inverse()`, an
-    inverse one.
+    inverse one. For inference, the same pass can go on to `relu(y * scale + shift + residual)`,
+    with any of those steps left out. `conv_backward` does not differentiate them.
 
     Args:
         x: Has the rulebook's input sites, and values [inputs, Cin].
         weight: [Kd, Kh, Kw, Cin, Cout], or [Kh, Kw, Cin, Cout] on a 2D grid, of the values' type.
         bias: [Cout], of the same type. It is added at the output sites only.
+        scale: [Cout], of the same type, like `shift`. They can stand for a batch norm.
+        residual: [outputs, Cout], of the same type.
+        relu: Sets negative results to zero. NaN stays NaN.
         out: An array for the result's values, [outputs, Cout].
     """
-    return on_output_sites(_core.sparse_conv(x, rulebook, weight, bias, out, backend), rulebook)
+    values = _core.sparse_conv(
+        x, rulebook, weight, bias, scale, shift, residual, relu, out, backend
+    )
+    return on_output_sites(values, rulebook)
 
 
 def conv_backward(

@@ -76,20 +76,33 @@ struct SparseConv {
   ConvOptions options;
 
   void parameters(const Bind& bind) {
-    bind({{"x", &x}, {"rulebook", &rulebook}, {"weight", &weight}, {"bias", &options.bias}});
+    bind({{"x", &x},
+          {"rulebook", &rulebook},
+          {"weight", &weight},
+          {"bias", &options.bias},
+          {"scale", &options.scale},
+          {"shift", &options.shift},
+          {"residual", &options.residual},
+          {"relu", &options.relu}});
   }
 
   backend::SparseConv plan(Call& call) const {
     const Dims shape = check_layer(call, x, *rulebook, weight.view);
-    if (options.bias) {
-      call.check_input("bias", *options.bias, {x.values.dtype});
-      call.check_shape("bias", *options.bias, {shape[1]}, "[Cout]");
-    }
+    const auto check = [&](std::string_view name, const std::optional<ConstView>& array,
+                           const Dims& its_shape, std::string_view axes) {
+      if (!array) return;
+      call.check_input(name, *array, {x.values.dtype});
+      call.check_shape(name, *array, its_shape, axes);
+    };
+    check("bias", options.bias, {shape[1]}, "[Cout]");
+    check("scale", options.scale, {shape[1]}, "[Cout]");
+    check("shift", options.shift, {shape[1]}, "[Cout]");
+    check("residual", options.residual, shape, "[outputs, Cout]");
     return {x.values,
             RulebookState::tensors_of(*rulebook).forward,
             with_five_axes(weight.view, 0),
             weight.packed != nullptr ? PackedWeightState::packing_of(*weight.packed) : nullptr,
-            options.bias,
+            options,
             call.output({shape, x.values.dtype})};
   }
 };

@@ -86,6 +86,7 @@ struct SparseVoxelize {
     if (options.max_points) call.check_range("max_points", *options.max_points, 1, kMaxExtent);
     const int64_t max_voxels = options.max_voxels.value_or(kHuge);
     call.check_range("max_voxels", max_voxels, 0, kHuge);
+    if (!options.sorted) call.refuse("sorted must be true");
 
     backend::Voxelize plan{points, offsets, {}, {}, {}, axes + 1, options.max_points, max_voxels};
     const int64_t width = plan_axis(call, options, 0, plan);

@@ -32,9 +32,9 @@ struct SparseConv {
   ConstView x;  ///< [inputs, Cin]
   const PairList& forward;
   ConstView weight;
-  const WeightPacking* packing;   ///< Of `weight`, or null.
-  std::optional<ConstView> bias;  ///< [Cout]
-  View out;                       ///< [outputs, Cout]
+  const WeightPacking* packing;  ///< Of `weight`, or null.
+  const sparse::ConvOptions& options;
+  View out;  ///< [outputs, Cout]
 
   const ConstView& subject() const { return x; }
 };

@@ -20,6 +20,7 @@ struct Voxelize {
   int64_t columns;  ///< Of the coordinates: 4, or 3 to leave z out.
   std::optional<int64_t> max_points;
   int64_t max_voxels;  ///< Maximum voxels per sweep.
+  bool sorted = true;  ///< As in VoxelizeOptions. A backend that can only sort must throw.
 
   const ConstView& subject() const { return points; }
 };

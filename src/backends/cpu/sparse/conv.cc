@@ -25,7 +25,7 @@ void kernel(const Context& context, const backend::SparseConv& call) {
     matrices.packed = address_of(call.packing->data.view());
   }
   const DenseOutput out(call.out, scratch);
-  convolve_rows(context, x, call.forward, matrices, call.bias, out.view());
+  convolve_rows(context, x, call.forward, matrices, call.options, out.view());
   out.commit(context);
 }
 
@@ -49,7 +49,7 @@ void kernel(const Context& context, const backend::SparseConvBackward& call) {
   if (input) {
     const TapMatrices matrices{dense_input(context, call.weight, scratch), true};
     const DenseOutput out(*input, scratch);
-    convolve_rows(context, grad, call.backward, matrices, std::nullopt, out.view());
+    convolve_rows(context, grad, call.backward, matrices, {}, out.view());
     out.commit(context);
   }
   const auto finish = [&](const View& segments, const std::optional<DenseOutput>& out) {

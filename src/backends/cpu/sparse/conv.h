@@ -12,10 +12,10 @@ constexpr int64_t work_of_products(int64_t rows, int64_t depth, int64_t width) {
   return saturating_product(rows, (depth / 2 + 4) * width);
 }
 
-/// out[target] = bias + the sum over its pairs of x[source] * matrices[tap].
+/// Sums x[source] * matrices[tap] over each target's pairs, and applies `options`.
 /// `x` is a compute matrix, and `out` is dense, aligned and not empty.
 void convolve_rows(const Context& context, const ConstView& x, const backend::PairList& list,
-                   const TapMatrices& matrices, const std::optional<ConstView>& bias,
+                   const TapMatrices& matrices, const sparse::ConvOptions& options,
                    const View& out);
 
 /// Sums over segments of the outputs, in the compute type and with rows of whole vectors.

@@ -189,8 +189,28 @@ constexpr int64_t kMaxTileRows = 1024;
 /// Larger weights would not stay in cache between their packing and their use. A rough estimate.
 constexpr int64_t kMaxCachedWeightBytes = 4 << 20;
 
+namespace {
+
+/// The steps after the bias. `scale` and `shift` are rows, and `residual` is a compute matrix.
+template <class Real>
+void finish_tile(const RowTile& tile, int64_t channels, const Real* scale, const Real* shift,
+                 const std::optional<ConstView>& residual, bool relu) {
+  const Real floor = relu ? 0 : -std::numeric_limits<Real>::infinity();
+  for (int64_t i = 0; i < tile.rows; ++i) {
+    Real* const row = static_cast<Real*>(tile.data) + i * tile.width;
+    const Real* const added =
+        residual ? address_of<Real>(*residual) + (tile.first + i) * channels : nullptr;
+    for (int64_t c = 0; c < channels; ++c) {
+      const Real value = row[c] * scale[c] + shift[c] + (added ? added[c] : 0);
+      row[c] = value < floor ? floor : value;
+    }
+  }
+}
+
+}  // namespace
+
 void convolve_rows(const Context& context, const ConstView& x, const backend::PairList& list,
-                   const TapMatrices& matrices, const std::optional<ConstView>& bias,
+                   const TapMatrices& matrices, const sparse::ConvOptions& options,
                    const View& out) {
   const int64_t depth = x.shape[1];
   const int64_t width = padded_channels(x.dtype, out.shape[1]);
@@ -216,10 +236,20 @@ void convolve_rows(const Context& context, const ConstView& x, const backend::Pa
     if (!packs_per_tile) matrices.pack_all(context, buffer);
     packed = packing = address_of(buffer);
   }
-  const View start = scratch.take_array({width}, x.dtype);
-  std::memset(address_of(start), 0, width * element_bytes);
-  for (int64_t c = 0; bias && c < out.shape[1]; ++c)
-    store_float(start, c, load_as<double>(*bias, offset_of(*bias, c)));
+  const auto row_of = [&](const std::optional<ConstView>& given, double otherwise) {
+    const View row = scratch.take_array({width}, x.dtype);
+    for (int64_t c = 0; c < width; ++c) {
+      const bool is_given = given && c < out.shape[1];
+      store_float(row, c, is_given ? load_as<double>(*given, offset_of(*given, c)) : otherwise);
+    }
+    return row;
+  };
+  const View start = row_of(options.bias, 0);
+  const View scale = row_of(options.scale, 1);
+  const View shift = row_of(options.shift, 0);
+  std::optional<ConstView> residual;
+  if (options.residual)
+    residual = compute_matrix(context, *options.residual, RowEnd::Exact, scratch);
 
   const auto fill = [&](const RowTile& tile, TapCursors& cursors, int worker) {
     const auto weights_of = [&](int64_t tap) -> const void* {
@@ -228,6 +258,12 @@ void convolve_rows(const Context& context, const ConstView& x, const backend::Pa
       return packing + worker * tap_bytes;
     };
     HWY_DYNAMIC_DISPATCH(convolve_tile)(x, address_of(start), tile, cursors, std::cref(weights_of));
+    if (!options.scale && !options.shift && !residual && !options.relu) return;
+    const auto finish = [&]<class Real>(Real) {
+      finish_tile(tile, out.shape[1], address_of<Real>(scale), address_of<Real>(shift), residual,
+                  options.relu);
+    };
+    x.dtype == DType::Float64 ? finish(double{}) : finish(float{});
   };
   tiling.for_each(list, width, std::cref(fill));
 }

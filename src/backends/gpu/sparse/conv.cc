@@ -52,7 +52,11 @@ ConstView padded_to_quads(Executor& exec, const ConstView& view) {
 }
 
 void convolve(Executor& exec, const ConstView& x, const backend::PairList& list,
-              const ConstView& weight, const ConstView& bias, const View& out) {
+              const ConstView& weight, const sparse::ConvOptions& options, const View& out) {
+  const ConstView bias = exec.input(options.bias.value_or(kAbsent));
+  const ConstView scale = exec.input(options.scale.value_or(kAbsent));
+  const ConstView shift = exec.input(options.shift.value_or(kAbsent));
+  const ConstView residual = exec.input(options.residual.value_or(kAbsent));
   const int64_t count = list.targets.size();  // At most.
   const auto offsets = array_of<i64>(list.tap_offsets);
   const int64_t row_quads = ceil_div(out.shape[1], 4);
@@ -71,8 +75,8 @@ void convolve(Executor& exec, const ConstView& x, const backend::PairList& list,
                 Blocks{runs * ceil_div(out.shape[1], 16 << width), x.dtype, width}, x, weight,
                 offsets, array_of<i32>(list.sources), first, end, products);
     exec.launch(kKernel<add_products>, Threads{out.shape[0] * row_quads, x.dtype}, products, first,
-                end, offsets, array_of<i32>(list.table), list.taps(), carried, bias, out,
-                has_quads(out, 1));
+                end, offsets, array_of<i32>(list.table), list.taps(), carried, bias, scale, shift,
+                residual, options.relu, out, has_quads(out, 1));
     first = end;
   } while (first < count);
 }
@@ -124,7 +128,7 @@ template <>
 void kernel(const Context& context, const backend::SparseConv& call) {
   Executor exec(context, call.x.device);
   convolve(exec, padded_to_quads(exec, call.x), call.forward, by_tap(exec, call.weight),
-           exec.input(call.bias.value_or(kAbsent)), exec.output(call.out));
+           call.options, exec.output(call.out));
   exec.finish();
 }
 
@@ -139,7 +143,7 @@ void kernel(const Context& context, const backend::SparseConvBackward& call) {
   }
   if (call.out.bias) sums.push_back(bias_parts(exec, grad, *call.out.bias));
   if (call.out.input) {
-    convolve(exec, grad, call.backward, by_tap(exec, call.weight).permuted({0, 2, 1}), kAbsent,
+    convolve(exec, grad, call.backward, by_tap(exec, call.weight).permuted({0, 2, 1}), {},
              exec.output(*call.out.input));
   }
   for (const Parts& parts : sums) {

@@ -105,8 +105,9 @@ KERNEL multiply_pairs(INPUT(element, x), INPUT(element, weight), GLOBAL const i6
 /// in several batches, `carried` holds the sums in between. A batch may be past the last pair.
 KERNEL add_products(GLOBAL const RealQuad* products, i64 first_pair, i64 end_pair,
                     GLOBAL const i64* tap_offsets, GLOBAL const i32* pairs, i64 taps,
-                    GLOBAL RealQuad* carried, INPUT(element, bias), OUTPUT(element, out),
-                    Flag out_is_vectorized) {
+                    GLOBAL RealQuad* carried, INPUT(element, bias), INPUT(element, scale),
+                    INPUT(element, shift), INPUT(element, residual), Flag relu,
+                    OUTPUT(element, out), Flag out_is_vectorized) {
   const i64 row_quads = (SHAPE(out, 1) + 3) / 4;
   const i64 row = global_thread_index() / row_quads;
   const i64 quad = global_thread_index() - row * row_quads;
@@ -133,9 +134,16 @@ KERNEL add_products(GLOBAL const RealQuad* products, i64 first_pair, i64 end_pai
     carried[global_thread_index()] = sum;
     return;
   }
-  const RealQuad shift =
-      read_quad(bias + OFFSET1(bias, 4 * quad), STRIDE(bias, 0), SHAPE(bias, 0) - 4 * quad, false);
-  UNROLL for (i32 i = 0; i < 4; ++i) sum.at[i] += shift.at[i];
+  UNROLL for (i32 i = 0; i < 4; ++i) {
+    const i64 column = 4 * quad + i;
+    if (column < SHAPE(bias, 0)) sum.at[i] += widen(bias[OFFSET1(bias, column)]);
+    if (column < SHAPE(scale, 0)) sum.at[i] *= widen(scale[OFFSET1(scale, column)]);
+    if (column < SHAPE(shift, 0)) sum.at[i] += widen(shift[OFFSET1(shift, column)]);
+    if (row < SHAPE(residual, 0) && column < SHAPE(out, 1)) {
+      sum.at[i] += widen(residual[OFFSET2(residual, row, column)]);
+    }
+    if (relu && sum.at[i] < 0) sum.at[i] = 0;
+  }
   write_quad(sum, out + OFFSET2(out, row, 4 * quad), STRIDE(out, 1), SHAPE(out, 1) - 4 * quad,
              out_is_vectorized);
 }

@@ -11,12 +11,13 @@ int64_t weight_offset(const ConstView& weight, int64_t tap, int64_t from, int64_
   return offset_of_position(weight, (tap * weight.shape[3] + from) * weight.shape[4] + to);
 }
 
-/// out[target] = bias + the sum over its pairs of x[source] * (weight[tap], or its transpose).
+/// Sums x[source] * (weight[tap], or its transpose) over each target's pairs, and applies
+/// `options`.
 void convolve(const ConstView& x, const backend::PairList& list, const ConstView& weight,
-              bool is_transposed, const std::optional<ConstView>& bias, const View& out) {
+              bool is_transposed, const sparse::ConvOptions& options, const View& out) {
   const auto links = links_of(list, out.shape[0]);
   fill_matrix(out, [&](int64_t target, int64_t column) {
-    double sum = bias ? value_at(*bias, column) : 0;
+    double sum = options.bias ? value_at(*options.bias, column) : 0;
     for (const auto [tap, source] : links[target]) {
       for (int64_t k = 0; k < x.shape[1]; ++k) {
         const int64_t at = is_transposed ? weight_offset(weight, tap, column, k)
@@ -24,7 +25,10 @@ void convolve(const ConstView& x, const backend::PairList& list, const ConstView
         sum += value_at(x, source, k) * load_as<double>(weight, at);
       }
     }
-    return sum;
+    if (options.scale) sum *= value_at(*options.scale, column);
+    if (options.shift) sum += value_at(*options.shift, column);
+    if (options.residual) sum += value_at(*options.residual, target, column);
+    return options.relu && sum < 0 ? 0 : sum;
   });
 }
 
@@ -63,13 +67,13 @@ backend::WeightPacking kernel(const Context& /*context*/, const backend::PackWei
 
 template <>
 void kernel(const Context& /*context*/, const backend::SparseConv& call) {
-  convolve(call.x, call.forward, call.weight, false, call.bias, call.out);
+  convolve(call.x, call.forward, call.weight, false, call.options, call.out);
 }
 
 template <>
 void kernel(const Context& /*context*/, const backend::SparseConvBackward& call) {
   const auto& [input, weight, bias] = call.out;
-  if (input) convolve(call.grad, call.backward, call.weight, true, std::nullopt, *input);
+  if (input) convolve(call.grad, call.backward, call.weight, true, {}, *input);
   if (weight) weight_gradient(call, *weight);
   if (bias) bias_gradient(call.grad, *bias);
 }
