@@ -14,7 +14,6 @@ from foveal.torch._deformable import *
 from foveal.torch._im2sequence import *
 from foveal.torch._mmcv import *
 from foveal.torch._multi_scale import *
-from foveal.torch._patch import *
 from foveal.torch._point_features import *
 from foveal.torch._point_search import *
 from foveal.torch._points_in_boxes import *
@@ -31,6 +30,7 @@ from foveal.torch._sparse_voxels import *
 from foveal.torch._sparse_window import *
 from foveal.torch._spconv import *
 from foveal.torch._synchronize import *
+from foveal.torch._torchvision import *
 from foveal.torch._transformers import *
 from foveal.torch._voxelize import *
 

@@ -18,10 +18,10 @@ from typing import Any
 _FOLDER = Path(__file__).parent
 
 
-def _apply(library: str, module: str) -> bool:
+def _apply(library: str) -> bool:
     """From its own module, since `foveal.torch` may be in the middle of importing torchvision."""
     try:
-        getattr(importlib.import_module(f"foveal.torch.{module}"), f"patch_{library}")()
+        getattr(importlib.import_module(f"foveal.torch._{library}"), f"patch_{library}")()
     except Exception as error:  # The program may well run without it.
         print(f"foveal run: {library} is not patched: {error!r}", file=sys.stderr)
         return False
@@ -37,7 +37,7 @@ def _on_import(module: ModuleType) -> None:
     """transformers is patched anew for each model, whose import may predate the first patch."""
     library = module.__name__.partition(".")[0]
     if "torch" in sys.modules:
-        _apply(library, "_patch" if library == "torchvision" else f"_{library}")
+        _apply(library)
 
 
 def _spconv_runs_on_a_gpu() -> bool:
@@ -80,7 +80,7 @@ class _SpconvFinder:
         sys.modules.pop(self._package, None)
         # There foveal's kernels lack duplicate sites and transposed layers.
         if not _spconv_runs_on_a_gpu():
-            _apply("spconv", "_spconv")
+            _apply("spconv")
         importlib.import_module(self._package)
 
 

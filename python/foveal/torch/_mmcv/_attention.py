@@ -11,7 +11,7 @@ import foveal as fv
 from foveal.torch._bridge import resizable_result
 from foveal.torch._deformable import _new_attended
 from foveal.torch._mmcv._registry import call, extension, wrapper
-from foveal.torch._transformers import uncompiled_attend
+from foveal.torch._transformers._patch import uncompiled_attend
 
 
 @wrapper("multi_scale_deform_attn", "multi_scale_deformable_attn_pytorch")

@@ -1,4 +1,4 @@
-"""RoI pooling under torchvision's schemas, by the rules of _torchvision_cpu.py.
+"""RoI pooling under torchvision's schemas, by the rules of _cpu.py.
 
 The results are torchvision's even where that is wrong: its bins are found in floats, and its
 `ps_roi_pool` skips the map's last row and column, but only in the forward pass.
@@ -16,8 +16,8 @@ from torch import Tensor
 import foveal as fv
 from foveal._types import Array
 from foveal.torch._bridge import as_array, execution_context, resizable_result, sum_of
-from foveal.torch._torchvision_calls import Sampling
-from foveal.torch._torchvision_cpu import is_worth_summing
+from foveal.torch._torchvision._calls import Sampling
+from foveal.torch._torchvision._cpu import is_worth_summing
 
 # torchvision holds corners, sides and indices in int32.
 _MAX_CORNER = 2**29

@@ -22,7 +22,7 @@ def method(
     attention_weights: Tensor,
     im2col_step: int,
 ) -> Tensor:
-    from foveal.torch._transformers import originals, route
+    from foveal.torch._transformers._patch import originals, route
 
     original = originals[__name__, "method"]
     levels = (value_spatial_shapes, value_spatial_shapes_list, level_start_index)
@@ -36,7 +36,7 @@ def method(
 def function(
     value: Tensor, value_spatial_shapes: Any, sampling_locations: Tensor, attention_weights: Tensor
 ) -> Tensor:
-    from foveal.torch._transformers import originals, route
+    from foveal.torch._transformers._patch import originals, route
 
     original = originals[__name__, "function"]
 
@@ -54,7 +54,7 @@ def function_v2(
     num_points_list: Sequence[int],
     method: str,
 ) -> Tensor:
-    from foveal.torch._transformers import originals, route
+    from foveal.torch._transformers._patch import originals, route
 
     original = originals[__name__, "function_v2"]
     options = (num_points_list, method)

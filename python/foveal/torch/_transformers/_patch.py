@@ -15,11 +15,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from foveal.torch import _transformers_attention, _transformers_forms
 from foveal.torch._import_watcher import ImportWatcher
 from foveal.torch._patch_state import Patch, PatchState
-
-__all__ = ["TransformersPatch", "patch_transformers"]
+from foveal.torch._transformers import _attention, _forms
 
 _MODELING_FILE = re.compile(r"transformers\.models\.[\w.]+\.modeling_\w+")
 
@@ -31,7 +29,7 @@ _swapped: dict[FunctionType, CodeType] = {}
 
 
 def route(theirs: Callable[..., Tensor], value: Tensor, *arguments: Any) -> Tensor:
-    """The body of a swapped copy. The arguments are those of `_transformers_attention.attend`."""
+    """The body of a swapped copy. The arguments are those of `_attention.attend`."""
     if not torch.compiler.is_compiling() and _STATE.covers(_device_type(value)):
         attended = uncompiled_attend()(theirs, value, *arguments)
         if attended is not None:
@@ -46,7 +44,7 @@ def _device_type(value: Any) -> str:
 @cache
 def uncompiled_attend() -> Callable[..., Tensor | None]:
     """After a graph break, Dynamo would try to compile it. Made late, since this imports Dynamo."""
-    return torch.compiler.disable(_transformers_attention.attend)
+    return torch.compiler.disable(_attention.attend)
 
 
 def _copies_in(module: ModuleType) -> Iterator[tuple[str, Any]]:
@@ -77,7 +75,7 @@ def _stand_in(function: FunctionType, form: FunctionType) -> CodeType:
 
 def _swap(module: ModuleType) -> None:
     for name, function in _copies_in(module):
-        form: Any = _transformers_forms.FORMS.get(name)
+        form: Any = _forms.FORMS.get(name)
         is_own = isinstance(function, FunctionType) and function.__globals__ is vars(module)
         if not (is_own and form and _signature(function) == _signature(form)):
             warnings.warn(

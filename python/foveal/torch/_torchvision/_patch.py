@@ -15,16 +15,14 @@ from torch._C import DisableTorchFunction, DispatchKey, DispatchKeySet
 from torch._C._profiler import _RecordFunctionFast
 
 from foveal import _extras
-from foveal.torch import _torchvision_cpu, _torchvision_cuda, _torchvision_pooling
 from foveal.torch._patch_state import Patch, PatchState
-
-__all__ = ["TorchvisionPatch", "patch_torchvision"]
+from foveal.torch._torchvision import _cpu, _cuda, _pooling
 
 _DEVICES = {DispatchKey.CPU: "cpu", DispatchKey.CUDA: "cuda"}
 _KERNELS = [
-    (DispatchKey.CPU, _torchvision_cpu),
-    (DispatchKey.CPU, _torchvision_pooling),
-    (DispatchKey.CUDA, _torchvision_cuda),
+    (DispatchKey.CPU, _cpu),
+    (DispatchKey.CPU, _pooling),
+    (DispatchKey.CUDA, _cuda),
 ]
 _WITH_BACKWARD = ("deform_conv2d", "roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool")
 # Under the Python dispatcher, a call arrives with the keys that it has fallen through.

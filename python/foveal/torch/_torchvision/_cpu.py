@@ -21,14 +21,14 @@ from foveal._types import Array
 from foveal.torch._arguments import ArgumentValueError
 from foveal.torch._bridge import as_array, as_tensor, execution_context, resizable_result, sum_of
 from foveal.torch._rotated_formats import angle_of
-from foveal.torch._torchvision_calls import (
+from foveal.torch._torchvision._calls import (
     MAX_COORDINATE,
     Sampling,
     is_supported_nms,
     is_supported_rotated_iou,
 )
-from foveal.torch._torchvision_deform_conv import deform_conv2d as deform_conv2d
-from foveal.torch._torchvision_deform_conv import deform_conv2d_backward as deform_conv2d_backward
+from foveal.torch._torchvision._deform_conv import deform_conv2d as deform_conv2d
+from foveal.torch._torchvision._deform_conv import deform_conv2d_backward as deform_conv2d_backward
 
 # Each RoIAlign call first sums the map, to find non-finite values. These rough estimates decide
 # when that pass costs more than foveal saves. They are the elements summed in the time of one of

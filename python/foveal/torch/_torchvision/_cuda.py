@@ -14,7 +14,7 @@ from torch import Tensor
 
 import foveal as fv
 from foveal.torch._bridge import as_array, execution_context
-from foveal.torch._torchvision_calls import MAX_COORDINATE, Sampling, is_supported_nms
+from foveal.torch._torchvision._calls import MAX_COORDINATE, Sampling, is_supported_nms
 
 # Rough estimates of the sizes below which torchvision's call is over before foveal's has passed
 # through Python.

@@ -1,4 +1,4 @@
-"""Deformable convolution under torchvision's schemas, by the rules of `_torchvision_cpu`."""
+"""Deformable convolution under torchvision's schemas, by the rules of `_cpu`."""
 
 import math
 from collections.abc import Sequence
