@@ -65,14 +65,28 @@ def options_of(parser):
     return lines
 
 
+def _parameters(line):
+    """The positional ones in their order, and the keyword-only ones, each with its default."""
+    given = ast.parse(f"def f({line.partition('(')[2]}: ...").body[0].args
+    defaults = [None] * (len(given.args) - len(given.defaults)) + given.defaults
+    positional, keywords = (
+        [(each.arg, default and ast.unparse(default)) for each, default in zip(*pair, strict=True)]
+        for pair in ((given.args, defaults), (given.kwonlyargs, given.kw_defaults))
+    )
+    stars = {(f"*{each.arg}", "") for each in (given.vararg, given.kwarg) if each}
+    return positional, {*keywords, *stars}
+
+
 def extends(line, earlier):
-    """Whether a line only adds to an earlier one: optional parameters, or fields, at its end."""
-    if not earlier.endswith(")"):
+    """Whether a line only adds to an earlier one: optional parameters, or fields at its end."""
+    if not earlier.endswith(")") or "->" in earlier:
         return " has " in earlier and line.startswith(f"{earlier}, ")
-    if not line.startswith(earlier[:-1] + ("" if earlier.endswith("()") else ", ")):
+    if not line.startswith(earlier.partition("(")[0] + "("):
         return False
-    added = ast.parse(f"def f({line[len(earlier) - 1 :].removeprefix(', ')}: ...").body[0].args
-    return len(added.defaults) == len(added.args) and all(added.kw_defaults)
+    (positional, keywords), (old_positional, old_keywords) = map(_parameters, (line, earlier))
+    added = [*positional[len(old_positional) :], *(keywords - old_keywords)]
+    keeps_all = positional[: len(old_positional)] == old_positional and old_keywords <= keywords
+    return keeps_all and all(default is not None for _, default in added)
 
 
 def check_released(file_name, lines):

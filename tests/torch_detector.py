@@ -18,7 +18,7 @@ class Detector(nn.Module):
         self.stem = nn.Conv2d(3, 4, 3, padding=1)
         self.pool = ft.MultiScaleRoIAlign(["0", "1"], 2, 2, canonical_scale=6, canonical_level=1)
         self.align = ft.RoIAlign(2, 1.0, 0)
-        self.align_rotated = ft.RoIAlignRotated(2, 0.5)
+        self.align_rotated = ft.RotatedRoIAlign(2, 0.5)
         self.backbone = u_net(ft)
 
     def forward(self, image, boxes, features, indices):

@@ -62,10 +62,10 @@ def box_iou(
     boxes2: Array,
     *,
     box_format: BoxFormat = "xyxy",
-    out: ArrayT | None = None,
-    backend: str | None = None,
     overlap: Overlap = "iou",
     paired: bool = False,
+    out: ArrayT | None = None,
+    backend: str | None = None,
 ) -> ArrayT:
     """The overlap of every pair of boxes.
 

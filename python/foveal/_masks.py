@@ -98,6 +98,11 @@ class Masks(Generic[ArrayT]):
         return self._export(self._windows.copy())
 
     @property
+    def pixels(self) -> ArrayT:
+        """bool [P], a copy: window after window, each row by row."""
+        return self._export(self._pixels.astype(np.bool_))
+
+    @property
     def areas(self) -> ArrayT:
         """int64 [K]: the number of set pixels in each mask."""
         return self._export(_core.masks_areas(self._windows, self._pixels, self._image_size))

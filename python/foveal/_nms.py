@@ -23,8 +23,8 @@ def nms(
     score_threshold: float | None = None,
     max_detections: int | None = None,
     box_format: BoxFormat = "xyxy",
-    backend: str | None = None,
     overlap: NmsOverlap = "iou",
+    backend: str | None = None,
 ) -> ArrayT:
     """Greedy non-maximum suppression.
 
@@ -60,9 +60,9 @@ def nms_padded(
     classes: Array | None = None,
     score_threshold: float | None = None,
     box_format: BoxFormat = "xyxy",
+    overlap: NmsOverlap = "iou",
     out: tuple[Array, Array] | None = None,
     backend: str | None = None,
-    overlap: NmsOverlap = "iou",
 ) -> tuple[Array, Array]:
     """`nms` with fixed-size results. It does not synchronise, so a CUDA graph can capture it.
 

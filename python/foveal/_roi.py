@@ -39,9 +39,9 @@ def roi_align(
     spatial_scale: float = 1.0,
     sampling_ratio: int = 0,
     aligned: bool = True,
+    mode: Mode = "avg",
     out: ArrayT | None = None,
     backend: str | None = None,
-    mode: Mode = "avg",
 ) -> ArrayT:
     """Averages bilinear samples of a feature map over a grid of bins in each box.
 
@@ -75,10 +75,10 @@ def roi_align_backward(
     sampling_ratio: int = 0,
     aligned: bool = True,
     channels_last: bool | None = None,
-    out: ArrayT | None = None,
-    backend: str | None = None,
     mode: Mode = "avg",
     x: Array | None = None,
+    out: ArrayT | None = None,
+    backend: str | None = None,
 ) -> ArrayT:
     """The gradient of `roi_align` for `x`: its exact adjoint, bit-identical on every run.
 

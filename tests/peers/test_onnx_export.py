@@ -96,7 +96,7 @@ def test_operators_on_boxes_and_maps(tmp_path):
             "rotated nms": ft.rotated_nms(rotated, scores, 0.1, classes=classes),
             "3D nms": ft.boxes3d_nms(solids, scores, 0.1, bev=False),
             "align": ft.roi_align(x, rois, (3, 2), 1 / 3, 2, True),
-            "rotated align": ft.roi_align_rotated(x, [rotated], 2, 0.5),
+            "rotated align": ft.rotated_roi_align(x, [rotated], 2, 0.5),
             "pyramid": pool(pyramid, rois, [(24, 32)] * 2),
             "pool": ft.roi_pool(x, rois, 2, 0.5),
             "ps pool": ft.ps_roi_pool(x, rois, 2, 0.5),

@@ -117,7 +117,7 @@ CALLS = {
     "boxes3d_iou": lambda op, a: op(a.a, a.b, a.bev, a.paired),
     "rotated_nms": lambda op, a: [op(a.boxes, a.scores, a.classes, a.iou_threshold), ...],
     "boxes3d_nms": lambda op, a: [op(a.boxes, a.scores, a.classes, a.iou_threshold, a.bev), ...],
-    "voxelize": voxelize,
+    "sparse_voxelize": voxelize,
     "box_convert": lambda op, a: op(a.boxes, a.in_fmt, a.out_fmt),
     "clip_boxes": lambda op, a: op(a.boxes, 9, 9),
     "nms": lambda op, a: [op(a.boxes, a.scores, a.classes, a.iou_threshold), ...],
@@ -125,8 +125,8 @@ CALLS = {
     "roi_align_backward": lambda op, a: op(
         a.grad, rois(a), a.input_shape, a.channels_last, *sampling(a)
     ),
-    "roi_align_rotated": lambda op, a: op(a.x, rois(a, 6), a.output_size, *sampling(a)),
-    "roi_align_rotated_backward": lambda op, a: op(
+    "rotated_roi_align": lambda op, a: op(a.x, rois(a, 6), a.output_size, *sampling(a)),
+    "rotated_roi_align_backward": lambda op, a: op(
         a.grad, rois(a, 6), a.input_shape, a.channels_last, *sampling(a)
     ),
     "roi_pool": pixel_pooling,
@@ -156,7 +156,7 @@ CALLS = {
     "deform_conv2d_backward": deform_conv2d_backward,
     "points_farthest": lambda op, a: [op(a.points, None, a.count, a.start, a.precomputed), ...],
     "points_nearest": lambda op, a: op(a.points, a.queries, a.k, None, None, a.squared),
-    "points_ball_query_padded": lambda op, a: op(a.points, a.queries, a.k, None, None, 1, 0),
+    "points_ball_query_padded": lambda op, a: op(a.points, a.queries, 1, a.k, None, None, 0),
     "points_group": lambda op, a: op(a.values, a.indices, False, None, None),
     "points_group_backward": lambda op, a: op(a.grad, a.values, a.indices, False, None, None),
     "points_interpolate": lambda op, a: op(a.values, a.indices, a.weights, False, None, None),
@@ -202,9 +202,8 @@ def with_torchs_strides(x):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_a_fake_kernel_gives_what_is_planned(name):
-    renamed = name.replace("sparse_", "sparse.").replace("roi_align_rotated", "rotated.roi_align")
-    renamed = re.sub("^(rotated|boxes3d|points)_", r"\1.", renamed)
-    case = CASES[{"clip_boxes": "box_clip", "voxelize": "sparse.voxelize"}.get(name, renamed)]
+    renamed = re.sub("^(rotated|boxes3d|points|sparse)_", r"\1.", name)
+    case = CASES["box_clip" if name == "clip_boxes" else renamed]
     defaults = {key: p.default for key, p in signature(case.function).parameters.items()}
     for seed in range(100):
         call = case.draw(Draw(seed)).map(with_torchs_strides)

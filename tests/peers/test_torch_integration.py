@@ -84,7 +84,7 @@ def test_autocast_narrows_features_but_not_boxes():
     layer, x = ft.SubMConv3d(3, 4, 3), random_sparse(60, 3)
     with torch.autocast("cpu", torch.bfloat16):
         assert ft.roi_align(stripes, torch.tensor([[0.0, 3001, 0, 3002, 1]]), 1, 1, 1, True) == 1
-        assert ft.roi_align_rotated(stripes, [torch.tensor([[3001.5, 1, 1, 1, 2]])], 1) == 1
+        assert ft.rotated_roi_align(stripes, [torch.tensor([[3001.5, 1, 1, 1, 2]])], 1) == 1
         narrow = layer(x).features
         outputs, grads = step(Detector(), sample())
     assert_close(narrow, layer(x).features.bfloat16(), rtol=0, atol=2**-6)

@@ -31,8 +31,8 @@ def operator_calls():
         "roi_align": (x, rois, [2, 3], 1.0, 2, False),
         "roi_align, channels-last": (x_last, rois, [2, 3], 1.0, 0, True),
         "roi_align, no boxes": (x, rois[:0], [2, 3], 1.0, 0, True),
-        "roi_align_rotated": (x, turned, [2, 3], 1.0, 2, False),
-        "roi_align_rotated, channels-last": (x_last, turned, [2, 3], 1.0, 0, True),
+        "rotated_roi_align": (x, turned, [2, 3], 1.0, 2, False),
+        "rotated_roi_align, channels-last": (x_last, turned, [2, 3], 1.0, 0, True),
         "roi_pool": (x, rois, [2, 3], 1.0),
         "roi_pool_with_argmax": (x_last, rois, [2, 3], 1.0),
         "ps_roi_pool": (x, rois, [1, 3], 1.0),
@@ -46,7 +46,7 @@ def operator_calls():
         "rotated_nms": (rois, noise(len(rois)), None, 0.1),
         "boxes3d_iou": (noise(4, 7).abs(), noise(4, 7, seed=1).abs(), False, True),
         "boxes3d_nms": (noise(4, 7).abs(), noise(4), torch.tensor([0, 1, 0, 0]), 0.1, True),
-        "voxelize": (noise(50, 4), [1, 1, 1], [-2, -2, -2, 2, 2, 2], 3, 20),
+        "sparse_voxelize": (noise(50, 4), [1, 1, 1], [-2, -2, -2, 2, 2, 2], 3, 20),
         "im2sequence": (x_last, None, window),
         "im2sequence, sizes": (x, torch.tensor([[5, 3], [2, 6]]), window),
         "sparse_sites": (inputs, *geometry, "regular"),
@@ -60,7 +60,7 @@ def operator_calls():
 
 
 CALLS = operator_calls()
-NOT_DIFFERENTIABLE = ("nms", "sparse_sites", "voxelize")
+NOT_DIFFERENTIABLE = ("nms", "sparse_sites", "sparse_voxelize")
 NOT_DIFFERENTIABLE += ("rotated_iou", "rotated_nms", "boxes3d_iou", "boxes3d_nms")
 
 
@@ -80,7 +80,7 @@ def test_gradcheck(case):
         assert torch.autograd.gradcheck(lambda *maps: operator(maps, *arguments[1:]), arguments[0])
     else:
         assert torch.autograd.gradcheck(operator, arguments)
-    if case in ("roi_align", "roi_align_rotated", "im2sequence") or case.startswith(
+    if case in ("roi_align", "rotated_roi_align", "im2sequence") or case.startswith(
         "sparse_to_dense"
     ):
         assert torch.autograd.gradgradcheck(operator, arguments, fast_mode=True)

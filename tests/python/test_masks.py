@@ -46,6 +46,8 @@ def test_masks_are_a_sequence_of_whole_images(masks, dense, backend):
         assert_same(masks[index], dense[index])
     assert_same(masks.areas, dense.sum((1, 2)))
     assert_same(masks.windows, WINDOWS)
+    again = fv.Masks(masks.windows, masks.pixels, masks.image_size)
+    np.testing.assert_array_equal(again.dense(), masks.dense())
     assert repr(masks) == f"Masks(count=5, image_size=(70, 150), areas={masks.areas.tolist()})"
 
 

@@ -22,7 +22,8 @@ def test_names_and_signatures():
 def test_a_signature_may_gain_only_optional_parameters():
     assert extends("f(a, *, b=(1, 2))", "f(a)")
     assert extends("f(*, b=1)", "f()")
-    for changed in ("f(a=1, *, b)", "f(a=10)", "f(b=0, a=1)", "f()"):
+    assert extends("f(*, c=2, b=1, a=0)", "f(*, a=0, b=1)")
+    for changed in ("f(*, a=1)", "g(a=1)", "f(a=1, *, b)", "f(a=10)", "f(b=0, a=1)", "f()"):
         assert not extends(changed, "f(a=1)")
 
 

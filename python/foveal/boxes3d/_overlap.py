@@ -38,8 +38,8 @@ def nms(
     classes: Array | None = None,
     score_threshold: float | None = None,
     max_detections: int | None = None,
-    backend: str | None = None,
     overlap: NmsOverlap = "iou",
+    backend: str | None = None,
 ) -> ArrayT:
     """`foveal.nms` of 3D boxes: [R, 7], or a Ragged of them with one item per sweep.
 

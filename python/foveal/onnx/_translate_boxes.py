@@ -103,7 +103,7 @@ def _pooled(
 _POOLINGS = ["roi_align", "ps_roi_align", "roi_pool", "roi_pool_with_argmax", "ps_roi_pool"]
 TRANSLATIONS.update(
     {name: partial(_pooled, name) for name in _POOLINGS},
-    roi_align_rotated=partial(_pooled, "rotated.roi_align"),
+    rotated_roi_align=partial(_pooled, "rotated.roi_align"),
     rotated_nms=partial(_kept, "rotated.nms"),
     boxes3d_nms=partial(_kept, "boxes3d.nms"),
 )

@@ -38,10 +38,10 @@ def _nearest(
 def _ball_query(
     points: Value,
     queries: Value,
+    radius: float,
     k: int,
     lengths: Lengths,
     query_lengths: Lengths,
-    radius: float,
     min_radius: float,
 ) -> Value:
     clouds = _clouds("points", points, lengths) | _clouds("queries", queries, query_lengths)
@@ -124,12 +124,12 @@ def _roi_aware_pool(
     boxes: Value,
     lengths: Lengths,
     box_lengths: Lengths,
-    grid: Sequence[int],
+    bins: Sequence[int],
     mode: str,
     max_points: int | None,
 ) -> Value:
     scene = _scene(points, boxes, lengths, box_lengths)
-    options = {"output_size": grid, "mode": mode, "max_points": max_points}
+    options = {"output_size": bins, "mode": mode, "max_points": max_points}
     return result("boxes3d.roi_aware_pool", values=values, **scene, **options)
 
 

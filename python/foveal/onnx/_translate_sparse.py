@@ -30,7 +30,7 @@ def _sparse(coords: Value, values: Value | None, shape: Value) -> dict[str, Valu
     return {"x.coords": coords, "x.values": values, "x.shape": shape}
 
 
-@translates("voxelize")
+@translates("sparse_voxelize")
 def _voxelize(
     points: Value,
     voxel_size: Sequence[float],

@@ -40,8 +40,8 @@ def nms(
     classes: Array | None = None,
     score_threshold: float | None = None,
     max_detections: int | None = None,
-    backend: str | None = None,
     overlap: NmsOverlap = "iou",
+    backend: str | None = None,
 ) -> ArrayT:
     """`foveal.nms` of rotated boxes: [R, 5], or a Ragged of them with one item per image."""
     options = (iou_threshold, classes, score_threshold, max_detections, overlap)

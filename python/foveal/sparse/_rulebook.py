@@ -130,10 +130,10 @@ def rulebook(
     padding: Sizes = 0,
     dilation: Sizes = 1,
     submanifold: bool = False,
-    backend: str | None = None,
     transposed: bool = False,
     output_padding: Sizes = 0,
     allow_duplicates: bool = False,
+    backend: str | None = None,
 ) -> Rulebook:
     """Finds the output sites of a kernel on `x`, and the inputs that feed each.
 

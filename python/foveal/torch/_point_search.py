@@ -177,10 +177,10 @@ def nearest_points(
 def _ball_query(
     points: Tensor,
     queries: Tensor,
+    radius: float,
     k: int,
     lengths: Tensor | None,
     query_lengths: Tensor | None,
-    radius: float,
     min_radius: float,
 ) -> Tensor:
     indices = _new_indices(queries, k)
@@ -189,7 +189,7 @@ def _ball_query(
     return indices
 
 
-_ball_query.register_fake(lambda _points, queries, k, *_: _new_indices(queries, k))
+_ball_query.register_fake(lambda _points, queries, _radius, k, *_: _new_indices(queries, k))
 
 
 @fx_leaf
@@ -216,6 +216,6 @@ def ball_query(
     name = "ball_query"
     _check_clouds(name, "points", points, lengths)
     _check_clouds(name, "queries", queries, query_lengths)
-    radii = real(name, "radius", radius), real(name, "min_radius", min_radius)
-    k = _count(name, "k", k)
-    return _ball_query(points.detach(), queries.detach(), k, lengths, query_lengths, *radii)
+    radius, min_radius = real(name, "radius", radius), real(name, "min_radius", min_radius)
+    clouds, k = (points.detach(), queries.detach()), _count(name, "k", k)
+    return _ball_query(*clouds, radius, k, lengths, query_lengths, min_radius)

@@ -52,8 +52,8 @@ _mask.register_fake(_new_mask)
 def _new_voxels(
     new: Allocator, values: Tensor, _points: Tensor, boxes: Tensor, *options: Any
 ) -> Tensor:
-    _lengths, _box_lengths, grid, *_ = options
-    return new(values, (*boxes.shape[:-1], *grid, values.shape[-1]))
+    _lengths, _box_lengths, bins, *_ = options
+    return new(values, (*boxes.shape[:-1], *bins, values.shape[-1]))
 
 
 @operator("boxes3d_roi_aware_pool", _new_voxels)
@@ -64,13 +64,13 @@ def _roi_aware_pool(
     boxes: Tensor,
     lengths: Tensor | None,
     box_lengths: Tensor | None,
-    grid: Sequence[int],
+    bins: Sequence[int],
     mode: str,
     max_points: int | None,
 ) -> None:
     scene = _clouds(points, lengths), _clouds(boxes, box_lengths)
     options: dict[str, Any] = {"mode": mode, "max_points": max_points, "out": as_array(out)}
-    fv.boxes3d.roi_aware_pool(as_array(values), *scene, grid, **options)
+    fv.boxes3d.roi_aware_pool(as_array(values), *scene, bins, **options)
 
 
 @operator("boxes3d_roi_aware_pool_backward", new_gradient)
@@ -82,19 +82,19 @@ def _roi_aware_pool_backward(
     boxes: Tensor,
     lengths: Tensor | None,
     box_lengths: Tensor | None,
-    grid: Sequence[int],
+    bins: Sequence[int],
     mode: str,
     max_points: int | None,
 ) -> None:
     scene = _clouds(points, lengths), _clouds(boxes, box_lengths)
     options: dict[str, Any] = {"mode": mode, "max_points": max_points, "out": as_array(out)}
-    fv.boxes3d.roi_aware_pool_backward(as_array(grad), as_array(values), *scene, grid, **options)
+    fv.boxes3d.roi_aware_pool_backward(as_array(grad), as_array(values), *scene, bins, **options)
 
 
 def _save_voxel_pooling(values: Tensor, *arguments: Any) -> tuple[list[Any], list[Any]]:
-    *scene, grid, mode, max_points = arguments
+    *scene, bins, mode, max_points = arguments
     saved = values if mode == "max" else blank(values, values.shape)
-    return [saved, *scene], [grid, mode, max_points]
+    return [saved, *scene], [bins, mode, max_points]
 
 
 _roi_aware_pool.register_gradient(_roi_aware_pool_backward, save=_save_voxel_pooling)
@@ -214,9 +214,9 @@ def roi_aware_pool(
     name = "roi_aware_pool"
     _check_values(name, values)
     scene = _checked_scene(name, points, boxes, lengths, box_lengths)
-    grid = integers(name, "output_size", output_size, 3, minimum=1)
+    bins = integers(name, "output_size", output_size, 3, minimum=1)
     cap = None if max_points is None else integer(name, "max_points", max_points)
-    return _roi_aware_pool(values, *scene, grid, mode, cap)
+    return _roi_aware_pool(values, *scene, bins, mode, cap)
 
 
 @fx_leaf

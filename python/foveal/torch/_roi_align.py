@@ -11,7 +11,7 @@ from foveal.torch._boxes import geometry_type
 from foveal.torch._bridge import Allocator, as_array, is_channels_last
 from foveal.torch._operator import Operator, fx_leaf, operator
 
-__all__ = ["RoIAlign", "RoIAlignRotated", "roi_align", "roi_align_rotated"]
+__all__ = ["RoIAlign", "RotatedRoIAlign", "roi_align", "rotated_roi_align"]
 
 
 def sampling_options(scale: float, ratio: int, aligned: bool) -> dict[str, Any]:
@@ -80,8 +80,8 @@ def register_linear(
 
 
 _roi_align, _roi_align_backward = register_linear("roi_align", fv.roi_align, fv.roi_align_backward)
-_roi_align_rotated, _ = register_linear(
-    "roi_align_rotated", fv.rotated.roi_align, fv.rotated.roi_align_backward
+_rotated_roi_align, _ = register_linear(
+    "rotated_roi_align", fv.rotated.roi_align, fv.rotated.roi_align_backward
 )
 
 
@@ -150,7 +150,7 @@ def roi_align(
 
 
 @fx_leaf
-def roi_align_rotated(
+def rotated_roi_align(
     input: Tensor,
     boxes: Tensor | Sequence[Tensor],
     output_size: Sizes,
@@ -166,7 +166,7 @@ def roi_align_rotated(
             get no gradient.
     """
     arguments = (input, boxes, output_size, spatial_scale, sampling_ratio)
-    return _roi_align_rotated(*checked_arguments("roi_align_rotated", 5, *arguments), aligned)
+    return _rotated_roi_align(*checked_arguments("rotated_roi_align", 5, *arguments), aligned)
 
 
 class _Layer(nn.Module):
@@ -192,8 +192,8 @@ class RoIAlign(_Layer):
         return roi_align(input, rois, self.output_size, *sampling)
 
 
-class RoIAlignRotated(_Layer):
-    """`roi_align_rotated` as a module. It is mmcv's with `clockwise=True`."""
+class RotatedRoIAlign(_Layer):
+    """`rotated_roi_align` as a module. It is mmcv's with `clockwise=True`."""
 
     def __init__(
         self,
@@ -206,4 +206,4 @@ class RoIAlignRotated(_Layer):
 
     def forward(self, input: Tensor, rois: Tensor | Sequence[Tensor]) -> Tensor:
         sampling = (self.spatial_scale, self.sampling_ratio, self.aligned)
-        return roi_align_rotated(input, rois, self.output_size, *sampling)
+        return rotated_roi_align(input, rois, self.output_size, *sampling)

@@ -21,7 +21,7 @@ from foveal.torch._patch_state import Patch, PatchState
 from foveal.torch._sparse_tensor import IndiceData, SparseConvTensor
 from foveal.torch._sparse_window import ConvAlgo
 
-__all__ = ["patch_spconv"]
+__all__ = ["SpconvPatch", "patch_spconv"]
 
 _VERSION = (2, 3, 8)  # The one that the layers are compared with.
 
@@ -118,7 +118,7 @@ class _Package:
                 "patch_spconv: spconv is imported already, and the modules that imported it keep "
                 "it. Patch before importing them",
                 RuntimeWarning,
-                stacklevel=5,
+                stacklevel=6,
             )
         real = [name for name in sys.modules.copy() if name.partition(".")[0] == "spconv"]
         self._set_aside = {name: sys.modules.pop(name) for name in real}
@@ -144,14 +144,22 @@ class _Package:
 _package = _Package()
 
 
-class patch_spconv(Patch):
-    """Makes `import spconv` give foveal's sparse layers, whether or not spconv is installed.
-
-    Call it before importing a model's code, or use it as a context manager. A module keeps the
-    spconv that it imported, both when the patch starts and when it ends.
-    """
+class SpconvPatch(Patch):
+    """What `patch_spconv` returns. It is active until `undo`, or the end of a `with` block."""
 
     _state = PatchState("patch_spconv", _package.install, _package.uninstall)
 
-    def __init__(self) -> None:
+    def __init__(self) -> None:  # The layers serve every device.
         super().__init__()
+
+
+def patch_spconv() -> SpconvPatch:
+    """Makes `import spconv` give foveal's sparse layers, whether or not spconv is installed.
+
+    Call it before importing a model's code. A module keeps the spconv that it imported, both when
+    the patch starts and when it ends.
+
+    Returns:
+        A context manager, which also has `undo()`.
+    """
+    return SpconvPatch()

@@ -27,7 +27,7 @@ class Voxels(NamedTuple):
     points: Tensor | None
 
 
-@operator("voxelize", waits=True)
+@operator("sparse_voxelize", waits=True)
 def _voxelize(
     points: Tensor,
     voxel_size: Sequence[float],

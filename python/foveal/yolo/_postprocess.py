@@ -92,8 +92,8 @@ def postprocess(
     max_detections: int | None = None,
     multi_label: bool = False,
     class_agnostic: bool = False,
-    backend: str | None = None,
     classes: int | Iterable[int] | None = None,
+    backend: str | None = None,
 ) -> list[Detections]:
     """Thresholds, decodes and suppresses a network's outputs, and maps the boxes back.
 
@@ -148,9 +148,9 @@ def postprocess_padded(
     max_detections: int | None = None,
     multi_label: bool = False,
     class_agnostic: bool = False,
+    classes: int | Iterable[int] | None = None,
     out: PaddedDetections | None = None,
     backend: str | None = None,
-    classes: int | Iterable[int] | None = None,
 ) -> PaddedDetections:
     """`postprocess` with fixed-size results, for the whole batch.
 

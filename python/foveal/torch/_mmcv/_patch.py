@@ -194,6 +194,9 @@ class MmcvPatch(Patch):
 
     _state = _STATE
 
+    def __init__(self) -> None:  # It takes only tensors on the CPU.
+        super().__init__()
+
 
 def patch_mmcv() -> MmcvPatch:
     """Runs mmcv's compiled operators on foveal for tensors on the CPU, in the whole process.
