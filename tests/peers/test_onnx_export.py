@@ -3,6 +3,7 @@
 import collections
 import runpy
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -234,9 +235,33 @@ def test_a_failed_export_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="dynamo must be True"):
         foveal.onnx.export(*arguments, dynamo=False)
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
-    foveal.onnx.export(*arguments, external_data=True)
-    assert {file.name for file in tmp_path.iterdir()} == {"model.onnx", "model.onnx.data"}
-    assert session_of(str(path)).run(None, {"input": np.ones(40, "f")})[0].shape == (40,)
+
+
+def test_an_export_keeps_the_old_models_external_data(tmp_path, monkeypatch):
+    path, replace = tmp_path / "model.onnx", Path.replace
+
+    def export(weight):
+        layer = nn.Linear(40, 40, bias=False).eval()
+        nn.init.constant_(layer.weight, weight)
+        foveal.onnx.export(layer, (torch.ones(40),), path, external_data=True)
+
+    def state():
+        (sums,) = session_of(str(path)).run(None, {"input": np.ones(40, "f")})
+        return set(sums.tolist()), {file.name for file in tmp_path.iterdir()} - {path.name}
+
+    def fail_for_the_model(file, target):
+        if target == path:
+            raise OSError("the disk is gone")
+        return replace(file, target)
+
+    export(1)
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", fail_for_the_model)
+        with pytest.raises(OSError, match="disk is gone"):
+            export(2)
+    assert state() == ({40}, {"model.onnx.data"})
+    export(3)
+    assert state() == ({120}, {"model.onnx.data", "model.onnx.2.data"})
 
 
 @pytest.fixture(scope="module")

@@ -74,7 +74,7 @@ def _compare(before: Trial, after: Trial, tolerance: float) -> None:
 
 def run(options: argparse.Namespace) -> int:
     rewrite = rewriter("foveal optimize")
-    from foveal.cli._model_file import ModelFile
+    from foveal.onnx._model_file import ModelFile
 
     if not options.tolerance >= 0:
         raise ValueError(f"--tolerance must not be negative, got {options.tolerance}")

@@ -33,11 +33,17 @@ def _translations(torch: Any) -> dict[Any, Callable[..., Any]]:
 
 
 def _save(program: Any, path: Path, **options: Any) -> None:
-    """Leaves the old model or the whole new one. A file of external data is put in place first."""
+    """Leaves the old model or the whole new one. torch would overwrite the old one's data."""
+    from foveal.onnx._model_file import ModelFile
+
     with tempfile.TemporaryDirectory(prefix=".foveal-", dir=path.parent) as folder:
-        program.save(Path(folder, path.name), **options)
-        for file in sorted(Path(folder).iterdir(), key=lambda file: file.name == path.name):
-            file.replace(path.with_name(file.name))
+        saved = Path(folder, "model.onnx")
+        program.save(saved, **options)
+        if [*saved.parent.iterdir()] == [saved]:
+            saved.replace(path)
+        else:
+            with ModelFile(saved).saving(path):
+                pass
 
 
 def export(
