@@ -3,15 +3,14 @@
 set -euo pipefail
 
 folder=$1
-stamp="$folder/created-$(cksum <<<"${*:2}" | cut -d' ' -f1)"
-[[ ! -e $stamp ]] || exit 0
+source "$(dirname "$0")/env-functions.sh"
+exit_if_current created <<<"${*:2}"
 
-conda=$(command -v micromamba mamba conda | head -n 1 || true)
 if [[ -z $conda ]]; then
   echo "foveal: ${*:2} must come from conda-forge. Install micromamba, mamba or conda." >&2
   exit 1
 fi
 action=create
 [[ ! -d $folder/conda-meta ]] || action=install
-"$conda" "$action" -y -q -p "$folder" -c conda-forge --override-channels "${@:2}"
+conda_forge "$action" "${@:2}"
 touch "$stamp"

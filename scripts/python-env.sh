@@ -5,19 +5,13 @@
 set -euo pipefail
 
 group=$1 folder=$2 python=$3
+source "$(dirname "$0")/env-functions.sh"
 requirements="$(dirname "$0")/requirements"
 lists=("$requirements/$group"*.txt)
-stamp="$folder/installed-$(cat "${lists[@]}" | cksum | cut -d' ' -f1)"
-[[ ! -e $stamp ]] || exit 0
+exit_if_current installed < <(cat "${lists[@]}")
 
 echo "Setting up the $group environment in $folder"
-conda=$(command -v micromamba mamba conda | head -n 1 || true)
-# conda-forge has small CPU builds of torch; PyPI's brings gigabytes of CUDA.
-create_with_torch() {
-  version=$("$python" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
-  "$conda" create -y -q -p "$folder" -c conda-forge --override-channels \
-    "python=$version" pip 'pytorch=*=cpu*' "$@"
-}
+create_with_torch() { conda_forge create "python=$(version_of "$python")" pip 'pytorch=*=cpu*' "$@"; }
 
 if [[ ! -x $folder/bin/pip ]]; then
   if [[ $group == mmcv ]]; then
@@ -32,7 +26,7 @@ if [[ ! -x $folder/bin/pip ]]; then
     "$python" -m venv "$folder"
   fi
 fi
-options=(-q --disable-pip-version-check)
+options=("${lists[@]/#/--requirement=}")
 [[ $group != bench && $group != openmmlab ]] || options+=(--no-deps)
-PIP_ROOT_USER_ACTION=ignore "$folder/bin/pip" install "${options[@]}" "${lists[@]/#/--requirement=}"
+pip_install "${options[@]}"
 touch "$stamp"
