@@ -1,3 +1,5 @@
+include(${PROJECT_SOURCE_DIR}/cmake/Module.cmake)
+
 file(GLOB nodes CONFIGURE_DEPENDS *.cc)
 add_library(foveal_onnxruntime MODULE ${nodes})
 target_include_directories(foveal_onnxruntime PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
@@ -9,19 +11,10 @@ set_source_files_properties(standard_nms.cc PROPERTIES COMPILE_OPTIONS -fno-trap
 set_target_properties(foveal_onnxruntime PROPERTIES
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 foveal_set_warnings(foveal_onnxruntime)
-
+foveal_isolate_module(foveal_onnxruntime RegisterCustomOps)
+# onnxruntime closes the library with the options that loaded it, but it holds cached memory.
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
-  set(exports ${CMAKE_CURRENT_BINARY_DIR}/exports.map)
-  file(CONFIGURE OUTPUT ${exports} CONTENT "{ global: RegisterCustomOps; local: *; };\n")
-  # onnxruntime closes the library with the options that loaded it, but it holds cached memory.
-  target_link_options(foveal_onnxruntime PRIVATE
-    LINKER:--version-script=${exports} LINKER:-z,nodelete LINKER:--disable-new-dtags)
-  # As in the Python extension, so that it fits whichever libstdc++ the process has.
-  include(CheckLinkerFlag)
-  check_linker_flag(CXX -static-libstdc++ FOVEAL_HAS_STATIC_LIBSTDCXX)
-  if(FOVEAL_HAS_STATIC_LIBSTDCXX AND NOT BUILD_SHARED_LIBS)
-    target_link_options(foveal_onnxruntime PRIVATE -static-libstdc++)
-  endif()
+  target_link_options(foveal_onnxruntime PRIVATE LINKER:-z,nodelete)
 endif()
 
 if(SKBUILD)

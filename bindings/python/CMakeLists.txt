@@ -4,6 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 include(${PROJECT_SOURCE_DIR}/cmake/DLPack.cmake)
+include(${PROJECT_SOURCE_DIR}/cmake/Module.cmake)
 
 file(GLOB_RECURSE bindings CONFIGURE_DEPENDS *.cc)
 if(NOT SKBUILD)
@@ -17,21 +18,7 @@ target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_
 target_link_libraries(_core PRIVATE foveal::foveal Python::NumPy foveal_dlpack)
 target_compile_definitions(_core PRIVATE FOVEAL_HAS_HIGHWAY=$<BOOL:${FOVEAL_HIGHWAY}>)
 foveal_set_warnings(_core)
-
-# A process has one shared libstdc++, the first that is asked for, and in a conda environment there
-# are two to choose from. The extension must neither need the newer one nor load the older one.
-if(CMAKE_SYSTEM_NAME STREQUAL Linux)
-  # Unlike a RUNPATH, an RPATH leaves the interpreter's own library folders in the search.
-  target_link_options(_core PRIVATE LINKER:--disable-new-dtags)
-  # A private copy. libgcc_s stays shared, as glibc unwinds exiting threads with that one.
-  include(CheckLinkerFlag)
-  check_linker_flag(CXX -static-libstdc++ FOVEAL_HAS_STATIC_LIBSTDCXX)
-  if(FOVEAL_HAS_STATIC_LIBSTDCXX AND NOT BUILD_SHARED_LIBS)
-    set(exports ${CMAKE_CURRENT_BINARY_DIR}/exports.map)
-    file(CONFIGURE OUTPUT ${exports} CONTENT "{ global: PyInit__core; local: *; };\n")
-    target_link_options(_core PRIVATE -static-libstdc++ LINKER:--version-script=${exports})
-  endif()
-endif()
+foveal_isolate_module(_core PyInit__core)
 
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION foveal)
