@@ -102,8 +102,12 @@ struct SparseConv {
             RulebookState::tensors_of(*rulebook).forward,
             with_five_axes(weight.view, 0),
             weight.packed != nullptr ? PackedWeightState::packing_of(*weight.packed) : nullptr,
-            options,
-            call.output({shape, x.values.dtype})};
+            options.bias,
+            call.output({shape, x.values.dtype}),
+            options.scale,
+            options.shift,
+            options.residual,
+            options.relu};
   }
 };
 template Description describe<SparseConv>();

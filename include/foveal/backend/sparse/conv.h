@@ -32,11 +32,17 @@ struct SparseConv {
   ConstView x;  ///< [inputs, Cin]
   const PairList& forward;
   ConstView weight;
-  const WeightPacking* packing;  ///< Of `weight`, or null.
-  const sparse::ConvOptions& options;
-  View out;  ///< [outputs, Cout]
+  const WeightPacking* packing;   ///< Of `weight`, or null.
+  std::optional<ConstView> bias;  ///< [Cout]
+  View out;                       ///< [outputs, Cout]
+  // As in ConvOptions.
+  std::optional<ConstView> scale{};
+  std::optional<ConstView> shift{};
+  std::optional<ConstView> residual{};
+  bool relu = false;
 
   const ConstView& subject() const { return x; }
+  sparse::ConvOptions options() const { return {bias, scale, shift, residual, relu}; }
 };
 
 struct SparseConvBackward {

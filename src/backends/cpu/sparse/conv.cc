@@ -25,7 +25,7 @@ void kernel(const Context& context, const backend::SparseConv& call) {
     matrices.packed = address_of(call.packing->data.view());
   }
   const DenseOutput out(call.out, scratch);
-  convolve_rows(context, x, call.forward, matrices, call.options, out.view());
+  convolve_rows(context, x, call.forward, matrices, call.options(), out.view());
   out.commit(context);
 }
 

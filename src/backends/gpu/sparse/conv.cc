@@ -128,7 +128,7 @@ template <>
 void kernel(const Context& context, const backend::SparseConv& call) {
   Executor exec(context, call.x.device);
   convolve(exec, padded_to_quads(exec, call.x), call.forward, by_tap(exec, call.weight),
-           call.options, exec.output(call.out));
+           call.options(), exec.output(call.out));
   exec.finish();
 }
 

@@ -67,7 +67,7 @@ backend::WeightPacking kernel(const Context& /*context*/, const backend::PackWei
 
 template <>
 void kernel(const Context& /*context*/, const backend::SparseConv& call) {
-  convolve(call.x, call.forward, call.weight, false, call.options, call.out);
+  convolve(call.x, call.forward, call.weight, false, call.options(), call.out);
 }
 
 template <>
