@@ -15,7 +15,7 @@ export CCACHE_NOHASHDIR := 1
 PYTEST := -m pytest -q --numprocesses 2 --dist loadfile
 VARIANT_TESTS := test-address test-threads test-clang test-highway test-arm
 
-.PHONY: build demo test test-peers test-exports $(VARIANT_TESTS) fuzz bench wheel lint format clean dev-env peers-env
+.PHONY: build demo test test-peers test-exports $(VARIANT_TESTS) test-avx512 fuzz bench wheel lint format clean dev-env peers-env
 
 build: $(BUILD)/build.ninja
 	cmake --build $(BUILD)
@@ -49,6 +49,12 @@ survey-%: $(BUILD)/build.ninja peers-env
 $(VARIANT_TESTS): test-%:
 	scripts/build-variant.sh $* $(BUILD)/$* $(CACHE)
 	ctest --test-dir $(BUILD)/$* --output-on-failure --no-tests=error --parallel 2
+
+# The AVX-512 kernels on an emulator, for machines that lack it.
+test-avx512: $(BUILD)/build.ninja
+	cmake --build $(BUILD) --target operators_test large_outputs_test
+	scripts/run-on-avx512.sh $(CACHE) $(BUILD)/tests/cpp/operators_test $(ARGS)
+	scripts/run-on-avx512.sh $(CACHE) $(BUILD)/tests/cpp/large_outputs_test $(ARGS)
 
 # Ten minutes, from the inputs that earlier runs kept. A finding is written to $(BUILD)/address.
 # The entropic schedule would take two thirds of the time. For example: make fuzz ARGS=-max_total_time=60

@@ -25,6 +25,7 @@ void on_every_target([[maybe_unused]] const std::function<void()>& test) {
     cpu::use_target(target);
     ASSERT_EQ(cpu::current_target(), target);
     test();
+    if (is_emulated()) break;  // The narrower targets need no emulator.
   }
   cpu::use_target("");
 #endif

@@ -42,8 +42,8 @@ inline Device tested_device() {
   return {tested_device_name() == "cuda" ? DeviceType::Cuda : DeviceType::OpenCl, 0};
 }
 
-/// Whether the test runs under qemu-user, which is slow, ignores limits on memory, and cannot start
-/// threads in a forked child.
+/// Whether the test runs under an emulator, which is slow. qemu-user also ignores limits on memory,
+/// and cannot start threads in a forked child.
 inline bool is_emulated() { return std::getenv("FOVEAL_TEST_EMULATED") != nullptr; }
 
 /// A sanitizer's allocator may be locked by another thread at the fork, and then the child hangs.
