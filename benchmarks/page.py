@@ -1,4 +1,4 @@
-"""Writes results into the generated part of docs/benchmarks.md."""
+"""Writes results into the generated parts of docs/benchmarks.md and the README."""
 
 import textwrap
 from collections.abc import Callable, Iterable
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from results import MAX_ALLOCATION_COST, NOISE, Record, Results, Timing
-from workload import SWEEP
+from workload import MODEL, SWEEP
 
 START = "<!-- `make bench` writes from here -->"
 END = "<!-- to here -->"
@@ -65,14 +65,35 @@ def workload_table(records: list[Record], counts: list[int]) -> str:
     for threads in counts:
         header += [threads_in_words(threads), "Floor", "Fastest peer", "Ratio"]
     rows = (
-        [record.name, *(cell for threads in counts for cell in timing_cells(record, threads))]
+        [
+            record.name.removeprefix(MODEL),
+            *(cell for threads in counts for cell in timing_cells(record, threads)),
+        ]
         for record in records
     )
     return table(header, "l" + "rrlr" * len(counts), rows)
 
 
+def headline_table(results: Results) -> str:
+    """Whole models, by their gain on the most threads."""
+    threads = max(results.peaks)
+    timed = {r.name.removeprefix(MODEL): t for r in results.of(MODEL) if (t := r.timings[threads])}
+    rows = (
+        [
+            name,
+            t.fastest_peer,
+            duration(t.peers[t.fastest_peer]),
+            duration(t.foveal),
+            times(t.ratio),
+        ]
+        for name, t in sorted(timed.items(), key=lambda item: -item[1].ratio)
+    )
+    header = [f"On {threads_in_words(threads)}", "In", "Without foveal", "With foveal", "Gain"]
+    return table(header, "llrrr", rows)
+
+
 def operator_and_case(record: Record) -> tuple[str, str]:
-    operator, _, case = record.name.removeprefix(SWEEP).partition(", ")
+    operator, _, case = record.name.removeprefix(record.section).partition(", ")
     return operator, case
 
 
@@ -123,16 +144,19 @@ def cliff_list(records: list[Record]) -> str:
 def results_text(results: Results) -> str:
     counts = sorted(results.peaks)
     parts = [hardware(results)]
-    if workloads := [record for record in results.records if not record.is_of_sweep]:
-        parts += ["![Each workload's ratio](benchmarks.svg)", workload_table(workloads, counts)]
-    if sweep := [record for record in results.records if record.is_of_sweep]:
+    if models := results.of(MODEL):
+        parts += ["### Whole models", workload_table(models, counts)]
+    if workloads := results.of(""):
+        chart = "![Each workload's ratio](benchmarks.svg)"
+        parts += ["### Operators", chart, workload_table(workloads, counts)]
+    if sweep := results.of(SWEEP):
         parts += ["### The sweep", sweep_table(sweep, counts), cliff_list(sweep)]
     return "\n\n".join(parts)
 
 
-def write_results(results: Results, path: Path) -> None:
+def write_into(path: Path, text: str) -> None:
     before, start, rest = path.read_text().partition(START)
     _, end, after = rest.partition(END)
     if not (start and end):
         raise ValueError(f"{path} must have the lines {START} and {END}")
-    path.write_text(f"{before}{START}\n\n{results_text(results)}\n\n{END}{after}")
+    path.write_text(f"{before}{START}\n\n{text}\n\n{END}{after}")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from machine import Peaks
-from workload import SWEEP
+from workload import MODEL, SWEEP
 
 FORMAT = 2
 
@@ -53,8 +53,9 @@ class Record:
     timings: dict[int, Timing | None] = field(default_factory=dict)
 
     @property
-    def is_of_sweep(self) -> bool:
-        return self.name.startswith(SWEEP)
+    def section(self) -> str:
+        """MODEL, SWEEP, or empty for an operator's workload."""
+        return next((prefix for prefix in (MODEL, SWEEP) if self.name.startswith(prefix)), "")
 
 
 @dataclass
@@ -62,6 +63,9 @@ class Results:
     machine: dict[str, Any]
     peaks: dict[int, Peaks] = field(default_factory=dict)
     records: list[Record] = field(default_factory=list)
+
+    def of(self, section: str) -> list[Record]:
+        return [record for record in self.records if record.section == section]
 
     def update(self, newer: "Results", names: list[str]) -> None:
         """Merges in `newer`'s timings, and puts the rows with these names first, in that order."""

@@ -1,4 +1,4 @@
-"""Times foveal beside its peers. A run of every row rewrites the table and the chart in docs/."""
+"""Times foveal beside its peers. A run of every row rewrites the published tables and the chart."""
 
 import argparse
 import sys
@@ -15,6 +15,7 @@ from workload import SWEEP, Row
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 RESULTS, PAGE, CHART = (DOCS / f"benchmarks.{kind}" for kind in ("json", "md", "svg"))
+README = DOCS.parent / "README.md"
 
 
 def is_chosen(row: Row, parts: list[str]) -> bool:
@@ -41,14 +42,15 @@ def publish(results: Results) -> None:
     results.save(RESULTS)
     stored = Results.load(RESULTS)  # Rounded, so that a redraw changes nothing.
     draw_chart(stored, CHART)
-    page.write_results(stored, PAGE)
-    print(f"\nWrote {PAGE}, {CHART.name} and {RESULTS.name}")
+    page.write_into(PAGE, page.results_text(stored))
+    page.write_into(README, page.headline_table(stored))
+    print(f"\nWrote {PAGE}, {CHART.name}, {RESULTS.name} and {README.name}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("only", nargs="*", help="substrings of row names, such as nms, sweep or sweep:nms")
+    add("only", nargs="*", help="substrings of row names, such as nms, model, sweep or sweep:nms")
     add("--threads", type=int, help="default: 1, then all cores")
     add("--rounds", type=int, help="default: from 3 to 15, depending on how long a round takes")
     mode = parser.add_mutually_exclusive_group().add_argument

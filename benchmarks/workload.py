@@ -12,7 +12,8 @@ Call = Callable[..., Any]
 #: Makes its inputs, in the layout that suits it best, and returns the call to time.
 Setup = Callable[[], Call]
 
-#: Starts the name of each row of the sweep for cliffs.
+#: These start the names of the rows on whole models, and of those of the sweep for cliffs.
+MODEL = "model: "
 SWEEP = "sweep: "
 
 #: Interpreters for `Peer.helper`. Paddle cannot share a process with torch, and mmcv needs another

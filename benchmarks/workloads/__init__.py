@@ -1,7 +1,7 @@
 """The workloads. Every module here is discovered automatically, and imports peers in its setups.
 
-A module's `rows()` are the workloads of the table and the chart. Its `cliffs()` are the unusual
-cases that the sweep tries, to find performance cliffs. It may define either or both.
+A module's `models()` are whole models, and its `rows()` the operators' workloads. Its `cliffs()`
+are the unusual cases that the sweep tries, to find performance cliffs. It may define any of them.
 """
 
 import importlib
@@ -9,7 +9,7 @@ import pkgutil
 from dataclasses import replace
 from functools import cache
 
-from workload import SWEEP, Row
+from workload import MODEL, SWEEP, Row
 
 
 def _collect(function: str, module: str, prefix: str) -> list[Row]:
@@ -24,7 +24,7 @@ def rows(only_module: str = "") -> list[Row]:
     )
     return [
         row
-        for function, prefix in (("rows", ""), ("cliffs", SWEEP))
+        for function, prefix in (("models", MODEL), ("rows", ""), ("cliffs", SWEEP))
         for module in modules
         for row in _collect(function, module, prefix)
     ]

@@ -56,7 +56,7 @@ def check(ours: Any, theirs: Any) -> None:
     np.testing.assert_allclose(ours, theirs, rtol=1e-4)
 
 
-def rows() -> list[Row]:
+def models() -> list[Row]:
     name = f"mmdet's Faster R-CNN inference, {HEIGHT} x {WIDTH}"
     peers = [Peer("mmcv", partial(faster_rcnn, False), helper=MMCV)]
     row = Row(name, partial(faster_rcnn, True), peers, check=check, helper=MMCV)

@@ -139,7 +139,11 @@ def second_row(name: str, method: str, passes: int) -> Row:
 
 
 def rows() -> list[Row]:
-    found = [pyramid_row(backward) for backward in (False, True)]
+    return [pyramid_row(backward) for backward in (False, True)]
+
+
+def models() -> list[Row]:
+    found = []
     if has_data(PHOTO):
         found.append(mask_rcnn_row("inference", "detect"))
         found.append(mask_rcnn_row("training step", "train_step"))

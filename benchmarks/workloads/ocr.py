@@ -224,7 +224,7 @@ def rows() -> list[Row]:
             check=check_tokens,
         ),
         Row(
-            f"PP-OCR, all but the networks, {LINES} lines",
+            f"PP-OCR without its networks, {LINES} lines",
             our_pipeline,
             [Peer("RapidOCR", their_pipeline, as_is)],
             check=check_texts,

@@ -52,9 +52,12 @@ def attention(is_node: bool) -> Call:
 def rows() -> list[Row]:
     return [
         Row(
-            f"{name} as an ONNX node, against the array API",
+            f"{name}, against the array API",
             partial(setup, True),
             [Peer("the array API", partial(setup, False), is_baseline=True)],
         )
-        for name, setup in [("roi_align, A", pooling), ("deformable_attention, decoder", attention)]
+        for name, setup in [
+            ("RoiAlign node, A", pooling),
+            ("DeformableAttention node, decoder", attention),
+        ]
     ]

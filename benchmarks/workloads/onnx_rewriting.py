@@ -123,8 +123,12 @@ def rows() -> list[Row]:
         row("DeformConv, 64 x 128 x 128", convolution, 64, 128),
         row("attention of an encoder", attention, deformable.CASES["encoder"]),
         row("attention of a decoder", attention, deformable.CASES["decoder"]),
-        row("Deformable DETR, 480 x 640", deformable_detr, (480, 640)),
     ]
+
+
+def models() -> list[Row]:
+    detr = row("Deformable DETR", deformable_detr, (480, 640))
+    return [replace(detr, name="Deformable DETR in ONNX, 480 x 640")]
 
 
 def cliffs() -> list[Row]:

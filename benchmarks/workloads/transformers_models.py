@@ -47,7 +47,7 @@ def row(name: str, maker: str, size: tuple[int, int], method: str = "infer") -> 
     return Row(f"{name}, {size[0]} x {size[1]}", partial(patched, *job), peers, check=check)
 
 
-def rows() -> list[Row]:
+def models() -> list[Row]:
     return [
         row("Deformable DETR inference", "deformable_detr", (480, 640)),
         row("Deformable DETR training step", "deformable_detr", (480, 640), "train_step"),

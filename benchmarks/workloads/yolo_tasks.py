@@ -173,7 +173,7 @@ def similar_masks(ours: Any, theirs: Any) -> None:
 
 
 def segmentation_row(dtype: str) -> Row:
-    name = f"Whole run, YOLOv8n-seg in {dtype} on 1920 x 1440"
+    name = f"YOLOv8n-seg in {dtype}, from a photo of 1920 x 1440"
     peers = [Peer("Ultralytics", partial(segment_with_ultralytics, dtype))]
     return Row(name, partial(segment_with_foveal, dtype), peers, check=similar_masks)
 
@@ -182,6 +182,8 @@ def rows() -> list[Row]:
     found = [obb_row("OBB", 0.25, False), obb_row("OBB, as in validation", 0.01, True)]
     if has_data(POSE_MODEL):
         found += [pose_row("pose", 0.25), pose_row("pose, as in validation", 0.001)]
-    if has_data(SEGMENTATION_MODEL):
-        found += [segmentation_row("float32"), segmentation_row("int8")]
     return found
+
+
+def models() -> list[Row]:
+    return [*map(segmentation_row, ("float32", "int8"))] if has_data(SEGMENTATION_MODEL) else []

@@ -15,8 +15,21 @@ def results_of(*records):
 
 
 def test_the_page_shows_the_stored_results():
-    text = page.results_text(Results.load(DOCS / "benchmarks.json"))
-    assert text in (DOCS / "benchmarks.md").read_text()
+    results = Results.load(DOCS / "benchmarks.json")
+    assert page.results_text(results) in (DOCS / "benchmarks.md").read_text()
+    assert page.headline_table(results) in (DOCS.parent / "README.md").read_text()
+
+
+def test_the_headline_has_every_whole_model_and_no_operator():
+    results = results_of(
+        Record("model: weak", {1: Timing(2, peers={"torch": 1.8})}),
+        Record("nms, many", {1: Timing(0.002, peers={"torch": 0.1})}),
+        Record("model: strong", {1: Timing(0.25, peers={"slow": 9, "quick": 1})}),
+    )
+    assert page.headline_table(results).splitlines()[2:] == [
+        "| strong | quick | 1 s | 250 ms | 4.00x |",
+        "| weak | torch | 1.8 s | 2 s | 0.90x |",
+    ]
 
 
 def test_weak_and_failed_rows_are_shown():
