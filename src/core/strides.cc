@@ -64,27 +64,29 @@ Layout layout_like(const ConstView& view) {
   return channels_innermost ? Layout::ChannelsLast : Layout::Contiguous;
 }
 
+/// Stores read(offset in the source) at each element of the target.
+static void fill_from(const ConstView& source, const View& target, const auto& read) {
+  Odometer<2> at(source.shape, {source.strides, target.strides});
+  for (int64_t left = source.size(); left > 0; --left, at.advance()) {
+    store(target, at.offset(1), read(at.offset(0)));
+  }
+}
+
 void copy_elements(const ConstView& source, const View& target) {
   if (source.size() == 0) return;
   if (source.is_dense() && target.is_dense()) {
     std::memcpy(address_of(target), address_of(source), bytes_of(source.shape, source.dtype));
     return;
   }
-  visit_bits(source.dtype, [&](auto bits) {
-    Odometer<2> at(source.shape, {source.strides, target.strides});
-    for (int64_t left = source.size(); left > 0; --left, at.advance()) {
-      store(target, at.offset(1), load<decltype(bits)>(source, at.offset(0)));
-    }
+  visit_bits(source.dtype, [&]<class Bits>(Bits) {
+    fill_from(source, target, [&](int64_t at) { return load<Bits>(source, at); });
   });
 }
 
 void convert_elements(const ConstView& source, const View& target) {
-  if (source.size() == 0) return;
-  visit_any(target.dtype, [&](auto tag) {
-    Odometer<2> at(source.shape, {source.strides, target.strides});
-    for (int64_t left = source.size(); left > 0; --left, at.advance()) {
-      store(target, at.offset(1), convert<decltype(tag)>(load_as<double>(source, at.offset(0))));
-    }
+  if (source.size() == 0 || source.dtype == target.dtype) return copy_elements(source, target);
+  visit_any(target.dtype, [&]<class To>(To) {
+    fill_from(source, target, [&](int64_t at) { return convert<To>(load_as<double>(source, at)); });
   });
 }
 

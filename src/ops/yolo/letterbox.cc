@@ -41,7 +41,7 @@ Tensor map_points_as(const Call& call, const ConstView& points, const Letterbox&
   const std::array padding{static_cast<Real>(letterbox.left), static_cast<Real>(letterbox.top)};
   Tensor result = call.allocate(points.shape, dtype_of<Real>());
   if (result.size() == 0) return result;
-  points.dtype == result.dtype() ? copy_elements(points, result) : convert_elements(points, result);
+  convert_elements(points, result);
   const std::span<Real> values = result.elements<Real>();
   for (size_t point = 0; point < values.size(); point += 2) {
     for (size_t axis = 0; axis < 2; ++axis) {
