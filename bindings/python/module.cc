@@ -50,6 +50,7 @@ NB_MODULE(_core, module) {
   bind_operators(module);
   bind_runtime(module);
   bind_sparse_handles(module);
+  bind_yolo(module);
   bind_yolo_presets(module);
 }
 

@@ -36,6 +36,7 @@ void bind_ocr(nb::module_& module);
 void bind_operators(nb::module_& module);
 void bind_runtime(nb::module_& module);
 void bind_sparse_handles(nb::module_& module);
+void bind_yolo(nb::module_& module);
 void bind_yolo_presets(nb::module_& module);
 
 }  // namespace foveal::python
