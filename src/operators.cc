@@ -177,6 +177,7 @@ constexpr Row kSparse[]{
 constexpr Row kPoints[]{
     {describe<struct PointsFarthest>, {kernel<backend::FarthestPoints, kHost>}},
     {describe<struct PointsNearest>, {kernel<backend::NearestPoints, kHost>}},
+    {describe<struct PointsNearestBackward>, {kernel<backend::NearestPointsBackward, kShared>}},
     {describe<struct PointsBallQuery>, {kernel<backend::BallQuery, kHost>}},
     {describe<struct PointsBallQueryPadded>, {kernel<backend::BallQueryPadded, kHost>}},
     {describe<struct PointsGroup>,

@@ -53,6 +53,27 @@ FOVEAL_API void nearest(const Context& context, const MaybeRagged& points,
                         const MaybeRagged& queries, const NearestOptions& options,
                         const View& indices, const View& distances);
 
+struct NearestBackwardOptions {
+  bool squared = false;  ///< As in the forward call.
+};
+
+/// Each has the shape and type of its argument, or is float64 for integers.
+struct NearestGradients {
+  Tensor points;
+  Tensor queries;
+};
+
+/// `grad` is that of the distances, and `indices` are the forward's. A missing neighbour adds
+/// nothing, and neither does a distance of 0. It computes in float64.
+FOVEAL_API NearestGradients nearest_backward(const Context& context, const ConstView& grad,
+                                             const MaybeRagged& points, const MaybeRagged& queries,
+                                             const ConstView& indices,
+                                             const NearestBackwardOptions& options = {});
+FOVEAL_API void nearest_backward(const Context& context, const ConstView& grad,
+                                 const MaybeRagged& points, const MaybeRagged& queries,
+                                 const ConstView& indices, const NearestBackwardOptions& options,
+                                 const View& points_grad, const View& queries_grad);
+
 struct BallQueryOptions {
   double radius = 0;
   std::optional<int64_t> k{};  ///< Maximum points per query. ball_query_padded() needs it.

@@ -168,6 +168,36 @@ const Register kNearest({"points.nearest"}, [](Entry& entry) {
   });
 });
 
+TestCall nearest_backward(const ConstView& grad, const MaybeRagged& points,
+                          const MaybeRagged& queries, const ConstView& indices, bool squared) {
+  return call_of<2>([=](auto& c, auto... out) {
+    return points::nearest_backward(c, grad, points, queries, indices, {squared}, out...);
+  });
+}
+
+const Register kNearestBackward({"points.nearest_backward"}, [](Entry& entry) {
+  entry.host_only = true;
+  entry.fuzz = [](Arguments& make) {
+    const int64_t clouds = make.extent(3);
+    const int64_t columns = make.extent(5);
+    const MaybeRagged points = any_clouds(make, clouds, 30, columns);
+    const MaybeRagged queries = any_clouds(make, clouds, 20, columns);
+    Dims shape = queries.values().shape;
+    if (!shape.empty()) shape[shape.size() - 1] = make.extent(4);
+    const ConstView grad = make.array(shape, make.float_type());
+    const ConstView indices = make.array(shape, make.index_type(), -1, make.real({0.5, 3, 40}));
+    return nearest_backward(grad, points, queries, indices, make.flag());
+  };
+  const auto ragged = [](Inputs& make) {
+    const RaggedView points = ragged_points(make);
+    const RaggedView queries{make.random({4, 3}), make.of({6}, {0, 1, 1, 2, 2, 4}, kHostInt32)};
+    const ConstView indices = make.of({4, 2}, {-1, -1, 2, 0, 459, 7, 7, -1}, {DType::Int64});
+    return nearest_backward(make.random({4, 2}), points, queries, indices, make.index % 2 == 0);
+  };
+  entry.typical(ragged);
+  entry.add("ragged", variants_of(), ragged);
+});
+
 points::BallQueryOptions ball(int64_t k, double radius) {
   return {radius, k, k % 2 == 0 ? 0 : radius / 2};
 }

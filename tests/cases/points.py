@@ -54,6 +54,14 @@ def nearest(draw):
     return Args(*points_and_queries(draw), neighbour_count(draw), squared=draw.flag())
 
 
+@case(fv.points.nearest_backward, out="all")
+def nearest_backward(draw):
+    points, queries = points_and_queries(draw)
+    indices = arrays_in(fv.points.nearest(points, queries, draw.one_of(3, 1, 17, 0))[0])[0]
+    grad = draw.features(*indices.shape)
+    return Args(grad, points, queries, draw.indices(indices), squared=draw.flag())
+
+
 @example(lambda a: Args(a.floats(300, 3), a.floats(50, 3), 0.5))
 @case(fv.points.ball_query)
 def ball_query(draw):

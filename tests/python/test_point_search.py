@@ -45,6 +45,37 @@ def check_searches(cloud, queries, k, radius, backend=None, min_radius=0.0):
         assert padded[i].tolist() == (inside + [-1] * k)[:k]
 
 
+@pytest.mark.parametrize("squared", [False, True])
+def test_the_gradients_of_distances_are_finite_differences(squared):
+    rng = np.random.default_rng(0)
+    rows, lengths = [rng.random((9, 3)), rng.random((6, 3))], [[7, 0, 2], [3, 1, 2]]
+    clouds = [*map(fv.Ragged.from_lengths, rows, lengths)]
+    grad = rng.standard_normal((6, 3))
+
+    def loss_at(array, index, step):
+        moved = [each.copy() for each in rows]
+        moved[array][index] += step
+        _, found = points.nearest(*map(fv.Ragged.from_lengths, moved, lengths), 3, squared=squared)
+        return np.sum(grad * found.values, where=np.isfinite(found.values))
+
+    indices, _ = points.nearest(*clouds, 3)
+    out = tuple(fv.Ragged(np.empty_like(each.values), each.offsets) for each in clouds)
+    found = points.nearest_backward(grad, *clouds, indices, squared=squared, out=out)
+    for array, gradient in enumerate(found):
+        assert gradient.lengths.tolist() == lengths[array]
+        for index, slope in np.ndenumerate(out[array].values):
+            rise = loss_at(array, index, 1e-6) - loss_at(array, index, -1e-6)
+            assert slope == pytest.approx(rise / 2e-6, abs=1e-8)
+
+
+def test_a_distance_of_zero_has_no_gradient():
+    cloud = np.int16([[0, 0], [3, 4]])
+    for_points, for_queries = points.nearest_backward([[7.0, 5]], cloud, cloud[:1], [[0, 1]])
+    assert (for_points.tolist(), for_queries.tolist()) == ([[0, 0], [3, 4]], [[-3, -4]])
+    with pytest.raises(ValueError, match="indices must be from -1 to 1, got 2"):
+        points.nearest_backward([[7.0, 5]], cloud, cloud[:1], [[0, 2]])
+
+
 UNIT = np.random.default_rng(0).random((7000, 3))
 CLOUDS = {
     "uniform": UNIT * 8,

@@ -62,6 +62,17 @@ struct NearestPoints : PointSearch {
   View distances;
 };
 
+struct NearestPointsBackward : PointSearch {
+  static constexpr std::string_view kName = "points.nearest_backward";
+  using Result = void;
+
+  bool squared;
+  ConstView grad;  ///< k floats for each query, fewer than 2^30 in all
+  ConstView rows;  ///< Contiguous int32, one for each of those: a row of all points, or -1
+  View points_grad;
+  View queries_grad;
+};
+
 /// A point matches if its squared distance is below `outer`, and is 0 or at least `inner`. Both are
 /// exact in the type computed in.
 struct BallSearch : PointSearch {

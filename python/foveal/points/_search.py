@@ -4,10 +4,10 @@ from typing import Any
 from foveal import _core
 from foveal._boxes import _like
 from foveal._nms import kept_indices
-from foveal._ragged import Ragged, trusted_ragged
+from foveal._ragged import Ragged, trusted_ragged, values_like
 from foveal._types import Array, ArrayT
 
-__all__ = ["ball_query", "ball_query_padded", "farthest", "nearest"]
+__all__ = ["ball_query", "ball_query_padded", "farthest", "nearest", "nearest_backward"]
 
 
 def farthest(
@@ -69,6 +69,30 @@ def nearest(
         return found
     ragged: list[Any] = [x if isinstance(x, Ragged) else _like(queries, x) for x in found]
     return ragged[0], ragged[1]
+
+
+def nearest_backward(
+    grad: Array,
+    points: ArrayT,
+    queries: Array,
+    indices: Array,
+    *,
+    squared: bool = False,
+    out: tuple[Array, Array] | None = None,
+    backend: str | None = None,
+) -> tuple[ArrayT, Any]:
+    """The gradients of `nearest` for `points` and `queries`, each in the form of its argument.
+
+    Args:
+        grad: That of the distances. One that is 0 or missing adds nothing.
+        indices: Those that `nearest` gave.
+    """
+    if isinstance(points, Ragged) and isinstance(out, tuple | list) and len(out) == 2:
+        # The binding knows only the offsets of the queries.
+        rows = values_like("points.nearest_backward", "out[0]", out[0], points.offsets)
+        out = out if rows is out[0] else (rows, out[1])
+    found = _core.points_nearest_backward(points, queries, grad, indices, squared, out, backend)
+    return _like(points, found[0]), _like(queries, found[1])
 
 
 def ball_query(

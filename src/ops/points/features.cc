@@ -1,4 +1,3 @@
-#include "core/elements.h"
 #include "ops/points/row_batch.h"
 
 namespace foveal {
@@ -8,26 +7,6 @@ namespace {
 using points::Reduce;
 
 constexpr std::string_view kReductions[]{"sum", "mean", "max"};
-
-/// Indices whose shape has been checked.
-struct BatchIndices {
-  std::string_view name;
-  ConstView view;
-  std::span<const int64_t> offsets;      ///< Of each item's indices, as row-major positions
-  std::span<const int64_t> row_offsets;  ///< Of the rows that they name
-
-  /// Checks their values, and gives them as rows of the whole batch.
-  ConstView resolve(Call& call) const {
-    const View rows = call.take_array({view.size()}, DType::Int32);
-    const auto bad = call.run(backend::ResolveIndices{view, offsets, row_offsets, rows});
-    if (!bad || !call.context().check_values) return rows;
-    const auto item = std::ranges::upper_bound(offsets, *bad) - offsets.begin() - 1;
-    call.refuse(name, " must be from -1 to ", row_offsets[item + 1] - row_offsets[item] - 1,
-                offsets.size() > 2 ? text(" in item ", item) : "", ", got ",
-                load_as<int64_t>(call.on_host(view), offset_of_position(view, *bad)),
-                " at position ", *bad - offsets[item]);
-  }
-};
 
 /// What a forward call and its backward share.
 struct RowPlan {

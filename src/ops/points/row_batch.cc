@@ -1,6 +1,19 @@
 #include "ops/points/row_batch.h"
 
+#include "core/elements.h"
+
 namespace foveal::ops {
+
+ConstView BatchIndices::resolve(Call& call) const {
+  const View rows = call.take_array({view.size()}, DType::Int32);
+  const auto bad = call.run(backend::ResolveIndices{view, offsets, row_offsets, rows});
+  if (!bad || !call.context().check_values) return rows;
+  const auto item = std::ranges::upper_bound(offsets, *bad) - offsets.begin() - 1;
+  call.refuse(name, " must be from -1 to ", row_offsets[item + 1] - row_offsets[item] - 1,
+              offsets.size() > 2 ? text(" in item ", item) : "", ", got ",
+              load_as<int64_t>(call.on_host(view), offset_of_position(view, *bad)), " at position ",
+              *bad - offsets[item]);
+}
 
 RowBatch check_rows(Call& call, std::string_view name, const MaybeRagged& batch, DTypeSet dtypes,
                     std::string_view pattern) {

@@ -17,6 +17,17 @@ struct RowBatch {
   int64_t columns() const { return view.shape.back(); }
 };
 
+/// Indices whose shape has been checked.
+struct BatchIndices {
+  std::string_view name;
+  ConstView view;
+  std::span<const int64_t> offsets;      ///< Of each item's indices, as row-major positions
+  std::span<const int64_t> row_offsets;  ///< Of the rows that they name
+
+  /// Checks their values, and gives them as rows of the whole batch.
+  ConstView resolve(Call& call) const;
+};
+
 /// `pattern` is one item's shape for messages, such as "N, C".
 RowBatch check_rows(Call& call, std::string_view name, const MaybeRagged& batch, DTypeSet dtypes,
                     std::string_view pattern);

@@ -4,7 +4,7 @@
 #include "core/elements.h"
 #include "foveal/backend/points.h"
 #include "ops/integer_geometry.h"
-#include "ops/operator.h"
+#include "ops/points/row_batch.h"
 
 namespace foveal {
 namespace ops {
@@ -12,13 +12,6 @@ namespace {
 
 constexpr int64_t kMaxClouds = 1 << 24;
 constexpr int64_t kMaxColumns = 1 << 16;
-
-/// The offsets of `count` items of `length` rows each.
-std::span<int64_t> even_offsets(Call& call, int64_t count, int64_t length) {
-  const std::span<int64_t> offsets = call.take<int64_t>(count + 1);
-  for (int64_t i = 0; i <= count; ++i) offsets[i] = i * length;
-  return offsets;
-}
 
 /// The values may still be integers.
 backend::Clouds checked_clouds(Call& call, std::string_view name, const MaybeRagged& clouds) {
@@ -144,12 +137,13 @@ struct PointsFarthest {
 
   std::span<const int64_t> sample_offsets(Call& call, int64_t clouds) const {
     call.check_range("count", options.count, 0, kMaxExtent);
-    const std::span<int64_t> offsets = even_offsets(call, clouds, options.count);
-    if (!options.counts) return offsets;
+    if (!options.counts) return even_offsets(call, clouds, options.count);
     if (!points.ragged()) call.refuse("a count per cloud needs a ragged batch of points");
     call.check_small_input("counts", *options.counts, kIndexTypes);
     call.check_shape("counts", *options.counts, {clouds}, "[B]");
     const ConstView counts = call.on_host(*options.counts);
+    const std::span<int64_t> offsets = call.take<int64_t>(clouds + 1);
+    offsets[0] = 0;
     for (int64_t cloud = 0; cloud < clouds; ++cloud) {
       const auto count = load_as<int64_t>(counts, offset_of(counts, cloud));
       call.check_range("each count", count, 0, kMaxExtent);
@@ -188,6 +182,58 @@ struct PointsNearest {
   }
 };
 template Description describe<PointsNearest>();
+
+struct PointsNearestBackward {
+  static constexpr Traits kTraits{.name = "points.nearest_backward",
+                                  .outputs = 2,
+                                  .out_arrays = 2,
+                                  .is_exact = true,
+                                  .output_names = "points queries"};
+
+  ConstView grad;
+  MaybeRagged points;
+  MaybeRagged queries;
+  ConstView indices;
+  points::NearestBackwardOptions options;
+
+  /// Bindings read `grad` and `indices` after the queries, whose offsets they may have.
+  void parameters(const Bind& bind) {
+    bind({{"points", &points, 3},
+          {"queries", &queries, 3},
+          {"grad", &grad},
+          {"indices", &indices},
+          {"squared", &options.squared}});
+  }
+
+  backend::NearestPointsBackward plan(Call& call) const {
+    backend::PointSearch search = checked_search(call, points, queries, 0);
+    call.check_input("indices", indices, kIndexTypes);
+    search.k = indices.rank() > 0 ? indices.shape.back() : 0;
+    const Dims shape = shape_per_query(search);
+    const std::string_view pattern = shape.size() == 3 ? "[B, Q, k]" : "[Q, k]";
+    call.check_shape("indices", indices, shape, pattern);
+    checked_count(call, "indices", shape);
+    call.check_input("grad", grad, kFloatTypes);
+    call.check_shape("grad", grad, shape, pattern);
+    const auto gradient = [&](const ConstView& values, std::string_view name) {
+      return call.output({.shape = values.shape, .dtype = values.dtype, .name = name});
+    };
+    return {search,
+            options.squared,
+            grad,
+            {},
+            gradient(search.points.values, "out[0]"),
+            gradient(search.queries.values, "out[1]")};
+  }
+
+  void run(Call& call, backend::NearestPointsBackward plan) const {
+    const std::span<int64_t> offsets = call.take<int64_t>(plan.queries.count() + 1);
+    for (size_t i = 0; i < offsets.size(); ++i) offsets[i] = plan.queries.offsets[i] * plan.k;
+    plan.rows = BatchIndices{"indices", indices, offsets, plan.points.offsets}.resolve(call);
+    call.run(plan);
+  }
+};
+template Description describe<PointsNearestBackward>();
 
 struct PointsBallQuery : BallArguments {
   static constexpr Traits kTraits{.name = "points.ball_query",
@@ -250,6 +296,21 @@ Neighbors nearest(const Context& context, const MaybeRagged& points, const Maybe
 void nearest(const Context& context, const MaybeRagged& points, const MaybeRagged& queries,
              const NearestOptions& options, const View& indices, const View& distances) {
   ops::run(context, ops::PointsNearest{points, queries, options}, {indices, distances});
+}
+
+NearestGradients nearest_backward(const Context& context, const ConstView& grad,
+                                  const MaybeRagged& points, const MaybeRagged& queries,
+                                  const ConstView& indices, const NearestBackwardOptions& options) {
+  return ops::run(context, ops::PointsNearestBackward{grad, points, queries, indices, options})
+      .take_pair<NearestGradients>();
+}
+
+void nearest_backward(const Context& context, const ConstView& grad, const MaybeRagged& points,
+                      const MaybeRagged& queries, const ConstView& indices,
+                      const NearestBackwardOptions& options, const View& points_grad,
+                      const View& queries_grad) {
+  ops::run(context, ops::PointsNearestBackward{grad, points, queries, indices, options},
+           {points_grad, queries_grad});
 }
 
 RaggedTensor ball_query(const Context& context, const MaybeRagged& points,

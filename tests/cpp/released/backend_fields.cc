@@ -100,6 +100,9 @@ void pin(const FarthestPoints& c) {
 }
 void pin(const PointSearch& c) { read(c.points, c.queries, c.k); }
 void pin(const NearestPoints& c) { read(c.squared, c.indices, c.distances); }
+void pin(const NearestPointsBackward& c) {
+  read(c.squared, c.grad, c.rows, c.points_grad, c.queries_grad);
+}
 void pin(const BallSearch& c) { read(c.inner, c.outer); }
 void pin(const BallQueryPadded& c) { read(c.out); }
 void pin(const GenerateProposals& c) {
