@@ -2,22 +2,21 @@
 
 The scene is the motorcycle of the Middlebury 2014 stereo data set (Scharstein et al.), as
 scikit-image ships it. The boxes are model-labelled: they come from a recording of YOLOX-Nano.
+No other model runs. The masks and the 3D box come from the depth, and the text is synthetic.
 """
 
 import argparse
-import statistics
-import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import picture
+import solids
+import text_lines
 from skimage.data import stereo_motorcycle
+from stopwatch import step
 
 import foveal as fv
-
-T = TypeVar("T")
 
 CLASS_NAMES = {0: "person", 1: "bicycle", 3: "motorcycle", 13: "bench", 39: "bottle", 56: "chair"}
 CROP, PATCH = 112, 16
@@ -25,17 +24,6 @@ VOXEL = 0.02  # metres
 
 # The camera, as scikit-image documents it: pixels, and metres for the baseline.
 FOCAL, CENTRE_X, CENTRE_Y, CENTRE_SHIFT, BASELINE = 994.978, 311.193, 254.877, 31.086, 0.193001
-
-
-def step(name: str, call: Callable[[], T], describe: Callable[[Any], object] = np.shape) -> T:
-    """Prints a call's median time, and what it gave."""
-    times = []
-    for _ in range(9):
-        start = time.perf_counter()
-        result = call()
-        times.append(time.perf_counter() - start)
-    print(f"  {name:<26}{statistics.median(times) * 1e3:8.3f} ms   {describe(result)}")
-    return result
 
 
 def detect(photo: Any) -> fv.yolo.Detections:
@@ -113,6 +101,11 @@ def main() -> None:
     print(f"\nIts depth, as {len(points):,} points")
     voxels, pooled = pool_voxels(points)
 
+    is_measured = np.isfinite(disparity)
+    about_the_object = solids.panels(photo, is_measured, points, voxels, found.boxes[0])
+    print("\nA page that the demo draws")
+    about_the_page = text_lines.panels()
+
     print("\nFound")
     labels = []
     for box, score, label in zip(found.boxes, found.scores, found.classes, strict=True):
@@ -125,6 +118,8 @@ def main() -> None:
         "Backward: the patches' gradient on the photo": picture.gradient(photo, gradient),
         f"voxelize: {voxels.nnz:,} voxels": picture.voxels(voxels),
         f"conv, then max_pool: {pooled.nnz:,} voxels": picture.voxels(pooled),
+        **about_the_object,
+        **about_the_page,
     }
     picture.sheet_of(panels).save(output)
     print(f"\nWrote {output}")

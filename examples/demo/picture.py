@@ -55,9 +55,45 @@ def voxels(tensor: Any) -> Image.Image:
     return image_of(canvas)
 
 
+def tinted(photo: Any, mask: Any) -> Image.Image:
+    return image_of(np.where(mask[..., None], 0.55 * photo + 0.45 * np.array(MARK), 0.5 * photo))
+
+
+def outline(image: Image.Image, polygons: Any, colour: tuple[int, ...], width: int) -> Image.Image:
+    """Draws closed lines [K, corners, 2]."""
+    pen = ImageDraw.Draw(image, "RGBA")
+    for corners in polygons.tolist():
+        pen.line([*map(tuple, corners + corners[:2])], colour, width, "curve")
+    return image
+
+
+def cells(photo: Any, owners: Any, centres: Any) -> Image.Image:
+    """Each pixel in the colour of its owner, one of `centres` [K, 2], or dark for -1."""
+    colours = np.random.default_rng(0).uniform(40, 255, (len(centres) + 1, 3))
+    colours[-1] = 0
+    image = image_of(0.55 * colours[owners] + 0.45 * photo.mean(axis=2, keepdims=True))
+    pen = ImageDraw.Draw(image)
+    for x, y in centres.tolist():
+        pen.ellipse((x - 5, y - 5, x + 5, y + 5), "white", "black", 2)
+    return image
+
+
+def cloud(places: Any, colours: Any, edges: Any) -> Image.Image:
+    """Points [P, 3], with z up, and the lines [K, corners, 3], seen from the left and above."""
+    camera = 215 * np.array([[0.94, -0.34, 0], [-0.2, -0.54, -0.82], [0.28, 0.77, -0.57]]).T
+    seen, lines = places @ camera, edges @ camera[:, :2]
+    corner = lines.mean(axis=(0, 1)) - np.divide(PANEL, 2)
+    order = np.argsort(-seen[:, 2])
+    pixels = np.rint(seen[order, :2] - corner).astype(int)
+    is_visible = ((pixels >= 0) & (pixels < PANEL)).all(axis=1)
+    canvas = np.full((PANEL[1], PANEL[0], 3), PAPER, np.float32)
+    canvas[pixels[is_visible, 1], pixels[is_visible, 0]] = colours[order[is_visible]]
+    return outline(image_of(canvas), lines - corner, MARK, 2)
+
+
 def sheet_of(panels: dict[str, Image.Image]) -> Image.Image:
     cell = (PANEL[0] + MARGIN, PANEL[1] + TITLE + MARGIN)
-    sheet = Image.new("RGB", (3 * cell[0] + MARGIN, 2 * cell[1] + MARGIN), PAPER)
+    sheet = Image.new("RGB", (3 * cell[0] + MARGIN, len(panels) // 3 * cell[1] + MARGIN), PAPER)
     for index, (title, panel) in enumerate(panels.items()):
         left, top = MARGIN + index % 3 * cell[0], MARGIN + index // 3 * cell[1]
         ImageDraw.Draw(sheet).text((left, top), title, INK, ImageFont.load_default(18))

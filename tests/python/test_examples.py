@@ -105,5 +105,6 @@ def test_the_demo_finds_the_motorcycle(tmp_path):
     report = run_python(ROOT / "examples/demo/demo.py", "--output", tmp_path / "demo.png")
     box = re.search(r"motorcycle 0\.\d+ at \((\d+), (\d+), (\d+), (\d+)\)", report).groups()
     assert list(map(int, box)) == pytest.approx([110, 64, 710, 446], abs=4)
+    assert re.search(r"rotated.nms .* \(5,\)\n +ocr.find_lines .* \(5, 5\)", report)  # Five lines.
     assert "backend cpu (" in report
     assert Image.open(tmp_path / "demo.png").width > 1000
