@@ -111,6 +111,24 @@ struct PointPooling {
   }
 };
 
+template <class Pooling>
+struct PoolingBackward : Pooling {
+  MaybeRagged grad;
+
+  void parameters(const Bind& bind) { this->bind_after(bind, Parameter{"grad", &grad}); }
+
+  PoolPlan plan(Call& call) const {
+    PoolPlan plan = this->check(call);
+    plan.out = values_gradient(call, grad.values(), plan.result_shape, this->values.values());
+    return plan;
+  }
+
+  void run(Call& call, const PoolPlan& plan) const {
+    call.run(backend::ReduceRowsBackward{grad.values(), this->values.values(),
+                                         this->links(call, plan.scene), this->reduce(), plan.out});
+  }
+};
+
 struct VoxelPooling : PointPooling {
   RoiAwarePoolOptions options;
 
@@ -166,23 +184,8 @@ struct Boxes3dRoiAwarePool : VoxelPooling {
 };
 template Description describe<Boxes3dRoiAwarePool>();
 
-struct Boxes3dRoiAwarePoolBackward : VoxelPooling {
+struct Boxes3dRoiAwarePoolBackward : PoolingBackward<VoxelPooling> {
   static constexpr Traits kTraits{.name = "boxes3d.roi_aware_pool_backward"};
-
-  MaybeRagged grad;
-
-  void parameters(const Bind& bind) { bind_after(bind, Parameter{"grad", &grad}); }
-
-  PoolPlan plan(Call& call) const {
-    PoolPlan plan = check(call);
-    plan.out = values_gradient(call, grad.values(), plan.result_shape, values.values());
-    return plan;
-  }
-
-  void run(Call& call, const PoolPlan& plan) const {
-    call.run(backend::ReduceRowsBackward{grad.values(), values.values(), links(call, plan.scene),
-                                         reduce(), plan.out});
-  }
 };
 template Description describe<Boxes3dRoiAwarePoolBackward>();
 
@@ -209,6 +212,12 @@ struct SampledPooling : PointPooling {
     call.run(backend::SamplePoints{find_held_points(call, scene), sources, counts});
     return {{sources.size(), sources}, counts};
   }
+
+  static Reduce reduce() { return Reduce::Sum; }
+
+  backend::Links links(Call& call, const backend::Scene& scene) const {
+    return sample(call, scene).first;
+  }
 };
 
 struct Boxes3dRoiPointPool : SampledPooling {
@@ -231,29 +240,14 @@ struct Boxes3dRoiPointPool : SampledPooling {
 
   void run(Call& call, const PoolPlan& plan) const {
     const auto [links, counts] = sample(call, plan.scene);
-    call.run(backend::ReduceRows{values.values(), links, Reduce::Sum, plan.out});
+    call.run(backend::ReduceRows{values.values(), links, reduce(), plan.out});
     copy_elements(counts, plan.counts);  // Last, since that kernel may run out of memory.
   }
 };
 template Description describe<Boxes3dRoiPointPool>();
 
-struct Boxes3dRoiPointPoolBackward : SampledPooling {
+struct Boxes3dRoiPointPoolBackward : PoolingBackward<SampledPooling> {
   static constexpr Traits kTraits{.name = "boxes3d.roi_point_pool_backward"};
-
-  MaybeRagged grad;
-
-  void parameters(const Bind& bind) { bind_after(bind, Parameter{"grad", &grad}); }
-
-  PoolPlan plan(Call& call) const {
-    PoolPlan plan = check(call);
-    plan.out = values_gradient(call, grad.values(), plan.result_shape, values.values());
-    return plan;
-  }
-
-  void run(Call& call, const PoolPlan& plan) const {
-    call.run(backend::ReduceRowsBackward{grad.values(), values.values(),
-                                         sample(call, plan.scene).first, Reduce::Sum, plan.out});
-  }
 };
 template Description describe<Boxes3dRoiPointPoolBackward>();
 
@@ -289,7 +283,7 @@ void roi_aware_pool(const Context& context, const MaybeRagged& values, const May
 Tensor roi_aware_pool_backward(const Context& context, const ConstView& grad,
                                const MaybeRagged& values, const MaybeRagged& points,
                                const MaybeRagged& boxes, const RoiAwarePoolOptions& options) {
-  const ops::Boxes3dRoiAwarePoolBackward op{{{values, points, boxes}, options}, grad};
+  const ops::Boxes3dRoiAwarePoolBackward op{{{{values, points, boxes}, options}, grad}};
   return ops::run(context, op).take();
 }
 
@@ -297,7 +291,7 @@ void roi_aware_pool_backward(const Context& context, const ConstView& grad,
                              const MaybeRagged& values, const MaybeRagged& points,
                              const MaybeRagged& boxes, const RoiAwarePoolOptions& options,
                              const View& out) {
-  const ops::Boxes3dRoiAwarePoolBackward op{{{values, points, boxes}, options}, grad};
+  const ops::Boxes3dRoiAwarePoolBackward op{{{{values, points, boxes}, options}, grad}};
   ops::run(context, op, {out});
 }
 
@@ -315,14 +309,14 @@ void roi_point_pool(const Context& context, const MaybeRagged& values, const May
 Tensor roi_point_pool_backward(const Context& context, const ConstView& grad,
                                const MaybeRagged& values, const MaybeRagged& points,
                                const MaybeRagged& boxes, int64_t count) {
-  const ops::Boxes3dRoiPointPoolBackward op{{{values, points, boxes}, count}, grad};
+  const ops::Boxes3dRoiPointPoolBackward op{{{{values, points, boxes}, count}, grad}};
   return ops::run(context, op).take();
 }
 
 void roi_point_pool_backward(const Context& context, const ConstView& grad,
                              const MaybeRagged& values, const MaybeRagged& points,
                              const MaybeRagged& boxes, int64_t count, const View& out) {
-  const ops::Boxes3dRoiPointPoolBackward op{{{values, points, boxes}, count}, grad};
+  const ops::Boxes3dRoiPointPoolBackward op{{{{values, points, boxes}, count}, grad}};
   ops::run(context, op, {out});
 }
 
