@@ -116,6 +116,10 @@ std::vector<std::pair<std::string, Change>> hard_scenes() {
          for (double& value : values) value = std::round(value);
          if (values.size() == 7) values[6] = 0;
        }},
+      {"points in a sweep's order",
+       [](size_t row, std::span<double> values) {
+         if (values.size() == 3) values[0] = values[1] = values[2] = static_cast<double>(row) / 80;
+       }},
       {"extreme values",
        [=](size_t row, std::span<double> values) {
          if (row % 2 == 0) values[row % values.size()] = extremes[row / 2 % extremes.size()];

@@ -13,6 +13,9 @@ constexpr int kLevelBits = 4;
 constexpr int kLevels = 16;
 constexpr int kMedianLevel = 6;
 
+/// Measured: testing a vector of points against this many boxes is as fast as looking them up.
+constexpr size_t kMaxUnindexedBoxes = 8;
+
 /// A box of up to four times a cell's size reaches at most this many.
 constexpr int64_t kMaxCellsPerBox = int64_t{5} * 5 * 5;
 
@@ -163,6 +166,7 @@ std::span<const BoxGrid<Real>> grids_of(std::span<const BoxFrame<Real>> boxes, S
     const int bits = std::ilogb(std::clamp<Real>(ratio, 0x1p-60, 0x1p60)) + kLevelBits / 2;
     int level =
         std::clamp(kMedianLevel + static_cast<int>(floor_div(bits, kLevelBits)), 0, kLevels - 1);
+    if (count <= kMaxUnindexedBoxes) level = kLevels - 1;
     // Far from the origin, rounding can stretch a box over more cells.
     while (Cells(levels[level], member).count() > kMaxCellsPerBox) ++level;
     member.level = level;
