@@ -111,10 +111,12 @@ void fill(Entry& entry) {
   entry.scratch(sized({2, 30, 50, 3, 18}));
   entry.add("every type and layout", variants_of(), sized({2, 9, 11, 3, 5}));
   const Variants few{{}, {DType::Float64, Placement::ChannelsLast}, kStaged};
-  for (const int64_t channels : {0, 1, 3, 8, 16, 19, 33, 70})
+  for (const int64_t channels : {0, 1, 3, 8, 16, 19, 33, 64, 70})
     entry.add(text(channels, " channels"), few, sized({2, 7, 10, 2, channels}));
   entry.add("several tasks", few, sized({2, 150, 300, 2, 20}));
   entry.add("long lists", few, sized({1, 2, 400, 1, 9}));
+  entry.add("one long list of long rows", kBothPrecisions, sized({1, 1, 900, 1, 131}));
+  entry.add("few links of few channels", few, sized({1, 40, 6, 2, 2}));
   entry.add("wide lists", few, sized({1, 50, 2, 140, 3}));
   entry.add("few of many rows", few, sized({2, 200, 4, 2, 6}));
   entry.add("no rows", few, sized({2, 0, 0, 2, 6}));

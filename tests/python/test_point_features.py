@@ -70,9 +70,10 @@ def test_a_maximum_keeps_nan_and_minus_infinity(backend):
     assert grad.tolist() == [[0, 2], [1, 0], [0, 0], [0, 0]]
 
 
-def test_a_long_sum_keeps_its_digits():
-    values = np.full((2_000_000, 1), 0.1, np.float32)
-    total = points.scatter(values, np.zeros(len(values), np.int32), 1).item()
+@pytest.mark.parametrize("channels", [1, 8])
+def test_a_long_sum_keeps_its_digits(channels):
+    values = np.full((2_000_000 // channels, channels), 0.1, np.float32)
+    total = points.scatter(values, np.zeros(len(values), np.int32), 1)[0, -1]
     assert math.isclose(total, float(values[0, 0]) * len(values), rel_tol=1e-6)
 
 

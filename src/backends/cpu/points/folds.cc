@@ -1,5 +1,9 @@
 #include "backends/cpu/points/folds.h"
 
+#include <span>
+
+#include "core/arithmetic.h"
+
 #define HWY_TARGET_INCLUDE "backends/cpu/points/folds.cc"
 #include <hwy/foreach_target.h>
 
@@ -10,222 +14,198 @@ HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Longer lists are summed pairwise, so that rounding errors grow with the logarithm of the length.
-constexpr int64_t kMaxSerialTerms = 64;
-
-/// How many entries ahead a row is prefetched: a rough estimate of the latency of memory.
-constexpr int64_t kPrefetchEntries = 16;
-
-/// kVectors vectors of a row's channels, from `column` on. At the row's end they move back, and
-/// overlap others. A single vector is a whole row that fits it, and more than two move as one.
-template <class Real, int kVectors>
-struct Columns {
-  using D = Tag<Real>;
-
-  HWY_INLINE Columns(int64_t column, int64_t row_length)
-      : channels(row_length),
-        last(kVectors == 1 ? 0
-                           : std::min(column + (kVectors - 1) * kLanes<D>, channels - kLanes<D>)),
-        first(kVectors == 2 ? std::min(column, last) : last - (kVectors - 1) * kLanes<D>) {}
-
-  template <class T>
-  HWY_INLINE T* at(T* row, int i) const {
-    return kVectors == 2 && i == 1 ? row + last : row + first + i * kLanes<D>;
-  }
-
-  HWY_INLINE hn::Vec<D> load(const Real* row, int i) const {
-    return kVectors == 1 ? load_first(D(), row, channels) : LoadU(D(), at(row, i));
-  }
-
-  HWY_INLINE void store(hn::Vec<D> value, Real* row, int i) const {
-    kVectors == 1 ? store_first(value, D(), row, channels) : StoreU(value, D(), at(row, i));
-  }
-
-  int64_t channels;
-  int64_t last;  ///< The columns at which the last vector and the first start
-  int64_t first;
-};
-
-/// A Folding's fields with their types, in locals that no store can alias.
+/// Zeroes the rows of the run of empty lists from `first` on, and returns its length.
 template <class Real>
-struct Folder {
-  using D = Tag<Real>;
+HWY_NOINLINE int64_t zero_empty_rows(const int32_t* starts, int64_t first, int64_t end,
+                                     int64_t channels, Real* out, int64_t stride) {
+  int64_t list = starts != nullptr ? first + 1 : end;
+  while (list + 4 <= end && starts[list + 4] == starts[first]) list += 4;
+  while (list < end && starts[list + 1] == starts[first]) ++list;
+  const int64_t count = list - first;
+  if (stride == channels) {
+    std::fill_n(out, count * channels, 0);
+  } else {
+    for (int64_t i = 0; i < count; ++i) std::fill_n(out + i * stride, channels, 0);
+  }
+  return count;
+}
+
+/// Folds lists in blocks of kVectors vectors of channels. No vector is partial: the last block
+/// moves back over the one before it, and in a row shorter than a block, the last vector does.
+/// The job's fields are copied, so that no store can alias them.
+template <class D, int kVectors>
+class Folder {
+  using Real = hn::TFromD<D>;
   using V = hn::Vec<D>;
   using Bits = hn::RebindToSigned<D>;
 
+ public:
   HWY_INLINE explicit Folder(const Folding& job)
-      : fold(job.fold),
-        table(static_cast<const Real*>(job.table.first)),
-        stride(job.table.stride),
-        channels(job.table.channels),
-        rows(job.lists.rows),
-        count(job.lists.count),
-        weights(static_cast<const Real*>(job.lists.weights)),
-        winners(static_cast<const Real*>(job.winners)) {}
+      : fold_(job.fold),
+        lists_(job.lists),
+        table_(static_cast<const Real*>(job.table.first)),
+        winners_(static_cast<const Real*>(job.winners)),
+        stride_(job.table.stride),
+        channels_(job.table.channels),
+        last_vector_(std::min(kWidth, channels_) - kLanes<D>),
+        last_block_(std::max<int64_t>(channels_ - kWidth, 0)) {}
 
-  /// Prefetches these columns of a later entry's row, which the hardware cannot predict.
-  template <int kVectors>
-  HWY_INLINE void prefetch(int64_t entry, const Columns<Real, kVectors>& columns) const {
-    constexpr int64_t kSize = sizeof(Real);
-    if (kVectors == 1) return;  // Short rows leave the processor enough loads to overlap.
-    const int64_t row = rows[std::min(entry + kPrefetchEntries, count - 1)];
-    for (int64_t bytes = 0; bytes < kVectors * kLanes<D> * kSize; bytes += kCacheLine)
-      prefetch_ahead(table, (row * stride + columns.first) * kSize + bytes);
+  /// kKind is Copy, Sum, Max or SumOfWins. Returns the list at which it stopped.
+  template <Fold kKind>
+  HWY_INLINE int64_t run(int64_t list, int64_t end_list, Real* out, int64_t out_stride) const {
+    const int64_t distance = std::clamp<int64_t>(kPrefetchElements / channels_, 2, 16);
+    const int32_t* const later_rows =
+        lists_.rows + std::min(distance, lists_.count - lists_.start(end_list));
+    if constexpr (kKind == Fold::Copy && kVectors == 1) {
+      _Pragma("GCC unroll 4") for (; list < end_list; ++list, out += out_stride) {
+        const int64_t row = lists_.rows[list];
+        *out = HWY_LIKELY(row >= 0) ? table_[row * stride_] : 0;
+      }
+    }
+    for (int64_t begin = lists_.start(list); list < end_list; ++list, out += out_stride) {
+      const int64_t end = kKind == Fold::Copy ? begin + 1 : lists_.end(list, begin);
+      if (kKind == Fold::Sum && end - begin > kMaxSerialTerms) break;
+      if (kKind != Fold::Copy && begin == end) {
+        const int64_t empty =
+            zero_empty_rows(lists_.starts, list, end_list, channels_, out, out_stride);
+        list += empty - 1;
+        out += (empty - 1) * out_stride;
+        continue;
+      }
+      for (int64_t column = 0;; column = std::min(column + kWidth, last_block_)) {
+        V block[kVectors];
+        if constexpr (kKind == Fold::Copy) {
+          copy(begin, column, later_rows, block);
+        } else if constexpr (kKind == Fold::Max) {
+          maximum(begin, end, column, later_rows, block);
+        } else {
+          sum<kKind == Fold::SumOfWins>(list, begin, end, column, later_rows, block);
+        }
+        FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) {
+          StoreU(block[i], D(), at(out + column, i));
+        }
+        if (kLanes<D> < kLanes<Tag<Real>> || kVectors == 1 || column == last_block_) break;
+      }
+      begin = end;
+    }
+    return list;
   }
 
-  template <bool kOnlyWins, int kVectors>
-  HWY_INLINE void serial_sum(int64_t list, int64_t begin, int64_t end,
-                             const Columns<Real, kVectors>& columns, V* sums) const {
+ private:
+  static constexpr int64_t kWidth = kVectors * kLanes<D>;
+  /// How far ahead rows are prefetched, within 2 to 16 of them: a quarter of the L1 cache.
+  static constexpr int64_t kPrefetchElements = 8192 / sizeof(Real);
+
+  template <class T>
+  HWY_INLINE T* at(T* block, int i) const {
+    return block + (i > 0 && i == kVectors - 1 ? last_vector_ : i * kLanes<D>);
+  }
+
+  /// The hardware cannot predict a row, but it fetches lines in pairs. Rows shorter than a line
+  /// leave it enough loads to overlap.
+  HWY_INLINE void prefetch(int64_t row, int64_t column) const {
+    constexpr int64_t kSize = sizeof(Real);
+    if (kWidth * kSize < kCacheLine) return;
+    const int64_t offset = (row * stride_ + column) * kSize;
+    for (int64_t bytes = 0; bytes < kWidth * kSize; bytes += 2 * kCacheLine)
+      prefetch_ahead(table_, offset + bytes);
+    prefetch_ahead(table_, offset + kWidth * kSize - 1);
+  }
+
+  HWY_INLINE void copy(int64_t entry, int64_t column, const int32_t* later_rows, V* block) const {
+    prefetch(later_rows[entry], column);
+    const int64_t row = lists_.rows[entry];
+    if (HWY_UNLIKELY(row < 0)) return clear(block);
+    FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) {
+      block[i] = LoadU(D(), at(table_ + column + row * stride_, i));
+    }
+  }
+
+  template <bool kOnlyWins>
+  HWY_INLINE void sum(int64_t list, int64_t begin, int64_t end, int64_t column,
+                      const int32_t* later_rows, V* sums) const {
     const D d;
-    FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) sums[i] = Zero(d);
+    const auto* const weights = static_cast<const Real*>(lists_.weights);
+    clear(sums);
     for (int64_t entry = begin; entry < end; ++entry) {
-      prefetch(entry, columns);
-      const int64_t row = rows[entry];
-      if (row < 0) continue;
-      const V weight = Set(d, weights != nullptr ? weights[entry] : 1);
+      prefetch(later_rows[entry], column);
+      const int64_t row = lists_.rows[entry];
+      if (HWY_UNLIKELY(row < 0)) continue;
+      const V weight = weights != nullptr ? Set(d, weights[entry]) : Set(d, 1);
       FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) {
-        const V value = columns.load(table + row * stride, i);
+        const V value = LoadU(d, at(table_ + column + row * stride_, i));
         if constexpr (kOnlyWins) {
-          const auto winner = BitCast(Bits(), columns.load(winners + row * channels, i));
-          const auto wins = Eq(winner, Set(Bits(), static_cast<int32_t>(list)));
+          const V winner = LoadU(d, at(winners_ + column + row * channels_, i));
+          const auto wins = Eq(BitCast(Bits(), winner), Set(Bits(), static_cast<int32_t>(list)));
           sums[i] = Add(sums[i], IfThenElseZero(RebindMask(d, wins), value));
         } else {
           sums[i] = MulAdd(weight, value, sums[i]);
         }
       }
     }
+    if (fold_ != Fold::Mean) return;
+    const V terms = Set(d, static_cast<Real>(end - begin));
+    FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) sums[i] = Div(sums[i], terms);
   }
 
-  /// Takes its arguments by value, so that the caller's stay in registers.
-  template <bool kOnlyWins, int kVectors>
-  // NOLINTNEXTLINE(misc-no-recursion): at most 24 deep.
-  static HWY_NOINLINE void pairwise_sum(const Folder folder, int64_t list, int64_t begin,
-                                        int64_t end, const Columns<Real, kVectors> columns,
-                                        V* result) {
-    V left[kVectors];
-    if (end - begin <= kMaxSerialTerms) {
-      folder.serial_sum<kOnlyWins>(list, begin, end, columns, left);
-      FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) result[i] = left[i];
-      return;
-    }
-    V first[kVectors];
-    pairwise_sum<kOnlyWins>(folder, list, begin, (begin + end) / 2, columns, first);
-    pairwise_sum<kOnlyWins>(folder, list, (begin + end) / 2, end, columns, result);
-    FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) result[i] = Add(first[i], result[i]);
-  }
-
-  template <bool kOnlyWins, int kVectors>
-  HWY_INLINE void sum(int64_t list, int64_t begin, int64_t end,
-                      const Columns<Real, kVectors>& columns, Real* out) const {
-    V sums[kVectors];
-    if (end - begin <= kMaxSerialTerms) {
-      serial_sum<kOnlyWins>(list, begin, end, columns, sums);
-    } else {
-      V in_memory[kVectors];
-      pairwise_sum<kOnlyWins>(*this, list, begin, end, columns, in_memory);
-      FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) sums[i] = in_memory[i];
-    }
-    if (fold == Fold::Mean) {
-      const V terms = Set(D(), static_cast<Real>(end - begin));
-      FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) sums[i] = Div(sums[i], terms);
-    }
-    FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) columns.store(sums[i], out, i);
-  }
-
-  template <int kVectors>
-  HWY_INLINE void maximum(int64_t begin, int64_t end, const Columns<Real, kVectors>& columns,
-                          Real* out) const {
+  HWY_INLINE void maximum(int64_t begin, int64_t end, int64_t column, const int32_t* later_rows,
+                          V* best) const {
     const D d;
-    V best[kVectors];
     V winner[kVectors];
-    prefetch(begin, columns);
-    FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) {
-      best[i] = columns.load(table + rows[begin] * stride, i);
-      winner[i] = BitCast(d, Set(Bits(), rows[begin]));
-    }
+    copy(begin, column, later_rows, best);
+    FOVEAL_UNROLLED for (V& each : winner) each = BitCast(d, Set(Bits(), lists_.rows[begin]));
     for (int64_t entry = begin + 1; entry < end; ++entry) {
-      prefetch(entry, columns);
-      const V row = BitCast(d, Set(Bits(), rows[entry]));
+      prefetch(later_rows[entry], column);
+      const int64_t row = lists_.rows[entry];
       FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) {
-        const V value = columns.load(table + rows[entry] * stride, i);
+        const V value = LoadU(d, at(table_ + column + row * stride_, i));
         const auto keeps = Or(Le(value, best[i]), IsNaN(best[i]));
         best[i] = IfThenElse(keeps, best[i], value);
-        winner[i] = IfThenElse(keeps, winner[i], row);
+        winner[i] = IfThenElse(keeps, winner[i], BitCast(d, Set(Bits(), lists_.rows[entry])));
       }
     }
-    FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) {
-      columns.store(fold == Fold::ArgMax ? winner[i] : best[i], out, i);
-    }
+    if (fold_ != Fold::ArgMax) return;
+    FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) best[i] = winner[i];
   }
 
-  /// Folds some columns of one list. kKind is Copy, Sum, Max or SumOfWins.
-  template <Fold kKind, int kVectors>
-  HWY_INLINE void fold_columns(int64_t list, int64_t begin, int64_t end,
-                               const Columns<Real, kVectors>& columns, Real* out) const {
-    if (kKind == Fold::Copy ? rows[list] < 0 : begin == end) {
-      if (kKind == Fold::Max && fold == Fold::ArgMax) return;
-      FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) columns.store(Zero(D()), out, i);
-      return;
-    }
-    if constexpr (kKind == Fold::Copy) {
-      prefetch(list, columns);
-      const Real* const row = table + rows[list] * stride;
-      FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) {
-        columns.store(columns.load(row, i), out, i);
-      }
-    } else if constexpr (kKind == Fold::Max) {
-      maximum(begin, end, columns, out);
-    } else {
-      sum<kKind == Fold::SumOfWins>(list, begin, end, columns, out);
-    }
+  static HWY_INLINE void clear(V* block) {
+    FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) block[i] = Zero(D());
   }
 
-  Fold fold;
-  const Real* table;
-  int64_t stride;
-  int64_t channels;
-  const int32_t* rows;
-  int64_t count;
-  const Real* weights;
-  const Real* winners;
+  const Fold fold_;
+  const RowLists lists_;
+  const Real* const table_;
+  const Real* const winners_;
+  const int64_t stride_;
+  const int64_t channels_;
+  const int64_t last_vector_;  // Its column within a block
+  const int64_t last_block_;
 };
 
-template <class Real, Fold kKind, int kVectors>
-HWY_NOINLINE void fold_lists(const Folding& job, int64_t first, int64_t count, Real* out,
-                             int64_t out_stride) {
-  constexpr int64_t kWidth = kVectors * kLanes<Tag<Real>>;
-  const Folder<Real> folder(job);
-  const RowLists lists = job.lists;
-  for (int64_t list = first, begin = lists.start(first); list < first + count; ++list) {
-    const int64_t end = lists.start(list + 1);
-    for (int64_t c = 0; c < (kVectors > 1 ? folder.channels : 1); c += kWidth) {
-      const Columns<Real, kVectors> columns(c, folder.channels);
-      folder.template fold_columns<kKind>(list, begin, end, columns, out);
-    }
-    begin = end;
-    out += out_stride;
-  }
+template <Fold kKind, class D, int kVectors>
+int64_t fold_lists(const Folding& job, int64_t first, int64_t end, void* out, int64_t stride) {
+  return Folder<D, kVectors>(job).template run<kKind>(first, end, static_cast<hn::TFromD<D>*>(out),
+                                                      stride);
 }
 
 template <class Real, Fold kKind>
-auto loop_for(int64_t channels) {
-  constexpr int64_t kVector = kLanes<Tag<Real>>;
-  if (channels <= kVector) return fold_lists<Real, kKind, 1>;
-  if constexpr (!kIsFallbackTarget && (kKind == Fold::Copy || kKind == Fold::Sum)) {
-    if (channels % (8 * kVector) == 0) return fold_lists<Real, kKind, 8>;
+FoldLoop loop_for(int64_t channels) {
+  using D = Tag<Real>;
+  const int64_t vectors = ceil_div(channels, kLanes<D>);
+  // Only the usual types and folds repay the time to compile every width.
+  if constexpr (!kIsFallbackTarget && sizeof(Real) == 4 &&
+                (kKind == Fold::Copy || kKind == Fold::Sum)) {
+    if (vectors % 8 == 0 || vectors > 20) return fold_lists<kKind, D, 8>;
+    if (vectors == 3 || vectors == 5 || vectors == 6) return fold_lists<kKind, D, 3>;
   }
   if constexpr (!kIsFallbackTarget) {
-    if (channels >= 4 * kVector) return fold_lists<Real, kKind, 4>;
+    if (vectors >= 4) return fold_lists<kKind, D, 4>;
   }
-  return fold_lists<Real, kKind, 2>;
-}
-
-template <class Real>
-auto loop_for(Fold fold, int64_t channels) {
-  if (fold == Fold::Copy) return loop_for<Real, Fold::Copy>(channels);
-  if (fold == Fold::Sum || fold == Fold::Mean) return loop_for<Real, Fold::Sum>(channels);
-  if (fold == Fold::SumOfWins) return loop_for<Real, Fold::SumOfWins>(channels);
-  return loop_for<Real, Fold::Max>(channels);
+  if (channels == 1) return fold_lists<kKind, hn::CappedTag<Real, 1>, 1>;
+  if (channels >= kLanes<D>) return fold_lists<kKind, D, 2>;
+  if (channels >= 8) return fold_lists<kKind, hn::CappedTag<Real, 8>, 2>;
+  if (channels >= 4) return fold_lists<kKind, hn::CappedTag<Real, 4>, 2>;
+  return fold_lists<kKind, hn::CappedTag<Real, 2>, 2>;
 }
 
 template <class Real>
@@ -247,11 +227,15 @@ HWY_INLINE void visit_real(DType dtype, const Visitor& visitor) {
 
 }  // namespace
 
-void fold_run(const Folding& job, int64_t first, int64_t count, void* out, int64_t stride) {
-  visit_real(job.table.dtype, [&]<class Real>(Real) HWY_ATTR {
-    loop_for<Real>(job.fold, job.table.channels)(job, first, count, static_cast<Real*>(out),
-                                                 stride);
+FoldLoop fold_loop_of_target(Fold fold, DType dtype, int64_t channels) {
+  FoldLoop loop = nullptr;
+  visit_real(dtype, [&]<class Real>(Real) HWY_ATTR {
+    loop = loop_for<Real, Fold::Sum>(channels);
+    if (fold == Fold::Copy) loop = loop_for<Real, Fold::Copy>(channels);
+    if (fold == Fold::SumOfWins) loop = loop_for<Real, Fold::SumOfWins>(channels);
+    if (fold == Fold::Max || fold == Fold::ArgMax) loop = loop_for<Real, Fold::Max>(channels);
   });
+  return loop;
 }
 
 void transpose_tile(const RowTable& tile, int64_t rows, void* out, int64_t stride, bool streaming) {
@@ -292,12 +276,76 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace foveal::cpu {
 
-HWY_EXPORT(fold_run);
+HWY_EXPORT(fold_loop_of_target);
 HWY_EXPORT(transpose_tile);
 HWY_EXPORT(dot_run);
 
+namespace {
+
+FoldLoop loop_of(const Folding& job) {
+  return HWY_DYNAMIC_DISPATCH(fold_loop_of_target)(job.fold, job.table.dtype, job.table.channels);
+}
+
+/// The channels of a long list that are summed at a time, on the stack.
+constexpr int64_t kPairwiseChannels = 128;
+
+/// The parts of a long list that are summed in one call of a loop, and then added.
+constexpr int32_t kMaxParts = 8;
+
+/// Sums up to kMaxParts * kMaxSerialTerms entries.
+template <class Real>
+[[gnu::noinline]] void sum_parts(FoldLoop loop, Folding job, int64_t begin, int64_t end,
+                                 Real* out) {
+  constexpr std::array<int32_t, kMaxParts> kInOrder{0, 1, 2, 3, 4, 5, 6, 7};
+  const int64_t parts = ceil_div(end - begin, kMaxSerialTerms);
+  const int64_t channels = job.table.channels;
+  std::array<int32_t, kMaxParts + 1> starts;
+  for (int64_t i = 0; i <= parts; ++i)
+    starts[i] = static_cast<int32_t>(std::min(begin + i * kMaxSerialTerms, end));
+  job.lists.starts = starts.data();
+  alignas(kCacheLine) std::array<Real, kMaxParts * kPairwiseChannels> sums;
+  loop(job, 0, parts, sums.data(), channels);
+  const RowTable table{job.table.dtype, sums.data(), channels, channels};
+  loop({Fold::Sum, table, {kInOrder.data(), parts, nullptr, parts}}, 0, 1, out, 0);
+}
+
+template <class Real>
+// NOLINTNEXTLINE(misc-no-recursion): at most 21 deep.
+void sum_pairwise(FoldLoop loop, const Folding& job, int64_t begin, int64_t end, Real* out) {
+  if (end - begin <= kMaxParts * kMaxSerialTerms) return sum_parts(loop, job, begin, end, out);
+  std::array<Real, kPairwiseChannels> second;
+  sum_pairwise(loop, job, begin, (begin + end) / 2, out);
+  sum_pairwise(loop, job, (begin + end) / 2, end, second.data());
+  for (int64_t c = 0; c < job.table.channels; ++c) out[c] += second[c];
+}
+
+template <class Real>
+void fold_long_list(const Folding& job, int64_t list, Real* out) {
+  const int64_t begin = job.lists.start(list);
+  const int64_t end = job.lists.start(list + 1);
+  for (int64_t c = 0; c < job.table.channels; c += kPairwiseChannels) {
+    const int64_t channels = std::min(kPairwiseChannels, job.table.channels - c);
+    const Folding part{Fold::Sum, job.table.columns(c, channels), job.lists};
+    sum_pairwise(loop_of(part), part, begin, end, out + c);
+  }
+  if (job.fold != Fold::Mean) return;
+  for (Real& sum : std::span(out, job.table.channels)) sum /= static_cast<Real>(end - begin);
+}
+
+}  // namespace
+
 void fold_rows(const Folding& job, int64_t first, int64_t count, void* out, int64_t stride) {
-  HWY_DYNAMIC_DISPATCH(fold_run)(job, first, count, out, stride);
+  const FoldLoop loop = loop_of(job);
+  const auto row_of = [&](int64_t list) -> void* {
+    return static_cast<std::byte*>(out) + (list - first) * stride * size_of(job.table.dtype);
+  };
+  for (int64_t list = first, end = first + count; list < end; ++list) {
+    list = loop(job, list, end, row_of(list), stride);
+    if (list == end) return;
+    job.table.dtype == DType::Float64
+        ? fold_long_list(job, list, static_cast<double*>(row_of(list)))
+        : fold_long_list(job, list, static_cast<float*>(row_of(list)));
+  }
 }
 
 void store_transposed(const RowTable& tile, int64_t rows, void* out, int64_t stride,

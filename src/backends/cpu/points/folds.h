@@ -3,6 +3,7 @@
 // The vector loops of reduce_rows.cc. Each row of a result is a fold over a list of a table's rows,
 // which is kept in registers and stored once.
 
+#include <cstddef>
 #include <cstdint>
 
 #include "foveal/dtype.h"
@@ -14,7 +15,7 @@ enum class Fold {
   Sum,
   Mean,
   Max,
-  ArgMax,     ///< The row of the first maximum, as an integer's bits. Unwritten for an empty list.
+  ArgMax,     ///< The row of the first maximum, as an integer's bits
   SumOfWins,  ///< Of the elements whose `winners` name the result's row
 };
 
@@ -27,6 +28,9 @@ struct RowLists {
   const void* weights = nullptr;  ///< Optional, beside `rows`
 
   int64_t start(int64_t list) const { return starts != nullptr ? starts[list] : list * width; }
+  int64_t end(int64_t list, int64_t start) const {
+    return starts != nullptr ? starts[list + 1] : start + width;
+  }
 };
 
 /// An aligned matrix of float32 or float64, with contiguous rows.
@@ -35,6 +39,10 @@ struct RowTable {
   const void* first;
   int64_t stride;
   int64_t channels;
+
+  RowTable columns(int64_t from, int64_t count) const {
+    return {dtype, static_cast<const std::byte*>(first) + from * size_of(dtype), stride, count};
+  }
 };
 
 struct Folding {
@@ -43,6 +51,14 @@ struct Folding {
   RowLists lists;
   const void* winners = nullptr;  ///< A dense result of ArgMax, with the rows of `table`
 };
+
+/// Longer lists are summed pairwise, so that rounding errors grow with the logarithm of the length.
+inline constexpr int64_t kMaxSerialTerms = 64;
+
+/// Folds the lists from `first` to `end`, or to the first that must be summed pairwise, and returns
+/// the list at which it stopped.
+using FoldLoop = int64_t (*)(const Folding& job, int64_t first, int64_t end, void* out,
+                             int64_t stride);
 
 /// Writes `count` rows of the result, from its row `first` on, `stride` elements apart.
 void fold_rows(const Folding& job, int64_t first, int64_t count, void* out, int64_t stride);

@@ -1,14 +1,17 @@
 // Reduces rows along links. A counting sort turns the links into a list for each target, unless
 // they come in that order. Each row of the result then has one owner, which folds its list in the
-// links' order. The backward does the same along the reversed links.
+// links' order. The backward does the same along the reversed links. Rows of a few channels are
+// not worth the sort: see accumulator.h.
 //
 // Rows are read where they lie if their channels are adjacent, and are otherwise staged. A result
 // whose channels are not adjacent, as in [B, C, N], is transposed tile by tile from the cache.
 
 #include <numeric>
+#include <variant>
 
 #include "backends/cpu/cache.h"
 #include "backends/cpu/convert.h"
+#include "backends/cpu/points/accumulator.h"
 #include "backends/cpu/points/folds.h"
 #include "backends/cpu/sparse/rows.h"
 #include "backends/cpu/staging.h"
@@ -22,8 +25,10 @@ namespace {
 using backend::Links;
 using points::Reduce;
 
-/// Elements that a task reads. A rough estimate: a tile of its results takes half of the L1 cache.
-constexpr int64_t kTaskElements = 4096;
+/// Elements that a task reads: a few microseconds of work.
+constexpr int64_t kTaskReads = 1 << 15;
+/// A rough estimate: a tile of results takes half of the L1 cache.
+constexpr int64_t kTileElements = 4096;
 
 /// For an array with elements.
 int64_t rows_of(const ConstView& view) { return view.size() / view.shape.back(); }
@@ -55,7 +60,7 @@ const void* dense_as(const Context& context, const ConstView& view, DType dtype,
   const ConstView dense = dense_input(context, view, scratch);
   if (dense.dtype == dtype || dense.size() == 0) return address_of(dense);
   auto* const copy = address_of(scratch.take_array(view.shape, dtype));
-  parallel_for_ranges(context, view.size(), 4 * kTaskElements, 8 * view.size(),
+  parallel_for_ranges(context, view.size(), kTaskReads, 8 * view.size(),
                       [&](int64_t first, int64_t count) {
                         convert_run(address_of(dense) + first * size_of(dense.dtype), dense.dtype,
                                     copy + first * size_of(dtype), dtype, count);
@@ -164,13 +169,17 @@ class FoldWriter {
     streams_ =
         should_stream(bytes) && (is_transposed_ || out_.is_dense()) && job.fold != Fold::ArgMax;
 
-    task_rows_ = ceil_div(kTaskElements, channels * std::max<int64_t>(job.lists.count / rows_, 1));
-    if (is_transposed_) task_rows_ = kMaxTransposedRows;
+    const bool is_by_plane = is_transposed_ && channels <= kMaxPlanes && job.winners == nullptr;
+    const bool has_tiles = !is_by_plane && (is_transposed_ || streams_ || !is_real);
+    stride_ = row_stride(out_, 0).value_or(0);
+    task_rows_ = ceil_div(kTaskReads, channels * std::max<int64_t>(job.lists.count / rows_, 1));
+    if (has_tiles) task_rows_ = std::min(task_rows_, ceil_div(kTileElements, channels));
+    if (is_transposed_ && has_tiles) task_rows_ = kMaxTransposedRows;
     task_rows_ = std::min(task_rows_, item_rows_);
     item_tasks_ = ceil_div(item_rows_, task_rows_);
     const int64_t row_cost = kCacheLine / 2 + channels * size_of(out.dtype);
     workers_ = workers_for(context, tasks(), saturating_product(rows_ + job.lists.count, row_cost));
-    if (is_transposed_ || streams_ || !is_real) {
+    if (has_tiles) {
       tile_bytes_ = round_up(task_rows_ * channels * size_of(job.table.dtype), kCacheLine);
       tiles_ = scratch.take<std::byte>(saturating_product(workers_, tile_bytes_));
     }
@@ -184,6 +193,9 @@ class FoldWriter {
   }
 
  private:
+  /// Up to this many channels, folding each into its plane is faster than a transpose.
+  static constexpr int64_t kMaxPlanes = 4;
+
   int64_t tasks() const { return rows_ / item_rows_ * item_tasks_; }
 
   void run_task(int64_t item, int64_t row, int worker) const {
@@ -193,8 +205,12 @@ class FoldWriter {
       return address_of(out_) + offset * size_of(out_.dtype);
     };
     if (tiles_ == nullptr) {
-      const int64_t stride = row_stride(out_, 0).value_or(0);
-      return fold_rows(job_, row, count, address(row * stride), stride);
+      if (!is_transposed_) return fold_rows(job_, row, count, address(row * stride_), stride_);
+      for (int64_t c = 0; c < channels; ++c) {
+        fold_rows({job_.fold, job_.table.columns(c, 1), job_.lists}, item * item_rows_ + row, count,
+                  address(item * out_.strides[0] + c * out_.strides.back() + row), 1);
+      }
+      return;
     }
     std::byte* const tile = tiles_ + worker * tile_bytes_;
     fold_rows(job_, item * item_rows_ + row, count, tile, channels);
@@ -211,6 +227,7 @@ class FoldWriter {
   int64_t item_rows_;  // All rows, unless each item of the first axis is transposed on its own.
   bool is_transposed_ = false;
   bool streams_ = false;
+  int64_t stride_ = 0;
   int64_t task_rows_ = 0;
   int64_t item_tasks_ = 0;
   int workers_ = 1;
@@ -233,19 +250,31 @@ const void* mean_weights(const Links& links, int64_t targets, Scratch& scratch) 
   return weights;
 }
 
-Folding plan_fold(const Context& context, const ConstView& values, const Links& links,
-                  const void* weights, Reduce reduce, int64_t targets, Scratch& scratch) {
-  RowLists lists = lists_of(links, weights, compute_type(values.dtype), targets, scratch);
-  const RowTable table = listed_table_of(context, values, lists, scratch);
-  if (reduce != Reduce::Sum) return {reduce == Reduce::Max ? Fold::Max : Fold::Mean, table, lists};
-  return {lists.width == 1 && weights == nullptr ? Fold::Copy : Fold::Sum, table, lists};
+using Writer = std::variant<FoldWriter, Accumulator>;
+
+void write(const Writer& writer) {
+  std::visit([](const auto& each) { each.run(); }, writer);
 }
 
-/// The fold that gives the gradient of the values, which have elements.
-Folding plan_gradient(const Context& context, const backend::ReduceRowsBackward& call,
-                      Scratch& scratch) {
+/// For an `out` with elements.
+Writer plan_reduction(const Context& context, const ConstView& values, const Links& links,
+                      const void* weights, Reduce reduce, const View& out, Scratch& scratch) {
+  const int64_t targets = rows_of(out);
+  if (Accumulator::suits(links, targets, out.shape.back())) {
+    const RowTable table = table_of(context, values, scratch);
+    return Accumulator(context, {table, links, weights, reduce, targets}, out, scratch);
+  }
+  RowLists lists = lists_of(links, weights, compute_type(values.dtype), targets, scratch);
+  const RowTable table = listed_table_of(context, values, lists, scratch);
+  Fold fold = lists.width == 1 && weights == nullptr ? Fold::Copy : Fold::Sum;
+  if (reduce != Reduce::Sum) fold = reduce == Reduce::Max ? Fold::Max : Fold::Mean;
+  return FoldWriter(context, {fold, table, lists}, out, scratch);
+}
+
+/// For values with elements.
+Writer plan_gradient(const Context& context, const backend::ReduceRowsBackward& call,
+                     Scratch& scratch) {
   const DType dtype = compute_type(call.grad.dtype);
-  const int64_t sources = rows_of(call.values);
   const int64_t targets = rows_of(call.grad);
   const Links back = call.links.reversed();
   if (call.reduce == Reduce::Max && targets > 0) {
@@ -253,14 +282,16 @@ Folding plan_gradient(const Context& context, const backend::ReduceRowsBackward&
     const Folding arg_max{Fold::ArgMax, table_of(context, call.values, scratch),
                           lists_of(call.links, nullptr, dtype, targets, scratch)};
     FoldWriter(context, arg_max, winners, scratch).run();
-    return {Fold::SumOfWins, table_of(context, call.grad, scratch),
-            lists_of(back, nullptr, dtype, sources, scratch), address_of(winners)};
+    const Folding wins{Fold::SumOfWins, table_of(context, call.grad, scratch),
+                       lists_of(back, nullptr, dtype, rows_of(call.values), scratch),
+                       address_of(winners)};
+    return FoldWriter(context, wins, call.values_grad, scratch);
   }
   const auto shares = dtype == DType::Float64 ? mean_weights<double> : mean_weights<float>;
   const void* const weights = call.reduce == Reduce::Mean
                                   ? shares(call.links, targets, scratch)
                                   : weights_of(context, call.links, dtype, scratch);
-  return plan_fold(context, call.grad, back, weights, Reduce::Sum, sources, scratch);
+  return plan_reduction(context, call.grad, back, weights, Reduce::Sum, call.values_grad, scratch);
 }
 
 /// Takes all its scratch before it writes.
@@ -291,20 +322,16 @@ void kernel(const Context& context, const backend::ReduceRows& call) {
   Scratch scratch(context);
   const void* const weights =
       weights_of(context, call.links, compute_type(call.values.dtype), scratch);
-  const Folding job =
-      plan_fold(context, call.values, call.links, weights, call.reduce, rows_of(call.out), scratch);
-  FoldWriter(context, job, call.out, scratch).run();
+  write(plan_reduction(context, call.values, call.links, weights, call.reduce, call.out, scratch));
 }
 
 template <>
 void kernel(const Context& context, const backend::ReduceRowsBackward& call) {
   Scratch scratch(context);
-  std::optional<FoldWriter> values_grad;
-  if (call.values.size() > 0) {
-    values_grad.emplace(context, plan_gradient(context, call, scratch), call.values_grad, scratch);
-  }
+  std::optional<Writer> values_grad;
+  if (call.values.size() > 0) values_grad.emplace(plan_gradient(context, call, scratch));
   if (call.weights_grad) write_weights_gradient(context, call, *call.weights_grad);
-  if (values_grad) values_grad->run();
+  if (values_grad) write(*values_grad);
 }
 
 }  // namespace foveal::cpu

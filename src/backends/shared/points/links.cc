@@ -1,5 +1,7 @@
 // The kernels that make links between rows.
 
+#include <bit>
+
 #include "backends/kernels.h"
 #include "backends/shared/points/box_frame.h"
 #include "core/strides.h"
@@ -7,22 +9,28 @@
 namespace foveal::host {
 namespace {
 
-/// Resolves one item's indices, and tells whether all are in range.
+/// Resolves one item's indices, and tells whether all are in range. Any other gives any row.
 template <class Index>
-bool resolve(const std::byte* indices, int64_t count, int32_t first_row, int32_t row_count,
+bool resolve(const std::byte* indices, int64_t count, uint32_t first_row, uint32_t row_count,
              int32_t* rows) {
-  uint32_t faults = 0;
+  constexpr int64_t kWords = sizeof(Index) / sizeof(uint32_t);
+  static_assert(std::endian::native == std::endian::little);
+  // In words of 32 bits and without comparisons, which suits the vectors of every instruction set.
+  uint32_t signs = 0;
+  uint32_t high_bits = 0;
   for (int64_t i = 0; i < count; ++i) {
-    Index index;
-    std::memcpy(&index, indices + i * int64_t{sizeof(Index)}, sizeof(Index));
-    // In halves of 32 bits, which every instruction set compares in vectors.
-    const auto low = static_cast<uint32_t>(index);
-    const auto high = static_cast<uint32_t>(int64_t{index} >> 32);
-    const uint32_t is_row = uint32_t{low < static_cast<uint32_t>(row_count)} & uint32_t{high == 0};
-    faults |= (is_row - 1) & ~(low & high);
-    rows[i] = static_cast<int32_t>((first_row + low) | (is_row - 1));
+    const auto word = [&](int64_t which) {
+      uint32_t bits = 0;
+      std::memcpy(&bits, indices + (i * kWords + which) * sizeof(bits), sizeof(bits));
+      return bits;
+    };
+    const uint32_t low = word(0);
+    const auto is_negative = static_cast<uint32_t>(static_cast<int32_t>(low) >> 31);
+    signs |= (low + 1) | (row_count - 1 - low);
+    if constexpr (kWords == 2) high_bits |= word(1) ^ is_negative;
+    rows[i] = static_cast<int32_t>((first_row + low) | is_negative);
   }
-  return faults == 0;
+  return signs >> 31 == 0 && high_bits == 0;
 }
 
 /// For each point that a box holds, calls visit(its item's points, its row among them, its row in
@@ -75,12 +83,17 @@ std::optional<int64_t> kernel(const Context& context, const backend::ResolveIndi
     const int64_t count = call.index_offsets[item + 1] - first;
     if (count == 0) continue;
     const auto run = indices.dtype == DType::Int32 ? resolve<int32_t> : resolve<int64_t>;
-    const bool is_valid = run(
-        address_of(indices) + first * size_of(indices.dtype), count,
-        static_cast<int32_t>(call.row_offsets[item]),
-        static_cast<int32_t>(call.row_offsets[item + 1] - call.row_offsets[item]), rows + first);
-    for (int64_t i = first; !is_valid && !fault; ++i) {
-      if (rows[i] < 0 && load_as<int64_t>(indices, i) != -1) fault = i;
+    const int64_t first_row = call.row_offsets[item];
+    const int64_t row_count = call.row_offsets[item + 1] - first_row;
+    if (run(address_of(indices) + first * size_of(indices.dtype), count, first_row, row_count,
+            rows + first)) {
+      continue;
+    }
+    for (int64_t i = first; i < first + count; ++i) {
+      const auto index = load_as<int64_t>(indices, i);
+      if (index >= -1 && index < row_count) continue;
+      rows[i] = -1;
+      if (!fault) fault = i;
     }
   }
   return fault;
