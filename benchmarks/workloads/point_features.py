@@ -1,72 +1,25 @@
-"""Points in boxes, and the moving of points' features."""
+"""The moving of points' features: grouping, interpolation and scatter.
+
+Those who gather rows share one table, since its alignment changes their time by a fifth.
+"""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from math import prod
 from typing import Any
 
 import numpy as np
 
 import foveal as fv
+from forms import CHANNELS, count_of
 from inputs import DATA, Floats, has_data, noise
-from workload import MMCV, Call, Peer, Row
+from workload import Call, Peer, Row
 
 SWEEP = "lidar/kitti_000000_360.bin"
 
 
 def sweep() -> Floats:
     return np.ascontiguousarray(np.fromfile(DATA / SWEEP, np.float32).reshape(-1, 4)[:, :3])
-
-
-def scene() -> tuple[Floats, Floats]:
-    """Cars, each about a point of the sweep, so that they lie where the points are dense."""
-    rng, points = np.random.default_rng(0), sweep()
-    rest = rng.uniform([3.5, 1.5, 1.4, -3], [4.8, 2, 1.8, 3], (100, 4))
-    return points, np.c_[rng.choice(points, 100), rest].astype(np.float32)
-
-
-def boxes_in_numpy() -> Call:
-    """Tests only the points within a box's radius along x and y."""
-    points, boxes = scene()
-
-    def run() -> Any:
-        x, y, z = np.ascontiguousarray(points.T)
-        first = np.full(len(x), -1)
-        for index, (cx, cy, cz, dx, dy, dz, yaw) in reversed([*enumerate(boxes)]):
-            r = np.hypot(dx, dy) / 2
-            near = np.flatnonzero((x > cx - r) & (x < cx + r) & (y > cy - r) & (y < cy + r))
-            u, v, cosine, sine = x[near] - cx, y[near] - cy, np.cos(yaw), np.sin(yaw)
-            inside = (abs(u * cosine + v * sine) < dx / 2) & (abs(v * cosine - u * sine) < dy / 2)
-            first[near[inside & (abs(z[near] - cz) <= dz / 2)]] = index
-        return first
-
-    return run
-
-
-def boxes_in_mmcv() -> Call:
-    import torch
-    from mmcv.ops import points_in_boxes_cpu
-
-    points, boxes = scene()
-    boxes[:, 2] -= boxes[:, 5] / 2
-    return partial(
-        points_in_boxes_cpu, torch.from_numpy(points)[None], torch.from_numpy(boxes)[None]
-    )
-
-
-def first_box(mask: Any) -> Any:
-    return np.where(mask[0].any(1), mask[0].argmax(1), -1)
-
-
-def points_in_boxes_row() -> Row:
-    mmcv = [Peer("mmcv", boxes_in_mmcv, first_box, helper=MMCV)] if MMCV.exists() else []
-    return Row(
-        "boxes3d.points_in_boxes, 124,668 points, 100 boxes",
-        lambda: partial(fv.boxes3d.points_in_boxes, *scene()),
-        [Peer("NumPy", boxes_in_numpy), *mmcv],
-        read_bytes=lambda: 12 * 124_668,
-        written_bytes=lambda: 8 * 124_668,
-        check=np.testing.assert_array_equal,
-    )
 
 
 def in_torch(name: str, make: Callable[[], Any], call: Callable[..., Any]) -> Peer:
@@ -84,82 +37,87 @@ def indices(rows: int, *shape: int) -> Any:
     return np.random.default_rng(0).integers(rows, size=shape)
 
 
-def group_rows() -> list[Row]:
-    """PointNet++'s second level: 32 neighbours of 1,024 of 4,096 points, with 64 channels."""
+def group_row(case: str, points: int, channels: int, *shape: int) -> Row:
+    @cache
+    def make() -> Any:
+        return noise(points, channels), indices(points, *shape)
 
-    def rows() -> Any:
-        return noise(4096, 64), indices(4096, 1024, 32)
+    return Row(
+        f"points.group, {case}",
+        lambda: partial(fv.points.group, *make()),
+        [
+            in_torch("index_select", make, lambda _, x, i: x.index_select(0, i.view(-1))),
+            Peer("NumPy", lambda: partial(np.take, *make(), axis=0)),
+        ],
+        written_bytes=lambda: 4 * channels * prod(shape),
+    )
 
-    def planes() -> Any:
-        return noise(64, 4096), indices(4096, 1024, 32)
 
-    def with_grad() -> Any:
-        return noise(1024, 32, 64), *rows()
+def channels_first_row(case: str, points: int, channels: int, *shape: int) -> Row:
+    def make() -> Any:
+        return noise(channels, points), indices(points, *shape)
 
-    def channels_first() -> Call:
+    def with_foveal() -> Call:
         import torch
 
         import foveal.torch as ft
 
-        return partial(ft.group_points, *map(torch.from_numpy, planes()), channels_first=True)
-
-    def added(torch: Any, grad: Any, x: Any, index: Any) -> Any:
-        return torch.zeros_like(x).index_add_(0, index.view(-1), grad.view(-1, 64))
+        return partial(ft.group_points, *map(torch.from_numpy, make()), channels_first=True)
 
     def gathered(torch: Any, x: Any, index: Any) -> Any:
-        return torch.gather(x, 1, index.view(1, -1).expand(64, -1))
+        return torch.gather(x, 1, index.view(1, -1).expand(channels, -1))
 
-    case, size = "32,768 rows of 64", 4 * 32_768 * 64
-    return [
-        Row(
-            f"points.group, {case}",
-            lambda: partial(fv.points.group, *rows()),
-            [
-                in_torch("index_select", rows, lambda _, x, i: x.index_select(0, i.view(-1))),
-                Peer("NumPy", lambda: partial(np.take, *rows(), axis=0)),
-            ],
-            written_bytes=lambda: size,
-        ),
-        Row(
-            f"points.group, {case}, channels first",
-            channels_first,
-            [
-                in_torch("index_select", planes, lambda _, x, i: x.index_select(1, i.view(-1))),
-                in_torch("gather", planes, gathered),
-            ],
-            written_bytes=lambda: size,
-        ),
-        Row(
-            f"points.group_backward, {case}",
-            lambda: partial(fv.points.group_backward, *with_grad()),
-            [in_torch("index_add", with_grad, added)],
-            read_bytes=lambda: size,
-        ),
-    ]
+    return Row(
+        f"points.group, {case}, channels first",
+        with_foveal,
+        [
+            in_torch("index_select", make, lambda _, x, i: x.index_select(1, i.view(-1))),
+            in_torch("gather", make, gathered),
+        ],
+        written_bytes=lambda: 4 * channels * prod(shape),
+    )
 
 
-def interpolate_row() -> Row:
+def group_backward_row(case: str, points: int, channels: int, *shape: int) -> Row:
     def make() -> Any:
-        return noise(4096, 128), indices(4096, 16_384, 3), noise(16_384, 3)
+        return noise(*shape, channels), noise(points, channels), indices(points, *shape)
+
+    def added(torch: Any, grad: Any, x: Any, index: Any) -> Any:
+        return torch.zeros_like(x).index_add_(0, index.view(-1), grad.view(-1, channels))
+
+    return Row(
+        f"points.group_backward, {case}",
+        lambda: partial(fv.points.group_backward, *make()),
+        [in_torch("index_add", make, added)],
+        read_bytes=lambda: 4 * channels * prod(shape),
+    )
+
+
+def interpolate_row(case: str, points: int, channels: int, queries: int, k: int) -> Row:
+    @cache
+    def make() -> Any:
+        return noise(points, channels), indices(points, queries, k), noise(queries, k)
 
     def bags(torch: Any, x: Any, index: Any, weights: Any) -> Any:
         return torch.nn.functional.embedding_bag(index, x, mode="sum", per_sample_weights=weights)
 
     return Row(
-        "points.interpolate, 16,384 rows of 128 from 3 each",
+        f"points.interpolate, {case}",
         lambda: partial(fv.points.interpolate, *make()),
         [in_torch("embedding_bag", make, bags)],
-        written_bytes=lambda: 4 * 16_384 * 128,
+        written_bytes=lambda: 4 * queries * channels,
     )
 
 
-def scatter_row(reduce: Any, channels: int) -> Row:
-    """The sweep's points into PointPillars' pillars."""
+def pillars() -> Any:
+    """PointPillars' pillar for each point of the sweep."""
+    return np.unique(np.floor(sweep()[:, :2] / 0.16) @ [1 << 16, 1], return_inverse=True)[1]
 
+
+def scatter_row(case: str, reduce: Any, channels: int, make_index: Call) -> Row:
     def make() -> tuple[Floats, Any, int]:
-        cells = np.floor(sweep()[:, :2] / 0.16) @ [1 << 16, 1]
-        pillars, index = np.unique(cells, return_inverse=True)
-        return noise(len(index), channels), index, len(pillars)
+        index = make_index()
+        return noise(len(index), channels), index, int(index.max()) + 1
 
     def in_scatter_reduce() -> Call:
         import torch
@@ -180,17 +138,46 @@ def scatter_row(reduce: Any, channels: int) -> Row:
     def in_bincount() -> Call:
         values, index, size = make()
         total = partial(np.bincount, index, minlength=size)
-        return lambda: (np.stack([total(column) for column in values.T]) / total()).T
+        return lambda: (np.stack([total(column) for column in values.T]) / total().clip(1)).T
 
-    means = [Peer("index_add", in_index_add), Peer("NumPy", in_bincount)]
+    means = [Peer("index_add", in_index_add, np.nan_to_num), Peer("NumPy", in_bincount)]
     return Row(
-        f"points.scatter, {reduce} of 124,668 rows of {channels}",
+        f"points.scatter, {reduce} of {case}",
         lambda: partial(fv.points.scatter, *make(), reduce),
         [Peer("scatter_reduce", in_scatter_reduce), *(means if reduce == "mean" else [])],
-        read_bytes=lambda: 124_668 * (4 * channels + 8),
+        read_bytes=lambda: len(make_index()) * (4 * channels + 8),
     )
 
 
 def rows() -> list[Row]:
-    on_the_sweep = [points_in_boxes_row(), scatter_row("mean", 4), scatter_row("max", 64)]
-    return [*(on_the_sweep if has_data(SWEEP) else []), *group_rows(), interpolate_row()]
+    on_the_sweep = [
+        scatter_row("124,668 rows of 4", "mean", 4, pillars),
+        scatter_row("124,668 rows of 64", "max", 64, pillars),
+    ]
+    # PointNet++'s second level: 32 neighbours of 1,024 of 4,096 points.
+    grouping = "32,768 rows of 64", 4096, 64, 1024, 32
+    return [
+        *(on_the_sweep if has_data(SWEEP) else []),
+        *(row(*grouping) for row in (group_row, channels_first_row, group_backward_row)),
+        interpolate_row("16,384 rows of 128 from 3 each", 4096, 128, 16_384, 3),
+    ]
+
+
+def cliffs() -> list[Row]:
+    found = []
+    for channels in CHANNELS:
+        case, count = count_of(channels, "channel"), 2048 if channels > 100 else 32_768
+        found += [
+            group_row(case, count // 8, channels, count),
+            interpolate_row(case, count // 8, channels, count // 2, 3),
+            scatter_row(case, "mean", channels, partial(indices, count // 8, count)),
+        ]
+    return [
+        *found,
+        channels_first_row("3 channels", 4096, 3, 32_768),
+        group_backward_row("3 channels", 4096, 3, 32_768),
+        interpolate_row("from 200 each", 4096, 32, 256, 200),
+        scatter_row("one huge segment", "mean", 64, partial(indices, 1, 32_768)),
+        scatter_row("one huge segment of 1 channel", "max", 1, partial(indices, 1, 32_768)),
+        scatter_row("few rows into many", "mean", 16, partial(indices, 32_768, 1024)),
+    ]
