@@ -28,6 +28,7 @@ def paste_masks(draw):
     return Args(masks, boxes, size, threshold=draw.one_of(0.5, 0.01, 1))
 
 
+@limit("boxes must be at most", vast(1, 2, 2), vast(2**30, 1), vast(2**30, 4), input_size=8)
 @limit("sides of prototypes must be", vast(1, 2**30, 1), vast(1, 1), vast(1, 4), input_size=8)
 @example(lambda a: Args(a.floats(6, 8, 8), a.floats(5, 6), a.boxes(5), input_size=32))
 @case(fv.yolo.assemble_masks)

@@ -122,6 +122,7 @@ def generate_proposals(draw):
     )
 
 
+@limit("min_level must be at least -1000", vast(1, 4), -1001, -1000, 4, 224)
 @limit("number of boxes must be at most 1073741823", vast(2**30, 4), 2, 5, 4, 224)
 @limit("max_level must be at most 101", vast(1, 4), 2, 102, 4, 224)
 @example(lambda a: Args(a.boxes(90), 2, 5, 4, 10))
@@ -143,12 +144,14 @@ def rotated_call(draw, columns, **own):
     return Args(draw.ragged(boxes) if draw.flag() else boxes, scores, **options, **own)
 
 
+@limit("number of boxes must be at most 1073741823", vast(2**30, 5), vast(2**30), 0.5)
 @example(lambda a: Args(a.rotated_boxes(1500, 5), a.floats(1500), 0.3))
 @case(fv.rotated.nms)
 def rotated_nms(draw):
     return rotated_call(draw, 5)
 
 
+@limit("number of boxes must be at most 1073741823", vast(2**30, 7), vast(2**30), 0.5)
 @example(lambda a: Args(a.rotated_boxes(1500, 7), a.floats(1500), 0.2, bev=False))
 @case(fv.boxes3d.nms)
 def boxes3d_nms(draw):

@@ -22,6 +22,7 @@ def normalization(draw):
     }
 
 
+@limit("images must be at most 1048576", vast(2**20 + 1, 1, 1, 3, dtype=np.uint8))
 @limit("max_side must be at most 1048576", PHOTO, max_side=2**20 + 1)
 @example(lambda a: Args([a.image(50, 90), a.image(33, 7)], min_side=64, dtype=a.dtype))
 @case(fv.ocr.preprocess)
@@ -47,6 +48,8 @@ def find_lines(draw):
     )
 
 
+@limit("number of boxes must be at most 1073741823", PHOTO, vast(2**30, 5))
+@limit("height must be at most 1048576", PHOTO, [], height=2**20 + 1)
 @limit("sides of image must be at most 1048576", vast(2**20 + 1, 1, dtype=np.uint8), [])
 @limit("max_width must be at most 1048576", PHOTO, [], max_width=2**20 + 1)
 @example(lambda a: Args(a.image(30, 40), a.rotated_boxes(3, 5), height=8, dtype=a.dtype))
@@ -58,6 +61,7 @@ def crop_lines(draw):
     return Args(photo(draw), draw.array(boxes), min_width=0, **sizes, **normalization(draw))
 
 
+@limit("steps in scores must be at most 1073741823", vast(2**15, 2**15, 1))
 @limit("classes in scores must be at most 1073741823", vast(1, 1, 2**30))
 @example(lambda a: Args(a.floats(3, 9, 40), logits=True))
 @case(fv.ocr.ctc_decode, check_values=False)

@@ -47,6 +47,7 @@ def farthest(draw):
     return Args(points, draw.indices(draw.rng.integers(0, 60, items)) if draw.flag() else count)
 
 
+@limit("queries must be at most 1073741823", vast(2, 1, 3), vast(2, 2**29, 3), 0)
 @limit("k must be at most 1073741823", vast(1, 3), vast(1, 3), 2**30)
 @example(lambda a: Args(a.floats(300, 3), a.floats(50, 3), 5))
 @case(fv.points.nearest, out="all")
@@ -62,6 +63,8 @@ def nearest_backward(draw):
     return Args(grad, points, queries, draw.indices(indices), squared=draw.flag())
 
 
+@limit("k must be at most 1073741823", vast(1, 3), vast(1, 3), 1, 2**30)
+@limit("points must be at most 1073741823", vast(2**30, 3), vast(1, 3), 1, 1)
 @example(lambda a: Args(a.floats(300, 3), a.floats(50, 3), 0.5))
 @case(fv.points.ball_query)
 def ball_query(draw):
@@ -104,6 +107,7 @@ def indices_into(draw, lengths, *inner):
     return fv.Ragged(draw.indices(draw.rng.integers(-1, limits, (rows, *inner))), batch.offsets)
 
 
+@limit("indices must number at most 1073741823", ROWS, vast(2**15, 2**15, dtype=np.int32))
 @limit("values must have at most 16777216 items", vast(2**24 + 1, 0, 3), [[0]])
 @example(lambda a: Args(a.floats(30, 20), a.put(np.arange(-1, 29).reshape(10, 3))))
 @case(fv.points.group)
@@ -175,6 +179,7 @@ def example_scene(a):
     return a.floats(900, 3, low=0, high=12), a.rotated_boxes(20, 7, side=12)
 
 
+@limit("points must number at most 1073741823", vast(2**30, 3), CUBE)
 @example(lambda a: Args(*example_scene(a)))
 @case(fv.boxes3d.points_in_boxes)
 def points_in_boxes(draw):
@@ -202,6 +207,7 @@ def roi_aware_pool_backward(draw, forward, y):
     return Args()
 
 
+@limit("rows of the result must number at most", ROWS, vast(4, 3), vast(2, 7), 2**29)
 @limit("count must be at most 1073741823", ROWS, vast(4, 3), CUBE, 2**30)
 @example(lambda a: Args(a.floats(900, 5), *example_scene(a), 8))
 @case(fv.boxes3d.roi_point_pool, out="all")

@@ -91,6 +91,7 @@ def pixel_pooling(draw, is_position_sensitive=False):
     return Args(draw.features(images, channels, *sides), boxes, bins, **options)
 
 
+@limit("number of boxes must be at most 1073741823", X, vast(2**30, 5), 1)
 @limit("MemoryError roi_pool: cannot allocate", X, BOX, 2**29)
 @case(fv.roi_pool)
 def roi_pool(draw):
@@ -108,6 +109,7 @@ def roi_pool_backward(draw, forward, y):
     return Args(argmax=draw.laid_out(y[1]), **roi_align_backward.make(draw, forward, y).keywords)
 
 
+@limit("number of boxes must be at most 1073741823", X, vast(2**30, 5), 1)
 @case(fv.ps_roi_pool, factors=["x"])
 def ps_roi_pool(draw):
     return pixel_pooling(draw, is_position_sensitive=True)
@@ -119,6 +121,7 @@ def ps_roi_pool_backward(draw, forward, y):
     return roi_align_backward.make(draw, forward, y)
 
 
+@limit("number of boxes must be at most 1073741823", X, vast(2**30, 5), 1)
 @limit("sampling_ratio must be at most 1024", X, BOX, 1, sampling_ratio=1025)
 @case(fv.ps_roi_align, factors=["x"])
 def ps_roi_align(draw):

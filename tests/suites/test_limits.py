@@ -55,9 +55,18 @@ def test_operators_refuse_at_once(family):
 
 
 def test_a_vast_preset_is_refused():
-    call = "fv.yolo.preset('yolov8', {})".format
-    assert "preset.size must be at most 1048576" in outcome_of(call("size=2**20 + 1"))
-    assert "num_classes must be at most 16777216" in outcome_of(call("num_classes=2**24 + 1"))
+    messages = {
+        "size=2**20 + 1": "preset.size must be at most 1048576",
+        "num_classes=2**24 + 1": "num_classes must be at most 16777216",
+        "strides=[8] * 17": "strides must be at most 16",
+        "strides=[8], anchors=[[(1, 1)] * 65]": "anchors per stride must be at most 64",
+        "dfl_bins=65": "dfl_bins must be at most 64",
+        "num_masks=2**16 + 1": "num_masks must be at most 65536",
+        "keypoints=(2**16 + 1, 3)": "keypoints must be at most 65536",
+    }
+    calls = ", ".join(f"lambda: fv.yolo.preset('yolov5', {given})" for given in messages)
+    for message, outcome in zip(messages.values(), outcomes_of(f"[{calls}]"), strict=True):
+        assert message in outcome
 
 
 def test_the_limits_themselves_are_accepted():
