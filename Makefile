@@ -15,7 +15,7 @@ export CCACHE_NOHASHDIR := 1
 PYTEST := -m pytest -q --numprocesses 2 --dist loadfile
 VARIANT_TESTS := test-address test-threads test-clang test-highway test-arm
 
-.PHONY: build demo test test-peers test-exports $(VARIANT_TESTS) test-avx512 fuzz bench wheel lint format clean dev-env peers-env
+.PHONY: build demo test test-peers test-exports $(VARIANT_TESTS) test-avx512 fuzz bench scaling wheel lint format clean dev-env peers-env
 
 build: $(BUILD)/build.ninja
 	cmake --build $(BUILD)
@@ -70,6 +70,11 @@ bench: $(BUILD)/build.ninja peers-env
 	@test ! -d $(CACHE)/mmcv || scripts/python-env.sh mmdet $(CACHE)/mmcv $(DEV)/bin/python
 	cmake --build $(BUILD) --target _core peaks
 	$(PEERS)/bin/python benchmarks/run.py $(ARGS)
+
+# Rewrites the table of docs/scaling.md. For a few rows alone: make scaling ARGS=nms
+scaling: $(BUILD)/build.ninja
+	cmake --build $(BUILD) --target _core
+	$(DEV)/bin/python benchmarks/scaling.py $(ARGS)
 
 # A manylinux wheel and the source distribution, in $(BUILD)/dist.
 wheel:

@@ -8,7 +8,7 @@ from typing import Any
 from results import MAX_ALLOCATION_COST, NOISE, Record, Results, Timing
 from workload import MODEL, SWEEP
 
-START = "<!-- `make bench` writes from here -->"
+START = "<!-- `{}` writes from here -->"
 END = "<!-- to here -->"
 
 
@@ -154,9 +154,10 @@ def results_text(results: Results) -> str:
     return "\n\n".join(parts)
 
 
-def write_into(path: Path, text: str) -> None:
-    before, start, rest = path.read_text().partition(START)
+def write_into(path: Path, text: str, command: str = "make bench") -> None:
+    marker = START.format(command)
+    before, start, rest = path.read_text().partition(marker)
     _, end, after = rest.partition(END)
     if not (start and end):
-        raise ValueError(f"{path} must have the lines {START} and {END}")
-    path.write_text(f"{before}{START}\n\n{text}\n\n{END}{after}")
+        raise ValueError(f"{path} must have the lines {marker} and {END}")
+    path.write_text(f"{before}{marker}\n\n{text}\n\n{END}{after}")
