@@ -95,7 +95,8 @@ def proposing(scale: int) -> Call:
 
 def decaying(count: int, classes: int) -> Call:
     scores = floats(1, classes, count)
-    return partial(fv.matrix_nms, boxes(count, 640)[None], scores, 0.01, 0.01, -1, 100)
+    arguments = boxes(count, 640)[None], scores, 0.01, 0.01, -1, 100
+    return partial(fv.matrix_nms, *arguments, background_label=-1)
 
 
 def pasting(count: int, zoom: float = 1) -> Call:
