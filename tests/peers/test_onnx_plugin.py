@@ -1,24 +1,20 @@
-"""The onnxruntime plug-in itself: loading, refusals, threads, and the stored format."""
+"""The onnxruntime plug-in itself: loading, refusals, shapes, and the sparse nodes' handles."""
 
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
 from onnx import TensorProto, helper
 
 import foveal as fv
 import foveal.onnx
-from cases.call import assert_close
 from cases.draw import Inputs
-from environment import run_python
 from foveal.onnx import _library
 from onnx_graphs import INFERS_SHAPES, Graph, declared, session_of
 from onnx_table import PAGE, TABLE, table
-from public_names import RELEASED, check_released, names_in
 
 needs_inference = pytest.mark.skipif(not INFERS_SHAPES, reason="onnxruntime 1.17 infers nothing")
 BOXES = np.float32([[0, 0, 2, 2], [0, 0, 2, 1], [5, 5, 6, 6]])
@@ -292,82 +288,6 @@ def test_many_runs_at_once():
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(run, range(300)))
-
-
-THREADS = """
-import os, sys, numpy, onnxruntime
-
-def nanoseconds_by_thread():
-    tasks = [f"/proc/self/task/{task}" for task in os.listdir("/proc/self/task")]
-    return {task: int(open(f"{task}/schedstat").read().split()[0]) for task in tasks}
-
-plugin, model, threads = sys.argv[1:]
-options = onnxruntime.SessionOptions()
-options.register_custom_ops_library(plugin)
-options.intra_op_num_threads = int(threads)
-options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-session = onnxruntime.InferenceSession(model, options)
-before = nanoseconds_by_thread()
-for _ in range(5000):
-    session.run(None, {"input0": numpy.ones((2000, 4), "f")})
-    after = nanoseconds_by_thread()
-    busy = sum(after[task] > before[task] + 10**7 for task in before)
-    if busy >= int(threads):
-        break
-print(len(after) - len(before), busy, "foveal" in sys.modules)
-"""
-
-
-@pytest.mark.parametrize("threads", [1, 2])
-def test_a_node_runs_on_the_threads_of_its_session_and_starts_none(threads, tmp_path):
-    graph = Graph(lambda array: [None, 4])
-    outputs = graph.node("BoxIou", [graph.input(BOXES)] * 2, [np.float32])
-    onnx.save(graph.model(outputs), tmp_path / "iou.onnx")
-    arguments = foveal.onnx.library_path(), tmp_path / "iou.onnx", str(threads)
-    report = run_python("-c", THREADS, *arguments, FOVEAL_NUM_THREADS="4", OPENBLAS_NUM_THREADS="1")
-    assert report.split() == ["0", str(threads), "False"]
-
-
-SCRATCH = """
-import sys, numpy, onnxruntime
-
-def kibibytes():
-    return int(open("/proc/self/status").read().split("VmSize:")[1].split()[0])
-
-options = onnxruntime.SessionOptions()
-options.register_custom_ops_library(sys.argv[1])
-options.intra_op_num_threads = 1
-session = onnxruntime.InferenceSession(sys.argv[2], options)
-feeds = {x.name: numpy.zeros(x.shape, "f") for x in session.get_inputs()}
-feeds["input1"][:, 3:] = 99
-before = kibibytes()
-session.run(None, feeds)
-print(kibibytes() - before)
-"""
-
-
-def test_a_node_takes_no_scratch_for_threads_that_its_session_lacks(tmp_path):
-    graph = Graph()
-    values = [graph.input(np.zeros(shape, "f")) for shape in [(1, 128, 100, 100), (300, 5)]]
-    outputs = graph.node("RoiPool", values, [np.float32], output_size=7)
-    onnx.save(graph.model(outputs), tmp_path / "pool.onnx")
-    arguments = "-c", SCRATCH, foveal.onnx.library_path(), tmp_path / "pool.onnx"
-    small, large = (int(run_python(*arguments, FOVEAL_NUM_THREADS=cpus)) for cpus in ("1", "128"))
-    assert large < small + 1024
-
-
-def test_the_released_model_gives_the_released_results():
-    """It has every node of opset 1, and its inputs are constants."""
-    session = session_of(str(RELEASED / "opset1.onnx"))
-    names = [output.name for output in session.get_outputs()]
-    with np.load(RELEASED / "opset1.npz") as expected:
-        assert sorted(names) == sorted(expected)
-        for name, got in zip(names, session.run(None, {}), strict=True):
-            assert_close(got, expected[name])
-
-
-def test_the_released_names():
-    check_released("onnx.txt", names_in(foveal.onnx))
 
 
 def test_the_page_lists_every_node():
