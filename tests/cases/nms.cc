@@ -106,7 +106,36 @@ TestCall chains(Inputs& make, int64_t max_detections) {
                   make.of({count}, ranking), {.max_detections = max_detections});
 }
 
+/// Enough boxes that the best go first. The others are like them, or else are so crowded that the
+/// rounds give up on them, or all have one score.
+TestCall large_pool(Inputs& make, int turn) {
+  const int64_t count = 2600;
+  Values boxes = clustered(count, 16, 64);
+  Values scores = random_values(count, 5, 0, 1);
+  const Values pile = random_values(4 * count, 7, 0, 9);
+  for (int64_t i = 0; i < count; ++i) {
+    for (int k = 0; k < 4 && turn == 1; ++k) {
+      const double corner = k < 2 ? 0 : 1e5;
+      boxes[4 * i + k] = scores[i] > 0.9 ? corner + 1e3 * pile[4 * i + k] : corner / 10 + 4 * i;
+    }
+    if (turn >= 2) scores[i] = std::floor(scores[i] * (turn == 2 ? 30 : 1));
+  }
+  NmsOptions options{.iou_threshold = turn == 1 ? 0.99 : 0.4};
+  // Classes that differ only in their high bits.
+  Values classes = random_values(count, 8, 0, 3);
+  for (double& label : classes) label = 1024 * std::floor(label - 1);
+  if (turn == 2) options.classes = make.of({count}, classes, kHostInt32);
+  if (turn == 4) options.max_detections = 70;
+  return suppress(false, make.of({count, 4}, boxes, kDenseFloat32),
+                  make.of({count}, turn == 4 ? random_values(count, 5) : scores, kDenseFloat32),
+                  options);
+}
+
 void add_hard_cases(Entry& entry) {
+  for (int turn = 0; turn < 5; ++turn) {
+    entry.add(text("a large pool, ", turn), Variants{{}},
+              [=](Inputs& make) { return large_pool(make, turn); });
+  }
   for (const Scene& scene : scenes()) {
     const int64_t count = std::ssize(scene.boxes) / 4;
     const auto add = [&](double threshold, Overlap overlap) {
@@ -121,6 +150,10 @@ void add_hard_cases(Entry& entry) {
       add(threshold, Overlap::Iou);
     for (const double threshold : {0.25, 0.9}) add(threshold, Overlap::Ios);
   }
+  entry.add("an IoU that underflows to the threshold", kBothPrecisions, [](Inputs& make) {
+    return suppress(false, make.of({2, 4}, {0, 0, 1e15, 1e15, 0, 0, 1e-12, 1e-12}),
+                    make.of({2}, {2, 1}, {DType::Float64}), {.iou_threshold = 0});
+  });
   entry.add("every option", variants_of(), with_every_option);
   for (const int64_t limit : {600, 5000}) {
     entry.add(text("chains, up to ", limit), kBothPrecisions,

@@ -46,29 +46,15 @@ int64_t sort_and_select(const Context& context, const NmsImage& image, std::span
   }
 }
 
-/// Selecting without a sort pays if there are few objects. A failed attempt on a large image costs
-/// a tenth of its time, so there a sample must first lose half its boxes.
-bool should_try_unsorted(NmsImage image, const SelectRanked& select) {
-  // In boxes. Rough estimates, which keep the sample's cost to a small part of the image's.
-  constexpr int64_t kLargeImage = 8192;
-  constexpr int64_t kSampleSize = 128;
-  // Its keys are 32 bits wide, and it makes progress only by suppressing.
-  if (image.call.scores.dtype == DType::Float64 || image.call.iou_threshold >= 1) return false;
-  if (image.count <= kLargeImage) return image.count >= 2;
-  std::array<uint32_t, kSampleSize> sample;
-  std::array<int64_t, kSampleSize> survivors;
-  for (int64_t i = 0; i < kSampleSize; ++i) sample[i] = i * image.count / kSampleSize;
-  image.max_kept = kSampleSize / 2;
-  return select(image, sample, survivors.data()) < image.max_kept;
-}
-
 int64_t nms_of_image(const Context& context, NmsImage image, const SelectRanked& select,
                      SelectUnsorted select_unsorted, int64_t* keep) {
   Scratch scratch(context);
   auto* rows = scratch.take<uint32_t>(image.count);
-  const auto partial = select_unsorted != nullptr && should_try_unsorted(image, select)
-                           ? select_unsorted(context, image, keep, rows)
-                           : std::nullopt;
+  // Its keys are 32 bits wide, and it makes progress mostly by suppressing.
+  const bool tries_unsorted = select_unsorted != nullptr && image.count >= 2 &&
+                              image.call.scores.dtype != DType::Float64 &&
+                              image.call.iou_threshold < 1;
+  const auto partial = tries_unsorted ? select_unsorted(context, image, keep, rows) : std::nullopt;
   if (!partial) std::iota(rows, rows + image.count, 0);
   const auto [kept, undecided] = partial.value_or(PartialSelection{0, image.count});
   image.max_kept -= kept;

@@ -23,6 +23,8 @@ struct SimdUprightIos : UprightIos<T> {
   using UprightIos<T>::UprightIos;
   static constexpr Unit kSplitUnit = Unit::ShortestSide;
 
+  T min_iou() const { return 0; }
+
   HWY_INLINE hn::Mask<D> exceeds_lanes(V intersection, V area_a, V area_b) const {
     const D d;
     return AndNot(IsNaN(Add(area_a, area_b)),

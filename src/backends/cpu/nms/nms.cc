@@ -34,6 +34,8 @@ class SimdUprightIou : public UprightIou<T> {
     low_k_ = lowered / (1 + lowered);
   }
 
+  T min_iou() const { return this->threshold; }
+
   HWY_INLINE hn::Mask<D> exceeds_lanes(V intersection, V area_a, V area_b) const {
     return Gt(iou_of_areas(intersection, area_a, area_b), Set(D(), this->threshold));
   }
@@ -64,9 +66,10 @@ class SimdUprightIou<T>::SurvivorList {
 
   bool is_full() const { return size_ == kBlocks * kBlockSize; }
 
-  /// Whether a box is not inverted, and of a size at which nothing underflows or overflows.
+  /// Whether a box is not inverted, and of a size at which nothing underflows or overflows, not
+  /// even its ratio to another such.
   static bool accepts(const BasicBox<T>& box) {
-    return box.x2 > box.x1 && box_area(box) > 1e-25F && box_area(box) < 1e37F;
+    return box.x2 > box.x1 && box_area(box) > 1e-15F && box_area(box) < 1e15F;
   }
 
   void add(const BasicBox<T>& box) {

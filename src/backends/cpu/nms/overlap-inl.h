@@ -34,12 +34,15 @@ struct BestCase {
 /// `exceeds_lanes(intersection, better's area, worse's area)` agrees with `exceeds`, and is false
 /// if the intersection is negative or an area is NaN.
 ///
+/// A pair that exceeds the threshold has an IoU above `min_iou()`.
+///
 /// `kSplitUnit` shapes the tree: see kd_split-inl.h.
 ///
 /// Any test may have a `SurvivorList`, a shortcut for few survivors: see suppress-inl.h.
 template <class Test>
 concept SimdOverlapTest = OverlapTest<Test> &&
     requires(Test test, ShapeOf<Test> shape, BestCase<BlockTag<FloatOf<Test>>> best) {
+  test.min_iou();
   test.may_exceed(shape, best);
   test.exceeds_lanes(best.area, best.area, best.area);
 };

@@ -1,4 +1,4 @@
-// NMS of upright boxes.
+// NMS of upright boxes that are sorted. In float32, unsorted-inl.h goes first, and often does all.
 //
 // While there are few survivors, each candidate is tested against all of them, if the overlap test
 // has a SurvivorList. After that the remaining candidates go into a tree, and each survivor
@@ -119,9 +119,9 @@ int64_t suppress(const Context& context, const backend::Nms& call,
 /// The whole kernel. The boxes must be float64 if the test is, and else of a narrower float type.
 template <SimdOverlapTest Test>
 void greedy_nms(const Context& context, const backend::Nms& call) {
-  SelectUnsorted unsorted = nullptr;
-  if constexpr (std::is_same_v<ShapeOf<Test>, Box>) unsorted = select_unsorted<Test>;
-  nms_of_kind<typename Test::Kind>(context, call, suppress<Test>, unsorted);
+  SelectUnsorted select_unsorted = nullptr;
+  if constexpr (std::is_same_v<ShapeOf<Test>, Box>) select_unsorted = unsorted::select<Test>;
+  nms_of_kind<typename Test::Kind>(context, call, suppress<Test>, select_unsorted);
 }
 
 }  // namespace foveal::cpu::HWY_NAMESPACE

@@ -1,6 +1,14 @@
-// NMS of upright float32 boxes without a sort. A detector gives many boxes per object. Then it is
-// cheaper to take the best remaining box, and suppress what it overlaps in one branchless pass,
-// which also finds the next best.
+// NMS of upright float32 boxes in rounds, without a sort or a tree.
+//
+// A round takes the best 64 candidates, and decides them among themselves. Its survivors go into a
+// Sieve, through which the other candidates pass in a few cycles each. A detector gives many boxes
+// per object, so most are suppressed in the first rounds, and are never ranked.
+//
+// Of a large pool, the best eighth goes first, as the front. The rest then meets its survivors 64
+// at a time, however few each round had, or never if they reach the limit on detections.
+//
+// With few boxes per object, the rounds take quadratic time. So each one's cost is compared with
+// what it saves, and if it is too high, the remaining boxes are left to a sort and a tree.
 
 #if defined(FOVEAL_NMS_UNSORTED_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef FOVEAL_NMS_UNSORTED_INL_H
@@ -9,181 +17,135 @@
 #define FOVEAL_NMS_UNSORTED_INL_H
 #endif
 
-#include "backends/cpu/boxes/blocks.h"
-#include "backends/cpu/nms/batch.h"
-#include "backends/cpu/nms/overlap-inl.h"
-#include "core/buffer.h"
+#include "backends/cpu/nms/survivors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace foveal::cpu::HWY_NAMESPACE {
+namespace foveal::cpu::HWY_NAMESPACE::unsorted {
 
-/// The remaining candidates, in row order, as one array per field.
-template <SimdOverlapTest Test>
-class Candidates {
-  using D = BlockTag<float>;
-  using DU = BlockTag<uint32_t>;
-  static constexpr int64_t kStep = kLanes<D>;
-  /// The first four are the planar bounds. A key grows with the score; a removed candidate's is 0.
-  enum Plane { kBounds = 0, kArea = 4, kKey, kRow, kLabel, kPlanes };
+template <SimdOverlapTest Test, bool kByClass>
+class Rounds {
+  using Group = Survivors<Test, kByClass>;
+  /// A pool up to this size starts with single survivors. It is near where that measured faster, as
+  /// are the next two.
+  static constexpr int64_t kSmallPool = 256;
+  static constexpr int64_t kLargePool = 2048;
+  static constexpr int64_t kFrontShare = 8;
+
+  // Costs in CPU cycles, roughly. The last three are per box, for the sort and what follows it,
+  // which is cheaper once classes have divided the boxes.
+  static constexpr int64_t kDecideCost = 5000;
+  static constexpr int64_t kSortCost = 25;
+  static constexpr int64_t kSuppressedCost = kByClass ? 80 : 120;
+  static constexpr int64_t kSurvivorCost = kByClass ? 110 : 350;
 
  public:
-  Candidates(const NmsImage& image, Scratch& scratch)
-      : size_(round_up(image.count, kStep)),
-        pitch_(round_up(size_, 32) + 16),  // The odd cache line keeps planes in different sets.
-        planes_(image.call.classes ? kPlanes : kLabel),
-        data_(scratch.take<uint32_t>(planes_ * pitch_)),
-        test_(image.call) {
-    read_scores(image, floats(kKey));
-    std::fill(floats(kKey) + image.count, floats(kKey) + size_,
-              std::numeric_limits<float>::quiet_NaN());
-    read_boxes(image);
-  }
+  Rounds(const NmsImage& image, int64_t* keep)
+      : test_(image.call), sieve_(test_.min_iou()), max_kept_(image.max_kept), keep_(keep) {}
 
-  /// Returns whether all classes fit a lane.
-  bool read_labels(const NmsImage& image) {
-    std::fill(plane(kLabel) + image.count, plane(kLabel) + size_, 0);
-    return read_classes(image, plane(kLabel));
-  }
-
-  bool is_empty() const { return best_key_ == 0; }
-  int64_t vectors() const { return size_ / kStep; }
-
-  /// Removes the best candidate and all that it suppresses. Returns its row.
-  uint32_t take_best() {
-    const DU du;
-    uint32_t* const keys = plane(kKey);
-    int64_t best = 0;
-    while (AllFalse(du, Eq(Load(du, keys + best), Set(du, best_key_)))) best += kStep;
-    best += FindFirstTrue(du, Eq(Load(du, keys + best), Set(du, best_key_)));
-    keys[best] = 0;
-    planes_ == kPlanes ? suppress_around<true>(best) : suppress_around<false>(best);
-    return plane(kRow)[best];
-  }
-
-  /// Returns how many candidates remain, and packs them if that shortens a pass by a quarter.
-  HWY_NOINLINE int64_t count_and_compact() {
-    const DU du;
-    int64_t left = 0;
-    for (int64_t i = 0; i < size_; i += kStep)
-      left += static_cast<int64_t>(CountTrue(du, remains(i)));
-    if (4 * round_up(left, kStep) > 3 * size_ || size_ < 4 * kStep) return left;
-    for (int64_t from = 0, to = 0; from < size_; from += kStep) {
-      const auto stays = remains(from);
-      for (int i = 0; i < planes_; ++i)
-        StoreU(compress(du, Load(du, plane(i) + from), stays), du, plane(i) + to);
-      to += static_cast<int64_t>(CountTrue(du, stays));
+  HWY_NOINLINE PartialSelection run(CandidatePool& pool, Scratch& scratch, uint32_t* undecided) {
+    if (pool.left() <= kSmallPool) keep_singly(pool);
+    uint32_t* end = undecided;
+    bool pays = true;
+    if (pool.left() > kLargePool) {
+      CandidatePool front(pool.left() / kFrontShare, pool.all().planes, scratch);
+      groups_ = scratch.take<Group>(pool.left() / kFrontShare / kRoundSize + 1);
+      while (pays && pool.left() > kLargePool && front.take_from(pool, pool.left() / kFrontShare)) {
+        pays = decide(front, pool.left()) && catch_up(pool);
+      }
+      // The sort must see again the survivors that the rest has not met.
+      if (!is_full()) {
+        end = std::copy(keep_ + settled_, keep_ + kept_, end);
+        kept_ = settled_;
+        end = front.list_rows(end);
+      }
     }
-    size_ = round_up(left, kStep);
-    std::fill(plane(kKey) + left, plane(kKey) + size_, 0);
-    return left;
-  }
-
-  int64_t list_rows(uint32_t* rows, int64_t capacity) const {
-    int64_t count = 0;
-    for (int64_t i = 0; i < size_ && count < capacity; ++i) {
-      rows[count] = plane(kRow)[i];
-      count += plane(kKey)[i] != 0 ? 1 : 0;
-    }
-    return count;
+    if (pays) decide(pool, 0);
+    return {kept_, is_full() ? 0 : pool.list_rows(end) - undecided};
   }
 
  private:
-  uint32_t* plane(int which) const { return data_ + which * pitch_; }
-  float* floats(int which) const { return reinterpret_cast<float*>(plane(which)); }
+  bool is_full() const { return kept_ == max_kept_; }
 
-  HWY_INLINE hn::Mask<DU> remains(int64_t first) const {
-    return Not(Eq(Load(DU(), plane(kKey) + first), Zero(DU())));
+  /// For a few objects, this is cheaper than ranking a round.
+  void keep_singly(CandidatePool& pool) {
+    constexpr int kPassesPerCheck = 4;
+    constexpr int64_t kRankedCost = 40;  // Of a box in a round.
+    while (pool.left() > 0 && !is_full()) {
+      const int64_t before = pool.left();
+      const int64_t cost = kPassesPerCheck * (5 * pool.size() / kStep + 50);
+      for (int pass = 0; pass < kPassesPerCheck && pool.ceiling() != kGone && !is_full(); ++pass)
+        keep_[kept_++] = Group::keep_best(test_, pool);
+      pool.compact();
+      if (pool.left() > 2 * kStep && cost > kRankedCost * (before - pool.left())) return;
+    }
   }
 
-  /// Also turns the scores into keys.
-  void read_boxes(const NmsImage& image) {
-    const BoxFormat format = image.call.box_format;
-    const D d;
-    const DU du;
-    const bool has_threshold = image.call.score_threshold.has_value();
-    const auto threshold = Set(d, static_cast<float>(image.call.score_threshold.value_or(0)));
-    auto best = Zero(du);
-    Blocks<float> blocks(image.call.boxes);
-    for (int64_t first = 0; first < image.count; first += kBlockBoxes) {
-      const int64_t count = std::min(kBlockBoxes, image.count - first);
-      const float* const block = blocks.read(image.begin + first, count);
-      for (int64_t i = first; i < first + count; i += kStep) {
-        const auto box = BoxLanes<D>::load_interleaved(block + 4 * (i - first), format);
-        box.store_planar(floats(kBounds) + i, pitch_);
-        Store(IfThenElse(can_overlap(box), box.area(), NaN(d)), d, floats(kArea) + i);
-        Store(Add(Iota(du, 0), Set(du, static_cast<uint32_t>(i))), du, plane(kRow) + i);
-
-        const auto score = Add(Load(d, floats(kKey) + i), Zero(d));  // Turns -0 into +0.
-        const auto passes = has_threshold ? Gt(score, threshold) : Eq(score, score);
-        const auto flip = BroadcastSignBit(BitCast(hn::RebindToSigned<D>(), score));
-        const auto key =
-            IfThenElseZero(RebindMask(du, And(passes, box.is_finite())),
-                           Xor(BitCast(du, score), Or(BitCast(du, flip), Set(du, 1U << 31))));
-        Store(key, du, plane(kKey) + i);
-        best = Max(best, key);
+  /// Runs rounds on a pool, behind which `waiting` worse candidates wait. Returns whether they
+  /// emptied it, and more boxes are wanted.
+  bool decide(CandidatePool& pool, int64_t waiting) {
+    Group group;
+    settled_ = kept_;
+    while (pool.left() > 0 && !is_full()) {
+      const int64_t before = pool.left();
+      group.decide_best(test_, pool);
+      for (int i = 0; i < group.size() && !is_full(); ++i) {
+        if (waiting > 0) {
+          Group& last = groups_[(kept_ - settled_) / kRoundSize];
+          if ((kept_ - settled_) % kRoundSize == 0) last.clear();
+          last.append(group, i);
+        }
+        keep_[kept_++] = group.row(i);
       }
+      if (pool.left() == 0 || is_full()) break;
+      const int64_t cost = group.suppress(test_, sieve_, pool);
+      // The first round also speaks for those that wait.
+      const int64_t share = kept_ - settled_ == group.size() ? 1 + waiting / before : 1;
+      const int64_t suppressed = before - pool.left() - group.size();
+      const int64_t min_rounds = (max_kept_ - kept_) / kRoundSize + 1;
+      const bool ends_soon = min_rounds <= kSortCost * (before + waiting) / (cost + 1);
+      if (!ends_soon && !is_worthwhile(share * cost, share * suppressed, group.size()))
+        return false;
     }
-    best_key_ = GetLane(MaxOfLanes(du, best));
+    return !is_full();
   }
 
-  template <bool kByClass>
-  HWY_NOINLINE void suppress_around(int64_t survivor) {
-    const D d;
-    const DU du;
-    // Local copies, which the compiler need not reload after each store.
-    const Test test = test_;
-    const int64_t pitch = pitch_;
-    const float* const bounds = floats(kBounds);
-    const float* const areas = floats(kArea);
-    const uint32_t* const labels = plane(kLabel);
-    uint32_t* const keys = plane(kKey);
-    const auto box = BoxLanes<D>::broadcast(load_planar_box(bounds + survivor, pitch));
-    const auto area = Set(d, areas[survivor]);
-    const auto label = Set(du, kByClass ? labels[survivor] : 0);
-    auto best = Zero(du);
-    for (int64_t i = 0, size = size_; i < size; i += kStep) {
-      const auto others = BoxLanes<D>::load_planar(bounds + i, pitch);
-      auto hits = RebindMask(
-          du, test.exceeds_lanes(intersect(box, others).area(), area, Load(d, areas + i)));
-      if constexpr (kByClass) hits = And(hits, Eq(label, Load(du, labels + i)));
-      Store(IfThenZeroElse(hits, Load(du, keys + i)), du, keys + i);
-      best = Max(best, Load(du, keys + i));
+  /// Applies the front's survivors to the rest. Returns whether that stayed worthwhile.
+  bool catch_up(CandidatePool& pool) {
+    for (Group* group = groups_; settled_ < kept_; ++group) {
+      const int64_t before = pool.left();
+      const int64_t cost = group->suppress(test_, sieve_, pool);
+      settled_ += group->size();
+      // Giving up now would also waste the front's rounds.
+      if (!is_worthwhile(cost / 2, before - pool.left(), kRoundSize)) return false;
     }
-    best_key_ = GetLane(MaxOfLanes(du, best));
+    return true;
   }
 
-  int64_t size_;  // A whole number of vectors, which includes removed candidates.
-  int64_t pitch_;
-  int planes_;
-  uint32_t* data_;
+  /// Passes get cheaper as the pool shrinks: on average, by half.
+  static bool is_worthwhile(int64_t cost, int64_t suppressed, int64_t survivors) {
+    return kDecideCost + cost / 2 < kSuppressedCost * suppressed + kSurvivorCost * survivors;
+  }
+
   Test test_;
-  uint32_t best_key_ = 0;
+  Sieve sieve_;
+  int64_t max_kept_;
+  int64_t* keep_;
+  int64_t kept_ = 0;
+  int64_t settled_ = 0;  // The survivors from here on are the front's, and are in groups_.
+  Group* groups_ = nullptr;
 };
 
 template <SimdOverlapTest Test>
-std::optional<PartialSelection> select_unsorted(const Context& context, const NmsImage& image,
-                                                int64_t* keep, uint32_t* undecided) {
-  // Passes between checks of their yield. A rough estimate: a check costs a pass over the keys.
-  constexpr int64_t kPassesPerCheck = 4;
-  // What it costs to sort a box and test it against the survivors, roughly, in vectors of a pass.
-  constexpr int64_t kSortedBoxCost = 12;
+std::optional<PartialSelection> select(const Context& context, const NmsImage& image, int64_t* keep,
+                                       uint32_t* undecided) {
   Scratch scratch(context);
-  Candidates<Test> candidates(image, scratch);
-  if (image.call.classes && !candidates.read_labels(image)) return std::nullopt;
-  int64_t kept = 0;
-  for (int64_t left = candidates.count_and_compact();;) {
-    const int64_t cost = kPassesPerCheck * candidates.vectors();
-    for (int pass = 0; pass < kPassesPerCheck; ++pass) {
-      if (candidates.is_empty() || kept == image.max_kept) return PartialSelection{kept, 0};
-      keep[kept++] = candidates.take_best();
-    }
-    const int64_t before = std::exchange(left, candidates.count_and_compact());
-    if ((before - left) * kSortedBoxCost < cost)
-      return PartialSelection{kept, candidates.list_rows(undecided, left)};
-  }
+  CandidatePool pool(image.count, image.call.classes ? kMaxPlanes : kLabel, scratch);
+  if (!pool.read(image)) return std::nullopt;
+  if (image.call.classes) return Rounds<Test, true>(image, keep).run(pool, scratch, undecided);
+  return Rounds<Test, false>(image, keep).run(pool, scratch, undecided);
 }
 
-}  // namespace foveal::cpu::HWY_NAMESPACE
+}  // namespace foveal::cpu::HWY_NAMESPACE::unsorted
 HWY_AFTER_NAMESPACE();
 
 #endif
