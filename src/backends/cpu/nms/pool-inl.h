@@ -195,7 +195,9 @@ class CandidatePool {
       for (int64_t i = first; i < first + count; i += kStep) {
         const auto box = BoxLanes<D>::load_interleaved(block + 4 * (i - first), format);
         box.store_planar(all.floats(kBounds) + i, all.pitch);
-        Store(IfThenElse(can_overlap(box), box.area(), NaN(d)), d, all.floats(kArea) + i);
+        const auto is_usual = can_overlap(box);
+        const auto is_finite = HWY_LIKELY(AllTrue(d, is_usual)) ? is_usual : box.is_finite();
+        Store(IfThenElse(is_usual, box.area(), NaN(d)), d, all.floats(kArea) + i);
         Store(row, di, all.ints(kRow) + i);
         row = Add(row, Set(di, kStep));
 
@@ -203,7 +205,7 @@ class CandidatePool {
         const auto passes = has_threshold ? Gt(score, threshold) : Eq(score, score);
         const auto bits = BitCast(di, score);
         const auto key =
-            IfThenElse(RebindMask(di, And(passes, box.is_finite())),
+            IfThenElse(RebindMask(di, And(passes, is_finite)),
                        Xor(bits, AndNot(Set(di, kGone), BroadcastSignBit(bits))), Set(di, kGone));
         Store(key, di, all.ints(kKey) + i);
         best = Max(best, key);

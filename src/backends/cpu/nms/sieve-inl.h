@@ -21,13 +21,6 @@ class Sieve {
   /// Candidates per call of sift(), at most. Its arrays and theirs then stay in the L1 cache.
   static constexpr int kBatch = 256;
 
-  /// For each candidate, the first survivor that may suppress it, or else an empty box.
-  struct alignas(kCacheLine) Suspects {
-    Box first[kBatch];
-    int32_t labels[kBatch];
-    uint64_t others[kBatch];  ///< A bit for each further survivor that may.
-  };
-
   /// A box is suppressed only at an IoU above `min_iou`.
   explicit Sieve(float min_iou) : min_iou_(min_iou) {}
 
@@ -88,10 +81,11 @@ class Sieve {
     }
   }
 
-  /// `count` is a whole number of vectors.
+  /// Writes for each candidate a word, with a bit for each survivor that may suppress it. `count`
+  /// is a whole number of vectors.
   template <bool kByClass>
   HWY_NOINLINE void sift(const Candidates batch, int64_t count,
-                         Suspects* HWY_RESTRICT suspects) const {
+                         uint64_t* HWY_RESTRICT words) const {
     const D d;
     const DI di;
     const std::array axes = axes_;
@@ -105,12 +99,30 @@ class Sieve {
     for (int64_t i = 0; i < count; ++i) {
       uint64_t word = kByClass ? classes_[labels[i] & (kClassBins - 1)] : ~uint64_t{0};
       for (int edge = 0; edge < 4; ++edge) word &= (words_ + edge)[bins[edge][i]];
-      const auto first = static_cast<uint32_t>(std::countr_zero(word));
-      suspects->first[i] = boxes_[first];
-      if constexpr (kByClass) suspects->labels[i] = labels_[first];
-      suspects->others[i] = word & (word - 1);
+      words[i] = word;
     }
   }
+
+  /// For each of a vector of words, the box of its first survivor, or else an empty one.
+  template <class Tag = D>
+  HWY_INLINE BoxLanes<Tag> first_boxes(const uint64_t* words) const {
+    const Tag d;
+    if constexpr (kLanes<Tag> < 4) {
+      return BoxLanes<Tag>::broadcast(boxes_[std::countr_zero(*words)]);
+    } else {
+      // A transposition within each 128 bits.
+      const auto a = every_fourth(d, words);
+      const auto b = every_fourth(d, words + 1);
+      const auto c = every_fourth(d, words + 2);
+      const auto e = every_fourth(d, words + 3);
+      const std::array starts{InterleaveLower(d, a, c), InterleaveLower(d, b, e)};
+      const std::array ends{InterleaveUpper(d, a, c), InterleaveUpper(d, b, e)};
+      return {InterleaveLower(d, starts[0], starts[1]), InterleaveUpper(d, starts[0], starts[1]),
+              InterleaveLower(d, ends[0], ends[1]), InterleaveUpper(d, ends[0], ends[1])};
+    }
+  }
+
+  int32_t first_label(uint64_t word) const { return labels_[std::countr_zero(word)]; }
 
  private:
   static constexpr float kInfinity = std::numeric_limits<float>::infinity();
@@ -161,6 +173,16 @@ class Sieve {
     float scale;
     float offset;
   };
+
+  template <class Tag>
+  HWY_INLINE hn::Vec<Tag> every_fourth(Tag d, const uint64_t* words) const {
+    if constexpr (kLanes<Tag> == 4) {
+      return Load(d, &boxes_[static_cast<uint32_t>(std::countr_zero(*words))].x1);
+    } else {
+      const hn::Half<Tag> half;
+      return Combine(d, every_fourth(half, words + kLanes<Tag> / 2), every_fourth(half, words));
+    }
+  }
 
   std::array<Axis, 2> axes_{};
   float min_iou_;

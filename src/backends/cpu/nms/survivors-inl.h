@@ -136,25 +136,26 @@ class Survivors {
       kept.floats(kArea)[i] = std::numeric_limits<float>::quiet_NaN();
     }
     sieve.set_survivors(kept, count_, pool);
-    Sieve::Suspects suspects;
+    alignas(kCacheLine) uint64_t words[Sieve::kBatch];
     int64_t retests = 0;
     for (int64_t first = 0; first < pool.size(); first += Sieve::kBatch) {
       const int64_t count = std::min<int64_t>(Sieve::kBatch, pool.size() - first);
       const Candidates batch = pool.all().from(first);
-      sieve.sift<kByClass>(batch, count, &suspects);
+      sieve.sift<kByClass>(batch, count, words);
       for (int64_t i = 0; i < count; i += kStep) {
-        const auto box = BoxLanes<D>::load_interleaved(&suspects.first[i].x1, BoxFormat::Xyxy);
-        const Lanes better{box, box.area(),
-                           kByClass ? Load(DI(), suspects.labels + i) : Zero(DI())};
-        remove(batch, i, hits(test, better, Lanes::load(batch, i)));
+        const BoxLanes<D> box = sieve.first_boxes(words + i);
+        alignas(kCacheLine) int32_t labels[kStep] = {};
+        for (int lane = 0; kByClass && lane < kStep; ++lane)
+          labels[lane] = sieve.first_label(words[i + lane]);
+        remove(batch, i, hits(test, {box, box.area(), Load(DI(), labels)}, Lanes::load(batch, i)));
       }
-      retests += test_others(test, batch, count, suspects.others);
+      retests += test_others(test, batch, count, words);
     }
     return retests;
   }
 
-  /// Tests the remaining candidates against the survivors that have a bit in `others`, which few
-  /// have. Returns the number of tests.
+  /// Tests the remaining candidates against all but the first of the survivors in their words. Few
+  /// have any. Returns the number of tests.
   HWY_NOINLINE int64_t test_others(const Test test, const Candidates batch, int64_t count,
                                    uint64_t* others) {
     const DI di;
@@ -166,8 +167,12 @@ class Survivors {
     auto position = Iota(di, 0);
     for (int64_t i = 0; i < count; i += kStep) {
       uint64_t open = bits_of(di, Gt(Load(di, keys + i), Set(di, kGone)));
-      for (int lane = 0; lane < kStep; lane += kLanes<BlockTag<uint64_t>>)
-        open &= ~(bits_of(dw, Eq(Load(dw, others + i + lane), Zero(dw))) << lane);
+      for (int lane = 0; lane < kStep; lane += kLanes<BlockTag<uint64_t>>) {
+        const auto words = Load(dw, others + i + lane);
+        const auto rest = And(words, Sub(words, Set(dw, 1)));
+        Store(rest, dw, others + i + lane);
+        open &= ~(bits_of(dw, Eq(rest, Zero(dw))) << lane);
+      }
       const auto is_open = mask_of(open);
       StoreU(compress(di, position, is_open), di, positions + left);
       left += static_cast<int64_t>(CountTrue(di, is_open));
