@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import foveal as fv
+from box_layouts import LAYOUTS, any_shape, concentric
 from forms import FLOAT64, FORMS, PLAIN, Form
 from inputs import DATA, Floats, has_data, onnx_call
 from openvino_model import openvino_call
@@ -57,11 +58,22 @@ def a_single_box() -> tuple[Floats, Floats]:
     return boxes[:1], scores[:1]
 
 
+def laid_out(layout: Callable[..., Any], count: int = 1000) -> tuple[Floats, Floats]:
+    """One of the distributions that are hard for a spatial index."""
+    return layout(np.random.default_rng(0), count).astype(np.float32), clustered(count)[1]
+
+
+def name_of(layout: Callable[..., Any]) -> str:
+    return layout.__name__.replace("_", " ")
+
+
 @dataclass(frozen=True)
 class Case:
     scene: Callable[[], tuple[Floats, Floats]]
     iou: float = 0.5
     form: Form = PLAIN
+    #: powerboxes has the cheapest call, but from some 300 boxes on it is far from the fastest.
+    is_small: bool = False
 
     def arrays(self) -> list[Any]:
         return [self.form(array) for array in self.scene()]
@@ -118,13 +130,45 @@ def with_opencv(case: Case) -> Call:
     return partial(cv2.dnn.NMSBoxes, boxes, scores, 0.0, case.iou)
 
 
-def row(name: str, case: Case) -> Row:
+def with_powerboxes(case: Case) -> Call:
+    import powerboxes
+
+    boxes, scores = case.plain_arrays()
+    return partial(powerboxes.nms, boxes, scores.astype(np.float64), case.iou, 0.0)
+
+
+def ios_in_numpy(boxes: Floats, scores: Floats, threshold: float) -> list[int]:
+    """The loop of sliced inference. No compiled library has this measure."""
+    order = np.argsort(-scores)
+    planes = np.vstack([boxes[order].T, np.prod(boxes[order, 2:] - boxes[order, :2], axis=1)])
+    kept = []
+    while len(order):
+        kept.append(order[0])
+        best, rest = planes[:, :1], planes[:, 1:]
+        sides = (np.minimum(best[2:4], rest[2:4]) - np.maximum(best[:2], rest[:2])).clip(0)
+        stays = ~(sides[0] * sides[1] / np.minimum(best[4], rest[4]) > threshold)
+        order, planes = order[1:][stays], rest[:, stays]
+    return kept
+
+
+def ios_row(name: str, scene: Callable[[], tuple[Floats, Floats]]) -> Row:
+    return Row(
+        f"nms, IoS, {name}",
+        lambda: partial(fv.nms, *scene(), 0.5, overlap="ios"),
+        [Peer("NumPy", lambda: partial(ios_in_numpy, *scene(), 0.5))],
+        check=np.testing.assert_array_equal,
+    )
+
+
+def row(name: str, case: Case, *, has_opencv: bool = True) -> Row:
     peers = [
         Peer("torchvision", partial(with_torchvision, case)),
         Peer("onnxruntime", partial(with_onnxruntime, case), lambda rows: rows[:, 2]),
         Peer("OpenVINO", partial(with_openvino, case), lambda rows: rows[:, 2]),
     ]
-    if case.form in (PLAIN, FLOAT64):
+    if case.is_small:
+        peers.append(Peer("powerboxes", partial(with_powerboxes, case)))
+    if has_opencv and case.form in (PLAIN, FLOAT64):
         peers.append(Peer("OpenCV", partial(with_opencv, case)))
     return Row(
         f"nms, {name}",
@@ -138,7 +182,7 @@ def row(name: str, case: Case) -> Row:
 def rows() -> list[Row]:
     found = [row(f"{n:,} boxes", Case(partial(clustered, n))) for n in (1000, 5000, 30000)]
     if has_data(REAL):
-        found.append(row("149 real candidates", Case(partial(real, "deploy"))))
+        found.append(row("149 real candidates", Case(partial(real, "deploy"), is_small=True)))
         found.append(row("4,746 real candidates", Case(partial(real, "eval"))))
     return found
 
@@ -146,9 +190,13 @@ def rows() -> list[Row]:
 def cliffs() -> list[Row]:
     crowd = partial(clustered, 5000)
     return [
-        row("a single box", Case(a_single_box)),
+        row("a single box", Case(a_single_box, is_small=True)),
         row("tiny and huge boxes", Case(partial(tiny_and_huge, 2000))),
         row("one giant box", Case(partial(under_a_giant, 5000))),
         *(row(f"IoU {iou}", Case(crowd, iou)) for iou in (0.1, 0.3)),
         *(row(form.name, Case(crowd, form=form)) for form in FORMS),
+        # To OpenCV, all tiny boxes are equal.
+        *(row(name_of(each), Case(partial(laid_out, each)), has_opencv=False) for each in LAYOUTS),
+        ios_row("1,000 boxes", partial(clustered, 1000)),
+        *(ios_row(name_of(each), partial(laid_out, each)) for each in (any_shape, concentric)),
     ]
