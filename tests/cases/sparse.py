@@ -176,7 +176,11 @@ def conv(draw):
     if draw.flag():
         weight = Call(sparse.pack_weight, {"weight": weight})
     bias = draw.features(shape[-1]) if draw.flag() and not draw.linear else None
-    return Args(x, book, weight, bias)
+    steps = {}
+    if draw.flag() and not draw.linear:
+        scale, shift = (draw.features(shape[-1], specials=NO_LARGE_VALUES) for _ in range(2))
+        steps = {"scale": scale, "shift": shift, "relu": draw.flag()}
+    return Args(x, book, weight, bias, **steps)
 
 
 def conv_backward_example(a):

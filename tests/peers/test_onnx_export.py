@@ -196,6 +196,34 @@ def test_sparse_layers_share_their_rulebooks(tmp_path):
     assert weights <= {constant.name for constant in graph.initializer}
 
 
+def test_a_convolution_takes_in_the_steps_after_it(tmp_path):
+    def make(count):
+        x = Inputs().sites(4)
+        return {"features": x.values[: 6 * count], "indices": x.coords[: 6 * count]}
+
+    torch.manual_seed(0)
+    convs = [ft.SubMConv3d(4, 4, 3, bias=i % 2 == 0, indice_key="same") for i in range(6)]
+    norm = nn.BatchNorm1d(4)
+    nn.init.uniform_(norm.running_mean, -1, 1)
+
+    def run(features, indices):
+        x = ft.SparseConvTensor(features, indices, (6, 9, 11), 2)
+        x = ft.sparse_conv_bn_relu(x, convs[0], norm, residual=x)
+        seen = convs[1](x).features
+        return {
+            "shortcut": (norm(convs[2](x).features) + convs[3](x).features).relu(),
+            "used twice": seen.relu() - seen,
+            "broadcast": convs[4](x).features + features.sum(0, keepdim=True),
+            "other order": norm(convs[5](x).features.relu()),
+        }
+
+    path = tmp_path / "blocks.onnx"
+    check_export(Function(run, norm, *convs), make, path)
+    onnx.checker.check_model(path)
+    types = collections.Counter(node.op_type for node in onnx.load(path).graph.node)
+    assert [types[name] for name in ("BatchNormalization", "Add", "Relu")] == [1, 1, 1]
+
+
 def test_tables_and_global_poolings_with_any_batch_size(tmp_path):
     def make(count):
         x = Inputs().sites(4)

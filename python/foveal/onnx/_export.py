@@ -74,8 +74,9 @@ def export(
     }
     table = _translations(torch) | (options.pop("custom_translation_table", None) or {})
     options.setdefault("verbose", False)
-    from foveal.onnx._batch_norm import RowsMayBeEmpty, fold_into_convolutions
+    from foveal.onnx._batch_norm import RowsMayBeEmpty
     from foveal.onnx._recording import declare_types
+    from foveal.onnx._sparse_fusion import fuse_into_convolutions
 
     with RowsMayBeEmpty():
         program = torch.onnx.export(
@@ -84,8 +85,8 @@ def export(
     declare_types(program.model)
     if should_optimize:
         program.optimize()
-        if saving["include_initializers"] and not saving["keep_initializers_as_inputs"]:
-            fold_into_convolutions(program.model)
+        is_fixed = saving["include_initializers"] and not saving["keep_initializers_as_inputs"]
+        fuse_into_convolutions(program.model, has_fixed_weights=is_fixed)
     if program.model.opset_imports[""] <= _OLDEST_OPSET:
         program.model.ir_version = _OLDEST_IR_VERSION
     _save(program, target, **saving)

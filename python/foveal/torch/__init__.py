@@ -22,8 +22,10 @@ from foveal.torch._roi_pool import *
 from foveal.torch._rotated_boxes import *
 from foveal.torch._sparse_checkpoints import *
 from foveal.torch._sparse_containers import *
+from foveal.torch._sparse_fusion import *
 from foveal.torch._sparse_layers import *
 from foveal.torch._sparse_pooling import *
+from foveal.torch._sparse_sequential import *
 from foveal.torch._sparse_tables import *
 from foveal.torch._sparse_tensor import *
 from foveal.torch._sparse_voxels import *

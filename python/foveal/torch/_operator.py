@@ -33,23 +33,26 @@ _GRAPH_UNSAFE = (
 )
 
 
-def _implementation(kernel: _Function, allocate: _Function | None) -> _Function:
-    """The kernel on torch's threads or stream, and with torch's types of exception."""
+def run_kernel(kernel: _Function, allocate: _Function | None, *arguments: Any) -> Any:
+    """On torch's threads or stream, and with torch's types of exception."""
+    first = arguments[0]
+    try:
+        with execution_context(first[0] if isinstance(first, list) else first):
+            if allocate is None:
+                return kernel(*arguments)
+            out = allocate(new_result, *arguments)
+            kernel(out, *arguments)
+            return out
+    except ValueError as error:
+        raise ArgumentValueError(*error.args) from None
+    except TypeError as error:
+        raise ArgumentTypeError(*error.args) from None
 
+
+def _implementation(kernel: _Function, allocate: _Function | None) -> _Function:
     @wraps(kernel)
     def run(*arguments: Any) -> Any:
-        first = arguments[0]
-        try:
-            with execution_context(first[0] if isinstance(first, list) else first):
-                if allocate is None:
-                    return kernel(*arguments)
-                out = allocate(new_result, *arguments)
-                kernel(out, *arguments)
-                return out
-        except ValueError as error:
-            raise ArgumentValueError(*error.args) from None
-        except TypeError as error:
-            raise ArgumentTypeError(*error.args) from None
+        return run_kernel(kernel, allocate, *arguments)
 
     if allocate is not None:  # torch infers the schema from the signature.
         result, *parameters = signature(kernel).parameters.values()

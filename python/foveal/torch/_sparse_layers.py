@@ -1,7 +1,7 @@
 """spconv's convolutions, with its constructors' arguments and its parameters' names and shapes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -116,10 +116,10 @@ class SparseConvolution(WindowLayer):
         self, input: SparseConvTensor, add_input: SparseConvTensor | None = None
     ) -> SparseConvTensor:
         """The features of `add_input`, which has the result's sites, are added to the result."""
-        result = self._convolve(input)
+        result = self._convolve(input, _sparse_ops.conv)
         return result if add_input is None else result + add_input
 
-    def _convolve(self, input: SparseConvTensor) -> SparseConvTensor:
+    def _convolve(self, input: SparseConvTensor, kernel: Callable[..., Tensor]) -> SparseConvTensor:
         self._check_input(input)
         if input.features.shape[1] != self.in_channels:
             raise self._error(
@@ -137,7 +137,7 @@ class SparseConvolution(WindowLayer):
         pairing = self._pairing(input)
         sites, _ = kernel_sites(input)
         weight = weight.unsqueeze(-2) if self.ndim == 1 else weight
-        result = _sparse_ops.conv(features, weight, bias, sites, *pairing[:4], self._kind)
+        result = kernel(features, weight, bias, sites, *pairing[:4], self._kind)
         return self._output(input, result, pairing)
 
     def extra_repr(self) -> str:

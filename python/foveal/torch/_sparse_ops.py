@@ -16,7 +16,7 @@ import foveal as fv
 from foveal._types import Array
 from foveal.sparse._tensor import trusted_tensor
 from foveal.torch._bridge import Allocator, as_array, as_tensor, empty
-from foveal.torch._operator import operator
+from foveal.torch._operator import operator, run_kernel
 
 REGULAR, SUBMANIFOLD, INVERSE, TRANSPOSED = "regular", "submanifold", "inverse", "transposed"
 
@@ -128,6 +128,20 @@ def conv(
     rulebook = rulebook_of(inputs, outputs, shape, window, kind)
     x = _sparse(indices, features, rulebook.input_shape)
     fv.sparse.conv(x, rulebook, _channels_in_last(weight), as_array(bias), out=as_array(out))
+
+
+def fused_conv(steps: dict[str, Tensor | None], relu: bool, *arguments: Any) -> Tensor:
+    """`conv` of these arguments, and then the steps. Only for plain tensors with no gradient."""
+
+    def kernel(out: Tensor, features: Tensor, weight: Tensor, bias: Tensor, *sites: Any) -> None:
+        rulebook = rulebook_of(*sites[1:])
+        x = _sparse(sites[0], features, rulebook.input_shape)
+        arrays = {name: as_array(each) for name, each in (steps | {"bias": bias}).items()}
+        fv.sparse.conv(
+            x, rulebook, _channels_in_last(weight), **arrays, relu=relu, out=as_array(out)
+        )
+
+    return run_kernel(kernel, _new_convolved, *arguments)
 
 
 def _new_conv_gradients(

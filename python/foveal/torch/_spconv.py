@@ -13,6 +13,7 @@ from foveal.torch import (
     _sparse_containers,
     _sparse_layers,
     _sparse_pooling,
+    _sparse_sequential,
     _sparse_tables,
     _sparse_voxels,
 )
@@ -46,6 +47,7 @@ def _spconv_contents() -> dict[str, dict[str, Any]]:
     }
     modules = {
         **_names(_sparse_containers),
+        **_names(_sparse_sequential),
         "assign_name_for_sparse_modules": _assign_names,
         "is_sparse_conv": lambda module: isinstance(module, _sparse_layers.SparseConvolution),
     }

@@ -30,6 +30,24 @@ BACKEND_TEST(SparseConv, AddsTheBiasOnce) {
   EXPECT_VALUES(y.values, {3.5, 3.5});
 }
 
+BACKEND_TEST(SparseConv, AppliesTheFusedStepsInOrder) {
+  const OwnedSparse x(line_coords({0, 2, 4}), Array::of({3, 1}, {1, 2, kNan}), {1, 1, 1, 5});
+  const auto rulebook = sparse::rulebook(context, x, submanifold({1}));
+  const Array weight = Array::of({1, 1, 1, 1, 2}, {1, 10});
+  const Array bias = Array::of({2}, {1, 2});
+  const Array scale = Array::of({2}, {3, -1});
+  const Array shift = Array::of({2}, {-7, 15});
+  const Array residual = Array::of({3, 2}, {5, -4, 0, 8, 0, 0});
+  const auto values = [&](const sparse::ConvOptions& options) {
+    return sparse::conv(context, x, rulebook, weight, options).values;
+  };
+  EXPECT_VALUES(values({bias, scale, shift, residual, true}), {4, 0, 2, 1, kNan, kNan});
+  EXPECT_VALUES(values({.scale = scale}), {3, -10, 6, -20, kNan, kNan});
+  EXPECT_VALUES(values({.shift = shift}), {-6, 25, -5, 35, kNan, kNan});
+  EXPECT_VALUES(values({.residual = residual}), {6, 6, 2, 28, kNan, kNan});
+  EXPECT_VALUES(values({.bias = shift, .relu = true}), {0, 25, 0, 35, kNan, kNan});
+}
+
 BACKEND_TEST(SparseConv, TheInverseRestoresTheSitesInTheirOrder) {
   const OwnedSparse x(line_coords({3, 0, 4, 1}), Array::of({4, 1}, {1, 2, 3, 4}), {1, 1, 1, 5});
   const Array weight = Array::of({1, 1, 2, 1, 1}, {1, 10});
@@ -89,6 +107,11 @@ TEST(SparseConv, RefusesBadArguments) {
   EXPECT_REFUSED(sparse::conv({}, c.x, c.book, wide), {"weight must be float32"},
                  ErrorKind::InvalidType);
   EXPECT_REFUSED(sparse::conv({}, c.x, c.book, c.weight, {flat}), {"bias"});
+  EXPECT_REFUSED(sparse::conv({}, c.x, c.book, c.weight, {.scale = flat}), {"scale"});
+  EXPECT_REFUSED(sparse::conv({}, c.x, c.book, c.weight, {.shift = flat}), {"shift"});
+  EXPECT_REFUSED(sparse::conv({}, c.x, c.book, c.weight, {.residual = c.bias}), {"residual"});
+  EXPECT_REFUSED(sparse::conv({}, c.x, c.book, c.weight, {.residual = rows}, rows),
+                 {"out must not share memory with residual"});
   EXPECT_REFUSED(sparse::conv({}, c.layer.input(rows), c.book, c.weight, {}, rows),
                  {"out must not share memory with x.values"});
   EXPECT_REFUSED(sparse::pack_weight({}, flat), {"sparse.pack_weight: weight"});
