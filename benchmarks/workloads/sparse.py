@@ -5,6 +5,7 @@ it runs only where the rulebook is reused, and there on the sweep cut into parts
 the pairs between parts are lost, and a part fits the cache.
 """
 
+import importlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -223,6 +224,21 @@ def voxelize_row(name: str, count: int | None = None, form: Form = PLAIN) -> Row
     return Row(f"sparse voxelize, {name}", with_foveal, peers, check=check)
 
 
+def point_to_voxel_row() -> Row:
+    """Voxels in the order of their first points, from and to torch's tensors."""
+
+    def generator(module: str) -> Call:
+        kind = importlib.import_module(module).PointToVoxel
+        return partial(kind(*map(list, GRID), 4, MAX_VOXELS, MAX_POINTS), as_tensor(sweep()))
+
+    return Row(
+        "sparse PointToVoxel in torch, 124,668 points",
+        partial(generator, "foveal.torch"),
+        [Peer("spconv", partial(generator, "spconv.pytorch.utils"), lambda found: found[0])],
+        check=lambda ours, theirs: np.testing.assert_array_equal(ours[0], theirs),
+    )
+
+
 def rulebook_row(sites: int | None, submanifold: bool) -> Row:
     name = f"sparse rulebook, {count_of(sites, 'site')}" if sites else "sparse rulebook"
     layer = Layer(1, sites)
@@ -328,6 +344,7 @@ def rows() -> list[Row]:
     )
     return [
         voxelize,
+        point_to_voxel_row(),
         *map(whole_rulebook_row, (True, False)),
         *whole_pool_rows(),
         transposed_row(),

@@ -141,6 +141,8 @@ def test_voxels_and_their_order_are_spconvs(axes, caps, count):
         return
     *_, ids = results = ours.generate_voxel_with_id(points)
     assert_close(results, theirs.generate_voxel_with_id(points), rtol=0, atol=0)
+    with torch.overrides.BaseTorchFunctionMode():  # Then torch reorders sorted voxels, as on a GPU.
+        assert_close(ours.generate_voxel_with_id(points), results, rtol=0, atol=0)
     gather = [kind.gather_features_by_pc_voxel_id for kind in (ft, real_utils)]
     assert torch.equal(*(each(results[0], ids, 7) for each in gather))
 

@@ -114,3 +114,9 @@ def test_other_sites_than_the_rulebooks_are_reported_by_the_next_wait(gpu):
         fv.sparse.max_pool(on_line([0, 2, 1], gpu), book)
     with pytest.raises(ValueError, match=r"sparse\.max_pool, x\.coords .* their order \(row 1"):
         fv.synchronize(gpu)
+
+
+def test_unsorted_voxels_are_refused(gpu):
+    points = fv.to(np.zeros((1, 3), np.float32), gpu)
+    with pytest.raises(NotImplementedError, match="sorted=false runs only on the host"):
+        fv.sparse.voxelize(points, (1, 1, 1), (0, 0, 0, 1, 1, 1), sorted=False)

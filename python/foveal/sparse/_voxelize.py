@@ -14,7 +14,7 @@ __all__ = ["Voxels", "voxelize"]
 class Voxels(Generic[ArrayT]):
     """The result of `voxelize`: V voxels of P points with F columns."""
 
-    #: Sorted int32 sites, and the mean of each voxel's kept points, [V, F].
+    #: int32 sites, and the mean of each voxel's kept points, [V, F].
     tensor: Tensor[ArrayT]
     #: int32 [V], the number of points kept in each voxel.
     counts: ArrayT
@@ -33,6 +33,7 @@ def voxelize(
     max_points: int | None = None,
     max_voxels: int | None = None,
     backend: str | None = None,
+    sorted: bool = True,
 ) -> Voxels[ArrayT]: ...
 @overload
 def voxelize(
@@ -43,6 +44,7 @@ def voxelize(
     max_points: int | None = None,
     max_voxels: int | None = None,
     backend: str | None = None,
+    sorted: bool = True,
 ) -> Voxels[ArrayT]: ...
 def voxelize(
     points: Any,
@@ -52,6 +54,7 @@ def voxelize(
     max_points: int | None = None,
     max_voxels: int | None = None,
     backend: str | None = None,
+    sorted: bool = True,
 ) -> Voxels[Any]:
     """Sorts points into the cells of a grid.
 
@@ -66,6 +69,10 @@ def voxelize(
             cells.
         max_points: Maximum points per voxel. The first ones are kept.
         max_voxels: Maximum voxels per sweep. The first ones to receive a point are kept.
+        sorted: If False, voxels come in the order of their first points, as in spconv and mmcv,
+            and not by (n, z, y, x). Only on the host.
     """
-    arrays = _core.sparse_voxelize(points, voxel_size, point_range, max_points, max_voxels, backend)
+    arrays = _core.sparse_voxelize(
+        points, voxel_size, point_range, max_points, max_voxels, sorted, backend
+    )
     return Voxels(trusted_tensor(*arrays[:3]), *arrays[3:])

@@ -12,7 +12,7 @@ from torch import Tensor
 
 import foveal as fv
 from foveal.torch._arguments import check_tensor, integers
-from foveal.torch._voxelize import Voxels, order_of_arrival, voxelize
+from foveal.torch._voxelize import Voxels, voxelize_in_order_of_arrival
 
 __all__ = [
     "Point2VoxelCPU1d",
@@ -67,10 +67,10 @@ class _Generator:
         if self.ndim < 3:
             flat = pc.new_zeros(len(pc), 3 - self.ndim)
             pc = torch.cat([pc[:, : self.ndim], flat, pc], dim=1)
-        return voxelize(pc, *self._grid(), max_points=max_points, max_voxels=self.max_num_voxels)
+        return voxelize_in_order_of_arrival(pc, *self._grid(), max_points, self.max_num_voxels)
 
-    def _generate(self, pc: Tensor, empty_mean: bool) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The voxels, their indices and counts, and the rank of each among the sorted voxels."""
+    def _generate(self, pc: Tensor, empty_mean: bool) -> tuple[Tensor, Tensor, Tensor]:
+        """The voxels, their indices and their counts."""
         name = type(self).__name__
         check_tensor(name, "pc", pc, rank=2)
         if pc.shape[1] != self.num_point_features or pc.shape[1] < self.ndim:
@@ -80,16 +80,12 @@ class _Generator:
             )
         found = self._voxelize(pc, self.max_num_points_per_voxel)
         assert found.points is not None
-        order = order_of_arrival(found.point_voxel, len(found.counts))
         columns = slice(-pc.shape[1], None)
-        voxels, counts = (
-            found.points[..., columns].index_select(0, order),
-            found.counts.index_select(0, order),
-        )
+        voxels, counts = found.points[..., columns], found.counts
         if empty_mean:
             is_empty = torch.arange(voxels.shape[1], device=pc.device) >= counts[:, None]
-            voxels = found.features[order, None, columns].where(is_empty[..., None], voxels)
-        return voxels.float(), found.indices[:, -self.ndim :].index_select(0, order), counts, order
+            voxels = found.features[:, None, columns].where(is_empty[..., None], voxels)
+        return voxels.float().contiguous(), found.indices[:, -self.ndim :].contiguous(), counts
 
 
 class PointToVoxel(_Generator):
@@ -123,16 +119,13 @@ class PointToVoxel(_Generator):
 
         Empty slots hold zeros, whatever `clear_voxels` says, or with `empty_mean` the voxel's mean.
         """
-        return self._generate(pc, empty_mean)[:3]
+        return self._generate(pc, empty_mean)
 
     def generate_voxel_with_id(
         self, pc: Tensor, clear_voxels: bool = True, empty_mean: bool = False
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The same, and each point's voxel, even if that was full, as int64, or -1."""
-        voxels, indices, counts, order = self._generate(pc, empty_mean)
-        numbers = order.new_full((len(order) + 1,), -1)
-        numbers[order] = torch.arange(len(order), device=order.device)
-        return voxels, indices, counts, numbers[self._voxelize(pc, None).point_voxel]
+        return *self._generate(pc, empty_mean), self._voxelize(pc, None).point_voxel.long()
 
 
 def gather_features_by_pc_voxel_id(
@@ -181,7 +174,7 @@ class _Point2VoxelCPU(_Generator):
 
     def _views(self, points: Any, empty_mean: bool) -> tuple[TensorView, ...]:
         results = self._generate(_host_tensor(points), empty_mean)
-        return tuple(TensorView(each.numpy()) for each in results[:3])
+        return tuple(TensorView(each.numpy()) for each in results)
 
 
 class Point2VoxelCPU3d(_Point2VoxelCPU):

@@ -7,7 +7,8 @@ from torch import Tensor
 import foveal as fv
 from foveal.torch._arguments import check_floats, integer, real
 from foveal.torch._bridge import adopt_array, as_array
-from foveal.torch._operator import fx_leaf, operator
+from foveal.torch._eager import can_skip_dispatcher
+from foveal.torch._operator import fx_leaf, operator, run_kernel
 
 __all__ = ["Voxels", "voxelize"]
 
@@ -27,6 +28,30 @@ class Voxels(NamedTuple):
     points: Tensor | None
 
 
+def _arrays(
+    points: Tensor,
+    voxel_size: Sequence[float],
+    point_range: Sequence[float],
+    max_points: int | None,
+    max_voxels: int | None,
+    is_sorted: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """In the order of the C++ operator's outputs. Without `max_points`, the last is [V, 0, F]."""
+    voxels = fv.sparse.voxelize(
+        as_array(points),
+        voxel_size,
+        point_range,
+        max_points=max_points,
+        max_voxels=max_voxels,
+        sorted=is_sorted,
+    )
+    arrays = voxels.tensor.coords, voxels.tensor.values, voxels.counts, voxels.point_voxel
+    sites, means, counts, point_voxel = map(adopt_array, arrays)
+    if voxels.points is None:
+        return sites, means, counts, point_voxel, points.new_empty(len(sites), 0, points.shape[1])
+    return sites, means, counts, point_voxel, adopt_array(voxels.points)
+
+
 @operator("sparse_voxelize", waits=True)
 def _voxelize(
     points: Tensor,
@@ -35,15 +60,7 @@ def _voxelize(
     max_points: int | None,
     max_voxels: int | None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """In the order of the C++ operator's outputs. Without `max_points`, the last is [V, 0, F]."""
-    voxels = fv.sparse.voxelize(
-        as_array(points), voxel_size, point_range, max_points=max_points, max_voxels=max_voxels
-    )
-    arrays = voxels.tensor.coords, voxels.tensor.values, voxels.counts, voxels.point_voxel
-    sites, means, counts, point_voxel = map(adopt_array, arrays)
-    if voxels.points is None:
-        return sites, means, counts, point_voxel, points.new_empty(len(sites), 0, points.shape[1])
-    return sites, means, counts, point_voxel, adopt_array(voxels.points)
+    return _arrays(points, voxel_size, point_range, max_points, max_voxels, True)
 
 
 @_voxelize.register_fake
@@ -88,11 +105,33 @@ def voxelize(
     return Voxels(means, sites, counts, point_voxel, None if max_points is None else kept)
 
 
-def order_of_arrival(point_voxel: Tensor, count: int) -> Tensor:
-    """Of `count` voxels, by their first points. spconv and mmcv number them so."""
+def _order_of_arrival(point_voxel: Tensor, count: int) -> Tensor:
+    """Of `count` voxels, by their first points."""
     # Points that were dropped go to the spare first element, which then matches none of them.
     slots = point_voxel.long() + 1
     numbers = torch.arange(len(slots), device=slots.device)
     first = numbers.new_full((count + 1,), len(slots)).scatter_reduce_(0, slots, numbers, "amin")
     first[0] = -1
     return slots[first.index_select(0, slots) == numbers] - 1
+
+
+def voxelize_in_order_of_arrival(
+    points: Tensor,
+    voxel_size: Sequence[float],
+    point_range: Sequence[float],
+    max_points: int | None,
+    max_voxels: int,
+) -> Voxels:
+    """With voxels numbered by their first points, as spconv and mmcv number them."""
+    check_floats("voxelize", "points", points, rank=2)
+    options = (voxel_size, point_range, max_points, max_voxels)
+    if not torch.compiler.is_compiling() and points.is_cpu and can_skip_dispatcher([points]):
+        sites, means, counts, point_voxel, kept = run_kernel(_arrays, None, points, *options, False)
+        return Voxels(means, sites, counts, point_voxel, None if max_points is None else kept)
+    found = voxelize(points, voxel_size, point_range, max_points=max_points, max_voxels=max_voxels)
+    order = _order_of_arrival(found.point_voxel, found.counts.shape[0])
+    numbers = found.counts.new_full((order.shape[0] + 1,), -1)
+    numbers[order] = torch.arange(order.shape[0], dtype=torch.int32, device=order.device)
+    means, sites, counts = (each.index_select(0, order) for each in found[:3])
+    kept = None if found.points is None else found.points.index_select(0, order)
+    return Voxels(means, sites, counts, numbers[found.point_voxel], kept)

@@ -73,7 +73,8 @@ struct SparseVoxelize {
           {"voxel_size", &options.voxel_size},
           required({"point_range", options.point_range}),
           {"max_points", &options.max_points},
-          {"max_voxels", &options.max_voxels}});
+          {"max_voxels", &options.max_voxels},
+          {"sorted", &options.sorted}});
   }
 
   backend::Voxelize plan(Call& call) const {
@@ -86,9 +87,9 @@ struct SparseVoxelize {
     if (options.max_points) call.check_range("max_points", *options.max_points, 1, kMaxExtent);
     const int64_t max_voxels = options.max_voxels.value_or(kHuge);
     call.check_range("max_voxels", max_voxels, 0, kHuge);
-    if (!options.sorted) call.refuse("sorted must be true");
 
     backend::Voxelize plan{points, offsets, {}, {}, {}, axes + 1, options.max_points, max_voxels};
+    plan.sorted = options.sorted;
     const int64_t width = plan_axis(call, options, 0, plan);
     const int64_t height = plan_axis(call, options, 1, plan);
     const int64_t depth = plan_axis(call, options, 2, plan);

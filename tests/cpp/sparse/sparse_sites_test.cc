@@ -226,6 +226,14 @@ BACKEND_TEST(Voxelize, TheLimitsKeepWhatCameFirst) {
                 {0.5, 0.5, 0.5, 0, 0, 0, 2.5, 0.5, 0.5, 2.1F, 0.5, 0.5});
 }
 
+TEST_F(HostOnly, UnsortedVoxelsComeInTheOrderOfTheirFirstPoints) {
+  const Array points = points_along_x({2.5, 0.5, 2.5, 3.5, 1.5, 0.5, 2.5});
+  const auto voxels = sparse::voxelize({}, points, {{1, 1, 1}, {0, 0, 0, 4, 4, 4}, 2, 3, false});
+  EXPECT_VALUES(voxels.tensor.coords, values_of(line_coords({2, 0, 3})));
+  EXPECT_VALUES(voxels.counts, {2, 2, 1});
+  EXPECT_VALUES(voxels.point_voxel, {0, 1, 0, 2, -1, 1, -1});
+}
+
 BACKEND_TEST(Voxelize, DividesInThePointsType) {
   // 0.3 / 0.1 is 3 in float32, and just below it in float64.
   const VoxelizeOptions options{{0.1, 1, 1}, {0, 0, 0, 1, 1, 1}};

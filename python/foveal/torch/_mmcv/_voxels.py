@@ -12,7 +12,7 @@ from torch import Tensor
 import foveal as fv
 from foveal.torch._mmcv._registry import call, extension
 from foveal.torch._point_features import scatter_points
-from foveal.torch._voxelize import order_of_arrival, voxelize
+from foveal.torch._voxelize import voxelize_in_order_of_arrival
 
 
 def _cells_per_axis(voxel_size: Tensor, coors_range: Tensor) -> Tensor:
@@ -37,13 +37,13 @@ def hard_voxelize_forward(
     low = coors_range[:3]
     high = low + _cells_per_axis(voxel_size, coors_range) * voxel_size
     grid = voxel_size.tolist(), low.tolist() + high.tolist()
-    found = voxelize(points, *grid, max_points=max_points, max_voxels=max_voxels)
+    found = voxelize_in_order_of_arrival(points, *grid, max_points, max_voxels)
     assert found.points is not None
-    order = order_of_arrival(found.point_voxel, len(found.counts))
-    torch.index_select(found.points, 0, order, out=voxels[: len(order)])
-    coors[: len(order)] = found.indices.index_select(0, order)[:, 1:]
-    num_points_per_voxel[: len(order)] = found.counts.index_select(0, order)
-    voxel_num.fill_(len(order))
+    count = len(found.counts)
+    voxels[:count] = found.points
+    coors[:count] = found.indices[:, 1:]
+    num_points_per_voxel[:count] = found.counts
+    voxel_num.fill_(count)
 
 
 @extension

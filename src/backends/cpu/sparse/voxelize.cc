@@ -4,12 +4,12 @@
 #include "foveal/backend/sparse/voxelize.h"
 #include "backends/kernels.h"
 
+#include <bit>
 #include <variant>
 
 #include "backends/cpu/convert.h"
 #include "backends/cpu/radix_sort.h"
 #include "backends/cpu/sparse/groups.h"
-#include "backends/cpu/sparse/keys.h"
 #include "backends/cpu/staging.h"
 #include "core/parallel.h"
 
@@ -82,10 +82,9 @@ HWY_NOINLINE void find_block_cells(const backend::Voxelize& call, const ConstVie
 }
 
 template <class Key>
-int64_t locate(const backend::Voxelize& call, const ConstView& points, int64_t begin, int64_t end,
+int64_t locate(const backend::Voxelize& call, const ConstView& points,
+               const std::array<int, 3> shifts, int64_t begin, int64_t end,
                Keyed<Key>* HWY_RESTRICT items) {
-  const auto height = static_cast<Key>(call.grid[2]);
-  const auto width = static_cast<Key>(call.grid[3]);
   const auto find =
       points.dtype == DType::Float64 ? find_block_cells<double> : find_block_cells<float>;
   HWY_ALIGN Planes<int32_t> cells;
@@ -98,8 +97,8 @@ int64_t locate(const backend::Voxelize& call, const ConstView& points, int64_t b
     int32_t any_outside = 0;
     Keyed<Key>* const block = items + kept;
     for (int64_t i = 0; i < count; ++i) {
-      const Key line = static_cast<Key>(cells[2][i]) * height + static_cast<Key>(cells[1][i]);
-      block[i].key = line * width + static_cast<Key>(cells[0][i]);
+      block[i].key = static_cast<Key>(cells[2][i]) << shifts[1] |
+                     static_cast<Key>(cells[1][i]) << shifts[2] | static_cast<Key>(cells[0][i]);
       block[i].index = static_cast<uint32_t>(first + i);
       any_outside |= outside(i);
     }
@@ -118,10 +117,11 @@ int64_t locate(const backend::Voxelize& call, const ConstView& points, int64_t b
 }  // namespace
 
 /// Writes the key, within its sweep, and the row of each point inside the grid. Returns how many.
-int64_t locate_points(const backend::Voxelize& call, const ConstView& points, int64_t begin,
-                      int64_t end, std::variant<Keyed<uint32_t>*, Keyed<uint64_t>*> items) {
-  return items.index() == 0 ? locate(call, points, begin, end, std::get<0>(items))
-                            : locate(call, points, begin, end, std::get<1>(items));
+int64_t locate_points(const backend::Voxelize& call, const ConstView& points,
+                      std::array<int, 3> shifts, int64_t begin, int64_t end,
+                      std::variant<Keyed<uint32_t>*, Keyed<uint64_t>*> items) {
+  return items.index() == 0 ? locate(call, points, shifts, begin, end, std::get<0>(items))
+                            : locate(call, points, shifts, begin, end, std::get<1>(items));
 }
 
 }  // namespace foveal::cpu::HWY_NAMESPACE
@@ -134,6 +134,15 @@ HWY_EXPORT(locate_points);
 
 namespace {
 
+/// A key has a field of bits for each of n, z, y and x, so it is taken apart without a division.
+/// These are where the first three start. With 2^59 cells, all four take at most 62 bits.
+std::array<int, 3> key_shifts(const backend::Site& grid) {
+  const auto bits = [&](int axis) {
+    return static_cast<int>(std::bit_width(static_cast<uint64_t>(grid[axis] - 1)));
+  };
+  return {bits(1) + bits(2) + bits(3), bits(2) + bits(3), bits(3)};
+}
+
 /// Each array has an element per point, and a sweep (point cloud) uses only its own points' range.
 struct Workspace {
   int64_t* keys;
@@ -141,24 +150,46 @@ struct Workspace {
   Group* voxels;
 };
 
-/// Keeps the `max_voxels` voxels whose first points come first, in their order.
-void keep_earliest(const Context& context, std::span<Group> voxels, int64_t* keys,
-                   const int32_t* rows, int64_t max_voxels) {
+/// Applies `max_voxels`, and the order of arrival if it is wanted, to the sorted voxels of a sweep.
+/// Returns how many are left.
+int64_t keep_earliest(const Context& context, const backend::Voxelize& call, int64_t sweep,
+                      const Workspace& work, int64_t count) {
+  const int64_t begin = call.offsets[sweep];
+  int64_t* const keys = work.keys + begin;
+  Group* const voxels = work.voxels + begin;
+  const int32_t* const rows = work.rows;
+  // Each voxel is put at its first point, and the gaps are closed.
   Scratch scratch(context);
-  const std::span<int32_t> firsts = scratch.take_span<int32_t>(std::ssize(voxels));
-  std::transform(voxels.begin(), voxels.end(), firsts.begin(),
-                 [&](const Group& voxel) { return rows[voxel.start]; });
-  std::nth_element(firsts.begin(), firsts.begin() + max_voxels, firsts.end());
-  size_t kept = 0;
-  for (size_t i = 0; i < voxels.size(); ++i) {
-    const bool is_early = rows[voxels[i].start] < firsts[max_voxels];
-    keys[kept] = keys[i];
-    voxels[kept] = voxels[i];
-    kept += is_early;
+  const std::span<int32_t> order = scratch.take_span<int32_t>(call.offsets[sweep + 1] - begin);
+  std::ranges::fill(order, -1);
+  for (int32_t i = 0; i < count; ++i) order[rows[voxels[i].start] - begin] = i;
+  for (size_t i = 0, next = 0; i < order.size(); ++i) {
+    const int32_t voxel = order[next] = order[i];
+    next += voxel >= 0;
   }
+
+  const int64_t kept = std::min(count, call.max_voxels);
+  if (call.sorted) {
+    const int32_t first_late = rows[voxels[order[kept]].start];
+    for (int64_t i = 0, next = 0; i < count; ++i) {
+      const bool is_early = rows[voxels[i].start] < first_late;
+      keys[next] = keys[i];
+      voxels[next] = voxels[i];
+      next += is_early;
+    }
+    return kept;
+  }
+  const auto reorder = [&]<class T>(T* items) {
+    T* const old = scratch.take<T>(count);
+    std::copy_n(items, count, old);
+    for (int64_t i = 0; i < kept; ++i) items[i] = old[order[i]];
+  };
+  reorder(keys);
+  reorder(voxels);
+  return kept;
 }
 
-/// Returns the number of a sweep's voxels, which it leaves at the front of its range.
+/// Returns the number of a sweep's voxels, which it leaves sorted at the front of its range.
 template <class Key>
 int64_t group_sweep(const Context& context, const backend::Voxelize& call, const ConstView& points,
                     int64_t sweep, const Workspace& work) {
@@ -166,17 +197,13 @@ int64_t group_sweep(const Context& context, const backend::Voxelize& call, const
   const int64_t end = call.offsets[sweep + 1];
   Scratch scratch(context);
   auto* const items = scratch.take<Keyed<Key>>(end - begin);
-  const int64_t inside = HWY_DYNAMIC_DISPATCH(locate_points)(call, points, begin, end, items);
+  const int64_t inside =
+      HWY_DYNAMIC_DISPATCH(locate_points)(call, points, key_shifts(call.grid), begin, end, items);
   const auto sorted = radix_sort(std::span(items, inside), scratch.take<Keyed<Key>>(inside));
   std::transform(sorted.begin(), sorted.end(), work.rows + begin,
                  [](const Keyed<Key>& item) { return static_cast<int32_t>(item.index); });
-  int64_t* const keys = work.keys + begin;
   const auto key_at = [sorted](int64_t i) { return sorted[i].key; };
-  const std::span voxels(work.voxels + begin,
-                         find_groups(inside, key_at, begin, keys, work.voxels + begin));
-  if (std::ssize(voxels) <= call.max_voxels) return std::ssize(voxels);
-  keep_earliest(context, voxels, keys, work.rows, call.max_voxels);
-  return call.max_voxels;
+  return find_groups(inside, key_at, begin, work.keys + begin, work.voxels + begin);
 }
 
 /// Returns the number of voxels, which it leaves at the front, with their keys in the whole batch.
@@ -185,17 +212,20 @@ int64_t group_batch(const Context& context, const backend::Voxelize& call, const
   const int64_t sweeps = call.grid[0];
   Scratch scratch(context);
   auto* const counts = scratch.take<int64_t>(sweeps);
-  const bool has_32_bit_keys = sweeps > 0 && cells_in(call.grid) / sweeps <= kMaxCellsFor32BitKeys;
+  const std::array<int, 3> shifts = key_shifts(call.grid);
+  const bool has_32_bit_keys = shifts[0] <= 32 && shifts[1] < 32;  // A shift by 32 is undefined.
   const auto group = has_32_bit_keys ? group_sweep<uint32_t> : group_sweep<uint64_t>;
   constexpr int64_t kPointCostBytes = 200;  // In memory traffic, mostly for the sort. Rough.
   const int workers = workers_for(context, sweeps, kPointCostBytes * points.shape[0]);
   parallel_for(context, workers, sweeps, [&](int64_t sweep, int /*worker*/) {
-    counts[sweep] = group(context, call, points, sweep, work);
+    const int64_t count = group(context, call, points, sweep, work);
+    const bool is_final = call.sorted && count <= call.max_voxels;
+    counts[sweep] = is_final ? count : keep_earliest(context, call, sweep, work, count);
   });
   const auto max_points = static_cast<int32_t>(call.max_points.value_or(backend::kMaxSites));
   int64_t total = 0;
   for (int64_t sweep = 0; sweep < sweeps; ++sweep) {
-    const int64_t first_key = key_of({sweep}, call.grid);
+    const int64_t first_key = sweep << shifts[0];
     for (int64_t i = call.offsets[sweep], end = i + counts[sweep]; i < end; ++i, ++total) {
       work.keys[total] = first_key + work.keys[i];
       work.voxels[total] = {work.voxels[i].start, std::min(work.voxels[i].size, max_points)};
@@ -212,6 +242,19 @@ void copy_point(const std::byte* from, std::byte* to, int64_t bytes) {
   } else {
     std::memcpy(to, from, kPiece);
     if (bytes > kPiece) std::memcpy(to + bytes - kPiece, from + bytes - kPiece, kPiece);
+  }
+}
+
+template <int kColumns>
+void write_coords(std::span<const int64_t> keys, const std::array<int, 3> shifts, int32_t* coords) {
+  for (const int64_t key : keys) {
+    const auto field = [key](int high, int low) {
+      return static_cast<int32_t>((key & ((int64_t{1} << high) - 1)) >> low);
+    };
+    *coords++ = static_cast<int32_t>(key >> shifts[0]);
+    if constexpr (kColumns == 4) *coords++ = field(shifts[0], shifts[1]);
+    *coords++ = field(shifts[1], shifts[2]);
+    *coords++ = field(shifts[2], 0);
   }
 }
 
@@ -257,8 +300,7 @@ sparse::Voxels kernel(const Context& context, const backend::Voxelize& call) {
   const int64_t count = group_batch(context, call, points, work);
 
   sparse::Voxels result;
-  result.tensor.coords =
-      coords_of(context, std::span(work.keys, count), call.grid, call.columns, DType::Int32);
+  result.tensor.coords = Tensor(context, {count, call.columns}, DType::Int32);
   result.tensor.values = Tensor(context, {count, points.shape[1]}, points.dtype);
   result.counts = Tensor(context, {count}, DType::Int32);
   result.point_voxel = Tensor(context, {point_count}, DType::Int32);
@@ -269,6 +311,9 @@ sparse::Voxels kernel(const Context& context, const backend::Voxelize& call) {
     work_bytes += result.points->size() * size_of(points.dtype);
   }
   parallel_for_ranges(context, count, kGroupsAtOnce, work_bytes, [&](int64_t first, int64_t size) {
+    const auto write = call.columns == 4 ? write_coords<4> : write_coords<3>;
+    write(std::span(work.keys + first, size), key_shifts(call.grid),
+          &result.tensor.coords.elements<int32_t>()[first * call.columns]);
     describe_voxels(points, work.rows, std::span(work.voxels + first, size), first, result);
   });
   return result;

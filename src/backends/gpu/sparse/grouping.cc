@@ -41,6 +41,7 @@ backend::Coalesce::Result kernel(const Context& context, const backend::Coalesce
 
 template <>
 sparse::Voxels kernel(const Context& context, const backend::Voxelize& call) {
+  if (!call.sorted) throw Error(ErrorKind::Unsupported, "sorted=false runs only on the host");
   Executor exec(context, call.points.device);
   const ConstView points = exec.input(call.points);
   const int64_t count = points.shape[0];

@@ -1,5 +1,6 @@
 // The operators that merge the rows of a site: coalesce and voxelize.
 
+#include <algorithm>
 #include <cmath>
 
 #include "backends/kernels.h"
@@ -11,7 +12,8 @@ namespace foveal::reference {
 namespace {
 
 using sparse::Reduce;
-using Groups = std::map<Site, std::vector<int64_t>>;
+using RowsBySite = std::map<Site, std::vector<int64_t>>;
+using Groups = std::vector<std::pair<Site, std::vector<int64_t>>>;
 
 double reduced(const ConstView& values, const std::vector<int64_t>& rows, int64_t channel,
                Reduce reduce) {
@@ -60,7 +62,7 @@ std::optional<Site> voxel_of(const backend::Voxelize& call, int64_t sweep, int64
 
 Groups kept_points(const backend::Voxelize& call) {
   const auto locate = call.points.dtype == DType::Float64 ? voxel_of<double> : voxel_of<float>;
-  Groups groups;
+  RowsBySite groups;
   for (int64_t sweep = 0; sweep < call.grid[0]; ++sweep) {
     int64_t voxels = 0;
     for (int64_t point = call.offsets[sweep]; point < call.offsets[sweep + 1]; ++point) {
@@ -70,7 +72,10 @@ Groups kept_points(const backend::Voxelize& call) {
       if (!call.max_points || std::ssize(points) < *call.max_points) points.push_back(point);
     }
   }
-  return groups;
+  Groups listed(groups.begin(), groups.end());
+  if (!call.sorted)
+    std::ranges::sort(listed, {}, [](const auto& voxel) { return voxel.second[0]; });
+  return listed;
 }
 
 Tensor padded_points(const Context& context, const Groups& groups, const ConstView& points,
@@ -93,7 +98,7 @@ Tensor padded_points(const Context& context, const Groups& groups, const ConstVi
 template <>
 backend::Coalesce::Result kernel(const Context& context, const backend::Coalesce& call) {
   const ConstView& coords = call.sites.coords;
-  Groups groups;
+  RowsBySite groups;
   std::optional<backend::SiteFault> fault;
   for (int64_t row = 0; row < coords.shape[0]; ++row) {
     const Site site = host::site_at(coords, row);
@@ -103,8 +108,8 @@ backend::Coalesce::Result kernel(const Context& context, const backend::Coalesce
       fault = {row, std::nullopt};
     }
   }
-  const SparseTensor merged =
-      merge(context, groups, call.values, call.reduce, coords.shape[1], coords.dtype);
+  const SparseTensor merged = merge(context, {groups.begin(), groups.end()}, call.values,
+                                    call.reduce, coords.shape[1], coords.dtype);
   return {merged.coords, merged.values, fault};
 }
 
