@@ -6,12 +6,35 @@
 
 #include <numeric>
 
+#include "backends/cpu/cache.h"
 #include "backends/cpu/sparse/keys.h"
 #include "backends/cpu/staging.h"
 #include "core/parallel.h"
 
+#define HWY_TARGET_INCLUDE "backends/cpu/sparse/dense.cc"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace foveal::cpu::HWY_NAMESPACE {
+
+void copy_bytes(const void* from, void* to, int64_t count, bool streaming) {
+  copy_run(static_cast<const uint8_t*>(from), static_cast<uint8_t*>(to), count, streaming);
+}
+
+}  // namespace foveal::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
 namespace foveal::cpu {
+
+HWY_EXPORT(copy_bytes);
+
 namespace {
+
+/// Cells per channels-first span, so that one channel of it stays in L1 cache.
+constexpr int64_t kSpanCells = 4096;
 
 /// How a dense array [N, C, D, H, W] is walked: in the order nearest to that in memory.
 struct DenseLayout {
@@ -26,10 +49,9 @@ struct DenseLayout {
   /// Cuts each item's cells into spans, and calls body(item, first cell, number of cells).
   template <class Body>
   void for_each_span(const Context& context, const Body& body) const {
-    // Elements per channels-last span: 64 KiB of float32, in L2 cache. A channels-first span has a
-    // quarter as many cells, so that one channel of it stays in L1 cache.
+    // Elements per channels-last span: 64 KiB of float32, in L2 cache.
     constexpr int64_t kElements = 16384;
-    const int64_t length = channels_last ? ceil_div(kElements, channels) : kElements / 4;
+    const int64_t length = channels_last ? ceil_div(kElements, channels) : kSpanCells;
     const int64_t across = ceil_div(cells, length);
     const int64_t cost = 4 * items * cells * channels;
     parallel_for_ranges(context, items * across, 1, cost, [&](int64_t task, int64_t /*count*/) {
@@ -47,6 +69,8 @@ struct DenseLayout {
 template <class Bits>
 void scatter(const Context& context, const DenseLayout& layout, const SortedSites& sites,
              const Bits* values, Bits* dense) {
+  const bool streaming =
+      should_stream(layout.items * layout.cells * layout.channels * int64_t{sizeof(Bits)});
   layout.for_each_span(context, [&](int64_t item, int64_t first, int64_t count) {
     const int64_t channels = layout.channels;
     const int64_t origin = item * layout.cells + first;
@@ -61,11 +85,15 @@ void scatter(const Context& context, const DenseLayout& layout, const SortedSite
       }
       return;
     }
+    // Every channel has the same sites, so one span of zeros serves them all.
+    alignas(kCacheLine) Bits span[kSpanCells];
+    std::fill_n(span, count, 0);
     for (int64_t c = 0; c < channels; ++c) {
-      Bits* const span = dense + (item * channels + c) * layout.cells + first;
-      std::fill_n(span, count, 0);
       for (int64_t i = begin; i < end; ++i) span[keys[i] - origin] = values[rows[i] * channels + c];
+      Bits* const to = dense + (item * channels + c) * layout.cells + first;
+      HWY_DYNAMIC_DISPATCH(copy_bytes)(span, to, count * int64_t{sizeof(Bits)}, streaming);
     }
+    finish_streaming(streaming);
   });
 }
 
@@ -177,3 +205,4 @@ Tensor kernel(const Context& context, const backend::FindSites& call) {
 }
 
 }  // namespace foveal::cpu
+#endif
