@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -28,30 +28,6 @@ class Voxels(NamedTuple):
     points: Tensor | None
 
 
-def _arrays(
-    points: Tensor,
-    voxel_size: Sequence[float],
-    point_range: Sequence[float],
-    max_points: int | None,
-    max_voxels: int | None,
-    is_sorted: bool,
-) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """In the order of the C++ operator's outputs. Without `max_points`, the last is [V, 0, F]."""
-    voxels = fv.sparse.voxelize(
-        as_array(points),
-        voxel_size,
-        point_range,
-        max_points=max_points,
-        max_voxels=max_voxels,
-        sorted=is_sorted,
-    )
-    arrays = voxels.tensor.coords, voxels.tensor.values, voxels.counts, voxels.point_voxel
-    sites, means, counts, point_voxel = map(adopt_array, arrays)
-    if voxels.points is None:
-        return sites, means, counts, point_voxel, points.new_empty(len(sites), 0, points.shape[1])
-    return sites, means, counts, point_voxel, adopt_array(voxels.points)
-
-
 @operator("sparse_voxelize", waits=True)
 def _voxelize(
     points: Tensor,
@@ -60,7 +36,15 @@ def _voxelize(
     max_points: int | None,
     max_voxels: int | None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    return _arrays(points, voxel_size, point_range, max_points, max_voxels, True)
+    """In the order of the C++ operator's outputs. Without `max_points`, the last is [V, 0, F]."""
+    voxels = fv.sparse.voxelize(
+        as_array(points), voxel_size, point_range, max_points=max_points, max_voxels=max_voxels
+    )
+    arrays = voxels.tensor.coords, voxels.tensor.values, voxels.counts, voxels.point_voxel
+    sites, means, counts, point_voxel = map(adopt_array, arrays)
+    if voxels.points is None:
+        return sites, means, counts, point_voxel, points.new_empty(len(sites), 0, points.shape[1])
+    return sites, means, counts, point_voxel, adopt_array(voxels.points)
 
 
 @_voxelize.register_fake
@@ -124,11 +108,18 @@ def voxelize_in_order_of_arrival(
 ) -> Voxels:
     """With voxels numbered by their first points, as spconv and mmcv number them."""
     check_floats("voxelize", "points", points, rank=2)
-    options = (voxel_size, point_range, max_points, max_voxels)
+    options: dict[str, Any] = {"max_points": max_points, "max_voxels": max_voxels}
     if not torch.compiler.is_compiling() and points.is_cpu and can_skip_dispatcher([points]):
-        sites, means, counts, point_voxel, kept = run_kernel(_arrays, None, points, *options, False)
-        return Voxels(means, sites, counts, point_voxel, None if max_points is None else kept)
-    found = voxelize(points, voxel_size, point_range, max_points=max_points, max_voxels=max_voxels)
+
+        def kernel(cloud: Tensor) -> Voxels:
+            v = fv.sparse.voxelize(
+                as_array(cloud), voxel_size, point_range, **options, sorted=False
+            )
+            arrays = v.tensor.values, v.tensor.coords, v.counts, v.point_voxel, v.points
+            return Voxels._make(None if each is None else torch.as_tensor(each) for each in arrays)
+
+        return run_kernel(kernel, None, points.detach())
+    found = voxelize(points, voxel_size, point_range, **options)
     order = _order_of_arrival(found.point_voxel, found.counts.shape[0])
     numbers = found.counts.new_full((order.shape[0] + 1,), -1)
     numbers[order] = torch.arange(order.shape[0], dtype=torch.int32, device=order.device)
