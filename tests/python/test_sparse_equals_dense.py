@@ -114,3 +114,16 @@ def test_conv_backward_is_the_adjoint_for_both_factors(data):
     dx, dweight, dbias = fv.sparse.conv_backward(grad, x, rulebook, weight)
     for factor in [(x.values, dx), (weight, dweight)]:
         assert_same_dot_product([(y, grad)], [factor, (bias, dbias)])
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+def test_a_dense_array_large_enough_to_bypass_the_cache(dtype):
+    rng = np.random.default_rng(0)
+    shape = (1, 7, 1001, 1993 // np.dtype(dtype).itemsize)
+    cells = np.r_[0, rng.choice(np.arange(1, shape[2] * shape[3]), 999, replace=False)]
+    sites = np.column_stack(np.unravel_index(cells, (1, *shape[2:])))
+    values = rng.normal(size=(1000, 7)).astype(dtype)
+    expected, out = np.zeros(shape, dtype), np.ones(shape, dtype)
+    expected[0, :, sites[:, 1], sites[:, 2]] = values
+    fv.sparse.to_dense(fv.sparse.Tensor(sites, values, (1, *shape[2:])), out=out)
+    assert out.tobytes() == expected.tobytes()
