@@ -13,6 +13,9 @@ namespace {
 
 /// Queries per task. A rough estimate: some tens of microseconds of work.
 constexpr int64_t kTaskQueries = 256;
+/// Where pixels are seldom read twice, all heads take this many queries in turn. The heads share
+/// their pages, whose addresses then stay in the TLB.
+constexpr int64_t kInterleavedQueries = 32;
 /// From this many samples per pixel, the values are first copied plane by plane. In place, a head's
 /// rows lie so far apart that they compete for a few sets of each cache.
 constexpr int64_t kSamplesPerPixelToPack = 4;
@@ -126,11 +129,13 @@ void for_each_query_range(const Context& context, int workers, const AttentionSa
     planes = copy;
   }
   const int64_t queries = in.weights.shape[1];
+  const int64_t heads_in_turn = buffer != nullptr || revisits_pixels(value, in) ? 1 : wave.heads;
   const int64_t ranges =
-      std::clamp(ceil_div(queries, kTaskQueries), std::min<int64_t>(workers, queries), queries);
+      std::clamp(ceil_div(queries, heads_in_turn > 1 ? kInterleavedQueries : kTaskQueries),
+                 std::min<int64_t>(workers, queries), queries);
   parallel_for(context, workers, wave.planes() * ranges, [&](int64_t task, int /*worker*/) {
-    const int64_t plane = task / ranges;
-    const int64_t range = task % ranges;
+    const int64_t plane = task / heads_in_turn / ranges * heads_in_turn + task % heads_in_turn;
+    const int64_t range = task / heads_in_turn % ranges;
     body(wave.queries_of(in, plane, range * queries / ranges, (range + 1) * queries / ranges),
          wave.rows_of(planes, plane, 0, value.shape[1]));
   });
