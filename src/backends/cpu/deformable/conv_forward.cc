@@ -23,9 +23,11 @@ void convolve(const Context& context, const backend::DeformConv& call) {
   const int workers = workers_for(context, plan.batch_images * plan.image_tiles, plan.batch_cost());
   const ConvPlanes planes(plan, scratch);
   const ConvSampler<Real> sampler(plan, workers, scratch);
-  const PerWorker<Real> gathered(scratch, workers, kTilePixels * width);
   const PerWorker<Real> columns(scratch, workers, width * taps * kTileStride);
-  const PerWorker<Real> sums(scratch, workers, outputs * kTileStride);
+  Real* const all_sums = scratch.take<Real>(saturating_product(workers, outputs * kTileStride));
+  const auto sums_of = [&](int worker, int64_t output) {
+    return all_sums + (worker * outputs + output) * kTileStride;
+  };
   const DenseOutput out(call.out, scratch);
 
   // Fills `columns` with a row for each channel and tap, in the order of the weights.
@@ -34,25 +36,31 @@ void convolve(const Context& context, const backend::DeformConv& call) {
       const TapSamples<Real>* const samples = sampler.locate(worker, tile, group);
       const PlaneChannels<Real> plane = planes.at<Real>(tile.image, channels);
       Real* const rows = columns[worker] + (channels.begin - block.begin) * taps * kTileStride;
-      for (int64_t tap = 0; tap < taps; ++tap) {
-        loops.gather(plane, samples[tap], tile.pixels, {gathered[worker], width});
-        loops.transpose({gathered[worker], width}, tile.pixels, channels.size(),
-                        {rows + tap * kTileStride, taps * kTileStride});
-      }
+      loops.sample(plane, samples, taps, tile.pixels, rows);
     });
+  };
+  const auto is_written_in_place = [&](const ConvTile& tile) {
+    return call.out.dtype == plan.wide && tile.pixels % kMaxLanes == 0;
   };
   const auto multiply_block = [&](const ConvTile& tile, Interval block, int worker) {
     for_each_group(block, plan.group_inputs, [&](int64_t group, Interval channels) {
       const int64_t output = group * plan.group_outputs;
       const int64_t input = channels.begin - group * plan.group_inputs;
+      Matrix<Real> result{};
+      if (input + channels.size() == plan.group_inputs && is_written_in_place(tile))
+        result = {address_of<Real>(out.view()) + (tile.image * outputs + output) * plan.pixels +
+                      tile.first,
+                  plan.pixels};
       loops.multiply({.a = {weights + output * group_depth + input * taps, group_depth},
                       .b = {columns[worker] + (channels.begin - block.begin) * taps * kTileStride,
                             kTileStride},
-                      .c = {sums[worker] + output * kTileStride, kTileStride},
+                      .c = {sums_of(worker, output), kTileStride},
                       .rows = plan.group_outputs,
                       .depth = channels.size() * taps,
                       .columns = tile.pixels,
-                      .accumulates = true});
+                      .accumulates = input > 0,
+                      .bias = bias != nullptr ? bias + output : nullptr,
+                      .result = result});
     });
   };
 
@@ -60,14 +68,13 @@ void convolve(const Context& context, const backend::DeformConv& call) {
     planes.load(context, images);
     parallel_for(context, workers, images.size() * plan.image_tiles, [&](int64_t task, int worker) {
       const ConvTile tile = plan.tile(images, task);
-      for (int64_t o = 0; o < outputs; ++o)
-        std::fill_n(sums[worker] + o * kTileStride, kTilePixels, bias != nullptr ? bias[o] : 0);
       for (int64_t block = 0; block < plan.blocks; ++block) {
         sample_block(tile, plan.channels_of(block), worker);
         multiply_block(tile, plan.channels_of(block), worker);
       }
+      if (is_written_in_place(tile)) return;
       for (int64_t o = 0; o < outputs; ++o)
-        write_tile(sums[worker] + o * kTileStride, plan.wide, out.view(), tile, o);
+        write_tile(sums_of(worker, o), plan.wide, out.view(), tile, o);
     });
   });
   out.commit(context);

@@ -99,6 +99,52 @@ HWY_FLATTEN void gather(PlaneChannels<Real> plane, const TapSamples<Real>& sampl
   for_each_sample(plane, samples, pixels, sample);
 }
 
+/// Takes a strip of pixels through all taps, whose samples overlap, while those are in the L1
+/// cache. It reads whole vectors, and so up to kMaxLanes elements past a plane.
+template <class Real>
+HWY_FLATTEN void sample(const PlaneChannels<Real> plane, const TapSamples<Real>* samples,
+                        int64_t taps, int64_t pixels, Real* rows) {
+  using D = TileTag<Real>;
+  constexpr int kWidth = kTileWidth<D>;
+  const D d;
+  const auto run = [&](const auto channels, const auto pixel_stride) HWY_ATTR {
+    alignas(kCacheLine) Real strip[kLanes<D>][kBlockChannels];
+    for (int64_t first = 0; first < pixels; first += kLanes<D>) {
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        const TapSamples<Real>& at = samples[tap];
+        for (int64_t p = 0; p < kLanes<D>; ++p) {
+          const Real* const upper = plane.first + at.cells[first + p] * int64_t{pixel_stride};
+          const Real* const lower = upper + plane.row_stride;
+          const std::array corners{upper, upper + pixel_stride, lower, lower + pixel_stride};
+          hn::Vec<D> weights[4];
+          FOVEAL_UNROLLED for (int k = 0; k < 4; ++k) weights[k] = Set(d, at.weights[k][first + p]);
+#pragma GCC unroll 4
+          for (int64_t c = 0; c < channels; c += kLanes<D>) {
+            auto sum = Mul(weights[0], LoadU(d, corners[0] + c));
+            FOVEAL_UNROLLED for (int k = 1; k < 4; ++k) {
+              sum = MulAdd(weights[k], LoadU(d, corners[k] + c), sum);
+            }
+            Store(sum, d, strip[p] + c);
+          }
+        }
+        Real* to = rows + tap * kTileStride + first;
+        for (int64_t c = 0; c < channels; c += kWidth) {
+          hn::Vec<D> columns[kWidth];
+          load_columns(
+              d, [&](int p) HWY_ATTR { return Load(TileRowTag<D>(), strip[p] + c); }, columns);
+          FOVEAL_UNROLLED for (int i = 0; i < kWidth; ++i) {
+            if (channels % kWidth == 0 || c + i < channels)
+              Store(columns[i], d, to + (c + i) * taps * kTileStride);
+          }
+        }
+      }
+    }
+  };
+  constexpr std::integral_constant<int64_t, kBlockChannels> kWholeBlock;
+  if (!kIsFallbackTarget && plane.count == kBlockChannels) return run(kWholeBlock, kWholeBlock);
+  run(plane.count, plane.pixel_stride);
+}
+
 template <class Real>
 HWY_FLATTEN void scatter(PlaneChannels<Real> plane, const TapSamples<Real>& samples, int64_t pixels,
                          Matrix<const Real> grads) {
@@ -164,10 +210,13 @@ HWY_INLINE void multiply_block(const MatrixProduct<Real>& product, int64_t row, 
     line += product.b.stride;
   }
   FOVEAL_UNROLLED for (int r = 0; r < kRows; ++r) {
-    Real* const out = product.c.data + (row + r) * product.c.stride + column;
+    const Real* const before = product.c.data + (row + r) * product.c.stride + column;
+    Real* const after = product.result.data + (row + r) * product.result.stride + column;
     FOVEAL_UNROLLED for (int v = 0; v < kVectors; ++v) {
-      Real* const to = out + v * kLanes<D>;
-      Store(product.accumulates ? Add(Load(d, to), sums[r][v]) : sums[r][v], d, to);
+      const auto addend = product.accumulates       ? Load(d, before + v * kLanes<D>)
+                          : product.bias != nullptr ? Set(d, product.bias[row + r])
+                                                    : Zero(d);
+      StoreU(Add(addend, sums[r][v]), d, after + v * kLanes<D>);
     }
   }
 }
@@ -175,7 +224,8 @@ HWY_INLINE void multiply_block(const MatrixProduct<Real>& product, int64_t row, 
 /// Covers kVectors of columns, whose part of b stays in the L1 cache while a streams past.
 template <int kVectors, class Real>
 HWY_NOINLINE void multiply_columns(const MatrixProduct<Real>& shared, int64_t column) {
-  const MatrixProduct<Real> product = shared;  // No store can alias a copy.
+  MatrixProduct<Real> product = shared;  // No store can alias a copy.
+  if (product.result.data == nullptr) product.result = product.c;
   int64_t row = 0;
   for (; row + 6 <= product.rows && product.rows - row != 8; row += 6)
     multiply_block<6, kVectors>(product, row, column);
@@ -193,8 +243,9 @@ void multiply(const MatrixProduct<Real>& product) {
 }
 
 template <class Real>
-constexpr ConvLoops<Real> kLoops{locate<Real>,      gather<Real>,           scatter<Real>,
-                                 dot_corners<Real>, transpose_matrix<Real>, multiply<Real>};
+constexpr ConvLoops<Real> kLoops{locate<Real>,  gather<Real>,      sample<Real>,
+                                 scatter<Real>, dot_corners<Real>, transpose_matrix<Real>,
+                                 multiply<Real>};
 
 }  // namespace
 

@@ -73,6 +73,9 @@ struct MatrixProduct {
   int64_t depth;
   int64_t columns;
   bool accumulates;
+  const Real* bias = nullptr;  ///< Without `accumulates`: a number to add to each row.
+  /// Where to write in place of c. It may be unaligned, but also has the padding.
+  Matrix<Real> result{};
 };
 
 /// The vector loops. Their matrices of samples are [pixels, channels].
@@ -83,6 +86,9 @@ struct ConvLoops {
                  TapSamples<Real>& samples);
   void (*gather)(PlaneChannels<Real> plane, const TapSamples<Real>& samples, int64_t pixels,
                  Matrix<Real> values);
+  /// gather() of all taps, transposed into a row for each channel and tap, kTileStride apart.
+  void (*sample)(PlaneChannels<Real> plane, const TapSamples<Real>* samples, int64_t taps,
+                 int64_t pixels, Real* rows);
   /// The adjoint of gather(). It adds to the plane, and to its border.
   void (*scatter)(PlaneChannels<Real> plane, const TapSamples<Real>& samples, int64_t pixels,
                   Matrix<const Real> grads);

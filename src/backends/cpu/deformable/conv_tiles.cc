@@ -4,6 +4,7 @@
 #include "backends/cpu/convert.h"
 #include "backends/cpu/staging.h"
 #include "core/parallel.h"
+#include "core/strides.h"
 
 namespace foveal::cpu {
 namespace {
@@ -59,6 +60,16 @@ void pair_with_planes(const ConvPlan& plan, const BasicView<Memory>& maps, const
   pair(maps.shape[1] / width, 1, maps.shape[1] % width);
 }
 
+/// With zeros after the last, for ConvLoops::sample().
+View padded_planes(const ConvPlan& plan, Scratch& scratch) {
+  const Dims shape{plan.batch_images * plan.blocks, plan.plane_size};
+  const int64_t bytes = bytes_of(shape, plan.wide);
+  const int64_t padding = kMaxLanes * size_of(plan.wide);
+  auto* const memory = scratch.take<std::byte>(saturating_sum(bytes, padding));
+  std::memset(memory + bytes, 0, padding);
+  return {memory, 0, plan.wide, shape, strides_of(shape), Device{}};
+}
+
 }  // namespace
 
 ConvPlan::ConvPlan(const Context& context, const backend::DeformConvInputs& inputs,
@@ -105,7 +116,7 @@ ConstView widened(const Context& context, const ConstView& view, DType wide, Scr
 
 ConvPlanes::ConvPlanes(const ConvPlan& plan, Scratch& scratch)
     : plan_(plan),
-      wide_(scratch.take_array({plan.batch_images * plan.blocks, plan.plane_size}, plan.wide)),
+      wide_(padded_planes(plan, scratch)),
       stored_(plan.x.dtype == plan.wide ? wide_ : scratch.take_array(wide_.shape, plan.x.dtype)) {}
 
 void ConvPlanes::load(const Context& context, Interval images) const {
