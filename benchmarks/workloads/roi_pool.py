@@ -136,8 +136,12 @@ def rows() -> list[Row]:
 def cliffs() -> list[Row]:
     cases = {
         ("roi_pool", "one channel"): replace(FAST_RCNN, shape=(1, 1, 100, 136)),
+        ("roi_pool", "tiny boxes, 2 x 2 bins"): Case((1, 8, 38, 50), 1000, (16, 64), 1 / 16, 2, 0),
         ("roi_pool", "a single box"): replace(FAST_RCNN, shape=(1, 256, 200, 272), count=1),
         ("ps_roi_pool", "one channel"): replace(R_FCN, shape=(1, 49, 38, 50)),
+        ("ps_roi_pool", "tiny boxes, 3 x 3 bins"): Case(
+            (1, 18, 38, 50), 1000, (16, 128), 1 / 16, 3, 2
+        ),
         ("ps_roi_align", "a single box"): replace(R_FCN, count=1),
     }
     return [

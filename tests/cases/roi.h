@@ -45,6 +45,7 @@ inline const std::vector<RoiCase> kRoiCases{
     {"one bin", {1, 8, 20, 20}, 6, 30, {1, 1, 0, false}},
     {"one pixel", {2, 5, 1, 1}, 8, 2, {{2, 3}, 1, 3}},
     {"sparse samples", {1, 2, 40, 150}, 5, 140, {{3, 3}, 1, 2}},
+    {"one bin of few samples", {2, 70, 5, 9}, 4, 8, {1, 1, 2}},
     {"no boxes", {2, 3, 4, 4}, 0, 1, {2}},
     {"no channels", {2, 0, 4, 4}, 3, 4, {2}},
     {"no pixels", {2, 3, 0, 4}, 3, 4, {2}},
@@ -53,9 +54,9 @@ inline const std::vector<RoiCase> kRoiCases{
     {"a ring with gaps", {1, 66, 200, 40}, 12, 9, {{2, 2}}, true},
     {"a shallow ring", {1, 3, 150, 130}, 150, 6, {{3, 3}, 1, 2}, true},
     {"several passes of channels", {1, 150, 5, 70}, 3, 80, {{2, 3}}, true},
-    {"more plans than are kept", {1, 2, 12, 12}, 5000, 12, {{1, 2}, 1, 1}, true},
+    {"more plans than are kept", {1, 2, 12, 12}, 5000, 12, {{1, 2}, 1, 0}, true},
     {"a ring beyond the cache", {1, 5, 60, 3000}, 400, 80, {{3, 1}}, true},
-    {"too large for a ring", {1, 5, 300, 300}, 6, 900, {{2, 2}, 1, 2}, true},
+    {"too large for a ring", {1, 5, 300, 300}, 6, 900, {{2, 2}, 1, 3}, true},
 };
 
 /// `columns` is 4, or 5 for rotated boxes.

@@ -148,6 +148,7 @@ void add_pooling_cases(Entry& entry) {
   add({"few boxes on a wide map", {1, 5, 20, 300}, 3, 6, {{2, 1}, 1, 2}}, few);
   add({"more bins than are moved at once", {1, 1, 3, 4}, 2, 4, {{17, 16}, 1, 1}}, few);
   add({"one channel, in several tasks", {2, 1, 7, 9}, 70, 6, {{2, 3}}}, few);
+  add({"one box on a large map", {1, 6, 40, 50}, 1, 45, {{2, 2}, 1, 2}}, few);
   const RoiCase invalid{"", {2, 5, 5, 6}, 5, 0, {{2, 3}}};
   const MakeCall call = call_on(
       entry.name, invalid,

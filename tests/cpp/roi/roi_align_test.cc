@@ -228,15 +228,19 @@ BACKEND_TEST(MultiScaleRoiAlign, EachRowIsRoiAlignOnItsLevel) {
   Inputs make;
   const auto maps = random_pyramid(make, kPyramidShapes);
   const Array boxes = Array::of({kPyramidBoxes, 5}, pyramid_rois());
-  const Tensor pooled = multi_scale_roi_align(context, maps, boxes, kPyramidOptions);
-  for (int64_t box = 0; box < kPyramidBoxes; ++box) {
-    const View roi = boxes.view().sliced(0, box, box + 1);
-    const Values row = values_of(roi);
-    const double side = std::sqrt((row[3] - row[1]) * (row[4] - row[2]));
-    const auto map = static_cast<size_t>(std::clamp(2 + std::log2(side / 32), 0.0, 3.0));
-    const Tensor alone =
-        roi_align(context, maps[map], roi, {{3, 2}, kPyramidOptions.spatial_scales[map], 2});
-    EXPECT_EQ(values_of(pooled.rows(box, box + 1)), values_of(alone));
+  for (const Size2d bins : {Size2d{3, 2}, Size2d{1}, Size2d{3, 4}}) {
+    MultiScaleRoiAlignOptions options = kPyramidOptions;
+    options.output_size = bins;
+    const Tensor pooled = multi_scale_roi_align(context, maps, boxes, options);
+    for (int64_t box = 0; box < kPyramidBoxes; ++box) {
+      const View roi = boxes.view().sliced(0, box, box + 1);
+      const Values row = values_of(roi);
+      const double side = std::sqrt((row[3] - row[1]) * (row[4] - row[2]));
+      const auto map = static_cast<size_t>(std::clamp(2 + std::log2(side / 32), 0.0, 3.0));
+      const Tensor alone =
+          roi_align(context, maps[map], roi, {bins, options.spatial_scales[map], 2});
+      EXPECT_EQ(values_of(pooled.rows(box, box + 1)), values_of(alone));
+    }
   }
 }
 

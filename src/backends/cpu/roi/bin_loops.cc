@@ -175,43 +175,12 @@ struct Loops {
     }
   }
 
-  static void mean(const Side rows, const Side columns, const Tile<W> map, W* pooled) {
-    const D d;
-    V sum[kVectors];
-    for (V& each : sum) each = Zero(d);
-    for (const Tap& y : rows.taps) {
-      V row[kVectors];
-      for (V& each : row) each = Zero(d);
-      for (const Tap& x : columns.taps) {
-        for (int64_t i = 0; i < kVectors; ++i)
-          row[i] = MulAdd(Set(d, x.weight), Load(d, map.data + offset_of(map, y, x, i)), row[i]);
-      }
-      for (int64_t i = 0; i < kVectors; ++i) sum[i] = MulAdd(Set(d, y.weight), row[i], sum[i]);
-    }
-    for (int64_t i = 0; i < kVectors; ++i) Store(sum[i], d, pooled + i * kStep);
-  }
-
-  static void mean_backward(const Side rows, const Side columns, const Tile<W> map, const W* grad,
-                            W* sums) {
-    for (const Tap y : rows.taps) {
-      V row[kVectors];
-      for (int64_t i = 0; i < kVectors; ++i)
-        row[i] = Mul(Set(D(), y.weight), Load(D(), grad + i * kStep));
-      for (const Tap x : columns.taps) {
-        for (int64_t i = 0; i < kVectors; ++i)
-          add_to(sums + offset_of(map, y, x, i), x.weight, row[i]);
-      }
-    }
-  }
-
   static void pool(Pooling pooling, const BoxBins<W>& bins, const Tile<W>& map, W* pooled) {
-    if (is_mean(pooling)) return mean(bins.rows[0], bins.columns[0], map, pooled);
     (pooling == Pooling::MaxSample ? max<2> : max<1>)(bins, map, pooled);
   }
 
   static void spread(Pooling pooling, const BoxBins<W>& bins, const Tile<W>& map, const W* grad,
                      W* sums) {
-    if (is_mean(pooling)) return mean_backward(bins.rows[0], bins.columns[0], map, grad, sums);
     (pooling == Pooling::MaxSample ? max_backward<2> : max_backward<1>)(bins, map, grad, sums);
   }
 

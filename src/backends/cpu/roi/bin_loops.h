@@ -33,9 +33,9 @@ template <class W>
 struct BinLoops {
   void (*max_pixels)(const BoxBins<W>& bins, const Tile<W>& map, int64_t blocks,
                      const Maxima<W>& out);
-  /// Any other pooling, of one block. The means take a single bin.
+  /// RoIAlign's maxima, of one block.
   void (*pool)(Pooling pooling, const BoxBins<W>& bins, const Tile<W>& map, W* pooled);
-  /// Adds its gradient to `sums`, which is laid out like `map`. The means do not read `map`.
+  /// Adds its gradient to `sums`, which is laid out like `map`.
   void (*spread)(Pooling pooling, const BoxBins<W>& bins, const Tile<W>& map, const W* grad,
                  W* sums);
 };

@@ -4,6 +4,7 @@
 #include <bit>
 #include <list>
 
+#include "backends/cpu/roi/direct.h"
 #include "backends/cpu/roi/rotated.h"
 #include "backends/cpu/staging.h"
 #include "backends/kernels.h"
@@ -258,7 +259,8 @@ void pool(const Context& context, const backend::RoiAlign& call) {
 
 template <>
 void kernel(const Context& context, const backend::RoiAlign& call) {
-  pool<RoiLoops>(context, call);
+  if (!averages_directly(call.rois, call.x, call.out)) return pool<RoiLoops>(context, call);
+  average_directly(context, RoiSelection(call.rois), call.x, call.out);
 }
 
 template <>
@@ -279,13 +281,18 @@ void kernel(const Context& context, const backend::MultiScaleRoiAlign& call) {
     for (size_t i = 0; i < call.maps.size(); ++i) {
       if (call.maps[i].size() == 0) {
         has_empty_map = true;
-      } else if (selections[i].count > 0) {
+      } else if (selections[i].count > 0 &&
+                 !averages_directly(call.rois, call.maps[i], out.view())) {
         levels.emplace_back(context, selections[i], call.maps[i], out.view(), layout);
       }
     }
     if (has_empty_map) fill_with_zeros(context, out.view());
     for (const Forward<T>& level : levels) level.run();
   });
+  for (size_t i = 0; i < call.maps.size(); ++i) {
+    if (averages_directly(call.rois, call.maps[i], out.view()))
+      average_directly(context, selections[i], call.maps[i], out.view());
+  }
   out.commit(context);
 }
 

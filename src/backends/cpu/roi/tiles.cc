@@ -8,32 +8,14 @@ namespace {
 /// The cost of starting to copy a row, in pixels: about one register tile of a transposition.
 constexpr int64_t kPixelsPerRowStart = 16;
 
-int64_t cost_of_loading(const Footprint& area, Size2d pieces) {
-  return ceil_div(area.bottom - area.top, pieces.height) *
-         (ceil_div(area.right - area.left, pieces.width) + kPixelsPerRowStart);
+int64_t cost_of_loading(const Footprint& area) {
+  return (area.bottom - area.top) * (area.right - area.left + kPixelsPerRowStart);
 }
 
 }  // namespace
 
-Footprint rows_named(const ConstView& argmax, int64_t box, Footprint image) {
-  int32_t low = INT32_MAX;
-  int32_t high = -1;
-  for (int64_t c = 0; c < argmax.shape[1]; ++c) {
-    for (int64_t y = 0; y < argmax.shape[2]; ++y) {
-      for (int64_t x = 0; x < argmax.shape[3]; ++x) {
-        const auto index = load<int32_t>(argmax, offset_of(argmax, box, c, y, x));
-        if (index < 0 || index >= pixels_in(image)) continue;
-        low = std::min(low, index);
-        high = std::max(high, index);
-      }
-    }
-  }
-  if (high < 0) return {};
-  return {image.image, low / image.right, high / image.right + 1, 0, image.right};
-}
-
-BoxesByImage::BoxesByImage(std::span<const Footprint> footprints, Size2d map,
-                           std::optional<Size2d> pieces, Scratch& scratch) {
+BoxesByImage::BoxesByImage(std::span<const Footprint> footprints, Size2d map, bool always_shares,
+                           Scratch& scratch) {
   const auto order = scratch.take_span<int32_t>(std::ssize(footprints));
   std::iota(order.begin(), order.end(), 0);
   const auto key = [&](int32_t box) {
@@ -52,13 +34,13 @@ BoxesByImage::BoxesByImage(std::span<const Footprint> footprints, Size2d map,
     for (; box != order.end() && footprints[*box].image == all.image; ++box) {
       const Footprint& area = footprints[*box];
       all = enclosing(all, area);
-      cost_apart = saturating_sum(cost_apart, cost_of_loading(area, pieces.value_or(1)));
+      cost_apart = saturating_sum(cost_apart, cost_of_loading(area));
       largest = std::max(largest, pixels_in(area));
       covered_pixels_ = saturating_sum(covered_pixels_, pixels_in(area));
     }
     // Whole planes are copied in longer runs.
     if (pixels_in(all) > map.height * map.width / 4 * 3) all = whole_image(all.image, map);
-    const bool shares_tile = !pieces || cost_of_loading(all, 1) <= cost_apart;
+    const bool shares_tile = always_shares || cost_of_loading(all) <= cost_apart;
     max_tile_pixels_ = std::max(max_tile_pixels_, shares_tile ? pixels_in(all) : largest);
     images[count++] = {{first, box}, all, shares_tile};
   }
@@ -69,14 +51,6 @@ Planes::Planes(const ConstView& view, Layout layout, int64_t block)
     : view_(view), block_(block), loops_(&all_roi_loops()) {
   // The stride of an axis of length 1 may be anything.
   view_.strides[layout == Layout::ChannelsLast ? 1 : 3] = 1;
-}
-
-Planes Planes::channels_from(int64_t first, int64_t step) const {
-  Planes part = *this;
-  part.view_.byte_offset += first * view_.strides[1] * size_of(view_.dtype);
-  part.view_.shape[1] /= step;
-  if (part.view_.shape[1] > 1) part.view_.strides[1] *= step;
-  return part;
 }
 
 /// Calls move(loops, run, its offset in the tile).
@@ -99,15 +73,6 @@ void Planes::for_each_run(const Footprint& area, int64_t channel, int64_t max_pi
       move(loops, run, (y * length + x) * block_);
     }
   }
-}
-
-Prefetcher Planes::prefetcher(int64_t image, int64_t channel) const {
-  const int64_t bytes = size_of(view_.dtype);
-  const std::byte* first = address_of(view_) + offset_of(view_, image, channel) * bytes;
-  const int64_t pixels = view_.shape[2] * view_.shape[3];
-  const int64_t count = std::min(block_, channels() - channel);
-  if (view_.strides[3] == 1) return {first, pixels * bytes, view_.strides[1] * bytes, count};
-  return {first, count * bytes, view_.strides[3] * bytes, pixels};
 }
 
 void Planes::load(const Footprint& area, int64_t channel, void* to) const {

@@ -16,9 +16,6 @@ inline Footprint whole_image(int64_t image, Size2d size) {
           static_cast<int32_t>(size.width)};
 }
 
-/// The rows of `image` that a box's indices name. `argmax` is [R, C, Ph, Pw].
-Footprint rows_named(const ConstView& argmax, int64_t box, Footprint image);
-
 /// The boxes of each image that has any, from the top down.
 class BoxesByImage {
  public:
@@ -28,8 +25,7 @@ class BoxesByImage {
     bool shares_tile;  ///< Whether to load `area` once, rather than each box on its own.
   };
 
-  /// A box that is loaded on its own is cut into `pieces` first. Without that, tiles are shared.
-  BoxesByImage(std::span<const Footprint> footprints, Size2d map, std::optional<Size2d> pieces,
+  BoxesByImage(std::span<const Footprint> footprints, Size2d map, bool always_shares,
                Scratch& scratch);
 
   std::span<const Image> images() const { return images_; }
@@ -51,17 +47,12 @@ class Planes {
   Planes(const ConstView& view, Layout layout, int64_t block);
 
   int64_t channels() const { return view_.shape[1]; }
-  /// Every step-th channel, from `first`. The layout must be contiguous.
-  Planes channels_from(int64_t first, int64_t step) const;
 
   /// The block that starts at `channel` goes to [rows][columns][block].
   void load(const Footprint& area, int64_t channel, void* to) const;
   /// The inverse. `temporary` has kTemporaryPixels blocks.
   void store(const void* from, const Footprint& area, int64_t channel, void* temporary,
              bool streaming) const;
-
-  /// For a load of one whole image.
-  Prefetcher prefetcher(int64_t image, int64_t channel) const;
 
   static constexpr int64_t kTemporaryPixels = 256;
 

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "backends/shared/roi/geometry.h"
+#include "backends/shared/roi/pixel_axis.h"
 #include "foveal/backend/roi_pool.h"
 
 namespace foveal {
@@ -23,9 +24,45 @@ constexpr Pooling pooling_of(RoiAlignMode mode) {
   return mode == RoiAlignMode::Max ? Pooling::MaxSample : Pooling::MaxCorner;
 }
 
-/// The means are position-sensitive: each bin reads channels of its own.
 constexpr bool is_mean(Pooling pooling) {
   return pooling == Pooling::MeanPixel || pooling == Pooling::MeanSample;
+}
+
+constexpr bool takes_pixels(Pooling pooling) {
+  return pooling == Pooling::MaxPixel || pooling == Pooling::MeanPixel;
+}
+
+/// (x1, y1, x2, y2)
+template <class Real>
+std::array<Real, 4> corners_of(const backend::RoiSampling& rois, int64_t box) {
+  const auto read = [&]<class T>(T) {
+    const auto corner = [&](int i) {
+      return convert<Real>(load<T>(rois.corners, offset_of(rois.corners, box, i)));
+    };
+    return std::array{corner(0), corner(1), corner(2), corner(3)};
+  };
+  // The rare types stay out of the loops that this is inlined in.
+  const auto read_any = [&]() __attribute__((noinline)) {
+    return visit_any(rois.corners.dtype, read);
+  };
+  return rois.corners.dtype == dtype_of<Real>() ? read(Real{}) : read_any();
+}
+
+/// The rows and the columns of a box on a map, as `pooling` cuts them.
+template <bool kTakesPixels, class Real>
+auto axes_of(Pooling pooling, BinRounding rounding, const backend::RoiSampling& rois, int64_t box,
+             Size2d bins, Size2d map) {
+  const auto axis = [&](Real from, Real to, int64_t count, int64_t length) {
+    if constexpr (kTakesPixels) {
+      return PixelAxis<Real>(from, to, static_cast<Real>(rois.spatial_scale), rounding,
+                             pooling == Pooling::MaxPixel, count, length);
+    } else {
+      return RoiAxis<Real>(from, to, rois, count, length);
+    }
+  };
+  const auto [left, top, right, bottom] = corners_of<Real>(rois, box);
+  return std::array{axis(top, bottom, bins.height, map.height),
+                    axis(left, right, bins.width, map.width)};
 }
 
 template <class Weight>
@@ -50,10 +87,6 @@ struct BoxBins {
   std::span<const BinSide<Weight>> rows;
   std::span<const BinSide<Weight>> columns;
 };
-
-/// Without its image.
-template <class Weight>
-Footprint footprint_of(const BoxBins<Weight>& bins);
 
 /// The smallest part of one image that holds both.
 inline Footprint enclosing(const Footprint& a, const Footprint& b) {

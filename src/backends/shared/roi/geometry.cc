@@ -39,16 +39,10 @@ std::span<const RoiSelection> split_by_level(const backend::RoiSampling& rois,
   return selections;
 }
 
-std::optional<int64_t> image_of(const backend::RoiSampling& rois, int64_t box,
-                                int64_t image_count) {
-  if (!rois.images) {
-    return std::upper_bound(rois.offsets.begin(), rois.offsets.end(), box) - rois.offsets.begin() -
-           1;
-  }
-  const auto index = load_as<double>(*rois.images, offset_of(*rois.images, box));
-  if (!(index >= 0 && index < static_cast<double>(image_count))) return std::nullopt;
-  const auto image = static_cast<int64_t>(index);
-  return static_cast<double>(image) == index ? std::optional(image) : std::nullopt;
+double image_index(const backend::RoiSampling& rois, int64_t box) {
+  if (rois.images) return load_as<double>(*rois.images, offset_of(*rois.images, box));
+  const auto after = std::upper_bound(rois.offsets.begin(), rois.offsets.end(), box);
+  return static_cast<double>(after - rois.offsets.begin() - 1);
 }
 
 template <>
@@ -56,17 +50,18 @@ std::optional<backend::RoiFault> host::kernel(const Context& /*context*/,
                                               const backend::CheckRois& call) {
   using backend::RoiFault;
   const backend::RoiSampling& rois = call.rois;
-  for (int64_t box = 0; box < rois.corners.shape[0]; ++box) {
-    if (rois.images && !image_of(rois, box, call.image_count)) {
-      const auto index = load_as<double>(*rois.images, offset_of(*rois.images, box));
-      return RoiFault{RoiFault::Kind::BadImageIndex, box, index};
+  const ConstView& corners = rois.corners;
+  return visit_any(corners.dtype, [&]<class T>(T) -> std::optional<RoiFault> {
+    for (int64_t box = 0; box < corners.shape[0]; ++box) {
+      if (rois.images && !image_of(rois, box, call.image_count))
+        return RoiFault{RoiFault::Kind::BadImageIndex, box, image_index(rois, box)};
+      for (int64_t i = 0; i < corners.shape[1]; ++i) {
+        const auto corner = convert<double>(load<T>(corners, offset_of(corners, box, i)));
+        if (!std::isfinite(corner)) return RoiFault{RoiFault::Kind::NonFiniteCorner, box, corner};
+      }
     }
-    for (int64_t i = 0; i < rois.corners.shape[1]; ++i) {
-      const auto corner = load_as<double>(rois.corners, offset_of(rois.corners, box, i));
-      if (!std::isfinite(corner)) return RoiFault{RoiFault::Kind::NonFiniteCorner, box, corner};
-    }
-  }
-  return std::nullopt;
+    return std::nullopt;
+  });
 }
 
 }  // namespace foveal

@@ -88,8 +88,19 @@ void visit_roi(const backend::RoiSampling& rois, int64_t box, DType features, Si
   in_type(float{});
 }
 
+/// The box's image index as it is given.
+double image_index(const backend::RoiSampling& rois, int64_t box);
+
 /// The box's image, or nullopt if its index is not that of an image.
-std::optional<int64_t> image_of(const backend::RoiSampling& rois, int64_t box, int64_t image_count);
+inline std::optional<int64_t> image_of(const backend::RoiSampling& rois, int64_t box,
+                                       int64_t image_count) {
+  const bool is_usual = rois.images && rois.images->dtype == DType::Float32;
+  const double index =
+      is_usual ? load<float>(*rois.images, offset_of(*rois.images, box)) : image_index(rois, box);
+  if (!(index >= 0 && index < static_cast<double>(image_count))) return std::nullopt;
+  const auto image = static_cast<int64_t>(index);
+  return static_cast<double>(image) == index ? std::optional(image) : std::nullopt;
+}
 
 /// A subset of a call's boxes, and how to sample them.
 struct RoiSelection {
