@@ -51,10 +51,10 @@ def suppression(count: int, classes: int, cap: int, threshold: float | None) -> 
     return model, inputs
 
 
-def convolution(channels: int, side: int) -> Job:
+def convolution(channels: int, outputs: int, side: int) -> Job:
     inputs = {
         "x": noise(1, channels, side, side),
-        "weight": noise(channels, channels, 3, 3, seed=1) / channels,
+        "weight": noise(outputs, channels, 3, 3, seed=1) / channels,
         "offset": noise(1, 18, side, side, seed=2),
     }
     return operator_job("DeformConv", inputs, pads=[1] * 4)
@@ -120,7 +120,7 @@ def rows() -> list[Row]:
     return [
         row("RoiAlign, A", pooling, roi_align.CASES["A"]),
         row("NonMaxSuppression, 5,000 boxes", suppression, 5000, 1, 5000, None),
-        row("DeformConv, 64 x 128 x 128", convolution, 64, 128),
+        row("DeformConv, 64 x 128 x 128", convolution, 64, 64, 128),
         row("attention of an encoder", attention, deformable.CASES["encoder"]),
         row("attention of a decoder", attention, deformable.CASES["decoder"]),
     ]
@@ -134,11 +134,22 @@ def models() -> list[Row]:
 def cliffs() -> list[Row]:
     usual = roi_align.Case((1, 256, 50, 68), 100, (32, 112), 1 / 4, 7, 2)
     tiny = roi_align.Case((1, 1, 10, 10), 1, (2, 8), 1.0, 2, 2)
+    sparse = roi_align.Case((1, 256, 100, 136), 10, (100, 400), 1 / 4, 1, 2)
+    many = replace(usual, shape=(1, 16, 50, 68), count=1000, bins=1, ratio=1)
     return [
         row("RoiAlign, a tiny map", pooling, tiny),
         row("RoiAlign, one box", pooling, replace(usual, count=1)),
         row("RoiAlign, one channel", pooling, replace(usual, shape=(1, 1, 50, 68))),
         row("RoiAlign, max", pooling, usual, "max"),
+        row("RoiAlign, 1,000 boxes of one sample", pooling, many),
+        row("RoiAlign, one bin on a large map", pooling, sparse),
+        row("RoiAlign, max, one bin on a large map", pooling, sparse, "max"),
+        row(
+            "RoiAlign, max, one box on a large map",
+            pooling,
+            replace(sparse, count=1, bins=7),
+            "max",
+        ),
         row("NonMaxSuppression, 6 boxes", suppression, 6, 1, 3, None),
         row("NonMaxSuppression, 20 boxes", suppression, 20, 1, 20, None),
         row("NonMaxSuppression, 40 boxes", suppression, 40, 1, 40, None),
@@ -147,6 +158,7 @@ def cliffs() -> list[Row]:
         row("NonMaxSuppression, 80 classes, a cap of 5", suppression, 2000, 80, 5, None),
         row("NonMaxSuppression, 80 classes, high scores", suppression, 8400, 80, 100, 0.7),
         row("NonMaxSuppression, 80 classes, low scores", suppression, 8400, 80, 100, 0.05),
-        row("DeformConv, a tiny map", convolution, 4, 8),
+        row("DeformConv, a tiny map", convolution, 4, 4, 8),
+        row("DeformConv, 4 channels to 256", convolution, 4, 256, 32),
         row("attention, one query", attention, deformable.Case(((4, 4), (2, 2)), 1, heads=1)),
     ]

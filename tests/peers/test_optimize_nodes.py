@@ -216,39 +216,9 @@ def test_what_a_node_lacks_is_left_alone(operator, inputs, attributes):
     optimized(model)
 
 
-def pooling(channels, side, boxes, bins, ratio, mode="avg"):
-    inputs = {"x": zeros(1, channels, side, side), "rois": zeros(boxes, 4)}
-    attributes = {"output_height": bins, "output_width": bins, "sampling_ratio": ratio}
-    return "RoiAlign", inputs | {"images": np.zeros(boxes, np.int64)}, attributes | {"mode": mode}
-
-
-def convolution(channels, outputs, side, group=1):
-    inputs = {"x": zeros(1, channels, side, side), "w": zeros(outputs, channels // group, 3, 3)}
-    inputs["offset"] = zeros(1, 18, side, side)
-    return "DeformConv", inputs, {"pads": [1] * 4, "group": group}
-
-
-@pytest.mark.parametrize(
-    ("slower", "other"),
-    [
-        (pooling(16, 50, 1000, 1, 1), pooling(16, 50, 1000, 1, 0)),
-        (pooling(16, 50, 1000, 1, 1), pooling(16, 50, 3, 1, 1)),
-        (pooling(256, 200, 10, 1, 2), pooling(256, 20, 100, 1, 2)),
-        (pooling(128, 100, 1, 14, 1, "max"), pooling(128, 100, 1, 14, 1)),
-        (convolution(4, 256, 32), convolution(4, 256, 4)),
-        (convolution(4, 256, 32), convolution(64, 64, 32, group=64)),
-    ],
-)
-def test_a_node_that_would_be_slower_is_left_alone(slower, other):
-    for (operator, inputs, attributes), count in ((slower, 0), (other, 1)):
-        result = foveal.onnx.optimize(operator_model(operator, inputs, 19, **attributes))
-        assert foveal_nodes(result).total() == count
-
-
-def test_a_slower_roi_align_is_replaced_where_onnxruntime_lacks_it():
-    operator, inputs, attributes = pooling(16, 50, 1000, 1, 1)
-    model = optimized(operator_model(operator, inputs, 22, **attributes), OnnxRoiAlign=1)
-    assert_same(run(model, inputs), [zeros(1000, 16, 1, 1)])
+def test_roi_align_is_replaced_where_onnxruntime_lacks_it():
+    model = operator_model("RoiAlign", ROI, 22)
+    assert_same(run(optimized(model, OnnxRoiAlign=1), ROI), [zeros(5, 3, 1, 1)])
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ import onnx_ir as ir
 
 from foveal.onnx._edits import Replacement
 from foveal.onnx._scopes import Scope
-from foveal.onnx._slower_nodes import is_slower
 
 _MAX_SAMPLING_RATIO = 1024
 
@@ -111,9 +110,6 @@ def replace_standard_nodes(scope: Scope) -> list[Replacement]:
         schema = _schema(node.op_type, scope.copy.opset_imports.get("", 0))
         version = schema and schema.since_version
         if version not in operator.versions or not _fits(node, operator, schema, scope):
-            continue
-        # onnxruntime has no kernel for this one, so the model would not run at all.
-        if (node.op_type, version) != ("RoiAlign", 22) and is_slower(node):
             continue
         found.append(new := Replacement(node.op_type, scope, node))
         is_unaligned = node.op_type == "RoiAlign" and version == 10
