@@ -32,8 +32,8 @@ def voxelize(
     *,
     max_points: int | None = None,
     max_voxels: int | None = None,
-    backend: str | None = None,
     sorted: bool = True,
+    backend: str | None = None,
 ) -> Voxels[ArrayT]: ...
 @overload
 def voxelize(
@@ -43,8 +43,8 @@ def voxelize(
     *,
     max_points: int | None = None,
     max_voxels: int | None = None,
-    backend: str | None = None,
     sorted: bool = True,
+    backend: str | None = None,
 ) -> Voxels[ArrayT]: ...
 def voxelize(
     points: Any,
@@ -53,8 +53,8 @@ def voxelize(
     *,
     max_points: int | None = None,
     max_voxels: int | None = None,
-    backend: str | None = None,
     sorted: bool = True,
+    backend: str | None = None,
 ) -> Voxels[Any]:
     """Sorts points into the cells of a grid.
 
