@@ -3,6 +3,7 @@
 import argparse
 import ast
 import dataclasses
+import enum
 import inspect
 from pathlib import Path
 
@@ -24,7 +25,15 @@ def _members(name, kind):
     if issubclass(kind, tuple):
         return [f"{name} is a named tuple of {', '.join(kind._fields)}"]
     bases = [base.__name__ for base in kind.__mro__[1:] if base.__module__ == kind.__module__]
-    lines = [f"{name}{signature_of(kind)}", *(f"{name} is a {base}" for base in bases)]
+    maker = next(base for base in kind.__mro__ if {"__init__", "__new__"} & vars(base).keys())
+    if issubclass(kind, enum.Enum):
+        first = f"{name} is an enumeration"
+    elif maker is object or maker.__module__.startswith("foveal"):
+        first = f"{name}{signature_of(kind)}"
+    else:  # Its signature changes with that library's version.
+        theirs = next(base for base in kind.__mro__ if not base.__module__.startswith("foveal"))
+        first = f"{name} is made like {theirs.__name__}"
+    lines = [first, *(f"{name} is a {base}" for base in bases)]
     if dataclasses.is_dataclass(kind):
         lines.append(f"{name} has {', '.join(field.name for field in dataclasses.fields(kind))}")
     ours = [base for base in kind.__mro__ if base.__module__.startswith("foveal")]
@@ -70,8 +79,8 @@ def _parameters(line):
     given = ast.parse(f"def f({line.partition('(')[2]}: ...").body[0].args
     defaults = [None] * (len(given.args) - len(given.defaults)) + given.defaults
     positional, keywords = (
-        [(each.arg, default and ast.unparse(default)) for each, default in zip(*pair, strict=True)]
-        for pair in ((given.args, defaults), (given.kwonlyargs, given.kw_defaults))
+        [(ast.unparse(each), value and ast.unparse(value)) for each, value in zip(*p, strict=True)]
+        for p in ((given.args, defaults), (given.kwonlyargs, given.kw_defaults))
     )
     stars = {(f"*{each.arg}", "") for each in (given.vararg, given.kwarg) if each}
     return positional, {*keywords, *stars}
@@ -90,7 +99,9 @@ def extends(line, earlier):
 
 
 def check_released(file_name, lines):
-    """Each released line must still hold. New names need no line."""
+    """Each released line must still hold, and each of today's must be among them."""
     released = (RELEASED / file_name).read_text().splitlines()
     gone = [old for old in released if not any(line == old or extends(line, old) for line in lines)]
     assert not gone, "These must keep working:\n" + "\n".join(gone)
+    new = [line for line in lines if line not in released]
+    assert not new, f"Append these to tests/released/{file_name}:\n" + "\n".join(new)

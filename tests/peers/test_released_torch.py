@@ -63,3 +63,44 @@ def test_a_state_dict_loads_and_keeps_its_keys(saved):
 
 def test_a_sparse_tensor_opens_with_its_keys(saved):
     assert saved["modules"]["network"][2](saved["tensor"]).features.tolist() == [[13], [13]]
+
+
+def more_modules():
+    """With weights and biases of 1, these are what torch_layers.pt was made from."""
+    network = ft.SparseSequential(
+        ft.SparseConvTranspose2d(1, 1, (1, 2)),
+        ft.SparseBatchNorm(1, eps=3.0),
+        ft.SparseReLU(),
+        ft.ConcatTable().add(ft.Identity()).add(ft.SubMConv2d(1, 1, 1)),
+    )
+    return nn.ModuleDict(
+        {
+            "network": network,
+            "sum": ft.AddTable(),
+            "average": ft.SparseAvgPool2d((1, 3)),
+            "largest": ft.SparseGlobalMaxPool(),
+            "deformable": ft.DeformConv2d(1, 1, 1),
+            "pool": ft.RoIPool(1, 1.0),
+            "ps_pool": ft.PSRoIPool(1, 1.0),
+            "ps_align": ft.PSRoIAlign(1, 1.0, 2),
+            "rotated": ft.RotatedRoIAlign(1, 1.0),
+        }
+    ).eval()
+
+
+@pytest.mark.parametrize("is_whole", [True, False], ids=["pickled", "state dict"])
+def test_more_layers_open(is_whole):
+    stored = torch.load(RELEASED / "torch_layers.pt", weights_only=False)
+    modules = stored["modules"] if is_whole else more_modules()
+    modules.load_state_dict(stored["state_dict"])
+    # (1, 2, 1) + bias; halved by the norm, + 1; then that added to itself + bias.
+    y = modules["sum"](modules["network"](two_sites()))
+    assert y.dense().tolist() == [[[[5, 6, 5]]]]
+    assert modules["average"](y).features.item() == pytest.approx(16 / 3)
+    assert modules["largest"](y).item() == 6
+    x, boxes = torch.arange(4.0).expand(1, 1, 4, 4), [torch.tensor([[1.0, 1, 2, 2]])]
+    assert modules["deformable"](x, torch.ones(1, 2, 4, 4))[0, 0, 0].tolist() == [2, 3, 4, 1]
+    pooled = [modules[name](x, boxes).item() for name in ("pool", "ps_pool", "ps_align")]
+    assert pooled == [2, 1, 1]
+    assert modules["rotated"](x, [torch.tensor([[2.0, 2, 2, 2, 0]])]).item() == 1.5
+    assert stored["voxels"].counts.tolist() == [2]

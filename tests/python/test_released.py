@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,14 @@ from foveal.cli._main import make_parser
 from public_names import RELEASED, check_released, extends, names_in, options_of
 
 PRESET = fv.yolo.preset("yolov5", size=(384, 640), num_classes=3, mean=(1, 2, 3.5), pad_multiple=32)
+
+
+TASK_PRESETS = [
+    fv.yolo.preset("yolo26", task="segment", num_masks=8),
+    fv.yolo.preset("yolov8", task="pose", num_classes=1, keypoints=(4, 2), normalized=True),
+    fv.yolo.preset("yolov10", task="obb", size=1024, num_classes=15),
+    *map(fv.yolo.preset, ("yolov10", "yolo26", "rtdetr")),
+]
 
 
 def test_names_and_signatures():
@@ -42,6 +51,12 @@ def test_a_preset_file_opens_and_is_written_the_same(tmp_path):
     assert fv.yolo.Preset.load(RELEASED / "preset.json") == PRESET
     PRESET.save(tmp_path / "preset.json")
     assert (tmp_path / "preset.json").read_text() == (RELEASED / "preset.json").read_text()
+
+
+def test_the_presets_of_tasks_open_and_are_written_the_same():
+    stored = json.loads((RELEASED / "task_presets.json").read_text())
+    assert [*map(fv.yolo.Preset.from_dict, stored)] == TASK_PRESETS
+    assert json.loads(json.dumps([each.to_dict() for each in TASK_PRESETS])) == stored
 
 
 def picklable_objects():
@@ -85,13 +100,51 @@ def check_objects(saved):
     assert loaded["function"] is fv.nms
 
 
+def detections_of_tasks():
+    box, score = np.float32([[1, 0, 3, 2]]), np.float32([0.75])
+    extras = {
+        "masks": fv.Masks([[1, 0, 3, 2]], np.array([1, 0, 1, 1], bool), (3, 4)),
+        "keypoints": np.float32([[[1.5, 0.5, 0.25], [2.5, 1, 1]]]),
+        "rotated_boxes": np.float32([[2, 1, 2, 2, 0]]),
+    }
+    fields = box, score, np.int64([0]), np.int64([7])
+    return [fv.yolo.Detections(*fields, **{name: each}) for name, each in extras.items()]
+
+
+def objects_of_tasks():
+    """What task_objects.pickle was made from."""
+    x = fv.sparse.Tensor(np.int32([[0, 0, 1]]), np.float32([[2]]), (1, 1, 2))
+    return {
+        "detections": detections_of_tasks(),
+        "presets": TASK_PRESETS,
+        "tensor": x,
+        "transposed": fv.sparse.rulebook(x, (1, 2), stride=(1, 2), transposed=True),
+        "functions": [fv.rotated.iou, fv.boxes3d.nms, fv.points.nearest, fv.ocr.find_lines],
+    }
+
+
+def check_objects_of_tasks(saved):
+    assert not re.search(rb"foveal(\.\w+)?\._", saved)
+    loaded = pickle.loads(saved)
+    segmented, posed, turned = loaded["detections"]
+    assert segmented.masks.dense().tolist() == [[[0, 1, 0, 0], [0, 1, 1, 0], [0, 0, 0, 0]]]
+    assert posed.keypoints.tolist() == [[[1.5, 0.5, 0.25], [2.5, 1, 1]]]
+    assert turned.rotated_boxes.tolist() == [[2, 1, 2, 2, 0]]
+    assert loaded["presets"] == TASK_PRESETS
+    y = fv.sparse.conv(loaded["tensor"], loaded["transposed"], np.float32([[[[3]], [[5]]]]))
+    assert fv.sparse.to_dense(y).tolist() == [[[[0, 0, 6, 10]]]]
+    assert loaded["functions"] == objects_of_tasks()["functions"]
+
+
 def test_pickles_open():
     pytest.importorskip("numpy._core.multiarray", reason="NumPy 2 pickled these arrays")
     check_objects((RELEASED / "objects.pickle").read_bytes())
+    check_objects_of_tasks((RELEASED / "task_objects.pickle").read_bytes())
 
 
 def test_new_pickles_hold_only_public_names():
     check_objects(pickle.dumps(picklable_objects()))
+    check_objects_of_tasks(pickle.dumps(objects_of_tasks()))
 
 
 def test_the_results_of_foveal_detect():
@@ -99,3 +152,12 @@ def test_the_results_of_foveal_detect():
     found = fv.yolo.Detections(box, score, np.int64([41]), np.int64([0]))
     results = _coco.results_of(found, 1, Path("coffee.png"), _coco.NAMES)
     assert results == json.loads((RELEASED / "detections.json").read_text())
+
+
+def results_of_tasks():
+    found = detections_of_tasks()
+    return [_coco.results_of(each, 1, Path("a.png"), ["person"])[0] for each in found]
+
+
+def test_the_results_of_each_task():
+    assert results_of_tasks() == json.loads((RELEASED / "task_detections.json").read_text())

@@ -240,3 +240,139 @@ TEST(ReleasedFunctions, Backends) {
 }
 
 }  // namespace foveal
+
+namespace foveal {
+namespace {
+
+TEST(ReleasedFunctions, DevicesAndOwners) {
+  pin<Executor&()>(thread_pool);
+  pin<void(C, Device)>(synchronize);
+  pin<const std::shared_ptr<void>&() const>(&Tensor::owner);
+  pin<std::shared_ptr<void>(Out, void*)>(&ArrayAllocator::allocate);
+  static_assert(std::default_initializable<MaybeRagged>);
+}
+
+TEST(ReleasedFunctions, RotatedAndSolidBoxes) {
+  PIN_BOTH(rotated::iou, Tensor, In, In, const rotated::IouOptions&);
+  PIN_BOTH(rotated::corners, Tensor, In);
+  PIN_BOTH(rotated::from_points, Tensor, Rows);
+  pin<Tensor(C, In, In, const rotated::NmsOptions&)>(rotated::nms);
+  pin<RaggedTensor(C, Batch, In, const rotated::NmsOptions&)>(rotated::nms);
+  PIN_BOTH(rotated::roi_align, Tensor, In, Rows, const RoiAlignOptions&);
+  PIN_BOTH(rotated::roi_align_backward, Tensor, In, Rows, Shape, const RoiAlignOptions&);
+  PIN_BOTH(boxes3d::iou, Tensor, In, In, const boxes3d::IouOptions&);
+  pin<Tensor(C, In, In, const boxes3d::NmsOptions&)>(boxes3d::nms);
+  pin<RaggedTensor(C, Batch, In, const boxes3d::NmsOptions&)>(boxes3d::nms);
+  PIN_BOTH(boxes3d::points_in_boxes, Tensor, Rows, Rows);
+  pin<RaggedTensor(C, Rows, Rows)>(boxes3d::points_in_boxes_all);
+  using Voxels = const boxes3d::RoiAwarePoolOptions&;
+  PIN_BOTH(boxes3d::roi_aware_pool, Tensor, Rows, Rows, Rows, Voxels);
+  PIN_BOTH(boxes3d::roi_aware_pool_backward, Tensor, In, Rows, Rows, Rows, Voxels);
+  pin<boxes3d::PooledPoints(C, Rows, Rows, Rows, int64_t)>(boxes3d::roi_point_pool);
+  pin<void(C, Rows, Rows, Rows, int64_t, Out, Out)>(boxes3d::roi_point_pool);
+  PIN_BOTH(boxes3d::roi_point_pool_backward, Tensor, In, Rows, Rows, Rows, int64_t);
+}
+
+TEST(ReleasedFunctions, TwoStageDetectors) {
+  pin<ScoredIndices<Tensor>(C, In, In, const SoftNmsOptions&)>(soft_nms);
+  pin<ScoredIndices<RaggedTensor>(C, Batch, In, const SoftNmsOptions&)>(soft_nms);
+  pin<MatrixNmsResult(C, In, In, const MatrixNmsOptions&)>(matrix_nms);
+  pin<Proposals(C, In, In, In, In, In, const ProposalOptions&)>(generate_proposals);
+  pin<RoisByLevel(C, In, const FpnLevelOptions&)>(distribute_fpn_proposals);
+  using Pool = const RoiPoolOptions&;
+  PIN_BOTH(roi_pool, Tensor, In, Rows, Pool);
+  pin<RoiMaxima(C, In, Rows, Pool)>(roi_pool_with_argmax);
+  pin<void(C, In, Rows, Pool, Out, Out)>(roi_pool_with_argmax);
+  PIN_BOTH(roi_pool_backward, Tensor, In, Rows, In, Shape, Pool);
+  PIN_BOTH(ps_roi_pool, Tensor, In, Rows, Pool);
+  PIN_BOTH(ps_roi_pool_backward, Tensor, In, Rows, Shape, Pool);
+  PIN_BOTH(ps_roi_align, Tensor, In, Rows, const RoiAlignOptions&);
+  PIN_BOTH(ps_roi_align_backward, Tensor, In, Rows, Shape, const RoiAlignOptions&);
+}
+
+TEST(ReleasedFunctions, Deformable) {
+  using Conv = const DeformConvOptions&;
+  using Wanted = const DeformConvBackwardOptions&;
+  PIN_BOTH(deform_conv2d, Tensor, In, In, In, Conv);
+  pin<DeformConvGradients<Tensor>(C, In, In, In, In, Conv, Wanted)>(deform_conv2d_backward);
+  pin<void(C, In, In, In, In, Conv, Wanted, const DeformConvGradients<View>&)>(
+      deform_conv2d_backward);
+  using Attention = const DeformableAttentionOptions&;
+  PIN_BOTH(deformable_attention, Tensor, In, In, In, In, Attention);
+  pin<DeformableAttentionGradients<Tensor>(C, In, In, In, In, In, Attention)>(
+      deformable_attention_backward);
+  pin<void(C, In, In, In, In, In, Attention, const DeformableAttentionGradients<View>&)>(
+      deformable_attention_backward);
+}
+
+TEST(ReleasedFunctions, Points) {
+  using namespace points;
+  pin<Tensor(C, In, const FarthestOptions&)>(farthest);
+  pin<RaggedTensor(C, Batch, const FarthestOptions&)>(farthest);
+  pin<void(C, Rows, const FarthestOptions&, Out)>(farthest);
+  pin<Neighbors(C, Rows, Rows, const NearestOptions&)>(nearest);
+  pin<void(C, Rows, Rows, const NearestOptions&, Out, Out)>(nearest);
+  pin<NearestGradients(C, In, Rows, Rows, In, const NearestBackwardOptions&)>(nearest_backward);
+  pin<void(C, In, Rows, Rows, In, const NearestBackwardOptions&, Out, Out)>(nearest_backward);
+  pin<RaggedTensor(C, Rows, Rows, const BallQueryOptions&)>(ball_query);
+  PIN_BOTH(ball_query_padded, Tensor, Rows, Rows, const BallQueryOptions&);
+  PIN_BOTH(group, Tensor, Rows, Rows);
+  PIN_BOTH(group_backward, Tensor, In, Rows, Rows);
+  PIN_BOTH(interpolate, Tensor, Rows, Rows, In);
+  pin<InterpolateGradients(C, In, Rows, Rows, In)>(interpolate_backward);
+  pin<void(C, In, Rows, Rows, In, Out, const std::optional<View>&)>(interpolate_backward);
+  PIN_BOTH(scatter, Tensor, Rows, In, int64_t, points::Reduce);
+  PIN_BOTH(scatter_backward, Tensor, In, Rows, In, int64_t, points::Reduce);
+}
+
+TEST(ReleasedFunctions, MasksAndTasks) {
+  using Given = const MasksView&;
+  static_assert(kTakes<MasksView, Masks>);
+  pin<int64_t() const>(&Masks::size);
+  pin<Masks(C, In, In, Size2d, const PasteMasksOptions&)>(paste_masks);
+  pin<std::vector<ConstView>(C, Given)>(masks::crops);
+  pin<Tensor(C, Given)>(masks::areas);
+  PIN_BOTH(masks::dense, Tensor, Given);
+  pin<std::vector<std::string>(C, Given)>(masks::rle);
+  pin<Masks(C, In, In, In, const yolo::Letterbox&)>(yolo::assemble_masks);
+  pin<Masks(C, In, In, In, Size2d)>(yolo::assemble_masks);
+  pin<std::vector<yolo::Preset>(C, Ins, Size2d, std::optional<int64_t>)>(yolo::fitting_presets);
+  pin<Tensor(C, In) const>(&yolo::Letterbox::to_image);
+  pin<Tensor(C, In) const>(&yolo::Letterbox::to_input);
+}
+
+TEST(ReleasedFunctions, Ocr) {
+  using Before = const ocr::PreprocessOptions&;
+  pin<ocr::Preprocessed(C, In, Before)>(ocr::preprocess);
+  pin<ocr::Preprocessed(C, Ins, Before)>(ocr::preprocess);
+  pin<std::vector<ocr::Letterbox>(C, In, Before, Out)>(ocr::preprocess);
+  pin<std::vector<ocr::Letterbox>(C, Ins, Before, Out)>(ocr::preprocess);
+  pin<ocr::Lines(C, In, const std::optional<ocr::Letterbox>&, const ocr::FindLinesOptions&)>(
+      ocr::find_lines);
+  pin<int64_t() const>(&ocr::Lines::size);
+  pin<ocr::Crops(C, In, In, const ocr::CropLinesOptions&)>(ocr::crop_lines);
+  pin<Tensor(C, In, In, const ocr::CropLinesOptions&, Out)>(ocr::crop_lines);
+  pin<ocr::Decoded(C, In, const ocr::CtcDecodeOptions&)>(ocr::ctc_decode);
+}
+
+// The arguments that may be left out.
+static_assert(requires(C c, In in, Ins ins, Batch batch, Out out) {
+  rotated::iou(c, in, in), boxes3d::iou(c, in, in), soft_nms(c, in, in), soft_nms(c, batch, in);
+  generate_proposals(c, in, in, in, in, in), distribute_fpn_proposals(c, in);
+  deform_conv2d(c, in, in, in), deform_conv2d_backward(c, in, in, in, in);
+  deformable_attention(c, in, in, in, in), deformable_attention_backward(c, in, in, in, in, in);
+  points::nearest_backward(c, in, in, in, in), points::interpolate_backward(c, in, in, in, in, out);
+  paste_masks(c, in, in, 1), yolo::fitting_presets(c, ins, 640);
+  ocr::preprocess(c, in), ocr::preprocess(c, ins), ocr::find_lines(c, in);
+  ocr::crop_lines(c, in, in), ocr::ctc_decode(c, in);
+});
+
+}  // namespace
+
+struct TheirArrays : ArrayAllocator {
+  std::shared_ptr<void> allocate(Out, void*) override;
+};
+
+static_assert(!std::is_abstract_v<TheirArrays>);
+
+}  // namespace foveal
