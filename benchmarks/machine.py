@@ -21,6 +21,7 @@ PEER_PACKAGES = {
     "OpenVINO": "openvino",
     "spconv": "spconv",
     "OpenCV": "opencv-python-headless",
+    "kornia-rs": "kornia-rs",
     "powerboxes": "powerboxes",
     "fpsample": "fpsample",
     "napf": "napf",

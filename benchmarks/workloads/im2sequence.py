@@ -61,25 +61,25 @@ def with_im2col(case: Case, backward: bool) -> Call:
     return lambda: unfold(x, **case.options()).transpose(1, 2).contiguous()
 
 
-def by_views(case: Case, x: Any) -> Call:
+def by_views(case: Case, x: Any) -> Any:
     from torch.nn.functional import pad
 
-    def cut() -> Any:
-        view = pad(x, [case.padding] * 4) if case.padding else x
-        view = view.unfold(2, case.kernel[0], case.stride).unfold(3, case.kernel[1], case.stride)
-        return view.permute(0, 2, 3, 1, 4, 5).contiguous().view(case.sequences)
-
-    return cut
+    view = pad(x, [case.padding] * 4) if case.padding else x
+    view = view.unfold(2, case.kernel[0], case.stride).unfold(3, case.kernel[1], case.stride)
+    return view.permute(0, 2, 3, 1, 4, 5).contiguous().flatten(3).flatten(0, 2)
 
 
-def with_views(case: Case, backward: bool) -> Call:
+def with_views(case: Case, backward: bool, compiles: bool = False) -> Call:
     import torch
 
+    cut: Call = by_views
+    if compiles:
+        torch.compiler.reset()
+        cut = torch.compile(cut, fullgraph=True, dynamic=False)
     x = as_tensor(case.x()).requires_grad_(backward)
-    forward = by_views(case, x)
     if not backward:
-        return forward
-    out, grad = forward(), as_tensor(case.grad())
+        return partial(cut, case, x)
+    out, grad = cut(case, x), as_tensor(case.grad())
     return lambda: torch.autograd.grad(out, x, grad, retain_graph=True)[0]
 
 
@@ -128,6 +128,8 @@ def row(name: str, case: Case, backward: bool) -> Row:
         Peer("torch fold" if backward else "torch unfold", partial(with_im2col, case, backward)),
         Peer("Tensor.unfold", partial(with_views, case, backward)),
     ]
+    if case in CASES.values():  # Compiling takes too long for the sweep.
+        peers.append(Peer("compiled Tensor.unfold", partial(with_views, case, backward, True)))
     if case.form is PLAIN:
         peers.append(Peer("Paddle", partial(with_paddle, case, backward), helper=PADDLE))
         peers.append(Peer("OpenVINO", partial(with_openvino, case, backward)))

@@ -19,6 +19,11 @@ class Case:
     is_strided: bool = False
     dtype: Any = np.float32
 
+    @property
+    def rows(self) -> int:
+        """Of the resized frame."""
+        return round(self.height * SIZE / self.width)
+
     def frame(self) -> Any:
         shape = (self.height, self.width * (1 + self.is_strided), *[3] * (not self.is_grey))
         pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
@@ -34,7 +39,7 @@ def with_foveal(case: Case) -> Call:
 def with_opencv(case: Case, finish: str) -> Call:
     import cv2
 
-    image, rows = case.frame(), round(case.height * SIZE / case.width)
+    image, rows = case.frame(), case.rows
     top = (SIZE - rows) // 2
 
     def run() -> Any:
@@ -55,6 +60,20 @@ def with_opencv(case: Case, finish: str) -> Call:
     return run
 
 
+def with_kornia(case: Case) -> Call:
+    """Its fastest form, which neither pads nor swaps the channels."""
+    from kornia_rs import pipeline
+
+    size = case.rows, SIZE
+    return partial(pipeline.resize_normalize_to_tensor, case.frame(), size, [0] * 3, [1] * 3)
+
+
+def padded_and_swapped(planes: Any) -> Any:
+    margin = SIZE - planes.shape[1]
+    margins = (0, 0), (margin // 2, margin - margin // 2), (0, 0)
+    return np.pad(planes[::-1], margins, constant_values=114 / 255)[None]
+
+
 def within_a_grey_level(ours: Any, theirs: Any) -> None:
     error = 1.001 / 255 + (2**-8 if ours.itemsize == 2 else 0)
     np.testing.assert_allclose(ours.astype(np.float32), theirs.astype(np.float32), 0, error)
@@ -65,6 +84,8 @@ def row(name: str, case: Case) -> Row:
         Peer("OpenCV", partial(with_opencv, case, "blob")),
         Peer("OpenCV + NumPy", partial(with_opencv, case, "split")),
     ]
+    if case == Case(case.width, case.height):
+        peers.append(Peer("kornia-rs", partial(with_kornia, case), padded_and_swapped))
     ours = partial(with_foveal, case)
     return Row(f"yolo.preprocess, {name}", ours, peers, check=within_a_grey_level)
 
