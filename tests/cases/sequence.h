@@ -55,6 +55,14 @@ inline const std::vector<WindowCase> kWindowCases{
     {"several tiles", {1, 37, 4, 150}, {.kernel_size = 3, .padding = 1}, true},
     {"cut rows", {1, 30, 24, 150}, {.kernel_size = 3, .padding = {1, 2}}, true},
     {"cut rows, wide", {1, 16, 16, 500}, {.kernel_size = {2, 8}, .stride = {1, 7}}, true},
+    {"sliding sums",
+     {1, 2, 23, 130},
+     {.kernel_size = 3, .stride = {2, 1}, .dilation = {2, 1}},
+     true},
+    {"sliding past gaps",
+     {1, 2, 23, 260},
+     {.kernel_size = 2, .stride = {5, 1}, .padding = 3},
+     true},
     {"several bands", {1, 1, 60, 2000}, {.kernel_size = {3, 1}, .stride = {2, 9}}, true},
 };
 

@@ -41,11 +41,23 @@ TEST(LargeOutputs, Im2Sequence) {
       return im2sequence(kCpu, x.rows(first, end), padded).values;
     });
   }
-  const Tensor grad = counting({4 * 131, 763 * 8});
+  // Columns of a text line, which start inside a cache line.
+  const Tensor lines = counting({4, 710, 8, 141});
   expect_whole_equals_parts(4, [&](int64_t first, int64_t end) {
-    return im2sequence_backward(kCpu, grad.rows(131 * first, 131 * end), {end - first, 763, 8, 131},
-                                {{8, 1}});
+    return im2sequence(kCpu, lines.rows(first, end).view().sliced(3, 1, 141), {{8, 1}}).values;
   });
+}
+
+TEST(LargeOutputs, Im2SequenceBackward) {
+  // Whole columns, and then columns that leave a row out.
+  for (const Size2d map : {Size2d{8, 144}, Size2d{9, 131}}) {
+    const Tensor grad = counting({4 * map.width, 700 * 8});
+    expect_whole_equals_parts(4, [&](int64_t first, int64_t end) {
+      return im2sequence_backward(kCpu, grad.rows(map.width * first, map.width * end),
+                                  {end - first, 700, map.height, map.width},
+                                  {.kernel_size = {8, 1}, .stride = {8, 1}});
+    });
+  }
 }
 
 TEST(LargeOutputs, RoiAlign) {

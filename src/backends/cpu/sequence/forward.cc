@@ -11,8 +11,21 @@ namespace {
 constexpr int64_t kGroupWindows = 16;
 /// The most windows in a tile of lines. A rough balance between long lines and many channels.
 constexpr int64_t kTileWindows = 128;
+/// The size of a tile of lines: three quarters of a 32 KiB L1 cache.
+constexpr int64_t kLineTileBytes = 24 << 10;
 /// More output than this is not prefetched: it would crowd a small L2 cache. A rough estimate.
 constexpr int64_t kMaxPrefetchedBytes = 256 << 10;
+/// The shortest run of each window that is streamed at full speed, as measured on Zen 3.
+constexpr int64_t kStagedRunBytes = 512;
+
+/// How transposed lines reach the result.
+enum class Stores {
+  Cached,
+  /// Streamed from registers, to several windows in turn. That hides the shuffles.
+  Streamed,
+  /// Streamed from a buffer, window after window. That is faster beside as many reads from memory.
+  Staged,
+};
 
 /// Some channels of one row of windows.
 template <class T>
@@ -26,17 +39,16 @@ struct Strip {
   int64_t row_stride;
   T* to;  // The first channel of the first window.
   int64_t window_size;
-  bool streaming;
 };
 
 /// Prefetches the output of `count` windows from `column` on, which may be in the next strip.
 /// Unless windows are small, the hardware prefetcher does not predict the order of their stores.
-template <class T>
-Prefetcher prefetch_output(const Strip<T>& strip, int64_t column, int64_t count) {
+template <class Kind, class T, class... Pace>
+Kind prefetch_output(const Strip<T>& strip, int64_t column, int64_t count, Pace... pace) {
   const int64_t length = strip.channels * strip.grid.kernel.height * strip.grid.kernel.width;
   const int64_t bytes = length * sizeof(T);
   if (bytes <= 2 * kCacheLine || bytes * count > kMaxPrefetchedBytes) return {};
-  return {strip.to + column * strip.window_size, length, strip.window_size, count};
+  return {strip.to + column * strip.window_size, length, strip.window_size, count, pace...};
 }
 
 /// Unfolds strips by transposing tiles of lines. At stride 1, the elements of a kernel row share
@@ -44,10 +56,11 @@ Prefetcher prefetch_output(const Strip<T>& strip, int64_t column, int64_t count)
 template <class T>
 class LineUnfolder {
  public:
-  LineUnfolder(const WindowGrid& grid, const ConstView& x, const LineTile& tile, int workers,
-               Scratch& scratch)
+  LineUnfolder(const WindowGrid& grid, const ConstView& x, const LineTile& tile, Stores stores,
+               int workers, Scratch& scratch)
       : loops_(std::get<UnfoldLoops<T>>(sequence_loops())),
         tile_(tile),
+        stores_(stores),
         area_(grid.kernel.height * grid.kernel.width) {
     const int64_t overhang = (grid.kernel.width - 1) * grid.dilation.width;
     const bool shares =
@@ -60,26 +73,33 @@ class LineUnfolder {
       offsets_[k] = k / sharing_ * pitch_ + k % sharing_ * grid.dilation.width;
     }
     image_offsets_ = offsets_in_image(grid, x, scratch);
-    worker_size_ = round_up(tile.channels * area_ / sharing_ * pitch_ + 16, 64);
+    worker_size_ = round_up(tile.channels * area_ / sharing_ * pitch_ + 32, 64);
     lines_ = scratch.take<T>(workers * worker_size_);
     sources_ = scratch.take<LineSource>(workers * round_up(area_, 8));
+    if (stores != Stores::Staged) return;
+    // An odd number of cache lines keeps the windows out of each other's cache sets.
+    constexpr int64_t kLine = kCacheLine / sizeof(T);
+    stage_pitch_ = (ceil_div(tile.channels * area_, kLine) | 1) * kLine;
+    stages_ = scratch.take<T>(workers * 2 * kBlockWindows * stage_pitch_);
   }
 
   void unfold(const Strip<T>& strip, int worker) const {
-    T* lines = lines_ + worker * worker_size_;
     const std::span sources(sources_ + worker * round_up(area_, 8), area_ / sharing_);
     for (int64_t column = 0; column < strip.image.windows.width; column += tile_.windows) {
       const int64_t count = std::min(tile_.windows, strip.image.windows.width - column);
+      // Shifted so that what follows the padding is aligned.
+      T* const lines =
+          lines_ + worker * worker_size_ + (std::min<int64_t>(x_of(strip.grid, column, 0), 0) & 15);
       locate(strip, column, count + overhang_, sources, lines);
-      // Lines without padding are read in place, unless streaming: that reads all of a tile's
-      // lines side by side, and in the image they may all map to one cache set.
+      // Lines without padding are read in place, unless streamed: that reads all of a tile's lines
+      // side by side, and in the image they may all map to one cache set.
       const auto is_whole = [&](const LineSource& source) {
         return source.inside.size() == count + overhang_;
       };
-      const bool in_place = image_offsets_ != nullptr && !strip.streaming &&
+      const bool in_place = image_offsets_ != nullptr && stores_ != Stores::Streamed &&
                             std::all_of(sources.begin(), sources.end(), is_whole);
-      PacedPrefetcher prefetcher(prefetch_output(strip, column + count, count),
-                                 count * strip.channels * area_ / loops_.register_tile);
+      auto prefetcher = prefetch_output<SpreadPrefetcher>(strip, column + count, count,
+                                                          count * strip.channels * area_);
       for (int64_t channel = 0; channel < strip.channels; channel += tile_.channels) {
         const int64_t channels = std::min(tile_.channels, strip.channels - channel);
         const int64_t length = channels * area_;
@@ -92,19 +112,37 @@ class LineUnfolder {
                         lines, pitch_);
         }
         T* to = strip.to + column * strip.window_size + channel * area_;
-        const auto bytes =
-            reinterpret_cast<uintptr_t>(to) | length * sizeof(T) | strip.window_size * sizeof(T);
-        if (strip.streaming && bytes % kCacheLine == 0) {
-          loops_.stream_transposed(rows, length, count, to, strip.window_size,
-                                   prefetch_next_tile(strip, channel + channels));
-        } else {
+        const int64_t next = channel + channels;
+        if (stores_ == Stores::Cached) {
           loops_.transpose(rows, length, count, to, strip.window_size, prefetcher);
+        } else if (stores_ == Stores::Streamed) {
+          loops_.stream_transposed(rows, length, count, to, strip.window_size,
+                                   prefetch_next_tile<Prefetcher>(strip, next));
+        } else {
+          prefetcher = prefetch_next_tile<SpreadPrefetcher>(strip, next, length * count);
+          stream_staged(rows, length, count, to, strip.window_size, prefetcher, worker);
         }
       }
     }
+    finish_streaming(stores_ != Stores::Cached);
   }
 
  private:
+  void stream_staged(Lines<T> lines, int64_t length, int64_t windows, T* to, int64_t window_size,
+                     SpreadPrefetcher& prefetcher, int worker) const {
+    T* const stage = stages_ + worker * 2 * kBlockWindows * stage_pitch_;
+    // Blocks end where the first line's cache lines do, and none is a sliver.
+    const auto skew = static_cast<int64_t>(reinterpret_cast<uintptr_t>(lines[0]) / sizeof(T));
+    for (int64_t first = 0, end = 0; first < windows; first = end) {
+      end = round_up(skew + first + kBlockWindows / 2, kBlockWindows) - skew;
+      if (end + kBlockWindows / 2 > windows) end = windows;
+      loops_.transpose(lines.submatrix(0, first), length, end - first, stage, stage_pitch_,
+                       prefetcher);
+      loops_.copy_rows(stage, stage_pitch_, to + first * window_size, window_size, end - first,
+                       length, true);
+    }
+  }
+
   /// The offset in the image of each line of a tile. Null if no line can be read in place.
   int64_t* offsets_in_image(const WindowGrid& grid, const ConstView& x, Scratch& scratch) const {
     const Size2d last{(grid.kernel.height - 1) * grid.dilation.height,
@@ -143,7 +181,8 @@ class LineUnfolder {
   }
 
   /// Prefetches the image rows that are new to the tile at `channel`, or to the next strip's first.
-  Prefetcher prefetch_next_tile(const Strip<T>& strip, int64_t channel) const {
+  template <class Kind, class... Pace>
+  Kind prefetch_next_tile(const Strip<T>& strip, int64_t channel, Pace... pace) const {
     const WindowGrid& grid = strip.grid;
     if (strip.image.windows.width > tile_.windows || strip.row_stride <= 0) return {};
     const bool wraps = channel == strip.channels;
@@ -156,11 +195,12 @@ class LineUnfolder {
                 (end - new_rows) * strip.row_stride,
             (new_rows - 1) * std::min(strip.row_stride, strip.image.size.width) +
                 strip.image.size.width,
-            strip.channel_stride, tile_.channels};
+            strip.channel_stride, tile_.channels, pace...};
   }
 
   const UnfoldLoops<T>& loops_;
   LineTile tile_;
+  Stores stores_;
   int64_t area_;
   int64_t sharing_;   // Kernel elements per line.
   int64_t overhang_;  // How much longer that makes a line.
@@ -170,6 +210,8 @@ class LineUnfolder {
   int64_t* image_offsets_;
   T* lines_;
   LineSource* sources_;
+  T* stages_ = nullptr;  // Only for Stores::Staged.
+  int64_t stage_pitch_ = 0;
 };
 
 template <class T>
@@ -204,7 +246,7 @@ void unfold_by_rows(const UnfoldLoops<T>& loops, const Strip<T>& strip) {
                         group > 1 ? across : down};
     const bool has_short_rows = width * kSize < kCacheLine;
     const Prefetcher prefetcher =
-        has_short_rows ? prefetch_output(strip, column + group, group) : Prefetcher();
+        has_short_rows ? prefetch_output<Prefetcher>(strip, column + group, group) : Prefetcher();
     T* to = windows + rows.first * width + columns.first;
     const int64_t length = columns.size();
     if (step == 1 && length >= 2) {
@@ -224,7 +266,22 @@ void unfold(const Context& context, const WindowGrid& grid, const ConstView& x, 
   const int64_t area = grid.kernel.height * grid.kernel.width;
   const int64_t bytes = out.size() * sizeof(T);
   const bool by_rows = copies_kernel_rows(grid, sizeof(T));
-  const LineTile tile(grid, x.shape[1], sizeof(T), kTileWindows, kCacheLine);
+  const auto& loops = std::get<UnfoldLoops<T>>(sequence_loops());
+  const bool has_whole_lines =
+      (reinterpret_cast<uintptr_t>(address_of(out)) | out.shape[1] * sizeof(T)) % kCacheLine == 0;
+  LineTile tile(grid, x.shape[1], sizeof(T), kLineTileBytes, kTileWindows, kCacheLine);
+  constexpr int64_t kLine = kCacheLine / sizeof(T);
+  const int64_t unit = kLine / std::gcd(kLine, area);  // Channels that fill whole cache lines.
+  const bool streaming = !by_rows && should_stream(bytes) && has_whole_lines &&
+                         unit * area <= kMaxLines && loops.stream_transposed != nullptr;
+  const bool is_transpose = grid.kernel.width == 1 && grid.stride.width == 1 &&
+                            (area == 1 || grid.images[0].windows.height == 1);
+  const Stores stores = !streaming     ? Stores::Cached
+                        : is_transpose ? Stores::Staged
+                                       : Stores::Streamed;
+  if (stores == Stores::Staged)
+    tile.channels = std::max(tile.channels, ceil_div(kStagedRunBytes / sizeof(T), area));
+  if (streaming) tile.channels = std::min(round_up(tile.channels, unit), x.shape[1]);
 
   Scratch scratch(context);
   const std::span<int64_t> row_starts = scratch.take_span<int64_t>(x.shape[0] + 1);
@@ -238,9 +295,7 @@ void unfold(const Context& context, const WindowGrid& grid, const ConstView& x, 
   const int64_t part_channels = ceil_div(tiles, wanted_parts) * tile.channels;
   const int64_t parts = ceil_div(x.shape[1], part_channels);
   std::optional<LineUnfolder<T>> unfolder;
-  if (!by_rows) unfolder.emplace(grid, x, tile, workers, scratch);
-  const auto& loops = std::get<UnfoldLoops<T>>(sequence_loops());
-  const bool streaming = !by_rows && should_stream(bytes) && loops.stream_transposed != nullptr;
+  if (!by_rows) unfolder.emplace(grid, x, tile, stores, workers, scratch);
 
   parallel_for(context, workers, row_starts.back() * parts, [&](int64_t task, int worker) {
     const int64_t n = std::upper_bound(row_starts.begin(), row_starts.end(), task / parts) -
@@ -252,11 +307,10 @@ void unfold(const Context& context, const WindowGrid& grid, const ConstView& x, 
     const int64_t window = image.first_row + row * image.windows.width;
     const T* const from = address_of<T>(x) + offset_of(x, n, channel);
     T* const to = address_of<T>(out) + window * out.shape[1] + channel * area;
-    const Strip<T> strip{grid,         image,        row, channels,     from,
-                         x.strides[1], x.strides[2], to,  out.shape[1], streaming};
+    const Strip<T> strip{grid,         image,        row, channels,    from,
+                         x.strides[1], x.strides[2], to,  out.shape[1]};
     if (by_rows) return unfold_by_rows(loops, strip);
     unfolder->unfold(strip, worker);
-    finish_streaming(streaming);
   });
 }
 

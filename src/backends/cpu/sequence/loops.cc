@@ -12,11 +12,63 @@ namespace {
 template <class T>
 void gather(const T* planes, int64_t count, int64_t plane_stride,
             std::span<const LineSource> sources, int64_t step, T* lines, int64_t pitch) {
-  for (int64_t c = 0; c < count; ++c) {
-    for (const auto& [offset, inside] : sources) {
-      copy_spaced(planes + c * plane_stride + offset, step, lines + inside.first, inside.size());
-      lines += pitch;
-    }
+  const int64_t plane_pitch = std::ssize(sources) * pitch;
+  for (const auto [offset, inside] : sources) {
+    const T* from = planes + offset;
+    T* to = lines + inside.first;
+    for (int64_t c = 0; c < count; ++c, from += plane_stride, to += plane_pitch)
+      copy_spaced(from, step, to, inside.size());
+    lines += pitch;
+  }
+}
+
+/// transpose() of a band: a register tile's height of rows, from `top` on, and at least its width
+/// of columns. These loops are bound by their instruction count, so rows are located only once.
+template <class Rows, class To>
+HWY_INLINE void transpose_rows(const Rows from, int64_t top, int64_t columns, To* to,
+                               int64_t to_stride) {
+  using D = TileTag<To>;
+  constexpr int kWidth = kTileWidth<D>;
+  decltype(from[0]) rows[kLanes<D>];
+#pragma GCC unroll 16
+  for (int i = 0; i < kLanes<D>; ++i) rows[i] = from[top + i];
+  const auto transpose_tile = [&](int64_t left, To * target) HWY_ATTR
+      __attribute__((always_inline)) {
+    hn::Vec<D> tile[kWidth];
+    load_columns(
+        D(), [&](int i) HWY_ATTR { return load_lanes(TileRowTag<D>(), rows[i] + left); }, tile);
+#pragma GCC unroll 16
+    for (int i = 0; i < kWidth; ++i) store_lanes(tile[i], D(), target + i * to_stride);
+  };
+  const int64_t last = columns - kWidth;
+  To* target = to + top;
+  for (int64_t left = 0; left < last; left += kWidth, target += kWidth * to_stride)
+    transpose_tile(left, target);
+  transpose_tile(last, to + top + last * to_stride);
+}
+
+/// transpose(), which calls prefetch(elements) before each band.
+template <class Rows, class To, class Prefetch>
+HWY_INLINE void transpose_bands(const Rows from, int64_t rows, int64_t columns, To* to,
+                                int64_t to_stride, const Prefetch& prefetch) {
+  constexpr int64_t kHeight = kLanes<TileTag<To>>;
+  if (kIsFallbackTarget || rows < kHeight || columns < kTileWidth<TileTag<To>>) {
+    prefetch(rows * columns);
+    return transpose(from, rows, columns, to, to_stride);
+  }
+  for (int64_t top = 0; top < rows; top += kHeight) {
+    prefetch(std::min(kHeight, rows - top) * columns);
+    transpose_rows(from, std::min(top, rows - kHeight), columns, to, to_stride);
+  }
+}
+
+template <class T>
+void transpose_lines(const Lines<T> lines, int64_t length, int64_t windows, T* to,
+                     int64_t window_size, SpreadPrefetcher& prefetcher) {
+  for (int64_t window = 0, count = 0; window < windows; window += count) {
+    count = windows - window < 2 * kBlockWindows ? windows - window : kBlockWindows;
+    transpose_bands(lines.submatrix(0, window), length, count, to + window * window_size,
+                    window_size, [&](int64_t elements) HWY_ATTR { prefetcher.advance(elements); });
   }
 }
 
@@ -86,10 +138,9 @@ HWY_NOINLINE void copy_bytes(const CopyNest& nest, const void* from, void* to, i
 
 template <class T>
 constexpr UnfoldLoops<T> unfold_loops() {
-  constexpr int64_t kRegisterTile = kLanes<TileTag<T>> * kTileWidth<TileTag<T>>;
-  UnfoldLoops<T> loops{kRegisterTile, gather<T>,    transpose<Lines<T>, T, PacedPrefetcher&>,
-                       nullptr,       copy_bytes<>, zero_rows<T>};
-  if constexpr (!kIsFallbackTarget && kRegisterTile != 1)
+  UnfoldLoops<T> loops{gather<T>,       transpose_lines<T>, nullptr,
+                       copy_rows<T, T>, copy_bytes<>,       zero_rows<T>};
+  if constexpr (!kIsFallbackTarget && kLanes<Tag<T>> != 1)
     loops.stream_transposed = stream_transposed<T>;
   return loops;
 }
@@ -153,7 +204,7 @@ HWY_INLINE void add_runs(const W* from, int64_t terms, int64_t distance, W* to, 
 template <class W>
 HWY_NOINLINE void add_lines(const FoldStrip<W>& strip, Range windows, Range channels,
                             const W* HWY_RESTRICT lines, int64_t pitch,
-                            PacedPrefetcher& prefetcher) {
+                            SpreadPrefetcher& prefetcher) {
   const WindowGrid& grid = strip.grid;
   const int64_t channel_pitch = grid.kernel.height * grid.kernel.width * pitch;
   const int64_t step = grid.stride.width;
@@ -171,7 +222,7 @@ HWY_NOINLINE void add_lines(const FoldStrip<W>& strip, Range windows, Range chan
               (x + inside.first * step - strip.pixels.first);
       // Channels innermost: a load that overlaps a store just before it would stall.
       for (int64_t c = 0; c < channels.size(); ++c, line += channel_pitch, to += plane_size) {
-        prefetcher();
+        prefetcher.advance(terms * windows.size());
         if (!kIsFallbackTarget && terms == 3) {
           add_runs(line, 3, distance, to, inside.size());
         } else if (terms > 1) {
@@ -186,20 +237,17 @@ HWY_NOINLINE void add_lines(const FoldStrip<W>& strip, Range windows, Range chan
 
 template <class T>
 void add_through_lines(const FoldStrip<Wide<T>>& strip, const T* from, const LineTile& tile,
-                       Wide<T>* lines) {
+                       Wide<T>* lines, SpreadPrefetcher& prefetcher) {
   const Size2d kernel = strip.grid.kernel;
   const int64_t area = kernel.height * kernel.width;
   const int64_t overhang = overhang_of(strip.grid);
   const int64_t needed = strip.rows.size() * kernel.width;  // Lines per channel.
-  const int64_t line_count = strip.channels * needed;
-  using D = TileTag<Wide<T>>;
-  const int64_t transposes = ceil_div(strip.windows.size(), kLanes<D>) * line_count / kTileWidth<D>;
-  const int64_t additions =
-      ceil_div(strip.windows.size(), tile.windows) * line_count / (overhang > 0 ? kernel.width : 1);
-  PacedPrefetcher prefetcher(strip.next, transposes + additions);
+  // Nearly equal parts, so that the last is not a sliver.
+  const int64_t parts = ceil_div(strip.windows.size(), tile.windows);
+  const int64_t part = std::min(round_up(ceil_div(strip.windows.size(), parts), 16), tile.windows);
 
-  for (int64_t column = strip.windows.first; column < strip.windows.end; column += tile.windows) {
-    const Range windows{column, std::min(column + tile.windows, strip.windows.end)};
+  for (int64_t column = strip.windows.first; column < strip.windows.end; column += part) {
+    const Range windows{column, std::min(column + part, strip.windows.end)};
     if (overhang > 0) {
       // The zeros after one line are also those before the next.
       const int64_t gap = tile.pitch - windows.size();
@@ -210,8 +258,9 @@ void add_through_lines(const FoldStrip<Wide<T>>& strip, const T* from, const Lin
       const Range channels{channel, std::min(channel + tile.channels, strip.channels)};
       const auto transpose_part = [&](int64_t first, int64_t count) HWY_ATTR {
         const T* source = from + column * strip.window_size + channel * area + first;
-        transpose(EvenRows<T>{source, strip.window_size}, windows.size(), count,
-                  lines + first * tile.pitch, tile.pitch, prefetcher);
+        transpose_bands(EvenRows<T>{source, strip.window_size}, windows.size(), count,
+                        lines + first * tile.pitch, tile.pitch,
+                        [&](int64_t elements) HWY_ATTR { prefetcher.advance(elements); });
       };
       // Kernel rows outside the tile are skipped if that saves a register tile per channel.
       if (area - needed < 16) {
@@ -246,7 +295,27 @@ void add_by_rows(const FoldStrip<Wide<T>> strip, const T* windows) {
 }
 
 template <class T>
-constexpr FoldLoops<T> kFoldLoops{add_through_lines<T>, add_by_rows<T>, copy_rows<Wide<T>, T>};
+void write_sums(Wide<T>* sums, int64_t count, int64_t length, int64_t kept, T* to,
+                int64_t to_stride, bool streaming, SpreadPrefetcher& prefetcher) {
+  const Tag<Wide<T>> d;
+  // Pieces that end on the result's cache lines, with a little prefetching between them.
+  constexpr int64_t kPieceBytes = 8 * kCacheLine;
+  for (int64_t i = 0; i < count; ++i, to += to_stride) {
+    for (int64_t at = 0, piece = 0; at < length; at += piece) {
+      const auto skew = static_cast<int64_t>(reinterpret_cast<uintptr_t>(to + at) % kCacheLine);
+      piece = std::min<int64_t>((kPieceBytes - skew) / sizeof(T), length - at);
+      prefetcher.advance(kWriteWork * piece);
+      copy_run(sums + i * length + at, to + at, piece, streaming);
+    }
+  }
+  const int64_t written = count * length;
+  write_run(d, sums, kept, false,
+            [&](int64_t i, int64_t n) HWY_ATTR { return load_up_to(d, sums + written + i, n); });
+  zero_run(sums + kept, written);
+}
+
+template <class T>
+constexpr FoldLoops<T> kFoldLoops{add_through_lines<T>, add_by_rows<T>, write_sums<T>};
 
 constexpr SequenceLoops kLoops{unfold_loops<uint8_t>(),  unfold_loops<uint16_t>(),
                                unfold_loops<uint32_t>(), unfold_loops<uint64_t>(),

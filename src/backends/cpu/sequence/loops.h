@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "backends/cpu/cache.h"
+#include "backends/cpu/sequence/spread_prefetcher.h"
 #include "backends/cpu/sequence/windows.h"
 #include "core/elements.h"
 
@@ -26,11 +27,7 @@ struct Lines {
 
   const T* operator[](int64_t line) const { return base + offsets[line]; }
 
-  Lines submatrix(int64_t line, int64_t column) const {
-    const int64_t* hidden = offsets + line;
-    asm volatile("" : "+r"(hidden));
-    return {base + column, hidden};
-  }
+  Lines submatrix(int64_t line, int64_t column) const { return {base + column, offsets + line}; }
 };
 
 /// One level of a loop nest of copies. Steps are in bytes.
@@ -65,22 +62,25 @@ template <class Copy>
   }
 }
 
+/// Windows that are transposed at a time: so few that their cache lines are completed while in the
+/// L1 cache, and of floats, a whole cache line of each line.
+inline constexpr int64_t kBlockWindows = 16;
+
 /// The forward pass only moves elements, so T is an unsigned integer.
 template <class T>
 struct UnfoldLoops {
-  /// The elements that a transpose holds in registers at once.
-  int64_t register_tile;
-
   /// Copies the sources of `count` planes, with elements `step` apart, to lines `pitch` apart.
   void (*gather)(const T* planes, int64_t count, int64_t plane_stride,
                  std::span<const LineSource> sources, int64_t step, T* lines, int64_t pitch);
-  /// to[w * window_size + k] = element w of line k. Calls the prefetcher once per register tile.
+  /// to[w * window_size + k] = element w of line k. Advances the prefetcher for each.
   void (*transpose)(Lines<T> lines, int64_t length, int64_t windows, T* to, int64_t window_size,
-                    PacedPrefetcher& prefetcher);
+                    SpreadPrefetcher& prefetcher);
   /// The same with non-temporal stores of whole cache lines. It reads whole vectors of each line.
   /// Null on targets that go without it.
   void (*stream_transposed)(Lines<T> lines, int64_t length, int64_t windows, T* to,
                             int64_t window_size, Prefetcher prefetcher);
+  void (*copy_rows)(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t count,
+                    int64_t length, bool streaming);
   /// Copies a run of at least two bytes in each iteration of the nest.
   void (*copy_bytes)(const CopyNest& nest, const void* from, void* to, int64_t bytes,
                      const Prefetcher& prefetcher);
@@ -99,7 +99,6 @@ struct FoldStrip {
   W* sums;        ///< The first of them, in the first channel's row on which rows.first falls.
   int64_t row_step;
   int64_t plane_size;
-  Prefetcher next;
 };
 
 /// Elements that the backward pass needs before its lines, for an overhang, and after them, for a
@@ -113,16 +112,22 @@ inline int64_t overhang_of(const WindowGrid& grid) {
   return grid.stride.width == 1 && overhang <= kLineMargin ? overhang : 0;
 }
 
+/// The time to write a sum out, in units of the time to transpose an element. A rough estimate.
+inline constexpr int64_t kWriteWork = 4;
+
 /// For the backward pass. `from` is the tile's first channel of the row's first window.
 template <class T>
 struct FoldLoops {
   using W = Wide<T>;
 
+  /// Advances the prefetcher twice for each element: as it is transposed, and as it is added.
   void (*add_through_lines)(const FoldStrip<W>& strip, const T* from, const LineTile& tile,
-                            W* lines);
+                            W* lines, SpreadPrefetcher& prefetcher);
   void (*add_by_rows)(FoldStrip<W> strip, const T* from);
-  void (*copy_rows)(const W* from, int64_t from_stride, T* to, int64_t to_stride, int64_t count,
-                    int64_t length, bool streaming);
+  /// Writes `count` runs of `length` sums. The `kept` sums after them move to the front, and the
+  /// others become zero. Advances the prefetcher by kWriteWork for each sum that it writes.
+  void (*write_sums)(W* sums, int64_t count, int64_t length, int64_t kept, T* to, int64_t to_stride,
+                     bool streaming, SpreadPrefetcher& prefetcher);
 };
 
 using SequenceLoops = std::tuple<UnfoldLoops<uint8_t>, UnfoldLoops<uint16_t>, UnfoldLoops<uint32_t>,

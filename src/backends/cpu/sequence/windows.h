@@ -38,9 +38,11 @@ inline int64_t x_of(const WindowGrid& grid, int64_t column, int64_t j) {
   return column * grid.stride.width + j * grid.dilation.width - grid.padding.width;
 }
 
+/// The most lines in a tile that must have more than fit the cache. It bounds the scratch.
+inline constexpr int64_t kMaxLines = 4096;
+
 /// Whether to copy a kernel's rows rather than transpose lines. The limits are rough estimates.
 inline bool copies_kernel_rows(const WindowGrid& grid, int64_t element_bytes) {
-  constexpr int64_t kMaxLines = 4096;  // Bounds the scratch.
   if (grid.kernel.height * grid.kernel.width > kMaxLines) return true;
   const auto is_narrow = [](const WindowGrid::Image& image) { return image.windows.width <= 2; };
   if (std::all_of(grid.images.begin(), grid.images.end(), is_narrow)) return true;
@@ -49,15 +51,12 @@ inline bool copies_kernel_rows(const WindowGrid& grid, int64_t element_bytes) {
   return grid.dilation.width == 1 && (fills_vectors || lines_are_strided);
 }
 
-/// The size of a tile of lines: three quarters of a 32 KiB L1 cache.
-inline constexpr int64_t kLineTileBytes = 24 << 10;
-
 /// How many windows and channels a tile of lines holds. It does not depend on the thread count.
 struct LineTile {
-  LineTile(const WindowGrid& grid, int64_t all_channels, int64_t element_bytes, int64_t max_windows,
-           int64_t run_bytes, int64_t margin = 0) {
+  LineTile(const WindowGrid& grid, int64_t all_channels, int64_t element_bytes, int64_t tile_bytes,
+           int64_t max_windows, int64_t run_bytes, int64_t margin = 0) {
     const int64_t area = grid.kernel.height * grid.kernel.width;
-    const int64_t capacity = kLineTileBytes / element_bytes;
+    const int64_t capacity = tile_bytes / element_bytes;
     int64_t widest = 1;
     for (const auto& image : grid.images) widest = std::max(widest, image.windows.width);
     // A large kernel may exceed the capacity eightfold, so that its lines are not too short.
@@ -70,13 +69,11 @@ struct LineTile {
     const int64_t fitting = std::max<int64_t>(capacity / pitch / area, 1);
     channels = std::min(
         all_channels, 4 * fitting >= unit ? std::max(fitting / unit, int64_t{1}) * unit : fitting);
-    size = round_up(channels * area * pitch, 64);
   }
 
   int64_t windows;
   int64_t pitch;  ///< From one line to the next.
   int64_t channels;
-  int64_t size;  ///< In elements.
 };
 
 }  // namespace foveal::cpu
