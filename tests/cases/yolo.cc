@@ -258,7 +258,8 @@ const Register kPreprocess({"yolo.preprocess"}, [](Entry& entry) {
     preset.mean = {123.675F, 116.28F, 103.53F};
     preset.std = {58.395F, 57.12F, 57.375F};
     const std::vector images{noise(make, {3, 31, 29}, Placement::Dense).permuted({1, 2, 0}),
-                             noise(make, {8, 50, 3}, Placement::Dense)};
+                             noise(make, {8, 50, 3}, Placement::Dense),
+                             noise(make, {60, 57, 3}, Placement::Dense)};
     return preprocess(images, preset, {yolo::ChannelOrder::Bgr, make.dtype});
   });
   entry.add("runs of frames from one buffer", [](Inputs& make) {

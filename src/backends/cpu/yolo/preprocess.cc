@@ -1,5 +1,6 @@
 // Each source row that has any weight is resized horizontally, once, into three planes of integers.
 // A row of the output is then a weighted sum of two or four of those, normalised as it is stored.
+// When a bilinear resize shrinks, few source rows serve twice, so both steps are done in registers.
 
 #include "backends/kernels.h"
 #include "foveal/backend/yolo_preprocess.h"
@@ -25,10 +26,11 @@ using DI = Tag<int32_t>;
 /// larger ones balance worse.
 constexpr int64_t kBandRows = 32;
 
-/// The resized source rows that make up one row of the output.
+/// The source rows that have any weight in one row of the output.
 struct Blend {
   int count = 0;
-  std::array<const int32_t*, kMaxTaps> rows{};
+  std::array<int64_t, kMaxTaps> sources{};
+  std::array<TapPair::Row, kMaxTaps> rows{};
   std::array<int32_t, kMaxTaps> weights{};
 };
 
@@ -51,28 +53,40 @@ class RowWriter {
   void write(const YoloPreprocess::Image& image, int64_t y, T* planes, bool streaming) {
     const int64_t width = call_.out.shape[3];
     const bool is_padding = y < image.top || y >= image.top + image.resized.height;
-    const Blend blend = is_padding ? Blend{} : blend_of(image, y - image.top);
+    const int64_t left = is_padding ? width : image.left;
+    const int64_t right = is_padding ? width : image.left + image.resized.width;
+    std::array<T*, 3> inside;
     for (int channel = 0; channel < 3; ++channel) {
       T* const row = planes + (channel * call_.out.shape[2] + y) * width;
-      if (is_padding) {
-        pad(channel, row, width, streaming);
-        continue;
-      }
-      const int64_t right = image.left + image.resized.width;
-      pad(channel, row, image.left, streaming);
-      if (blend.count == 1) {
-        write_blend<1>(blend, channel, row + image.left, image.resized.width, streaming);
-      } else if (taps_ == 2) {
-        write_blend<2>(blend, channel, row + image.left, image.resized.width, streaming);
-      } else {
-        write_blend<4>(blend, channel, row + image.left, image.resized.width, streaming);
-      }
-      pad(channel, row + right, width - right, streaming);
+      inside[channel] = row + left;
+      if (left > 0) pad(channel, row, left, streaming);
+      if (right < width) pad(channel, row + right, width - right, streaming);
     }
+    if (!is_padding) write_resized(blend_of(image, y - image.top), inside, right - left, streaming);
   }
 
  private:
   bool is_bicubic() const { return call_.interpolation == yolo::Interpolation::Bicubic; }
+
+  template <class T>
+  void write_resized(const Blend& blend, std::array<T*, 3> to, int64_t count, bool streaming) {
+#if HWY_TARGET != HWY_SCALAR
+    if constexpr (!kIsFallbackTarget && !std::is_same_v<T, double>) {
+      const bool shrinks = image_->pixels.shape[0] >= image_->resized.height;
+      if (shrinks && !is_bicubic() && !pairs_[0].loads_single_bytes()) {
+        return blend.count == 1 ? write_directly<1>(blend, to, count)
+                                : write_directly<2>(blend, to, count);
+      }
+    }
+#endif
+    std::array<const int32_t*, kMaxTaps> rows;
+    for (int k = 0; k < kMaxTaps; ++k) rows[k] = k < blend.count ? resized_row(blend, k) : rows[0];
+    const auto write_plane = blend.count == 1 ? &RowWriter::write_blend<1, T>
+                             : taps_ == 2     ? &RowWriter::write_blend<2, T>
+                                              : &RowWriter::write_blend<4, T>;
+    for (int channel = 0; channel < 3; ++channel)
+      (this->*write_plane)(blend, rows, channel, to[channel], count, streaming);
+  }
 
   HWY_NOINLINE void start_image(const YoloPreprocess::Image& image) {
     image_ = &image;
@@ -98,18 +112,22 @@ class RowWriter {
     for (int tap = 0; tap < taps_; ++tap) {
       if (taps.weights[tap] == 0) continue;
       const int64_t source = tap_source(taps, tap, height);
-      const int64_t slot = source % taps_;
-      int32_t* const planes = resized_ + slot * 3 * pitch_;
-      if (std::exchange(cached_[slot], source) != source) {
-        const uint8_t* const next_row = row(tap_source(next, tap, height));
-        pairs_[0].apply<false>(row(source), next_row, planes);
-        if (taps_ > 2) pairs_[1].apply<true>(row(source), next_row, planes);
-      }
-      blend.rows[blend.count] = planes;
+      blend.sources[blend.count] = source;
+      blend.rows[blend.count] = {row(source), row(tap_source(next, tap, height))};
       blend.weights[blend.count++] = taps.weights[tap];
     }
-    std::fill(blend.rows.begin() + blend.count, blend.rows.end(), blend.rows[0]);
     return blend;
+  }
+
+  /// The planes of a blend's k-th row.
+  const int32_t* resized_row(const Blend& blend, int k) {
+    const int64_t slot = blend.sources[k] % taps_;
+    int32_t* const planes = resized_ + slot * 3 * pitch_;
+    if (std::exchange(cached_[slot], blend.sources[k]) != blend.sources[k]) {
+      pairs_[0].apply<false>(blend.rows[k], planes);
+      if (taps_ > 2) pairs_[1].apply<true>(blend.rows[k], planes);
+    }
+    return planes;
   }
 
   /// write_run, for float64 too.
@@ -135,14 +153,15 @@ class RowWriter {
   }
 
   template <int kRows, class T>
-  HWY_NOINLINE void write_blend(const Blend& blend, int channel, T* to, int64_t count,
-                                bool streaming) const {
+  HWY_NOINLINE void write_blend(const Blend& blend,
+                                const std::array<const int32_t*, kMaxTaps>& resized, int channel,
+                                T* to, int64_t count, bool streaming) const {
     const DF df;
     const DI di;
     const int32_t* rows[kRows];
     hn::Vec<DI> weights[kRows];
     for (int k = 0; k < kRows; ++k) {
-      rows[k] = blend.rows[k] + channel * pitch_;
+      rows[k] = resized[k] + channel * pitch_;
       weights[k] = Set(di, blend.weights[k]);
     }
     const auto mean = Set(df, call_.mean[channel]);
@@ -154,6 +173,40 @@ class RowWriter {
       return Div(Sub(ConvertTo(df, level), mean), deviation);
     });
   }
+
+#if HWY_TARGET != HWY_SCALAR
+  /// For bilinear weights, which cannot overshoot. It never streams: non-temporal stores to three
+  /// planes in turn are slower than ordinary ones.
+  template <size_t kRows, class T>
+  HWY_NOINLINE void write_directly(const Blend& blend, const std::array<T*, 3> to,
+                                   int64_t width) const {
+    const DF df;
+    const DI di;
+    std::array<TapPair::Row, kRows> rows;
+    hn::Vec<DI> weights[kRows];
+    for (size_t k = 0; k < kRows; ++k) {
+      rows[k] = blend.rows[k];
+      weights[k] = Set(di, blend.weights[k]);
+    }
+    hn::Vec<DF> means[3];
+    hn::Vec<DF> deviations[3];
+    for (int c = 0; c < 3; ++c) {
+      means[c] = Set(df, call_.mean[c]);
+      deviations[c] = Set(df, call_.std[c]);
+    }
+    const auto store = [&](int64_t x, int64_t count, int c, const auto& sums) HWY_ATTR
+        __attribute__((always_inline)) {
+      auto sum = Set(di, 1 << (2 * kWeightBits - 1));
+      for (size_t k = 0; k < kRows; ++k) sum = Add(sum, Mul(sums[k], weights[k]));
+      const auto level = ConvertTo(df, hn::ShiftRight<2 * kWeightBits>(sum));
+      const auto value = Div(Sub(level, means[c]), deviations[c]);
+      prefetch_ahead(to[c] + x, 8 * kCacheLine);
+      count < kLanes<DF> ? store_first(value, df, to[c] + x, count)
+                         : store_lanes(value, df, to[c] + x);
+    };
+    pairs_[0].for_each_step(rows, width, store);
+  }
+#endif
 
   const YoloPreprocess& call_;
   int64_t pitch_;

@@ -23,6 +23,14 @@ class TapPair {
  public:
   /// The results that one step of the vector loop makes.
   static constexpr int64_t kStep = std::max<int64_t>(kLanes<Tag<int32_t>>, 4);
+  /// The most rows that are resized side by side.
+  static constexpr size_t kMaxRows = 2;
+
+  /// A source row, and the one to prefetch meanwhile: the hardware does not follow the jump to it.
+  struct Row {
+    const uint8_t* pixels;
+    const uint8_t* next;
+  };
 
   /// `pitch` is a multiple of kStep, and at least any resized width.
   TapPair(int64_t pitch, Scratch& scratch)
@@ -30,10 +38,12 @@ class TapPair {
         pixels_(scratch.take<std::array<int64_t, 2>>(pitch)),
         weights_(scratch.take<std::array<int16_t, 2>>(pitch)),
         windows_(scratch.take<int64_t>(pitch)),
+        adjacent_windows_(scratch.take<int64_t>(pitch / 2)),
         shuffles_(scratch.take<uint8_t>(pitch * kHalfWindow)),
-        gathered_(scratch.take<uint8_t>(pitch * kHalfWindow)) {
-    std::fill_n(shuffles_, pitch * kHalfWindow, 0);
-    std::fill_n(gathered_, pitch * kHalfWindow, 0);
+        gathered_(scratch.take<uint8_t>(kMaxRows * pitch * kHalfWindow)) {
+    for (int64_t i = 0; i < pitch / 2; ++i) adjacent_windows_[i] = i * kWindow;
+    std::fill_n(shuffles_, pitch * kHalfWindow, kZeroByte);
+    std::fill_n(gathered_, kMaxRows * pitch * kHalfWindow, 0);
   }
 
   /// Takes taps `first` and `first + 1` of each of `taps`, for rows of `image` [H, W, 3].
@@ -56,37 +66,87 @@ class TapPair {
     for (int64_t x = 0; x < width_; ++x) make_shuffle(x);
   }
 
-  /// Writes, or adds to, three planes that are `pitch` apart. Meanwhile it prefetches from
-  /// `next_row`, since the hardware prefetcher does not follow the jump to that row.
+  bool loads_single_bytes() const { return loading_ == Loading::Bytes; }
+
+  /// Writes, or adds to, three planes that are `pitch` apart.
   template <bool kAdds>
-  void apply(const uint8_t* row, [[maybe_unused]] const uint8_t* next_row, int32_t* planes) const {
+  HWY_NOINLINE void apply(Row row, int32_t* planes) const {
 #if HWY_TARGET == HWY_SCALAR
     for (int c = 0; c < 3; ++c) {
       for (int64_t x = 0; x < width_; ++x) {
-        const uint8_t* const channel = row + c * channel_step_;
+        const uint8_t* const channel = row.pixels + c * channel_step_;
         int32_t& sum = planes[c * pitch_ + x];
         sum = (kAdds ? sum : 0) + channel[pixels_[x][0]] * weights_[x][0] +
               channel[pixels_[x][1]] * weights_[x][1];
       }
     }
 #else
-    if (loading_ == Loading::Windows) {
-      const int64_t* const windows = windows_;
-      const auto locate = [=](int64_t i) HWY_ATTR {
-        if (i % 2 == 0) hwy::Prefetch(next_row + windows[i]);
-        return row + windows[i];
-      };
-      return apply_to_windows<kAdds>(locate, planes);
-    }
-    gather(row, next_row, gathered_);
-    const uint8_t* const gathered = gathered_;
-    apply_to_windows<kAdds>([=](int64_t i) HWY_ATTR { return gathered + i * kWindow; }, planes);
+    const Tag<int32_t> d;
+    for_each_step(std::array{row}, width_,
+                  [=, pitch = pitch_](int64_t x, int64_t /*count*/, int channel, const auto& sums)
+                      HWY_ATTR {
+                        int32_t* const to = planes + channel * pitch + x;
+                        Store(kAdds ? Add(sums[0], Load(d, to)) : sums[0], d, to);
+                      });
 #endif
   }
+
+#if HWY_TARGET != HWY_SCALAR
+  /// Resizes rows side by side. For each channel of the results [x, x + count), up to `width`, it
+  /// calls use(x, count, channel, sums), with a vector of sums for each row.
+  template <size_t kRows, class Use>
+  HWY_INLINE void for_each_step(std::array<Row, kRows> rows, int64_t width, const Use& use) const {
+    static_assert(kRows <= kMaxRows);
+    const Tag<uint8_t> d8;
+    const Tag<int16_t> d16;
+    const Tag<int32_t> d32;
+    const Tag<uint64_t> d64;
+    const bool is_in_place = loading_ == Loading::Windows;
+    for (size_t r = 0; r < kRows && !is_in_place; ++r) {
+      uint8_t* const gathered = gathered_ + r * pitch_ * kHalfWindow;
+      gather(rows[r].pixels, rows[r].next, gathered);
+      rows[r] = {gathered, gathered};
+    }
+    const int64_t* windows = is_in_place ? windows_ : adjacent_windows_;
+    const uint8_t* const shuffles = shuffles_;
+    const std::array<int16_t, 2>* const all_weights = weights_;
+    const auto step = [&](int64_t x, int64_t count) HWY_ATTR __attribute__((always_inline)) {
+      const auto weights = Load(d16, all_weights[x].data());
+      hn::Vec<Tag<int32_t>> sums[3][kRows];
+#pragma GCC unroll 2
+      for (size_t r = 0; r < kRows; ++r) {
+        for (int64_t i = 0; i < kStep / 2; i += 2) hwy::Prefetch(rows[r].next + windows[i]);
+        const auto shuffled = [&](int64_t vector) HWY_ATTR {
+          const auto order = Load(d8, shuffles + x * kHalfWindow + vector * kStep * 4);
+          return BitCast(
+              d64, TableLookupBytesOr0(load_windows(d8, rows[r].pixels, windows + vector), order));
+        };
+        const auto weighted = [&](auto pairs) HWY_ATTR {
+          auto odd = Zero(d32);
+          const auto even =
+              ReorderWidenMulAccumulate(d32, BitCast(d16, pairs), weights, Zero(d32), odd);
+          return RearrangeToOddPlusEven(even, odd);
+        };
+        const auto first = shuffled(0);
+        const auto second = shuffled(1);
+        const auto two_channels = BitCast(Tag<uint16_t>(), InterleaveLower(d64, first, second));
+        sums[0][r] = weighted(And(two_channels, Set(Tag<uint16_t>(), 0xFF)));
+        sums[1][r] = weighted(hn::ShiftRight<8>(two_channels));
+        sums[2][r] = weighted(InterleaveUpper(d64, first, second));
+      }
+#pragma GCC unroll 3
+      for (int channel = 0; channel < 3; ++channel) use(x, count, channel, sums[channel]);
+    };
+    int64_t x = 0;
+    for (; x + kStep <= width; x += kStep, windows += kStep / 2) step(x, kStep);
+    if (x < width) step(x, width - x);
+  }
+#endif
 
  private:
   static constexpr int64_t kWindow = 16;  // Bytes, the span of a byte shuffle.
   static constexpr int64_t kHalfWindow = 8;
+  static constexpr uint8_t kZeroByte = 0x80;  // In a shuffle.
 
   /// How the bytes of a row are loaded into windows.
   enum class Loading {
@@ -119,20 +179,21 @@ class TapPair {
   }
 
   /// A step has two vectors of windows: the first two results of every four, then the last two.
-  /// A shuffled window is [channel][result][tap].
+  /// A shuffled window is [half][result][tap][2]. Its first half has two channels in those last
+  /// two bytes, and its second half has the third and a zero.
   void make_shuffle(int64_t x) {
     const int64_t lane = x % kStep;
     uint8_t* const shuffle = shuffles_ + (x - lane) * kHalfWindow + lane / 2 % 2 * kStep * 4 +
-                             lane / 4 * kWindow + lane % 2 * 2;
+                             lane / 4 * kWindow + lane % 2 * 4;
     const int64_t half = lane % 2 * kHalfWindow;
     const int64_t origin = loading_ == Loading::Windows  ? windows_[x / 2]
                            : loading_ == Loading::Halves ? windows_[x] - half
                                                          : 0;
     for (int c = 0; c < 3; ++c) {
       for (int k = 0; k < 2; ++k) {
-        shuffle[4 * c + k] = static_cast<uint8_t>(loading_ == Loading::Bytes
-                                                      ? half + 2 * c + k
-                                                      : pixels_[x][k] + c * channel_step_ - origin);
+        shuffle[c / 2 * kHalfWindow + 2 * k + c % 2] = static_cast<uint8_t>(
+            loading_ == Loading::Bytes ? half + 2 * c + k
+                                       : pixels_[x][k] + c * channel_step_ - origin);
       }
     }
   }
@@ -158,45 +219,15 @@ class TapPair {
   }
 
 #if HWY_TARGET != HWY_SCALAR
-  /// Every second window, from `first` on.
-  template <class D, class Locate>
-  static HWY_INLINE hn::Vec<D> load_windows(D d, const Locate& locate, int64_t first) {
+  /// Every second window.
+  template <class D>
+  static HWY_INLINE hn::Vec<D> load_windows(D d, const uint8_t* row, const int64_t* windows) {
     if constexpr (kLanes<D> == kWindow) {
-      return LoadU(d, locate(first));
+      return LoadU(d, row + *windows);
     } else {
       const hn::Half<D> half;
-      return Combine(d, load_windows(half, locate, first + kLanes<D> / kWindow),
-                     load_windows(half, locate, first));
-    }
-  }
-
-  template <bool kAdds, class Locate>
-  HWY_NOINLINE void apply_to_windows(const Locate locate, int32_t* HWY_RESTRICT planes) const {
-    const Tag<uint8_t> d8;
-    const Tag<int16_t> d16;
-    const Tag<int32_t> d32;
-    for (int64_t step = 0; step < width_ / kStep; ++step) {
-      const int64_t x = step * kStep;
-      const auto shuffled = [&](int64_t vector) HWY_ATTR {
-        const auto order = Load(d8, shuffles_ + x * kHalfWindow + vector * kStep * 4);
-        return BitCast(
-            d32, TableLookupBytes(load_windows(d8, locate, step * (kStep / 2) + vector), order));
-      };
-      const auto first = shuffled(0);
-      const auto second = shuffled(1);
-      const auto two_channels = BitCast(d8, InterleaveLower(d32, first, second));
-      const auto third_channel = BitCast(d8, InterleaveUpper(d32, first, second));
-      const auto weights = Load(d16, weights_[x].data());
-      const auto store = [&](hn::Vec<Tag<uint8_t>> pairs, int32_t* to) HWY_ATTR {
-        auto odd = Zero(d32);
-        const auto even =
-            ReorderWidenMulAccumulate(d32, BitCast(d16, pairs), weights, Zero(d32), odd);
-        const auto sum = RearrangeToOddPlusEven(even, odd);
-        Store(kAdds ? Add(sum, Load(d32, to)) : sum, d32, to);
-      };
-      store(InterleaveLower(d8, two_channels, Zero(d8)), planes + x);
-      store(InterleaveUpper(d8, two_channels, Zero(d8)), planes + pitch_ + x);
-      store(InterleaveLower(d8, third_channel, Zero(d8)), planes + 2 * pitch_ + x);
+      return Combine(d, load_windows(half, row, windows + kLanes<D> / kWindow),
+                     load_windows(half, row, windows));
     }
   }
 #endif
@@ -205,6 +236,7 @@ class TapPair {
   std::array<int64_t, 2>* pixels_;  // The offsets of each result's two pixels.
   std::array<int16_t, 2>* weights_;
   int64_t* windows_;
+  int64_t* adjacent_windows_;  // Those of a gathered row.
   uint8_t* shuffles_;
   uint8_t* gathered_;
   int64_t width_ = 0;
