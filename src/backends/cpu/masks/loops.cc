@@ -53,18 +53,33 @@ struct alignas(kCacheLine) TapTable {
                          int64_t first_cell) {
     const auto start = static_cast<int32_t>(first);
     const auto last = static_cast<int32_t>(first + count - 1);
-    const auto origin = static_cast<int32_t>(first_cell);
+    const auto base = static_cast<int32_t>(first_cell);
     for (int32_t i = 0; i < static_cast<int32_t>(padded); ++i) {
       const MaskTaps<Real> taps = axis.taps<Real>(start + i < last ? start + i : last);
-      cell[i] = taps.cell - origin;
+      cell[i] = taps.cell - base;
       near[i] = taps.near;
       far[i] = taps.far;
+    }
+  }
+
+  /// Counts each vector's cells from its first, if every vector spans fewer cells than lanes.
+  void make_relative(int64_t padded) {
+    constexpr int64_t kStep = kLanes<Tag<Real>>;
+    const hn::RebindToSigned<Tag<Real>> d;
+    is_relative = true;
+    for (int64_t x = 0; x < padded; x += kStep)
+      is_relative = is_relative && cell[x + kStep - 1] - cell[x] < kStep;
+    for (int64_t x = 0; is_relative && x < padded; x += kStep) {
+      origin[x / kStep] = cell[x];
+      Store(Sub(Load(d, cell + x), Set(d, cell[x])), d, cell + x);
     }
   }
 
   hwy::MakeSigned<Real> cell[kMaskTileSide];
   Real near[kMaskTileSide];
   Real far[kMaskTileSide];
+  int64_t origin[kMaskTileSide / kLanes<Tag<Real>>];  // Of each vector, if relative.
+  bool is_relative = false;
 };
 
 /// MaskTaps::blend, where value(i) is the i-th cell's.
@@ -83,22 +98,51 @@ HWY_INLINE void stretch(const Real* row, const TapTable<Real>& across, int64_t w
   using D = Tag<Real>;
   const D d;
   const hn::RebindToSigned<D> di;
-  for (int64_t x = 0; x < width; x += kLanes<D>) {
-    const auto cells = Load(di, across.cell + x);
-    const auto first = across.cell[x];
-    const auto store = [&](const auto& value) HWY_ATTR {
-      Store(blend<kTaps>(Load(d, across.near + x), Load(d, across.far + x), value), d, to + x);
-    };
-    if (HWY_LIKELY(across.cell[x + kLanes<D> - 1] - first < kLanes<D>)) {
-      const auto order = IndicesFromVec(d, Sub(cells, Set(di, first)));
-      store([&](int i) HWY_ATTR { return TableLookupLanes(LoadU(d, row + first + i), order); });
-    } else {  // The cells are smaller than the pixels.
-      store([&](int i) HWY_ATTR { return GatherIndex(d, row + i, cells); });
+  const auto store = [&](int64_t x, const auto& value) HWY_ATTR {
+    Store(blend<kTaps>(Load(d, across.near + x), Load(d, across.far + x), value), d, to + x);
+  };
+  if (across.is_relative) {
+    const int64_t* origin = across.origin;
+    for (int64_t x = 0; x < width; x += kLanes<D>) {
+      const Real* const cells = row + *origin++;
+      const auto order = IndicesFromVec(d, Load(di, across.cell + x));
+      store(x, [&](int i) HWY_ATTR { return TableLookupLanes(LoadU(d, cells + i), order); });
     }
+  } else {  // The cells are smaller than the pixels.
+    for (int64_t x = 0; x < width; x += kLanes<D>)
+      store(x, [&](int i) HWY_ATTR { return GatherIndex(d, row + i, Load(di, across.cell + x)); });
   }
 }
 
-/// Writes the rows [top, bottom) of a tile, which all blend the same stretched `rows`.
+/// The bytes of a run: 1 where is_set(i), the mask of its i-th vector of Real, is true.
+template <class Real, class IsSet>
+HWY_INLINE hn::Vec<Tag<uint8_t>> flags_of(const IsSet& is_set) {
+  const Tag<uint8_t> d8;
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (sizeof(Real) == 4 && kRun <= 32) {  // Wider vectors have cheap masks.
+    // Byte i of each lane comes from vector i. The bytes are then transposed, in two steps.
+    alignas(16) static constexpr uint8_t kInBlocks[]{0, 4, 8,  12, 1, 5, 9,  13,
+                                                     2, 6, 10, 14, 3, 7, 11, 15};
+    alignas(32) static constexpr int32_t kAcrossBlocks[]{0, 4, 1, 5, 2, 6, 3, 7};
+    const Tag<int32_t> d32;
+    auto bytes = Zero(d32);
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i)
+      bytes = Or(bytes, IfThenElseZero(RebindMask(d32, is_set(i)), Set(d32, 1 << 8 * i)));
+    bytes = BitCast(d32, TableLookupBytes(BitCast(d8, bytes), LoadDup128(d8, kInBlocks)));
+    if constexpr (kRun == 32) bytes = TableLookupLanes(bytes, SetTableIndices(d32, kAcrossBlocks));
+    return BitCast(d8, bytes);
+  }
+#endif
+  uint64_t bits = 0;
+#pragma GCC unroll 8
+  for (int i = 0; i < kRun / kLanes<Tag<Real>>; ++i)
+    bits |= bits_of(Tag<Real>(), is_set(i)) << i * kLanes<Tag<Real>>;
+  return IfThenElseZero(LoadMaskBits(d8, reinterpret_cast<const uint8_t*>(&bits)), Set(d8, 1));
+}
+
+/// Writes the rows [top, bottom) of a tile, which all blend the same stretched `rows`. It goes down
+/// one run of pixels at a time, whose cells stay in registers.
 ///
 /// A blend of two is monotonic in its weight, even as rounded. So a run that is the same in the
 /// first and the last row is the same between them, and only runs on the mask's outline are redone.
@@ -109,34 +153,48 @@ HWY_INLINE void fill_band(const std::array<Real*, kTaps> rows, const TapTable<Re
   using D = Tag<Real>;
   const D d;
   const Tag<uint8_t> d8;
-  const auto run_at = [&](int64_t x, int64_t y) HWY_ATTR __attribute__((always_inline)) {
-    uint64_t bits = 0;
+  // Returns the function from a row to the run's pixels in it.
+  const auto run_at = [&](int64_t x) HWY_ATTR __attribute__((always_inline)) {
+    hn::Vec<D> cells[kRun / kLanes<D>][kTaps];
 #pragma GCC unroll 8
-    for (int64_t lane = 0; lane < kRun; lane += kLanes<D>) {
-      const auto value = blend<kTaps>(Set(d, down.near[y]), Set(d, down.far[y]),
-                                      [&](int i) HWY_ATTR { return Load(d, rows[i] + x + lane); });
-      bits |= bits_of(d, Gt(value, Set(d, threshold))) << lane;
+    for (int i = 0; i < kRun / kLanes<D>; ++i) {
+      for (int tap = 0; tap < kTaps; ++tap) cells[i][tap] = LoadU(d, rows[tap] + x + i * kLanes<D>);
     }
-    return bits;
+    return [ =, &down ](int64_t y) HWY_ATTR __attribute__((always_inline)) {
+      return flags_of<Real>([&](int i) HWY_ATTR {
+        const auto cell = [&](int tap) HWY_ATTR { return cells[i][tap]; };
+        return Gt(blend<kTaps>(Set(d, down.near[y]), Set(d, down.far[y]), cell), Set(d, threshold));
+      });
+    };
   };
-  alignas(kCacheLine) uint8_t line[kMaskTileSide];
-  const auto put = [&](int64_t x, uint64_t bits) HWY_ATTR {
-    const auto is_set = LoadMaskBits(d8, reinterpret_cast<const uint8_t*>(&bits));
-    Store(IfThenElseZero(is_set, Set(d8, 1)), d8, line + x);
-  };
-
+  if (width < kRun) {
+    const auto run = run_at(0);
+    for (int64_t y = top; y < bottom; ++y) store_first(run(y), d8, pixels + y * stride, width);
+    return;
+  }
+  // In lower bands, trying the first and last row saves too little.
+  constexpr int64_t kMinTriedRows = 5;
+  const bool tries_ends = kTaps == 2 && bottom - top >= kMinTriedRows;
   int64_t changing[kMaskTileSide / kRun];
   int64_t count = 0;
-  for (int64_t x = 0; x < width; x += kRun) {
-    const uint64_t bits = run_at(x, top);
-    put(x, bits);
-    changing[count] = x;
-    count += kTaps > 2 || bottom - top < 3 || bits != run_at(x, bottom - 1) ? 1 : 0;
+  for (int64_t left = 0; left < width; left += kRun) {
+    const int64_t x = changing[count] = std::min(left, width - kRun);  // The last run overlaps.
+    if (!tries_ends) {
+      ++count;
+      continue;
+    }
+    const auto run = run_at(x);
+    const auto first = run(top);
+    const auto last = run(bottom - 1);
+    count += AllTrue(d8, Eq(first, last)) ? 0 : 1;
+    for (int64_t y = top; y < bottom - 1; ++y) StoreU(first, d8, pixels + y * stride + x);
+    StoreU(last, d8, pixels + (bottom - 1) * stride + x);
   }
-  copy_run(line, pixels + top * stride, width);
-  for (int64_t y = top + 1; y < bottom; ++y) {
-    for (int64_t i = 0; i < count; ++i) put(changing[i], run_at(changing[i], y));
-    copy_run(line, pixels + y * stride, width);
+  const int64_t done = tries_ends ? 1 : 0;
+  for (const int64_t x : std::span(changing, count)) {
+    const auto run = run_at(x);
+    for (int64_t y = top + done; y < bottom - done; ++y)
+      StoreU(run(y), d8, pixels + y * stride + x);
   }
 }
 
@@ -147,6 +205,7 @@ void fill_rows(const Cells<Real>& cells, const backend::MaskWindow tile, Real th
   TapTable<Real> across;
   TapTable<Real> down;
   across.fill(cells.patch.x, tile.left, tile.width, padded, cells.patch.columns.first);
+  across.make_relative(padded);
   // Whole vectors, so that the compiler's scalar loop is not needed.
   down.fill(cells.patch.y, tile.top, tile.height, round_up(tile.height, kLanes<Tag<float>>), 0);
 
