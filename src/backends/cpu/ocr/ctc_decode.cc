@@ -35,6 +35,13 @@ HWY_INLINE hn::Vec<D> load_rest(D d, const T* scores, int64_t count) {
   return IfThenElse(FirstN(d, count), load_first(d, scores, count), NaN(d));
 }
 
+/// The vector that ends a block, and overlaps the one before it if there is one.
+template <class D, class T>
+HWY_INLINE hn::Vec<D> load_last(D d, const T* scores, int64_t count) {
+  return count >= kLanes<D> ? load_lanes(d, scores + count - kLanes<D>)
+                            : load_rest(d, scores, count);
+}
+
 /// Without NaN. Highway's Max differs between targets in what it does with one.
 template <class T>
 HWY_INLINE Wide<T> maximum_of(const T* scores, int64_t count) {
@@ -53,22 +60,29 @@ HWY_INLINE Wide<T> maximum_of(const T* scores, int64_t count) {
     e = larger(load_lanes(d, scores + i + 3 * kStep), e);
   }
   for (; i + kStep <= count; i += kStep) a = larger(load_lanes(d, scores + i), a);
-  if (i < count) b = larger(load_rest(d, scores + i, count - i), b);
+  if (i < count) b = larger(load_last(d, scores, count), b);
   return GetLane(MaxOfLanes(d, Max(Max(a, b), Max(c, e))));
 }
 
-/// The first score that equals `top` or exceeds `winning`, of which there is one.
+/// The first score that equals `top` or exceeds `winning`, of which there is one. It goes
+/// through the whole block, backwards, since a mispredicted exit would cost as much.
 template <class T>
 HWY_INLINE int64_t position_of(const T* scores, int64_t count, Wide<T> top, Wide<T> winning) {
   const Tag<Wide<T>> d;
   constexpr int64_t kStep = kLanes<decltype(d)>;
-  for (int64_t i = 0; i < count; i += kStep) {
-    const auto x =
-        i + kStep <= count ? load_lanes(d, scores + i) : load_rest(d, scores + i, count - i);
-    const intptr_t lane = FindFirstTrue(d, Or(Eq(x, Set(d, top)), Gt(x, Set(d, winning))));
-    if (lane >= 0) return i + lane;
+  const auto none = Set(d, kBlock);
+  const auto matches = [&](auto x)
+                           HWY_ATTR { return Or(Eq(x, Set(d, top)), Gt(x, Set(d, winning))); };
+  int64_t i = std::max<int64_t>(count - kStep, 0);
+  auto positions = Add(Iota(d, 0), Set(d, i));
+  auto first = IfThenElse(matches(load_last(d, scores, count)), positions, none);
+  i = round_up(i, kStep);
+  positions = Add(Iota(d, 0), Set(d, i));
+  while ((i -= kStep) >= 0) {
+    positions = Sub(positions, Set(d, kStep));
+    first = IfThenElse(matches(load_lanes(d, scores + i)), positions, first);
   }
-  return 0;
+  return static_cast<int64_t>(GetLane(MinOfLanes(d, first)));
 }
 
 /// The softmax's denominator, without NaN. Each block's sum joins it in float64.
