@@ -87,11 +87,15 @@ def their_pipeline() -> Call:
     return replaying(pipeline)
 
 
-def preprocess_in_opencv() -> Call:
+def preprocess(image: Any) -> Any:
+    return fv.ocr.preprocess(image, channel_order="bgr")[0]
+
+
+def preprocess_in_opencv(image: Any) -> Call:
     import cv2
 
-    size = fv.ocr.preprocess(page())[1][0].input_size[::-1]
-    return lambda: normalise(cv2.resize(page(), size), np.empty((3, *size[::-1]), np.float32))
+    size = fv.ocr.preprocess(image)[1][0].input_size[::-1]
+    return lambda: normalise(cv2.resize(image, size), np.empty((3, *size[::-1]), np.float32))
 
 
 def normalise(image: Any, planes: Any) -> Any:
@@ -126,27 +130,25 @@ def six_lines() -> Any:
     return boxes[np.argsort(boxes[:, 2] / boxes[:, 3])[-6:]]
 
 
-def crop() -> Any:
-    return fv.ocr.crop_lines(page(), six_lines(), channel_order="bgr")[0]
+def crop(image: Any, boxes: Any) -> Any:
+    return fv.ocr.crop_lines(image, boxes, channel_order="bgr")[0]
 
 
-def crop_in_opencv() -> Call:
+def crop_in_opencv(image: Any, boxes: Any) -> Call:
     """One warp per line, where RapidOCR warps and then resizes."""
     import cv2
 
     flags = {"flags": cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, "borderMode": cv2.BORDER_REPLICATE}
-    widths = fv.ocr.crop_lines(page(), six_lines())[1]
+    ours, widths = fv.ocr.crop_lines(image, boxes)
     warps = []
-    for (origin, right, _, below), width in zip(
-        fv.rotated.corners(six_lines()), widths, strict=True
-    ):
+    for (origin, right, _, below), width in zip(fv.rotated.corners(boxes), widths, strict=True):
         axes = np.c_[(right - origin) / width, (below - origin) / 48]
         warps.append((np.c_[axes, origin + axes.sum(axis=1) / 2 - 0.5], (width, 48)))
 
     def run() -> Any:
-        batch = np.zeros((len(warps), 3, 48, widths.max()), np.float32)
+        batch = np.zeros(ours.shape, np.float32)
         for planes, (matrix, size) in zip(batch, warps, strict=True):
-            normalise(cv2.warpAffine(page(), matrix, size, **flags), planes[..., : size[0]])
+            normalise(cv2.warpAffine(image, matrix, size, **flags), planes[..., : size[0]])
         return batch
 
     return run
@@ -160,7 +162,7 @@ def within(levels: float) -> Callable[[Any, Any], None]:
 
 @cache
 def recognised() -> Any:
-    return infer("rec", crop())
+    return infer("rec", crop(page(), six_lines()))
 
 
 def decode_in_numpy(scores: Any) -> Any:
@@ -190,8 +192,8 @@ def rows() -> list[Row]:
     return [
         Row(
             f"ocr.preprocess, {WIDTH} x {HEIGHT}",
-            lambda: lambda: fv.ocr.preprocess(page(), channel_order="bgr")[0],
-            [Peer("OpenCV + NumPy", preprocess_in_opencv)],
+            lambda: partial(preprocess, page()),
+            [Peer("OpenCV + NumPy", lambda: preprocess_in_opencv(page()))],
             read_bytes=lambda: page().nbytes,
             written_bytes=lambda: 4 * page().nbytes,
             check=within(1),
@@ -205,9 +207,9 @@ def rows() -> list[Row]:
         ),
         Row(
             "ocr.crop_lines, 6 lines",
-            lambda: crop,
-            [Peer("OpenCV + NumPy", crop_in_opencv)],
-            written_bytes=lambda: crop().nbytes,
+            lambda: partial(crop, page(), six_lines()),
+            [Peer("OpenCV + NumPy", lambda: crop_in_opencv(page(), six_lines()))],
+            written_bytes=lambda: crop(page(), six_lines()).nbytes,
             check=within(3),
         ),
         Row(
