@@ -185,7 +185,7 @@ const Register kCtcDecode({"ocr.ctc_decode"}, [](Entry& entry) {
   };
   entry.typical(batch(70));
   entry.add("every type and layout", variants_of(), batch(300));
-  for (const int64_t classes : {1, 3, 16, 256, 2500})
+  for (const int64_t classes : {1, 3, 16, 259, 2560})
     entry.add(text(classes, " classes"), Variants(3), batch(classes));
   for (const bool logits : {false, true}) {
     entry.add(text("ties and extreme values, logits ", logits), kBothPrecisions, [=](Inputs& make) {

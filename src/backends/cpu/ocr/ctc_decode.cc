@@ -22,6 +22,8 @@ using backend::CtcBestPath;
 constexpr int64_t kBlock = 256;
 /// Steps that are read in turns, a block of each. One core reads several streams faster than one.
 constexpr size_t kRows = 4;
+/// With fewer classes, a scalar loop is faster. A rough estimate.
+constexpr int64_t kMinVectorClasses = 8;
 
 /// One step's scores, and where its result goes.
 struct Row {
@@ -106,6 +108,32 @@ HWY_NOINLINE double sum_of_exponentials(const T* scores, int64_t count, Wide<T> 
   return total;
 }
 
+/// Fills in a step whose best class is known.
+template <class T>
+HWY_INLINE void set_best(const CtcBestPath& call, const Row& row, int64_t best, Wide<T> top) {
+  const auto* const scores = static_cast<const T*>(row.scores);
+  const bool is_blank = best == call.blank;
+  const double probability = call.logits && !is_blank
+                                 ? 1 / sum_of_exponentials(scores, call.scores.shape[2], top)
+                                 : convert<double>(scores[best]);
+  *row.step = {best, probability};
+}
+
+/// For so few classes that reducing across lanes would take longer.
+template <class T>
+HWY_NOINLINE void find_best_of_few(const CtcBestPath& call, std::span<const Row> rows) {
+  for (const Row& row : rows) {
+    Wide<T> top = -HUGE_VALF;
+    int64_t best = call.blank;
+    for (int64_t c = 0; c < call.scores.shape[2] && !(top > call.winning_score); ++c) {
+      const auto score = convert<Wide<T>>(static_cast<const T*>(row.scores)[c]);
+      best += (c - best) * (score > top ? 1 : 0);
+      top = std::max(top, score);
+    }
+    set_best<T>(call, row, best, top);
+  }
+}
+
 template <class T>
 HWY_NOINLINE void find_best(const CtcBestPath& call, std::span<const Row> rows) {
   const int64_t classes = call.scores.shape[2];
@@ -126,13 +154,12 @@ HWY_NOINLINE void find_best(const CtcBestPath& call, std::span<const Row> rows) 
   }
   for (size_t r = 0; r < rows.size(); ++r) {
     const auto* const scores = static_cast<const T*>(rows[r].scores);
-    CtcBestPath::Step& step = *rows[r].step = {call.blank, 0};
-    if (blocks[r] < 0) continue;
-    step.best = blocks[r] + position_of(scores + blocks[r], std::min(kBlock, classes - blocks[r]),
-                                        tops[r], call.winning_score);
-    if (step.best == call.blank) continue;
-    step.probability = call.logits ? 1 / sum_of_exponentials(scores, classes, tops[r])
-                                   : convert<double>(scores[step.best]);
+    const int64_t best =
+        blocks[r] < 0
+            ? call.blank
+            : blocks[r] + position_of(scores + blocks[r], std::min(kBlock, classes - blocks[r]),
+                                      tops[r], call.winning_score);
+    set_best<T>(call, rows[r], best, tops[r]);
   }
 }
 
@@ -140,7 +167,9 @@ HWY_NOINLINE void find_best(const CtcBestPath& call, std::span<const Row> rows) 
 
 /// Decodes `count` steps from `first` on. Each one's scores are dense and aligned.
 void decode_steps(const CtcBestPath& call, const ConstView& scores, int64_t first, int64_t count) {
-  const auto find = visit_float(scores.dtype, [](auto tag) { return &find_best<decltype(tag)>; });
+  const auto find = visit_float(scores.dtype, [&]<class T>(T) {
+    return scores.shape[2] < kMinVectorClasses ? &find_best_of_few<T> : &find_best<T>;
+  });
   std::array<Row, kRows> rows;
   size_t waiting = 0;
   int64_t n = first / scores.shape[1];
