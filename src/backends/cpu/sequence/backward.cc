@@ -234,6 +234,12 @@ class Fold {
     const int64_t runs = width == map_.width ? 1 : rows.size();
     const int64_t kept = std::min({overlap_, sums.rows - rows.size(), tile.band.end - rows.end});
     for (int64_t c = 0; c < tile.channels.size(); ++c) {
+      if (!streaming_ && !by_rows_ && runs == 1) {  // The hardware does not predict the next plane.
+        Prefetcher next_plane(
+            result_at(tile, tile.channels.first + c, rows.first) + out_.strides[1],
+            rows.size() * width, 0, 1);
+        next_plane.step(next_plane.steps_for(1));
+      }
       loops_.write_sums(sums.values + c * sums.plane_size, runs, rows.size() * width / runs,
                         kept * width, result_at(tile, tile.channels.first + c, rows.first),
                         map_.width, streaming_, prefetcher);

@@ -87,7 +87,7 @@ class LineUnfolder {
     const std::span sources(sources_ + worker * round_up(area_, 8), area_ / sharing_);
     for (int64_t column = 0; column < strip.image.windows.width; column += tile_.windows) {
       const int64_t count = std::min(tile_.windows, strip.image.windows.width - column);
-      // Shifted so that what follows the padding is aligned.
+      // Shifted so that what follows the padding is aligned to 16 elements.
       T* const lines =
           lines_ + worker * worker_size_ + (std::min<int64_t>(x_of(strip.grid, column, 0), 0) & 15);
       locate(strip, column, count + overhang_, sources, lines);
