@@ -1,7 +1,7 @@
 """What a call costs as a node of the onnxruntime plug-in, with onnxruntime's own `run`."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -40,10 +40,16 @@ def pooling(is_node: bool) -> Call:
     return partial(fv.roi_align, *arrays, case.bins, **options)
 
 
-def attention(is_node: bool) -> Call:
+@lru_cache(maxsize=1)
+def attention_arrays() -> list[Any]:
+    """Both sides read the same memory: a copy without huge pages takes a fifth longer."""
     case = deformable.CASES["decoder"]
     _, value, locations, weights = case.arrays()
-    arrays = [value, np.array(case.shapes), locations, weights]
+    return [value, np.array(case.shapes), locations, weights]
+
+
+def attention(is_node: bool) -> Call:
+    arrays = attention_arrays()
     if is_node:
         return with_node("DeformableAttention", arrays)
     return partial(fv.deformable_attention, *arrays)

@@ -158,9 +158,11 @@ Costs costs_of(const Job& job, int64_t box) {
   const double channels = real(job.pooled[1]);
   const double read = takes_pixels(job.pooling) ? 2 : 6;
   const double groups = real(ceil_div(job.pooled[1], kGroupChannels));
+  // Position-sensitive bins of a planar map miss the cache, each in a plane of its own.
+  const double bin = is_mean(job.pooling) && job.map.strides[3] == 1 ? 50 : 20;
   const double direct = job.is_backward || job.pooled[1] == 1
                             ? channels * (read * reads + 26 * bins)
-                            : groups * (2.5 * read * reads + 20 * bins + 40);
+                            : groups * (2.5 * read * reads + bin * bins + 40);
 
   const double map_per_box = real(map[0] * map[2] * map[3]) / real(job.pooled[0]);
   const double plan = 10 * (rows + columns);
