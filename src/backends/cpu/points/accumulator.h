@@ -21,7 +21,7 @@ struct Accumulation {
 /// It takes all its scratch when it is constructed.
 class Accumulator {
  public:
-  /// With more, lists are about as fast, and they can use threads.
+  /// A LiDAR point's columns. Longer rows go to lists, which use whole vectors and threads.
   static constexpr int64_t kMaxChannels = 5;
 
   static bool suits(const backend::Links& links, int64_t targets, int64_t channels) {

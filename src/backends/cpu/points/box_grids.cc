@@ -13,7 +13,7 @@ constexpr int kLevelBits = 4;
 constexpr int kLevels = 16;
 constexpr int kMedianLevel = 6;
 
-/// Measured: testing a vector of points against this many boxes is as fast as looking them up.
+/// A rough estimate: testing points against this many boxes is as fast as looking them up.
 constexpr size_t kMaxUnindexedBoxes = 8;
 
 /// A box of up to four times a cell's size reaches at most this many.

@@ -232,7 +232,7 @@ class BlockSearch {
   /// Up to this many boxes, testing them all costs less than a mispredicted exit.
   static constexpr size_t kShortList = 8;
 
-  /// Measured: the mean run of points in one bucket from which packets are faster than rounds.
+  /// A rough estimate of the mean run of points in one bucket from which packets beat rounds.
   static constexpr int64_t kMinRun = 3;
 
   /// Reads whole vectors of the usual rows of three or four floats, and returns how many points.

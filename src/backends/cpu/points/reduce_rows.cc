@@ -193,7 +193,7 @@ class FoldWriter {
   }
 
  private:
-  /// Up to this many channels, folding each into its plane is faster than a transpose.
+  /// A rough estimate: up to this many channels, folding each into its plane beats a transpose.
   static constexpr int64_t kMaxPlanes = 4;
 
   int64_t tasks() const { return rows_ / item_rows_ * item_tasks_; }
