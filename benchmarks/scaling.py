@@ -5,8 +5,11 @@ A run of every row rewrites the table in docs/scaling.md. It needs Linux, and th
 
 import argparse
 import ctypes
+import os
 import re
 import resource
+import subprocess
+import sys
 import tempfile
 import timeit
 from pathlib import Path
@@ -16,7 +19,7 @@ import numpy as np
 
 import foveal as fv
 import page
-from scaled_calls import Call, rows_in
+from scaled_calls import Call, Rows, rows_in
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/scaling.md"
 HEADER = ["Operator: the size that grows", "ms", "Growth", "Cold", "Faults", "MiB", "Growth"]
@@ -79,24 +82,57 @@ def cells(usual: Cost, large: Cost) -> list[str]:
     ]
 
 
+def mark_calls(rows: Rows) -> None:
+    """Makes each call between two of a system call, at which callgrind writes its count."""
+    for make in rows.values():
+        for call in make(1), make(10):
+            os.getppid()
+            call()
+            os.getppid()
+
+
+def print_instructions(rows: Rows, words: list[str], folder: Path) -> None:
+    """Their growth is the algorithm's, whatever the caches and the branch predictor do."""
+    options = ["--tool=callgrind", "--dump-before=getppid", f"--callgrind-out-file={folder}/count"]
+    program = [sys.executable, __file__, "--mark", *words]
+    subprocess.run(["valgrind", "--quiet", *options, *program], check=True)
+    for number, name in enumerate(rows):
+        dumps = ((folder / f"count.{4 * number + part}").read_text() for part in (2, 4))
+        usual, large = (int(re.findall(r"^totals: (\d+)", dump, re.M)[0]) for dump in dumps)
+        print(f"{name} | {usual:,} instructions | {large / usual:.1f}")
+
+
+def measured(rows: Rows) -> list[list[str]]:
+    # Otherwise malloc would keep the small size's memory, and fault in only the large one's.
+    ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 1 << 17)
+    evict, table = cache_evictor(), []
+    print(*HEADER, sep=" | ")
+    for name, make in rows.items():
+        table.append([name, *cells(measure(make(1), evict), measure(make(10), evict))])
+        print(*table[-1], sep=" | ", flush=True)
+    return table
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="substrings of the names of rows to print")
-    words = parser.parse_args().only
+    parser.add_argument("--instructions", action="store_true", help="count those, with valgrind")
+    parser.add_argument("--mark", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
     fv.set_num_threads(1)
-    # Otherwise malloc would keep the small size's memory, and fault in only the large one's.
-    ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 1 << 17)
-    evict, rows = cache_evictor(), []
-    print(*HEADER, sep=" | ")
     with tempfile.TemporaryDirectory() as folder:
-        for name, make in rows_in(Path(folder)).items():
-            if not words or any(word in name for word in words):
-                rows.append([name, *cells(measure(make(1), evict), measure(make(10), evict))])
-                print(*rows[-1], sep=" | ", flush=True)
-    if not rows:
-        parser.error(f"no row is named like {words}")
-    if not words:
-        page.write_into(PAGE, page.table(HEADER, "lrrrrrr", rows), "make scaling")
+        rows = rows_in(Path(folder))
+        if options.only:
+            rows = {name: rows[name] for name in rows if any(w in name for w in options.only)}
+        if not rows:
+            parser.error(f"no row is named like {options.only}")
+        if options.mark:
+            return mark_calls(rows)
+        if options.instructions:
+            return print_instructions(rows, options.only, Path(folder))
+        table = measured(rows)
+    if not options.only:
+        page.write_into(PAGE, page.table(HEADER, "lrrrrrr", table), "make scaling")
 
 
 if __name__ == "__main__":
