@@ -88,8 +88,8 @@ def proposing(scale: int) -> Call:
     side = round(100 * scale**0.5)
     anchors = boxes(3 * side * side, 4 * side).reshape(side, side, 3, 4)
     maps = floats(1, 3, side, side), floats(1, 12, side, side) - 0.5
-    arguments = *maps, np.float32([[4 * side] * 2]), anchors, np.ones_like(anchors)
-    limits = {"pre_nms_top_n": 2000 * scale, "post_nms_top_n": 1000 * scale}
+    arguments = *maps, np.full((1, 2), 4 * side, np.float32), anchors, np.ones_like(anchors)
+    limits: Any = {"pre_nms_top_n": 2000 * scale, "post_nms_top_n": 1000 * scale}
     return partial(fv.generate_proposals, *arguments, **limits)
 
 

@@ -84,7 +84,7 @@ class Folder {
         FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) {
           StoreU(block[i], D(), at(out + column, i));
         }
-        if (kLanes<D> < kLanes<Tag<Real>> || kVectors == 1 || column == last_block_) break;
+        if (kIsOneBlock || column == last_block_) break;
       }
       begin = end;
     }
@@ -93,6 +93,7 @@ class Folder {
 
  private:
   static constexpr int64_t kWidth = kVectors * kLanes<D>;
+  static constexpr bool kIsOneBlock = kVectors == 1 || !std::is_same_v<D, Tag<Real>>;
   /// How far ahead rows are prefetched, within 2 to 16 of them: a quarter of the L1 cache.
   static constexpr int64_t kPrefetchElements = 8192 / sizeof(Real);
 
