@@ -180,6 +180,17 @@ void fill_single_scale(Entry& entry) {
     test.options.layout = make.index == 0 ? Layout::ChannelsLast : Layout::Contiguous;
     return on(test.map, test.rois(), test.options)(make).into(kPlacements[1 - make.index]);
   });
+  if (!is_rotated) {
+    // The second box is mirrored, and the third gives a pixel more terms than a bucket holds.
+    const Values rois{0, 0, 0, 12, 2, 0, 11, 3, -2, 1, 0, 4, 1, 4.5, 1.5};
+    const Variants types{{.placement = Placement::ChannelsLast},
+                         {DType::Float64, Placement::ChannelsLast},
+                         {DType::Float16, Placement::ChannelsLast},
+                         {DType::BFloat16, Placement::ChannelsLast}};
+    entry.add("long pixels", types, on({1, 261, 3, 12}, rois, {{5, 7}, 1, 2}));
+    entry.add("bins wider than the cache", kFastLayouts,
+              on({1, 150, 2, 70}, {0, 1, 0, 69, 2}, {1}));
+  }
   if (!is_rotated) return backward ? add_huge_backward(entry) : add_huge_forward(entry);
 
   const Variants few{{}, {.placement = Placement::ChannelsLast}, {DType::Float64}};

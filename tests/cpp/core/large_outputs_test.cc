@@ -70,14 +70,23 @@ TEST(LargeOutputs, RoiAlign) {
       return roi_align(kCpu, x, RaggedView::from_lengths(rows(first, end), view(&count, {1})),
                        {11, 1, 1});
     });
+  }
 
-    const Tensor grad = counting({12, 80, 3, 3}, layout);
+  // With planes and pixels that are whole cache lines, and with others.
+  const std::pair<Layout, Dims> gradients[]{{Layout::Contiguous, {1, 80, 131, 77}},
+                                            {Layout::Contiguous, {1, 72, 136, 82}},
+                                            {Layout::ChannelsLast, {1, 80, 131, 77}},
+                                            {Layout::ChannelsLast, {1, 128, 81, 77}},
+                                            {Layout::ChannelsLast, {1, 130, 81, 77}}};
+  for (const auto& gradient : gradients) {
+    Dims shape = gradient.second;
+    const Tensor grad = counting({12, shape[1], 3, 3}, gradient.first);
     const int64_t counts[] = {3, 3, 3, 3};
     expect_whole_equals_parts(4, [&](int64_t first, int64_t end) {
       const auto rois =
           RaggedView::from_lengths(rows(3 * first, 3 * end), view(counts, {end - first}));
-      return roi_align_backward(kCpu, grad.rows(3 * first, 3 * end), rois,
-                                {end - first, 80, 131, 77}, {0, 1, 2});
+      shape[0] = end - first;
+      return roi_align_backward(kCpu, grad.rows(3 * first, 3 * end), rois, shape, {0, 1, 2});
     });
   }
 }

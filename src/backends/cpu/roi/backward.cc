@@ -1,9 +1,10 @@
 // A task owns a tile of the gradient: a band of rows and a block of channels of one image. It adds
 // up the boxes that cross the tile, from the top down, in a ring buffer of rows that stays in
-// cache, and writes each element once.
+// cache, and writes each element once. gather.h takes over for many adjacent channels.
 
-#include <list>
+#include <vector>
 
+#include "backends/cpu/roi/gather.h"
 #include "backends/cpu/roi/rotated.h"
 #include "backends/cpu/staging.h"
 #include "backends/kernels.h"
@@ -22,13 +23,10 @@ constexpr int64_t kFlushPixels = 256;
 template <class W>
 Crossing crossing_of(const BoxPlan<W>& plan, int64_t top, int64_t bottom) {
   const AxisPlan<W>& rows = plan.rows;
-  const auto slot_of = [&](int64_t y) {
-    return std::lower_bound(rows.pixels.begin(), rows.pixels.end(), y) - rows.pixels.begin();
-  };
   const bool is_within =
       rows.pixels.empty() || (rows.pixels.front() >= top && rows.pixels.back() < bottom);
   Crossing crossing = is_within ? Crossing{0, std::ssize(rows.pixels), 0, 0}
-                                : Crossing{slot_of(top), slot_of(bottom), 0, 0};
+                                : Crossing{rows.slot_from(top), rows.slot_from(bottom), 0, 0};
   if (crossing.first_slot == crossing.end_slot) return crossing;
   // Bins increase with the slots, or decrease in a mirrored box.
   const auto first = rows[crossing.first_slot];
@@ -75,9 +73,9 @@ struct Pixels {
 };
 
 /// Writes the gradient of one map from the selected rows of `grad`, which is dense in
-/// `grad_layout`. The constructor allocates all the scratch, and run() writes.
-template <class T, class Loops = RoiLoops<T>>
-class Backward {
+/// `grad_layout`.
+template <class T, class Loops>
+class Backward final : public Pass {
   using W = Wide<T>;
 
  public:
@@ -124,11 +122,11 @@ class Backward {
     std::fill_n(is_ring_zeroed_, workers_, false);
   }
 
-  void run() const {
+  void run() const override {
     const int64_t tasks = result_.view().shape[0] * blocks_ * bands_;
     parallel_for(context_, workers_, tasks, [&](int64_t task, int worker) {
       const Tile tile = tile_of(task, worker);
-      const auto boxes = candidates_for(tile);
+      const auto boxes = planner_.boxes_near(tile.image, tile.top, tile.bottom);
       if (!boxes.empty() && !std::exchange(is_ring_zeroed_[worker], true))
         std::fill_n(tile.sums, ring_size_, W{0});
       add_boxes(tile, boxes, worker);
@@ -165,20 +163,6 @@ class Backward {
             .intermediate = sums + ring_size_ + grad_.area * loops_.block};
   }
 
-  /// The boxes that start above the tile's bottom, from the first that can reach its top.
-  std::span<const Keyed<uint64_t>> candidates_for(const Tile& tile) const {
-    const auto boxes = planner_.boxes_of(tile.image);
-    const auto starting_at = [&](int64_t y) {
-      return std::partition_point(boxes.begin(), boxes.end(), [&](const Keyed<uint64_t>& box) {
-        return planner_.footprint(box.index).top < y;
-      });
-    };
-    auto first = starting_at(std::min(tile.top - planner_.max_rows() + 1, tile.bottom));
-    const auto end = starting_at(tile.bottom);
-    while (first != end && planner_.footprint(first->index).bottom <= tile.top) ++first;
-    return {first, end};
-  }
-
   void add_boxes(const Tile& tile, std::span<const Keyed<uint64_t>> boxes, int worker) const {
     // The rows from `written` to `touched` are in the ring.
     int64_t written = tile.top;
@@ -198,6 +182,7 @@ class Backward {
       touched = std::max(touched, bottom);
       while (++box != boxes.end() && planner_.footprint(box->index).bottom <= tile.top) {
       }
+      if (box != boxes.end()) planner_.prefetch(box->index);
       add_box(tile, current, worker,
               box != boxes.end() ? prefetch_grad(tile, box->index) : Prefetcher());
     }
@@ -244,8 +229,7 @@ class Backward {
       count = std::min(count, pixels - at);
       W* sums = tile.sums + row_offsets_[top] + at * loops_.block;
       T* to = out_.at(tile.image, tile.first_channel, first + at);
-      loops_.store_block(sums, out_.run(to, count, tile.channels), tile.intermediate, streaming_);
-      std::fill_n(sums, count * loops_.block, W{0});
+      loops_.drain_block(sums, out_.run(to, count, tile.channels), tile.intermediate, streaming_);
     }
   }
 
@@ -283,15 +267,37 @@ class Backward {
 };
 
 template <template <class> class Loops>
+constexpr bool kIsUpright = std::is_same_v<Loops<float>, RoiLoops<float>>;
+
+bool can_gather(const View& out) {
+  return out.shape[1] >= kMinGatheredChannels && out.is_dense(Layout::ChannelsLast) &&
+         is_aligned(out);
+}
+
+/// `grad` is dense in `layout`.
+template <template <class> class Loops>
+std::unique_ptr<Pass> prepare(const Context& context, const RoiSelection& selection,
+                              const ConstView& grad, Layout layout, const View& out) {
+  std::unique_ptr<Pass> pass;
+  if (kIsUpright<Loops> && layout == Layout::ChannelsLast && can_gather(out))
+    pass = gather_gradient(context, selection, grad, out);
+  if (pass) return pass;
+  visit_float(grad.dtype, [&]<class T>(T) {
+    pass = std::make_unique<Backward<T, Loops<T>>>(context, selection, grad, layout, out);
+  });
+  return pass;
+}
+
+template <template <class> class Loops>
 void spread(const Context& context, const backend::RoiAlignBackward& call) {
   const RoiSelection all(call.rois);
   if (all.count == 0) return fill_with_zeros(context, call.out);
   Scratch scratch(context);
-  const Layout layout = layout_like(call.grad);
+  // Gathering pays for transposing `grad`.
+  const Layout layout =
+      kIsUpright<Loops> && can_gather(call.out) ? Layout::ChannelsLast : layout_like(call.grad);
   const ConstView grad = dense_input(context, call.grad, scratch, layout);
-  visit_float(grad.dtype, [&]<class T>(T) {
-    Backward<T, Loops<T>>(context, all, grad, layout, call.out).run();
-  });
+  prepare<Loops>(context, all, grad, layout, call.out)->run();
 }
 
 }  // namespace
@@ -310,17 +316,16 @@ template <>
 void kernel(const Context& context, const backend::MultiScaleRoiAlignBackward& call) {
   Scratch scratch(context);
   const auto selections = split_by_level(call.rois, call.levels, scratch);
-  const Layout layout = layout_like(call.grad);
+  const Layout layout =
+      can_gather(call.out.front()) ? Layout::ChannelsLast : layout_like(call.grad);
   const ConstView grad = dense_input(context, call.grad, scratch, layout);
-  visit_float(grad.dtype, [&]<class T>(T) {
-    // All levels are prepared before any writes, so running out of memory modifies nothing.
-    std::list<Backward<T>> levels;
-    for (size_t i = 0; i < call.out.size(); ++i) {
-      if (selections[i].count > 0 && call.out[i].size() > 0)
-        levels.emplace_back(context, selections[i], grad, layout, call.out[i]);
-    }
-    for (const Backward<T>& level : levels) level.run();
-  });
+  // All levels are prepared before any writes, so running out of memory modifies nothing.
+  std::vector<std::unique_ptr<Pass>> levels;
+  for (size_t i = 0; i < call.out.size(); ++i) {
+    if (selections[i].count > 0 && call.out[i].size() > 0)
+      levels.push_back(prepare<RoiLoops>(context, selections[i], grad, layout, call.out[i]));
+  }
+  for (const auto& level : levels) level->run();
   for (size_t i = 0; i < call.out.size(); ++i) {
     if (selections[i].count == 0) fill_with_zeros(context, call.out[i]);
   }

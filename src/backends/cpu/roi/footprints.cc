@@ -77,4 +77,18 @@ void Footprints::sort_boxes(Traversal traversal) {
   order_ = radix_sort(std::span(keys, count), keys + count);
 }
 
+std::span<const Keyed<uint64_t>> Footprints::boxes_near(int64_t image, int64_t top,
+                                                        int64_t bottom) const {
+  const auto boxes = boxes_of(image);
+  const auto starting_at = [&](int64_t y) {
+    return std::partition_point(boxes.begin(), boxes.end(), [&](const Keyed<uint64_t>& box) {
+      return footprint(box.index).top < y;
+    });
+  };
+  auto first = starting_at(std::min(top - max_rows_ + 1, bottom));
+  const auto end = starting_at(bottom);
+  while (first != end && footprint(first->index).bottom <= top) ++first;
+  return {first, end};
+}
+
 }  // namespace foveal::cpu

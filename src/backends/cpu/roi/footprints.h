@@ -26,6 +26,8 @@ class Footprints {
   std::span<const Keyed<uint64_t>> boxes_of(int64_t image) const {
     return order_.subspan(image_starts_[image], image_starts_[image + 1] - image_starts_[image]);
   }
+  /// Backward: those that start above `bottom`, from the first that reaches `top`.
+  std::span<const Keyed<uint64_t>> boxes_near(int64_t image, int64_t top, int64_t bottom) const;
   /// Those of all images, one after the other.
   std::span<const Keyed<uint64_t>> boxes() const { return order_; }
 

@@ -24,7 +24,7 @@ constexpr int64_t kMaxPrefetchedRows = 4;
 constexpr int64_t kSparsePixelsPerSample = 64;
 
 /// Which parts of each row some box reads, as a bit for each of up to 64 strips of at least 16
-/// columns. Only those are loaded.
+/// columns. Only those are loaded, unless they are most of the row.
 class Coverage {
  public:
   template <class Planner>
@@ -46,6 +46,8 @@ class Coverage {
   /// Calls visit(first, count) for each run of columns.
   template <class Visitor>
   void for_each_run(int64_t image, int64_t y, const Visitor& visit) const {
+    // Whole rows continue each other in memory, and so load faster than most of a row does.
+    if (is_mostly_read(image, y)) return visit(0, width_);
     for (uint64_t strips = strips_[image * height_ + y]; strips != 0;) {
       const int64_t first = std::countr_zero(strips);
       const int64_t end = first + std::countr_one(strips >> first);
@@ -141,8 +143,6 @@ class Forward {
   void pool_in_place(int64_t task, int worker) const {
     const int64_t channels = layout_ == Layout::ChannelsLast ? x_.shape[1] : 1;
     const bool streaming = streaming_ && channels * sizeof(T) % kCacheLine == 0;
-    const bool prefetches = x_.strides[3] == channels && channels >= kDefaultBlock &&
-                            should_stream(x_.size() * sizeof(T));
     const auto boxes = planner_.boxes();
     const int64_t end = std::min(std::ssize(boxes), (task + 1) * kBoxesPerTask);
     for (int64_t i = task * kBoxesPerTask; i < end; ++i) {
@@ -150,8 +150,8 @@ class Forward {
       const auto plan = planner_.plan(box, worker);
       for (int64_t c = 0; c < x_.shape[1]; c += channels) {
         const T* image = address_of<T>(x_) + offset_of(x_, planner_.footprint(box).image, c);
-        loops_.pool_in_place(plan, {image, {x_.strides[2], x_.strides[3]}, channels, prefetches},
-                             bins_, memory_ + worker * worker_size_, output_of(box, c), streaming);
+        loops_.pool_in_place(plan, {image, {x_.strides[2], x_.strides[3]}, channels}, bins_,
+                             memory_ + worker * worker_size_, output_of(box, c), streaming);
       }
     }
   }
@@ -208,6 +208,7 @@ class Forward {
       }
       const int64_t steps = prefetcher.steps_for((end - box) * (bins_.height + bins_.width));
       for (; box != end; ++box) {
+        if (box + 1 != boxes.end()) planner_.prefetch(box[1].index);
         loops_.pool_from_ring(planner_.plan(box->index, worker), ring, bins_, intermediate, pooled,
                               prefetcher, steps);
         loops_.store_block(pooled, {output_of(box->index, channel), area_, channels, 1, area_},

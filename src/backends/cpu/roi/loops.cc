@@ -3,14 +3,11 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/roi/loops.cc"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/transpose-inl.h"
+#include "backends/cpu/roi/block_loops-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 namespace {
-
-template <class W, int64_t kBlock>
-using BlockTag = hn::CappedTag<W, std::min(kBlock, kDefaultBlock)>;
 
 /// A weighted sum of a few rows, with their addresses and weights in registers.
 template <class D, class T, int kCount>
@@ -30,6 +27,12 @@ struct FixedBlend {
     for (int i = 1; i < kCount; ++i) {
       sum = MulAdd(weights[i], load_up_to(D(), rows[i] + offset, lanes), sum);
     }
+    return sum;
+  }
+
+  HWY_INLINE hn::Vec<D> added_to(hn::Vec<D> sum, int64_t offset) const {
+#pragma GCC unroll 4
+    for (int i = 0; i < kCount; ++i) sum = MulAdd(weights[i], Load(D(), rows[i] + offset), sum);
     return sum;
   }
 
@@ -73,60 +76,83 @@ constexpr bool kUnrollsTaps =
     kIsFallbackTarget ? kBlock != kSmallBlock&& HWY_TARGET == HWY_SSE4&& std::is_same_v<T, float>
                       : kBlock != kSmallBlock || !std::is_same_v<T, double>;
 
-/// Prefetches the pixels that a row of bins is the first to read, if at least 2/3 of them are read.
-template <class T>
-Prefetcher prefetch_new_rows(const BoxPlan<Wide<T>>& plan, int64_t bin_y,
-                             const InterleavedMap<T>& map) {
-  const std::span<const int32_t> columns = plan.columns.pixels;
-  if (columns.empty() || plan.rows[bin_y - 1].empty() || plan.rows[bin_y].empty()) return {};
-  const int32_t first = plan.rows[bin_y - 1].back().index + 1;
-  const int32_t count = plan.rows[bin_y].back().index + 1 - first;
-  const int64_t width = columns.back() - columns.front() + 1;
-  if (count <= 0 || 2 * width > 3 * std::ssize(columns)) return {};
-  const Size2d strides = map.strides;
-  return {map.data + plan.rows.pixels[first] * strides.height + columns.front() * strides.width,
-          width * strides.width, strides.height, count};
+/// Where pool_in_place() keeps its columns: slot i is at i % size * pitch.
+struct ColumnRing {
+  int64_t size;   ///< A power of two, with room for any bin's columns.
+  int64_t pitch;  ///< The channels that are pooled at once, in whole blocks.
+};
+
+template <class W>
+HWY_NOINLINE ColumnRing column_ring(const AxisPlan<W>& columns, int64_t bins, int64_t channels,
+                                    int64_t block) {
+  // Longer runs of stores would fill the store queue, and shorter ones cost more to start.
+  constexpr int64_t kPreferred = (4 << 10) / sizeof(W);
+  constexpr int64_t kMost = kIntermediateBytes / sizeof(W);
+  const int64_t slots = std::ssize(columns.pixels);
+  ColumnRing ring{1, round_up(channels, block)};
+  while (2 * ring.size * ring.pitch <= kPreferred) ring.size *= 2;
+  for (int64_t bin = 0; bin < bins && ring.size < slots; ++bin) {
+    while (ring.size < std::ssize(columns[bin])) ring.size *= 2;
+  }
+  const int64_t used = std::min(ring.size, slots);
+  if (used * ring.pitch > kMost) {
+    const int64_t parts = ceil_div(channels, std::max(kMost / used / block * block, block));
+    ring.pitch = round_up(ceil_div(channels, parts), block);
+  }
+  return ring;
 }
 
+/// The vertical pass fills a short ring of columns, and the horizontal one follows close behind, so
+/// that the stores of the result drain while the map is read. Software prefetching only slows this
+/// down: the rows are long runs, which the hardware fetches faster.
 template <int64_t kBlock, class T>
-void pool_in_place(const BoxPlan<Wide<T>>& plan, const InterleavedMap<T>& image, Size2d bins,
+void pool_in_place(const BoxPlan<Wide<T>>& box, const InterleavedMap<T>& image, Size2d bins,
                    Wide<T>* HWY_RESTRICT intermediate, T* out, bool streaming) {
   using W = Wide<T>;
   constexpr int64_t kStep = kLanes<BlockTag<W, kBlock>>;
   constexpr bool kUnrolls = kUnrollsTaps<T, kBlock>;
   const BlockTag<W, kBlock> d;
-  const InterleavedMap<T> map = image;  // A copy that the stores cannot alias.
-  const std::span<const int32_t> columns = plan.columns.pixels;
-  const int64_t fitting =
-      kIntermediateBytes / sizeof(W) / std::max<int64_t>(std::ssize(columns), 1);
-  const int64_t parts = ceil_div(map.channels, std::max(fitting / kBlock * kBlock, kBlock));
-  const int64_t pitch = round_up(ceil_div(map.channels, parts), kBlock);
+  // Copies that the stores cannot alias.
+  const InterleavedMap<T> map = image;
+  const BoxPlan<W> plan = box;
+  const int64_t slots = std::ssize(plan.columns.pixels);
+  // Bins are taken in the order of their slots.
+  const bool is_mirrored = slots > 0 && plan.columns.taps[0].index > 0;
+
+  const ColumnRing ring = column_ring(plan.columns, bins.width, map.channels, kBlock);
+  const int64_t pitch = ring.pitch;
+  const auto column = [&](int64_t slot)
+                          HWY_ATTR { return intermediate + (slot & (ring.size - 1)) * pitch; };
 
   for (int64_t first = 0; first < map.channels; first += pitch) {
     const int64_t channels = std::min(pitch, map.channels - first);
     const auto map_row = [&](int32_t slot) HWY_ATTR {
       return map.data + plan.rows.pixels[slot] * map.strides.height + first;
     };
-    const auto column = [&](int32_t slot) HWY_ATTR { return intermediate + slot * pitch; };
     for (int64_t bin_y = 0; bin_y < bins.height; ++bin_y) {
-      Prefetcher prefetcher;
-      if (kBlock >= kDefaultBlock && map.prefetches && parts == 1 && bin_y + 1 < bins.height)
-        prefetcher = prefetch_new_rows(plan, bin_y + 1, map);
-      const int64_t steps = prefetcher.steps_for(bins.width);
-      with_taps<T, kUnrolls>(d, plan.rows[bin_y], map_row, [&](const auto blend) HWY_ATTR {
-        W* to = intermediate;
-        for (const int32_t x : columns) {
-          const int64_t from = x * map.strides.width;
-          int64_t c = 0;
-          for (; c + kStep <= channels; c += kStep) Store(blend(from + c), d, to + c);
-          if (c < channels) Store(blend(from + c, channels - c), d, to + c);
-          to += pitch;
+      for (int64_t i = 0, ready = 0; i < bins.width; ++i) {
+        const int64_t bin_x = is_mirrored ? bins.width - 1 - i : i;
+        const auto taps = plan.columns[bin_x];
+        if (ready < slots && !taps.empty() &&
+            std::max(taps.front().index, taps.back().index) >= ready) {
+          const int64_t end =
+              std::min(std::min(taps.front().index, taps.back().index) + ring.size, slots);
+          with_taps<T, kUnrolls>(d, plan.rows[bin_y], map_row, [&](const auto blend) HWY_ATTR {
+            for (; ready < end; ++ready) {
+              const int64_t from = plan.columns.pixels[ready] * map.strides.width;
+              W* to = column(ready);
+              int64_t c = 0;
+              for (; kBlock > kStep && c + kBlock <= channels; c += kBlock) {
+                FOVEAL_UNROLLED for (int64_t v = 0; v < kBlock; v += kStep)
+                    Store(blend(from + c + v), d, to + c + v);
+              }
+              for (; c + kStep <= channels; c += kStep) Store(blend(from + c), d, to + c);
+              if (c < channels) Store(blend(from + c, channels - c), d, to + c);
+            }
+          });
         }
-      });
-      for (int64_t bin_x = 0; bin_x < bins.width; ++bin_x) {
-        prefetcher.step(steps);
         T* to = out + (bin_y * bins.width + bin_x) * map.channels + first;
-        with_taps<W, kUnrolls>(d, plan.columns[bin_x], column, [&](auto blend) HWY_ATTR {
+        with_taps<W, kUnrolls>(d, taps, column, [&](auto blend) HWY_ATTR {
           // The columns are padded, so only the stores are partial.
           write_run(d, to, channels, kBlock >= kDefaultBlock && streaming,
                     [&](int64_t c, int64_t /*n*/) HWY_ATTR { return blend(c); });
@@ -136,15 +162,54 @@ void pool_in_place(const BoxPlan<Wide<T>>& plan, const InterleavedMap<T>& image,
   }
 }
 
+/// with_taps() for whole blocks in scratch. Calls loop(put), where put(offset, to) writes the
+/// block at `offset` of the sum to `to`, or with kAdds adds it. More than four taps take several
+/// rounds of `loop`.
+template <int64_t kBlock, bool kAdds, class W, class RowOf, class Loop>
+HWY_INLINE void blend_blocks(std::span<const Tap<W>> taps, const RowOf& row_of, const Loop& loop) {
+  using D = BlockTag<W, kBlock>;
+  constexpr bool kUnrolls = kUnrollsTaps<W, kBlock>;
+  const D d;
+  const auto take = [&](const auto blend, auto is_first) HWY_ATTR {
+    loop([&](int64_t offset, W* to) HWY_ATTR {
+      FOVEAL_UNROLLED for (int64_t c = 0; c < kBlock; c += kLanes<D>) {
+        if constexpr (kAdds) {
+          Store(Add(Load(d, to + c), blend(offset + c)), d, to + c);
+        } else if constexpr (decltype(is_first)::value) {
+          Store(blend(offset + c), d, to + c);
+        } else {
+          Store(blend.added_to(Load(d, to + c), offset + c), d, to + c);
+        }
+      }
+    });
+  };
+  size_t done = kUnrolls && taps.size() > 4 ? (taps.size() - 1) % 4 + 1 : taps.size();
+  with_taps<W, kUnrolls>(d, taps.first(done), row_of,
+                         [&](const auto blend) HWY_ATTR { take(blend, std::true_type()); });
+  if constexpr (kUnrolls) {
+    for (; done < taps.size(); done += 4)
+      take(FixedBlend<D, W, 4>(&taps[done], row_of), std::false_type());
+  }
+}
+
+/// Calls visit(i, pixels[i]). Most boxes skip no pixel, and need no list.
+template <class Visitor>
+HWY_INLINE void for_each_pixel(std::span<const int32_t> pixels, const Visitor& visit) {
+  const int64_t count = std::ssize(pixels);
+  if (count > 0 && pixels.back() - pixels.front() < count) {
+    const int64_t first = pixels.front();
+    for (int64_t i = 0; i < count; ++i) visit(i, first + i);
+  } else {
+    for (int64_t i = 0; i < count; ++i) visit(i, pixels[i]);
+  }
+}
+
 template <int64_t kBlock, class W>
-void pool_from_ring(const BoxPlan<W>& plan, const Ring<W> ring, Size2d bins,
+void pool_from_ring(const BoxPlan<W>& box, const Ring<W> ring, Size2d bins,
                     W* HWY_RESTRICT intermediate, W* HWY_RESTRICT pooled, Prefetcher& prefetcher,
                     int64_t steps) {
-  constexpr int64_t kStep = kLanes<BlockTag<W, kBlock>>;
-  constexpr bool kUnrolls = kUnrollsTaps<W, kBlock>;
-  const BlockTag<W, kBlock> d;
-  const std::span<const int32_t> columns = plan.columns.pixels;
-  const int64_t pitch = std::ssize(columns) * kBlock;
+  const BoxPlan<W> plan = box;  // A copy that the stores cannot alias.
+  const int64_t pitch = std::ssize(plan.columns.pixels) * kBlock;
   const int64_t batch =
       std::max<int64_t>(kIntermediateBytes / sizeof(W) / std::max<int64_t>(pitch, 1), 1);
   const auto ring_row = [&](int32_t slot) HWY_ATTR {
@@ -156,33 +221,27 @@ void pool_from_ring(const BoxPlan<W>& plan, const Ring<W> ring, Size2d bins,
     const int64_t count = std::min(batch, bins.height - first);
     for (int64_t i = 0; i < count; ++i) {
       prefetcher.step(steps);
-      with_taps<W, kUnrolls>(d, plan.rows[first + i], ring_row, [&](auto blend) HWY_ATTR {
-        W* to = intermediate + i * pitch;
-        for (const int64_t x : columns) {
-          for (int64_t c = 0; c < kBlock; c += kStep) Store(blend(x * kBlock + c), d, to + c);
-          to += kBlock;
-        }
+      W* to = intermediate + i * pitch;
+      blend_blocks<kBlock, false>(plan.rows[first + i], ring_row, [&](const auto& put) HWY_ATTR {
+        for_each_pixel(plan.columns.pixels, [&](int64_t slot, int64_t x)
+                                                HWY_ATTR { put(x * kBlock, to + slot * kBlock); });
       });
     }
     for (int64_t bin_x = 0; bin_x < bins.width; ++bin_x) {
       prefetcher.step(steps);
-      with_taps<W, kUnrolls>(d, plan.columns[bin_x], column, [&](auto blend) HWY_ATTR {
+      blend_blocks<kBlock, false>(plan.columns[bin_x], column, [&](const auto& put) HWY_ATTR {
         W* to = pooled + (first * bins.width + bin_x) * kBlock;
-        for (int64_t i = 0; i < count; ++i, to += bins.width * kBlock) {
-          for (int64_t c = 0; c < kBlock; c += kStep) Store(blend(i * pitch + c), d, to + c);
-        }
+        for (int64_t i = 0; i < count; ++i, to += bins.width * kBlock) put(i * pitch, to);
       });
     }
   }
 }
 
 template <int64_t kBlock, class W>
-void scatter_to_ring(const BoxPlan<W>& plan, const Crossing& crossing, const W* grad,
+void scatter_to_ring(const BoxPlan<W>& box, const Crossing& crossing, const W* grad,
                      int64_t bins_across, W* HWY_RESTRICT intermediate, const Ring<W> ring,
                      Prefetcher prefetcher) {
-  constexpr int64_t kStep = kLanes<BlockTag<W, kBlock>>;
-  constexpr bool kUnrolls = kUnrollsTaps<W, kBlock>;
-  const BlockTag<W, kBlock> d;
+  const BoxPlan<W> plan = box;  // A copy that the stores cannot alias.
   const auto [first_slot, end_slot, first_bin, end_bin] = crossing;
   const int64_t bin_rows = end_bin - first_bin;
   const int64_t width = std::ssize(plan.columns.pixels);
@@ -195,83 +254,24 @@ void scatter_to_ring(const BoxPlan<W>& plan, const Crossing& crossing, const W* 
     const int64_t pitch = std::ssize(columns) * kBlock;
     for (int64_t i = 0; i < std::ssize(columns); ++i) {
       prefetcher.step(steps);
-      with_taps<W, kUnrolls>(d, plan.columns[first + i], bin_column, [&](auto blend) HWY_ATTR {
-        W* to = intermediate + i * kBlock;
-        for (int64_t row = 0; row < bin_rows; ++row, to += pitch) {
-          for (int64_t c = 0; c < kBlock; c += kStep)
-            Store(blend(row * bins_across * kBlock + c), d, to + c);
-        }
-      });
+      blend_blocks<kBlock, false>(plan.columns[first + i], bin_column,
+                                  [&](const auto& put) HWY_ATTR {
+                                    W* to = intermediate + i * kBlock;
+                                    for (int64_t row = 0; row < bin_rows; ++row, to += pitch)
+                                      put(row * bins_across * kBlock, to);
+                                  });
     }
     const auto bin_row = [&, top = first_bin](int32_t bin)
                              HWY_ATTR { return intermediate + (bin - top) * pitch; };
     for (int64_t slot = first_slot; slot < end_slot; ++slot) {
       W* row = ring.data + ring.row_offsets[plan.rows.pixels[slot]];
       prefetcher.step(steps);
-      with_taps<W, kUnrolls>(d, plan.rows[slot], bin_row, [&](auto blend) HWY_ATTR {
-        int64_t from = 0;
-        for (const int64_t x : columns) {
-          W* to = row + x * kBlock;
-          for (int64_t c = 0; c < kBlock; c += kStep)
-            Store(Add(Load(d, to + c), blend(from + c)), d, to + c);
-          from += kBlock;
-        }
+      blend_blocks<kBlock, true>(plan.rows[slot], bin_row, [&](const auto& put) HWY_ATTR {
+        for_each_pixel(columns,
+                       [&](int64_t i, int64_t x) HWY_ATTR { put(i * kBlock, row + x * kBlock); });
       });
     }
   }
-}
-
-/// Copies pixels of a channels-last array. With `streaming`, each one starts a cache line of `to`.
-template <int64_t kBlock, class From, class To>
-HWY_INLINE void copy_pixels(const From* from, int64_t from_stride, To* to, int64_t to_stride,
-                            int64_t pixels, int64_t channels, bool streaming) {
-  using D = BlockTag<Wide<To>, kBlock>;
-  if constexpr (kBlock == kSmallBlock && kLanes<D> == kBlock) {
-    for (int64_t i = 0; i < pixels; ++i)
-      store_first(load_first(D(), from + i * from_stride, channels), D(), to + i * to_stride,
-                  channels);
-    return;
-  }
-  if (kIsFallbackTarget || channels < kBlock)
-    return copy_rows(from, from_stride, to, to_stride, pixels, channels, streaming);
-  for (int64_t i = 0; i < pixels; ++i, from += from_stride, to += to_stride) {
-    for (int64_t c = 0; c < kBlock; c += kLanes<D>) {
-      const auto values = load_lanes(D(), from + c);
-      if constexpr (!kIsNarrowFloat<To> && kBlock * sizeof(To) >= kCacheLine) {
-        if (streaming) {
-          Stream(values, D(), to + c);
-          continue;
-        }
-      }
-      store_lanes(values, D(), to + c);
-    }
-  }
-}
-
-template <int64_t kBlock, class T>
-void load_block(const PixelRun<const T>& from, Wide<T>* to) {
-  // Stale values in the unused lanes could be subnormal, which is slow.
-  if (from.channels < kBlock) std::fill_n(to, from.pixels * kBlock, Wide<T>{0});
-  if (from.pixel_stride != 1) {
-    return copy_pixels<kBlock>(from.data, from.pixel_stride, to, kBlock, from.pixels, from.channels,
-                               false);
-  }
-  transpose(EvenRows<T>{from.data, from.channel_stride}, from.channels, from.pixels, to, kBlock);
-}
-
-template <int64_t kBlock, class T>
-void store_block(const Wide<T>* from, const PixelRun<T>& to, Wide<T>* temporary, bool streaming) {
-  // Large blocks are only chosen for channels-last results.
-  if (kBlock == kLargeBlock || to.pixel_stride != 1) {
-    return copy_pixels<kBlock>(from, kBlock, to.data, to.pixel_stride, to.pixels, to.channels,
-                               streaming);
-  }
-  const bool is_one_run = to.channel_stride == to.pixels;
-  const int64_t pitch = is_one_run ? to.pixels : round_up(to.pixels, 16);
-  const std::integral_constant<int64_t, kBlock> columns;
-  transpose(EvenRows<Wide<T>>{from, kBlock}, to.pixels, columns, temporary, pitch);
-  copy_rows(temporary, pitch, to.data, to.channel_stride, is_one_run ? 1 : to.channels,
-            is_one_run ? to.channels * to.pixels : to.pixels, streaming);
 }
 
 template <int64_t kBlock, class T>
@@ -280,10 +280,11 @@ constexpr RoiLoops<T> make_loops() {
   constexpr int64_t kPooled = std::min(kBlock, kDefaultBlock);
   constexpr bool kIsCommon = std::is_same_v<T, float> && !kIsFallbackTarget;
   constexpr int64_t kInPlace = kIsCommon ? kPooled : kDefaultBlock;
-  return {{kBlock, load_block<kBlock, T>, store_block<kBlock, T>, zero_rows<T>},
-          pool_in_place<kInPlace, T>,
-          pool_from_ring<kPooled, Wide<T>>,
-          scatter_to_ring<kBlock, Wide<T>>};
+  return {
+      {kBlock, load_block<kBlock, T>, store_block<kBlock, T>, drain_block<kBlock, T>, zero_rows<T>},
+      pool_in_place<kInPlace, T>,
+      pool_from_ring<kPooled, Wide<T>>,
+      scatter_to_ring<kBlock, Wide<T>>};
 }
 
 template <class... T>

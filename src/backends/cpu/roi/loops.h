@@ -39,7 +39,6 @@ struct InterleavedMap {
   const T* data;
   Size2d strides;
   int64_t channels;
-  bool prefetches;
 };
 
 /// A ring buffer of rows of the map, each [width][block].
@@ -82,6 +81,8 @@ struct BlockLoops {
   void (*load_block)(const PixelRun<const T>& from, W* to);
   /// The inverse. `temporary` holds `block` rows of the pixels, which are rounded up to 16.
   void (*store_block)(const W* from, const PixelRun<T>& to, W* temporary, bool streaming);
+  /// store_block(), which also zeroes `from`.
+  void (*drain_block)(W* from, const PixelRun<T>& to, W* temporary, bool streaming);
   void (*zero_rows)(T* to, int64_t stride, int64_t count, int64_t length, bool streaming);
 };
 

@@ -125,7 +125,9 @@ RoiPlanner<Weight>::RoiPlanner(const Context& context, const RoiSelection& selec
     const int64_t row_slots = max_slots(area.bottom - area.top, bins_.height);
     const int64_t column_slots = max_slots(area.right - area.left, bins_.width);
     max_column_slots_ = std::max(max_column_slots_, column_slots);
-    max_plan_bytes_ = std::max(max_plan_bytes_, bytes_for(area));
+    const int64_t bytes = bytes_for(area);
+    max_plan_bytes_ = std::max(max_plan_bytes_, bytes);
+    all_plans_bytes_ = saturating_sum(all_plans_bytes_, bytes + int64_t{sizeof(BoxPlan<Weight>)});
     return Work{area, row_slots * column_slots + bins_.height * bins_.width,
                 row_slots + column_slots + bins_.height + bins_.width};
   });

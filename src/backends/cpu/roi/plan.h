@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <span>
 
+#include "backends/cpu/cache.h"
 #include "backends/cpu/roi/footprints.h"
 
 namespace foveal::cpu {
@@ -30,6 +31,11 @@ struct AxisPlan {
   std::span<const Tap<Weight>> operator[](int64_t i) const {
     return {taps + starts[i], taps + starts[i + 1]};
   }
+
+  /// The first slot whose pixel is not before this one.
+  int64_t slot_from(int64_t pixel) const {
+    return std::lower_bound(pixels.begin(), pixels.end(), pixel) - pixels.begin();
+  }
 };
 
 template <class Weight>
@@ -45,6 +51,7 @@ class RoiPlanner : public Footprints {
              const ConstView& pooled);
 
   int64_t max_column_slots() const { return max_column_slots_; }
+  bool can_cache_all() const { return all_plans_bytes_ <= max_cache_bytes_; }
 
   /// Sorts the boxes, and allocates what plan() needs for this many workers. If the kernel uses a
   /// plan many times, plans are built now and cached, up to a memory budget; the others are rebuilt
@@ -53,10 +60,22 @@ class RoiPlanner : public Footprints {
 
   /// Valid until the worker's next call.
   BoxPlan<Weight> plan(int64_t box, int worker) const {
-    return box < std::ssize(cached_) ? cached_[box] : build(box, buffer_of(worker), worker);
+    return is_cached(box) ? cached_[box] : build(box, buffer_of(worker), worker);
+  }
+
+  /// Boxes are planned in one order and used in another, which the hardware cannot predict.
+  void prefetch(int64_t box) const {
+    if (!is_cached(box)) return;
+    const BoxPlan<Weight>& plan = cached_[box];
+    for (int64_t at = 0; at < kPrefetchedBytes; at += kCacheLine)
+      prefetch_ahead(plan.rows.pixels.data(), at);
   }
 
  private:
+  /// The plan of a typical box.
+  static constexpr int64_t kPrefetchedBytes = 1024;
+
+  bool is_cached(int64_t box) const { return box < std::ssize(cached_); }
   void cache_plans(int workers);
   int64_t max_slots(int64_t reach, int64_t bins) const;
   int64_t bytes_for(const Footprint& area) const;
@@ -65,6 +84,7 @@ class RoiPlanner : public Footprints {
 
   bool is_backward_ = false;
   int64_t max_column_slots_ = 0;
+  int64_t all_plans_bytes_ = 0;
   int64_t max_plan_bytes_ = 0;
 
   std::byte* buffers_ = nullptr;  // Space for two of the largest plans per worker.

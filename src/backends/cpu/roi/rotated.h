@@ -36,6 +36,8 @@ class RotatedPlanner : public Footprints {
   void prepare(Traversal traversal, int workers);
 
   RotatedPlan<W> plan(int64_t box, int worker) const;
+  /// Lists of samples are stored in the order of their use.
+  static void prefetch(int64_t /*box*/) {}
   RotatedGrid grid_of(int64_t box) const {
     return {selection_.rois, row_of(box), dtype_, bins_, map_};
   }
