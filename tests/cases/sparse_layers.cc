@@ -121,6 +121,28 @@ TestCall convolve_backward(const ConstView& grad, const SparseView& x, const Rul
   return {allocating, writing, size_t{wanted.input_grad} + wanted.weight_grad + wanted.bias_grad};
 }
 
+/// [Cout, kernel..., Cin], which is spconv's layout, as [kernel..., Cin, Cout].
+template <class Array>
+Array from_output_major(const Array& weight) {
+  return weight.permuted({1, 2, 3, 4, 0});
+}
+
+/// The gradients of the input and of `weight`, which like its gradient is [Cout, kernel..., Cin].
+TestCall output_major_backward(const ConstView& grad, const SparseView& x, const Rulebook& book,
+                               const ConstView& weight) {
+  const auto write = [=](const Context& c, Outputs out) {
+    sparse::conv_backward(c, grad, x, book, from_output_major(weight), {},
+                          {out[0], from_output_major(out[1])});
+  };
+  const auto allocating = [=](const Context& c) {
+    Tensor dx(c, x.values.shape, grad.dtype, grad.device);
+    Tensor dweight(c, weight.shape, grad.dtype, grad.device);
+    write(c, std::array<View, 2>{dx.view(), dweight.view()});
+    return Results{dx, dweight};
+  };
+  return {allocating, write, 2};
+}
+
 struct Channels {
   int64_t in;
   int64_t out;
@@ -166,6 +188,7 @@ void add_hard_cases(Entry& entry, const Convolution& kind) {
        {Channels{0, 3}, {3, 0}, {29, 117}, {112, 32}, {64, 64}, {20, 48}, {37, 9}}) {
     add({"every shape of block", {1, 1, 6, 9}, 37, line}, channels, kBothPrecisions);
   }
+  add({"long rows", {1, 1, 2, 9}, 7, line}, {261, 70}, {Variant{}});
   for (const SparseCase& test : host_sparse_cases()) {
     for (const Channels channels : {Channels{16, 8}, {5, 19}}) add(test, channels, {Variant{}});
   }
@@ -173,6 +196,29 @@ void add_hard_cases(Entry& entry, const Convolution& kind) {
   for (const int64_t sites : {150, 1100}) {
     add({text(sites, " sites"), {1, 1, 30, 50}, sites, line}, {33, 70}, {Variant{}});
   }
+}
+
+/// Sums written in place, padded, copied and in segments, and weights packed in several passes.
+void add_output_major_cases(Entry& entry) {
+  const auto add = [&](int64_t sites, Channels channels, const Variants& variants) {
+    const SparseCase test{"", {1, 1, 1 + sites / 30, 50}, sites, submanifold({1, 1, 3})};
+    const auto on = [=, backward = entry.is_backward()](Inputs& make) {
+      const Layer layer = layer_of(make, test);
+      const SparseView x = layer.input(make.random({layer.inputs, channels.in}));
+      const ConstView weight = make.random({channels.out, 1, 1, 3, channels.in}, -0.2, 0.2);
+      if (!backward) return convolve(x, layer.rulebook, from_output_major(weight), {}, false);
+      const ConstView grad = make.random({layer.outputs, channels.out}, -0.2, 0.2);
+      return output_major_backward(grad, x, layer.rulebook, weight);
+    };
+    entry.add(text("output-major, ", sites, " sites, ", channels.in, " to ", channels.out),
+              variants, on);
+  };
+  add(1, {16, 7}, {Variant{}});
+  add(9, {261, 70}, kBothPrecisions);
+  add(37, {5, 19}, {Variant{}});
+  add(37, {48, 21}, {Variant{}, {DType::Float16}});
+  add(110, {64, 37}, kBothPrecisions);
+  add(1100, {16, 3}, {Variant{}});
 }
 
 /// In float32, since narrow features would be copied.
@@ -220,6 +266,7 @@ const Register kConv({"sparse.conv", "sparse.conv_backward"}, [](Entry& entry) {
   add_typical(kind);
   entry.small(kind.on(kSmallSparseCase, {4, 5}));
   entry.huge([=](HugeBatch& b) { huge_convolution(b, backward); });
+  add_output_major_cases(entry);
   if (!backward) {
     add_typical({.packed = true});
     const Convolution fused{.fused = true};

@@ -75,6 +75,8 @@ def pooled_sites(a):
 def conv_backward(op, a):
     wanted, weight = [a.input_grad, a.weight_grad, a.bias_grad], a.weight.movedim(-1, 0)
     grads = op(a.grad, wanted, a.x.values, weight, a.x.coords, *a.rulebook)
+    assert grads[1].movedim(-1, 0).is_contiguous()  # torch's layout, and not the planned one.
+    grads[1] = grads[1].new_empty(grads[1].shape)
     pairs = zip(grads, wanted, strict=True)
     return [None if grad.shape == (0,) and not flag else grad for grad, flag in pairs]
 

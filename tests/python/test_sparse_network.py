@@ -159,3 +159,22 @@ def test_coalesce(reduce, merged):
 def test_a_bad_grid_is_named(size, bounds, error, message):
     with pytest.raises(error, match=f"sparse.voxelize: {message}"):
         fv.sparse.voxelize(np.zeros((1, 3)), size, bounds)
+
+
+@pytest.mark.parametrize("channels", [(3, 16), (16, 5), (32, 64), (96, 128), (133, 40)])
+def test_spconvs_weight_layout_gives_the_same_bits(channels):
+    rng = np.random.default_rng(0)
+    cells = np.argwhere(rng.random((1, 50, 60)) < 0.7)
+    x = fv.sparse.Tensor(cells, rng.random((len(cells), channels[0]), np.float32), (1, 50, 60))
+    rulebook = fv.sparse.rulebook(x, (1, 3), submanifold=True)
+    weight = rng.random((1, 3, *channels), np.float32)
+    theirs = np.moveaxis(np.moveaxis(weight, -1, 0).copy(), 0, -1)
+    y = fv.sparse.conv(x, rulebook, weight).values
+    np.testing.assert_array_equal(fv.sparse.conv(x, rulebook, theirs).values, y)
+
+    expected = fv.sparse.conv_backward(y, x, rulebook, weight)
+    out = [np.full_like(like, np.nan) for like in (x.values, theirs, y[0])]
+    assert out[1].strides == theirs.strides
+    fv.sparse.conv_backward(y, x, rulebook, theirs, out=out)
+    for found, wanted in zip(out, expected, strict=True):
+        np.testing.assert_array_equal(found, wanted)

@@ -147,9 +147,13 @@ def fused_conv(steps: dict[str, Tensor | None], relu: bool, *arguments: Any) -> 
 def _new_conv_gradients(
     new: Allocator, grad: Tensor, wanted: Sequence[bool], features: Tensor, weight: Tensor, *_: Any
 ) -> list[Tensor]:
-    """For the features, the weight as [*kernel, Cin, Cout], and the bias. Unwanted ones are [0]."""
-    shapes = (features.shape, (*weight.shape[1:], weight.shape[0]), weight.shape[:1])
-    return [new(grad, shape if flag else (0,)) for shape, flag in zip(shapes, wanted, strict=True)]
+    """For the features, the weight as [*kernel, Cin, Cout], and the bias. Unwanted ones are [0].
+
+    The weight's has the memory order of `weight`, which autograd wants for its `grad`.
+    """
+    shapes = zip((features.shape, weight.shape, weight.shape[:1]), wanted, strict=True)
+    dx, dweight, dbias = (new(grad, shape if flag else (0,)) for shape, flag in shapes)
+    return [dx, dweight.movedim(0, -1), dbias]
 
 
 @operator("sparse_conv_backward", _new_conv_gradients, waits=True)
@@ -182,7 +186,7 @@ def _save_conv(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _conv_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     dx, dweight, dbias = _conv_backward(grad, ctx.wanted, *ctx.saved_tensors, *ctx.geometry)
-    grads = zip((dx, dweight.movedim(-1, 0).contiguous(), dbias), ctx.wanted, strict=True)
+    grads = zip((dx, dweight.movedim(-1, 0), dbias), ctx.wanted, strict=True)
     return *[each if is_wanted else None for each, is_wanted in grads], *[None] * 6
 
 

@@ -34,6 +34,19 @@ HWY_INLINE void for_column_blocks(int64_t width, const Block& block) {
   cover(std::integral_constant<int, 1>());
 }
 
+/// The same blocks, with those of one size together: calls range(first column, end, vectors).
+template <class Real, class Range>
+HWY_INLINE void for_column_ranges(int64_t first, int64_t end, const Range& range) {
+  const auto cover = [&](auto vectors) HWY_ATTR {
+    const int64_t stop = end - (end - first) % (decltype(vectors)::value * kLanes<Tag<Real>>);
+    if (first < stop) range(first, stop, vectors);
+    first = stop;
+  };
+  if constexpr (kHas32Registers) cover(std::integral_constant<int, 4>());
+  cover(std::integral_constant<int, 2>());
+  cover(std::integral_constant<int, 1>());
+}
+
 /// Prefetches kRows rows of a matrix, whose order the hardware prefetcher cannot predict.
 template <int kRows, class T>
 HWY_INLINE void prefetch_rows(const T* matrix, int64_t stride, int64_t length,

@@ -9,7 +9,8 @@ constexpr std::string_view kFormat = "cpu panels";
 
 template <>
 backend::WeightPacking kernel(const Context& context, const backend::PackWeight& call) {
-  const TapMatrices matrices{call.copy};
+  Scratch scratch(context);
+  const TapMatrices matrices = TapMatrices::of(context, call.copy, scratch);
   Tensor packed(context, matrices.packed_shape(), compute_type(call.weight.dtype));
   copy_view(context, call.weight, call.copy);
   matrices.pack_all(context, packed);
@@ -20,7 +21,7 @@ template <>
 void kernel(const Context& context, const backend::SparseConv& call) {
   Scratch scratch(context);
   const ConstView x = compute_matrix(context, call.x, RowEnd::Exact, scratch);
-  TapMatrices matrices{dense_input(context, call.weight, scratch)};
+  TapMatrices matrices = TapMatrices::of(context, call.weight, scratch);
   if (call.packing != nullptr && call.packing->format == kFormat) {
     matrices.packed = address_of(call.packing->data.view());
   }
@@ -37,28 +38,15 @@ void kernel(const Context& context, const backend::SparseConvBackward& call) {
       context, call.grad, weight || bias ? RowEnd::WholeVectors : RowEnd::Exact, scratch);
 
   // The input's gradient is the last step that takes memory, and the first that writes.
-  SegmentSums sums;
-  std::optional<ConstView> x;
-  std::optional<DenseOutput> weight_out;
-  std::optional<DenseOutput> bias_out;
-  if (weight) x = compute_matrix(context, call.x, RowEnd::Exact, scratch);
-  if (weight) weight_out.emplace(*weight, scratch);
-  if (bias) bias_out.emplace(*bias, scratch);
-  if (weight || bias) sums = sum_segments(context, grad, x, call.forward, scratch);
-
+  std::optional<ParameterGradients> parameters;
+  if (weight || bias) parameters.emplace(context, call, grad, scratch);
   if (input) {
-    const TapMatrices matrices{dense_input(context, call.weight, scratch), true};
+    const TapMatrices matrices = TapMatrices::of(context, call.weight, scratch).transposed();
     const DenseOutput out(*input, scratch);
     convolve_rows(context, grad, call.backward, matrices, {}, out.view());
     out.commit(context);
   }
-  const auto finish = [&](const View& segments, const std::optional<DenseOutput>& out) {
-    if (!out) return;
-    add_segments(context, segments, out->view());
-    out->commit(context);
-  };
-  finish(sums.weight, weight_out);
-  finish(sums.bias, bias_out);
+  if (parameters) parameters->write();
 }
 
 }  // namespace foveal::cpu

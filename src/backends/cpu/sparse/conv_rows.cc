@@ -3,7 +3,7 @@
 // outputs that stays in cache. No product is spent on an empty cell.
 
 #include "backends/cpu/sparse/conv.h"
-#include "backends/cpu/sparse/tiles.h"
+#include "backends/cpu/sparse/conv_epilogue.h"
 
 #define HWY_TARGET_INCLUDE "backends/cpu/sparse/conv_rows.cc"
 #include <hwy/foreach_target.h>
@@ -17,70 +17,82 @@ namespace {
 /// A range of the columns of one tap's product.
 template <class Real>
 struct Product {
-  const Real* x;
-  int64_t x_stride;
+  Rows<const Real> x;
   int64_t depth;
   const Real* weights;  ///< At the first column.
-  Real* tile;           ///< Likewise.
-  int64_t tile_stride;
-  int64_t first_row;
-  bool is_first = true;  ///< Later columns find the inputs in cache.
-
-  Real* row(int64_t target) const { return tile + (target - first_row) * tile_stride; }
+  Rows<Real> tile;      ///< Likewise.
+  int64_t columns;
 };
 
-/// Multiplies `count` pairs, at most kRows, by kVectors of columns.
+/// Where a column starts in packed weights.
+template <class Real>
+constexpr int64_t packed_offset(uint64_t column, int64_t depth) {
+  constexpr uint64_t kPanel = panel_width(dtype_of<Real>());
+  return (column - column % kPanel) * depth + column % kPanel;
+}
+
+/// Multiplies `count` pairs, at most kRows, by kVectors of columns at a time. Their inputs stay in
+/// the L1 cache meanwhile. Each block prefetches a line of the rows `ahead`, `spacing` further on.
 template <int kRows, int kVectors, class Real>
-HWY_INLINE void multiply_block(const Product<Real>& product, const int32_t* targets,
-                               const int32_t* sources, int64_t count) {
+HWY_INLINE void multiply_band(const Product<Real>& product, const int32_t* targets,
+                              const int32_t* sources, int64_t count, const int32_t* ahead,
+                              int64_t spacing) {
   using D = Tag<Real>;
-  constexpr int64_t kPanel = panel_width(dtype_of<Real>());
   const D d;
   const int64_t depth = product.depth;
   const Real* inputs[kRows];
-  hn::Vec<D> sums[kRows][kVectors];
-  FOVEAL_UNROLLED for (int r = 0; r < kRows; ++r) {
-    inputs[r] = product.x + sources[r < count ? r : 0] * product.x_stride;
-    FOVEAL_UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] = Zero(d);
-  }
-  const Real* line = product.weights;
-  int64_t k = 0;
+  FOVEAL_UNROLLED for (int r = 0; r < kRows; ++r) inputs[r] = product.x[sources[r < count ? r : 0]];
+  Rows<const Real> later = product.x;
+  int64_t column = 0;
   do {
-    hn::Vec<D> weights[kVectors];
-    FOVEAL_UNROLLED for (int v = 0; v < kVectors; ++v) {
-      const int64_t column = v * kLanes<D>;
-      weights[v] = Load(d, line + column / kPanel * kPanel * depth + column % kPanel);
-    }
+    hn::Vec<D> sums[kRows][kVectors];
     FOVEAL_UNROLLED for (int r = 0; r < kRows; ++r) {
-      const auto input = Set(d, inputs[r][k]);
+      if (ahead != nullptr) hwy::Prefetch(later[ahead[r]]);
+      FOVEAL_UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] = Zero(d);
+    }
+    later = later.from(spacing);
+    const Real* line = product.weights + packed_offset<Real>(column, depth);
+    int64_t k = 0;
+    do {
+      hn::Vec<D> weights[kVectors];
       FOVEAL_UNROLLED for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] = MulAdd(input, weights[v], sums[r][v]);
+        weights[v] = Load(d, line + packed_offset<Real>(v * kLanes<D>, depth));
+      }
+      FOVEAL_UNROLLED for (int r = 0; r < kRows; ++r) {
+        const auto input = Set(d, inputs[r][k]);
+        FOVEAL_UNROLLED for (int v = 0; v < kVectors; ++v) {
+          sums[r][v] = MulAdd(input, weights[v], sums[r][v]);
+        }
+      }
+      line += panel_width(dtype_of<Real>());
+    } while (++k < depth);
+    const Rows<Real> tile = product.tile.from(column);
+    FOVEAL_UNROLLED for (int r = 0; r < kRows; ++r) {
+      if (r >= count) break;
+      Real* const row = tile[targets[r]];
+      FOVEAL_UNROLLED for (int v = 0; v < kVectors; ++v) {
+        Store(Add(Load(d, row + v * kLanes<D>), sums[r][v]), d, row + v * kLanes<D>);
       }
     }
-    line += kPanel;
-  } while (++k < depth);
-  FOVEAL_UNROLLED for (int r = 0; r < kRows; ++r) {
-    if (r >= count) break;
-    Real* const row = product.row(targets[r]);
-    FOVEAL_UNROLLED for (int v = 0; v < kVectors; ++v) {
-      Store(Add(Load(d, row + v * kLanes<D>), sums[r][v]), d, row + v * kLanes<D>);
-    }
-  }
+  } while ((column += kVectors * kLanes<D>) < product.columns);
 }
 
 template <int kVectors, class Real>
 HWY_NOINLINE void multiply_run(const Product<Real> product, const PairRun run) {
   // Each row needs a general register for its address.
   constexpr int kRows = std::min(kAccumulators / kVectors, 8);
+  // The prefetch distance in pairs, which are quicker the shorter they are. A rough estimate.
+  const int64_t distance = std::clamp<int64_t>(384 / product.depth, kRows, 4 * kRows);
+  const int64_t spacing = product.depth * kVectors * kLanes<Tag<Real>> / product.columns;
   int64_t i = 0;
   for (; i + kRows <= run.size; i += kRows) {
-    if (product.is_first && i + 2 * kRows <= run.tap_size) {
-      prefetch_rows<kRows>(product.x, product.x_stride, product.depth, run.sources + i + kRows);
-    }
-    multiply_block<kRows, kVectors>(product, run.targets + i, run.sources + i, kRows);
+    const int32_t* const ahead = run.sources + std::min(i + distance, run.tap_size - kRows);
+    multiply_band<kRows, kVectors>(product, run.targets + i, run.sources + i, kRows, ahead,
+                                   spacing);
   }
   for (; i < run.size; i += kRows / 2) {
-    multiply_block<kRows / 2, kVectors>(product, run.targets + i, run.sources + i, run.size - i);
+    multiply_band<kRows / 2, kVectors>(product, run.targets + i, run.sources + i, run.size - i,
+                                       nullptr, 0);
   }
 }
 
@@ -104,7 +116,7 @@ HWY_NOINLINE void multiply_by_resident_weights(const Product<Real> product, cons
     const Real* inputs[kCount];
     hn::Vec<D> sums[kCount];
     FOVEAL_UNROLLED for (int r = 0; r < kCount; ++r) {
-      inputs[r] = product.x + run.sources[first + r] * product.x_stride;
+      inputs[r] = product.x[run.sources[first + r]];
       sums[r] = Mul(Set(d, inputs[r][0]), weights[0]);
     }
     FOVEAL_UNROLLED for (int k = 1; k < kResidentDepth; ++k) {
@@ -113,7 +125,7 @@ HWY_NOINLINE void multiply_by_resident_weights(const Product<Real> product, cons
       }
     }
     FOVEAL_UNROLLED for (int r = 0; r < kCount; ++r) {
-      Real* const row = product.row(run.targets[first + r]);
+      Real* const row = product.tile[run.targets[first + r]];
       Store(Add(Load(d, row), sums[r]), d, row);
     }
   };
@@ -121,8 +133,7 @@ HWY_NOINLINE void multiply_by_resident_weights(const Product<Real> product, cons
   for (; i + kRows <= run.size; i += kRows) {
     if (i + kAhead + kRows <= run.tap_size) {
       FOVEAL_UNROLLED for (int r = 0; r < kRows; ++r) {
-        hwy::Prefetch(product.x + run.sources[i + kAhead + r] * product.x_stride + kResidentDepth -
-                      1);
+        hwy::Prefetch(product.x[run.sources[i + kAhead + r]] + kResidentDepth - 1);
       }
     }
     multiply(i, std::integral_constant<int, kRows>());
@@ -131,18 +142,16 @@ HWY_NOINLINE void multiply_by_resident_weights(const Product<Real> product, cons
 }
 
 template <class Real>
-void multiply_tap(const Product<Real>& whole, const PairRun& run) {
-  constexpr int64_t kPanel = panel_width(dtype_of<Real>());
-  for_column_blocks<Real>(whole.tile_stride, [&](int64_t column, auto vectors) HWY_ATTR {
-    Product<Real> part = whole;
-    part.weights += column / kPanel * kPanel * whole.depth + column % kPanel;
-    part.tile += column;
-    part.is_first = column == 0;
+void multiply_columns(const Product<Real>& whole, const PairRun& run) {
+  for_column_ranges<Real>(0, whole.columns, [&](int64_t first, int64_t end, auto vectors) HWY_ATTR {
     constexpr int kVectors = decltype(vectors)::value;
+    Product<Real> part{whole.x, whole.depth,
+                       whole.weights + packed_offset<Real>(first, whole.depth),
+                       whole.tile.from(first), end - first};
     for (; kVectors == 1 && part.depth >= kResidentDepth; part.depth -= kResidentDepth) {
       multiply_by_resident_weights(part, run);
-      part.x += kResidentDepth;
-      part.weights += kResidentDepth * kPanel;
+      part.x = part.x.from(kResidentDepth);
+      part.weights += kResidentDepth * panel_width(dtype_of<Real>());
     }
     if (part.depth > 0) multiply_run<kVectors>(part, run);
   });
@@ -150,28 +159,26 @@ void multiply_tap(const Product<Real>& whole, const PairRun& run) {
 
 }  // namespace
 
-/// Sets each row of the tile to `start`, and adds each tap's products. weights_of(tap) is packed.
-void convolve_tile(const ConstView& x, const void* start, const RowTile tile, TapCursors& cursors,
-                   const std::function<const void*(int64_t)>& weights_of) {
-  const auto convolve = [&]<class Real>(Real* const rows) HWY_ATTR {
-    const Tag<Real> d;
-    const auto* const initial = static_cast<const Real*>(start);
-    const int64_t width = tile.width;
-    for (Real *row = rows, *end = rows + tile.rows * width; row < end; row += width) {
-      for (int64_t c = 0; c < width; c += kLanes<Tag<Real>>)
-        Store(Load(d, initial + c), d, row + c);
-    }
-    const int64_t depth = x.shape[1];
-    for (int64_t tap = 0; tap < cursors.taps() && depth > 0; ++tap) {
-      const PairRun run = cursors.take(tap, tile.first + tile.rows);
-      if (run.size == 0) continue;
-      const auto* const weights = static_cast<const Real*>(weights_of(tap));
-      multiply_tap<Real>(
-          {address_of<Real>(x), x.strides[0], depth, weights, rows, width, tile.first}, run);
-    }
+/// How many columns a run is multiplied by at a time. Every band of pairs reads their weights
+/// again, which the L2 cache delivers fast enough for blocks of two vectors, but not of four.
+int64_t columns_per_pass(DType dtype, int64_t depth) {
+  constexpr int64_t kBytes = kHas32Registers ? 32 << 10 : 128 << 10;
+  constexpr int64_t kPanels = 4;  // The widest block.
+  return std::max<int64_t>(kBytes / (kPanels * kCacheLine * std::max<int64_t>(depth, 1)), 1) *
+         kPanels * panel_width(dtype);
+}
+
+/// Adds a run's products to the tile's columns from `first` to `end`, whose panels are `weights`.
+void add_products(const ConstView& x, const PairRun& run, const void* weights, const RowTile& tile,
+                  int64_t first, int64_t end) {
+  const auto add = [&]<class Real>(Real* rows) HWY_ATTR {
+    multiply_columns<Real>({Rows<const Real>::at(address_of<Real>(x), x.strides[0]), x.shape[1],
+                            static_cast<const Real*>(weights),
+                            Rows<Real>::at(rows + first, tile.width, tile.first), end - first},
+                           run);
   };
-  if (x.dtype == DType::Float64) return convolve(static_cast<double*>(tile.data));
-  convolve(static_cast<float*>(tile.data));
+  if (x.dtype == DType::Float64) return add(static_cast<double*>(tile.data));
+  add(static_cast<float*>(tile.data));
 }
 
 }  // namespace foveal::cpu::HWY_NAMESPACE
@@ -180,7 +187,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace foveal::cpu {
 
-HWY_EXPORT(convolve_tile);
+HWY_EXPORT(columns_per_pass);
+HWY_EXPORT(add_products);
 
 /// Limits on a tile of outputs: rough estimates of what stays in the L2 cache. Longer tiles make
 /// longer runs of pairs, and so reuse each tap's weights more.
@@ -189,38 +197,21 @@ constexpr int64_t kMaxTileRows = 1024;
 /// Larger weights would not stay in cache between their packing and their use. A rough estimate.
 constexpr int64_t kMaxCachedWeightBytes = 4 << 20;
 
-namespace {
-
-/// The steps after the bias. `scale` and `shift` are rows, and `residual` is a compute matrix.
-template <class Real>
-void finish_tile(const RowTile& tile, int64_t channels, const Real* scale, const Real* shift,
-                 const std::optional<ConstView>& residual, bool relu) {
-  const Real floor = relu ? 0 : -std::numeric_limits<Real>::infinity();
-  for (int64_t i = 0; i < tile.rows; ++i) {
-    Real* const row = static_cast<Real*>(tile.data) + i * tile.width;
-    const Real* const added =
-        residual ? address_of<Real>(*residual) + (tile.first + i) * channels : nullptr;
-    for (int64_t c = 0; c < channels; ++c) {
-      const Real value = row[c] * scale[c] + shift[c] + (added ? added[c] : 0);
-      row[c] = value < floor ? floor : value;
-    }
-  }
-}
-
-}  // namespace
-
 void convolve_rows(const Context& context, const ConstView& x, const backend::PairList& list,
                    const TapMatrices& matrices, const sparse::ConvOptions& options,
                    const View& out) {
   const int64_t depth = x.shape[1];
   const int64_t width = padded_channels(x.dtype, out.shape[1]);
   const int64_t element_bytes = size_of(x.dtype);
+  const int64_t column_bytes = depth * element_bytes;
+  const int64_t step = std::min(HWY_DYNAMIC_DISPATCH(columns_per_pass)(x.dtype, depth),
+                                round_up(width, panel_width(x.dtype)));
   // A tile reads all the weights, so where those are large it is worth outgrowing the cache.
   const int64_t tile_rows = std::clamp<int64_t>(
       std::max(kTileBytes / (width * element_bytes), 2 * depth), 1, kMaxTileRows);
-  // With few tiles, each packs a tap just before its use, and so finds it in cache.
-  Dims shape = matrices.packed_shape();
-  const int64_t tap_bytes = shape[1] * shape[2] * shape[3] * element_bytes;
+  // With few tiles, each packs weights just before their use, and so finds them in cache.
+  const Dims shape = matrices.packed_shape();
+  const int64_t tap_bytes = shape[1] * shape[3] * column_bytes;
   const bool is_large = shape[0] * tap_bytes > kMaxCachedWeightBytes;
   const bool packs_per_tile =
       matrices.packed == nullptr && out.shape[0] <= (is_large ? 4 : 1) * tile_rows;
@@ -228,42 +219,33 @@ void convolve_rows(const Context& context, const ConstView& x, const backend::Pa
                       work_of_products(list.targets.size() + out.shape[0], depth, width),
                       packs_per_tile ? 1 : Tiling::kTasksPerWorker);
   Scratch scratch(context);
+  const Epilogue epilogue(context, options, out, scratch);
   const auto* packed = static_cast<const std::byte*>(matrices.packed);
-  std::byte* packing = nullptr;
-  if (packed == nullptr) {
-    if (packs_per_tile) shape[0] = tiling.workers();
-    const View buffer = scratch.take_array(shape, x.dtype);
-    if (!packs_per_tile) matrices.pack_all(context, buffer);
-    packed = packing = address_of(buffer);
+  std::byte* buffers = nullptr;
+  if (packs_per_tile) {
+    buffers = scratch.take<std::byte>(tiling.workers() * step * column_bytes);
+  } else if (packed == nullptr) {
+    const View all = scratch.take_array(shape, x.dtype);
+    matrices.pack_all(context, all);
+    packed = address_of(all);
   }
-  const auto row_of = [&](const std::optional<ConstView>& given, double otherwise) {
-    const View row = scratch.take_array({width}, x.dtype);
-    for (int64_t c = 0; c < width; ++c) {
-      const bool is_given = given && c < out.shape[1];
-      store_float(row, c, is_given ? load_as<double>(*given, offset_of(*given, c)) : otherwise);
-    }
-    return row;
+  const auto weights_of = [&](int64_t tap, int64_t first, int worker) -> const std::byte* {
+    if (!packs_per_tile) return packed + tap * tap_bytes + first * column_bytes;
+    std::byte* const buffer = buffers + worker * step * column_bytes;
+    matrices.pack(tap, first, first + step, buffer);
+    return buffer;
   };
-  const View start = row_of(options.bias, 0);
-  const View scale = row_of(options.scale, 1);
-  const View shift = row_of(options.shift, 0);
-  std::optional<ConstView> residual;
-  if (options.residual)
-    residual = compute_matrix(context, *options.residual, RowEnd::Exact, scratch);
 
   const auto fill = [&](const RowTile& tile, TapCursors& cursors, int worker) {
-    const auto weights_of = [&](int64_t tap) -> const void* {
-      if (!packs_per_tile) return packed + tap * tap_bytes;
-      matrices.pack_tap(tap, packing + worker * tap_bytes);
-      return packing + worker * tap_bytes;
-    };
-    HWY_DYNAMIC_DISPATCH(convolve_tile)(x, address_of(start), tile, cursors, std::cref(weights_of));
-    if (!options.scale && !options.shift && !residual && !options.relu) return;
-    const auto finish = [&]<class Real>(Real) {
-      finish_tile(tile, out.shape[1], address_of<Real>(scale), address_of<Real>(shift), residual,
-                  options.relu);
-    };
-    x.dtype == DType::Float64 ? finish(double{}) : finish(float{});
+    epilogue.start(tile);
+    for (int64_t tap = 0; tap < cursors.taps() && depth > 0; ++tap) {
+      const PairRun run = cursors.take(tap, tile.first + tile.rows);
+      for (int64_t first = 0; first < width && run.size > 0; first += step) {
+        HWY_DYNAMIC_DISPATCH(add_products)
+        (x, run, weights_of(tap, first, worker), tile, first, std::min(first + step, width));
+      }
+    }
+    epilogue.finish(tile);
   };
   tiling.for_each(list, width, std::cref(fill));
 }

@@ -1,8 +1,9 @@
 // The gradient of a tap's weights is the sum over its pairs of the outer product of an input and
-// an output's gradient. A block of that matrix stays in registers during a run of pairs.
+// an output's gradient. Pairs are taken in chunks whose rows stay in the L1 cache, and a block of
+// the matrix stays in registers during a chunk. Either factor can be the one that is loaded as
+// vectors, so the sums come out in the layout that the caller wants.
 
 #include "backends/cpu/sparse/conv.h"
-#include "backends/cpu/sparse/tiles.h"
 #include "core/parallel.h"
 
 #define HWY_TARGET_INCLUDE "backends/cpu/sparse/conv_weights.cc"
@@ -15,84 +16,111 @@ HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 namespace {
 
-/// The rows of a matrix that a run of pairs indexes.
+/// Pairs per chunk: as many as have kChunkElements in their rows, within these limits. Each block
+/// costs about five pairs to start and to finish. They affect the result's bits.
+constexpr int64_t kMinChunkPairs = 48;
+constexpr int64_t kMaxChunkPairs = 96;
+constexpr int64_t kChunkElements = 4096;
+
+/// Rows that lie anywhere, with the interface of EvenRows.
 template <class Real>
-struct IndexedRows {
-  const Real* first;
-  int64_t stride;
-  const int32_t* indices;
+struct GatheredRows {
+  const Real* const* rows;
+  int64_t column = 0;
 
-  HWY_INLINE const Real* operator[](int64_t pair) const { return first + indices[pair] * stride; }
+  HWY_INLINE const Real* operator[](int64_t row) const { return opaque(rows[row] + column); }
+  GatheredRows submatrix(int64_t row, int64_t first) const { return {rows + row, column + first}; }
 };
 
-/// Rows is IndexedRows, or EvenRows of copies. Each pointer is at a block's first column.
-template <class Real, class Rows>
-struct OuterProduct {
-  Rows x;
-  Rows grad;
+/// Row r of the sums gets left[i][r] * right[i] for each pair i.
+template <class Real, class Factors>
+struct Chunk {
+  Factors left;
+  Factors right;
   int64_t pairs;
-  Real* sums;
-  int64_t depth;
-  int64_t width;
+  Rows<Real> sums;
+  bool is_first;  ///< The sums hold nothing yet.
 };
 
-template <int kRows, int kVectors, class Real, class Rows>
-HWY_NOINLINE void add_block(const OuterProduct<Real, Rows>& product, int64_t first_row) {
+/// Adds to kRows rows of the sums, in their columns from `first` to `end`, kVectors at a time.
+template <int kRows, int kVectors, class Real, class Factors>
+HWY_NOINLINE void add_band(const Chunk<Real, Factors>& chunk, int64_t top, int64_t first,
+                           int64_t end) {
   using D = Tag<Real>;
   const D d;
-  const int64_t width = product.width;
-  Rows x = product.x;
-  x.first += first_row;
-  hn::Vec<D> sums[kRows][kVectors];
-  Real* row = product.sums + first_row * width;
-  FOVEAL_UNROLLED for (int r = 0; r < kRows; ++r) {
-    FOVEAL_UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] = Zero(d);
-    if constexpr (std::is_same_v<Rows, EvenRows<Real>>) hwy::Prefetch(row + r * width);
-  }
-  int64_t i = 0;
-  do {
-    const Real* const inputs = x[i];
-    const Real* const grad = product.grad[i];
-    hn::Vec<D> grads[kVectors];
-    FOVEAL_UNROLLED for (int v = 0; v < kVectors; ++v) grads[v] = LoadU(d, grad + v * kLanes<D>);
+  const int64_t pairs = chunk.pairs;
+  for (int64_t column = first; column < end; column += kVectors * kLanes<D>) {
+    const Rows<Real> block = chunk.sums.from(column, top);
+    hn::Vec<D> sums[kRows][kVectors];
     FOVEAL_UNROLLED for (int r = 0; r < kRows; ++r) {
-      const auto input = Set(d, inputs[r]);
       FOVEAL_UNROLLED for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] = MulAdd(input, grads[v], sums[r][v]);
+        sums[r][v] = Zero(d);
+        if (v * kLanes<D> * sizeof(Real) % kCacheLine == 0) hwy::Prefetch(block[r] + v * kLanes<D>);
       }
     }
-    if constexpr (std::is_same_v<Rows, IndexedRows<Real>>) {
-      hwy::Prefetch(inputs + kCacheLine / sizeof(Real));  // For a later block, or the next site.
-    }
-  } while (++i < product.pairs);
-  FOVEAL_UNROLLED for (int r = 0; r < kRows; ++r, row += width) {
-    FOVEAL_UNROLLED for (int v = 0; v < kVectors; ++v) {
-      Store(Add(Load(d, row + v * kLanes<D>), sums[r][v]), d, row + v * kLanes<D>);
-    }
+    const Factors lefts = chunk.left.submatrix(0, top);
+    const Factors rights = chunk.right.submatrix(0, column);
+    int64_t i = 0;
+    do {
+      const Real* const left = lefts[i];
+      const Real* const right = rights[i];
+      hn::Vec<D> vectors[kVectors];
+      FOVEAL_UNROLLED for (int v = 0; v < kVectors; ++v) {
+        vectors[v] = LoadU(d, right + v * kLanes<D>);
+      }
+      FOVEAL_UNROLLED for (int r = 0; r < kRows; ++r) {
+        const auto factor = Set(d, left[r]);
+        FOVEAL_UNROLLED for (int v = 0; v < kVectors; ++v) {
+          sums[r][v] = MulAdd(factor, vectors[v], sums[r][v]);
+        }
+      }
+    } while (++i < pairs);
+    const auto write = [&](auto adds) HWY_ATTR {
+      FOVEAL_UNROLLED for (int r = 0; r < kRows; ++r) {
+        Real* const row = block[r];
+        FOVEAL_UNROLLED for (int v = 0; v < kVectors; ++v) {
+          Real* const to = row + v * kLanes<D>;
+          StoreU(adds ? Add(LoadU(d, to), sums[r][v]) : sums[r][v], d, to);
+        }
+      }
+    };
+    chunk.is_first ? write(std::false_type()) : write(std::true_type());
   }
 }
 
-template <class Real, class Rows>
-HWY_NOINLINE void add_blocks(const OuterProduct<Real, Rows>& whole) {
-  const int64_t depth = whole.depth;
-  for_column_blocks<Real>(whole.width, [&](int64_t column, auto vectors) HWY_ATTR {
-    constexpr int kVectors = decltype(vectors)::value;
-    constexpr int kRows = std::min(kAccumulators / kVectors, 16);
-    OuterProduct<Real, Rows> part = whole;
-    part.grad.first += column;
-    part.sums += column;
-    // Use one tall block fewer if blocks of four rows can then cover the rest.
-    int64_t tall = depth / kRows;
-    if (tall > 0 && (depth - tall * kRows) % 4 != 0 && depth % 4 == 0) --tall;
-    int64_t row = 0;
-    for (; row < tall * kRows; row += kRows) add_block<kRows, kVectors>(part, row);
-    for (; row + 4 <= depth; row += 4) add_block<4, kVectors>(part, row);
-    for (; row < depth; ++row) add_block<1, kVectors>(part, row);
-  });
+/// Covers `depth` rows with bands of nearly equal height, since a low one would wait for its own
+/// sums. kHeights are consecutive, and include those that this takes.
+template <int kVectors, int... kHeights, class Real, class Factors>
+void add_bands(const Chunk<Real, Factors>& chunk, int64_t depth, int64_t first, int64_t end) {
+  static constexpr std::array kBands{&add_band<kHeights, kVectors, Real, Factors>...};
+  const int64_t bands = ceil_div(depth, std::max({kHeights...}));
+  const int64_t low = depth / bands;
+  for (int64_t band = 0, top = 0; band < bands; ++band) {
+    const int64_t height = low + (band < depth % bands ? 1 : 0);
+    kBands[height - std::min({kHeights...})](chunk, top, first, end);
+    top += height;
+  }
 }
 
-/// Pairs whose rows are copied at a time. A rough estimate: 24 KiB at 32 float32 channels each.
-constexpr int64_t kCopiedPairs = 96;
+template <class Real, class Factors>
+void add_chunk(const Chunk<Real, Factors>& chunk, int64_t depth, int64_t width) {
+  const auto add = [&](int64_t first, int64_t end, auto vectors) HWY_ATTR {
+    constexpr int kVectors = decltype(vectors)::value;
+    if constexpr (std::is_same_v<Factors, EvenRows<Real>>) {
+      add_bands<kVectors, 5, 6>(chunk, depth, first, end);  // Only long rows are copied.
+    } else if constexpr (kVectors == 1) {
+      add_bands<1, 1, 2, 3, 4, 5, 6, 7, 8>(chunk, depth, first, end);
+    } else {
+      add_bands<kVectors, 1, 2, 3, 4, 5, 6>(chunk, depth, first, end);
+    }
+  };
+  // Every band reads these columns of `right` again. The L2 cache is fast enough for blocks of two
+  // vectors, and whole rows of the sums are quicker to fetch. Blocks of four need the L1 cache.
+  const int64_t step = kHas32Registers ? 4 * kCacheLine / int64_t{sizeof(Real)} : width;
+  for (int64_t first = 0; first < width; first += step) {
+    for_column_ranges<Real>(first, std::min(first + step, width), add);
+  }
+}
 
 /// An odd number of cache lines, so that a column of the copies spreads over all of the cache.
 template <class Real>
@@ -102,27 +130,53 @@ constexpr int64_t pitch_of(int64_t length) {
 }
 
 template <class Real>
-HWY_NOINLINE EvenRows<Real> copy_rows(const IndexedRows<Real> rows, int64_t first, int64_t count,
-                                      int64_t length, Real* buffer) {
+HWY_NOINLINE EvenRows<Real> copy_of(const ConstView& matrix, const int32_t* indices, int64_t count,
+                                    Real* buffer) {
   constexpr int64_t kAhead = 8;  // The prefetch distance in rows. A rough estimate.
+  const Real* const first = address_of<Real>(matrix);
+  const int64_t length = matrix.strides[0];
   const int64_t pitch = pitch_of<Real>(length);
   for (int64_t i = 0; i < count; ++i) {
-    if (i + kAhead < count)
-      prefetch_rows<1>(rows.first, rows.stride, length, rows.indices + first + i + kAhead);
-    copy_run(rows[first + i], buffer + i * pitch, length);
+    if (i + kAhead < count) prefetch_rows<1>(first, length, length, indices + i + kAhead);
+    copy_run(first + indices[i] * length, buffer + i * pitch, length);
   }
   return {buffer, pitch};
 }
 
 template <class Real>
-void add_blocks_of_copies(const OuterProduct<Real, IndexedRows<Real>>& whole, Real* buffer) {
-  const int64_t step = ceil_div(whole.pairs, ceil_div(whole.pairs, kCopiedPairs));
-  Real* const grad_buffer = buffer + step * pitch_of<Real>(whole.depth);
-  for (int64_t first = 0; first < whole.pairs; first += step) {
-    const int64_t count = std::min(step, whole.pairs - first);
-    add_blocks<Real, EvenRows<Real>>({copy_rows(whole.x, first, count, whole.depth, buffer),
-                                      copy_rows(whole.grad, first, count, whole.width, grad_buffer),
-                                      count, whole.sums, whole.depth, whole.width});
+HWY_NOINLINE GatheredRows<Real> addresses_of(const ConstView& matrix, const int32_t* indices,
+                                             int64_t count, const Real** rows) {
+  const Real* const first = address_of<Real>(matrix);
+  // A product of 32-bit numbers, which the compiler vectorises.
+  const uint64_t stride = static_cast<uint32_t>(matrix.strides[0]);
+  for (int64_t i = 0; i < count; ++i) rows[i] = first + static_cast<uint32_t>(indices[i]) * stride;
+  for (int64_t i = 0; i < count; i += kCacheLine / sizeof(int32_t)) {
+    prefetch_ahead(indices + i, kMaxChunkPairs * sizeof(int32_t));
+  }
+  return {rows};
+}
+
+template <class Real>
+void add_outer_products_as(const ConstView& left, const ConstView& right, const PairRun& run,
+                           Rows<Real> sums, bool is_first, Real* buffer) {
+  const int64_t depth = left.shape[1];
+  const int64_t width = right.strides[0];
+  const int64_t step = buffer != nullptr ? kMaxChunkPairs
+                                         : std::clamp(kChunkElements / (depth + right.shape[1]),
+                                                      kMinChunkPairs, kMaxChunkPairs);
+  for (int64_t done = 0; done < run.size; done += step, is_first = false) {
+    const int64_t pairs = std::min(step, run.size - done);
+    const auto add = [&]<class Factors>(Factors lefts, Factors rights) HWY_ATTR {
+      add_chunk(Chunk<Real, Factors>{lefts, rights, pairs, sums, is_first}, depth, width);
+    };
+    if (buffer != nullptr) {
+      add(copy_of(left, run.sources + done, pairs, buffer),
+          copy_of(right, run.targets + done, pairs, buffer + pairs * pitch_of<Real>(depth)));
+    } else {
+      const Real* rows[2][kMaxChunkPairs];
+      add(addresses_of(left, run.sources + done, pairs, rows[0]),
+          addresses_of(right, run.targets + done, pairs, rows[1]));
+    }
   }
 }
 
@@ -144,27 +198,24 @@ void add_rows_as(const Real* rows, int64_t count, int64_t stride, int64_t width,
 }  // namespace
 
 /// The bytes that add_outer_products() needs for copies of rows, or 0 if it reads them in place.
-/// Where rows are long, a column of them falls in a few sets of the cache, so each block fetches
-/// it again. With 32 registers, a block does twice the work for each fetch.
+/// Where rows are long, a column of them falls in a few sets of the cache, and does not stay there.
 int64_t copy_buffer_bytes(DType dtype, int64_t depth, int64_t width) {
-  if (kHas32Registers || std::min(depth, width) < 32) return 0;
+  constexpr int64_t kMaxInPlaceBytes = 768;  // Of both rows. Copies pay from 128 channels on.
+  if (std::min(depth, width) < 32 || (depth + width) * size_of(dtype) <= kMaxInPlaceBytes) return 0;
   const auto pitch = dtype == DType::Float64 ? pitch_of<double> : pitch_of<float>;
-  return kCopiedPairs * (pitch(depth) + pitch(width)) * size_of(dtype);
+  return kMaxChunkPairs * (pitch(depth) + pitch(width)) * size_of(dtype);
 }
 
-/// Adds a run's outer products to the matrix `sums`. `buffer` is for copies of rows, or null.
-void add_outer_products(const ConstView& x, const ConstView& grad, const PairRun& run, void* sums,
-                        void* buffer) {
+/// Adds each left[source] x right[target] of a run to `sums`, whose rows are `stride` apart. If
+/// `is_first`, it overwrites them. `right` has whole vectors, and `buffer` is for copies, or null.
+void add_outer_products(const ConstView& left, const ConstView& right, const PairRun& run,
+                        void* sums, int64_t stride, bool is_first, void* buffer) {
   const auto add = [&]<class Real>(Real* to) HWY_ATTR {
-    const int64_t width = grad.strides[0];
-    const IndexedRows<Real> inputs{address_of<Real>(x), x.strides[0], run.sources};
-    const IndexedRows<Real> grads{address_of<Real>(grad), width, run.targets};
-    const OuterProduct<Real, IndexedRows<Real>> product{inputs, grads,      run.size,
-                                                        to,     x.shape[1], width};
-    if (kHas32Registers || buffer == nullptr) return add_blocks(product);
-    add_blocks_of_copies(product, static_cast<Real*>(buffer));
+    if (run.size == 0 && is_first) zero_rows(to, stride, left.shape[1], right.strides[0], false);
+    add_outer_products_as(left, right, run, Rows<Real>::at(to, stride), is_first,
+                          static_cast<Real*>(buffer));
   };
-  x.dtype == DType::Float64 ? add(static_cast<double*>(sums)) : add(static_cast<float*>(sums));
+  left.dtype == DType::Float64 ? add(static_cast<double*>(sums)) : add(static_cast<float*>(sums));
 }
 
 /// Adds `count` rows, `stride` elements apart, to the `width` sums.
@@ -188,89 +239,119 @@ HWY_EXPORT(add_rows);
 
 namespace {
 
-/// Limits on a tile's inputs and gradients together, which every block of every tap reads again:
-/// rough estimates of what stays in the L2 cache.
+/// Limits on a tile's inputs and gradients together, which every tap reads again: rough estimates
+/// of what stays in the L2 cache.
 constexpr int64_t kTileBytes = 256 << 10;
 constexpr int64_t kMaxTileRows = 1024;
-/// More segments allow more threads, but each has sums of its own to clear and to add up. These
-/// three constants and kCopiedPairs set the order of the additions, and so the result's bits.
+/// More segments allow more threads, but each has sums of its own to add up. These three constants
+/// set the order of the additions, and so the result's bits.
 constexpr int64_t kMaxSegments = 64;
 
 auto* address_at(const auto& view, auto... index) {
   return address_of(view) + offset_of(view, index...) * size_of(view.dtype);
 }
 
-}  // namespace
-
-SegmentSums sum_segments(const Context& context, const ConstView& grad,
-                         const std::optional<ConstView>& x, const backend::PairList& forward,
-                         Scratch& scratch) {
-  const int64_t outputs = grad.shape[0];
-  const int64_t width = padded_channels(grad.dtype, grad.shape[1]);
-  const int64_t depth = x ? x->shape[1] : 0;
-  const int64_t taps = forward.taps();
-  // A tile adds to all the sums, so where those are large it is worth outgrowing the cache.
-  const int64_t cached_rows = kTileBytes / ((depth + width) * size_of(grad.dtype));
-  const int64_t buffer_bytes = HWY_DYNAMIC_DISPATCH(copy_buffer_bytes)(grad.dtype, depth, width);
-  const int64_t tile_rows =
-      buffer_bytes > 0 ? kMaxTileRows
-                       : std::clamp<int64_t>(std::max(cached_rows, 2 * std::min(depth, width)), 16,
-                                             kMaxTileRows);
-  // The sums take at most a sixteenth of the features' memory, or else that of one weight.
-  const int64_t tiles = ceil_div(outputs, tile_rows);
-  const int64_t affordable = outputs * (depth + width) / (16 * (taps * depth + 1) * width);
-  const int64_t segments = std::clamp<int64_t>(std::min(tiles, affordable), 1, kMaxSegments);
-  const SegmentSums sums{scratch.take_array({segments, taps * depth, width}, grad.dtype),
-                         scratch.take_array({segments, 1, width}, grad.dtype)};
-
-  // Taps are independent, so splitting them by the number of workers does not change the bits.
-  const int workers =
-      workers_for(context, segments * taps, work_of_products(forward.targets.size(), depth, width));
-  const int64_t groups = workers == 1 ? 1 : std::min(taps, ceil_div(4 * workers, segments));
-  TapCursors* const cursors = cursors_for(workers, forward, scratch);
-  auto* const buffers = scratch.take<std::byte>(workers * buffer_bytes);
-  const int64_t row_bytes = width * size_of(grad.dtype);
-
-  parallel_for(context, workers, segments * groups, [&](int64_t task, int worker) {
-    const int64_t segment = task / groups;
-    const int64_t group = task % groups;
-    const int64_t begin = outputs * segment / segments;
-    const int64_t end = outputs * (segment + 1) / segments;
-    std::byte* const buffer = buffer_bytes > 0 ? buffers + worker * buffer_bytes : nullptr;
-    std::byte* const bias = address_at(sums.bias, segment);
-    if (group == 0) std::fill_n(bias, row_bytes, std::byte{0});
-    cursors[worker].seek(begin);
-    // An empty segment still has sums to clear.
-    for (int64_t first = begin; first < end || first == begin; first += tile_rows) {
-      const int64_t rows = std::min(tile_rows, end - first);
-      if (group == 0) {
-        HWY_DYNAMIC_DISPATCH(add_rows)
-        (grad.dtype, address_at(grad, first), rows, width, width, bias);
-      }
-      for (int64_t tap = group; tap < taps && x; tap += groups) {
-        std::byte* const weight = address_at(sums.weight, segment, tap * depth);
-        if (first == begin) std::fill_n(weight, depth * row_bytes, std::byte{0});
-        const PairRun run = cursors[worker].take(tap, first + rows);
-        if (run.size > 0) HWY_DYNAMIC_DISPATCH(add_outer_products)(*x, grad, run, weight, buffer);
-      }
-    }
-  });
-  return sums;
-}
-
-void add_segments(const Context& context, const View& segments, const View& out) {
+/// Adds up the segments, which it overwrites, into `out`.
+void add_segments(const Context& context, const View& segments, const DenseOutput& out) {
   constexpr int64_t kTaskElements = 2048;  // Their sums stay in the L1 cache.
-  const int64_t rows = segments.shape[1];
   const int64_t width = segments.shape[2];
-  const int64_t task_rows = ceil_div(kTaskElements, width);
-  const int64_t cost = segments.size() * size_of(segments.dtype);
-  parallel_for_ranges(context, rows, task_rows, cost, [&](int64_t first, int64_t count) {
+  const int64_t rows = address_of(segments) == address_of(out.view()) ? 0 : segments.shape[1];
+  const int64_t cost = segments.shape[0] * rows * width * size_of(segments.dtype);
+  const auto add = [&](int64_t first, int64_t count) {
     std::byte* const total = address_at(segments, 0, first);
     HWY_DYNAMIC_DISPATCH(add_rows)
     (segments.dtype, address_at(segments, 1, first), segments.shape[0] - 1, rows * width,
      count * width, total);
-    write_rows(total, width, first, count, out, false);
+    write_rows(total, width, first, count, out.view(), false);
+  };
+  parallel_for_ranges(context, rows, ceil_div(kTaskElements, width), cost, add);
+  out.commit(context);
+}
+
+}  // namespace
+
+ParameterGradients::ParameterGradients(const Context& context,
+                                       const backend::SparseConvBackward& call,
+                                       const ConstView& grad, Scratch& scratch)
+    : context_(context), grad_(grad) {
+  const DType dtype = grad.dtype;
+  const int64_t outputs = grad.shape[0];
+  const int64_t width = padded_channels(dtype, grad.shape[1]);
+  const int64_t depth = call.out.weight ? call.x.shape[1] : 0;
+  const int64_t taps = call.forward.taps();
+  // A tile adds to all the sums, so where those are large it is worth outgrowing the cache.
+  const int64_t cached_rows = kTileBytes / ((depth + width) * size_of(dtype));
+  tile_rows_ =
+      std::max(std::clamp<int64_t>(cached_rows, 16, kMaxTileRows), 8 * std::min(depth, width));
+  // The sums take at most a sixteenth of the features' memory, or else that of one weight.
+  const int64_t tiles = ceil_div(outputs, tile_rows_);
+  const int64_t affordable = outputs * (depth + width) / (16 * (taps * depth + 1) * width);
+  const int64_t segments = std::clamp<int64_t>(std::min(tiles, affordable), 1, kMaxSegments);
+
+  bias_sums_ = scratch.take_array({segments, 1, width}, dtype);
+  if (call.out.bias) bias_.emplace(*call.out.bias, scratch);
+  if (const std::optional<View>& weight = call.out.weight) {
+    // Short rows of x cost more to pad than their small weight does to transpose.
+    constexpr int64_t kLongRow = 128;
+    is_output_major_ =
+        is_output_major(*weight) && (depth > kLongRow || depth == padded_channels(dtype, depth));
+    x_ = compute_matrix(context, call.x, is_output_major_ ? RowEnd::WholeVectors : RowEnd::Exact,
+                        scratch);
+    weight_.emplace(is_output_major_ ? weight->permuted({4, 0, 1, 2, 3}) : *weight, scratch);
+    const View& out = weight_->view();
+    const Dims shape{segments, out.size() / out.shape[4], padded_channels(dtype, out.shape[4])};
+    const bool is_in_place = segments == 1 && shape[2] == out.shape[4] && out.dtype == dtype;
+    weight_sums_ = is_in_place ? View{address_of(out), 0, dtype, shape, strides_of(shape)}
+                               : scratch.take_array(shape, dtype);
+  }
+
+  // Taps are independent, so splitting them by the number of workers does not change the bits.
+  const int64_t work = work_of_products(call.forward.targets.size(), depth, width);
+  workers_ = workers_for(context, segments * taps, work + taps * depth * width * size_of(dtype));
+  tap_step_ = workers_ == 1 ? 1 : std::min(taps, ceil_div(4 * workers_, segments));
+  cursors_ = cursors_for(workers_, call.forward, scratch);
+  buffer_bytes_ = HWY_DYNAMIC_DISPATCH(copy_buffer_bytes)(dtype, depth, grad.shape[1]);
+  buffers_ = scratch.take<std::byte>(workers_ * buffer_bytes_);
+}
+
+void ParameterGradients::sum_segment(int64_t segment, int64_t first_tap, int worker) const {
+  const int64_t begin = grad_.shape[0] * segment / bias_sums_.shape[0];
+  const int64_t end = grad_.shape[0] * (segment + 1) / bias_sums_.shape[0];
+  const int64_t width = bias_sums_.shape[2];
+  const bool sums_bias = bias_ && first_tap == 0;
+  std::byte* const buffer = buffer_bytes_ > 0 ? buffers_ + worker * buffer_bytes_ : nullptr;
+  std::byte* const bias = address_at(bias_sums_, segment);
+  if (sums_bias) std::fill_n(bias, width * size_of(grad_.dtype), std::byte{0});
+  TapCursors& cursors = cursors_[worker];
+  cursors.seek(begin);
+  // An empty segment still has sums to clear.
+  for (int64_t first = begin; first < end || first == begin; first += tile_rows_) {
+    const int64_t rows = std::min(tile_rows_, end - first);
+    if (sums_bias) {
+      HWY_DYNAMIC_DISPATCH(add_rows)
+      (grad_.dtype, address_at(grad_, first), rows, width, width, bias);
+    }
+    for (int64_t tap = first_tap; tap < cursors.taps() && weight_; tap += tap_step_) {
+      PairRun run = cursors.take(tap, first + rows);
+      const auto add = HWY_DYNAMIC_DISPATCH(add_outer_products);
+      if (is_output_major_) {
+        std::swap(run.sources, run.targets);
+        add(grad_, x_, run, address_at(weight_sums_, segment, tap),
+            cursors.taps() * weight_sums_.shape[2], first == begin, buffer);
+      } else {
+        add(x_, grad_, run, address_at(weight_sums_, segment, tap * x_.shape[1]), width,
+            first == begin, buffer);
+      }
+    }
+  }
+}
+
+void ParameterGradients::write() const {
+  parallel_for(context_, workers_, bias_sums_.shape[0] * tap_step_, [&](int64_t task, int worker) {
+    sum_segment(task / tap_step_, task % tap_step_, worker);
   });
+  if (weight_) add_segments(context_, weight_sums_, *weight_);
+  if (bias_) add_segments(context_, bias_sums_, *bias_);
 }
 
 }  // namespace foveal::cpu

@@ -13,24 +13,30 @@ namespace foveal::cpu::HWY_NAMESPACE {
 namespace {
 
 template <class T>
-void pack_matrix(const T* from, int64_t rows, int64_t columns, bool is_transposed, Wide<T>* to) {
-  constexpr int64_t kWidth = panel_width(dtype_of<T>());
-  const int64_t depth = is_transposed ? columns : rows;
-  const int64_t width = is_transposed ? rows : columns;
-  const int64_t whole = width / kWidth * kWidth;
-  if (whole < width) zero_run(to + whole * depth, depth * kWidth);
-  if (is_transposed) {
-    for (int64_t left = 0; left < width; left += kWidth) {
-      transpose(EvenRows<T>{from + left * columns, columns}, std::min(kWidth, width - left), depth,
-                to + left * depth, kWidth);
+void pack_rows(const T* from, int64_t stride, int64_t depth, int64_t width, Wide<T>* to) {
+  constexpr int64_t kPanel = panel_width(dtype_of<T>());
+  constexpr int64_t kAhead = 16;  // The prefetch distance in rows. A rough estimate.
+  const int64_t whole = width / kPanel * kPanel;
+  for (int64_t k = 0; k < depth; ++k, to += kPanel) {
+    const T* const row = from + k * stride;
+    for (int64_t left = 0; left < whole; left += kPanel) {
+      prefetch_ahead(row + left, kAhead * stride * int64_t{sizeof(T)});
+      copy_run(row + left, to + left * depth, kPanel);
     }
-    return;
+    if (whole < width) copy_run(row + whole, to + whole * depth, width - whole);
   }
-  for (int64_t k = 0; k < depth; ++k, from += columns, to += kWidth) {
-    for (int64_t left = 0; left < whole; left += kWidth) {
-      copy_run(from + left, to + left * depth, kWidth);
-    }
-    if (whole < width) copy_run(from + whole, to + whole * depth, width - whole);
+}
+
+template <class T>
+void pack_columns(const T* from, int64_t stride, int64_t depth, int64_t width, Wide<T>* to) {
+  constexpr int64_t kPanel = panel_width(dtype_of<T>());
+  using D = TileTag<Wide<T>>;
+  for (int64_t left = 0; left < width; left += kPanel) {
+    const int64_t count = std::min(kPanel, width - left);
+    const int64_t next = std::min(kPanel, width - left - count);
+    const Prefetcher ahead(from + (next > 0 ? left + count : 0) * stride, depth, stride, next);
+    transpose(EvenRows<T>{from + left * stride, stride}, count, depth, to + left * depth, kPanel,
+              PacedPrefetcher(ahead, kPanel * depth / (kLanes<D> * kTileWidth<D>)));
   }
 }
 
@@ -71,11 +77,16 @@ HWY_FLATTEN void narrow_rows(const void* padded, int64_t width, int64_t first, i
   finish_streaming(streaming);
 }
 
-void pack_one_tap(const TapMatrices& matrices, int64_t tap, void* to) {
-  const ConstView& weight = matrices.weight;
-  visit_float(weight.dtype, [&]<class T>(T) HWY_ATTR {
-    pack_matrix(address_of<T>(weight) + tap * weight.shape[3] * weight.shape[4], weight.shape[3],
-                weight.shape[4], matrices.are_transposed, static_cast<Wide<T>*>(to));
+void pack_panels(const ConstView& taps, int64_t tap, int64_t first, int64_t end, void* panels) {
+  const int64_t depth = taps.shape[1];
+  const int64_t width = std::min(end, taps.shape[2]) - first;
+  visit_float(taps.dtype, [&]<class T>(T) HWY_ATTR {
+    constexpr int64_t kPanel = panel_width(dtype_of<T>());
+    const T* const from = address_of<T>(taps) + offset_of(taps, tap, 0, first);
+    auto* const to = static_cast<Wide<T>*>(panels);
+    if (width % kPanel != 0) zero_run(to + width / kPanel * kPanel * depth, depth * kPanel);
+    if (taps.strides[2] == 1) return pack_rows(from, taps.strides[1], depth, width, to);
+    pack_columns(from, taps.strides[2], depth, width, to);
   });
 }
 
@@ -88,7 +99,7 @@ namespace foveal::cpu {
 HWY_EXPORT(width_in_vectors);
 HWY_EXPORT(widen_rows);
 HWY_EXPORT(narrow_rows);
-HWY_EXPORT(pack_one_tap);
+HWY_EXPORT(pack_panels);
 
 int64_t padded_channels(DType dtype, int64_t channels) {
   return HWY_DYNAMIC_DISPATCH(width_in_vectors)(dtype, channels);
@@ -123,22 +134,32 @@ void write_rows(const void* padded, int64_t width, int64_t first, int64_t rows, 
   HWY_DYNAMIC_DISPATCH(narrow_rows)(padded, width, first, rows, out, streaming);
 }
 
-Dims TapMatrices::packed_shape() const {
-  const Dims& shape = weight.shape;
-  const int64_t width = panel_width(weight.dtype);
-  return {shape[0] * shape[1] * shape[2], ceil_div(shape[are_transposed ? 3 : 4], width),
-          shape[are_transposed ? 4 : 3], width};
+TapMatrices TapMatrices::of(const Context& context, const ConstView& weight, Scratch& scratch) {
+  const int64_t taps = weight.shape[0] * weight.shape[1] * weight.shape[2];
+  const int64_t inputs = weight.shape[3];
+  const int64_t outputs = weight.shape[4];
+  const bool by_output = is_output_major(weight) && is_aligned(weight);
+  ConstView matrices = by_output ? weight : dense_input(context, weight, scratch);
+  matrices.shape = {taps, inputs, outputs};
+  matrices.strides =
+      by_output ? Dims{inputs, 1, taps * inputs} : Dims{inputs * outputs, outputs, 1};
+  return {matrices};
 }
 
-void TapMatrices::pack_tap(int64_t tap, void* to) const {
-  HWY_DYNAMIC_DISPATCH(pack_one_tap)(*this, tap, to);
+Dims TapMatrices::packed_shape() const {
+  const int64_t width = panel_width(taps.dtype);
+  return {taps.shape[0], ceil_div(taps.shape[2], width), taps.shape[1], width};
+}
+
+void TapMatrices::pack(int64_t tap, int64_t first, int64_t end, void* to) const {
+  HWY_DYNAMIC_DISPATCH(pack_panels)(taps, tap, first, end, to);
 }
 
 void TapMatrices::pack_all(const Context& context, const View& to) const {
   if (to.size() == 0) return;
-  const int64_t taps = to.shape[0];
-  parallel_for(context, workers_for(context, taps, 8 * to.size()), taps, [&](int64_t tap, int) {
-    pack_tap(tap, address_of(to) + offset_of(to, tap) * size_of(to.dtype));
+  const int64_t count = to.shape[0];
+  parallel_for(context, workers_for(context, count, 8 * to.size()), count, [&](int64_t tap, int) {
+    pack(tap, 0, taps.shape[2], address_of(to) + offset_of(to, tap) * size_of(to.dtype));
   });
 }
 

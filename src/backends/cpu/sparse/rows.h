@@ -31,14 +31,23 @@ void write_rows(const void* padded, int64_t width, int64_t first, int64_t rows, 
 /// suits every instruction set, and the last one is padded with zeros.
 constexpr int64_t panel_width(DType dtype) { return 64 / size_of(compute_type(dtype)); }
 
+/// Whether a weight's memory is [Cout, taps, Cin], as spconv's is.
+inline bool is_output_major(const ConstView& weight) {
+  return !weight.is_dense() && weight.permuted({4, 0, 1, 2, 3}).is_dense();
+}
+
 /// What a kernel multiplies by: each tap's [Cin, Cout], or its transpose.
 struct TapMatrices {
-  ConstView weight;  ///< Dense and aligned.
-  bool are_transposed = false;
+  ConstView taps;                ///< [taps, depth, width]. One of the last two strides is 1.
   const void* packed = nullptr;  ///< All taps, if they have been packed already.
 
+  /// Copies the weight only if it is neither dense nor output-major.
+  static TapMatrices of(const Context& context, const ConstView& weight, Scratch& scratch);
+  TapMatrices transposed() const { return {taps.permuted({0, 2, 1})}; }
+
   Dims packed_shape() const;
-  void pack_tap(int64_t tap, void* to) const;
+  /// Packs the panels that hold a tap's columns from `first` up to `end`, or to the last.
+  void pack(int64_t tap, int64_t first, int64_t end, void* to) const;
   void pack_all(const Context& context, const View& to) const;
 };
 
