@@ -9,10 +9,10 @@ from torch.nn import functional
 
 import foveal as fv
 import foveal.torch as ft
+import sparse_layers
 from gpu_rows.row import Row, put
 from inputs import DATA, noise
 from networks import Second
-from workloads import sparse
 
 
 def synthetic_sweep() -> Any:
@@ -63,7 +63,7 @@ def backbone_rows(sweep: Any) -> Iterator[Row]:
 
 def conv_rows(sites: Any, channels: int) -> Iterator[Row]:
     x = sites.with_values(put(noise(sites.nnz, channels)))
-    weight, grad = put(sparse.weight(channels)), put(noise(sites.nnz, channels, seed=2))
+    weight, grad = put(sparse_layers.weight(channels)), put(noise(sites.nnz, channels, seed=2))
     book = fv.sparse.rulebook(x, 3, padding=1, submanifold=True)
     rows_by_tap = (rows.long().split(book.counts.tolist()) for rows in book.pairs[1:])
     taps = list(zip(weight.flatten(0, 2), *rows_by_tap, strict=True))
@@ -90,10 +90,10 @@ def conv_rows(sites: Any, channels: int) -> Iterator[Row]:
 
 
 def rows() -> Iterator[Row]:
-    sweep = sparse.sweep() if (DATA / sparse.SWEEP).exists() else synthetic_sweep()
+    sweep = sparse_layers.sweep() if (DATA / sparse_layers.SWEEP).exists() else synthetic_sweep()
     points = put(sweep)
-    sites = fv.sparse.voxelize(points, *sparse.GRID).tensor
-    size, origin = (put(np.array(numbers[:3], np.float32)) for numbers in sparse.GRID)
+    sites = fv.sparse.voxelize(points, *sparse_layers.GRID).tensor
+    size, origin = (put(np.array(numbers[:3], np.float32)) for numbers in sparse_layers.GRID)
     extents = put(np.array(sites.shape[:0:-1]))
     pitches = put(np.cumprod([1, *sites.shape[:1:-1]]))
 
@@ -105,7 +105,7 @@ def rows() -> Iterator[Row]:
         return sums / counts[:, None]
 
     def ours() -> Any:
-        return fv.sparse.voxelize(points, *sparse.GRID).tensor.values
+        return fv.sparse.voxelize(points, *sparse_layers.GRID).tensor.values
 
     yield Row("sparse voxelize", ours, "torch", voxelize, points.nbytes)
     steps = put(np.indices((3, 3, 3)).reshape(3, -1).T[:, None, ::-1] - 1)

@@ -8,8 +8,8 @@ import numpy as np
 import foveal as fv
 from inputs import DATA, Floats, has_data, noise
 from openvino_model import NHWC, as_from_a_convolution, openvino_call
+from sparse_layers import SWEEP, on_one_thread
 from workload import Call, Peer, Row
-from workloads.sparse import SWEEP, on_one_thread
 
 PHOTO = "images/traffic.jpg"
 LEVELS = range(2, 6)
