@@ -221,6 +221,23 @@ void add_output_major_cases(Entry& entry) {
   add(1100, {16, 3}, {Variant{}});
 }
 
+/// After a ReLU, whose zeros are skipped.
+void add_rectified_cases(Entry& entry) {
+  for (const Channels channels : {Channels{64, 64}, {27, 128}}) {
+    const auto on = [=, backward = entry.is_backward()](Inputs& make) {
+      const Layer layer = layer_of(make, {"", {1, 1, 2, 40}, 60, submanifold({1, 1, 3})});
+      Values values = random_values(layer.inputs * channels.in, 3, -2, 1);
+      for (double& value : values) value = std::max(value, 0.0);
+      const SparseView x = layer.input(make.of({layer.inputs, channels.in}, values));
+      const ConstView weight = make.random({1, 1, 3, channels.in, channels.out}, -0.2, 0.2);
+      if (!backward) return convolve(x, layer.rulebook, weight, {}, true);
+      const ConstView grad = make.random({layer.outputs, channels.out}, -0.2, 0.2);
+      return convolve_backward(grad, x, layer.rulebook, weight, {.input_grad = false});
+    };
+    entry.add(text("rectified, ", channels.in, " to ", channels.out), on);
+  }
+}
+
 /// In float32, since narrow features would be copied.
 void huge_convolution(HugeBatch& b, bool backward) {
   constexpr DType kFloat = DType::Float32;
@@ -267,6 +284,7 @@ const Register kConv({"sparse.conv", "sparse.conv_backward"}, [](Entry& entry) {
   entry.small(kind.on(kSmallSparseCase, {4, 5}));
   entry.huge([=](HugeBatch& b) { huge_convolution(b, backward); });
   add_output_major_cases(entry);
+  add_rectified_cases(entry);
   if (!backward) {
     add_typical({.packed = true});
     const Convolution fused{.fused = true};

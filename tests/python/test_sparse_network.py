@@ -174,7 +174,28 @@ def test_spconvs_weight_layout_gives_the_same_bits(channels):
 
     expected = fv.sparse.conv_backward(y, x, rulebook, weight)
     out = [np.full_like(like, np.nan) for like in (x.values, theirs, y[0])]
-    assert out[1].strides == theirs.strides
+    assert np.moveaxis(out[1], -1, 0).flags.c_contiguous
     fv.sparse.conv_backward(y, x, rulebook, theirs, out=out)
     for found, wanted in zip(out, expected, strict=True):
         np.testing.assert_array_equal(found, wanted)
+
+
+@pytest.mark.parametrize("special", [1, np.inf, np.nan])
+def test_skipping_zero_inputs_changes_no_bits(special):
+    """Zeros are skipped for 64 output channels, and not for 65."""
+    rng = np.random.default_rng(0)
+    cells = np.argwhere(rng.random((1, 40, 50)) < 0.7)
+    values = np.maximum(rng.standard_normal((len(cells), 64), np.float32), 0)
+    values[5, 7] = special
+    x = fv.sparse.Tensor(cells, values, (1, 40, 50))
+    rulebook = fv.sparse.rulebook(x, 3, submanifold=True)
+    weight = rng.standard_normal((3, 3, 64, 65), np.float32)
+    grad = rng.standard_normal((len(cells), 65), np.float32)
+    weight[2, 2, 63, 63] = grad[-1, 63] = special
+
+    def results(width):
+        layer = (x, rulebook, weight[..., :width])
+        return fv.sparse.conv(*layer).values, fv.sparse.conv_backward(grad[:, :width], *layer)[1]
+
+    for skipping, dense in zip(results(64), results(65), strict=True):
+        np.testing.assert_array_equal(skipping, dense[..., :64])

@@ -23,7 +23,7 @@ void kernel(const Context& context, const backend::SparseConv& call) {
   const ConstView x = compute_matrix(context, call.x, RowEnd::Exact, scratch);
   TapMatrices matrices = TapMatrices::of(context, call.weight, scratch);
   if (call.packing != nullptr && call.packing->format == kFormat) {
-    matrices.packed = address_of(call.packing->data.view());
+    matrices.packed = call.packing->data.view();
   }
   const DenseOutput out(call.out, scratch);
   convolve_rows(context, x, call.forward, matrices, call.options(), out.view());

@@ -2,6 +2,7 @@
 
 // The parts of a convolution. They compute in float32, or in float64 for float64 arrays.
 
+#include "backends/cpu/sparse/conv_nonzeros.h"
 #include "backends/cpu/sparse/rows.h"
 #include "backends/cpu/sparse/tiles.h"
 #include "backends/cpu/staging.h"
@@ -48,6 +49,15 @@ void convolve_rows(const Context& context, const ConstView& x, const backend::Pa
                    const TapMatrices& matrices, const sparse::ConvOptions& options,
                    const View& out);
 
+/// The most pairs whose outer products are summed in registers. It affects the result's bits.
+inline constexpr int64_t kMaxChunkPairs = 96;
+
+/// The stride of a chunk's copies: an odd number of cache lines, so that a column of them spreads
+/// over all of the cache.
+constexpr int64_t copy_stride(DType dtype, int64_t length) {
+  return (ceil_div(length, panel_width(dtype)) | 1) * panel_width(dtype);
+}
+
 /// The gradients of the weight and the bias, in two steps: one takes memory, and the other writes.
 /// They are summed over segments of the outputs, which depend only on shapes. Adding those in order
 /// gives the same bits on any number of threads, and in any layout.
@@ -60,11 +70,13 @@ class ParameterGradients {
   void write() const;
 
  private:
+  void add_run(PairRun run, int64_t segment, int64_t tap, bool is_first, int worker) const;
   void sum_segment(int64_t segment, int64_t first_tap, int worker) const;
 
   const Context& context_;
   ConstView grad_;
   ConstView x_;
+  std::optional<Nonzeros> nonzeros_;
   bool is_output_major_ = false;  // Then a tap's sums are [Cout, Cin].
   std::optional<DenseOutput> weight_;
   std::optional<DenseOutput> bias_;
@@ -72,6 +84,7 @@ class ParameterGradients {
   View weight_sums_;
   View bias_sums_;
   int64_t tile_rows_;
+  int64_t chunk_pairs_;
   int64_t tap_step_;  // A task takes the taps that are this far apart.
   int workers_;
   TapCursors* cursors_;

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/sparse/conv.h"
 #include "backends/cpu/sparse/conv_epilogue.h"
+#include "core/parallel.h"
 
 #define HWY_TARGET_INCLUDE "backends/cpu/sparse/conv_rows.cc"
 #include <hwy/foreach_target.h>
@@ -213,37 +214,61 @@ void convolve_rows(const Context& context, const ConstView& x, const backend::Pa
   const Dims shape = matrices.packed_shape();
   const int64_t tap_bytes = shape[1] * shape[3] * column_bytes;
   const bool is_large = shape[0] * tap_bytes > kMaxCachedWeightBytes;
-  const bool packs_per_tile =
-      matrices.packed == nullptr && out.shape[0] <= (is_large ? 4 : 1) * tile_rows;
-  const Tiling tiling(context, out, tile_rows,
-                      work_of_products(list.targets.size() + out.shape[0], depth, width),
-                      packs_per_tile ? 1 : Tiling::kTasksPerWorker);
+  const bool has_few_tiles = out.shape[0] <= (is_large ? 4 : 1) * tile_rows;
+  const bool packs_per_tile = has_few_tiles && !matrices.packed;
+  // Workers then share out columns if there are enough, or else each would read all the weights.
+  const int64_t pairs = list.targets.size();
+  const int64_t work = work_of_products(pairs + out.shape[0], depth, width);
+  const Tiling by_rows(context, out, tile_rows, work, packs_per_tile ? 1 : Tiling::kTasksPerWorker);
+  const int64_t passes = ceil_div(width, step);
+  const int column_workers = has_few_tiles ? workers_for(context, passes, work) : 1;
+  const bool shares_columns = column_workers >= std::max(by_rows.workers(), 2);
+  const Tiling tiling = shares_columns ? Tiling(context, out, tile_rows, 0) : by_rows;
+
   Scratch scratch(context);
   const Epilogue epilogue(context, options, out, scratch);
-  const auto* packed = static_cast<const std::byte*>(matrices.packed);
-  std::byte* buffers = nullptr;
-  if (packs_per_tile) {
-    buffers = scratch.take<std::byte>(tiling.workers() * step * column_bytes);
-  } else if (packed == nullptr) {
+  const int workers = shares_columns ? column_workers : tiling.workers();
+  TapCursors* const column_cursors = cursors_for(shares_columns ? workers : 0, list, scratch);
+  auto* const buffers = scratch.take<std::byte>(packs_per_tile ? workers * step * column_bytes : 0);
+  std::optional<ConstView> packed = matrices.packed;
+  if (!packed && !packs_per_tile) {
     const View all = scratch.take_array(shape, x.dtype);
     matrices.pack_all(context, all);
-    packed = address_of(all);
+    packed = all;
   }
+  const std::optional<Nonzeros> nonzeros =
+      packed && !shares_columns ? Nonzeros::find(context, x, list, *packed, width, scratch)
+                                : std::nullopt;
+
   const auto weights_of = [&](int64_t tap, int64_t first, int worker) -> const std::byte* {
-    if (!packs_per_tile) return packed + tap * tap_bytes + first * column_bytes;
+    if (packed) return address_of(*packed) + tap * tap_bytes + first * column_bytes;
     std::byte* const buffer = buffers + worker * step * column_bytes;
     matrices.pack(tap, first, first + step, buffer);
     return buffer;
   };
-
-  const auto fill = [&](const RowTile& tile, TapCursors& cursors, int worker) {
-    epilogue.start(tile);
+  const auto add_taps = [&](const RowTile& tile, int64_t begin, int64_t end, TapCursors& cursors,
+                            int worker) {
     for (int64_t tap = 0; tap < cursors.taps() && depth > 0; ++tap) {
       const PairRun run = cursors.take(tap, tile.first + tile.rows);
-      for (int64_t first = 0; first < width && run.size > 0; first += step) {
+      if (nonzeros) {
+        nonzeros->add_products(run, weights_of(tap, 0, worker), tile);
+        continue;
+      }
+      for (int64_t first = begin; first < end && run.size > 0; first += step) {
         HWY_DYNAMIC_DISPATCH(add_products)
         (x, run, weights_of(tap, first, worker), tile, first, std::min(first + step, width));
       }
+    }
+  };
+  const auto fill = [&](const RowTile& tile, TapCursors& cursors, int worker) {
+    epilogue.start(tile);
+    if (shares_columns) {
+      parallel_for(context, workers, passes, [&](int64_t pass, int helper) {
+        column_cursors[helper].seek(tile.first);
+        add_taps(tile, pass * step, (pass + 1) * step, column_cursors[helper], helper);
+      });
+    } else {
+      add_taps(tile, 0, width, cursors, worker);
     }
     epilogue.finish(tile);
   };

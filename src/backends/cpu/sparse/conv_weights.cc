@@ -16,12 +16,6 @@ HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Pairs per chunk: as many as have kChunkElements in their rows, within these limits. Each block
-/// costs about five pairs to start and to finish. They affect the result's bits.
-constexpr int64_t kMinChunkPairs = 48;
-constexpr int64_t kMaxChunkPairs = 96;
-constexpr int64_t kChunkElements = 4096;
-
 /// Rows that lie anywhere, with the interface of EvenRows.
 template <class Real>
 struct GatheredRows {
@@ -122,20 +116,13 @@ void add_chunk(const Chunk<Real, Factors>& chunk, int64_t depth, int64_t width) 
   }
 }
 
-/// An odd number of cache lines, so that a column of the copies spreads over all of the cache.
-template <class Real>
-constexpr int64_t pitch_of(int64_t length) {
-  constexpr int64_t kLine = kCacheLine / sizeof(Real);
-  return (ceil_div(length, kLine) | 1) * kLine;
-}
-
 template <class Real>
 HWY_NOINLINE EvenRows<Real> copy_of(const ConstView& matrix, const int32_t* indices, int64_t count,
                                     Real* buffer) {
   constexpr int64_t kAhead = 8;  // The prefetch distance in rows. A rough estimate.
   const Real* const first = address_of<Real>(matrix);
   const int64_t length = matrix.strides[0];
-  const int64_t pitch = pitch_of<Real>(length);
+  const int64_t pitch = copy_stride(matrix.dtype, length);
   for (int64_t i = 0; i < count; ++i) {
     if (i + kAhead < count) prefetch_rows<1>(first, length, length, indices + i + kAhead);
     copy_run(first + indices[i] * length, buffer + i * pitch, length);
@@ -158,12 +145,9 @@ HWY_NOINLINE GatheredRows<Real> addresses_of(const ConstView& matrix, const int3
 
 template <class Real>
 void add_outer_products_as(const ConstView& left, const ConstView& right, const PairRun& run,
-                           Rows<Real> sums, bool is_first, Real* buffer) {
+                           int64_t step, Rows<Real> sums, bool is_first, Real* buffer) {
   const int64_t depth = left.shape[1];
   const int64_t width = right.strides[0];
-  const int64_t step = buffer != nullptr ? kMaxChunkPairs
-                                         : std::clamp(kChunkElements / (depth + right.shape[1]),
-                                                      kMinChunkPairs, kMaxChunkPairs);
   for (int64_t done = 0; done < run.size; done += step, is_first = false) {
     const int64_t pairs = std::min(step, run.size - done);
     const auto add = [&]<class Factors>(Factors lefts, Factors rights) HWY_ATTR {
@@ -171,7 +155,8 @@ void add_outer_products_as(const ConstView& left, const ConstView& right, const 
     };
     if (buffer != nullptr) {
       add(copy_of(left, run.sources + done, pairs, buffer),
-          copy_of(right, run.targets + done, pairs, buffer + pairs * pitch_of<Real>(depth)));
+          copy_of(right, run.targets + done, pairs,
+                  buffer + pairs * copy_stride(left.dtype, depth)));
     } else {
       const Real* rows[2][kMaxChunkPairs];
       add(addresses_of(left, run.sources + done, pairs, rows[0]),
@@ -197,22 +182,14 @@ void add_rows_as(const Real* rows, int64_t count, int64_t stride, int64_t width,
 
 }  // namespace
 
-/// The bytes that add_outer_products() needs for copies of rows, or 0 if it reads them in place.
-/// Where rows are long, a column of them falls in a few sets of the cache, and does not stay there.
-int64_t copy_buffer_bytes(DType dtype, int64_t depth, int64_t width) {
-  constexpr int64_t kMaxInPlaceBytes = 768;  // Of both rows. Copies pay from 128 channels on.
-  if (std::min(depth, width) < 32 || (depth + width) * size_of(dtype) <= kMaxInPlaceBytes) return 0;
-  const auto pitch = dtype == DType::Float64 ? pitch_of<double> : pitch_of<float>;
-  return kMaxChunkPairs * (pitch(depth) + pitch(width)) * size_of(dtype);
-}
-
-/// Adds each left[source] x right[target] of a run to `sums`, whose rows are `stride` apart. If
-/// `is_first`, it overwrites them. `right` has whole vectors, and `buffer` is for copies, or null.
+/// Adds each left[source] x right[target] of a run to `sums`, whose rows are `stride` apart, by
+/// chunks of `step` pairs. If `is_first`, it overwrites them. `right` has whole vectors, and
+/// `buffer` is for copies, or null.
 void add_outer_products(const ConstView& left, const ConstView& right, const PairRun& run,
-                        void* sums, int64_t stride, bool is_first, void* buffer) {
+                        int64_t step, void* sums, int64_t stride, bool is_first, void* buffer) {
   const auto add = [&]<class Real>(Real* to) HWY_ATTR {
     if (run.size == 0 && is_first) zero_rows(to, stride, left.shape[1], right.strides[0], false);
-    add_outer_products_as(left, right, run, Rows<Real>::at(to, stride), is_first,
+    add_outer_products_as(left, right, run, step, Rows<Real>::at(to, stride), is_first,
                           static_cast<Real*>(buffer));
   };
   left.dtype == DType::Float64 ? add(static_cast<double*>(sums)) : add(static_cast<float*>(sums));
@@ -233,7 +210,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace foveal::cpu {
 
-HWY_EXPORT(copy_buffer_bytes);
 HWY_EXPORT(add_outer_products);
 HWY_EXPORT(add_rows);
 
@@ -246,6 +222,17 @@ constexpr int64_t kMaxTileRows = 1024;
 /// More segments allow more threads, but each has sums of its own to add up. These three constants
 /// set the order of the additions, and so the result's bits.
 constexpr int64_t kMaxSegments = 64;
+
+/// Pairs per chunk, if rows are read in place: as many as have so many elements, or the minimum. A
+/// block costs about five pairs to start and to finish. These too affect the bits.
+constexpr int64_t kChunkElements = 4096;
+constexpr int64_t kMinChunkPairs = 48;
+
+/// Where rows are long, a column of them falls in a few sets of the cache, and does not stay there.
+bool are_worth_copying(DType dtype, int64_t depth, int64_t width) {
+  constexpr int64_t kMaxInPlaceBytes = 768;  // Of both rows. Copies pay from 128 channels on.
+  return std::min(depth, width) >= 32 && (depth + width) * size_of(dtype) > kMaxInPlaceBytes;
+}
 
 auto* address_at(const auto& view, auto... index) {
   return address_of(view) + offset_of(view, index...) * size_of(view.dtype);
@@ -288,6 +275,11 @@ ParameterGradients::ParameterGradients(const Context& context,
   const int64_t affordable = outputs * (depth + width) / (16 * (taps * depth + 1) * width);
   const int64_t segments = std::clamp<int64_t>(std::min(tiles, affordable), 1, kMaxSegments);
 
+  const bool copies = are_worth_copying(dtype, depth, grad.shape[1]);
+  chunk_pairs_ = copies
+                     ? kMaxChunkPairs
+                     : std::clamp(kChunkElements / (depth + width), kMinChunkPairs, kMaxChunkPairs);
+
   bias_sums_ = scratch.take_array({segments, 1, width}, dtype);
   if (call.out.bias) bias_.emplace(*call.out.bias, scratch);
   if (const std::optional<View>& weight = call.out.weight) {
@@ -297,6 +289,10 @@ ParameterGradients::ParameterGradients(const Context& context,
         is_output_major(*weight) && (depth > kLongRow || depth == padded_channels(dtype, depth));
     x_ = compute_matrix(context, call.x, is_output_major_ ? RowEnd::WholeVectors : RowEnd::Exact,
                         scratch);
+    // Skipping zeros gives [Cin, Cout], and gains far more than transposing those few rows costs.
+    if (chunk_pairs_ <= 64)
+      nonzeros_ = Nonzeros::find(context, x_, call.forward, grad, width, scratch);
+    if (nonzeros_) is_output_major_ = false;
     weight_.emplace(is_output_major_ ? weight->permuted({4, 0, 1, 2, 3}) : *weight, scratch);
     const View& out = weight_->view();
     const Dims shape{segments, out.size() / out.shape[4], padded_channels(dtype, out.shape[4])};
@@ -310,8 +306,25 @@ ParameterGradients::ParameterGradients(const Context& context,
   workers_ = workers_for(context, segments * taps, work + taps * depth * width * size_of(dtype));
   tap_step_ = workers_ == 1 ? 1 : std::min(taps, ceil_div(4 * workers_, segments));
   cursors_ = cursors_for(workers_, call.forward, scratch);
-  buffer_bytes_ = HWY_DYNAMIC_DISPATCH(copy_buffer_bytes)(dtype, depth, grad.shape[1]);
+  const int64_t copied_row = copy_stride(dtype, depth) + copy_stride(dtype, width);
+  buffer_bytes_ = copies ? chunk_pairs_ * copied_row * size_of(dtype) : 0;
   buffers_ = scratch.take<std::byte>(workers_ * buffer_bytes_);
+}
+
+void ParameterGradients::add_run(PairRun run, int64_t segment, int64_t tap, bool is_first,
+                                 int worker) const {
+  const auto add = HWY_DYNAMIC_DISPATCH(add_outer_products);
+  std::byte* const buffer = buffer_bytes_ > 0 ? buffers_ + worker * buffer_bytes_ : nullptr;
+  const int64_t width = weight_sums_.shape[2];
+  if (is_output_major_) {
+    std::swap(run.sources, run.targets);
+    return add(grad_, x_, run, chunk_pairs_, address_at(weight_sums_, segment, tap),
+               cursors_->taps() * width, is_first, buffer);
+  }
+  std::byte* const sums = address_at(weight_sums_, segment, tap * x_.shape[1]);
+  if (!nonzeros_) return add(x_, grad_, run, chunk_pairs_, sums, width, is_first, buffer);
+  if (is_first) std::fill_n(sums, x_.shape[1] * width * sizeof(float), std::byte{0});
+  nonzeros_->add_outer_products(run, chunk_pairs_, grad_, sums);
 }
 
 void ParameterGradients::sum_segment(int64_t segment, int64_t first_tap, int worker) const {
@@ -319,7 +332,6 @@ void ParameterGradients::sum_segment(int64_t segment, int64_t first_tap, int wor
   const int64_t end = grad_.shape[0] * (segment + 1) / bias_sums_.shape[0];
   const int64_t width = bias_sums_.shape[2];
   const bool sums_bias = bias_ && first_tap == 0;
-  std::byte* const buffer = buffer_bytes_ > 0 ? buffers_ + worker * buffer_bytes_ : nullptr;
   std::byte* const bias = address_at(bias_sums_, segment);
   if (sums_bias) std::fill_n(bias, width * size_of(grad_.dtype), std::byte{0});
   TapCursors& cursors = cursors_[worker];
@@ -332,16 +344,7 @@ void ParameterGradients::sum_segment(int64_t segment, int64_t first_tap, int wor
       (grad_.dtype, address_at(grad_, first), rows, width, width, bias);
     }
     for (int64_t tap = first_tap; tap < cursors.taps() && weight_; tap += tap_step_) {
-      PairRun run = cursors.take(tap, first + rows);
-      const auto add = HWY_DYNAMIC_DISPATCH(add_outer_products);
-      if (is_output_major_) {
-        std::swap(run.sources, run.targets);
-        add(grad_, x_, run, address_at(weight_sums_, segment, tap),
-            cursors.taps() * weight_sums_.shape[2], first == begin, buffer);
-      } else {
-        add(x_, grad_, run, address_at(weight_sums_, segment, tap * x_.shape[1]), width,
-            first == begin, buffer);
-      }
+      add_run(cursors.take(tap, first + rows), segment, tap, first == begin, worker);
     }
   }
 }

@@ -2,6 +2,8 @@
 
 // Conversions between stored features and weights, and the padded rows that kernels compute on.
 
+#include <optional>
+
 #include "core/buffer.h"
 
 namespace foveal::cpu {
@@ -38,8 +40,8 @@ inline bool is_output_major(const ConstView& weight) {
 
 /// What a kernel multiplies by: each tap's [Cin, Cout], or its transpose.
 struct TapMatrices {
-  ConstView taps;                ///< [taps, depth, width]. One of the last two strides is 1.
-  const void* packed = nullptr;  ///< All taps, if they have been packed already.
+  ConstView taps;                     ///< [taps, depth, width]. One of the last two strides is 1.
+  std::optional<ConstView> packed{};  ///< All taps, if they have been packed already.
 
   /// Copies the weight only if it is neither dense nor output-major.
   static TapMatrices of(const Context& context, const ConstView& weight, Scratch& scratch);
