@@ -28,10 +28,10 @@ from workload import Call, Peer, Row
 
 def conv(layer: Layer, backward: bool) -> Call:
     x = layer.tensor()
-    layer = (x, layer.rulebook(True)(), layer.form(weight(layer.channels)))
+    arguments = (x, layer.rulebook(True)(), layer.form(weight(layer.channels)))
     if backward:
-        return partial(fv.sparse.conv_backward, layer.gradient(x.nnz), *layer)
-    return lambda out=None: fv.sparse.conv(*layer, out=out).values
+        return partial(fv.sparse.conv_backward, layer.gradient(x.nnz), *arguments)
+    return lambda out=None: fv.sparse.conv(*arguments, out=out).values
 
 
 def spconv_conv(layer: Layer, backward: bool) -> Call:
