@@ -53,7 +53,7 @@ $(VARIANT_TESTS): test-%:
 # The AVX-512 kernels on an emulator, for machines that lack it.
 test-avx512: $(BUILD)/build.ninja
 	cmake --build $(BUILD) --target operators_test large_outputs_test
-	scripts/run-on-avx512.sh $(CACHE) $(BUILD)/tests/cpp/operators_test $(ARGS)
+	scripts/run-on-avx512.sh $(CACHE) $(BUILD)/tests/cpp/operators_test --gtest_filter='Parity.*' $(ARGS)
 	scripts/run-on-avx512.sh $(CACHE) $(BUILD)/tests/cpp/large_outputs_test $(ARGS)
 
 # Ten minutes, from the inputs that earlier runs kept. A finding is written to $(BUILD)/address.

@@ -25,7 +25,7 @@ ldd "$program" | grep -o '/[^ ]*' | xargs cp -L --parents -t "$work/root"
 cat >"$work/root/init" <<END
 #!/busybox sh
 /busybox mount -t proc proc /proc
-/busybox grep -qw avx512vl /proc/cpuinfo && FOVEAL_TEST_EMULATED=1 /program ${*@Q}
+/busybox grep -qw avx512vl /proc/cpuinfo && FOVEAL_TEST_EMULATED=bochs /program ${*@Q}
 echo "Exit status: \$?"
 /busybox sleep 1
 /busybox poweroff -f

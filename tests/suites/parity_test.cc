@@ -58,6 +58,12 @@ struct BoundCase {
   const TestCall call;
 };
 
+/// Bochs 2.7 converts 24.9453125 to the float16 24.953125, where a CPU gives the even 24.9375.
+bool misrounds(DType dtype) {
+  const char* emulator = std::getenv("FOVEAL_TEST_EMULATED");
+  return dtype == DType::Float16 && emulator != nullptr && emulator == std::string_view("bochs");
+}
+
 /// Without `repeat`, a GPU runs the call only once.
 void check(const Entry& entry, const Case& test, size_t variant, bool repeat) {
   const BoundCase host(test, variant, Device{});
@@ -69,7 +75,8 @@ void check(const Entry& entry, const Case& test, size_t variant, bool repeat) {
   const auto expect_close = [&](const std::vector<ConstView>& got) {
     ASSERT_EQ(got.size(), expected.size());
     for (size_t i = 0; i < got.size(); ++i) {
-      const double tolerance = is_exact ? 0 : tolerance_of(got[i].dtype);
+      const double tolerance =
+          is_exact && !misrounds(got[i].dtype) ? 0 : tolerance_of(got[i].dtype);
       ASSERT_TRUE(got[i].shape == expected[i].shape && got[i].dtype == expected[i].dtype);
       ASSERT_TRUE(test.role == Role::Parity || got[i].size() > 0) << "nothing to compare";
       EXPECT_TRUE(is_close(got[i], values_of(expected[i]), tolerance)) << "result " << i;
