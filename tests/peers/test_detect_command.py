@@ -94,6 +94,13 @@ def test_a_file_that_is_not_a_model_is_named(capsys):
     assert "cannot load photo.png as an ONNX model" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("name", ["best.pt", "damaged.onnx"])
+def test_only_a_model_in_another_format_is_told_to_be_exported(name, capsys):
+    Path(name).write_bytes(b"PK\x03\x04")
+    assert detect("photo.png", "--model", name) == 1
+    assert ("yolo export" in capsys.readouterr().err) == (name == "best.pt")
+
+
 def test_names_are_escaped(capsys):
     name = "\x1b[2J[red]:cat:\n\u202e"
     model = Path(one_box_model(names=repr([name]))).rename("\x1b[1m.onnx")

@@ -160,7 +160,7 @@ def test_metadata_disambiguates_boxes_that_could_be_corners(metadata, capsys):
     assert detect("photo.png", "--model", model) == 0
     assert results()[0]["bbox"] == [0, 0, 64, 32]
     assert detect("photo.png", "--model", model, "--preset", "end_to_end") == 1
-    assert "by its metadata, rtdetr" in capsys.readouterr().err
+    assert "says rtdetr and not end_to_end" in capsys.readouterr().err
 
 
 def test_a_preset_that_the_values_contradict_is_refused(capsys):
@@ -309,7 +309,7 @@ def test_a_preset_file_takes_its_task_from_itself_the_metadata_or_the_flags(caps
             [POSE],
             {"task": "pose"},
             "--task detect",
-            "metadata, pose and not detect. Leave out --task",
+            "says pose and not detect. Leave out --task",
         ),
         ([POSE], {"kpt_shape": "[17, 3]"}, "--keypoints 17x2", "Leave out --keypoints"),
         ([POSE], {}, "--task detect", "--task pose --keypoints 17x3"),

@@ -137,4 +137,6 @@ def test_without_a_model_it_says_where_to_get_one(capsys):
 def test_a_missing_extra_says_how_to_install_it(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert main(["detect", "photo.jpg", "--model", "model.onnx"]) == 1
-    assert "pip install '.[cli]'" in capsys.readouterr().err
+    printed = capsys.readouterr().err
+    assert printed.startswith("foveal detect: needs onnxruntime")
+    assert "pip install '.[cli]'" in printed

@@ -113,6 +113,15 @@ def test_a_child_without_foveal_finds_no_spconv():
     assert as_python_does("main.py").stdout == "None\n"
 
 
+def test_a_command_in_place_of_a_script_is_explained():
+    write("bin/torchrun", "")
+    Path("bin/torchrun").chmod(0o755)
+    done = python_process("-m", "foveal", "run", "torchrun", "main.py", PATH="bin")
+    assert (done.returncode, "torchrun is a command" in done.stderr) == (1, True)
+    write("torchrun", "print('a file')")
+    assert as_python_does("torchrun", PATH="bin").stdout == "a file\n"
+
+
 def test_it_has_help_and_takes_none_of_pythons_options():
     assert "foveal run -m MODULE" in run_python("-m", "foveal", "run", "--help")
     for arguments in ([], ["-I", "main.py"]):  # With -I, nothing would be patched.

@@ -5,6 +5,7 @@ So the program sees nothing of this command, and its child processes inherit the
 
 import argparse
 import os
+import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -34,6 +35,11 @@ def split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
 def run(options: argparse.Namespace) -> NoReturn:
     if os.pathsep in _STARTUP:
         raise ValueError(f"PYTHONPATH cannot name foveal's folder, {_STARTUP}")
+    if options.script and not Path(options.script).exists() and shutil.which(options.script):
+        raise ValueError(
+            f"{options.script} is a command. Name a Python file, or a module after -m, "
+            "as in: foveal run demo.py"
+        )
     program = ["--", options.script] if options.module is None else ["-m", options.module]
     path = os.pathsep.join(filter(None, [_STARTUP, os.environ.get("PYTHONPATH")]))
     command = [sys.executable, *program, *options.program_arguments]

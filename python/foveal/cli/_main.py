@@ -45,7 +45,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return int(options.run(options))
     except (ImportError, MemoryError, OSError, ValueError) as error:
-        print(f"foveal {options.command}: {printable(error) or 'out of memory'}", file=sys.stderr)
+        name = f"foveal {options.command}"
+        message = printable(error).removeprefix(f"{name} ") or "out of memory"
+        print(f"{name}: {message}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from foveal._types import Array
+from foveal.cli._hub import WHERE_TO_GET_A_MODEL
 from foveal.cli._session import failures_as, open_session
 
 _FLOAT_TYPES = {"tensor(float)": "float32", "tensor(float16)": "float16"}
@@ -17,7 +18,12 @@ class Network:
 
     def __init__(self, path: Path, size: tuple[int, int] | None) -> None:
         self.path = path
-        self._session = open_session(path, "foveal detect")
+        try:
+            self._session = open_session(path, "foveal detect")
+        except ValueError as error:
+            if path.suffix.lower() in (".onnx", ".ort"):
+                raise
+            raise ValueError(f"{str(error).rstrip('.')}. {WHERE_TO_GET_A_MODEL}") from error
         with failures_as(f"cannot load {path} as an ONNX model"):
             self._metadata = self._session.get_modelmeta().custom_metadata_map
 

@@ -124,7 +124,7 @@ def recognise(evidence: Evidence, metadata: Claims, user: Claims, file: Preset |
     has_cells = any(p.head == "yolov8" and evidence.shows_head(p) for p in evidence.fitting)
     if evidence.rows.ndim != 3 or (has_cells and metadata.family == "end_to_end"):
         metadata = dataclasses.replace(metadata, family=None)
-    claims = metadata.completed_by(user, f"{network.path} is, by its metadata,")
+    claims = metadata.completed_by(user, f"the metadata of {network.path} says")
 
     preset: Preset | None
     if file is not None:

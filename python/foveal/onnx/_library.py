@@ -14,7 +14,10 @@ _LIBRARY = Path(__file__).resolve().with_name("libfoveal_onnxruntime.so")
 
 
 def library_path() -> str:
-    """The plug-in's file, for `register_custom_ops_library` or a program in another language."""
+    """The plug-in's file, for `register_custom_ops_library` or a program in another language.
+
+    To ship it, also copy `libfoveal_hwy.so`, if that lies beside it.
+    """
     if not _LIBRARY.is_file():
         raise FileNotFoundError(
             "foveal was built without its onnxruntime plug-in, which needs onnxruntime's C header. "
