@@ -20,6 +20,8 @@ FILES = {
     "holiday/": "images",
     "yolox_nano.onnx": "models/yolox_nano.onnx",
     "yolov8n.onnx": "models/yolov8n_int8.onnx",
+    "yolov8n-seg.onnx": "models/yolov8n-seg_int8.onnx",
+    "detector.onnx": "models/yolox_nano.onnx",
     "yolo11n-pose.onnx": "models/yolo11n-pose.onnx",
     "sweep.bin": "lidar/kitti_000008_front.bin",
     "scan.pcd": "pointclouds/lamppost.pcd",

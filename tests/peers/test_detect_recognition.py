@@ -19,6 +19,7 @@ from detect_command import (
     results,
     without_metadata,
 )
+from doc_examples import EXAMPLES
 from real_data import real_data
 
 
@@ -362,3 +363,10 @@ def test_a_segmentation_model_without_its_prototypes_is_told_so(capsys):
     model = constant_model([rows], task="segment", names="['a']")
     assert detect("photo.png", "--model", model) == 1
     assert "needs a second output, the prototypes" in capsys.readouterr().err
+
+
+def test_the_doubt_that_the_docs_quote_is_the_real_one(capsys):
+    (quoted,) = (each.code for each in EXAMPLES if each.code.startswith("cannot determine"))
+    Path(without_metadata(real_data("models/yolo11n-pose.onnx"))).rename("pose.onnx")
+    assert detect("photo.png", "--model", "pose.onnx") == 1
+    assert " ".join(quoted.split()) in capsys.readouterr().err

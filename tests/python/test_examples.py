@@ -29,7 +29,7 @@ def test_an_example_does_what_it_says(example, in_tmp_path):
 
 @for_each(in_language("sh"))
 def test_a_command_that_builds_names_what_exists(example):
-    """These take minutes. `.ci/run` has the make targets, and check-packaging.sh the installs."""
+    """These take minutes. `.ci/run` has the make targets, and scripts/check-*.sh the rest."""
     command = re.sub(r"^(\w+=\S* )*", "", example.code)
     program, *arguments = shlex.split(command, comments=True)
     if program == "make":
@@ -44,6 +44,11 @@ def test_a_command_that_builds_names_what_exists(example):
         scripts = [ROOT / "CMakeLists.txt", *(ROOT / "cmake").glob("*.cmake")]
         for option in re.findall(r"-D(FOVEAL_\w+)", command):
             assert any(option in script.read_text() for script in scripts)
+        for folder in re.findall(r"-S (\S+)", command):
+            assert (ROOT / folder / "CMakeLists.txt").is_file()
+    elif built := re.fullmatch(r"build-(\w+)/(\w+)", program):
+        project = ROOT / "examples" / built[1] / "CMakeLists.txt"
+        assert f"add_executable({built[2]} " in project.read_text()
     else:
         assert (ROOT / (arguments[0] if program == "python" else program)).is_file()
 
@@ -71,6 +76,9 @@ def test_the_quoted_refusal_is_the_real_one():
 def test_no_example_is_of_a_kind_that_no_test_takes():
     languages = {"python", "sh", "c", "cpp", "cmake", "json", "text"}
     assert {each.language for each in EXAMPLES} <= languages
+    # One has a test above, and the other in tests/peers/test_detect_recognition.py.
+    pages = [each.location.partition(":")[0] for each in in_language("text")]
+    assert pages == ["detect-command.md", "detection.md"]
     # tests/c_api/CMakeLists.txt builds and runs it.
     assert [each.location.partition(":")[0] for each in in_language("c")] == ["c-api.md"]
     # examples/CMakeLists.txt builds and runs the first, and the next test has the second.
