@@ -135,6 +135,7 @@ def cliffs() -> list[Row]:
     usual = roi_align.Case((1, 256, 50, 68), 100, (32, 112), 1 / 4, 7, 2)
     tiny = roi_align.Case((1, 1, 10, 10), 1, (2, 8), 1.0, 2, 2)
     sparse = roi_align.Case((1, 256, 100, 136), 10, (100, 400), 1 / 4, 1, 2)
+    narrow = replace(sparse, shape=(1, 16, 100, 136), bins=2)
     many = replace(usual, shape=(1, 16, 50, 68), count=1000, bins=1, ratio=1)
     return [
         row("RoiAlign, a tiny map", pooling, tiny),
@@ -143,6 +144,7 @@ def cliffs() -> list[Row]:
         row("RoiAlign, max", pooling, usual, "max"),
         row("RoiAlign, 1,000 boxes of one sample", pooling, many),
         row("RoiAlign, one bin on a large map", pooling, sparse),
+        row("RoiAlign, 2 x 2 bins on a large map", pooling, narrow),
         row("RoiAlign, max, one bin on a large map", pooling, sparse, "max"),
         row(
             "RoiAlign, max, one box on a large map",

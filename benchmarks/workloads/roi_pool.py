@@ -134,6 +134,7 @@ def rows() -> list[Row]:
 
 
 def cliffs() -> list[Row]:
+    lone_bins = Case((1, 1, 38, 50), 1000, (16, 64), 1 / 16, 1, 2)
     cases = {
         ("roi_pool", "one channel"): replace(FAST_RCNN, shape=(1, 1, 100, 136)),
         ("roi_pool", "tiny boxes, 2 x 2 bins"): Case((1, 8, 38, 50), 1000, (16, 64), 1 / 16, 2, 0),
@@ -142,6 +143,7 @@ def cliffs() -> list[Row]:
         ("ps_roi_pool", "tiny boxes, 3 x 3 bins"): Case(
             (1, 18, 38, 50), 1000, (16, 128), 1 / 16, 3, 2
         ),
+        ("ps_roi_pool", "one bin of one channel"): lone_bins,
         ("ps_roi_align", "a single box"): replace(R_FCN, count=1),
     }
     return [

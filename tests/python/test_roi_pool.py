@@ -157,3 +157,12 @@ def test_a_gpu_refuses_the_maxima(gpu, mode):
         fv.roi_align(x, box, 2, mode=mode)
     with pytest.raises(NotImplementedError, match=f"roi_align_backward: .*max.* on {gpu}:0"):
         fv.roi_align_backward(x, box, x.shape, mode=mode, x=x)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_only_a_whole_half_rounds_a_corner_up(backend, dtype):
+    row = np.arange(4, dtype=dtype).reshape(1, 1, 1, 4)
+    halves = np.array([0.5, 1.5, 2.5], dtype)
+    boxes = np.zeros((6, 5), dtype)
+    boxes[:, 3] = [*np.nextafter(halves, dtype(0)), *halves]
+    assert fv.roi_pool(row, boxes, 1, backend=backend).ravel().tolist() == [0, 1, 2, 1, 2, 3]

@@ -231,7 +231,9 @@ bool averages_directly(const backend::RoiSampling& rois, const ConstView& map, c
   const int64_t samples = samples_per_box(rois, out);
   // A planar map would be copied in whole rows, for a single bin.
   const bool is_lone_bin = out.shape[2] * out.shape[3] == 1 && samples <= 4 && map.strides[3] == 1;
-  return is_lone_bin || samples <= kGroupSamplesPerPlan / ceil_div(map.shape[1], kGroupChannels);
+  // Its pixels would have to be transposed, too.
+  const int64_t limit = (map.strides[3] == 1 ? 2 : 1) * kGroupSamplesPerPlan;
+  return is_lone_bin || samples <= limit / ceil_div(map.shape[1], kGroupChannels);
 }
 
 void average_directly(const Context& context, const RoiSelection& selection, const ConstView& map,

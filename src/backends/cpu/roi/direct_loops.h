@@ -121,7 +121,10 @@ class DirectBox {
     if constexpr (takes_pixels(kPooling)) {
       const W share = grad / area_of(rows, columns);
       for (int64_t y = rows.first; y < rows.end; ++y) {
-        for (int64_t x = columns.first; x < columns.end; ++x) plane[offset_of(y, x)] += share;
+        for (int64_t x = columns.first; x < columns.end; ++x) {
+          keep_scalar();
+          plane[offset_of(y, x)] += share;
+        }
       }
     } else {
       for (const auto y : rows_.samples_of(rows)) {
@@ -139,6 +142,9 @@ class DirectBox {
   /// Keeps `best` if `value` is NaN.
   static W larger(W value, W best) { return value > best ? value : best; }
 
+  /// Stops the compiler from vectorising a loop of a few pixels, whose set-up would cost more.
+  static void keep_scalar() { asm volatile(""); }
+
   static W area_of(const Side& rows, const Side& columns) {
     return static_cast<W>(int64_t{rows.end - rows.first} * (columns.end - columns.first));
   }
@@ -154,6 +160,7 @@ class DirectBox {
     for (int64_t y = rows.first; y < rows.end; ++y) {
       Each<W, kCount> sums{};
       for (int64_t x = columns.first; x < columns.end; ++x) {
+        keep_scalar();
         for (size_t c = 0; c < kCount; ++c) {
           const W value = planes[c][offset_of(y, x)];
           is_mean(kPooling) ? sums[c] += share * value : results[c] = larger(value, results[c]);

@@ -13,6 +13,23 @@ namespace {
 
 constexpr int64_t kBytesZeroedPerTask = int64_t{2} << 20;  // A huge page.
 
+/// Calls visit(image, first, end) for each run of boxes of one image. Boxes usually come by image.
+template <class Visit>
+void for_each_run(const backend::RoiSampling& rois, int64_t images, const Visit& visit) {
+  const auto count = static_cast<int32_t>(rois.corners.shape[0]);
+  const auto with_keys = [&](const auto& key_of) {
+    for (int32_t first = 0, end = 0; first < count; first = end) {
+      const auto key = key_of(end++);
+      while (end < count && key_of(end) == key) ++end;
+      if (const auto image = image_of(rois, first, images)) visit(*image, first, end);
+    }
+  };
+  if (!rois.images) return with_keys([&](int32_t box) { return image_index(rois, box); });
+  visit_bits(rois.images->dtype, [&]<class T>(T) {
+    with_keys([&](int32_t box) { return load<T>(*rois.images, offset_of(*rois.images, box)); });
+  });
+}
+
 /// A counting sort, which leaves out the boxes without an image.
 class BoxLists {
  public:
@@ -21,13 +38,14 @@ class BoxLists {
         boxes_(scratch.take<int32_t>(rois.corners.shape[0])) {
     // Counts are offset by two, so that filling leaves each start in its place.
     std::ranges::fill(starts_, 0);
-    for (int32_t box = 0; box < rois.corners.shape[0]; ++box) {
-      if (const auto image = image_of(rois, box, images)) ++starts_[*image + 2];
-    }
+    for_each_run(rois, images, [&](int64_t image, int32_t first, int32_t end) {
+      starts_[image + 2] += end - first;
+    });
     std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
-    for (int32_t box = 0; box < rois.corners.shape[0]; ++box) {
-      if (const auto image = image_of(rois, box, images)) boxes_[starts_[*image + 1]++] = box;
-    }
+    for_each_run(rois, images, [&](int64_t image, int32_t first, int32_t end) {
+      std::iota(boxes_ + starts_[image + 1], boxes_ + starts_[image + 1] + (end - first), first);
+      starts_[image + 1] += end - first;
+    });
   }
 
   std::span<const int32_t> of(int64_t image) const {

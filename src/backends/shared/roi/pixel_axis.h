@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 
 #include "foveal/roi_pool.h"
 
@@ -15,7 +16,7 @@ class PixelAxis {
   /// `is_inclusive`: whether the pixel at the box's far side belongs to it.
   PixelAxis(Real from, Real to, Real scale, BinRounding rounding, bool is_inclusive, int64_t bins,
             int64_t length)
-      : rounding_(rounding), bins_(bins), length_(static_cast<double>(length)) {
+      : rounding_(rounding), bins_(bins), length_(length) {
     const bool is_rfcn = rounding == BinRounding::Rfcn;
     start_ = is_rfcn ? round(from) * scale : round(from * scale);
     const double end =
@@ -23,8 +24,13 @@ class PixelAxis {
     is_finite_ = std::isfinite(end - start_);
     extent_ = std::max(end - start_, is_rfcn ? 0.1 : 1.0);
     if (rounding == BinRounding::Exact && extent_ < 0x1p62) {
-      whole_ = static_cast<int64_t>(extent_) / bins;
-      rest_ = static_cast<int64_t>(extent_) % bins;
+      // From further away, no bin reaches the map.
+      origin_ = static_cast<int64_t>(std::abs(start_) < 0x1p62 ? start_ : 0x1p62);
+      rest_ = static_cast<int64_t>(extent_);
+      if (rest_ > INT32_MAX) {
+        whole_ = rest_ / bins;
+        rest_ %= bins;
+      }
     } else if (!is_rfcn) {
       rounding_ = BinRounding::Float;
       half_bin_ = static_cast<Real>(extent_ / 2) / static_cast<Real>(bins);
@@ -35,7 +41,7 @@ class PixelAxis {
   std::array<int32_t, 2> pixels(int64_t bin) const {
     if (!is_finite_) return {0, 0};
     const auto on_map = [&](double t) {
-      return static_cast<int32_t>(std::min(std::max(t, 0.0), length_));
+      return static_cast<int32_t>(std::min(std::max(t, 0.0), static_cast<double>(length_)));
     };
     if (rounding_ == BinRounding::Rfcn) {
       return {on_map(std::floor(edge(bin))), on_map(std::ceil(edge(bin + 1)))};
@@ -43,18 +49,18 @@ class PixelAxis {
     if (rounding_ == BinRounding::Exact) {
       const int64_t first = bin * whole_ + bin * rest_ / bins_;
       const int64_t end = (bin + 1) * whole_ + ((bin + 1) * rest_ + bins_ - 1) / bins_;
-      return {on_map(start_ + static_cast<double>(first)),
-              on_map(start_ + static_cast<double>(end))};
+      return {static_cast<int32_t>(std::clamp<int64_t>(origin_ + first, 0, length_)),
+              static_cast<int32_t>(std::clamp<int64_t>(origin_ + end, 0, length_))};
     }
     return {on_map(start_ + std::floor(2.0 * (static_cast<Real>(bin) * half_bin_))),
             on_map(start_ + std::ceil(2.0 * (static_cast<Real>(bin + 1) * half_bin_)))};
   }
 
  private:
-  /// std::round(), which would be a call.
+  /// std::round(), which would be a call. A whole half would carry the number just below it to 1.
   static Real round(Real value) {
-    const Real whole = std::trunc(value);
-    return whole + std::copysign(static_cast<Real>(std::abs(value - whole) >= Real{0.5}), value);
+    constexpr Real kNearlyHalf = Real{0.5} - std::numeric_limits<Real>::epsilon() / 4;
+    return std::trunc(value + std::copysign(kNearlyHalf, value));
   }
 
   /// Rounded to the corners' precision, so that their own rounding errors do not add a pixel.
@@ -67,10 +73,11 @@ class PixelAxis {
 
   BinRounding rounding_;
   int64_t bins_;
-  double length_;
+  int64_t length_;
   double start_;
   double extent_;
   bool is_finite_;
+  int64_t origin_ = 0;
   // A bin's exact size is whole_ + rest_ / bins_. They are apart so that no product overflows.
   int64_t whole_ = 0;
   int64_t rest_ = 0;
