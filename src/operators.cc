@@ -181,7 +181,7 @@ constexpr Row kPoints[]{
     {describe<struct PointsBallQuery>, {kernel<backend::BallQuery, kHost>}},
     {describe<struct PointsBallQueryPadded>, {kernel<backend::BallQueryPadded, kHost>}},
     {describe<struct PointsGroup>,
-     {kernel<backend::ReduceRows, kHost>, kernel<backend::ResolveIndices, kShared, kIndexTypes>}},
+     {kernel<backend::ReduceRows, kHost>, kernel<backend::ResolveIndices, kHost, kIndexTypes>}},
     {describe<struct PointsGroupBackward>, {kernel<backend::ReduceRowsBackward, kHost>}},
     {describe<struct PointsInterpolate>, {}},
     {describe<struct PointsInterpolateBackward>, {}},

@@ -113,6 +113,7 @@ void fill(Entry& entry) {
   const Variants few{{}, {DType::Float64, Placement::ChannelsLast}, kStaged};
   for (const int64_t channels : {0, 1, 3, 8, 16, 19, 33, 64, 70})
     entry.add(text(channels, " channels"), few, sized({2, 7, 10, 2, channels}));
+  entry.add("vectors of rows of 1 channel", few, sized({2, 30, 25, 3, 1}));
   entry.add("several tasks", few, sized({2, 150, 300, 2, 20}));
   entry.add("long lists", few, sized({1, 2, 400, 1, 9}));
   entry.add("one long list of long rows", kBothPrecisions, sized({1, 1, 900, 1, 131}));

@@ -32,7 +32,7 @@ def test_group_and_interpolate_equal_indexing(channels):
     assert_same(ft.interpolate_points(values, indices, weights), expected, values, weights)
 
 
-@pytest.mark.parametrize("channels", [3, 37])
+@pytest.mark.parametrize("channels", [1, 2, 3, 4, 37])
 def test_channels_first(channels):
     planes, indices = noise(2, channels, 50).requires_grad_(), integers(-1, 50, 2, 70, 3).int()
     weights = noise(2, 70, 3, seed=1)

@@ -115,3 +115,12 @@ def test_a_bad_index_is_refused_and_otherwise_skipped(bad, backend):
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("bad", [-2, 5, 2**31 - 1, 2**32 + 1, 2**32 - 1, -(2**32)])
+def test_a_bad_index_is_found_at_any_position(backend, bad):
+    for position in range(35):
+        indices = np.arange(35, dtype=np.int64) % 6 - 1
+        indices[position] = bad
+        with pytest.raises(ValueError, match=f"got {bad} at position {position}$"):
+            fv.points.group(np.ones((5, 1), np.float32), indices, backend=backend)

@@ -120,7 +120,7 @@ def is_channels_last(tensor: Tensor) -> bool:
 def empty(like: Tensor, shape: Sequence[int], channels_last: bool = False) -> Tensor:
     """An uninitialised tensor of the type and device of `like`, which may be fake."""
     if not channels_last:
-        return like.new_empty(shape)
+        return like.new_empty(size=shape)  # By name, which torch parses faster.
     return torch.empty(
         shape, dtype=like.dtype, device=like.device, memory_format=torch.channels_last
     )

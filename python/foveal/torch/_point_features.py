@@ -1,9 +1,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 import foveal as fv
+from foveal._types import Array
 from foveal.points._features import Reduce
 from foveal.torch._arguments import check_floats, check_tensor
 from foveal.torch._bridge import Allocator, as_array, empty, new_result
@@ -22,10 +24,23 @@ def new_gradient(new: Allocator, _grad: Tensor, values: Tensor, *_: Any) -> Tens
     return new(values, values.shape)
 
 
-def _as_rows(values: Tensor, channels_first: bool, *tensors: Tensor) -> list[Tensor]:
-    """Views of `values` and of other features of the same call, with their channels last."""
-    axis = values.dim() - 2
-    return [x.movedim(axis, -1) if channels_first else x for x in (values, *tensors)]
+def _as_rows(
+    values: Tensor, lengths: Tensor | None, channels_first: bool, *others: Tensor
+) -> list[Array]:
+    """The clouds of `values`, and other features of the same call, with their channels last."""
+    arrays = [as_array(x) for x in (values, *others)]
+    if channels_first:
+        arrays = [_moved_last(x, values.dim() - 2) for x in arrays]
+    if lengths is not None:
+        arrays[0] = fv.Ragged.from_lengths(arrays[0], as_array(lengths))
+    return arrays
+
+
+def _moved_last(array: Array, axis: int) -> Array:
+    """NumPy makes a view in a tenth of the time that torch takes."""
+    order = list(range(array.ndim))
+    order[axis:] = order[axis + 1 :] + order[axis : axis + 1]
+    return array.transpose(order) if isinstance(array, np.ndarray) else array.permute(order)
 
 
 def _new_rows(new: Allocator, values: Tensor, rows: Sequence[int], channels_first: bool) -> Tensor:
@@ -50,8 +65,8 @@ def _group(
     lengths: Tensor | None,
     index_lengths: Tensor | None,
 ) -> None:
-    values, out = _as_rows(values, channels_first, out)
-    fv.points.group(_clouds(values, lengths), _clouds(indices, index_lengths), out=as_array(out))
+    clouds, rows = _as_rows(values, lengths, channels_first, out)
+    fv.points.group(clouds, _clouds(indices, index_lengths), out=rows)
 
 
 @operator("points_group_backward", new_gradient)
@@ -64,9 +79,8 @@ def _group_backward(
     lengths: Tensor | None,
     index_lengths: Tensor | None,
 ) -> None:
-    values, grad, out = _as_rows(values, channels_first, grad, out)
-    arguments = _clouds(values, lengths), _clouds(indices, index_lengths)
-    fv.points.group_backward(as_array(grad), *arguments, out=as_array(out))
+    clouds, grad_rows, rows = _as_rows(values, lengths, channels_first, grad, out)
+    fv.points.group_backward(grad_rows, clouds, _clouds(indices, index_lengths), out=rows)
 
 
 _group.register_gradient(
@@ -96,9 +110,8 @@ def _interpolate(
     lengths: Tensor | None,
     index_lengths: Tensor | None,
 ) -> None:
-    values, out = _as_rows(values, channels_first, out)
-    arguments = _clouds(values, lengths), _clouds(indices, index_lengths), as_array(weights)
-    fv.points.interpolate(*arguments, out=as_array(out))
+    clouds, rows = _as_rows(values, lengths, channels_first, out)
+    fv.points.interpolate(clouds, _clouds(indices, index_lengths), as_array(weights), out=rows)
 
 
 def _new_gradients(
@@ -120,10 +133,10 @@ def _interpolate_backward(
     index_lengths: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
     grads = _new_gradients(new_result, weights_grad, values, indices, weights)
-    values, grad, for_values = _as_rows(values, channels_first, grad, grads[0])
-    arguments = _clouds(values, lengths), _clouds(indices, index_lengths), as_array(weights)
-    out = as_array(for_values), as_array(grads[1] if weights_grad else None)
-    fv.points.interpolate_backward(as_array(grad), *arguments, weights_grad=weights_grad, out=out)
+    clouds, grad_rows, for_values = _as_rows(values, lengths, channels_first, grad, grads[0])
+    arguments = clouds, _clouds(indices, index_lengths), as_array(weights)
+    out = for_values, as_array(grads[1] if weights_grad else None)
+    fv.points.interpolate_backward(grad_rows, *arguments, weights_grad=weights_grad, out=out)
     return grads
 
 

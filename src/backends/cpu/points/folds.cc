@@ -306,7 +306,7 @@ template <class Real>
   job.lists.starts = starts.data();
   alignas(kCacheLine) std::array<Real, kMaxParts * kPairwiseChannels> sums;
   loop(job, 0, parts, sums.data(), channels);
-  const RowTable table{job.table.dtype, sums.data(), channels, channels};
+  const RowTable table{job.table.dtype, sums.data(), channels, channels, parts};
   loop({Fold::Sum, table, {kInOrder.data(), parts, nullptr, parts}}, 0, 1, out, 0);
 }
 
@@ -321,13 +321,13 @@ void sum_pairwise(FoldLoop loop, const Folding& job, int64_t begin, int64_t end,
 }
 
 template <class Real>
-void fold_long_list(const Folding& job, int64_t list, Real* out) {
+void fold_long_list(FoldLoop loop, const Folding& job, int64_t list, Real* out) {
   const int64_t begin = job.lists.start(list);
   const int64_t end = job.lists.start(list + 1);
   for (int64_t c = 0; c < job.table.channels; c += kPairwiseChannels) {
     const int64_t channels = std::min(kPairwiseChannels, job.table.channels - c);
     const Folding part{Fold::Sum, job.table.columns(c, channels), job.lists};
-    sum_pairwise(loop_of(part), part, begin, end, out + c);
+    sum_pairwise(channels == job.table.channels ? loop : loop_of(part), part, begin, end, out + c);
   }
   if (job.fold != Fold::Mean) return;
   for (Real& sum : std::span(out, job.table.channels)) sum /= static_cast<Real>(end - begin);
@@ -337,15 +337,17 @@ void fold_long_list(const Folding& job, int64_t list, Real* out) {
 
 void fold_rows(const Folding& job, int64_t first, int64_t count, void* out, int64_t stride) {
   const FoldLoop loop = loop_of(job);
+  const bool sums = job.fold == Fold::Sum || job.fold == Fold::Mean;
   const auto row_of = [&](int64_t list) -> void* {
     return static_cast<std::byte*>(out) + (list - first) * stride * size_of(job.table.dtype);
   };
   for (int64_t list = first, end = first + count; list < end; ++list) {
-    list = loop(job, list, end, row_of(list), stride);
+    if (!sums || job.lists.start(list + 1) - job.lists.start(list) <= kMaxSerialTerms)
+      list = loop(job, list, end, row_of(list), stride);
     if (list == end) return;
     job.table.dtype == DType::Float64
-        ? fold_long_list(job, list, static_cast<double*>(row_of(list)))
-        : fold_long_list(job, list, static_cast<float*>(row_of(list)));
+        ? fold_long_list(loop, job, list, static_cast<double*>(row_of(list)))
+        : fold_long_list(loop, job, list, static_cast<float*>(row_of(list)));
   }
 }
 

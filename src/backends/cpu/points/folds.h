@@ -39,9 +39,11 @@ struct RowTable {
   const void* first;
   int64_t stride;
   int64_t channels;
+  int64_t rows;
 
   RowTable columns(int64_t from, int64_t count) const {
-    return {dtype, static_cast<const std::byte*>(first) + from * size_of(dtype), stride, count};
+    return {dtype, static_cast<const std::byte*>(first) + from * size_of(dtype), stride, count,
+            rows};
   }
 };
 

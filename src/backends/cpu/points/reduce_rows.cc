@@ -13,6 +13,7 @@
 #include "backends/cpu/convert.h"
 #include "backends/cpu/points/accumulator.h"
 #include "backends/cpu/points/folds.h"
+#include "backends/cpu/points/plane_copies.h"
 #include "backends/cpu/sparse/rows.h"
 #include "backends/cpu/staging.h"
 #include "backends/kernels.h"
@@ -71,10 +72,11 @@ const void* dense_as(const Context& context, const ConstView& view, DType dtype,
 RowTable table_of(const Context& context, const ConstView& view, Scratch& scratch) {
   const DType dtype = compute_type(view.dtype);
   const int64_t channels = view.shape.back();
-  if (view.size() > 0 && is_table(view)) {
-    return {dtype, address_of(view), row_stride(view, 0).value_or(0), channels};
+  const int64_t rows = view.size() > 0 ? rows_of(view) : 0;
+  if (rows > 0 && is_table(view)) {
+    return {dtype, address_of(view), row_stride(view, 0).value_or(0), channels, rows};
   }
-  return {dtype, dense_as(context, view, dtype, scratch), channels, channels};
+  return {dtype, dense_as(context, view, dtype, scratch), channels, channels, rows};
 }
 
 /// The same, but where few rows of an array to stage are listed, it stages those and renumbers
@@ -172,13 +174,16 @@ class FoldWriter {
     const bool is_by_plane = is_transposed_ && channels <= kMaxPlanes && job.winners == nullptr;
     const bool has_tiles = !is_by_plane && (is_transposed_ || streams_ || !is_real);
     stride_ = row_stride(out_, 0).value_or(0);
+    copies_planes_ = !has_tiles && (is_transposed_ || (channels == 1 && stride_ == 1)) &&
+                     job.fold == Fold::Copy && can_copy_to_planes(job.table);
     task_rows_ = ceil_div(kTaskReads, channels * std::max<int64_t>(job.lists.count / rows_, 1));
     if (has_tiles) task_rows_ = std::min(task_rows_, ceil_div(kTileElements, channels));
     if (is_transposed_ && has_tiles) task_rows_ = kMaxTransposedRows;
     task_rows_ = std::min(task_rows_, item_rows_);
     item_tasks_ = ceil_div(item_rows_, task_rows_);
     const int64_t row_cost = kCacheLine / 2 + channels * size_of(out.dtype);
-    workers_ = workers_for(context, tasks(), saturating_product(rows_ + job.lists.count, row_cost));
+    const int64_t cost = saturating_product(rows_ + job.lists.count, row_cost);
+    workers_ = workers_for(context, tasks(), copies_planes_ ? bytes : cost);
     if (has_tiles) {
       tile_bytes_ = round_up(task_rows_ * channels * size_of(job.table.dtype), kCacheLine);
       tiles_ = scratch.take<std::byte>(saturating_product(workers_, tile_bytes_));
@@ -205,6 +210,10 @@ class FoldWriter {
       return address_of(out_) + offset * size_of(out_.dtype);
     };
     if (tiles_ == nullptr) {
+      if (copies_planes_) {
+        return copy_to_planes(job_.table, job_.lists.rows + item * item_rows_ + row, count,
+                              address(item * out_.strides[0] + row), out_.strides.back());
+      }
       if (!is_transposed_) return fold_rows(job_, row, count, address(row * stride_), stride_);
       for (int64_t c = 0; c < channels; ++c) {
         fold_rows({job_.fold, job_.table.columns(c, 1), job_.lists}, item * item_rows_ + row, count,
@@ -215,7 +224,7 @@ class FoldWriter {
     std::byte* const tile = tiles_ + worker * tile_bytes_;
     fold_rows(job_, item * item_rows_ + row, count, tile, channels);
     if (!is_transposed_) return write_rows(tile, channels, row, count, out_, streams_);
-    store_transposed({job_.table.dtype, tile, channels, channels}, count,
+    store_transposed({job_.table.dtype, tile, channels, channels, count}, count,
                      address(item * out_.strides[0] + row), out_.strides.back(), streams_);
   }
 
@@ -226,6 +235,7 @@ class FoldWriter {
   int64_t rows_;
   int64_t item_rows_;  // All rows, unless each item of the first axis is transposed on its own.
   bool is_transposed_ = false;
+  bool copies_planes_ = false;
   bool streams_ = false;
   int64_t stride_ = 0;
   int64_t task_rows_ = 0;

@@ -103,4 +103,20 @@ void kernel(const Context& context, const backend::ReduceRowsBackward& call) {
   if (call.weights_grad) write(for_weights, *call.weights_grad);
 }
 
+template <>
+std::optional<int64_t> kernel(const Context& /*context*/, const backend::ResolveIndices& call) {
+  auto* const rows = address_of<int32_t>(call.rows);
+  std::optional<int64_t> fault;
+  for (size_t item = 0; item + 1 < call.row_offsets.size(); ++item) {
+    const int64_t row_count = call.row_offsets[item + 1] - call.row_offsets[item];
+    for (int64_t i = call.index_offsets[item]; i < call.index_offsets[item + 1]; ++i) {
+      const auto index = load_as<int64_t>(call.indices, offset_of_position(call.indices, i));
+      const bool is_row = index >= 0 && index < row_count;
+      rows[i] = is_row ? static_cast<int32_t>(call.row_offsets[item] + index) : -1;
+      if (!is_row && index != -1 && !fault) fault = i;
+    }
+  }
+  return fault;
+}
+
 }  // namespace foveal::reference

@@ -1,6 +1,4 @@
-// The kernels that make links between rows.
-
-#include <bit>
+// The kernels that link boxes to the points that they hold.
 
 #include "backends/kernels.h"
 #include "backends/shared/points/box_frame.h"
@@ -8,30 +6,6 @@
 
 namespace foveal::host {
 namespace {
-
-/// Resolves one item's indices, and tells whether all are in range. Any other gives any row.
-template <class Index>
-bool resolve(const std::byte* indices, int64_t count, uint32_t first_row, uint32_t row_count,
-             int32_t* rows) {
-  constexpr int64_t kWords = sizeof(Index) / sizeof(uint32_t);
-  static_assert(std::endian::native == std::endian::little);
-  // In words of 32 bits and without comparisons, which suits the vectors of every instruction set.
-  uint32_t signs = 0;
-  uint32_t high_bits = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    const auto word = [&](int64_t which) {
-      uint32_t bits = 0;
-      std::memcpy(&bits, indices + (i * kWords + which) * sizeof(bits), sizeof(bits));
-      return bits;
-    };
-    const uint32_t low = word(0);
-    const auto is_negative = static_cast<uint32_t>(static_cast<int32_t>(low) >> 31);
-    signs |= (low + 1) | (row_count - 1 - low);
-    if constexpr (kWords == 2) high_bits |= word(1) ^ is_negative;
-    rows[i] = static_cast<int32_t>((first_row + low) | is_negative);
-  }
-  return signs >> 31 == 0 && high_bits == 0;
-}
 
 /// For each point that a box holds, calls visit(its item's points, its row among them, its row in
 /// the batch, its item's first box, its boxes).
@@ -66,38 +40,6 @@ int32_t voxel_of(const BoxFrame<Real>& box, const Xyz<Real>& point,
 }
 
 }  // namespace
-
-template <>
-std::optional<int64_t> kernel(const Context& context, const backend::ResolveIndices& call) {
-  Scratch scratch(context);
-  ConstView indices = call.indices;
-  if (!indices.is_dense()) {
-    const View copy = scratch.take_array(indices.shape, indices.dtype);
-    copy_elements(indices, copy);
-    indices = copy;
-  }
-  auto* const rows = address_of<int32_t>(call.rows);
-  std::optional<int64_t> fault;
-  for (size_t item = 0; item + 1 < call.row_offsets.size(); ++item) {
-    const int64_t first = call.index_offsets[item];
-    const int64_t count = call.index_offsets[item + 1] - first;
-    if (count == 0) continue;
-    const auto run = indices.dtype == DType::Int32 ? resolve<int32_t> : resolve<int64_t>;
-    const int64_t first_row = call.row_offsets[item];
-    const int64_t row_count = call.row_offsets[item + 1] - first_row;
-    if (run(address_of(indices) + first * size_of(indices.dtype), count, first_row, row_count,
-            rows + first)) {
-      continue;
-    }
-    for (int64_t i = first; i < first + count; ++i) {
-      const auto index = load_as<int64_t>(indices, i);
-      if (index >= -1 && index < row_count) continue;
-      rows[i] = -1;
-      if (!fault) fault = i;
-    }
-  }
-  return fault;
-}
 
 template <>
 int64_t kernel(const Context& context, const backend::LinkVoxels& call) {
