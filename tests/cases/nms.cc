@@ -124,7 +124,7 @@ TestCall large_pool(Inputs& make, int turn) {
   // Classes that differ only in their high bits.
   Values classes = random_values(count, 8, 0, 3);
   for (double& label : classes) label = 1024 * std::floor(label - 1);
-  if (turn == 2) options.classes = make.of({count}, classes, kHostInt32);
+  if (turn == 2) options.classes = make.of({count}, classes, {DType::Int32});
   if (turn == 4) options.max_detections = 70;
   return suppress(false, make.of({count, 4}, boxes, kDenseFloat32),
                   make.of({count}, turn == 4 ? random_values(count, 5) : scores, kDenseFloat32),
