@@ -58,6 +58,7 @@ def _is_fusable_norm(norm: Any, channels: int) -> bool:
     return (
         _is_one_of(norm, _NORMS)
         and not norm.training
+        and norm.eps > 0
         and norm.running_mean is not None
         and norm.running_var is not None
         and all(each is None or each.shape == (channels,) for each in _norm_tensors(norm))
