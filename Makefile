@@ -68,7 +68,7 @@ fuzz:
 bench: $(BUILD)/build.ninja peers-env
 	@scripts/python-env.sh bench $(PEERS) $(DEV)/bin/python
 	@test ! -d $(CACHE)/mmcv || scripts/python-env.sh mmdet $(CACHE)/mmcv $(DEV)/bin/python
-	cmake --build $(BUILD) --target _core peaks
+	cmake --build $(BUILD) --target _core peaks foveal_onnxruntime
 	$(PEERS)/bin/python benchmarks/run.py $(ARGS)
 
 # Rewrites the table of docs/scaling.md. For a few rows alone: make scaling ARGS=nms

@@ -17,7 +17,8 @@ from page import duration
 from results import Timing
 from workload import SWEEP, Row
 
-DROP_FACTOR = 2.0  # A peer this many times slower than the best one is dropped after one round.
+DROP_FACTOR = 2.0  # A peer this many times slower than the best one is dropped.
+RETRY_SECONDS = 0.5  # But one that takes less than this always gets a second round.
 SHORT_CALL_SECONDS = 0.005  # Calls shorter than this get a warm-up before each sample.
 
 
@@ -86,7 +87,9 @@ def time_interleaved(contenders: dict[Key, Contender], budget: Budget) -> dict[K
             samples[key].append(contenders[key](budget.sample_seconds))
         ours.append(ours.pop(0))  # Rotate which one runs right after the peers.
         best = min((min(samples[key]) for key in peers), default=0)
-        peers = [key for key in peers if min(samples[key]) < DROP_FACTOR * best]
+        # A first sample may be mostly page faults.
+        limit = max(DROP_FACTOR * best, RETRY_SECONDS if number == 0 else 0)
+        peers = [key for key in peers if min(samples[key]) < limit]
     return {key: statistics.median(times) for key, times in samples.items()}
 
 
