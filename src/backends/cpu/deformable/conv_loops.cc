@@ -107,7 +107,8 @@ HWY_FLATTEN void sample(const PlaneChannels<Real> plane, const TapSamples<Real>*
   using D = TileTag<Real>;
   constexpr int kWidth = kTileWidth<D>;
   const D d;
-  const auto run = [&](const auto channels, const auto pixel_stride) HWY_ATTR {
+  const auto run = [&](const auto channel_count, const auto pixel_stride) HWY_ATTR {
+    const int64_t channels = channel_count;  // gcc refuses to unroll on a condition that converts.
     alignas(kCacheLine) Real strip[kLanes<D>][kBlockChannels];
     for (int64_t first = 0; first < pixels; first += kLanes<D>) {
       for (int64_t tap = 0; tap < taps; ++tap) {
