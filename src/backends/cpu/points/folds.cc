@@ -99,7 +99,7 @@ class Folder {
 
   template <class T>
   HWY_INLINE T* at(T* block, int i) const {
-    return block + (i > 0 && i == kVectors - 1 ? last_vector_ : i * kLanes<D>);
+    return block + (kVectors > 1 && i == kVectors - 1 ? last_vector_ : i * kLanes<D>);
   }
 
   /// The hardware cannot predict a row, but it fetches lines in pairs. Rows shorter than a line
