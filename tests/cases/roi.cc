@@ -203,6 +203,8 @@ void fill_single_scale(Entry& entry) {
             on({2, 1, 9, 9}, kTypicalRois, {{2, 300}, 1, 2}));
   const Values sparse{0, 9, 20, 280, 60, 0, -40, -9, 150, 99};
   entry.add("samples far apart", few, on({1, 17, 90, 300}, sparse, {{2, 3}, 1, 1}));
+  const RoiCase crowds{"some boxes are crowded", {2, 65, 50, 30}, 60, 7, {{4, 4}, 1, 2}};
+  entry.add(crowds.name, few, on(crowds.map, crowds.rois(), crowds.options));
   add_huge_rotated(entry);
 }
 

@@ -128,6 +128,22 @@ def test_a_million_samples_add_up_in_float32(side, ratio, backend):
     assert_allclose(dx.sum(dtype=float), 0.7, rtol=1e-5)
 
 
+@pytest.mark.parametrize(("channels", "channels_last"), [(3, False), (17, False), (64, True)])
+def test_hundreds_of_boxes_on_a_pixel_add_up_in_float32(channels, channels_last, backend):
+    """The boxes are float64, so that only the sums are rounded."""
+    rng = np.random.default_rng(4)
+    centres, sides = rng.uniform(7, 9, (400, 2)), rng.uniform(0.5, 3, (400, 2))
+    boxes = np.c_[np.zeros(400), centres, sides, rng.uniform(-3, 3, 400)]
+    shape, options = (1, channels, 11, 12), {"sampling_ratio": 2}
+    grad = rng.standard_normal((400, channels, 7, 7), np.float32)
+    matrices = np.stack([matrix_of(box, shape[2:], (7, 7), **options) for box in boxes])
+    dx = fv.rotated.roi_align_backward(
+        grad, boxes, shape, channels_last=channels_last, backend=backend, **options
+    )
+    expected = np.tensordot(grad, matrices, ((0, 2, 3), (0, 1, 2)))
+    assert (abs(dx[0] - expected) <= 1e-5 * np.maximum(1, abs(expected))).all()
+
+
 def test_a_pixel_of_weight_zero_has_no_effect(backend):
     x = np.full((1, 2, 3, 3), np.nan, np.float32)
     x[0, :, 1, 1] = np.inf, 5

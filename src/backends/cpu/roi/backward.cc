@@ -77,6 +77,7 @@ struct Pixels {
 template <class T, class Loops>
 class Backward final : public Pass {
   using W = Wide<T>;
+  static constexpr bool kHasCrowds = std::is_same_v<typename Loops::Planner, RotatedPlanner<float>>;
 
  public:
   Backward(const Context& context, const RoiSelection& selection, const ConstView& grad,
@@ -98,8 +99,8 @@ class Backward final : public Pass {
     const int64_t row_bytes = map_.width * block * int64_t{sizeof(W)};
     // A ring outgrows the cache rather than cut tall boxes into many pieces.
     const int64_t fitting_rows = std::max(kRingBytes / row_bytes, planner_.min_band_rows());
-    const int64_t rings =
-        std::max<int64_t>(max_rings(planner_.min_band_rows() * row_bytes, out_bytes), 1);
+    const int64_t least_ring_bytes = planner_.min_band_rows() * row_bytes * (kHasCrowds ? 3 : 1);
+    const int64_t rings = std::max<int64_t>(max_rings(least_ring_bytes, out_bytes), 1);
     workers_ = workers_for(context, std::min(stacks * map_.height, rings),
                            saturating_sum(planner_.cost(), out_bytes));
     // Bands split the boxes that are taller than a ring, and give each worker two tasks.
@@ -114,6 +115,7 @@ class Backward final : public Pass {
 
     row_offsets_ = ring_row_offsets(map_.height, ring_rows_, map_.width * block, scratch_);
     ring_size_ = ring_rows_ * map_.width * block;
+    if constexpr (kHasCrowds) planner_.find_crowds(result.shape, workers_, ring_size_);
     worker_size_ = ring_size_ + grad_.area * block +
                    std::max<int64_t>(kIntermediateBytes / sizeof(W),
                                      std::max(bins_.height, kFlushPixels) * block);
@@ -170,7 +172,7 @@ class Backward final : public Pass {
     const auto write_up_to = [&](int64_t end) {
       while (written < std::min(end, touched)) {
         const int64_t stop = std::min({end, touched, round_up(written + 1, ring_rows_)});
-        flush(tile, std::exchange(written, stop), stop);
+        flush(tile, std::exchange(written, stop), stop, worker);
       }
       if (written < end) write_zeros(tile, std::exchange(written, end), end);
     };
@@ -218,7 +220,10 @@ class Backward final : public Pass {
   }
 
   /// Writes and clears rows that are adjacent in the ring.
-  void flush(const Tile& tile, int64_t top, int64_t bottom) const {
+  void flush(const Tile& tile, int64_t top, int64_t bottom, [[maybe_unused]] int worker) const {
+    if constexpr (kHasCrowds)
+      planner_.crowds().drain(tile.image, top, bottom, worker, {tile.sums, row_offsets_},
+                              loops_.block);
     const int64_t first = top * map_.width;
     const int64_t pixels = bottom * map_.width - first;
     // The first piece ends on a cache line, so that the others are whole lines.

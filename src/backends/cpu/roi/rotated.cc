@@ -19,10 +19,9 @@ bool has_small_bins(const RotatedGrid& grid) {
   return saturating_product(grid.rows.per_bin, grid.columns.per_bin) <= kMaxSmallBin;
 }
 
-/// Whether a single bin can give a pixel so many terms that a float32 sum of them would drift.
-bool is_oversampled(const RotatedGrid& grid) {
-  return std::min(grid.rows.per_bin, grid.columns.per_bin) > 4 &&
-         std::abs(grid.rows.step() * grid.columns.step()) < 1.0 / 16;
+/// The most samples along an axis that are less than a pixel from one point.
+double samples_per_pixel(const GridAxis& axis) {
+  return std::clamp(2 / std::abs(axis.step()), 1.0, static_cast<double>(axis.count));
 }
 
 template <class W>
@@ -74,38 +73,6 @@ void pool_large_bin(const RotatedPlan<W>& plan, int64_t bin, int64_t channels, c
   for (int64_t c = 0; c < channels; ++c) plan.sums[c] = static_cast<W>(plan.totals[c]);
 }
 
-/// Calls visit(samples) with the samples of a bin merged: a pixel's weights are added in
-/// double, in a small table from which a colliding pixel evicts it.
-template <class W, class Visitor>
-void for_each_merged(const RotatedPlan<W>& plan, int64_t bin, const Visitor& visit) {
-  struct Pixel {
-    int32_t y;
-    int32_t x;
-    double weight;
-  };
-  constexpr int64_t kSide = 8;
-  std::array<Pixel, kSide * kSide> table{};
-  Samples<W> samples{plan.samples.neighbours, plan.samples.weights, 1, 0};
-  const auto evict = [&](const Pixel& pixel) {
-    if (pixel.weight == 0) return;
-    const int32_t y = std::clamp(pixel.y, plan.area.top, plan.area.bottom - 1);
-    samples.neighbours[samples.per_bin] = {{y, y}, {pixel.x, pixel.x}};
-    std::fill_n(samples.weights + 4 * samples.per_bin, 4,
-                std::max(static_cast<W>(pixel.weight / 4), kLeastWeight<W>));
-    if (++samples.per_bin < kMaxLocated) return;
-    visit(samples);
-    samples.per_bin = 0;
-  };
-  plan.grid->for_each_tap(bin, [&](int64_t y, int64_t x, double weight) {
-    Pixel& pixel = table[y % kSide * kSide + x % kSide];
-    if (pixel.y != y || pixel.x != x)
-      evict(std::exchange(pixel, {static_cast<int32_t>(y), static_cast<int32_t>(x), 0}));
-    pixel.weight += weight;
-  });
-  for (const Pixel& pixel : table) evict(pixel);
-  visit(samples);
-}
-
 }  // namespace
 
 template <class W>
@@ -136,6 +103,15 @@ void RotatedPlanner<W>::prepare(Traversal traversal, int workers) {
   if (traversal != Traversal::ForwardInPlace && channels_ > kDefaultBlock) cache_samples();
 }
 
+template <class W>
+void RotatedPlanner<W>::find_crowds(const Dims& map, int workers, int64_t ring_size) {
+  const auto terms_of = [this](int64_t box) {
+    const RotatedGrid grid = grid_of(box);
+    return samples_per_pixel(grid.rows) * samples_per_pixel(grid.columns);
+  };
+  crowds_.emplace(*this, map, terms_of, scratch_).take_rings(workers, ring_size, scratch_);
+}
+
 /// As bins of one sample.
 template <class W>
 Samples<W> RotatedPlanner<W>::take_samples(int64_t count) {
@@ -155,10 +131,8 @@ void RotatedPlanner<W>::cache_samples() {
   int64_t count = 0;
   for (int64_t box = 0; box < box_count(); ++box) {
     const RotatedGrid grid = grid_of(box);
-    const bool is_listed =
-        footprint(box).bottom > 0 && has_small_bins(grid) && !is_oversampled(grid);
     lists[box] = {};
-    if (is_listed)
+    if (footprint(box).bottom > 0 && has_small_bins(grid))
       lists[box] = {{}, {}, bins_.height * bins_.width, grid.rows.per_bin * grid.columns.per_bin};
     if (count + size_of_list(lists[box]) > capacity) lists[box] = {};
     count += size_of_list(lists[box]);
@@ -193,7 +167,8 @@ RotatedPlan<W> RotatedPlanner<W>::plan(int64_t box, int worker) const {
           locate_,
           is_cached ? cached_[box] : room_.slice(worker * kMaxLocated, 0),
           sums_ + worker * bin_size_,
-          totals_ + worker * bin_size_};
+          totals_ + worker * bin_size_,
+          crowds_ ? crowds_->ring_for(box, worker) : nullptr};
 }
 
 template <class T>
@@ -252,19 +227,16 @@ void RotatedLoops<T>::scatter_to_ring(const RotatedPlan<W>& plan, const Crossing
   const int64_t area = plan.bins.height * bins_across;
   const int64_t steps_per_bin = prefetcher.steps_for(area);
   const auto scatter = [&](int64_t first_bin, const Samples<W>& samples) {
-    loops_.scatter_to_ring(samples, grad + first_bin * block, ring, crossing.first_slot,
-                           crossing.end_slot, prefetcher, steps_per_bin);
+    const auto add_to = [&](auto* loop, auto* sums) {
+      loop(samples, grad + first_bin * block, {sums, ring.row_offsets}, crossing.first_slot,
+           crossing.end_slot, prefetcher, steps_per_bin);
+    };
+    plan.crowd_ring ? add_to(loops_.scatter_to_doubles, plan.crowd_ring)
+                    : add_to(loops_.scatter_to_ring, ring.data);
   };
-  const bool merges = plan.grid && is_oversampled(*plan.grid);
-  if (!merges && for_small_bins(plan, scatter)) return;
-  for (int64_t bin = 0; bin < area; ++bin) {
-    if (merges) {
-      for_each_merged(plan, bin, [&](const Samples<W>& samples) { scatter(bin, samples); });
-    } else {
-      plan.grid->for_each_patch(bin,
-                                [&](const Patch& patch) { scatter(bin, locate(plan, patch)); });
-    }
-  }
+  if (for_small_bins(plan, scatter)) return;
+  for (int64_t bin = 0; bin < area; ++bin)
+    plan.grid->for_each_patch(bin, [&](const Patch& patch) { scatter(bin, locate(plan, patch)); });
 }
 
 template class RotatedPlanner<float>;

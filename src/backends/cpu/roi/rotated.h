@@ -5,6 +5,7 @@
 // vectors along the channels. Lists of samples are short, so that a giant box needs no more memory
 // than another, unless several blocks of channels will use a list and it fits in the plans' cache.
 
+#include "backends/cpu/roi/crowds.h"
 #include "backends/cpu/roi/rotated_loops.h"
 
 namespace foveal::cpu {
@@ -23,6 +24,7 @@ struct RotatedPlan {
   /// Each holds one bin's channels, or those of a block, and then a default block.
   W* sums;
   double* totals;
+  double* crowd_ring;  ///< Takes the gradient in place of the tile's ring, unless it is null.
 };
 
 /// Used like a RoiPlanner.
@@ -34,6 +36,9 @@ class RotatedPlanner : public Footprints {
 
   static int64_t max_column_slots() { return 0; }
   void prepare(Traversal traversal, int workers);
+  /// After prepare(), for a backward pass whose rings hold `ring_size` floats.
+  void find_crowds(const Dims& map, int workers, int64_t ring_size);
+  const Crowds& crowds() const { return *crowds_; }
 
   RotatedPlan<W> plan(int64_t box, int worker) const;
   /// Lists of samples are stored in the order of their use.
@@ -48,6 +53,7 @@ class RotatedPlanner : public Footprints {
 
   decltype(SampleLoops<W>::locate) locate_ = sample_loops<W>(kDefaultBlock).locate;
   std::span<Samples<W>> cached_;  // By box, with no bins if it is not cached.
+  std::optional<Crowds> crowds_;
   // For each worker.
   Samples<W> room_{};
   int64_t bin_size_ = 0;

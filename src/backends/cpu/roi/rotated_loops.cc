@@ -107,12 +107,22 @@ HWY_INLINE void unrolled(const Body& body) {
   body(std::integral_constant<int, kCount - 1>());
 }
 
+/// Loads elements that are no wider than the lanes.
+template <class D, class W>
+HWY_INLINE hn::Vec<D> load_promoted(D d, const W* from) {
+  if constexpr (std::is_same_v<W, hn::TFromD<D>>) {
+    return Load(d, from);
+  } else {
+    return PromoteTo(d, Load(hn::Rebind<W, D>(), from));
+  }
+}
+
 /// A sample's four weights. The loops are bound by their loads, so one load and shuffles are
 /// quicker.
 template <class D, class W>
 HWY_INLINE std::array<hn::Vec<D>, 4> broadcast_weights(D d, const W* weights) {
 #if HWY_TARGET != HWY_SCALAR
-  if constexpr (std::is_same_v<W, float>) {
+  if constexpr (std::is_same_v<hn::TFromD<D>, float>) {
     const auto all = LoadDup128(d, weights);
     return {hn::Broadcast<0>(all), hn::Broadcast<1>(all), hn::Broadcast<2>(all),
             hn::Broadcast<3>(all)};
@@ -187,17 +197,17 @@ void pool_from_ring(const Samples<W>& listed, const Ring<W> ring, W* sums, Prefe
   }
 }
 
-template <int64_t kBlock, class W>
-void scatter_to_ring(const Samples<W>& listed, const W* grad, const Ring<W> ring, int64_t top,
+template <int64_t kBlock, class W, class Sum>
+void scatter_to_ring(const Samples<W>& listed, const W* grad, const Ring<Sum> ring, int64_t top,
                      int64_t bottom, Prefetcher& prefetcher, int64_t steps) {
-  const hn::CappedTag<W, std::min(kBlock, kDefaultBlock)> d;
+  const hn::CappedTag<Sum, std::min(kBlock, kDefaultBlock)> d;
   constexpr int64_t kStep = kLanes<decltype(d)>;
   constexpr int kCount = kBlock / kStep;
   const Samples<W> samples = listed;
   for (int64_t bin = 0, i = 0; bin < samples.bins; ++bin, grad += kBlock) {
     prefetcher.step(steps);
     hn::Vec<decltype(d)> values[kCount];
-    unrolled<kCount>([&](auto v) HWY_ATTR { values[v] = Load(d, grad + v * kStep); });
+    unrolled<kCount>([&](auto v) HWY_ATTR { values[v] = load_promoted(d, grad + v * kStep); });
     for (const int64_t end = i + samples.per_bin; i < end; ++i) {
       const Neighbours at = samples.neighbours[i];
       if (at.rows[1] < top || at.rows[0] >= bottom) continue;
@@ -205,7 +215,7 @@ void scatter_to_ring(const Samples<W>& listed, const W* grad, const Ring<W> ring
       const auto weight = broadcast_weights(d, samples.weights + 4 * i);
       unrolled<4>([&](auto k) HWY_ATTR {
         if (k < 2 ? at.rows[0] < top : at.rows[1] >= bottom) return;
-        W* const to = ring.data + row_offsets[k / 2] + at.columns[k % 2] * kBlock;
+        Sum* const to = ring.data + row_offsets[k / 2] + at.columns[k % 2] * kBlock;
         unrolled<kCount>([&](auto v) HWY_ATTR {
           Store(MulAdd(weight[k], values[v], Load(d, to + v * kStep)), d, to + v * kStep);
         });
@@ -217,8 +227,12 @@ void scatter_to_ring(const Samples<W>& listed, const W* grad, const Ring<W> ring
 template <int64_t kBlock, class T>
 constexpr SampleLoops<T> make_loops() {
   using W = Wide<T>;
-  return {locate<W>, pool_in_place<T>, copy_rows<W, T>,
-          pool_from_ring<std::min(kBlock, kDefaultBlock), W>, scatter_to_ring<kBlock, W>};
+  return {locate<W>,
+          pool_in_place<T>,
+          copy_rows<W, T>,
+          pool_from_ring<std::min(kBlock, kDefaultBlock), W>,
+          scatter_to_ring<kBlock, W, W>,
+          scatter_to_ring<kBlock, W, double>};
 }
 
 template <class... T>

@@ -47,8 +47,11 @@ struct SampleLoops {
   void (*pool_from_ring)(const Samples<W>& samples, Ring<W> ring, W* sums, Prefetcher& prefetcher,
                          int64_t steps);
   /// Adds `grad`, [bins][block], to those rows of the ring that are from `top` to before `bottom`.
-  void (*scatter_to_ring)(const Samples<W>& samples, const W* grad, Ring<W> ring, int64_t top,
-                          int64_t bottom, Prefetcher& prefetcher, int64_t steps);
+  template <class Sum>
+  using Scatter = void(const Samples<W>& samples, const W* grad, Ring<Sum> ring, int64_t top,
+                       int64_t bottom, Prefetcher& prefetcher, int64_t steps);
+  Scatter<W>* scatter_to_ring;
+  Scatter<double>* scatter_to_doubles;
 };
 
 using AllSampleLoops = ByTypeAndBlock<SampleLoops>;
