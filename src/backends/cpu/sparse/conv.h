@@ -79,10 +79,10 @@ class ParameterGradients {
   std::optional<Nonzeros> nonzeros_;
   bool is_output_major_ = false;  // Then a tap's sums are [Cout, Cin].
   std::optional<DenseOutput> weight_;
-  std::optional<DenseOutput> bias_;
+  std::optional<View> bias_;
   // [segments, rows of the output, width in whole vectors]. The weight's may be its output.
   View weight_sums_;
-  View bias_sums_;
+  View bias_sums_;  // [segments, width in whole vectors], in float64.
   int64_t tile_rows_;
   int64_t chunk_pairs_;
   int64_t tap_step_;  // A task takes the taps that are this far apart.

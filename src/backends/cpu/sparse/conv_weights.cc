@@ -165,8 +165,8 @@ void add_outer_products_as(const ConstView& left, const ConstView& right, const 
   }
 }
 
-template <class Real>
-void add_rows_as(const Real* rows, int64_t count, int64_t stride, int64_t width, Real* sums) {
+template <class Real, class Sum>
+void add_rows_as(const Real* rows, int64_t count, int64_t stride, int64_t width, Sum* sums) {
   using D = Tag<Real>;
   constexpr int64_t kRowsAtOnce = 16;  // Summed in a register. It affects the result's bits.
   const D d;
@@ -175,7 +175,9 @@ void add_rows_as(const Real* rows, int64_t count, int64_t stride, int64_t width,
     for (int64_t c = 0; c < width; c += kLanes<D>) {
       auto sum = Zero(d);
       for (int64_t row = first; row < end; ++row) sum = Add(sum, LoadU(d, rows + row * stride + c));
-      Store(Add(Load(d, sums + c), sum), d, sums + c);
+      HWY_ALIGN Real lanes[kLanes<D>];
+      Store(sum, d, lanes);
+      for (int64_t i = 0; i < kLanes<D>; ++i) sums[c + i] += lanes[i];
     }
   }
 }
@@ -197,11 +199,13 @@ void add_outer_products(const ConstView& left, const ConstView& right, const Pai
 
 /// Adds `count` rows, `stride` elements apart, to the `width` sums.
 void add_rows(DType dtype, const void* rows, int64_t count, int64_t stride, int64_t width,
-              void* sums) {
+              DType sum_type, void* sums) {
   if (dtype == DType::Float64)
     return add_rows_as(static_cast<const double*>(rows), count, stride, width,
                        static_cast<double*>(sums));
-  add_rows_as(static_cast<const float*>(rows), count, stride, width, static_cast<float*>(sums));
+  const auto* const floats = static_cast<const float*>(rows);
+  sum_type == DType::Float64 ? add_rows_as(floats, count, stride, width, static_cast<double*>(sums))
+                             : add_rows_as(floats, count, stride, width, static_cast<float*>(sums));
 }
 
 }  // namespace foveal::cpu::HWY_NAMESPACE
@@ -248,7 +252,7 @@ void add_segments(const Context& context, const View& segments, const DenseOutpu
     std::byte* const total = address_at(segments, 0, first);
     HWY_DYNAMIC_DISPATCH(add_rows)
     (segments.dtype, address_at(segments, 1, first), segments.shape[0] - 1, rows * width,
-     count * width, total);
+     count * width, segments.dtype, total);
     write_rows(total, width, first, count, out.view(), false);
   };
   parallel_for_ranges(context, rows, ceil_div(kTaskElements, width), cost, add);
@@ -260,7 +264,7 @@ void add_segments(const Context& context, const View& segments, const DenseOutpu
 ParameterGradients::ParameterGradients(const Context& context,
                                        const backend::SparseConvBackward& call,
                                        const ConstView& grad, Scratch& scratch)
-    : context_(context), grad_(grad) {
+    : context_(context), grad_(grad), bias_(call.out.bias) {
   const DType dtype = grad.dtype;
   const int64_t outputs = grad.shape[0];
   const int64_t width = padded_channels(dtype, grad.shape[1]);
@@ -280,8 +284,7 @@ ParameterGradients::ParameterGradients(const Context& context,
                      ? kMaxChunkPairs
                      : std::clamp(kChunkElements / (depth + width), kMinChunkPairs, kMaxChunkPairs);
 
-  bias_sums_ = scratch.take_array({segments, 1, width}, dtype);
-  if (call.out.bias) bias_.emplace(*call.out.bias, scratch);
+  bias_sums_ = scratch.take_array({segments, width}, DType::Float64);
   if (const std::optional<View>& weight = call.out.weight) {
     // Short rows of x cost more to pad than their small weight does to transpose.
     constexpr int64_t kLongRow = 128;
@@ -330,10 +333,10 @@ void ParameterGradients::add_run(PairRun run, int64_t segment, int64_t tap, bool
 void ParameterGradients::sum_segment(int64_t segment, int64_t first_tap, int worker) const {
   const int64_t begin = grad_.shape[0] * segment / bias_sums_.shape[0];
   const int64_t end = grad_.shape[0] * (segment + 1) / bias_sums_.shape[0];
-  const int64_t width = bias_sums_.shape[2];
+  const int64_t width = bias_sums_.shape[1];
   const bool sums_bias = bias_ && first_tap == 0;
-  std::byte* const bias = address_at(bias_sums_, segment);
-  if (sums_bias) std::fill_n(bias, width * size_of(grad_.dtype), std::byte{0});
+  double* const bias = address_of<double>(bias_sums_) + segment * width;
+  if (sums_bias) std::fill_n(bias, width, 0.0);
   TapCursors& cursors = cursors_[worker];
   cursors.seek(begin);
   // An empty segment still has sums to clear.
@@ -341,7 +344,7 @@ void ParameterGradients::sum_segment(int64_t segment, int64_t first_tap, int wor
     const int64_t rows = std::min(tile_rows_, end - first);
     if (sums_bias) {
       HWY_DYNAMIC_DISPATCH(add_rows)
-      (grad_.dtype, address_at(grad_, first), rows, width, width, bias);
+      (grad_.dtype, address_at(grad_, first), rows, width, width, DType::Float64, bias);
     }
     for (int64_t tap = first_tap; tap < cursors.taps() && weight_; tap += tap_step_) {
       add_run(cursors.take(tap, first + rows), segment, tap, first == begin, worker);
@@ -354,7 +357,12 @@ void ParameterGradients::write() const {
     sum_segment(task / tap_step_, task % tap_step_, worker);
   });
   if (weight_) add_segments(context_, weight_sums_, *weight_);
-  if (bias_) add_segments(context_, bias_sums_, *bias_);
+  for (int64_t c = 0; bias_ && c < bias_->size(); ++c) {
+    double total = 0;
+    for (int64_t segment = 0; segment < bias_sums_.shape[0]; ++segment)
+      total += load<double>(bias_sums_, offset_of(bias_sums_, segment, c));
+    store_float(*bias_, offset_of(*bias_, c), total);
+  }
 }
 
 }  // namespace foveal::cpu
