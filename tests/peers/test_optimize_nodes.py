@@ -141,6 +141,17 @@ def test_nms_takes_constant_settings_and_keeps_a_nan_score_last():
     assert selected[:, 2].tolist() == [3, 1, 2, 0]
 
 
+def test_nms_takes_fewer_than_2_to_the_30_boxes():
+    def selected(count):
+        inputs = NMS | {"boxes": zeros(0, count, 4), "scores": zeros(0, 1, count)}  # No memory.
+        model = operator_model("NonMaxSuppression", inputs)
+        return run(optimized(model, OnnxNonMaxSuppression=1), inputs)[0]
+
+    assert selected(2**30 - 1).shape == (0, 3)
+    with pytest.raises(Exception, match="boxes must be at most 1073741823, got 1073741824"):
+        selected(2**30)
+
+
 def test_deform_conv_on_random_windows():
     for seed in SEEDS:
         rng = np.random.default_rng(seed)
