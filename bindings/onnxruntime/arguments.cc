@@ -13,11 +13,13 @@ struct Parts {
 };
 
 struct PartsOf {
+  const ops::Parameter& parameter;
+
   Parts operator()(ConstView*) const { return {{""}, 1}; }
   Parts operator()(ops::Weight*) const { return {{""}, 1}; }
   Parts operator()(const sparse::Rulebook**) const { return {{""}, 1}; }
   Parts operator()(std::optional<ConstView>*) const { return {{""}, 0}; }
-  Parts operator()(ops::Indices) const { return {{""}, 0}; }
+  Parts operator()(ops::Indices) const { return {{""}, parameter.is_required ? 1U : 0U}; }
   Parts operator()(std::vector<ConstView>*) const { return {{""}, 1, true}; }
   Parts operator()(MaybeRagged*) const { return {{"", ".offsets"}, 1}; }
   Parts operator()(SparseSites*) const { return {{".coords", ".shape"}, 2}; }
@@ -49,7 +51,7 @@ std::vector<std::string> input_names(std::span<const ops::Parameter> parameters,
   }
   std::optional<size_t> list;
   for (const ops::Parameter& parameter : parameters) {
-    const Parts parts = std::visit(PartsOf{}, parameter.field);
+    const Parts parts = std::visit(PartsOf{parameter}, parameter.field);
     if (parts.is_list) list = names.size();
     for (size_t part = 0; part < parts.required; ++part) {
       names.push_back(std::string(parameter.name) + parts.suffixes[part]);
@@ -67,7 +69,7 @@ std::vector<std::string> input_names(std::span<const ops::Parameter> parameters,
 
 Source source_of(const ops::Parameter& parameter, std::span<const std::string> names,
                  const NodeProto& node) {
-  Parts parts = std::visit(PartsOf{}, parameter.field);
+  Parts parts = std::visit(PartsOf{parameter}, parameter.field);
   Source source{.is_option = parts.suffixes.empty()};
   if (source.is_option) parts.suffixes = {""};
   for (size_t part = 0; part < parts.suffixes.size(); ++part) {

@@ -114,7 +114,7 @@ struct Annotator {
   Text operator()(Dims*) const { return "Sequence[int]"; }
   Text operator()(Layout*) const { return "bool"; }
   Text operator()(ConstView*) const { return array; }
-  Text operator()(ops::Indices) const { return array + " | None"; }
+  Text operator()(ops::Indices) const { return parameter.is_required ? array : array + " | None"; }
   Text operator()(MaybeRagged*) const { return "Ragged[" + array + "] | " + array; }
   Text operator()(SparseSites*) const { return "Tensor[" + array + "]"; }
   Text operator()(SparseView*) const { return "Tensor[" + array + "]"; }

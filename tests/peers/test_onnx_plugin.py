@@ -95,6 +95,16 @@ def test_wrong_inputs_or_outputs_fail_the_session():
         session_of(model)
 
 
+def test_required_indices_are_among_the_default_inputs():
+    graph = Graph()
+    values, index = graph.input(np.float32([[1], [2], [4]])), graph.input(np.int64([1, 0, 1]))
+    sums = graph.node("PointsScatter", [values, index], [np.float32], size=2)
+    assert graph.run(sums)[0].tolist() == [[2], [5]]
+    del graph.nodes[0].input[1]
+    with fails("the inputs must be values, index, unless"):
+        session_of(graph.model(sums))
+
+
 def test_an_input_with_an_empty_name_is_an_error():
     model, feeds = nms_model(iou_threshold=0.5, inputs="boxes, classes, scores")
     model.graph.node[0].input.insert(1, "")
