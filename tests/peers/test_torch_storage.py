@@ -21,6 +21,12 @@ def test_a_call_leaves_every_tensor_resizable():
         assert tensor.untyped_storage().resizable()
 
 
+def test_the_small_results_of_a_voxel_generator_are_resizable():
+    generator = ft.PointToVoxel([1, 1, 1], [0, 0, 0, 4, 4, 4], 4, 10, 3)
+    for result in generator.generate_voxel_with_id(4 * torch.rand(50, 4)):
+        assert result.untyped_storage().resizable()
+
+
 def test_a_freed_parameter_is_refused():
     layer = ft.SubMConv3d(3, 4, 3)
     layer.bias.untyped_storage().resize_(0)

@@ -115,8 +115,11 @@ def voxelize_in_order_of_arrival(
             v = fv.sparse.voxelize(
                 as_array(cloud), voxel_size, point_range, **options, sorted=False
             )
-            arrays = v.tensor.values, v.tensor.coords, v.counts, v.point_voxel, v.points
-            return Voxels._make(None if each is None else torch.as_tensor(each) for each in arrays)
+            # Callers copy these three, and hand the other two on as they are.
+            arrays = v.tensor.values, v.tensor.coords, v.point_voxel
+            means, sites, point_voxel = map(torch.as_tensor, arrays)
+            kept = None if v.points is None else adopt_array(v.points)
+            return Voxels(means, sites, adopt_array(v.counts), point_voxel, kept)
 
         return run_kernel(kernel, None, points.detach())
     found = voxelize(points, voxel_size, point_range, **options)
