@@ -2,19 +2,10 @@
 # Builds examples/detect against an installed foveal, and checks what it finds in a real photo:
 #   check-detect-example.sh [BUILD_FOLDER]
 set -euo pipefail
-
-root=$(cd "$(dirname "$0")/.." && pwd)
-build=${1:-$root/build}
-data=${FOVEAL_DATA:-$root/../shared/data}
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
+source "$(dirname "$0")/example-functions.sh"
 
 "$root/scripts/system-packages.sh" opencv
-cmake --build "$build"
-cmake --install "$build" --prefix "$work/prefix" >/dev/null
-cmake -S "$root/examples/detect" -B "$work/build" -G Ninja --log-level=WARNING \
-  -DCMAKE_PREFIX_PATH="$work/prefix" -DCMAKE_CXX_FLAGS="-Wall -Wextra -Werror"
-cmake --build "$work/build"
+build_example detect
 
 if [[ ! -e $data/models/yolox_nano.onnx ]]; then
   echo "The example was built but not run: there is no model in $data. Set FOVEAL_DATA." >&2

@@ -3,24 +3,11 @@
 # plug-in: from the example's C++ program, and in the oldest onnxruntime. Both must find what torch
 # does. It needs the environment of `make test-peers`: check-lidar-example.sh [BUILD_FOLDER]
 set -euo pipefail
+source "$(dirname "$0")/example-functions.sh"
 
-root=$(cd "$(dirname "$0")/.." && pwd)
-build=${1:-$root/build}
-cache=${CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/foveal}
-runtime=$cache/onnxruntime-cpp
-sweep=${FOVEAL_DATA:-$root/../shared/data}/lidar/kitti_000008_front.bin
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
-
-"$root/scripts/onnxruntime-cpp.sh" "$runtime"
+sweep=$data/lidar/kitti_000008_front.bin
 "$root/scripts/oldest-env.sh" run "$cache/oldest-run" "$cache/dev/bin/python"
-cmake --build "$build"
-cmake --install "$build" --prefix "$work/prefix" >/dev/null
-# That onnxruntime needs the newer libstdc++ beside it.
-cmake -S "$root/examples/lidar" -B "$work/build" -G Ninja --log-level=WARNING \
-  -DCMAKE_PREFIX_PATH="$work/prefix;$runtime" -DCMAKE_CXX_FLAGS="-Wall -Wextra -Werror" \
-  -DCMAKE_EXE_LINKER_FLAGS="-L$runtime/lib -Wl,-rpath,$runtime/lib"
-cmake --build "$work/build"
+build_onnxruntime_example lidar
 
 PYTHONPATH=$root/python:$root/examples/lidar "$cache/peers/bin/python" -B - "$work" "$sweep" <<'END'
 import sys
