@@ -81,15 +81,20 @@ def outcome(run):
         return type(error), str(error)
 
 
+def assert_same_outcome(found, expected, **options):
+    """The same error, or results that are close by the options of `assert_close`."""
+    if isinstance(expected, tuple) and isinstance(expected[0], type):
+        assert found == expected
+    else:
+        torch.testing.assert_close(found, expected, equal_nan=True, **options)
+
+
 def assert_unchanged(run):
     """Returns the names of the foveal kernels that ran."""
     expected = outcome(run)
     with ft.patch_torchvision(), kernels_run() as ran:
         found = outcome(run)
-    if isinstance(expected, tuple) and isinstance(expected[0], type):
-        assert found == expected
-    else:
-        torch.testing.assert_close(found, expected, equal_nan=True, check_stride=True)
+    assert_same_outcome(found, expected, check_stride=True)
     return set(ran)
 
 

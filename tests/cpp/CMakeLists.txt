@@ -37,7 +37,7 @@ foreach(source ${separate_sources})
   endif()
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
 endforeach()
-target_sources(released_fields_test PRIVATE released/backend_fields.cc)
+target_sources(released_fields_test PRIVATE released/backend_fields.cc released/later_fields.cc)
 target_compile_definitions(opencl_queue_test PRIVATE FOVEAL_HAS_OPENCL=${FOVEAL_HAS_OPENCL})
 
 # The parity suite and the families' own tests are one program. It runs on the host and on each GPU

@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 
 import foveal.torch as ft
 from detection_transformers import transformers
-from torch_inputs import compiled, noise, outcome, with_gradients
+from torch_inputs import assert_same_outcome, compiled, noise, outcome, with_gradients
 from transformers_copies import COPIES, SHAPES, Attention, attention_run
 
 BOTH = ["forward", "backward"]
@@ -37,10 +37,7 @@ def assert_unchanged(run, **tolerances):
     expected = outcome(run)
     with ft.patch_transformers(), attention_run() as ran:
         found = outcome(run)
-    if isinstance(expected, tuple) and isinstance(expected[0], type):
-        assert found == expected
-    else:
-        assert_close(found, expected, equal_nan=True, **tolerances or {"rtol": 1e-5, "atol": 1e-4})
+    assert_same_outcome(found, expected, **tolerances or {"rtol": 1e-5, "atol": 1e-4})
     return ran
 
 
