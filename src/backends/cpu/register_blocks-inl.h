@@ -20,21 +20,8 @@ inline constexpr bool kHas32Registers = HWY_ARCH_X86 ? HWY_TARGET <= HWY_AVX3 : 
 /// Vector registers for the sums of a block of a matrix product: three quarters of all.
 inline constexpr int kAccumulators = kHas32Registers ? 24 : 12;
 
-/// Covers a padded width with blocks, the widest first. Calls block(first column, vectors), with
-/// the number of vectors as a type.
-template <class Real, class Block>
-HWY_INLINE void for_column_blocks(int64_t width, const Block& block) {
-  int64_t column = 0;
-  const auto cover = [&](auto vectors) HWY_ATTR {
-    constexpr int64_t kColumns = decltype(vectors)::value * kLanes<Tag<Real>>;
-    for (; column + kColumns <= width; column += kColumns) block(column, vectors);
-  };
-  if constexpr (kHas32Registers) cover(std::integral_constant<int, 4>());
-  cover(std::integral_constant<int, 2>());
-  cover(std::integral_constant<int, 1>());
-}
-
-/// The same blocks, with those of one size together: calls range(first column, end, vectors).
+/// Covers whole vectors of columns with blocks, the widest first. For each width of block, it calls
+/// range(first column, end, vectors), with the number of vectors as a type.
 template <class Real, class Range>
 HWY_INLINE void for_column_ranges(int64_t first, int64_t end, const Range& range) {
   const auto cover = [&](auto vectors) HWY_ATTR {

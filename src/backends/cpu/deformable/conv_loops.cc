@@ -238,8 +238,9 @@ template <class Real>
 void multiply(const MatrixProduct<Real>& product) {
   constexpr int64_t kStep = kLanes<Tag<Real>>;
   const int64_t width = (product.columns + kStep - 1) / kStep * kStep;
-  for_column_blocks<Real>(width, [&](int64_t column, auto vectors) HWY_ATTR {
-    multiply_columns<decltype(vectors)::value>(product, column);
+  for_column_ranges<Real>(0, width, [&](int64_t first, int64_t end, auto vectors) HWY_ATTR {
+    for (int64_t column = first; column < end; column += vectors * kStep)
+      multiply_columns<decltype(vectors)::value>(product, column);
   });
 }
 
