@@ -1,4 +1,8 @@
-"""What a network's outputs for a blank image show about its preset."""
+"""What a network's outputs for a blank image show about its preset.
+
+`yolo.fitting_presets` lists the presets that the outputs do not contradict, whatever the image. The
+tests here are stricter, and hold only for an image in which there is nothing to find.
+"""
 
 import functools
 import math

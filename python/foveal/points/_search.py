@@ -84,7 +84,7 @@ def nearest_backward(
     """The gradients of `nearest` for `points` and `queries`, each in the form of its argument.
 
     Args:
-        grad: That of the distances. One that is 0 or missing adds nothing.
+        grad: That of the distances. A missing neighbour, or a distance of 0, adds nothing.
         indices: Those that `nearest` gave.
     """
     if isinstance(points, Ragged) and isinstance(out, tuple | list) and len(out) == 2:
