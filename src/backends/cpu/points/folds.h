@@ -42,8 +42,9 @@ struct RowTable {
   int64_t rows;
 
   RowTable columns(int64_t from, int64_t count) const {
-    return {dtype, static_cast<const std::byte*>(first) + from * size_of(dtype), stride, count,
-            rows};
+    // A table without rows may have no buffer.
+    const int64_t offset = rows > 0 ? from * size_of(dtype) : 0;
+    return {dtype, static_cast<const std::byte*>(first) + offset, stride, count, rows};
   }
 };
 
