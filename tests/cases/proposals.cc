@@ -81,7 +81,7 @@ const Register kDistributeFpnProposals({"distribute_fpn_proposals"}, [](Entry& e
   entry.fuzz = [](Arguments& make) {
     const int64_t count = make.extent(100);
     const View lengths = make.array({2}, make.index_type(), [&](int64_t image) {
-      const int64_t length = (count + image) / 2;
+      const int64_t length = image == 0 ? count / 2 : count - count / 2;
       return static_cast<double>(length);
     });
     return distributing(make.boxes({count, 4}, make.real({800})),

@@ -1,6 +1,4 @@
-// The fuzzer: libFuzzer's bytes choose an entry of the catalogue and its arguments. The call runs
-// in several contexts, and aborts if it breaks a promise of docs/operators.md. To replay a finding,
-// pass its file to the program.
+#include "fuzz/trials.h"
 
 #include <algorithm>
 #include <cerrno>
@@ -154,20 +152,41 @@ void run(Arguments& make, const Trial& trial) {
   }
 }
 
-void print_count(std::string_view name) {
+bool print_count(std::string_view name) {
   const Count count = counts[name];
   std::cerr << name << ": " << count.results << " results, " << count.refusals << " refusals"
             << (count.results == 0 ? ": it never gave a result\n" : "\n");
+  return count.results > 0;
 }
 
-void print_counts() {
-  for (const Entry& entry : catalogue()) print_count(entry.name);
-  print_count("the C API");
-}
+}  // namespace
 
 size_t subjects() { return catalogue().size() + kCApiShares; }
 
-}  // namespace
+void run_trial(std::span<const uint8_t> bytes) {
+  Arguments make(bytes);
+  const size_t subject = make.between(0, static_cast<int64_t>(subjects()) - 1);
+  try {
+    if (subject >= catalogue().size()) {
+      Count& count = counts["the C API"];
+      ++(fuzz_c_api(make) ? count.results : count.refusals);
+      return;
+    }
+    const Entry& entry = catalogue()[subject];
+    // An argument that another operator makes, such as a rulebook, may be refused.
+    Trial trial{entry};
+    if (!failure_of(trial, [&] { trial.call = entry.fuzz(make); })) run(make, trial);
+  } catch (const TooLarge&) {
+    return;
+  }
+}
+
+bool print_counts() {
+  bool all = true;
+  for (const Entry& entry : catalogue()) all = print_count(entry.name) && all;
+  return print_count("the C API") && all;
+}
+
 }  // namespace foveal::testing
 
 extern "C" {
@@ -177,40 +196,5 @@ extern "C" {
 int __real_posix_memalign(void** buffer, size_t alignment, size_t bytes);
 int __wrap_posix_memalign(void** buffer, size_t alignment, size_t bytes) {
   return bytes > (1 << 20) ? ENOMEM : __real_posix_memalign(buffer, alignment, bytes);
-}
-
-int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
-  foveal::set_num_threads(1);
-  foveal::testing::catalogue();  // Built first, so that it outlives the handler.
-  return std::atexit(foveal::testing::print_counts);
-}
-
-// Half of all mutations also draw the entry, which is the second byte. Left to itself, libFuzzer
-// keeps to the operators that it found first, and may never reach others.
-size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t max_size);
-size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max_size, unsigned seed) {
-  size = LLVMFuzzerMutate(data, size, max_size);
-  if (size > 1 && seed % 2 == 0) data[1] = seed / 2 % foveal::testing::subjects();
-  return size;
-}
-
-int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  using namespace foveal::testing;
-  Arguments make({data, size});
-  const size_t subject = make.between(0, static_cast<int64_t>(subjects()) - 1);
-  try {
-    if (subject >= catalogue().size()) {
-      Count& count = counts["the C API"];
-      ++(fuzz_c_api(make) ? count.results : count.refusals);
-      return 0;
-    }
-    const Entry& entry = catalogue()[subject];
-    // An argument that another operator makes, such as a rulebook, may be refused.
-    Trial trial{entry};
-    if (!failure_of(trial, [&] { trial.call = entry.fuzz(make); })) run(make, trial);
-  } catch (const TooLarge&) {
-    return 0;
-  }
-  return 0;
 }
 }
