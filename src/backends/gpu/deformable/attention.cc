@@ -1,4 +1,5 @@
 #include "backends/gpu/executor.h"
+#include "backends/gpu/padding.h"
 #include "core/strides.h"
 #include "foveal/backend/deformable_attention.h"
 
@@ -31,18 +32,15 @@ ConstView one_axis_input(Executor& exec, const ConstView& view) {
   return as_one_axis(copy);
 }
 
-/// The view itself if load_row() can read it, and else a copy that is padded with zeros.
-ConstView rows_in_quads(Executor& exec, const ConstView& view) {
-  const int64_t stride_bytes =
-      view.shape[1] > 1 ? std::abs(view.strides[1]) * size_of(view.dtype) : 0;
-  if (has_quads(view, 3) && std::in_range<i32>(stride_bytes)) return exec.input(view);
-  Dims shape = view.shape;
-  shape[3] = round_up(shape[3], 4);
-  check_fits_int32(bytes_of({shape[2], shape[3]}, view.dtype), "bytes per pixel or query");
-  const View copy = exec.output(exec.take_view(shape, view.dtype));
-  if (shape != view.shape) exec.fill(copy.buffer, bytes_of(shape, view.dtype) / 4, 0);
-  exec.copy(view, copy.sliced(3, 0, view.shape[3]));
-  return copy;
+/// For load_row(), which reads whole quads and keeps its stride in 32 bits.
+ConstView loadable(Executor& exec, const ConstView& view) {
+  const int64_t channels = round_up(view.shape[3], 4);
+  check_fits_int32(bytes_of({view.shape[2], channels}, view.dtype), "bytes per pixel or query");
+  const bool is_far =
+      view.shape[1] > 1 && !std::in_range<i32>(std::abs(view.strides[1]) * size_of(view.dtype));
+  ConstView rows = padded_to_quads(exec, view, is_far);
+  rows.shape[3] = channels;
+  return rows;
 }
 
 Array<PyramidLevel> pyramid_levels(Executor& exec, const backend::AttentionSampling& sampling,
@@ -128,7 +126,7 @@ class CellSort {
 template <>
 void kernel(const Context& context, const backend::DeformableAttention& call) {
   Executor exec(context, call.value.device);
-  const ConstView value = rows_in_quads(exec, call.value);
+  const ConstView value = loadable(exec, call.value);
   const auto [sizes, levels, locations, weights] =
       device_sampling(exec, call.sampling, value.shape[1], call.kName);
   const View out = exec.output(call.out);
@@ -145,8 +143,8 @@ void kernel(const Context& context, const backend::DeformableAttentionBackward& 
   const int64_t planes = call.value.shape[0] * call.value.shape[2];
   const int64_t length = call.grad.shape[1] * call.sampling.points();
   check_fits_int32(length, "samples per image and head");
-  const ConstView value = rows_in_quads(exec, call.value);
-  const ConstView grad = rows_in_quads(exec, call.grad);
+  const ConstView value = loadable(exec, call.value);
+  const ConstView grad = loadable(exec, call.grad);
   const auto [sizes, levels, locations, weights] =
       device_sampling(exec, call.sampling, value.shape[1], call.kName);
 

@@ -1,5 +1,6 @@
 #include "foveal/backend/sparse/conv.h"
 #include "backends/gpu/executor.h"
+#include "backends/gpu/padding.h"
 #include "core/strides.h"
 
 namespace foveal::gpu {
@@ -37,18 +38,6 @@ ConstView by_tap(Executor& exec, const ConstView& weight) {
   flat.strides = {stride, flat.strides[3], flat.strides[4]};
   flat.shape = {taps, flat.shape[3], flat.shape[4]};
   return flat;
-}
-
-/// The view itself if its rows are whole quads, and else a copy that is padded with zeros.
-ConstView padded_to_quads(Executor& exec, const ConstView& view) {
-  const int last = view.rank() - 1;
-  if (has_quads(view, last)) return view;
-  Dims padded = view.shape;
-  padded[last] = round_up(padded[last], 4);
-  const View copy = exec.take_view(padded, view.dtype).sliced(last, 0, view.shape[last]);
-  if (padded != view.shape) exec.fill(copy.buffer, bytes_of(padded, view.dtype) / 4, 0);
-  exec.copy(view, copy);
-  return copy;
 }
 
 void convolve(Executor& exec, const ConstView& x, const backend::PairList& list,
