@@ -109,31 +109,40 @@ void multiply_nonzeros(const ConstView& x, const uint64_t* masks, const PairRun 
 }
 
 void correlate_nonzeros(const ConstView& x, const uint64_t* masks, const PairRun run,
-                        int64_t chunk_pairs, const ConstView& grad, float* sums) {
+                        const ConstView& grad, float* sums) {
+  constexpr int64_t kPairs = Nonzeros::kChunkPairs;
   const int64_t depth = x.shape[1];
   const int64_t width = grad.strides[0];
   const auto all_inputs = Rows<const float>::at(address_of<float>(x), x.strides[0]);
   const auto all_grads = Rows<const float>::at(address_of<float>(grad), width);
-  for (int64_t done = 0; done < run.size; done += chunk_pairs) {
+  for (int64_t done = 0; done < run.size; done += kPairs) {
+    const int64_t pairs = std::min(kPairs, run.size - done);
     std::array<uint64_t, 64> bits{};  // By pair, and then by channel.
-    const float* inputs[64];
-    const float* grads[64];
-    for (int64_t i = 0; i < std::min(chunk_pairs, run.size - done); ++i) {
+    const float* inputs[kPairs];
+    for (int64_t i = 0; i < pairs; ++i) {
       bits[i] = masks[run.sources[done + i]];
       inputs[i] = all_inputs[run.sources[done + i]];
-      grads[i] = all_grads[run.targets[done + i]];
     }
     transpose_bits(bits);
     for (int64_t column = 0; column < width; column += kColumns) {
+      // Every channel reads these again. A copy needs no table of addresses, and fills the
+      // L1 cache evenly.
+      alignas(kCacheLine) float grads[kPairs][kColumns];
+      for (int64_t i = 0; i < pairs; ++i) {
+        const float* const from = all_grads[run.targets[done + i]] + column;
+        FOVEAL_UNROLLED for (int c = 0; c < kColumns; c += kLanes<D>) {
+          Store(LoadU(D(), from + c), D(), grads[i] + c);
+        }
+      }
       for (int64_t k = 0; k < depth; ++k) {
-        const int64_t later = std::min(done + chunk_pairs + k, run.tap_size - 1);
+        const int64_t later = std::min(done + kPairs + k, run.tap_size - 1);
         FOVEAL_UNROLLED for (int line = 0; line < 64 / kPanel; ++line) {
           prefetch_ahead(all_inputs[run.sources[later]], line * kCacheLine);
           prefetch_ahead(all_grads[run.targets[later]] + column, line * kCacheLine);
         }
         add_rows_in(
             bits[k], [&](size_t i) { return inputs[i][k]; },
-            [&](size_t i) { return grads[i] + column; }, kPanel, sums + k * width + column);
+            [&](size_t i) -> const float* { return grads[i]; }, kPanel, sums + k * width + column);
       }
     }
   }
@@ -202,10 +211,9 @@ void Nonzeros::add_products(const PairRun& run, const void* weights, const RowTi
   (x_, masks_, run, static_cast<const float*>(weights), tile);
 }
 
-void Nonzeros::add_outer_products(const PairRun& run, int64_t chunk_pairs, const ConstView& grad,
-                                  void* sums) const {
+void Nonzeros::add_outer_products(const PairRun& run, const ConstView& grad, void* sums) const {
   HWY_DYNAMIC_DISPATCH(correlate_nonzeros)
-  (x_, masks_, run, chunk_pairs, grad, static_cast<float*>(sums));
+  (x_, masks_, run, grad, static_cast<float*>(sums));
 }
 
 }  // namespace foveal::cpu

@@ -14,6 +14,8 @@ namespace foveal::cpu {
 /// A float32 compute matrix of at most 64 channels, and where it is not zero.
 class Nonzeros {
  public:
+  static constexpr int64_t kChunkPairs = 64;  ///< One for each bit of a mask.
+
   /// Nothing unless it pays to skip the zeros of `x` in products with rows of `width`, and all of
   /// the dense `factor` is finite.
   static std::optional<Nonzeros> find(const Context& context, const ConstView& x,
@@ -23,10 +25,8 @@ class Nonzeros {
   /// Adds a run's products with a tap's packed weights to the tile.
   void add_products(const PairRun& run, const void* weights, const RowTile& tile) const;
 
-  /// Adds each x[source] x grad[target] of a run to the dense `sums`, by chunks of at most 64
-  /// pairs.
-  void add_outer_products(const PairRun& run, int64_t chunk_pairs, const ConstView& grad,
-                          void* sums) const;
+  /// Adds each x[source] x grad[target] of a run to the dense `sums`, by chunks of kChunkPairs.
+  void add_outer_products(const PairRun& run, const ConstView& grad, void* sums) const;
 
  private:
   Nonzeros(const ConstView& x, const uint64_t* masks) : x_(x), masks_(masks) {}

@@ -230,7 +230,7 @@ constexpr int64_t kMaxSegments = 64;
 /// Pairs per chunk, if rows are read in place: as many as have so many elements, or the minimum. A
 /// block costs about five pairs to start and to finish. These too affect the bits.
 constexpr int64_t kChunkElements = 4096;
-constexpr int64_t kMinChunkPairs = 48;
+constexpr int64_t kMinChunkPairs = Nonzeros::kChunkPairs;
 
 /// Where rows are long, a column of them falls in a few sets of the cache, and does not stay there.
 bool are_worth_copying(DType dtype, int64_t depth, int64_t width) {
@@ -293,7 +293,7 @@ ParameterGradients::ParameterGradients(const Context& context,
     x_ = compute_matrix(context, call.x, is_output_major_ ? RowEnd::WholeVectors : RowEnd::Exact,
                         scratch);
     // Skipping zeros gives [Cin, Cout], and gains far more than transposing those few rows costs.
-    if (chunk_pairs_ <= 64)
+    if (chunk_pairs_ == Nonzeros::kChunkPairs)
       nonzeros_ = Nonzeros::find(context, x_, call.forward, grad, width, scratch);
     if (nonzeros_) is_output_major_ = false;
     weight_.emplace(is_output_major_ ? weight->permuted({4, 0, 1, 2, 3}) : *weight, scratch);
@@ -327,7 +327,7 @@ void ParameterGradients::add_run(PairRun run, int64_t segment, int64_t tap, bool
   std::byte* const sums = address_at(weight_sums_, segment, tap * x_.shape[1]);
   if (!nonzeros_) return add(x_, grad_, run, chunk_pairs_, sums, width, is_first, buffer);
   if (is_first) std::fill_n(sums, x_.shape[1] * width * sizeof(float), std::byte{0});
-  nonzeros_->add_outer_products(run, chunk_pairs_, grad_, sums);
+  nonzeros_->add_outer_products(run, grad_, sums);
 }
 
 void ParameterGradients::sum_segment(int64_t segment, int64_t first_tap, int worker) const {
