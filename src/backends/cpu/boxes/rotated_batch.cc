@@ -39,30 +39,38 @@ HWY_INLINE bool has_thin_box(const BoxBatch<T>& batch) {
 }
 
 template <bool kMayBeThin, class T>
-HWY_NOINLINE void intersect_batch(const BoxBatch<T>& HWY_RESTRICT a,
-                                  const BoxBatch<T>& HWY_RESTRICT b, T* HWY_RESTRICT areas) {
-  for (int i = 0; i < kBatchSize; ++i) {
-    Pose<T> at = pose_of(a.get(i), b.get(i));
-    if constexpr (kMayBeThin) at = refined(at, a.get(i), b.get(i));
-    areas[i] = footprint_intersection(at, a.get(i), b.get(i));
+HWY_NOINLINE void intersect_batches(const BoxBatch<T>& HWY_RESTRICT a,
+                                    const BoxBatch<T>* HWY_RESTRICT b, size_t count,
+                                    T* HWY_RESTRICT areas) {
+  for (; count > 0; --count, ++b, areas += kBatchSize) {
+    for (int i = 0; i < kBatchSize; ++i) {
+      Pose<T> at = pose_of(a.get(i), b->get(i));
+      if constexpr (kMayBeThin) at = refined(at, a.get(i), b->get(i));
+      areas[i] = footprint_intersection(at, a.get(i), b->get(i));
+    }
   }
 }
 
 /// rotated_overlap(), in two loops: GCC gives up on a long loop that has choices.
 template <class T>
-void overlap_batch(const BoxBatch<T>& HWY_RESTRICT a, const BoxBatch<T>& HWY_RESTRICT b,
+void overlap_batch(const BoxBatch<T>& HWY_RESTRICT a, std::span<const BoxBatch<T>> batches,
                    Overlap overlap, bool is_flat, T* HWY_RESTRICT results) {
-  if (has_thin_box(a) || has_thin_box(b)) {
-    intersect_batch<true>(a, b, results);
+  bool has_thin = has_thin_box(a);
+  for (const BoxBatch<T>& b : batches) has_thin = has_thin || has_thin_box(b);
+  if (has_thin) {
+    intersect_batches<true>(a, batches.data(), batches.size(), results);
   } else {
-    intersect_batch<false>(a, b, results);
+    intersect_batches<false>(a, batches.data(), batches.size(), results);
   }
-  if (is_flat) {
-    for (int i = 0; i < kBatchSize; ++i)
-      results[i] = overlap_given(results[i], a.get(i).area, b.get(i).area, overlap);
-  } else {
-    for (int i = 0; i < kBatchSize; ++i)
-      results[i] = volume_overlap(results[i], a.get(i), b.get(i), overlap);
+  for (const BoxBatch<T>& b : batches) {
+    if (is_flat) {
+      for (int i = 0; i < kBatchSize; ++i)
+        results[i] = overlap_given(results[i], a.get(i).area, b.get(i).area, overlap);
+    } else {
+      for (int i = 0; i < kBatchSize; ++i)
+        results[i] = volume_overlap(results[i], a.get(i), b.get(i), overlap);
+    }
+    results += kBatchSize;
   }
 }
 

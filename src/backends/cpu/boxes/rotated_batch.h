@@ -44,15 +44,9 @@ struct alignas(kCacheLine) BoxBatch {
   T at[sizeof(Shape) / sizeof(T)][kBatchSize];
 };
 
-/// Some boxes of the batch that starts at box `first`.
-struct NearBatch {
-  uint16_t first;
-  uint16_t bits;
-};
-
-/// Writes rotated_overlap() of all kBatchSize pairs.
+/// Writes rotated_overlap() of each box of `a` with the same box of each batch of `b`.
 template <class T>
-using OverlapBatch = void (*)(const BoxBatch<T>& a, const BoxBatch<T>& b, Overlap overlap,
+using OverlapBatch = void (*)(const BoxBatch<T>& a, std::span<const BoxBatch<T>> b, Overlap overlap,
                               bool is_flat, T* results);
 
 /// The one for the current SIMD target.

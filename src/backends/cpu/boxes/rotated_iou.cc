@@ -18,42 +18,47 @@ HWY_BEFORE_NAMESPACE();
 namespace foveal::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Zeroes `width` results, and lists the batches of planar bounds in which a box's overlap with
-/// `box` may not be zero. That includes NaN bounds. Returns their number.
+/// Zeroes `width` results, for up to 64 batches of planar bounds. Writes for each batch a bit for
+/// each box whose overlap with `box` may not be zero, which includes NaN bounds. Returns a bit for
+/// each batch that has any.
 template <class T>
-HWY_INLINE int find_near(const BasicBox<T>& box, const T* bounds, int width, T* results,
-                         NearBatch* near) {
+HWY_INLINE uint64_t find_near(const BasicBox<T>& box, const T* bounds, int width, T* results,
+                              uint16_t* near) {
   using D = hn::CappedTag<T, kBatchSize>;
   const auto a = BoxLanes<D>::broadcast(box);
-  int count = 0;
-  // This takes no branches, which would be unpredictable.
-  const auto test = [&](int first, int size) HWY_ATTR {
+  const int batches = ceil_div(width, kBatchSize);
+  const int whole = width / kBatchSize;
+  for (int batch = 0; batch < batches; ++batch, bounds += 4 * kBatchSize) {
     uint64_t apart = 0;
     for (int i = 0; i < kBatchSize; i += kLanes<D>) {
-      const auto b = BoxLanes<D>::load_planar(bounds + 4 * first + i, kBatchSize);
+      const auto b = BoxLanes<D>::load_planar(bounds + i, kBatchSize);
       apart |=
           bits_of(D(), Or(Or(Le(a.x2, b.x1), Le(b.x2, a.x1)), Or(Le(a.y2, b.y1), Le(b.y2, a.y1))))
           << i;
+      if (batch < whole) StoreU(Zero(D()), D(), results + batch * kBatchSize + i);
     }
-    const auto bits = static_cast<uint16_t>(~apart & low_bits(size));
-    near[count] = {static_cast<uint16_t>(first), bits};
-    count += bits != 0 ? 1 : 0;
-    std::fill_n(results + first, size, 0);
-  };
-  const int whole = width - width % kBatchSize;
-  for (int first = 0; first < whole; first += kBatchSize) test(first, kBatchSize);
-  if (whole < width) test(whole, width - whole);
-  return count;
+    near[batch] = static_cast<uint16_t>(~apart);
+  }
+  if (whole < batches) {
+    near[whole] &= low_bits(width % kBatchSize);
+    std::fill(results + whole * kBatchSize, results + width, 0);
+  }
+  const hn::CappedTag<uint16_t, 32> du;
+  uint64_t empty = 0;
+  for (int i = 0; i < batches; i += kLanes<decltype(du)>)
+    empty |= bits_of(du, Eq(LoadU(du, near + i), Zero(du))) << i;
+  return ~empty & low_bits(batches);
 }
 
 }  // namespace
 
-int find_near_f32(const Box& box, const float* bounds, int width, float* results, NearBatch* near) {
+uint64_t find_near_f32(const Box& box, const float* bounds, int width, float* results,
+                       uint16_t* near) {
   return find_near(box, bounds, width, results, near);
 }
 
-int find_near_f64(const BasicBox<double>& box, const double* bounds, int width, double* results,
-                  NearBatch* near) {
+uint64_t find_near_f64(const BasicBox<double>& box, const double* bounds, int width,
+                       double* results, uint16_t* near) {
   return find_near(box, bounds, width, results, near);
 }
 
@@ -75,8 +80,8 @@ class PairQueue {
   explicit PairQueue(const backend::RotatedIou& call)
       : overlap_(call.overlap), is_flat_(call.is_flat) {}
 
-  /// Computes a whole batch at once.
-  void compute(const BoxBatch<T>& a, const BoxBatch<T>& b, T* results) const {
+  /// Computes whole batches at once.
+  void compute(const BoxBatch<T>& a, std::span<const BoxBatch<T>> b, T* results) const {
     overlap_batch_(a, b, overlap_, is_flat_, results);
   }
 
@@ -90,7 +95,7 @@ class PairQueue {
   [[gnu::noinline]] void flush() {
     if (size_ == 0) return;
     T results[kBatchSize];
-    compute(a_, b_, results);
+    compute(a_, {&b_, 1}, results);
     for (int i = 0; i < size_; ++i) *targets_[i] = results[i];
     size_ = 0;
   }
@@ -112,6 +117,7 @@ struct Tile {
   static constexpr int64_t kMaxColumns = 1024;
   static constexpr int64_t kMaxResults = 16 * kMaxColumns;
   static constexpr int64_t kMaxBatches = kMaxColumns / kBatchSize;
+  static_assert(kMaxBatches <= 64);
   /// A rough estimate of how many pairs cost as much to queue as a batch does to compute.
   static constexpr int kMinPairsForBatch = 6;
 
@@ -136,36 +142,44 @@ struct Tile {
   void load_columns(const backend::RotatedIou& call, int64_t first, int64_t count) {
     if (std::exchange(first_column, first) == first) return;
     std::fill_n(bounds[(count - 1) / kBatchSize][0], 4 * kBatchSize, 0);
-    read_each(call.b, call.is_flat, first, count, [&](int64_t i, const BasicRotatedBox<T>& box) {
-      columns[i / kBatchSize].set(i % kBatchSize, box);
-      const auto corners = std::bit_cast<std::array<T, 4>>(bounds_of(box));
+    near = {};
+    read_rotated_boxes(call.b, call.is_flat, first, nullptr, std::span(column_boxes, count));
+    for (int64_t i = 0; i < count; ++i) {
+      columns[i / kBatchSize].set(i % kBatchSize, column_boxes[i]);
+      const auto corners = std::bit_cast<std::array<T, 4>>(bounds_of(column_boxes[i]));
       for (int k = 0; k < 4; ++k) bounds[i / kBatchSize][k][i % kBatchSize] = corners[k];
-    });
+    }
   }
 
   /// Some of the results come only when the queue is flushed.
-  void compute_row(const BasicRotatedBox<T>& box, int64_t width, PairQueue<T>& queue, T* to) const {
-    std::array<NearBatch, kMaxBatches> near;
+  void compute_row(const BasicRotatedBox<T>& box, int64_t width, PairQueue<T>& queue, T* to) {
     const auto find = [&](auto loop) {
       return loop(bounds_of(box), bounds[0][0], static_cast<int>(width), to, near.data());
     };
-    int count = 0;
+    uint64_t batches = 0;
     if constexpr (std::is_same_v<T, float>) {
-      count = find(HWY_DYNAMIC_DISPATCH(find_near_f32));
+      batches = find(HWY_DYNAMIC_DISPATCH(find_near_f32));
     } else {
-      count = find(HWY_DYNAMIC_DISPATCH(find_near_f64));
+      batches = find(HWY_DYNAMIC_DISPATCH(find_near_f64));
     }
     BoxBatch<T> repeated;
     bool is_repeated = false;
-    for (auto [first, bits] : std::span(near.data(), count)) {
-      const BoxBatch<T>& batch = columns[first / kBatchSize];
-      if (has_many(bits) && first + kBatchSize <= width) {
+    const auto is_crowded = [&](int i) { return i < width / kBatchSize && has_many(near[i]); };
+    while (batches != 0) {
+      const int first = std::countr_zero(batches);
+      T* const batch_to = to + first * kBatchSize;
+      batches &= batches - 1;
+      if (is_crowded(first)) {
+        int end = first + 1;
+        for (; is_crowded(end); ++end) batches &= batches - 1;
         if (!std::exchange(is_repeated, true)) repeated.fill(box);
-        queue.compute(repeated, batch, to + first);
+        queue.compute(repeated, {columns + first, columns + end}, batch_to);
         continue;
       }
-      for (; bits != 0; bits &= bits - 1)
-        queue.push(box, batch.get(std::countr_zero(bits)), to + first + std::countr_zero(bits));
+      for (uint32_t bits = near[first]; bits != 0; bits &= bits - 1) {
+        const int lane = std::countr_zero(bits);
+        queue.push(box, column_boxes[first * kBatchSize + lane], batch_to + lane);
+      }
     }
   }
 
@@ -176,7 +190,7 @@ struct Tile {
     load_columns(call, left, width);
     if (call.is_paired()) {
       read_each(call.a, call.is_flat, left, width, [&](int64_t i, const BasicRotatedBox<T>& box) {
-        queue.push(box, columns[i / kBatchSize].get(i % kBatchSize), to + i);
+        queue.push(box, column_boxes[i], to + i);
       });
     } else {
       read_each(call.a, call.is_flat, top, height, [&](int64_t y, const BasicRotatedBox<T>& box) {
@@ -188,8 +202,10 @@ struct Tile {
 
   BoxBatch<T> columns[kMaxBatches];
   T bounds[kMaxBatches][4][kBatchSize];
-  T results[kMaxResults];  ///< Where the output has another type.
-  int64_t first_column;    ///< Of those that are loaded, or -1.
+  BasicRotatedBox<T> column_boxes[kMaxColumns];  ///< In a batch, one box spans ten cache lines.
+  std::array<uint16_t, kMaxBatches> near;        ///< For the current row.
+  T results[kMaxResults];                        ///< Where the output has another type.
+  int64_t first_column;                          ///< Of those that are loaded, or -1.
 };
 
 /// Pairs are one row of a matrix.

@@ -209,7 +209,7 @@ class RotatedTree {
     BoxBatch<T> kept;
     kept.fill(*kept_);
     std::array<T, kBatchSize> overlaps;
-    overlap_batch_(kept, batch_, test_.overlap, is_flat_, overlaps.data());
+    overlap_batch_(kept, {&batch_, 1}, test_.overlap, is_flat_, overlaps.data());
     for (int i = 0; i < waiting_; ++i)
       *batch_places_[i].live &= ~(uint64_t{overlaps[i] > test_.threshold} << batch_places_[i].bit);
     waiting_ = 0;
