@@ -35,8 +35,7 @@ class Tournament {
         // The root's result goes before the first entry, as any node's goes to entry node - 1.
         scores_(scratch.take<T>(tree_.entries() + kFanOut) + kFanOut),
         winners_(scratch.take<uint32_t>(tree_.entries() + 1) + 1),
-        ious_(scratch.take<T>(tree_.entries())),
-        touched_(scratch.take<uint32_t>(tree_.entries() / kLanes<D>)) {
+        factors_(scratch.take<T>(tree_.entries())) {
     std::fill_n(scores_, tree_.entries(), kGone<T>);
     std::iota(winners_, winners_ + tree_.entries(), 0);
     tree_.for_each_box(
@@ -55,61 +54,58 @@ class Tournament {
     // No IoU exceeds the share of the box that is covered. The margin is far above any rounding.
     const auto min_area = Mul(box.area(), Set(D(), 0.99F * decay_.threshold));
     const auto [nodes, leaves] = tree_.search(box, min_area);
-    lower_scores(measure(box, leaves));
-    for (size_t i = nodes.size(); i-- > 0;) replay(nodes[i]);
+    // Short loops of equal length: more leaves are in flight, and the last branches are
+    // predictable.
+    measure(box, leaves);
+    turn_into_factors(leaves.size() * kFanOut);
+    for (size_t i = 0; i < leaves.size(); ++i) {
+      lower_scores(leaves[i], factors_ + i * kFanOut);
+      replay(leaves[i]);
+    }
+    for (size_t i = nodes.size() - leaves.size(); i-- > 0;) replay(nodes[i]);
   }
 
  private:
-  /// Lists the vectors of entries in which `box` lowers a score, with their IoUs or zeros. Most
-  /// lanes of a leaf are idle, so the costly factors wait for a loop of their own.
-  HWY_INLINE int64_t measure(const BoxLanes<D>& box, std::span<const uint32_t> leaves) {
+  /// Puts the IoUs with `box` in factors_, or zeros where they lower no score.
+  HWY_INLINE void measure(const BoxLanes<D>& box, std::span<const uint32_t> leaves) {
     const D d;
     const auto area = box.area();
     const auto threshold = Set(d, decay_.threshold);
-    const T* const scores = scores_;
-    T* const ious = ious_;
-    uint32_t* const touched = touched_;
-    int64_t count = 0;
+    T* ious = factors_;
     for (const uint32_t leaf : leaves) {
-      for (uint32_t lane = 0; lane < kFanOut; lane += kLanes<D>) {
-        const uint32_t entry = leaf * kFanOut + lane;
+      for (uint32_t lane = 0; lane < kFanOut; lane += kLanes<D>, ious += kLanes<D>) {
         const BoxLanes<D> others = tree_.load(leaf, lane);
-        const auto common = intersect(box, others).area();
-        const auto iou = iou_of_areas(common, area, others.area());
-        const auto is_lowered =
-            And(Gt(iou, threshold), Gt(Load(d, scores + entry), Set(d, kGone<T>)));
-        Store(IfThenElseZero(is_lowered, iou), d, ious + count * kLanes<D>);
-        touched[count] = entry;
-        count += AllFalse(d, is_lowered) ? 0 : 1;
+        const auto iou = iou_of_areas(intersect(box, others).area(), area, others.area());
+        Store(IfThenElseZero(Gt(iou, threshold), iou), d, ious);
       }
     }
-    return count;
   }
 
-  /// With the bits of SoftDecay::factor(). The compiler turns the loop back into one vector.
-  static HWY_INLINE hn::Vec<D> gaussian(hn::Vec<D> iou, T rate) {
+  /// With the bits of SoftDecay::factor(). The compiler turns the inner loop back into one vector.
+  HWY_INLINE void turn_into_factors(size_t count) {
     const D d;
-    T lanes[kLanes<D>];
-    StoreU(Max(Mul(Mul(iou, iou), Set(d, rate)), Set(d, kLeastExponent<T>)), d, lanes);
+    const SoftDecay<T> decay = decay_;  // A copy, which the stores below cannot alias.
+    for (T *at = factors_, *const end = at + count; at < end; at += kLanes<D>) {
+      const auto iou = Load(d, at);
+      if (decay.is_gaussian) {
+        Store(Max(Mul(Mul(iou, iou), Set(d, decay.rate)), Set(d, kLeastExponent<T>)), d, at);
 #pragma GCC unroll 1
-    for (T& lane : lanes) lane = power_of_two(lane);
-    return LoadU(d, lanes);
+        for (int lane = 0; lane < kLanes<D>; ++lane) at[lane] = power_of_two(at[lane]);
+      } else {
+        Store(Sub(Set(d, 1), iou), d, at);
+      }
+    }
   }
 
-  HWY_INLINE void lower_scores(int64_t vectors) {
+  HWY_INLINE void lower_scores(uint32_t leaf, const T* factors) {
     const D d;
-    const SoftDecay<T> decay = decay_;
     const auto floor = Set(d, floor_);
-    T* const scores = scores_;
-    const T* const ious = ious_;
-    const uint32_t* const touched = touched_;
-    for (int64_t i = 0; i < vectors; ++i) {
-      const auto iou = Load(d, ious + i * kLanes<D>);
-      const auto factor = decay.is_gaussian ? gaussian(iou, decay.rate) : Sub(Set(d, 1), iou);
-      const auto score = Load(d, scores + touched[i]);
-      const auto product = Mul(score, factor);
+    T* const scores = scores_ + leaf * kFanOut;
+    for (uint32_t lane = 0; lane < kFanOut; lane += kLanes<D>) {
+      const auto score = Load(d, scores + lane);
+      const auto product = Mul(score, Load(d, factors + lane));
       const auto lowered = IfThenElse(Lt(product, score), product, score);
-      Store(IfThenElse(Gt(lowered, floor), lowered, Set(d, kGone<T>)), d, scores + touched[i]);
+      Store(IfThenElse(Gt(lowered, floor), lowered, Set(d, kGone<T>)), d, scores + lane);
     }
   }
 
@@ -146,8 +142,7 @@ class Tournament {
   ScoredBoxes<T> group_;
   T* scores_;          // By entry: a box's score, or the best in a node.
   uint32_t* winners_;  // By entry: the leaf's entry that has this score.
-  T* ious_;
-  uint32_t* touched_;
+  T* factors_;         // For the leaves that a pick touches.
 };
 
 }  // namespace foveal::cpu::HWY_NAMESPACE
