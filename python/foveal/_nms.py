@@ -47,8 +47,12 @@ def nms(
         int64 indices by descending score, the lower index first on ties. For ragged boxes, a
         Ragged whose item `i` indexes `boxes[i]`.
     """
-    options = (iou_threshold, classes, score_threshold, max_detections, box_format, overlap)
-    return kept_indices(*_core.nms(boxes, scores, *options, backend))
+    # Unpacking a tuple of options would add a tenth to a small call.
+    kept, offsets = _core.nms(
+        boxes, scores, iou_threshold, classes, score_threshold, max_detections, box_format, overlap,
+        backend,
+    )  # fmt: skip
+    return kept if offsets is None else kept_indices(kept, offsets)
 
 
 def nms_padded(

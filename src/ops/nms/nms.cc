@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/elements.h"
 #include "foveal/backend/copy.h"
 #include "foveal/backend/nms.h"
 #include "foveal/backend/pad_indices.h"
@@ -115,20 +116,19 @@ struct SizedNms : NmsArguments {
   template <class Plan>
   void run(Call& call, Plan& plan) const {
     Tensor keep = call.allocate({max_kept(plan)}, DType::Int64);
-    Tensor offsets = call.allocate({std::ssize(plan.offsets)}, DType::Int64);
     plan.keep = keep;
-    plan.keep_offsets = offsets;
+    plan.keep_offsets = call.take_array({std::ssize(plan.offsets)}, DType::Int64);
     plan.may_wait = true;
     std::vector<int64_t> known;
     plan.known_offsets = &known;
     call.run(plan);
-    if (!call.device().is_host()) {
-      const ConstView source = known.empty() ? call.on_host(offsets)
-                                             : ConstView(view(known.data(), {std::ssize(known)}));
-      offsets = call.annotate_errors([&] { return to(call.context(), source, Device{}); });
-    }
-    call.set_output(0, shrink_to_fit(call, keep, offsets.elements<int64_t>().back()));
-    if (boxes.ragged()) call.set_output(1, std::move(offsets));
+    const std::span<const int64_t> offsets(
+        known.empty() ? address_of<int64_t>(call.on_host(plan.keep_offsets)) : known.data(),
+        plan.offsets.size());
+    call.set_output(0, shrink_to_fit(call, keep, offsets.back()));
+    if (!boxes.ragged()) return;
+    const ConstView source = view(offsets.data(), {std::ssize(offsets)});
+    call.set_output(1, call.annotate_errors([&] { return to(call.context(), source, Device{}); }));
   }
 };
 
