@@ -256,9 +256,9 @@ class BoxTree {
                      low_bits(count)};
       return 1;
     }
-    const auto part = static_cast<uint32_t>(
-        kd_split<Test::kSplitUnit>(boxes, buffer(depth + 1).from(first), count,
-                                   depth < mean_levels_ ? Pivot::Mean : Pivot::Bisection));
+    const auto part = static_cast<uint32_t>(kd_split<Test::kSplitUnit>(
+        boxes, buffer(depth + 1).from(first), count,
+        depth < mean_levels_ ? Pivot::Mean : Pivot::Bisection, test_.min_iou()));
     const int left = build(first, part, depth + 1, children);
     const int right = build(first + part, count - part, depth + 1, children + left);
     if (left + right <= kBlockSize) return left + right;

@@ -3,6 +3,10 @@
 // Boxes with a high IoU have nearby corners, measured in widths along x and in heights along y. So
 // the split cuts the coordinate with the largest spread in those units. That rule is scale-free:
 // it separates outliers from a scene, huge boxes from tiny ones, and wide ones from tall ones.
+//
+// A few long boxes among short ones would stretch every cell's bounds, though, and each search
+// would cross them. So where the overlap that matters needs like sides, very unlike ones are parted
+// first.
 
 #if defined(FOVEAL_KD_SPLIT_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef FOVEAL_KD_SPLIT_INL_H
@@ -31,11 +35,12 @@ enum class Pivot {
 /// overlap, a few small boxes among long ones need cells that are short for them too.
 enum class Unit { MeanSide, ShortestSide };
 
-/// The boxes that go first have this coordinate below the pivot.
+/// The boxes that go first have this coordinate below the pivot, or else their side along it.
 template <class T>
 struct Split {
   int coordinate;
   T pivot;
+  bool is_by_side = false;
 };
 
 /// A float in (low, high], unless the two are equal.
@@ -65,7 +70,7 @@ struct TaggedBoxes {
 template <class T>
 using SplitTag = hn::CappedTag<T, 8>;
 
-/// Along one axis, the coordinate with the larger spread.
+/// Along one axis, the coordinate with the larger spread, and the range of the sides.
 template <class T>
 struct AxisSpread {
   int coordinate;
@@ -73,6 +78,8 @@ struct AxisSpread {
   T high;
   T mean;
   T unit;
+  T shortest;
+  T longest;
 };
 
 template <Unit kUnit, class T>
@@ -88,7 +95,8 @@ HWY_INLINE AxisSpread<T> spread_along(int axis, TaggedBoxes<T> boxes, int64_t co
   auto min_end = LoadU(d, ends + last);
   auto max_end = min_end;
   auto sides = Sub(min_end, min_start);
-  auto shortest = sides;
+  auto min_side = sides;
+  auto max_side = sides;
   // A sum of offsets keeps its precision far from the origin.
   const auto origin = Set(d, starts[0]);
   auto offsets = Sub(min_start, origin);
@@ -100,24 +108,39 @@ HWY_INLINE AxisSpread<T> spread_along(int axis, TaggedBoxes<T> boxes, int64_t co
     min_end = Min(min_end, end);
     max_end = Max(max_end, end);
     sides = Add(sides, Sub(end, start));
-    shortest = Min(shortest, Sub(end, start));
+    min_side = Min(min_side, Sub(end, start));
+    max_side = Max(max_side, Sub(end, start));
     offsets = Add(offsets, Sub(start, origin));
   }
   const T weight = 1 / static_cast<T>(round_up(count, kLanes<D>));
   const T side = GetLane(SumOfLanes(d, sides)) * weight;
   const T mean = GetLane(SumOfLanes(d, offsets)) * weight + starts[0];
-  const T unit = kUnit == Unit::MeanSide ? side : GetLane(MinOfLanes(d, shortest));
+  const T shortest = GetLane(MinOfLanes(d, min_side));
+  const T longest = GetLane(MaxOfLanes(d, max_side));
+  const T unit = kUnit == Unit::MeanSide ? side : shortest;
   const std::array<AxisSpread<T>, 2> both{
-      {{axis, GetLane(MinOfLanes(d, min_start)), GetLane(MaxOfLanes(d, max_start)), mean, unit},
+      {{axis, GetLane(MinOfLanes(d, min_start)), GetLane(MaxOfLanes(d, max_start)), mean, unit,
+        shortest, longest},
        {axis + 2, GetLane(MinOfLanes(d, min_end)), GetLane(MaxOfLanes(d, max_end)), mean + side,
-        unit}}};
+        unit, shortest, longest}}};
   return both[both[1].high - both[1].low > both[0].high - both[0].low ? 1 : 0];
 }
 
 template <Unit kUnit, class T>
-HWY_INLINE Split<T> choose_split(TaggedBoxes<T> boxes, int64_t count, Pivot rule) {
+HWY_INLINE Split<T> choose_split(TaggedBoxes<T> boxes, int64_t count, Pivot rule, T min_iou) {
   const std::array axes{spread_along<kUnit>(0, boxes, count), spread_along<kUnit>(1, boxes, count)};
   const auto& [x, y] = axes;
+  if (rule == Pivot::Mean && min_iou > 0) {
+    // Sides that can match differ by a factor below 1 / min_iou, so a search enters few parts that
+    // each span its square. Boxes that are smaller than the cell of a leaf stretch nothing.
+    constexpr T kBoxesPerLeaf = 64;
+    const int axis = y.longest / y.shortest > x.longest / x.shortest ? 1 : 0;
+    const AxisSpread<T>& widest = axes[axis];
+    const T share = x.longest / (x.high - x.low) * (y.longest / (y.high - y.low));
+    if (widest.longest * min_iou * min_iou > 2 * widest.shortest &&
+        static_cast<T>(count) * share > kBoxesPerLeaf)
+      return {axis, bisect(widest.shortest, widest.longest), true};
+  }
   const bool cuts_y = (y.high - y.low) / y.unit > (x.high - x.low) / x.unit;
   const AxisSpread<T>& cut = axes[cuts_y || x.low == x.high ? 1 : 0];
   const bool takes_mean = rule == Pivot::Mean && cut.mean > cut.low && cut.mean <= cut.high;
@@ -159,15 +182,20 @@ HWY_INLINE int64_t partition_planes(const T* from, T* to, int planes, int64_t pi
   return left > 0 && left < count ? left : count / 2;
 }
 
-/// partition_planes() of finite boxes.
+/// partition_planes() of finite boxes. Only pairs with an IoU above `min_iou` will be looked for.
 template <Unit kUnit = Unit::MeanSide, class T>
-HWY_INLINE int64_t kd_split(TaggedBoxes<T> from, TaggedBoxes<T> to, int64_t count, Pivot rule) {
+HWY_INLINE int64_t kd_split(TaggedBoxes<T> from, TaggedBoxes<T> to, int64_t count, Pivot rule,
+                            T min_iou = 0) {
   const SplitTag<T> d;
-  const Split<T> split = choose_split<kUnit>(from, count, rule);
+  const Split<T> split = choose_split<kUnit>(from, count, rule, min_iou);
   const T* const keys = from.plane(split.coordinate);
+  const auto goes_first = [&](int64_t i) HWY_ATTR {
+    auto key = LoadU(d, keys + i);
+    if (split.is_by_side) key = Sub(LoadU(d, keys + 2 * from.pitch + i), key);
+    return Lt(key, Set(d, split.pivot));
+  };
   return partition_planes(from.data, to.data, TaggedBoxes<T>::kPlanes, from.pitch, count,
-                          [&](int64_t i)
-                              HWY_ATTR { return Lt(LoadU(d, keys + i), Set(d, split.pivot)); });
+                          goes_first);
 }
 
 }  // namespace foveal::cpu::HWY_NAMESPACE
