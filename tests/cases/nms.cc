@@ -131,7 +131,27 @@ TestCall large_pool(Inputs& make, int turn) {
                   options);
 }
 
+/// The first and best boxes are in three piles, which each take a pass before the rounds begin.
+TestCall piles_first(Inputs& make, bool has_ties, int64_t max_detections) {
+  const int64_t count = 3600;
+  const int64_t piled = 1400;
+  Values boxes = clustered(count, 16, 64);
+  Values scores = has_ties ? Values(count, 0) : random_values(count, 5, 0, 1);
+  for (int64_t i = 0; i < piled; ++i) {
+    for (int k = 0; k < 4; ++k)
+      boxes[4 * i + k] =
+          boxes[4 * i + k] / 100 + static_cast<double>(70 * (i % 3) + (k < 2 ? 0 : 50));
+    scores[i] += 1;
+  }
+  return suppress(false, make.of({count, 4}, boxes, kDenseFloat32),
+                  make.of({count}, scores, kDenseFloat32), {.max_detections = max_detections});
+}
+
 void add_hard_cases(Entry& entry) {
+  for (const int64_t limit : {2, 200, 5000}) {
+    entry.add(text("piles first, up to ", limit), Variants{{}},
+              [=](Inputs& make) { return piles_first(make, limit == 200, limit); });
+  }
   for (int turn = 0; turn < 5; ++turn) {
     entry.add(text("a large pool, ", turn), Variants{{}},
               [=](Inputs& make) { return large_pool(make, turn); });

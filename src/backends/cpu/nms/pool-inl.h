@@ -115,6 +115,17 @@ class CandidatePool {
   int32_t ceiling() const { return ceiling_; }
   void lower_ceiling(int32_t key) { ceiling_ = key; }
 
+  /// The position of the best candidate. The ceiling must be its key.
+  HWY_INLINE int64_t find_best() const {
+    const DI di;
+    const auto is_best = [&](int64_t i) HWY_ATTR {
+      return Eq(Load(di, all_.ints(kKey) + i), Set(di, ceiling_));
+    };
+    int64_t first = 0;
+    while (AllFalse(di, is_best(first))) first += kStep;
+    return first + FindFirstTrue(di, is_best(first));
+  }
+
   /// Moves the best candidates to `best`, in their order, and returns their number. That is at
   /// most kRoundSize, and not much less unless it is all of them.
   HWY_NOINLINE int take_best(const Candidates best) {
@@ -154,6 +165,7 @@ class CandidatePool {
   HWY_NOINLINE void compact() {
     const DI di;
     left_ = count_above(kGone);
+    if (left_ == 0) size_ = 0;
     if (4 * left_ > 3 * size_ || size_ < 4 * kStep) return;
     const Candidates all = all_;
     for (int64_t from = 0, to = 0, size = size_; from < size; from += kStep)

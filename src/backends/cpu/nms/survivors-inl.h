@@ -56,16 +56,27 @@ class Survivors {
     return cost;
   }
 
+  /// Whether the pool's best box suppresses enough of a sample to deserve a pass of its own.
+  static HWY_NOINLINE bool best_tops_a_pile(const Test test, const CandidatePool& pool) {
+    constexpr int64_t kSample = 128;
+    constexpr size_t kMinHits = kSample / 12;
+    const DI di;
+    const Candidates all = pool.all();
+    const Lanes best = Lanes::of(all, pool.find_best());
+    size_t count = 0;
+    for (int64_t i = 0, step = ceil_div(pool.size(), kSample) * kStep; i < pool.size(); i += step) {
+      const auto is_left = Gt(Load(di, all.ints(kKey) + i), Set(di, kGone));
+      count += CountTrue(di, And(is_left, RebindMask(di, hits(test, best, Lanes::load(all, i)))));
+    }
+    return count >= kMinHits;
+  }
+
   /// Keeps the pool's best box, and suppresses around it in a pass that also finds the next best.
-  /// The pool's ceiling must be that box's key.
   static HWY_INLINE int32_t keep_best(const Test& test, CandidatePool& pool) {
     const DI di;
     const Candidates all = pool.all();
     int32_t* const keys = all.ints(kKey);
-    const auto ceiling = Set(di, pool.ceiling());
-    int64_t best = 0;
-    while (AllFalse(di, Eq(Load(di, keys + best), ceiling))) best += kStep;
-    best += FindFirstTrue(di, Eq(Load(di, keys + best), ceiling));
+    const int64_t best = pool.find_best();
     const Lanes survivor = Lanes::of(all, best);
     keys[best] = kGone;
     auto next = Set(di, kGone);

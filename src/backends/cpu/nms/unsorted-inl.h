@@ -7,6 +7,8 @@
 // Of a large pool, the best eighth goes first, as the front. The rest then meets its survivors 64
 // at a time, however few each round had, or never if they reach the limit on detections.
 //
+// While the pool is small or has only a few piles, a plain pass for each survivor is cheaper.
+//
 // With few boxes per object, the rounds take quadratic time. So each one's cost is compared with
 // what it saves, and if it is too high, the remaining boxes are left to a sort and a tree.
 
@@ -27,7 +29,7 @@ class Rounds {
   using Group = Survivors<Test, kByClass>;
   /// A pool up to this size starts with single survivors. It is near where that measured faster, as
   /// are the next two.
-  static constexpr int64_t kSmallPool = 256;
+  static constexpr int64_t kSmallPool = 512;
   static constexpr int64_t kLargePool = 2048;
   static constexpr int64_t kFrontShare = 8;
 
@@ -43,14 +45,22 @@ class Rounds {
       : test_(image.call), sieve_(test_.min_iou()), max_kept_(image.max_kept), keep_(keep) {}
 
   HWY_NOINLINE PartialSelection run(CandidatePool& pool, Scratch& scratch, uint32_t* undecided) {
+    while (pool.left() > kSmallPool && !is_full() && Group::best_tops_a_pile(test_, pool)) {
+      keep_[kept_++] = Group::keep_best(test_, pool);
+      pool.compact();
+    }
     if (pool.left() <= kSmallPool) keep_singly(pool);
+    settled_ = kept_;
     uint32_t* end = undecided;
     bool pays = true;
     if (pool.left() > kLargePool) {
       CandidatePool front(pool.left() / kFrontShare, pool.all().planes, scratch);
       groups_ = scratch.take<Group>(pool.left() / kFrontShare / kRoundSize + 1);
       while (pays && pool.left() > kLargePool && front.take_from(pool, pool.left() / kFrontShare)) {
-        pays = decide(front, pool.left()) && catch_up(pool);
+        const int64_t taken = front.left();
+        pays = decide(front, pool.left());
+        // Survivors that thinned out the front will do so to the rest, even if the rounds end here.
+        if (!is_full() && 4 * front.left() < 3 * taken) pays = catch_up(pool) && pays;
       }
       // The sort must see again the survivors that the rest has not met.
       if (!is_full()) {
