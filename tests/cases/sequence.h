@@ -21,6 +21,8 @@ struct WindowCase {
 
 inline constexpr float kRealSides[]{9.9F, 41, 1, 30, 5, 7};
 inline const ConstView kRealSizes = view(kRealSides, {3, 2}, {2, 1});
+inline constexpr float kWidthsAlone[]{2, 41, 2, 3, 2, 34};
+inline const ConstView kRealWidths = view(kWidthsAlone, {3, 2}, {2, 1});
 
 inline const std::vector<WindowCase> kWindowCases{
     {"3x3", {2, 5, 5, 19}, {.kernel_size = 3, .padding = 1}},
@@ -48,11 +50,18 @@ inline const std::vector<WindowCase> kWindowCases{
     {"tall", {1, 2, 45, 21}, {.kernel_size = {40, 1}, .padding = {3, 0}}},
     {"two windows across", {2, 3, 6, 4}, {.kernel_size = 3}},
     {"stride 2", {1, 3, 5, 67}, {.kernel_size = 3, .stride = 2, .padding = 1}},
+    {"columns", {2, 11, 3, 37}, {.kernel_size = {3, 1}}},
+    {"columns of real sizes", {3, 16, 2, 41}, {.kernel_size = {2, 1}, .sizes = kRealWidths}},
+    {"pixels", {2, 33, 5, 7}, {.kernel_size = 1}},
+    {"wide, at stride 1", {1, 2, 3, 50}, {.kernel_size = {2, 18}, .padding = {0, 2}}},
+    {"wide, dilated", {1, 2, 2, 47}, {.kernel_size = {1, 8}, .dilation = {1, 3}}},
     {"one pixel", {1, 1, 1, 1}, {.kernel_size = 1}},
     {"no images", {0, 2, 3, 3}, {.kernel_size = 2}},
     {"no channels", {2, 0, 3, 3}, {.kernel_size = 2}},
     {"only padding", {1, 2, 0, 3}, {.kernel_size = 2, .padding = 1}},
     {"several tiles", {1, 37, 4, 150}, {.kernel_size = 3, .padding = 1}, true},
+    {"several tiles of columns", {2, 43, 6, 260}, {.kernel_size = {6, 1}}, true},
+    {"wide, in several tiles", {1, 3, 3, 190}, {.kernel_size = {2, 40}}, true},
     {"cut rows", {1, 30, 24, 150}, {.kernel_size = 3, .padding = {1, 2}}, true},
     {"cut rows, wide", {1, 16, 16, 500}, {.kernel_size = {2, 8}, .stride = {1, 7}}, true},
     {"sliding sums",

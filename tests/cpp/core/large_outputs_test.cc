@@ -49,12 +49,13 @@ TEST(LargeOutputs, Im2Sequence) {
 }
 
 TEST(LargeOutputs, Im2SequenceBackward) {
-  // Whole columns, and then columns that leave a row out.
-  for (const Size2d map : {Size2d{8, 144}, Size2d{9, 131}}) {
-    const Tensor grad = counting({4 * map.width, 700 * 8});
+  // Whole columns, with rows of the result that start inside cache lines and with rows that are
+  // cut, and then columns that leave a row out.
+  for (const Size2d map : {Size2d{8, 141}, Size2d{8, 272}, Size2d{9, 131}}) {
+    const Tensor grad = counting({4 * map.width, 701 * 8});
     expect_whole_equals_parts(4, [&](int64_t first, int64_t end) {
       return im2sequence_backward(kCpu, grad.rows(map.width * first, map.width * end),
-                                  {end - first, 700, map.height, map.width},
+                                  {end - first, 701, map.height, map.width},
                                   {.kernel_size = {8, 1}, .stride = {8, 1}});
     });
   }

@@ -46,6 +46,13 @@ TEST(Im2Sequence, SmallImageGivesAnEmptySequence) {
   EXPECT_VALUES(out.offsets, {0, 0, 2});
 }
 
+BACKEND_TEST(Im2Sequence, TextLinesMayAllBeEmpty) {
+  const Array sizes = Array::of({2, 2}, {2, 0, 2, 0}, DType::Int32);
+  const RaggedTensor out =
+      im2sequence(context, Array::random({2, 16, 2, 40}), {.kernel_size = {2, 1}, .sizes = sizes});
+  EXPECT_VALUES(out.offsets, {0, 0, 0});
+}
+
 BACKEND_TEST(Im2Sequence, CutsIntegers) {
   for (const DType dtype : {DType::UInt8, DType::Int16, DType::Int64}) {
     const Tensor out =

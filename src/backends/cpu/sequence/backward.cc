@@ -3,16 +3,12 @@
 // sums are held, which slide down the tile, so that they and the next row of windows stay in cache.
 
 #include "backends/cpu/sequence/loops.h"
+#include "backends/cpu/sequence/transposes.h"
 #include "backends/cpu/staging.h"
 #include "backends/kernels.h"
 #include "core/parallel.h"
-#include "core/strides.h"
 
 namespace foveal::cpu {
-
-template <>
-void kernel(const Context& context, const backend::Im2Sequence& call);
-
 namespace {
 
 /// The most windows in a tile of lines. A rough balance between long lines and many channels.
@@ -30,6 +26,15 @@ constexpr int64_t kMinTileColumns = 64;
 constexpr int64_t kLongReadBytes = 2048;
 constexpr int64_t kLongWriteBytes = 1024;
 
+/// Whether to add a kernel's rows rather than transpose lines. At stride 1, each row would load the
+/// sums that the last window has just stored, shifted by one, which stalls.
+bool adds_kernel_rows(const WindowGrid& grid, int64_t element_bytes) {
+  const auto is_wide = [](const WindowGrid::Image& image) { return image.windows.width >= 16; };
+  const bool has_long_lines = grid.stride.width == 1 && std::ranges::any_of(grid.images, is_wide) &&
+                              grid.kernel.height * grid.kernel.width <= kMaxLines / 4;
+  return !has_long_lines && copies_kernel_rows(grid, element_bytes);
+}
+
 /// Splits the gradient into tiles, and sums them. `grad` and `out` are contiguous.
 template <class T>
 class Fold {
@@ -46,7 +51,7 @@ class Fold {
               (grid.kernel.width - 1) * grid.dilation.width + 1),
         overlap_(std::max<int64_t>(span_.height - grid.stride.height, 0)),
         area_(grid.kernel.height * grid.kernel.width),
-        by_rows_(copies_kernel_rows(grid, sizeof(W))),
+        by_rows_(adds_kernel_rows(grid, sizeof(W))),
         lines_(grid, out.shape[1], sizeof(W), kLineTileBytes, kTileWindows, kCacheLine / 4,
                overhang_of(grid)) {}
 
@@ -268,39 +273,6 @@ class Fold {
   bool streaming_ = should_stream(out_.size() * sizeof(T));
 };
 
-/// If each window is one whole column of its image, the gradient is a transpose. So is the forward
-/// pass of a 1x1 kernel, with the windows as its channels. Returns whether that did the work.
-bool fold_columns(const Context& context, const WindowGrid& grid, const ConstView& grad,
-                  const View& out, Scratch& scratch) {
-  constexpr int64_t kMinSide = 32;  // Below it, lines are too few or too short.
-  constexpr int64_t kMaxRow = 128;  // The forward pass prefetches rows up to this length.
-  const Size2d map{out.shape[2], out.shape[3]};
-  const auto is_whole = [&](const WindowGrid::Image& image) {
-    return image.size == map && image.windows == Size2d{1, map.width};
-  };
-  if (grid.kernel != Size2d{map.height, 1} || grid.dilation.height != 1 || grid.stride.width != 1 ||
-      grid.padding != Size2d{0, 0} || !std::ranges::all_of(grid.images, is_whole))
-    return false;
-  const int64_t window_size = grad.shape[1];
-  int64_t row = kMaxRow;
-  while (window_size % row != 0) --row;
-  if (std::min(row, map.width) < kMinSide) return false;
-
-  const Size2d plane{window_size / row, row};
-  const auto images = scratch.take_span<WindowGrid::Image>(out.shape[0]);
-  for (int64_t n = 0; n < out.shape[0]; ++n) images[n] = {plane, plane, n * window_size};
-  const auto reshaped = [](auto view, const Dims& shape) {
-    view.shape = shape;
-    view.strides = strides_of(shape, Layout::Contiguous);
-    return view;
-  };
-  kernel(context,
-         backend::Im2Sequence{reshaped(grad, {out.shape[0], map.width, plane.height, plane.width}),
-                              {{1, 1}, {1, 1}, {1, 1}, {0, 0}, images},
-                              reshaped(out, {out.shape[0] * window_size, map.width})});
-  return true;
-}
-
 }  // namespace
 
 template <>
@@ -309,7 +281,7 @@ void kernel(const Context& context, const backend::Im2SequenceBackward& call) {
   Scratch scratch(context);
   const ConstView grad = dense_input(context, call.grad, scratch);
   const DenseOutput out(call.out, scratch);
-  if (!fold_columns(context, call.grid, grad, out.view(), scratch))
+  if (!fold_by_transposing(context, call.grid, grad, out.view()))
     visit_float(grad.dtype, [&]<class T>(T) { Fold<T>(call.grid, grad, out.view()).run(context); });
   out.commit(context);
 }

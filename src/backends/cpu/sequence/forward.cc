@@ -1,4 +1,5 @@
 #include "backends/cpu/sequence/loops.h"
+#include "backends/cpu/sequence/transposes.h"
 #include "backends/cpu/staging.h"
 #include "backends/kernels.h"
 #include "core/parallel.h"
@@ -15,17 +16,9 @@ constexpr int64_t kTileWindows = 128;
 constexpr int64_t kLineTileBytes = 24 << 10;
 /// More output than this is not prefetched: it would crowd a small L2 cache. A rough estimate.
 constexpr int64_t kMaxPrefetchedBytes = 256 << 10;
-/// The shortest run of each window that is streamed at full speed, as measured on Zen 3.
-constexpr int64_t kStagedRunBytes = 512;
-
-/// How transposed lines reach the result.
-enum class Stores {
-  Cached,
-  /// Streamed from registers, to several windows in turn. That hides the shuffles.
-  Streamed,
-  /// Streamed from a buffer, window after window. That is faster beside as many reads from memory.
-  Staged,
-};
+/// Streaming to several windows in turn is slower than ordinary stores if their size is a multiple
+/// of this, as measured on Zen 3.
+constexpr int64_t kConflictBytes = 2048;
 
 /// Some channels of one row of windows.
 template <class T>
@@ -56,11 +49,11 @@ Kind prefetch_output(const Strip<T>& strip, int64_t column, int64_t count, Pace.
 template <class T>
 class LineUnfolder {
  public:
-  LineUnfolder(const WindowGrid& grid, const ConstView& x, const LineTile& tile, Stores stores,
+  LineUnfolder(const WindowGrid& grid, const ConstView& x, const LineTile& tile, bool streaming,
                int workers, Scratch& scratch)
       : loops_(std::get<UnfoldLoops<T>>(sequence_loops())),
         tile_(tile),
-        stores_(stores),
+        streaming_(streaming),
         area_(grid.kernel.height * grid.kernel.width) {
     const int64_t overhang = (grid.kernel.width - 1) * grid.dilation.width;
     const bool shares =
@@ -76,11 +69,6 @@ class LineUnfolder {
     worker_size_ = round_up(tile.channels * area_ / sharing_ * pitch_ + 32, 64);
     lines_ = scratch.take<T>(workers * worker_size_);
     sources_ = scratch.take<LineSource>(workers * round_up(area_, 8));
-    if (stores != Stores::Staged) return;
-    // An odd number of cache lines keeps the windows out of each other's cache sets.
-    constexpr int64_t kLine = kCacheLine / sizeof(T);
-    stage_pitch_ = (ceil_div(tile.channels * area_, kLine) | 1) * kLine;
-    stages_ = scratch.take<T>(workers * 2 * kBlockWindows * stage_pitch_);
   }
 
   void unfold(const Strip<T>& strip, int worker) const {
@@ -96,7 +84,7 @@ class LineUnfolder {
       const auto is_whole = [&](const LineSource& source) {
         return source.inside.size() == count + overhang_;
       };
-      const bool in_place = image_offsets_ != nullptr && stores_ != Stores::Streamed &&
+      const bool in_place = image_offsets_ != nullptr && !streaming_ &&
                             std::all_of(sources.begin(), sources.end(), is_whole);
       auto prefetcher = prefetch_output<SpreadPrefetcher>(strip, column + count, count,
                                                           count * strip.channels * area_);
@@ -112,37 +100,18 @@ class LineUnfolder {
                         lines, pitch_);
         }
         T* to = strip.to + column * strip.window_size + channel * area_;
-        const int64_t next = channel + channels;
-        if (stores_ == Stores::Cached) {
-          loops_.transpose(rows, length, count, to, strip.window_size, prefetcher);
-        } else if (stores_ == Stores::Streamed) {
+        if (streaming_) {
           loops_.stream_transposed(rows, length, count, to, strip.window_size,
-                                   prefetch_next_tile<Prefetcher>(strip, next));
+                                   prefetch_next_tile(strip, channel + channels));
         } else {
-          prefetcher = prefetch_next_tile<SpreadPrefetcher>(strip, next, length * count);
-          stream_staged(rows, length, count, to, strip.window_size, prefetcher, worker);
+          loops_.transpose(rows, length, count, to, strip.window_size, prefetcher);
         }
       }
     }
-    finish_streaming(stores_ != Stores::Cached);
+    finish_streaming(streaming_);
   }
 
  private:
-  void stream_staged(Lines<T> lines, int64_t length, int64_t windows, T* to, int64_t window_size,
-                     SpreadPrefetcher& prefetcher, int worker) const {
-    T* const stage = stages_ + worker * 2 * kBlockWindows * stage_pitch_;
-    // Blocks end where the first line's cache lines do, and none is a sliver.
-    const auto skew = static_cast<int64_t>(reinterpret_cast<uintptr_t>(lines[0]) / sizeof(T));
-    for (int64_t first = 0, end = 0; first < windows; first = end) {
-      end = round_up(skew + first + kBlockWindows / 2, kBlockWindows) - skew;
-      if (end + kBlockWindows / 2 > windows) end = windows;
-      loops_.transpose(lines.submatrix(0, first), length, end - first, stage, stage_pitch_,
-                       prefetcher);
-      loops_.copy_rows(stage, stage_pitch_, to + first * window_size, window_size, end - first,
-                       length, true);
-    }
-  }
-
   /// The offset in the image of each line of a tile. Null if no line can be read in place.
   int64_t* offsets_in_image(const WindowGrid& grid, const ConstView& x, Scratch& scratch) const {
     const Size2d last{(grid.kernel.height - 1) * grid.dilation.height,
@@ -181,8 +150,7 @@ class LineUnfolder {
   }
 
   /// Prefetches the image rows that are new to the tile at `channel`, or to the next strip's first.
-  template <class Kind, class... Pace>
-  Kind prefetch_next_tile(const Strip<T>& strip, int64_t channel, Pace... pace) const {
+  Prefetcher prefetch_next_tile(const Strip<T>& strip, int64_t channel) const {
     const WindowGrid& grid = strip.grid;
     if (strip.image.windows.width > tile_.windows || strip.row_stride <= 0) return {};
     const bool wraps = channel == strip.channels;
@@ -195,12 +163,12 @@ class LineUnfolder {
                 (end - new_rows) * strip.row_stride,
             (new_rows - 1) * std::min(strip.row_stride, strip.image.size.width) +
                 strip.image.size.width,
-            strip.channel_stride, tile_.channels, pace...};
+            strip.channel_stride, tile_.channels};
   }
 
   const UnfoldLoops<T>& loops_;
   LineTile tile_;
-  Stores stores_;
+  bool streaming_;
   int64_t area_;
   int64_t sharing_;   // Kernel elements per line.
   int64_t overhang_;  // How much longer that makes a line.
@@ -210,8 +178,6 @@ class LineUnfolder {
   int64_t* image_offsets_;
   T* lines_;
   LineSource* sources_;
-  T* stages_ = nullptr;  // Only for Stores::Staged.
-  int64_t stage_pitch_ = 0;
 };
 
 template <class T>
@@ -272,15 +238,9 @@ void unfold(const Context& context, const WindowGrid& grid, const ConstView& x, 
   LineTile tile(grid, x.shape[1], sizeof(T), kLineTileBytes, kTileWindows, kCacheLine);
   constexpr int64_t kLine = kCacheLine / sizeof(T);
   const int64_t unit = kLine / std::gcd(kLine, area);  // Channels that fill whole cache lines.
-  const bool streaming = !by_rows && should_stream(bytes) && has_whole_lines &&
+  const bool has_conflicts = out.shape[1] * sizeof(T) % kConflictBytes == 0;
+  const bool streaming = !by_rows && should_stream(bytes) && has_whole_lines && !has_conflicts &&
                          unit * area <= kMaxLines && loops.stream_transposed != nullptr;
-  const bool is_transpose = grid.kernel.width == 1 && grid.stride.width == 1 &&
-                            (area == 1 || grid.images[0].windows.height == 1);
-  const Stores stores = !streaming     ? Stores::Cached
-                        : is_transpose ? Stores::Staged
-                                       : Stores::Streamed;
-  if (stores == Stores::Staged)
-    tile.channels = std::max(tile.channels, ceil_div(kStagedRunBytes / sizeof(T), area));
   if (streaming) tile.channels = std::min(round_up(tile.channels, unit), x.shape[1]);
 
   Scratch scratch(context);
@@ -295,7 +255,7 @@ void unfold(const Context& context, const WindowGrid& grid, const ConstView& x, 
   const int64_t part_channels = ceil_div(tiles, wanted_parts) * tile.channels;
   const int64_t parts = ceil_div(x.shape[1], part_channels);
   std::optional<LineUnfolder<T>> unfolder;
-  if (!by_rows) unfolder.emplace(grid, x, tile, stores, workers, scratch);
+  if (!by_rows) unfolder.emplace(grid, x, tile, streaming, workers, scratch);
 
   parallel_for(context, workers, row_starts.back() * parts, [&](int64_t task, int worker) {
     const int64_t n = std::upper_bound(row_starts.begin(), row_starts.end(), task / parts) -
@@ -323,7 +283,8 @@ void kernel(const Context& context, const backend::Im2Sequence& call) {
   const bool is_usable = call.x.strides[3] == 1 && is_aligned(call.x);
   const ConstView x = is_usable ? call.x : dense_input(context, call.x, scratch);
   const DenseOutput out(call.out, scratch);
-  visit_bits(x.dtype, [&]<class T>(T) { unfold<T>(context, call.grid, x, out.view()); });
+  if (!unfold_by_transposing(context, call.grid, x, out.view()))
+    visit_bits(x.dtype, [&]<class T>(T) { unfold<T>(context, call.grid, x, out.view()); });
   out.commit(context);
 }
 

@@ -138,8 +138,7 @@ HWY_NOINLINE void copy_bytes(const CopyNest& nest, const void* from, void* to, i
 
 template <class T>
 constexpr UnfoldLoops<T> unfold_loops() {
-  UnfoldLoops<T> loops{gather<T>,       transpose_lines<T>, nullptr,
-                       copy_rows<T, T>, copy_bytes<>,       zero_rows<T>};
+  UnfoldLoops<T> loops{gather<T>, transpose_lines<T>, nullptr, copy_bytes<>, zero_rows<T>};
   if constexpr (!kIsFallbackTarget && kLanes<Tag<T>> != 1)
     loops.stream_transposed = stream_transposed<T>;
   return loops;
@@ -209,10 +208,11 @@ HWY_NOINLINE void add_lines(const FoldStrip<W>& strip, Range windows, Range chan
   const int64_t channel_pitch = grid.kernel.height * grid.kernel.width * pitch;
   const int64_t step = grid.stride.width;
   const int64_t plane_size = strip.plane_size;
-  const int64_t overhang = overhang_of(grid);
-  const int64_t terms = overhang > 0 ? grid.kernel.width : 1;
+  const int64_t most_terms = terms_of(grid);
   const int64_t distance = pitch - grid.dilation.width;
-  for (int64_t j = 0; j < grid.kernel.width; j += terms) {
+  for (int64_t j = 0; j < grid.kernel.width; j += most_terms) {
+    const int64_t terms = std::min(most_terms, grid.kernel.width - j);
+    const int64_t overhang = (terms - 1) * grid.dilation.width;
     const int64_t x = x_of(grid, windows.first, j);
     const Range inside = indices_within(x, step, strip.pixels, {0, windows.size() + overhang});
     if (inside.size() == 0) continue;

@@ -79,8 +79,6 @@ struct UnfoldLoops {
   /// Null on targets that go without it.
   void (*stream_transposed)(Lines<T> lines, int64_t length, int64_t windows, T* to,
                             int64_t window_size, Prefetcher prefetcher);
-  void (*copy_rows)(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t count,
-                    int64_t length, bool streaming);
   /// Copies a run of at least two bytes in each iteration of the nest.
   void (*copy_bytes)(const CopyNest& nest, const void* from, void* to, int64_t bytes,
                      const Prefetcher& prefetcher);
@@ -105,11 +103,16 @@ struct FoldStrip {
 /// vector. 16 is the widest vector of floats.
 inline constexpr int64_t kLineMargin = 16;
 
-/// How far a kernel row's last line is shifted against its first, if the row's lines are added up
-/// in registers, and otherwise 0. Lines then have that many zeros on either side.
+/// How many neighbouring lines of a kernel row are added up in registers.
+inline int64_t terms_of(const WindowGrid& grid) {
+  if (grid.stride.width != 1) return 1;
+  return std::min(grid.kernel.width, kLineMargin / grid.dilation.width + 1);
+}
+
+/// How far the last of them is shifted against the first. Lines have that many zeros on either
+/// side.
 inline int64_t overhang_of(const WindowGrid& grid) {
-  const int64_t overhang = (grid.kernel.width - 1) * grid.dilation.width;
-  return grid.stride.width == 1 && overhang <= kLineMargin ? overhang : 0;
+  return (terms_of(grid) - 1) * grid.dilation.width;
 }
 
 /// The time to write a sum out, in units of the time to transpose an element. A rough estimate.
