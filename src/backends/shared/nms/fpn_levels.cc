@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <cstring>
 
 #include "backends/kernels.h"
 #include "core/buffer.h"
@@ -37,24 +38,29 @@ void distribute(const Context& context, const Distribute& call) {
   };
   Scratch scratch(context);
   auto* const levels = scratch.take<uint8_t>(count);
+  T* const ratios = scratch.take<T>(count);
 
   const T margin = options.pixel_offset ? 1 : 0;
-  const auto refer_scale = static_cast<T>(options.refer_scale);
   for (int64_t row = 0; row < count; ++row) {
     const T width = convert<T>(field(row, 2)) - convert<T>(field(row, 0));
     const T height = convert<T>(field(row, 3)) - convert<T>(field(row, 1));
-    const T area = width >= 0 && height >= 0 ? (width + margin) * (height + margin) : 0;
-    // The maximum turns a NaN into 0.
-    const T ratio = std::max(T{0}, std::sqrt(area) / refer_scale) + static_cast<T>(1e-6);
-    const int64_t level = floor_of_log2_plus(ratio, options.refer_level);
-    levels[row] = std::clamp(level, options.min_level, options.max_level) - options.min_level;
+    ratios[row] = width >= 0 && height >= 0 ? (width + margin) * (height + margin) : 0;
   }
+  // A loop of its own, which the compiler vectorises. The maximum turns a NaN into 0.
+  const auto refer_scale = static_cast<T>(options.refer_scale);
+  for (T& ratio : std::span(ratios, count))
+    ratio = std::max(T{0}, std::sqrt(ratio) / refer_scale) + static_cast<T>(1e-6);
 
   auto* const counts = address_of<int64_t>(call.counts);
   std::fill_n(counts, call.counts.size(), 0);
   for (int64_t image = 0, row = 0; image < images; ++image) {
-    for (const int64_t end = row + call.lengths[image]; row < end; ++row)
-      ++counts[levels[row] * images + image];
+    for (const int64_t end = row + call.lengths[image]; row < end; ++row) {
+      const int64_t exact = floor_of_log2_plus(ratios[row], options.refer_level);
+      const int64_t level =
+          std::min(std::max(exact, options.min_level), options.max_level) - options.min_level;
+      levels[row] = level;
+      ++counts[level * images + image];
+    }
   }
   std::array<int64_t, Distribute::kMaxLevels> next_rows{};
   for (int64_t level = 0, total = 0; level < call.counts.shape[0]; ++level) {
@@ -67,7 +73,8 @@ void distribute(const Context& context, const Distribute& call) {
   for (int64_t row = 0; row < count; ++row) {
     const int64_t target = next_rows[levels[row]]++;
     restore_index[row] = target;
-    for (int i = 0; i < 4; ++i) sorted[4 * target + i] = field(row, i);
+    const std::array box{field(row, 0), field(row, 1), field(row, 2), field(row, 3)};
+    std::memcpy(sorted + 4 * target, box.data(), sizeof box);
   }
 }
 
