@@ -119,6 +119,15 @@ void fill(Entry& entry) {
   entry.add("one long list of long rows", kBothPrecisions, sized({1, 1, 900, 1, 131}));
   entry.add("few links of few channels", few, sized({1, 40, 6, 2, 2}));
   entry.add("wide lists", few, sized({1, 50, 2, 140, 3}));
+  entry.add("indices for several tasks", kBothPrecisions, sized({3, 500, 10, 600, 1}));
+  entry.add("rows that start inside cache lines", Variants{Variant{}}, [=](Inputs& make) {
+    Linked a = arguments(name, make, {1, 3, 20, 2, 16});
+    const int64_t rows = a.values.values().shape[1];
+    ConstView values = make.random({1, rows + 1, 16}).sliced(1, 0, rows);
+    values.byte_offset += size_of(values.dtype);
+    a.values = values;
+    return call_by_name(name, a);
+  });
   entry.add("few of many rows", few, sized({2, 200, 4, 2, 6}));
   entry.add("no rows", few, sized({2, 0, 0, 2, 6}));
   entry.add("bad indices", few, [=](Inputs& make) {

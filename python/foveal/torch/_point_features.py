@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -28,18 +29,24 @@ def _as_rows(
     values: Tensor, lengths: Tensor | None, channels_first: bool, *others: Tensor
 ) -> list[Array]:
     """The clouds of `values`, and other features of the same call, with their channels last."""
-    arrays = [as_array(x) for x in (values, *others)]
+    arrays = [as_array(values), *map(as_array, others)]
     if channels_first:
-        arrays = [_moved_last(x, values.dim() - 2) for x in arrays]
+        axis = arrays[0].ndim - 2
+        for i, array in enumerate(arrays):
+            arrays[i] = _moved_last(array, axis)
     if lengths is not None:
         arrays[0] = fv.Ragged.from_lengths(arrays[0], as_array(lengths))
     return arrays
 
 
+@cache
+def _order_with_last(rank: int, axis: int) -> tuple[int, ...]:
+    return tuple(sorted(range(rank), key=lambda each: each == axis))
+
+
 def _moved_last(array: Array, axis: int) -> Array:
     """NumPy makes a view in a tenth of the time that torch takes."""
-    order = list(range(array.ndim))
-    order[axis:] = order[axis + 1 :] + order[axis : axis + 1]
+    order = _order_with_last(array.ndim, axis)
     return array.transpose(order) if isinstance(array, np.ndarray) else array.permute(order)
 
 

@@ -78,8 +78,10 @@ class Folder {
           copy(begin, column, later_rows, block);
         } else if constexpr (kKind == Fold::Max) {
           maximum(begin, end, column, later_rows, block);
+        } else if constexpr (kKind == Fold::SumOfWins) {
+          sum<true>(list, begin, end, column, later_rows, block);
         } else {
-          sum<kKind == Fold::SumOfWins>(list, begin, end, column, later_rows, block);
+          sum_in_parts(begin, end, column, later_rows, block);
         }
         FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) {
           StoreU(block[i], D(), at(out + column, i));
@@ -144,8 +146,18 @@ class Folder {
         }
       }
     }
+  }
+
+  HWY_INLINE void sum_in_parts(int64_t begin, int64_t end, int64_t column,
+                               const int32_t* later_rows, V* sums) const {
+    sum<false>(0, begin, std::min(begin + kPartTerms, end), column, later_rows, sums);
+    for (int64_t first = begin + kPartTerms; HWY_UNLIKELY(first < end); first += kPartTerms) {
+      V part[kVectors];
+      sum<false>(0, first, std::min(first + kPartTerms, end), column, later_rows, part);
+      FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) sums[i] = Add(sums[i], part[i]);
+    }
     if (fold_ != Fold::Mean) return;
-    const V terms = Set(d, static_cast<Real>(end - begin));
+    const V terms = Set(D(), static_cast<Real>(end - begin));
     FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) sums[i] = Div(sums[i], terms);
   }
 
@@ -290,30 +302,16 @@ FoldLoop loop_of(const Folding& job) {
 /// The channels of a long list that are summed at a time, on the stack.
 constexpr int64_t kPairwiseChannels = 128;
 
-/// The parts of a long list that are summed in one call of a loop, and then added.
-constexpr int32_t kMaxParts = 8;
-
-/// Sums up to kMaxParts * kMaxSerialTerms entries.
-template <class Real>
-[[gnu::noinline]] void sum_parts(FoldLoop loop, Folding job, int64_t begin, int64_t end,
-                                 Real* out) {
-  constexpr std::array<int32_t, kMaxParts> kInOrder{0, 1, 2, 3, 4, 5, 6, 7};
-  const int64_t parts = ceil_div(end - begin, kMaxSerialTerms);
-  const int64_t channels = job.table.channels;
-  std::array<int32_t, kMaxParts + 1> starts;
-  for (int64_t i = 0; i <= parts; ++i)
-    starts[i] = static_cast<int32_t>(std::min(begin + i * kMaxSerialTerms, end));
-  job.lists.starts = starts.data();
-  alignas(kCacheLine) std::array<Real, kMaxParts * kPairwiseChannels> sums;
-  loop(job, 0, parts, sums.data(), channels);
-  const RowTable table{job.table.dtype, sums.data(), channels, channels, parts};
-  loop({Fold::Sum, table, {kInOrder.data(), parts, nullptr, parts}}, 0, 1, out, 0);
-}
-
 template <class Real>
 // NOLINTNEXTLINE(misc-no-recursion): at most 21 deep.
 void sum_pairwise(FoldLoop loop, const Folding& job, int64_t begin, int64_t end, Real* out) {
-  if (end - begin <= kMaxParts * kMaxSerialTerms) return sum_parts(loop, job, begin, end, out);
+  if (end - begin <= kMaxSerialTerms) {
+    const std::array starts{static_cast<int32_t>(begin), static_cast<int32_t>(end)};
+    Folding part = job;
+    part.lists.starts = starts.data();
+    loop(part, 0, 1, out, 0);
+    return;
+  }
   std::array<Real, kPairwiseChannels> second;
   sum_pairwise(loop, job, begin, (begin + end) / 2, out);
   sum_pairwise(loop, job, (begin + end) / 2, end, second.data());

@@ -55,8 +55,10 @@ struct Folding {
   const void* winners = nullptr;  ///< A dense result of ArgMax, with the rows of `table`
 };
 
-/// Longer lists are summed pairwise, so that rounding errors grow with the logarithm of the length.
-inline constexpr int64_t kMaxSerialTerms = 64;
+/// Sums are taken in parts of this length, up to eight of which are added in order. Longer lists
+/// are halved, so that rounding errors grow with the logarithm of the length.
+inline constexpr int64_t kPartTerms = 64;
+inline constexpr int64_t kMaxSerialTerms = 8 * kPartTerms;
 
 /// Folds the lists from `first` to `end`, or to the first that must be summed pairwise, and returns
 /// the list at which it stopped.

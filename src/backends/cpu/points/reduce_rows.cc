@@ -79,14 +79,30 @@ RowTable table_of(const Context& context, const ConstView& view, Scratch& scratc
   return {dtype, dense_as(context, view, dtype, scratch), channels, channels, rows};
 }
 
-/// The same, but where few rows of an array to stage are listed, it stages those and renumbers
+/// The table, or a copy if that saves a cache line on each of many reads of a row. NumPy's arrays
+/// start inside a line. Threads would lose more by fetching the copy from each other's caches.
+RowTable aligned_if_reread(const Context& context, RowTable table, int64_t reads,
+                           Scratch& scratch) {
+  constexpr int64_t kMinReads = 10;  // Of each row, to repay the copy. A rough estimate.
+  const int64_t row_bytes = table.channels * size_of(table.dtype);
+  if (reinterpret_cast<uintptr_t>(table.first) % kCacheLine == 0 || row_bytes % kCacheLine != 0 ||
+      table.stride != table.channels || reads < kMinReads * table.rows ||
+      workers_for(context, reads, saturating_product(reads, row_bytes)) > 1)
+    return table;
+  const int64_t bytes = table.rows * row_bytes;
+  table.first = std::memcpy(scratch.take<std::byte>(bytes), table.first, bytes);
+  return table;
+}
+
+/// table_of(), but where few rows of an array to stage are listed, it stages those and renumbers
 /// them.
 RowTable listed_table_of(const Context& context, const ConstView& view, RowLists& lists,
                          Scratch& scratch) {
   constexpr int64_t kScalarCost = 8;  // A rough estimate: of a strided copy over a vectorised one.
   const int64_t channels = view.shape.back();
-  if (view.size() == 0 || is_table(view) || kScalarCost * lists.count >= rows_of(view)) {
-    return table_of(context, view, scratch);
+  if (view.size() == 0) return table_of(context, view, scratch);
+  if (is_table(view) || kScalarCost * lists.count >= rows_of(view)) {
+    return aligned_if_reread(context, table_of(context, view, scratch), lists.count, scratch);
   }
   const View listed = scratch.take_array({lists.count, channels}, view.dtype);
   auto* const numbers = scratch.take<int32_t>(lists.count);

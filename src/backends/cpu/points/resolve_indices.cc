@@ -1,5 +1,8 @@
+#include <atomic>
+
 #include "backends/cpu/staging.h"
 #include "backends/kernels.h"
+#include "core/parallel.h"
 #include "foveal/backend/point_features.h"
 
 #define HWY_TARGET_INCLUDE "backends/cpu/points/resolve_indices.cc"
@@ -51,7 +54,7 @@ bool resolve_all(const int32_t* words, int64_t count, Range range, int32_t* rows
 
 }  // namespace
 
-/// Resolves one item's indices, and tells whether all are in range. Any other gives any row.
+/// Resolves some of an item's indices, and tells whether all are in range. Any other gives any row.
 bool resolve_item(const ConstView& indices, int64_t first, int64_t count, int64_t first_row,
                   int64_t row_count, int32_t* rows) {
   const Range range{static_cast<int32_t>(first_row), static_cast<int32_t>(row_count)};
@@ -70,21 +73,30 @@ HWY_EXPORT(resolve_item);
 
 template <>
 std::optional<int64_t> kernel(const Context& context, const backend::ResolveIndices& call) {
+  constexpr int64_t kTaskIndices = 8192;
+  constexpr int64_t kIndexCost = 16;  // In bytes of traffic.
   Scratch scratch(context);
   const ConstView indices = dense_input(context, call.indices, scratch);
   auto* const rows = address_of<int32_t>(call.rows);
-  std::optional<int64_t> fault;
-  for (size_t item = 0; item + 1 < call.row_offsets.size(); ++item) {
-    const int64_t first = call.index_offsets[item];
-    const int64_t count = call.index_offsets[item + 1] - first;
-    if (count == 0) continue;
-    const int64_t first_row = call.row_offsets[item];
-    const int64_t row_count = call.row_offsets[item + 1] - first_row;
-    if (HWY_DYNAMIC_DISPATCH(resolve_item)(indices, first, count, first_row, row_count,
-                                           rows + first)) {
-      continue;
+  const std::span<const int64_t> starts = call.index_offsets;
+  std::atomic<bool> are_in_range{true};
+  const auto resolve = [&](int64_t first, int64_t count) {
+    auto item = std::ranges::upper_bound(starts, first) - starts.begin() - 1;
+    for (const int64_t end = first + count; first < end; first = starts[++item]) {
+      const int64_t first_row = call.row_offsets[item];
+      if (!HWY_DYNAMIC_DISPATCH(resolve_item)(indices, first,
+                                              std::min(end, starts[item + 1]) - first, first_row,
+                                              call.row_offsets[item + 1] - first_row, rows + first))
+        are_in_range = false;
     }
-    for (int64_t i = first; i < first + count; ++i) {
+  };
+  parallel_for_ranges(context, indices.size(), kTaskIndices, kIndexCost * indices.size(), resolve);
+  if (are_in_range) return std::nullopt;
+
+  std::optional<int64_t> fault;
+  for (size_t item = 0; item + 1 < starts.size(); ++item) {
+    const int64_t row_count = call.row_offsets[item + 1] - call.row_offsets[item];
+    for (int64_t i = starts[item]; i < starts[item + 1]; ++i) {
       const auto index = load_as<int64_t>(indices, i);
       if (index >= -1 && index < row_count) continue;
       rows[i] = -1;
