@@ -93,14 +93,15 @@ void load_block(const PixelRun<const T>& from, Wide<T>* to) {
 
 template <int64_t kBlock, class T>
 void store_block(const Wide<T>* from, const PixelRun<T>& to, Wide<T>* temporary, bool streaming) {
-  // Large blocks are only chosen for channels-last results.
-  if (kBlock == kLargeBlock || to.pixel_stride != 1) {
+  if (to.pixel_stride != 1) {
     return copy_pixels<kBlock>(from, kBlock, to.data, to.pixel_stride, to.pixels, to.channels,
                                streaming);
   }
   const bool is_one_run = to.channel_stride == to.pixels;
   const int64_t pitch = is_one_run ? to.pixels : round_up(to.pixels, 16);
-  const std::integral_constant<int64_t, kBlock> columns;
+  // A constant unrolls the transposition, which a large block does not need.
+  using Constant = std::integral_constant<int64_t, kBlock>;
+  const std::conditional_t<kBlock == kLargeBlock, int64_t, Constant> columns = Constant();
   transpose(EvenRows<Wide<T>>{from, kBlock}, to.pixels, columns, temporary, pitch);
   copy_rows(temporary, pitch, to.data, to.channel_stride, is_one_run ? 1 : to.channels,
             is_one_run ? to.channels * to.pixels : to.pixels, streaming);

@@ -66,7 +66,7 @@ class Schedule {
     chunks_ = ceil_div(channels_, blocks_ * block);
     tiles_size_ = saturating_product(tile_size_, is_backward ? 2 : blocks_);
     worker_size_ = round_up(
-        saturating_sum(tiles_size_, 2 * blocks_ * bins_size + Planes::kTemporaryPixels * block),
+        saturating_sum(tiles_size_, blocks_ * (2 * bins_size + Planes::kTemporaryPixels * block)),
         kCacheLine / sizeof(W));
 
     const int64_t owners = std::ssize(boxes_.images()) * chunks_;
@@ -165,9 +165,9 @@ void pool(const Context& context, const backend::RoiAlign& call, Pooling pooling
     const Schedule<W> schedule(context, pooling, false, all.footprints(), call.x, call.out,
                                scratch);
     const BinLoops<W> loops = bin_loops<W>(block);
-    // Channels-last results are written in runs of several cache lines, if a task has those.
-    const int64_t widest = roi_loops<W>(schedule.blocks() * block, true).block;
-    const int64_t stored = layout == Layout::ChannelsLast ? widest : block;
+    // Results are written in long runs, if a task has those. A transposition that follows
+    // streaming stores can stall: on Zen, a store across two pages waits for all of them.
+    const int64_t stored = roi_loops<W>(schedule.blocks() * block, true).block;
     const Planes out(dense.view(), layout, stored);
     const Planes indices =
         dense_argmax ? Planes(as_float32(dense_argmax->view()), layout, stored) : Planes();
