@@ -58,6 +58,7 @@ inline const std::vector<RoiCase> kRoiCases{
     {"a ring beyond the cache", {1, 5, 60, 3000}, 400, 80, {{3, 1}}, true},
     {"too large for a ring", {1, 5, 300, 300}, 6, 900, {{2, 2}, 1, 3}, true},
     {"tiles of many channels", {2, 131, 6, 67}, 9, 30, {{2, 5}, 1, 2}, true},
+    {"bins of about a pixel", {1, 17, 16, 18}, 12, 16, {{5, 9}, 1, 2}},
 };
 
 /// `columns` is 4, or 5 for rotated boxes.

@@ -111,6 +111,14 @@ BACKEND_TEST(RoiAlign, UntouchedPixelsHaveNoEffect) {
   }
 }
 
+BACKEND_TEST(RoiAlign, AnInfiniteGradientReachesOnlyItsPixels) {
+  // Samples at 0.75, 2.25 and 3.75. Only the fourth pixel has two bins.
+  const Array boxes = Array::of({1, 5}, {0, 0.5, 0, 5, 1});
+  const Array grad = Array::of({1, 1, 1, 3}, {4, kInf, 8});
+  EXPECT_VALUES(roi_align_backward(context, grad, boxes, {1, 1, 1, 6}, {{1, 3}, 1, 1}),
+                {1, 3, kInf, kInf, 6, 0});
+}
+
 BACKEND_TEST(RoiAlign, GradientsAddUpInOneOrder) {
   const Array boxes = Array::of({3, 5}, {0, 1, 1, 2, 2, 0, 1, 1, 2, 2, 0, 1, 1, 2, 2});
   const Array grad = Array::of({3, 1, 1, 1}, {1e8, 1, -1e8});

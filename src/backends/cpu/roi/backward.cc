@@ -21,25 +21,33 @@ constexpr int64_t kRingBytes = int64_t{768} << 10;
 constexpr int64_t kFlushPixels = 256;
 
 template <class W>
-Crossing crossing_of(const BoxPlan<W>& plan, int64_t top, int64_t bottom) {
+Crossing crossing_of(const BoxPlan<W>& plan, int64_t bins, int64_t top, int64_t bottom) {
   const AxisPlan<W>& rows = plan.rows;
   const bool is_within =
       rows.pixels.empty() || (rows.pixels.front() >= top && rows.pixels.back() < bottom);
   Crossing crossing = is_within ? Crossing{0, std::ssize(rows.pixels), 0, 0}
                                 : Crossing{rows.slot_from(top), rows.slot_from(bottom), 0, 0};
   if (crossing.first_slot == crossing.end_slot) return crossing;
-  // Bins increase with the slots, or decrease in a mirrored box.
-  const auto first = rows[crossing.first_slot];
-  const auto last = rows[crossing.end_slot - 1];
-  crossing.first_bin = std::min(first.front().index, last.front().index);
-  crossing.end_bin = std::max(first.back().index, last.back().index) + 1;
+  if (rows.is_transposed) {
+    // Bins increase with the slots, or decrease in a mirrored box.
+    const auto first = rows[crossing.first_slot];
+    const auto last = rows[crossing.end_slot - 1];
+    crossing.first_bin = std::min(first.front().index, last.front().index);
+    crossing.end_bin = std::max(first.back().index, last.back().index) + 1;
+    return crossing;
+  }
+  crossing.end_bin = bins;
+  if (is_within) return crossing;
+  const auto misses = [&](int64_t bin) { return crossing.taps_of(rows[bin]).empty(); };
+  while (misses(crossing.first_bin)) ++crossing.first_bin;
+  while (misses(crossing.end_bin - 1)) --crossing.end_bin;
   return crossing;
 }
 
 /// The slots are the map's own rows, and any bin may reach them.
 template <class W>
-Crossing crossing_of(const RotatedPlan<W>& plan, int64_t top, int64_t bottom) {
-  return {top, bottom, 0, plan.is_empty() ? 0 : plan.bins.height};
+Crossing crossing_of(const RotatedPlan<W>& plan, int64_t bins, int64_t top, int64_t bottom) {
+  return {top, bottom, 0, plan.is_empty() ? 0 : bins};
 }
 
 /// A dense [N, C, H, W] array in either layout, with H and W flattened.
@@ -116,9 +124,7 @@ class Backward final : public Pass {
     row_offsets_ = ring_row_offsets(map_.height, ring_rows_, map_.width * block, scratch_);
     ring_size_ = ring_rows_ * map_.width * block;
     if constexpr (kHasCrowds) planner_.find_crowds(result.shape, workers_, ring_size_);
-    worker_size_ = ring_size_ + grad_.area * block +
-                   std::max<int64_t>(kIntermediateBytes / sizeof(W),
-                                     std::max(bins_.height, kFlushPixels) * block);
+    worker_size_ = ring_size_ + (grad_.area + std::max(bins_.width, kFlushPixels)) * block;
     memory_ = scratch_.take<W>(saturating_product(workers_, worker_size_));
     is_ring_zeroed_ = scratch_.take<bool>(workers_);
     std::fill_n(is_ring_zeroed_, workers_, false);
@@ -128,8 +134,8 @@ class Backward final : public Pass {
     const int64_t tasks = result_.view().shape[0] * blocks_ * bands_;
     parallel_for(context_, workers_, tasks, [&](int64_t task, int worker) {
       const Tile tile = tile_of(task, worker);
-      const auto boxes = planner_.boxes_near(tile.image, tile.top, tile.bottom);
-      if (!boxes.empty() && !std::exchange(is_ring_zeroed_[worker], true))
+      const BoxRange boxes = planner_.boxes_near(tile.image, tile.top, tile.bottom);
+      if (boxes.first < boxes.end && !std::exchange(is_ring_zeroed_[worker], true))
         std::fill_n(tile.sums, ring_size_, W{0});
       add_boxes(tile, boxes, worker);
       finish_streaming(streaming_);
@@ -165,7 +171,7 @@ class Backward final : public Pass {
             .intermediate = sums + ring_size_ + grad_.area * loops_.block};
   }
 
-  void add_boxes(const Tile& tile, std::span<const Keyed<uint64_t>> boxes, int worker) const {
+  void add_boxes(const Tile& tile, BoxRange boxes, int worker) const {
     // The rows from `written` to `touched` are in the ring.
     int64_t written = tile.top;
     int64_t touched = tile.top;
@@ -176,17 +182,15 @@ class Backward final : public Pass {
       }
       if (written < end) write_zeros(tile, std::exchange(written, end), end);
     };
-    for (auto box = boxes.begin(); box != boxes.end();) {
-      const int64_t current = box->index;
+    for (int64_t box = boxes.first; box != boxes.end;) {
+      const int64_t current = box;
       const Footprint& area = planner_.footprint(current);
       const int64_t bottom = std::min<int64_t>(area.bottom, tile.bottom);
       if (area.top >= touched || bottom > written + ring_rows_) write_up_to(area.top);
       touched = std::max(touched, bottom);
-      while (++box != boxes.end() && planner_.footprint(box->index).bottom <= tile.top) {
+      while (++box != boxes.end && planner_.footprint(box).bottom <= tile.top) {
       }
-      if (box != boxes.end()) planner_.prefetch(box->index);
-      add_box(tile, current, worker,
-              box != boxes.end() ? prefetch_grad(tile, box->index) : Prefetcher());
+      add_box(tile, current, worker, box != boxes.end ? prefetch_grad(tile, box) : Prefetcher());
     }
     write_up_to(tile.bottom);
   }
@@ -209,7 +213,7 @@ class Backward final : public Pass {
 
   void add_box(const Tile& tile, int64_t box, int worker, const Prefetcher& next) const {
     const auto plan = planner_.plan(box, worker);
-    const Crossing crossing = crossing_of(plan, tile.top, tile.bottom);
+    const Crossing crossing = crossing_of(plan, bins_.height, tile.top, tile.bottom);
     const int64_t count = (crossing.end_bin - crossing.first_bin) * bins_.width;
     if (count == 0) return;
     const T* from =

@@ -31,8 +31,8 @@ Crowds::Crowds(const Footprints& boxes, const Dims& map,
   std::ranges::fill(rows_, 0);
   int16_t counts[kMaxCells][kMaxCells];
   int64_t image = -1;
-  for (const auto& box : boxes.boxes()) {
-    const Footprint& area = boxes.footprint(box.index);
+  for (int64_t box = 0; box < boxes.box_count(); ++box) {
+    const Footprint& area = boxes.footprint(box);
     if (area.top == area.bottom) continue;
     if (std::exchange(image, area.image) != area.image) {
       for (int64_t y = 0; y < cells_.height; ++y) std::fill_n(counts[y], cells_.width, 0);
@@ -45,9 +45,9 @@ Crowds::Crowds(const Footprints& boxes, const Dims& map,
     for (int64_t y = top; y < bottom; ++y) {
       for (int64_t x = left; x < right; ++x) most = std::max(most, counts[y][x]);
     }
-    const double terms = std::ceil(terms_of(box.index));
+    const double terms = std::ceil(terms_of(box));
     if (most + terms > kMaxTerms) {
-      is_crowded_[box.index] = true;
+      is_crowded_[box] = true;
       const uint64_t columns = ~uint64_t{0} >> (kMaxCells - (right - left)) << left;
       for (int64_t y = top; y < bottom; ++y) rows_[image * cells_.height + y] |= columns;
       continue;

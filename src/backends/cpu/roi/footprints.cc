@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "backends/cpu/radix_sort.h"
 #include "core/strides.h"
 
 namespace foveal::cpu {
@@ -29,6 +30,7 @@ Footprints::Footprints(const Context& context, const RoiSelection& selection, co
           std::max(saturating_sum(bytes_of(map.shape, dtype_), bytes_of(pooled.shape, dtype_)) / 2,
                    kMinPlanCacheBytes)),
       footprints_(scratch_.take_span<Footprint>(selection.count)),
+      rows_(selection.rows),
       image_starts_(scratch_.take_span<int64_t>(map.shape[0] + 1)) {}
 
 void Footprints::measure(const std::function<Work(int64_t)>& work_of) {
@@ -66,7 +68,7 @@ void Footprints::sort_boxes(Traversal traversal) {
   const int64_t keys_per_image = std::max(map_.height + 1, (map_.height / band + 1) * 256);
   for (uint32_t box = 0; box < count; ++box) {
     const Footprint& area = footprints_[box];
-    int64_t key = traversal == Traversal::Backward ? area.top : area.bottom;
+    int64_t key = traversal == Traversal::ForwardThroughRing ? area.bottom : area.top;
     if (traversal == Traversal::ForwardInPlace) {
       // The band, and then the centre's column scaled to under 256.
       key = (area.top + area.bottom) / 2 / band * 256 +
@@ -74,21 +76,27 @@ void Footprints::sort_boxes(Traversal traversal) {
     }
     keys[box] = {static_cast<uint64_t>(area.image * keys_per_image + key), box};
   }
-  order_ = radix_sort(std::span(keys, count), keys + count);
+  const auto order = radix_sort(std::span(keys, count), keys + count);
+  const auto sorted = scratch_.take_span<Footprint>(count);
+  auto* rows = scratch_.take<uint32_t>(count);
+  for (int64_t box = 0; box < count; ++box) {
+    sorted[box] = footprints_[order[box].index];
+    rows[box] = static_cast<uint32_t>(row_of(order[box].index));
+  }
+  footprints_ = sorted;
+  rows_ = rows;
 }
 
-std::span<const Keyed<uint64_t>> Footprints::boxes_near(int64_t image, int64_t top,
-                                                        int64_t bottom) const {
-  const auto boxes = boxes_of(image);
+BoxRange Footprints::boxes_near(int64_t image, int64_t top, int64_t bottom) const {
+  const BoxRange all = boxes_of(image);
+  const Footprint* const areas = footprints_.data();
   const auto starting_at = [&](int64_t y) {
-    return std::partition_point(boxes.begin(), boxes.end(), [&](const Keyed<uint64_t>& box) {
-      return footprint(box.index).top < y;
-    });
+    return std::ranges::lower_bound(areas + all.first, areas + all.end, y, {}, &Footprint::top) -
+           areas;
   };
-  auto first = starting_at(std::min(top - max_rows_ + 1, bottom));
-  const auto end = starting_at(bottom);
-  while (first != end && footprint(first->index).bottom <= top) ++first;
-  return {first, end};
+  BoxRange near{starting_at(std::min(top - max_rows_ + 1, bottom)), starting_at(bottom)};
+  while (near.first != near.end && areas[near.first].bottom <= top) ++near.first;
+  return near;
 }
 
 }  // namespace foveal::cpu

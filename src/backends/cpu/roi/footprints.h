@@ -6,7 +6,6 @@
 #include <functional>
 #include <span>
 
-#include "backends/cpu/radix_sort.h"
 #include "backends/shared/roi/geometry.h"
 #include "core/buffer.h"
 
@@ -17,23 +16,27 @@ enum class Traversal {
   ForwardThroughRing,  ///< By last row.
   ForwardInPlace,      ///< Band by band, from left to right: neighbours share what is in cache.
   Backward,            ///< By first row.
+  Gathering,           ///< By first row, for gather.h.
 };
 
-/// The base of a planner. Boxes are numbered within the selection.
+struct BoxRange {
+  int64_t first;
+  int64_t end;
+};
+
+/// The base of a planner. Once it is prepared, boxes are numbered by image and then in the
+/// traversal's order, so that what is stored for each is read from one end to the other.
 class Footprints {
  public:
-  /// An image's boxes, in the traversal's order and then by index.
-  std::span<const Keyed<uint64_t>> boxes_of(int64_t image) const {
-    return order_.subspan(image_starts_[image], image_starts_[image + 1] - image_starts_[image]);
+  BoxRange boxes_of(int64_t image) const {
+    return {image_starts_[image], image_starts_[image + 1]};
   }
   /// Backward: those that start above `bottom`, from the first that reaches `top`.
-  std::span<const Keyed<uint64_t>> boxes_near(int64_t image, int64_t top, int64_t bottom) const;
-  /// Those of all images, one after the other.
-  std::span<const Keyed<uint64_t>> boxes() const { return order_; }
+  BoxRange boxes_near(int64_t image, int64_t top, int64_t bottom) const;
 
   const Footprint& footprint(int64_t box) const { return footprints_[box]; }
   /// The box's row in the pooled array.
-  int64_t row_of(int64_t box) const { return selection_.row_of(box); }
+  int64_t row_of(int64_t box) const { return rows_ != nullptr ? rows_[box] : box; }
   int64_t box_count() const { return std::ssize(footprints_); }
   int64_t max_rows() const { return max_rows_; }
   /// The estimated cost of all boxes, in workers_for()'s bytes.
@@ -68,7 +71,7 @@ class Footprints {
 
  private:
   std::span<Footprint> footprints_;
-  std::span<const Keyed<uint64_t>> order_;
+  const uint32_t* rows_;  // As in RoiSelection.
   std::span<int64_t> image_starts_;
   int64_t max_rows_ = 0;
   int64_t cost_ = 0;

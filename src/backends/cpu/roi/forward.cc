@@ -143,10 +143,8 @@ class Forward {
   void pool_in_place(int64_t task, int worker) const {
     const int64_t channels = layout_ == Layout::ChannelsLast ? x_.shape[1] : 1;
     const bool streaming = streaming_ && channels * sizeof(T) % kCacheLine == 0;
-    const auto boxes = planner_.boxes();
-    const int64_t end = std::min(std::ssize(boxes), (task + 1) * kBoxesPerTask);
-    for (int64_t i = task * kBoxesPerTask; i < end; ++i) {
-      const int64_t box = boxes[i].index;
+    const int64_t end = std::min(planner_.box_count(), (task + 1) * kBoxesPerTask);
+    for (int64_t box = task * kBoxesPerTask; box < end; ++box) {
       const auto plan = planner_.plan(box, worker);
       for (int64_t c = 0; c < x_.shape[1]; c += channels) {
         const T* image = address_of<T>(x_) + offset_of(x_, planner_.footprint(box).image, c);
@@ -182,14 +180,17 @@ class Forward {
     const int64_t channel = task / parts_ % blocks_ * block;
     const int64_t channels = std::min(block, x_.shape[1] - channel);
     const T* planes = address_of<T>(x_) + offset_of(x_, image, channel);
-    const auto all = planner_.boxes_of(image);
-    const int64_t first = task % parts_ * std::ssize(all) / parts_;
-    const auto boxes = all.subspan(first, (task % parts_ + 1) * std::ssize(all) / parts_ - first);
+    const BoxRange all = planner_.boxes_of(image);
+    const auto start_of = [&](int64_t part) {
+      return all.first + part * (all.end - all.first) / parts_;
+    };
+    const BoxRange boxes{start_of(task % parts_), start_of(task % parts_ + 1)};
 
     int64_t y = x_.shape[2];  // The next row to load.
-    for (const auto& box : boxes) y = std::min<int64_t>(y, planner_.footprint(box.index).top);
-    const auto bottom_of = [&](auto box) { return planner_.footprint(box->index).bottom; };
-    for (auto box = boxes.begin(); box != boxes.end();) {
+    for (int64_t box = boxes.first; box < boxes.end; ++box)
+      y = std::min<int64_t>(y, planner_.footprint(box).top);
+    const auto bottom_of = [&](int64_t box) { return planner_.footprint(box).bottom; };
+    for (int64_t box = boxes.first; box != boxes.end;) {
       const int64_t bottom = bottom_of(box);
       for (y = std::max(y, bottom - ring_rows_); y < bottom; ++y) {
         coverage_->for_each_run(image, y, [&](int64_t left, int64_t count) {
@@ -199,19 +200,18 @@ class Forward {
       }
 
       // While the boxes that end on this row are pooled, the next boxes' rows are prefetched.
-      auto end = box;
-      while (end != boxes.end() && bottom_of(end) == bottom) ++end;
-      Prefetcher prefetcher;
-      if (end != boxes.end() && coverage_->is_mostly_read(image, bottom)) {
+      int64_t end = box;
+      while (end != boxes.end && bottom_of(end) == bottom) ++end;
+      typename Loops::MapPrefetcher prefetcher;
+      if (end != boxes.end && coverage_->is_mostly_read(image, bottom)) {
         const int64_t rows = std::min<int64_t>(bottom_of(end) - bottom, kMaxPrefetchedRows);
         prefetcher = {planes + bottom * x_.strides[2], rows * x_.shape[3], x_.strides[1], channels};
       }
       const int64_t steps = prefetcher.steps_for((end - box) * (bins_.height + bins_.width));
       for (; box != end; ++box) {
-        if (box + 1 != boxes.end()) planner_.prefetch(box[1].index);
-        loops_.pool_from_ring(planner_.plan(box->index, worker), ring, bins_, intermediate, pooled,
+        loops_.pool_from_ring(planner_.plan(box, worker), ring, bins_, intermediate, pooled,
                               prefetcher, steps);
-        loops_.store_block(pooled, {output_of(box->index, channel), area_, channels, 1, area_},
+        loops_.store_block(pooled, {output_of(box, channel), area_, channels, 1, area_},
                            pooled + area_ * block, streaming_);
       }
     }

@@ -1,5 +1,6 @@
 #include "backends/cpu/roi/gather.h"
 
+#include "backends/cpu/cache.h"
 #include "backends/cpu/roi/gather_loops.h"
 #include "backends/cpu/roi/plan.h"
 #include "backends/shared/roi/rotated_grid.h"
@@ -44,7 +45,7 @@ class GradientGatherer final : public Pass {
         saturating_product(boxes, (planner_.max_rows() / tile_.height + 2) * tiles_.width);
     const int64_t pixels = boxes * bins_.height * bins_.width + images_ * map_.height * map_.width;
     if (visits / kVisitsPerPixel > pixels || !planner_.can_cache_all()) return false;
-    planner_.prepare(Traversal::Backward, workers_);
+    planner_.prepare(Traversal::Gathering, workers_);
     buckets_ = scratch_.take<Bucket>(workers_ * tile_.height * tile_.width);
     sums_ = scratch_.take<W>(workers_ * tile_.height * tile_.width * pitch_);
     temporaries_ = scratch_.take<W>(workers_ * pitch_);
@@ -65,10 +66,11 @@ class GradientGatherer final : public Pass {
                       sums_ + worker * tile_.height * tile_.width * pitch_,
                       temporaries_ + worker * pitch_};
       for (int64_t i = 0; i < tile_.height * tile_.width; ++i) tile.buckets[i].clear();
-      for (const auto& box : planner_.boxes_near(tile.image, tile.top, tile.bottom)) {
-        const Footprint& area = planner_.footprint(box.index);
+      const BoxRange boxes = planner_.boxes_near(tile.image, tile.top, tile.bottom);
+      for (int64_t box = boxes.first; box < boxes.end; ++box) {
+        const Footprint& area = planner_.footprint(box);
         if (area.bottom > tile.top && area.left < tile.right && area.right > tile.left)
-          list_terms(tile, box.index, worker);
+          list_terms(tile, box, worker);
       }
       write(tile);
       finish_streaming(streaming_);

@@ -40,7 +40,7 @@ struct FixedBlend {
   const T* rows[kCount];
 };
 
-/// The one arithmetic step of every pass. Calls loop(blend), where blend(offset[, lanes]) is the
+/// The arithmetic step of a pass. Calls loop(blend), where blend(offset[, lanes]) is the
 /// vector at `offset` of the sum over the taps of weight * row_of(index). With kUnrolls, `loop` is
 /// compiled for each common number of taps: two samples per bin give at most four.
 template <class T, bool kUnrolls, class D, class RowOf, class Loop>
@@ -163,9 +163,8 @@ void pool_in_place(const BoxPlan<Wide<T>>& box, const InterleavedMap<T>& image, 
 }
 
 /// with_taps() for whole blocks in scratch. Calls loop(put), where put(offset, to) writes the
-/// block at `offset` of the sum to `to`, or with kAdds adds it. More than four taps take several
-/// rounds of `loop`.
-template <int64_t kBlock, bool kAdds, class W, class RowOf, class Loop>
+/// block at `offset` of the sum to `to`. More than four taps take several rounds of `loop`.
+template <int64_t kBlock, class W, class RowOf, class Loop>
 HWY_INLINE void blend_blocks(std::span<const Tap<W>> taps, const RowOf& row_of, const Loop& loop) {
   using D = BlockTag<W, kBlock>;
   constexpr bool kUnrolls = kUnrollsTaps<W, kBlock>;
@@ -173,9 +172,7 @@ HWY_INLINE void blend_blocks(std::span<const Tap<W>> taps, const RowOf& row_of, 
   const auto take = [&](const auto blend, auto is_first) HWY_ATTR {
     loop([&](int64_t offset, W* to) HWY_ATTR {
       FOVEAL_UNROLLED for (int64_t c = 0; c < kBlock; c += kLanes<D>) {
-        if constexpr (kAdds) {
-          Store(Add(Load(d, to + c), blend(offset + c)), d, to + c);
-        } else if constexpr (decltype(is_first)::value) {
+        if constexpr (decltype(is_first)::value) {
           Store(blend(offset + c), d, to + c);
         } else {
           Store(blend.added_to(Load(d, to + c), offset + c), d, to + c);
@@ -206,8 +203,8 @@ HWY_INLINE void for_each_pixel(std::span<const int32_t> pixels, const Visitor& v
 
 template <int64_t kBlock, class W>
 void pool_from_ring(const BoxPlan<W>& box, const Ring<W> ring, Size2d bins,
-                    W* HWY_RESTRICT intermediate, W* HWY_RESTRICT pooled, Prefetcher& prefetcher,
-                    int64_t steps) {
+                    W* HWY_RESTRICT intermediate, W* HWY_RESTRICT pooled,
+                    PlanePrefetcher& prefetcher, int64_t steps) {
   const BoxPlan<W> plan = box;  // A copy that the stores cannot alias.
   const int64_t pitch = std::ssize(plan.columns.pixels) * kBlock;
   const int64_t batch =
@@ -222,14 +219,14 @@ void pool_from_ring(const BoxPlan<W>& box, const Ring<W> ring, Size2d bins,
     for (int64_t i = 0; i < count; ++i) {
       prefetcher.step(steps);
       W* to = intermediate + i * pitch;
-      blend_blocks<kBlock, false>(plan.rows[first + i], ring_row, [&](const auto& put) HWY_ATTR {
+      blend_blocks<kBlock>(plan.rows[first + i], ring_row, [&](const auto& put) HWY_ATTR {
         for_each_pixel(plan.columns.pixels, [&](int64_t slot, int64_t x)
                                                 HWY_ATTR { put(x * kBlock, to + slot * kBlock); });
       });
     }
     for (int64_t bin_x = 0; bin_x < bins.width; ++bin_x) {
       prefetcher.step(steps);
-      blend_blocks<kBlock, false>(plan.columns[bin_x], column, [&](const auto& put) HWY_ATTR {
+      blend_blocks<kBlock>(plan.columns[bin_x], column, [&](const auto& put) HWY_ATTR {
         W* to = pooled + (first * bins.width + bin_x) * kBlock;
         for (int64_t i = 0; i < count; ++i, to += bins.width * kBlock) put(i * pitch, to);
       });
@@ -237,40 +234,85 @@ void pool_from_ring(const BoxPlan<W>& box, const Ring<W> ring, Size2d bins,
   }
 }
 
+/// Adds a row of bins to kRows rows of the ring, with the weights of `down`. Each column is blended
+/// in registers and goes from there to all the rows, whose cache misses then overlap. kTaps is the
+/// columns' padded_taps, or zero.
+template <int64_t kBlock, int kRows, int kTaps, class W>
+void spread_row(const BoxPlan<W>& plan, const W* bins, const Tap<W>* down, const Ring<W>& ring) {
+  using D = BlockTag<W, kBlock>;
+  const D d;
+  constexpr int64_t kVectors = std::min<int64_t>(kBlock / kLanes<D>, 8);
+  W* rows[kRows];
+  hn::Vec<D> weights[kRows];
+  FOVEAL_UNROLLED for (int i = 0; i < kRows; ++i) {
+    rows[i] = ring.data + ring.row_offsets[plan.rows.pixels[down[i].index]];
+    weights[i] = Set(d, down[i].weight);
+  }
+  const Tap<W>* taps = plan.columns.taps;
+  const int64_t* start = plan.columns.starts;
+  for (const int64_t x : plan.columns.pixels) {
+    const int64_t count = kTaps > 0 ? kTaps : start[1] - start[0];
+    for (int64_t c = 0; c < kBlock; c += kVectors * kLanes<D>) {
+      const auto bin = [&](int64_t tap, int64_t v) HWY_ATTR {
+        return Load(d, bins + taps[tap].index * kBlock + c + v * kLanes<D>);
+      };
+      hn::Vec<D> sums[kVectors];
+      FOVEAL_UNROLLED for (int64_t v = 0; v < kVectors; ++v) sums[v] =
+          Mul(Set(d, taps[0].weight), bin(0, v));
+      for (int64_t tap = 1; tap < count; ++tap) {
+        FOVEAL_UNROLLED for (int64_t v = 0; v < kVectors; ++v) sums[v] =
+            MulAdd(Set(d, taps[tap].weight), bin(tap, v), sums[v]);
+      }
+      FOVEAL_UNROLLED for (int i = 0; i < kRows; ++i) {
+        FOVEAL_UNROLLED for (int64_t v = 0; v < kVectors; ++v) {
+          W* to = rows[i] + x * kBlock + c + v * kLanes<D>;
+          Store(MulAdd(weights[i], sums[v], Load(d, to)), d, to);
+        }
+      }
+    }
+    taps += count;
+    ++start;
+  }
+}
+
+template <int64_t kBlock, int kTaps, class W,
+          int kKnown = (std::is_same_v<W, float> && kUnrollsTaps<W, kBlock> ? kTaps : 0)>
+constexpr std::array kSpreadRows{spread_row<kBlock, 1, kKnown, W>, spread_row<kBlock, 2, kKnown, W>,
+                                 spread_row<kBlock, 3, kKnown, W>,
+                                 spread_row<kBlock, 4, kKnown, W>};
+
+/// If the rows' matrix is transposed, the bins of each row of the map are blended first.
 template <int64_t kBlock, class W>
-void scatter_to_ring(const BoxPlan<W>& box, const Crossing& crossing, const W* grad,
+void scatter_to_ring(const BoxPlan<W>& plan, const Crossing& crossing, const W* grad,
                      int64_t bins_across, W* HWY_RESTRICT intermediate, const Ring<W> ring,
                      Prefetcher prefetcher) {
-  const BoxPlan<W> plan = box;  // A copy that the stores cannot alias.
-  const auto [first_slot, end_slot, first_bin, end_bin] = crossing;
-  const int64_t bin_rows = end_bin - first_bin;
-  const int64_t width = std::ssize(plan.columns.pixels);
-  const int64_t batch = std::max<int64_t>(kIntermediateBytes / sizeof(W) / (bin_rows * kBlock), 1);
-  const int64_t steps = prefetcher.steps_for(width + end_slot - first_slot);
-  const auto bin_column = [&](int32_t bin) HWY_ATTR { return grad + bin * kBlock; };
-
-  for (int64_t first = 0; first < width; first += batch) {
-    const auto columns = plan.columns.pixels.subspan(first, std::min(batch, width - first));
-    const int64_t pitch = std::ssize(columns) * kBlock;
-    for (int64_t i = 0; i < std::ssize(columns); ++i) {
+  static_assert(kMaxPaddedTaps == 4);
+  const int32_t padded = plan.columns.padded_taps;
+  const auto& spread = padded == 2   ? kSpreadRows<kBlock, 2, W>
+                       : padded == 3 ? kSpreadRows<kBlock, 3, W>
+                       : padded == 4 ? kSpreadRows<kBlock, 4, W>
+                                     : kSpreadRows<kBlock, 0, W>;
+  const int64_t pitch = bins_across * kBlock;
+  const auto bin_row = [&](int64_t bin)
+                           HWY_ATTR { return grad + (bin - crossing.first_bin) * pitch; };
+  if (plan.rows.is_transposed) {
+    const int64_t steps = prefetcher.steps_for(crossing.end_slot - crossing.first_slot);
+    for (int64_t slot = crossing.first_slot; slot < crossing.end_slot; ++slot) {
       prefetcher.step(steps);
-      blend_blocks<kBlock, false>(plan.columns[first + i], bin_column,
-                                  [&](const auto& put) HWY_ATTR {
-                                    W* to = intermediate + i * kBlock;
-                                    for (int64_t row = 0; row < bin_rows; ++row, to += pitch)
-                                      put(row * bins_across * kBlock, to);
-                                  });
-    }
-    const auto bin_row = [&, top = first_bin](int32_t bin)
-                             HWY_ATTR { return intermediate + (bin - top) * pitch; };
-    for (int64_t slot = first_slot; slot < end_slot; ++slot) {
-      W* row = ring.data + ring.row_offsets[plan.rows.pixels[slot]];
-      prefetcher.step(steps);
-      blend_blocks<kBlock, true>(plan.rows[slot], bin_row, [&](const auto& put) HWY_ATTR {
-        for_each_pixel(columns,
-                       [&](int64_t i, int64_t x) HWY_ATTR { put(i * kBlock, row + x * kBlock); });
+      blend_blocks<kBlock>(plan.rows[slot], bin_row, [&](const auto& put) HWY_ATTR {
+        for (int64_t at = 0; at < pitch; at += kBlock) put(at, intermediate + at);
       });
+      const Tap<W> whole{static_cast<int32_t>(slot), 1};
+      spread[0](plan, intermediate, &whole, ring);
     }
+    return;
+  }
+  const int64_t steps = prefetcher.steps_for(crossing.end_bin - crossing.first_bin);
+  for (int64_t bin = crossing.first_bin; bin < crossing.end_bin; ++bin) {
+    prefetcher.step(steps);
+    const auto taps = crossing.taps_of(plan.rows[bin]);
+    for (size_t i = 0; i < taps.size(); i += spread.size())
+      spread[std::min(taps.size() - i, spread.size()) - 1](plan, bin_row(bin), &taps[i], ring);
   }
 }
 

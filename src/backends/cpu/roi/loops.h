@@ -13,8 +13,8 @@
 namespace foveal::cpu {
 
 /// Channels per block. 16 floats are a cache line and an AVX-512 vector. Small blocks waste fewer
-/// lanes on up to 4 channels. Large ones, for the backward pass alone, access channels-last memory
-/// in runs of several cache lines.
+/// lanes on up to 4 channels. Large ones, for the backward pass and roi_pool, access memory in
+/// longer runs.
 inline constexpr int64_t kSmallBlock = 4;
 inline constexpr int64_t kDefaultBlock = 16;
 inline constexpr int64_t kLargeBlock = 64;
@@ -62,12 +62,53 @@ inline int64_t max_rings(int64_t ring_bytes, int64_t array_bytes) {
   return ring_bytes <= int64_t{4} << 20 ? kHuge : array_bytes / (ring_bytes / 4);
 }
 
+/// A Prefetcher whose step is a cache line of each of several planes. Memory delivers those faster
+/// than one plane after another.
+class PlanePrefetcher {
+ public:
+  PlanePrefetcher() = default;
+
+  template <class T>
+  PlanePrefetcher(const T* first, int64_t length, int64_t stride, int64_t planes)
+      : first_(first),
+        bytes_(length * int64_t{sizeof(T)}),
+        stride_bytes_(stride * int64_t{sizeof(T)}),
+        planes_(planes) {}
+
+  int64_t steps_for(int64_t calls) const { return ceil_div(bytes_, calls * kCacheLine); }
+
+  [[gnu::always_inline]] void step(int64_t steps) {
+    for (; steps > 0 && done_ < bytes_; --steps, done_ += kCacheLine) {
+      uintptr_t line = reinterpret_cast<uintptr_t>(first_) + done_;
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < planes_; ++i, line += stride_bytes_)
+        __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);
+    }
+  }
+
+ private:
+  const void* first_ = nullptr;
+  int64_t bytes_ = 0;
+  int64_t stride_bytes_ = 0;
+  int64_t planes_ = 0;
+  int64_t done_ = 0;
+};
+
 /// The rows of a box that fall in a band of the map.
 struct Crossing {
   int64_t first_slot;
   int64_t end_slot;
   int64_t first_bin;
   int64_t end_bin;
+
+  /// Those of a bin's taps that are in the band.
+  template <class W>
+  std::span<const Tap<W>> taps_of(std::span<const Tap<W>> taps) const {
+    const auto misses = [&](Tap<W> tap) { return tap.index < first_slot || tap.index >= end_slot; };
+    while (!taps.empty() && misses(taps.front())) taps = taps.subspan(1);
+    while (!taps.empty() && misses(taps.back())) taps = taps.first(taps.size() - 1);
+    return taps;
+  }
 };
 
 /// Moves blocks of channels in and out of the arrays.
@@ -91,6 +132,7 @@ template <class T>
 struct RoiLoops : BlockLoops<T> {
   using W = Wide<T>;
   using Planner = RoiPlanner<W>;
+  using MapPrefetcher = PlanePrefetcher;
 
   /// Pools one box into `out`, [bins][channels]. `intermediate` holds a default block for each
   /// column slot, or kIntermediateBytes if that is more, and then one block that may be read.
@@ -98,8 +140,9 @@ struct RoiLoops : BlockLoops<T> {
                         W* intermediate, T* out, bool streaming);
   /// Pools one box into `pooled`, [bins][block]. Prefetches `steps` per row and column of bins.
   void (*pool_from_ring)(const BoxPlan<W>& plan, Ring<W> ring, Size2d bins, W* intermediate,
-                         W* pooled, Prefetcher& prefetcher, int64_t steps);
+                         W* pooled, PlanePrefetcher& prefetcher, int64_t steps);
   /// Adds to the ring the crossing's rows of a box's gradient, [rows][bins_across][block].
+  /// `intermediate` holds one such row.
   void (*scatter_to_ring)(const BoxPlan<W>& plan, const Crossing& crossing, const W* grad,
                           int64_t bins_across, W* intermediate, Ring<W> ring,
                           Prefetcher prefetcher);

@@ -20,18 +20,20 @@ T* carve(std::byte*& memory, int64_t count) {
 template <class Weight>
 struct AxisMemory {
   // A bin shares at most two slots with the bins before it. One more entry is a spare.
-  static int64_t max_taps(int64_t slots, int64_t bins) { return slots + 2 * bins + 1; }
-
-  static int64_t bytes(int64_t slots, int64_t bins) {
-    return round_up((slots + 1) * sizeof(int32_t), 8) +
-           (std::max(slots, bins) + 2) * sizeof(int64_t) +
-           max_taps(slots, bins) * sizeof(Tap<Weight>);
+  static int64_t max_taps(int64_t slots, int64_t bins, bool pads) {
+    return slots + 2 * bins + 1 + (pads ? slots + 8 : 0);
   }
 
-  AxisMemory(std::byte*& memory, int64_t slots, int64_t bins)
+  static int64_t bytes(int64_t slots, int64_t bins, bool pads) {
+    return round_up((slots + 1) * sizeof(int32_t), 8) +
+           (std::max(slots, bins) + 2) * sizeof(int64_t) +
+           max_taps(slots, bins, pads) * sizeof(Tap<Weight>);
+  }
+
+  AxisMemory(std::byte*& memory, int64_t slots, int64_t bins, bool pads = false)
       : pixels(carve<int32_t>(memory, slots + 1)),
         starts(carve<int64_t>(memory, std::max(slots, bins) + 2)),
-        taps(carve<Tap<Weight>>(memory, max_taps(slots, bins))) {}
+        taps(carve<Tap<Weight>>(memory, max_taps(slots, bins, pads))) {}
 
   int32_t* pixels;
   int64_t* starts;
@@ -105,7 +107,27 @@ AxisPlan<Weight> transposed(const AxisPlan<Weight>& plan, int64_t bins,
     for (const Tap<Weight>& tap : plan[bin])
       to.taps[to.starts[tap.index + 1]++] = {bin, tap.weight};
   }
-  return {{to.pixels, slots}, to.starts, to.taps};
+  return {{to.pixels, slots}, to.starts, to.taps, true};
+}
+
+/// Gives all slots of a transposed matrix as many taps, so that a loop over them has no branch
+/// to mispredict, and returns their number or zero. A slot's last tap is split into equal parts,
+/// since a zero weight would turn Inf into NaN.
+template <class Weight>
+int32_t pad(int64_t slots, int64_t bins, const AxisMemory<Weight>& matrix) {
+  int64_t width = 2;
+  for (int64_t slot = 0; slot < slots; ++slot)
+    width = std::max(width, matrix.starts[slot + 1] - matrix.starts[slot]);
+  if (width > kMaxPaddedTaps || slots * width > matrix.max_taps(slots, bins, true)) return 0;
+  for (int64_t slot = slots - 1; slot >= 0; --slot) {
+    Tap<Weight>* const taps = matrix.taps + matrix.starts[slot];
+    const int64_t count = matrix.starts[slot + 1] - matrix.starts[slot];
+    taps[count - 1].weight /= static_cast<Weight>(width - count + 1);
+    for (int64_t i = width - 1; i >= 0; --i)
+      matrix.taps[slot * width + i] = taps[std::min(i, count - 1)];
+    matrix.starts[slot + 1] = (slot + 1) * width;
+  }
+  return static_cast<int32_t>(width);
 }
 
 }  // namespace
@@ -125,8 +147,8 @@ RoiPlanner<Weight>::RoiPlanner(const Context& context, const RoiSelection& selec
     const int64_t row_slots = max_slots(area.bottom - area.top, bins_.height);
     const int64_t column_slots = max_slots(area.right - area.left, bins_.width);
     max_column_slots_ = std::max(max_column_slots_, column_slots);
-    const int64_t bytes = bytes_for(area);
-    max_plan_bytes_ = std::max(max_plan_bytes_, bytes);
+    const int64_t bytes = bytes_for(area, false);
+    max_plan_bytes_ = std::max(max_plan_bytes_, bytes_for(area, true));
     all_plans_bytes_ = saturating_sum(all_plans_bytes_, bytes + int64_t{sizeof(BoxPlan<Weight>)});
     return Work{area, row_slots * column_slots + bins_.height * bins_.width,
                 row_slots + column_slots + bins_.height + bins_.width};
@@ -140,17 +162,15 @@ int64_t RoiPlanner<Weight>::max_slots(int64_t reach, int64_t bins) const {
 }
 
 template <class Weight>
-int64_t RoiPlanner<Weight>::bytes_for(const Footprint& area) const {
-  const auto axis_bytes = [&](int64_t reach, int64_t bins) {
-    return AxisMemory<Weight>::bytes(max_slots(reach, bins), bins);
-  };
-  return axis_bytes(area.bottom - area.top, bins_.height) +
-         axis_bytes(area.right - area.left, bins_.width);
+int64_t RoiPlanner<Weight>::bytes_for(const Footprint& area, bool pads) const {
+  using Memory = AxisMemory<Weight>;
+  return Memory::bytes(max_slots(area.bottom - area.top, bins_.height), bins_.height, false) +
+         Memory::bytes(max_slots(area.right - area.left, bins_.width), bins_.width, pads);
 }
 
 template <class Weight>
 void RoiPlanner<Weight>::prepare(Traversal traversal, int workers) {
-  is_backward_ = traversal == Traversal::Backward;
+  traversal_ = traversal;
   sort_boxes(traversal);
   max_plan_bytes_ = round_up(max_plan_bytes_, Allocator::kAlignment);
   buffers_ = scratch_.take<std::byte>(2 * workers * max_plan_bytes_);
@@ -163,7 +183,7 @@ void RoiPlanner<Weight>::cache_plans(int workers) {
   int64_t bytes = 0;
   auto* task_offsets = scratch_.take<int64_t>(box_count() / kBoxesPerTask + 1);
   for (; count < box_count(); ++count) {
-    const int64_t more = bytes_for(footprint(count));
+    const int64_t more = bytes_for(footprint(count), scatters());
     if (bytes + more + count * int64_t{sizeof(BoxPlan<Weight>)} > max_cache_bytes_) break;
     if (count % kBoxesPerTask == 0) task_offsets[count / kBoxesPerTask] = bytes;
     bytes += more;
@@ -177,7 +197,7 @@ void RoiPlanner<Weight>::cache_plans(int workers) {
     const int64_t end = std::min(count, (task + 1) * kBoxesPerTask);
     for (int64_t box = task * kBoxesPerTask; box < end; ++box) {
       cached_[box] = build(box, next, worker);
-      next += bytes_for(footprint(box));
+      next += bytes_for(footprint(box), scatters());
     }
   });
 }
@@ -185,19 +205,27 @@ void RoiPlanner<Weight>::cache_plans(int workers) {
 template <class Weight>
 BoxPlan<Weight> RoiPlanner<Weight>::build(int64_t box, std::byte* memory, int worker) const {
   const Footprint& area = footprint(box);
-  const auto plan_axis = [&](const auto& axis, int64_t bins, int32_t first, int32_t end) {
+  const auto plan_axis = [&](const auto& axis, int64_t bins, int32_t first, int32_t end,
+                             bool transposes, bool pads) {
     const int64_t slots = max_slots(end - first, bins);
-    const AxisMemory<Weight> result(memory, slots, bins);
-    if (!is_backward_) return merge_samples(axis, bins, first, end, result);
+    const AxisMemory<Weight> result(memory, slots, bins, pads);
+    if (!transposes) return merge_samples(axis, bins, first, end, result);
     std::byte* spare = buffer_of(worker) + max_plan_bytes_;
     const AxisMemory<Weight> draft(spare, slots, bins);
-    return transposed(merge_samples(axis, bins, first, end, draft), bins, result);
+    auto matrix = transposed(merge_samples(axis, bins, first, end, draft), bins, result);
+    if (pads) matrix.padded_taps = pad(std::ssize(matrix.pixels), bins, result);
+    return matrix;
   };
+  const bool gathers = traversal_ == Traversal::Gathering;
+  // Many of these share a row of the map, which would be rounded for each if added one by one.
+  const bool has_thin_bins = 2 * int64_t{area.bottom - area.top} < 3 * bins_.height;
   BoxPlan<Weight> plan{};
   visit_roi(selection_.rois, row_of(box), dtype_, bins_, map_,
             [&](const auto& rows, const auto& columns) {
-              plan.rows = plan_axis(rows, bins_.height, area.top, area.bottom);
-              plan.columns = plan_axis(columns, bins_.width, area.left, area.right);
+              plan.rows = plan_axis(rows, bins_.height, area.top, area.bottom,
+                                    gathers || (scatters() && has_thin_bins), false);
+              plan.columns = plan_axis(columns, bins_.width, area.left, area.right,
+                                       gathers || scatters(), scatters());
             });
   return plan;
 }

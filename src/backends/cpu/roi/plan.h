@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <span>
 
-#include "backends/cpu/cache.h"
 #include "backends/cpu/roi/footprints.h"
 
 namespace foveal::cpu {
@@ -19,6 +18,9 @@ struct Tap {
   Weight weight;
 };
 
+/// Lines of up to this many taps may be padded to one length.
+inline constexpr int64_t kMaxPaddedTaps = 4;
+
 /// A matrix in CSR form.
 template <class Weight>
 struct AxisPlan {
@@ -26,8 +28,10 @@ struct AxisPlan {
   std::span<const int32_t> pixels;
   const int64_t* starts;
   const Tap<Weight>* taps;
+  bool is_transposed = false;
+  int32_t padded_taps = 0;  ///< Unless zero, every line has this many.
 
-  /// Forward: the slots that bin i reads. Backward: the bins that slot i receives from.
+  /// The slots that bin i reads, or if transposed, the bins that slot i receives from.
   std::span<const Tap<Weight>> operator[](int64_t i) const {
     return {taps + starts[i], taps + starts[i + 1]};
   }
@@ -63,26 +67,17 @@ class RoiPlanner : public Footprints {
     return is_cached(box) ? cached_[box] : build(box, buffer_of(worker), worker);
   }
 
-  /// Boxes are planned in one order and used in another, which the hardware cannot predict.
-  void prefetch(int64_t box) const {
-    if (!is_cached(box)) return;
-    const BoxPlan<Weight>& plan = cached_[box];
-    for (int64_t at = 0; at < kPrefetchedBytes; at += kCacheLine)
-      prefetch_ahead(plan.rows.pixels.data(), at);
-  }
-
  private:
-  /// The plan of a typical box.
-  static constexpr int64_t kPrefetchedBytes = 1024;
-
   bool is_cached(int64_t box) const { return box < std::ssize(cached_); }
+  /// Whether plans are for scatter_to_ring(), which wants their columns padded.
+  bool scatters() const { return traversal_ == Traversal::Backward; }
   void cache_plans(int workers);
   int64_t max_slots(int64_t reach, int64_t bins) const;
-  int64_t bytes_for(const Footprint& area) const;
+  int64_t bytes_for(const Footprint& area, bool pads) const;
   std::byte* buffer_of(int worker) const { return buffers_ + 2 * worker * max_plan_bytes_; }
   BoxPlan<Weight> build(int64_t box, std::byte* memory, int worker) const;
 
-  bool is_backward_ = false;
+  Traversal traversal_{};
   int64_t max_column_slots_ = 0;
   int64_t all_plans_bytes_ = 0;
   int64_t max_plan_bytes_ = 0;

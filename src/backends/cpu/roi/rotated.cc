@@ -138,20 +138,20 @@ void RotatedPlanner<W>::cache_samples() {
     count += size_of_list(lists[box]);
   }
   Samples<W> rest = take_samples(count);
-  for (const auto& box : boxes()) {
-    Samples<W>& list = lists[box.index];
+  for (int64_t box = 0; box < box_count(); ++box) {
+    Samples<W>& list = lists[box];
     list = {rest.neighbours, rest.weights, list.bins, list.per_bin};
     rest = rest.slice(size_of_list(list), 0);
   }
   const int64_t cost = count * kLocateCostBytes;
   parallel_for_ranges(context_, box_count(), kBoxesPerTask, cost, [&](int64_t first, int64_t size) {
-    for (const auto& box : boxes().subspan(first, size)) {
-      const Samples<W>& list = lists[box.index];
+    for (int64_t box = first; box < first + size; ++box) {
+      const Samples<W>& list = lists[box];
       if (list.bins == 0) continue;
-      const RotatedGrid grid = grid_of(box.index);
+      const RotatedGrid grid = grid_of(box);
       for_each_group(grid, [&](int64_t first_bin, const Patch& patch) {
         const Samples<W> to = list.slice(first_bin, 0);
-        locate_(grid, footprint(box.index), patch, to.neighbours, to.weights);
+        locate_(grid, footprint(box), patch, to.neighbours, to.weights);
       });
     }
   });

@@ -41,8 +41,6 @@ class RotatedPlanner : public Footprints {
   const Crowds& crowds() const { return *crowds_; }
 
   RotatedPlan<W> plan(int64_t box, int worker) const;
-  /// Lists of samples are stored in the order of their use.
-  static void prefetch(int64_t /*box*/) {}
   RotatedGrid grid_of(int64_t box) const {
     return {selection_.rois, row_of(box), dtype_, bins_, map_};
   }
@@ -68,6 +66,7 @@ class RotatedLoops : public BlockLoops<T> {
 
  public:
   using Planner = RotatedPlanner<W>;
+  using MapPrefetcher = Prefetcher;  // It steps at every bin, so its steps must be small.
   using BlockLoops<T>::block;
 
   explicit RotatedLoops(const BlockLoops<T>& blocks)
