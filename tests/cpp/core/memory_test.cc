@@ -63,5 +63,19 @@ TEST(Scratch, RingsForHighBoxesStayWithinTheBound) {
   EXPECT_LT(peak_scratch(run, 4), 6 * bytes_of(shape, DType::Float16) + 4 * kMebibyte);
 }
 
+TEST(Scratch, RingsForCrowdedRotatedBoxesStayWithinTheBound) {
+  if (!has_cpu_backend()) GTEST_SKIP() << "built without Highway";
+  const Dims shape{1, 1, 800, 800};
+  // One box asks for a high ring, and the specks for a second one, of doubles.
+  Values rows{0, 400, 400, 800, 800, 0};
+  for (int i = 0; i < 199; ++i) rows.insert(rows.end(), {0, 5, 5, 1, 1, 0});
+  const Array boxes = Array::of({200, 6}, rows);
+  const Array grad = Array::random({200, 1, 2, 2}, DType::Float16);
+  const auto run = [&](const Context& c) {
+    rotated::roi_align_backward(c, grad, boxes, shape, {});
+  };
+  EXPECT_LT(peak_scratch(run), 6 * bytes_of(shape, DType::Float16));
+}
+
 }  // namespace
 }  // namespace foveal::testing

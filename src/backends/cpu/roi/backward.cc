@@ -105,10 +105,14 @@ class Backward final : public Pass {
     const int64_t stacks = result.shape[0] * blocks_;  // Of tiles, one above the other.
     const int64_t out_bytes = result.size() * int64_t{sizeof(T)};
     const int64_t row_bytes = map_.width * block * int64_t{sizeof(W)};
-    // A ring outgrows the cache rather than cut tall boxes into many pieces.
-    const int64_t fitting_rows = std::max(kRingBytes / row_bytes, planner_.min_band_rows());
-    const int64_t least_ring_bytes = planner_.min_band_rows() * row_bytes * (kHasCrowds ? 3 : 1);
-    const int64_t rings = std::max<int64_t>(max_rings(least_ring_bytes, out_bytes), 1);
+    const int64_t crowded_row_bytes = row_bytes * (kHasCrowds ? 3 : 1);
+    // A ring outgrows the cache rather than cut tall boxes into many pieces. Its bound leaves it at
+    // least a sixth of the map's rows.
+    const int64_t least_rows = std::clamp<int64_t>(max_ring_bytes(out_bytes) / crowded_row_bytes, 1,
+                                                   planner_.min_band_rows());
+    const int64_t fitting_rows = std::max(kRingBytes / row_bytes, least_rows);
+    const int64_t rings =
+        std::max<int64_t>(max_rings(least_rows * crowded_row_bytes, out_bytes), 1);
     workers_ = workers_for(context, std::min(stacks * map_.height, rings),
                            saturating_sum(planner_.cost(), out_bytes));
     // Bands split the boxes that are taller than a ring, and give each worker two tasks.

@@ -58,8 +58,12 @@ inline const int64_t* ring_row_offsets(int64_t height, int64_t ring_rows, int64_
 
 /// Bounds the scratch: every thread may have a ring of up to 4 MiB, and larger rings may together
 /// take four times the size of the call's arrays.
+inline int64_t max_ring_bytes(int64_t array_bytes) {
+  return std::max(int64_t{4} << 20, saturating_product(4, array_bytes));
+}
+
 inline int64_t max_rings(int64_t ring_bytes, int64_t array_bytes) {
-  return ring_bytes <= int64_t{4} << 20 ? kHuge : array_bytes / (ring_bytes / 4);
+  return ring_bytes <= max_ring_bytes(0) ? kHuge : max_ring_bytes(array_bytes) / ring_bytes;
 }
 
 /// A Prefetcher whose step is a cache line of each of several planes. Memory delivers those faster
