@@ -145,6 +145,16 @@ void fill(Entry& entry) {
   entry.typical(call_on(name));
   entry.scratch(call_on(name));
   entry.add("every type", variants_of(kFloats, {Placement::Dense}), call_on(name));
+  if (name == "boxes3d.roi_aware_pool_backward") {
+    entry.add("points in many boxes", kBothPrecisions, [=](Inputs& make) {
+      const Scene a{.points = make.random({2, 3}, 0.9, 1.1),
+                    .boxes = make.random({520, 7}, 1, 1.1),
+                    .values = make.random({2, 131}),
+                    .grad = make.random({520, 1, 1, 1, 131}),
+                    .options = {{1, 1, 1}, PoolMode::Max}};
+      return call_by_name(name, a);
+    });
+  }
   if (entry.is_backward()) return;  // It finds the points as its forward does.
   for (const auto& [title, change] : hard_scenes())
     entry.add(title, kBothPrecisions, call_on(name, change));

@@ -10,7 +10,7 @@ import pytest
 import foveal as fv
 
 BOX = [0, 0.25, 0.5, 2, 2.25]
-TURNED = [0, 1.5, 1.5, 1, 1, 0]  # Its sample is on a pixel, which gets it in four parts.
+TURNED = [0, 1.5, 1.5, 1, 1, 0]  # Its sample is on a pixel, which is all four of its neighbours.
 
 
 def repeated(row, rows):
@@ -93,11 +93,25 @@ def interpolate(rows, backend):
     return fv.points.interpolate_backward(*arguments, backend=backend)[0]
 
 
+def roi_aware_pool(mode):
+    """The second of two points is in every box."""
+
+    def sums(rows, backend):
+        points, boxes = np.float32([[9, 9, 9], [0, 0, 0]]), repeated([0, 0, 0, 1, 1, 1, 0], rows)
+        values = np.ones((2, rows.shape[1]), rows.dtype)
+        arguments = rows[:, None, None, None], values, points, boxes, 1
+        return fv.boxes3d.roi_aware_pool_backward(*arguments, mode=mode, backend=backend)
+
+    return sums
+
+
 OF_ANY_LENGTH = {
     "rotated.roi_align": spread(fv.rotated.roi_align_backward, TURNED, sampling_ratio=1),
     "scatter": scatter,
     "group": group,
     "interpolate": interpolate,
+    "roi_aware_pool avg": roi_aware_pool("avg"),
+    "roi_aware_pool max": roi_aware_pool("max"),
     "deform_conv2d bias": deform_conv("bias"),
     "sparse.conv bias": sparse_conv(2),
 }
@@ -134,6 +148,13 @@ def test_some_sums_do_not_drift(name, channels, backend):
     for count in (128, 20_000):
         rows = equal_rows(count, channels)
         assert_within(OF_ANY_LENGTH[name], rows, backend, 1e-5 * rows.sum(0, dtype=float))
+
+
+@pytest.mark.parametrize("name", OF_ANY_LENGTH)
+def test_some_sums_keep_small_terms_after_a_large_one(name, backend):
+    rows = np.tile(np.float32([0.99, 1.99, 3.99, 7.99]) * 2**-24, (600, 1))
+    rows[0] = 1
+    assert_within(OF_ANY_LENGTH[name], rows, backend, 1e-5 * rows.sum(0, dtype=float))
 
 
 @pytest.mark.parametrize("count", [160, 4000])

@@ -44,7 +44,9 @@ class Folder {
       : fold_(job.fold),
         lists_(job.lists),
         table_(static_cast<const Real*>(job.table.first)),
-        winners_(static_cast<const Real*>(job.winners)),
+        winners_(static_cast<const Real*>(job.winners.first)),
+        winners_stride_(job.winners.stride),
+        first_list_(job.first_list),
         stride_(job.table.stride),
         channels_(job.table.channels),
         last_vector_(std::min(kWidth, channels_) - kLanes<D>),
@@ -64,7 +66,7 @@ class Folder {
     }
     for (int64_t begin = lists_.start(list); list < end_list; ++list, out += out_stride) {
       const int64_t end = kKind == Fold::Copy ? begin + 1 : lists_.end(list, begin);
-      if (kKind == Fold::Sum && end - begin > kMaxSerialTerms) break;
+      if (kKind != Fold::Copy && kKind != Fold::Max && end - begin > kMaxSerialTerms) break;
       if (kKind != Fold::Copy && begin == end) {
         const int64_t empty =
             zero_empty_rows(lists_.starts, list, end_list, channels_, out, out_stride);
@@ -78,10 +80,9 @@ class Folder {
           copy(begin, column, later_rows, block);
         } else if constexpr (kKind == Fold::Max) {
           maximum(begin, end, column, later_rows, block);
-        } else if constexpr (kKind == Fold::SumOfWins) {
-          sum<true>(list, begin, end, column, later_rows, block);
         } else {
-          sum_in_parts(begin, end, column, later_rows, block);
+          sum_in_parts<kKind == Fold::SumOfWins>(first_list_ + list, begin, end, column, later_rows,
+                                                 block);
         }
         FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) {
           StoreU(block[i], D(), at(out + column, i));
@@ -138,7 +139,7 @@ class Folder {
       FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) {
         const V value = LoadU(d, at(table_ + column + row * stride_, i));
         if constexpr (kOnlyWins) {
-          const V winner = LoadU(d, at(winners_ + column + row * channels_, i));
+          const V winner = LoadU(d, at(winners_ + column + row * winners_stride_, i));
           const auto wins = Eq(BitCast(Bits(), winner), Set(Bits(), static_cast<int32_t>(list)));
           sums[i] = Add(sums[i], IfThenElseZero(RebindMask(d, wins), value));
         } else {
@@ -148,15 +149,16 @@ class Folder {
     }
   }
 
-  HWY_INLINE void sum_in_parts(int64_t begin, int64_t end, int64_t column,
+  template <bool kOnlyWins>
+  HWY_INLINE void sum_in_parts(int64_t list, int64_t begin, int64_t end, int64_t column,
                                const int32_t* later_rows, V* sums) const {
-    sum<false>(0, begin, std::min(begin + kPartTerms, end), column, later_rows, sums);
+    sum<kOnlyWins>(list, begin, std::min(begin + kPartTerms, end), column, later_rows, sums);
     for (int64_t first = begin + kPartTerms; HWY_UNLIKELY(first < end); first += kPartTerms) {
       V part[kVectors];
-      sum<false>(0, first, std::min(first + kPartTerms, end), column, later_rows, part);
+      sum<kOnlyWins>(list, first, std::min(first + kPartTerms, end), column, later_rows, part);
       FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) sums[i] = Add(sums[i], part[i]);
     }
-    if (fold_ != Fold::Mean) return;
+    if (kOnlyWins || fold_ != Fold::Mean) return;
     const V terms = Set(D(), static_cast<Real>(end - begin));
     FOVEAL_UNROLLED for (int i = 0; i < kVectors; ++i) sums[i] = Div(sums[i], terms);
   }
@@ -189,6 +191,8 @@ class Folder {
   const RowLists lists_;
   const Real* const table_;
   const Real* const winners_;
+  const int64_t winners_stride_;
+  const int64_t first_list_;
   const int64_t stride_;
   const int64_t channels_;
   const int64_t last_vector_;  // Its column within a block
@@ -324,7 +328,9 @@ void fold_long_list(FoldLoop loop, const Folding& job, int64_t list, Real* out) 
   const int64_t end = job.lists.start(list + 1);
   for (int64_t c = 0; c < job.table.channels; c += kPairwiseChannels) {
     const int64_t channels = std::min(kPairwiseChannels, job.table.channels - c);
-    const Folding part{Fold::Sum, job.table.columns(c, channels), job.lists};
+    const Folding part{job.fold == Fold::Mean ? Fold::Sum : job.fold,
+                       job.table.columns(c, channels), job.lists, job.winners.columns(c, channels),
+                       list};
     sum_pairwise(channels == job.table.channels ? loop : loop_of(part), part, begin, end, out + c);
   }
   if (job.fold != Fold::Mean) return;
@@ -335,7 +341,7 @@ void fold_long_list(FoldLoop loop, const Folding& job, int64_t list, Real* out) 
 
 void fold_rows(const Folding& job, int64_t first, int64_t count, void* out, int64_t stride) {
   const FoldLoop loop = loop_of(job);
-  const bool sums = job.fold == Fold::Sum || job.fold == Fold::Mean;
+  const bool sums = job.fold == Fold::Sum || job.fold == Fold::Mean || job.fold == Fold::SumOfWins;
   const auto row_of = [&](int64_t list) -> void* {
     return static_cast<std::byte*>(out) + (list - first) * stride * size_of(job.table.dtype);
   };

@@ -52,7 +52,8 @@ struct Folding {
   Fold fold;
   RowTable table;
   RowLists lists;
-  const void* winners = nullptr;  ///< A dense result of ArgMax, with the rows of `table`
+  RowTable winners{};      ///< A result of ArgMax, with the rows of `table`
+  int64_t first_list = 0;  ///< What `winners` call the first of `lists`
 };
 
 /// Sums are taken in parts of this length, up to eight of which are added in order. Longer lists

@@ -187,7 +187,8 @@ class FoldWriter {
     streams_ =
         should_stream(bytes) && (is_transposed_ || out_.is_dense()) && job.fold != Fold::ArgMax;
 
-    const bool is_by_plane = is_transposed_ && channels <= kMaxPlanes && job.winners == nullptr;
+    const bool is_by_plane =
+        is_transposed_ && channels <= kMaxPlanes && job.fold != Fold::SumOfWins;
     const bool has_tiles = !is_by_plane && (is_transposed_ || streams_ || !is_real);
     stride_ = row_stride(out_, 0).value_or(0);
     copies_planes_ = !has_tiles && (is_transposed_ || (channels == 1 && stride_ == 1)) &&
@@ -310,7 +311,7 @@ Writer plan_gradient(const Context& context, const backend::ReduceRowsBackward& 
     FoldWriter(context, arg_max, winners, scratch).run();
     const Folding wins{Fold::SumOfWins, table_of(context, call.grad, scratch),
                        lists_of(back, nullptr, dtype, rows_of(call.values), scratch),
-                       address_of(winners)};
+                       table_of(context, winners, scratch)};
     return FoldWriter(context, wins, call.values_grad, scratch);
   }
   const auto shares = dtype == DType::Float64 ? mean_weights<double> : mean_weights<float>;

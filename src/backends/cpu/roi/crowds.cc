@@ -5,9 +5,9 @@
 namespace foveal::cpu {
 namespace {
 
-/// The most samples that a pixel takes in float32. One that lies exactly on it comes in four parts,
-/// and so many equal ones drift by up to 8e-6 of their sum.
-constexpr int16_t kMaxTerms = 128;
+/// The most samples that a pixel takes in float32, by the estimate. A turned box can give twice as
+/// many, and 160 roundings are within 1e-5 of the sum.
+constexpr int16_t kMaxTerms = 80;
 /// Along each axis. A row of cells is the bits of one word.
 constexpr int64_t kMaxCells = 64;
 /// Cells are at least 8 pixels long, so that counting takes far less time than adding.

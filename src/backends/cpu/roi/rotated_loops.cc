@@ -213,12 +213,23 @@ void scatter_to_ring(const Samples<W>& listed, const W* grad, const Ring<Sum> ri
       if (at.rows[1] < top || at.rows[0] >= bottom) continue;
       const int64_t row_offsets[]{ring.row_offsets[at.rows[0]], ring.row_offsets[at.rows[1]]};
       const auto weight = broadcast_weights(d, samples.weights + 4 * i);
-      unrolled<4>([&](auto k) HWY_ATTR {
+      const auto add = [&](auto k, auto share) HWY_ATTR __attribute__((always_inline)) {
         if (k < 2 ? at.rows[0] < top : at.rows[1] >= bottom) return;
         Sum* const to = ring.data + row_offsets[k / 2] + at.columns[k % 2] * kBlock;
         unrolled<kCount>([&](auto v) HWY_ATTR {
-          Store(MulAdd(weight[k], values[v], Load(d, to + v * kStep)), d, to + v * kStep);
+          Store(MulAdd(share, values[v], Load(d, to + v * kStep)), d, to + v * kStep);
         });
+      };
+      if (HWY_LIKELY(at.rows[0] != at.rows[1] && at.columns[0] != at.columns[1])) {
+        unrolled<4>([&](auto k) HWY_ATTR { add(k, weight[k]); });
+        continue;
+      }
+      // A pixel that is listed twice takes its equal parts at once, so that it is rounded once.
+      const int down = at.rows[1] - at.rows[0];
+      const int across = at.columns[1] - at.columns[0];
+      const auto parts = Set(d, static_cast<Sum>((2 - down) * (2 - across)));
+      unrolled<4>([&](auto k) HWY_ATTR {
+        if (k / 2 <= down && k % 2 <= across) add(k, Mul(weight[k], parts));
       });
     }
   }
