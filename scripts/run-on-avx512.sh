@@ -26,7 +26,7 @@ cat >"$work/root/init" <<END
 #!/busybox sh
 /busybox mount -t proc proc /proc
 /busybox grep -qw avx512vl /proc/cpuinfo && FOVEAL_TEST_EMULATED=bochs /program ${*@Q}
-echo "Exit status: \$?"
+/busybox printf "\\nExit status: %d\\n" \$?
 /busybox sleep 1
 /busybox poweroff -f
 END
